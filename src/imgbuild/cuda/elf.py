@@ -1,0 +1,71 @@
+"""The sections of a 64-bit little-endian ELF file. Only headers are read."""
+
+import os
+import struct
+from typing import IO, Any, NamedTuple
+
+MAGIC = b"\x7fELF\x02\x01"
+_HEADER = struct.Struct("<40xQ10xHHH")
+_SECTION = struct.Struct("<II16xQQI20x")
+_NO_BITS = 8
+_MANY = 0xFFFF
+
+
+class Damaged(ValueError):
+    """A file is cut short, or is laid out in a way that is not known."""
+
+
+class Section(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+
+def read(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[Any, ...]:
+    file.seek(offset)
+    data = file.read(layout.size)
+    if len(data) < layout.size:
+        raise Damaged(f"it is cut short at byte {offset + len(data)}")
+    return layout.unpack(data)
+
+
+def is_elf(file: IO[bytes]) -> bool:
+    file.seek(0)
+    return file.read(len(MAGIC)) == MAGIC
+
+
+def sections(file: IO[bytes]) -> list[Section]:
+    length = file.seek(0, os.SEEK_END)
+
+    def within(offset: int, size: int, what: str) -> None:
+        if offset + size > length:
+            raise Damaged(f"{what} ends at byte {offset + size}, and the file at {length}")
+
+    table, entry_size, count, names_index = read(file, 0, _HEADER)
+    if not table:
+        return []
+    if entry_size != _SECTION.size:
+        raise Damaged(f"its section headers have the unknown size {entry_size}")
+    within(table, entry_size, "its section table")
+    # Numbers too large for the file's header are kept in the first section's.
+    *_, large_count, large_index = read(file, table, _SECTION)
+    count = count or large_count
+    names_index = large_index if names_index == _MANY else names_index
+    within(table, count * entry_size, "its section table")
+    if names_index >= count:
+        raise Damaged("its sections have no names")
+
+    file.seek(table)
+    headers = list(_SECTION.iter_unpack(file.read(count * entry_size)))
+    _, _, names_at, names_size, _ = headers[names_index]
+    within(names_at, names_size, "its table of section names")
+    found = []
+    for name_at, kind, offset, size, _ in headers[1:]:
+        if name_at >= names_size:
+            raise Damaged("a section's name lies outside the table of names")
+        file.seek(names_at + name_at)
+        name = file.read(64).partition(b"\0")[0].decode(errors="replace")
+        if kind != _NO_BITS:
+            within(offset, size, f"its section {name}")
+            found.append(Section(name, offset, size))
+    return found

@@ -1,0 +1,79 @@
+"""The device code in a library: a container for each translation unit, an entry for each target."""
+
+import struct
+from collections.abc import Iterator
+from typing import IO, Literal, NamedTuple
+
+from imgbuild.cuda import elf
+from imgbuild.cuda.arch import Arch
+
+Fit = Literal["native", "ptx_only", "unrunnable"]
+FITS: tuple[Fit, ...] = ("native", "ptx_only", "unrunnable")
+
+_LINKED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
+_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, arch, flags
+_WORD = struct.Struct("<Q")
+_PTX, _MACHINE_CODE, _LINK_TIME_CODE = 1, 2, 8
+_SUFFIXES = {0x100000: "a", 0x200000: "f"}
+
+
+class Unit(NamedTuple):
+    offset: int
+    size: int
+    machine_code: tuple[Arch, ...]
+    ptx: tuple[Arch, ...]
+    relocatable: bool
+
+    def fit(self, gpu: Arch) -> Fit:
+        if any(arch.runs_on(gpu) for arch in self.machine_code):
+            return "native"
+        return "ptx_only" if any(arch.compiles_for(gpu) for arch in self.ptx) else "unrunnable"
+
+    def targets(self) -> list[str]:
+        machine_code = [f"sm_{arch.code}" for arch in self.machine_code]
+        return machine_code + [f"compute_{arch.code}" for arch in self.ptx]
+
+
+def units(file: IO[bytes]) -> list[Unit]:
+    """The translation units of a file, of which one that is no ELF file has none."""
+    if not elf.is_elf(file):
+        return []
+    return [
+        unit
+        for section in elf.sections(file)
+        if section.name in (_LINKED, _RELOCATABLE)
+        for unit in _containers(file, section)
+    ]
+
+
+def _containers(file: IO[bytes], section: elf.Section) -> Iterator[Unit]:
+    offset, end = section.offset, section.offset + section.size
+    while offset + _CONTAINER.size <= end:
+        if elf.read(file, offset, _WORD) == (0,):  # The linker's padding.
+            offset += _WORD.size
+            continue
+        magic, version, header_size, body_size = elf.read(file, offset, _CONTAINER)
+        if magic != _MAGIC or version != 1 or header_size < _CONTAINER.size:
+            raise elf.Damaged(f"its device code has an unknown layout at byte {offset}")
+        size = header_size + body_size
+        if offset + size > end:
+            raise elf.Damaged(f"the unit at byte {offset} runs past the end of {section.name}")
+        entries = list(_entries(file, offset + header_size, offset + size))
+        machine_code = tuple(arch for kind, arch in entries if kind == _MACHINE_CODE)
+        ptx = tuple(arch for kind, arch in entries if kind == _PTX)
+        if machine_code or ptx:
+            yield Unit(offset, size, machine_code, ptx, section.name == _RELOCATABLE)
+        offset += size + -size % _WORD.size
+
+
+def _entries(file: IO[bytes], offset: int, end: int) -> Iterator[tuple[int, Arch]]:
+    while offset < end:
+        kind, header_size, payload_size, number, flags = elf.read(file, offset, _ENTRY)
+        known = kind in (_PTX, _MACHINE_CODE, _LINK_TIME_CODE) and header_size >= _ENTRY.size
+        if not known or offset + header_size + payload_size > end:
+            raise elf.Damaged(f"its device code has an unknown entry at byte {offset}")
+        suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
+        yield kind, Arch(number // 10, number % 10, suffix)
+        offset += header_size + payload_size

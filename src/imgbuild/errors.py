@@ -1,0 +1,53 @@
+"""The kinds of failure, one for each exit code."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
+
+class Error(Exception):
+    """A failure that the user can act on: what happened, and what to do next."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.advice = advice
+
+
+class CheckFailed(Error):
+    """An input is not what the release says, or a gate did not pass."""
+
+
+class BadInput(Error):
+    """Wrong usage, or a file that cannot be understood."""
+
+    exit_code = 2
+
+
+class Lacking(Error):
+    """This machine lacks something: an engine, the network, a GPU, memory or disk."""
+
+    exit_code = 3
+
+
+class BuildFailed(Error):
+    """A build step failed."""
+
+    exit_code = 4
+
+
+class Damaged(Exception):
+    """The store has lost something. It is no failure yet: after `repair`, it is fetched again."""
+
+    def __init__(self, message: str, repair: Callable[[], None]) -> None:
+        super().__init__(message)
+        self.repair = repair
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Advice for an unknown name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    if close := get_close_matches(word, names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Known: {', '.join(names)}." if names else ""

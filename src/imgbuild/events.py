@@ -1,0 +1,53 @@
+"""Progress events. The steps emit them, and the command line decides how they look."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Literal["start", "progress", "done", "failed", "note", "warning"]
+    subject: str
+    detail: str = ""
+    seconds: float = 0.0
+
+
+_listeners: list[Callable[[Event], None]] = []
+
+
+@contextmanager
+def listening(listener: Callable[[Event], None]) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def emit(event: Event) -> None:
+    for listener in _listeners:
+        listener(event)
+
+
+def note(message: str) -> None:
+    emit(Event("note", message))
+
+
+def warn(message: str) -> None:
+    emit(Event("warning", message))
+
+
+@contextmanager
+def step(subject: str) -> Iterator[Callable[[str], None]]:
+    """Time a piece of work. It may report its progress through the function it is given."""
+    began = time.monotonic()
+    emit(Event("start", subject))
+    try:
+        yield lambda detail: emit(Event("progress", subject, detail, time.monotonic() - began))
+    except BaseException:
+        emit(Event("failed", subject, seconds=time.monotonic() - began))
+        raise
+    emit(Event("done", subject, seconds=time.monotonic() - began))

@@ -1,0 +1,1 @@
+"""Release files, patch files and locks, and where they are found."""

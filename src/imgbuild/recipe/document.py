@@ -1,0 +1,152 @@
+"""YAML read as text with positions: `12.10` stays `12.10`, and every error has a line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import yaml
+
+from imgbuild.errors import BadInput
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # With every alias written out.
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = ("null", "Null", "NULL", "~")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A value and where it stands. None is an unquoted `null`."""
+
+    value: "str | list[Node] | dict[str, Node] | None"
+    file: str
+    line: int
+    weight: int = 1
+    depth: int = 0
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def fields(self) -> "dict[str, Node]":
+        return self.value if isinstance(self.value, dict) else {}
+
+    def nearest(self, *path: str | int) -> "Node":
+        """The node at a path, or the last one on the way that exists."""
+        node = self
+        for key in path:
+            if isinstance(node.value, list) and isinstance(key, int) and key < len(node.value):
+                node = node.value[key]
+            elif key in node.fields:
+                node = node.fields[str(key)]
+            else:
+                break
+        return node
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items() if node.value is not None}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+
+def parse(text: str, file: str) -> Node:
+    """Read a file that holds one mapping."""
+    try:
+        root = _Reader(text, file).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    except yaml.YAMLError as error:
+        position = getattr(error, "position", 0)
+        line = text.encode()[:position].count(b"\n") + 1
+        raise BadInput(f"{file}:{line}: a control character cannot stand in YAML") from None
+    if not isinstance(root.value, dict):
+        raise BadInput(f"{root.where}: expected lines of the form 'key: value'")
+    return root
+
+
+class _Reader:
+    def __init__(self, text: str, file: str) -> None:
+        self.file = file
+        self.events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self.anchors: dict[str, Node] = {}
+
+    def document(self) -> Node:
+        roots = [
+            self.node(next(self.events), 0)
+            for event in self.events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
+        found = [root for root in roots if root is not None]
+        if len(found) > 1:
+            raise BadInput(f"{found[1].where}: a second YAML document", "Remove the '---' line.")
+        return found[0] if found else Node({}, self.file, 1)
+
+    def node(self, event: Any, depth: int) -> Node | None:
+        """The value that starts with an event, or None where nothing was written."""
+        line = event.start_mark.line + 1
+        where = f"{self.file}:{line}"
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise BadInput(f"{where}: *{event.anchor} names no anchor above it")
+            node = self.anchors[event.anchor]
+        elif isinstance(event, yaml.ScalarEvent):
+            if not event.style and not event.value:
+                return None
+            is_null = not event.style and event.value in _NULLS
+            node = Node(None if is_null else event.value, self.file, line)
+        elif depth < MAX_DEPTH:
+            node = self.collection(event, line, depth + 1)
+        else:
+            node = Node([], self.file, line, depth=1)
+        if depth + node.depth > MAX_DEPTH:
+            raise BadInput(f"{where}: nested deeper than the limit of {MAX_DEPTH} levels")
+        if node.weight > MAX_VALUES:
+            raise BadInput(f"{where}: with its aliases, over the limit of {MAX_VALUES:,} values")
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def collection(self, start: Any, line: int, depth: int) -> Node:
+        items: list[Node | None] = []
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            items.append(self.node(event, depth))
+        written = [item for item in items if item is not None]
+        value = written if isinstance(start, yaml.SequenceStartEvent) else self.mapping(items, line)
+        weight = 1 + sum(item.weight for item in written)
+        return Node(value, self.file, line, weight, 1 + max((i.depth for i in written), default=0))
+
+    def mapping(self, items: list[Node | None], line: int) -> dict[str, Node]:
+        """A key with no value says nothing, so that commenting out a list removes nothing."""
+        keys: dict[str, Node] = {}
+        inherited: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if key is None or not isinstance(key.value, str):
+                raise BadInput(f"{self.file}:{key.line if key else line}: a key must be a word")
+            if first := keys.get(key.value):
+                message = f"{key.where}: '{key.value}' is given twice, first on line {first.line}"
+                raise BadInput(message, "Keep one of them.")
+            keys[key.value] = key
+            if value is not None and key.value == "<<":
+                for other in value.value if isinstance(value.value, list) else [value]:
+                    inherited = other.fields | inherited
+            elif value is not None:
+                own[key.value] = replace(value, line=key.line)
+        return inherited | own
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput:
+    lines = text.split("\n")
+    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    where, line = f"{file}:{index + 1}", lines[index]
+    if "\t" in line[: len(line) - len(line.lstrip())]:
+        return BadInput(f"{where}: this line is indented with a tab", "Indent with spaces.")
+    context = ""
+    if error.context and error.context_mark:
+        context = f" ({error.context} from line {error.context_mark.line + 1})"
+    return BadInput(f"{where}: not valid YAML: {error.problem}{context}")

@@ -1,0 +1,140 @@
+"""A `versions.env` of shell variables, read as text and carried over into a release."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from imgbuild.cuda.arch import Arch
+from imgbuild.errors import BadInput
+from imgbuild.recipe.document import Node
+
+_ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)")
+_REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
+_SOURCE_KEYS = {
+    "REPO": "url",
+    "PIN": "pin",
+    "COMMIT": "pin",
+    "TREE": "tree",
+    "REF": "ref",
+    "BRANCH": "ref",
+}
+_SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[str], str]]] = {
+    "BASE_IMAGE": (("base",), str),
+    "TORCH_CUDA_ARCH_LIST": (("cuda_arch",), lambda text: str(Arch.parse(text))),
+    "MAX_JOBS": (("jobs", "max"), lambda text: str(int(text))),
+}
+_MAX_VALUE = 4096
+
+
+@dataclass
+class Carried:
+    release: dict[str, Any] = field(default_factory=dict)
+    left: dict[str, str] = field(default_factory=dict)
+    """What could not be placed, and why."""
+
+
+def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables, and the lines that only a shell could make sense of."""
+    values: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    left = {}
+
+    def expand(reference: re.Match[str]) -> str:
+        return values.get(reference[1] or reference[2]) or reference[3] or reference[0]
+
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        found = _ASSIGNMENT.fullmatch(line)
+        if not found:
+            left[f"line {number}"] = "not an assignment"
+            continue
+        name, written = found.groups()
+        try:
+            words = shlex.split(re.sub(r"(^|\s)#[^'\"]*$", "", written), comments=" #" in written)
+        except ValueError:
+            raise BadInput(f"{file}:{number}: a quote is never closed") from None
+        value = (
+            " ".join(words) if written.startswith("'") else _REFERENCE.sub(expand, " ".join(words))
+        )
+        if values.get(name, value) != value:
+            raise BadInput(
+                f"{file}:{number}: {name} is given another value on line {lines[name]}",
+                "Keep one of them.",
+            )
+        if re.search(r"[$`]", value) or len(value) > _MAX_VALUE:
+            left[name] = "its value needs a shell"
+        else:
+            values[name], lines[name] = value.strip(), number
+    return values, left
+
+
+def source_names(variables: dict[str, str]) -> list[str]:
+    return list(
+        dict.fromkeys(
+            name.rpartition("_")[0] for name in variables if name.rpartition("_")[2] in _SOURCE_KEYS
+        )
+    )
+
+
+def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
+    """`image` is the definition that the release will extend, whose sources and dependencies it knows."""
+    known = image.nearest("sources").fields if image else {}
+    places: dict[str, tuple[str, ...]] = {
+        _key(dep): ("sources", name, "deps", dep)
+        for name, source in known.items()
+        for dep in (source.fields["deps"].fields if "deps" in source.fields else ())
+    }
+    places |= {_key(name): ("sources", name) for name in known}
+    carried, unused = Carried(), dict(variables)
+    for prefix in filter(None, source_names(variables)):
+        names = {
+            f"{prefix}_{suffix}": key
+            for suffix, key in _SOURCE_KEYS.items()
+            if variables.get(f"{prefix}_{suffix}")
+        }
+        pin = {key: variables[name] for name, key in names.items()}
+        if wanted := pin.pop("pin", None):
+            pin["commit" if re.fullmatch(r"[0-9a-fA-F]{7,40}", wanted) else "ref"] = wanted
+        pin = {
+            key: pin[key].lower() if key in ("commit", "tree") else pin[key]
+            for key in ("url", "commit", "tree", "ref")
+            if key in pin
+        }
+        place = places.get(_key(prefix), ("sources", prefix.lower().replace("_", "-")))
+        if len(place) > 2 and "commit" in pin:
+            pin.pop("ref", None)
+        elif len(place) > 2 or "url" not in pin or not {"commit", "ref"} & pin.keys():
+            why = (
+                "the tree's CMake pins it; only a commit can be expected"
+                if len(place) > 2
+                else f"it needs both {prefix}_REPO and {prefix}_PIN"
+            )
+            carried.left |= dict.fromkeys(names, why)
+            pin = {}
+        if pin:
+            _put(
+                carried.release, place, pin if _key(prefix) in places else pin | {"build": "wheel"}
+            )
+        unused = {name: value for name, value in unused.items() if name not in names}
+    for name, value in unused.items():
+        try:
+            path, convert = _SETTINGS[name]
+            _put(carried.release, path, convert(value))
+        except KeyError:
+            carried.left[name] = "no key of a release is known for it"
+        except ValueError as error:
+            carried.left[name] = str(error)
+    return carried
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _put(mapping: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for key in path[:-1]:
+        mapping = mapping.setdefault(key, {})
+    mapping[path[-1]] = value | mapping.get(path[-1], {}) if isinstance(value, dict) else value

@@ -1,0 +1,146 @@
+"""From a release's name to everything that its files say."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+
+from imgbuild import text
+from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.recipe import document, inherit
+from imgbuild.recipe.document import Node
+from imgbuild.recipe.model import validate
+from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.release import Gate, Release
+from imgbuild.recipe.workspace import Workspace
+
+MAX_EXTENDS = 32
+DEFAULT_TEMPLATE = "images/Dockerfile.j2"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A release, with the files that it came from, its own first."""
+
+    workspace: Workspace
+    release: Release
+    files: tuple[str, ...]
+    root: Node
+
+    @property
+    def name(self) -> str:
+        return Path(self.files[0]).stem
+
+    @property
+    def tag(self) -> str:
+        """The moving tag."""
+        return f"{self.release.name}:{self.name}"
+
+    @property
+    def candidate(self) -> str:
+        return f"{self.tag}-candidate"
+
+    @property
+    def template(self) -> str:
+        """The Dockerfile template of the nearest image that has one."""
+        images = (Path(file) for file in self.files if Path(file).stem == "image")
+        names = (str(image.with_name("Dockerfile.j2")) for image in images)
+        return next((name for name in names if self.workspace.find(name)), DEFAULT_TEMPLATE)
+
+    @property
+    def gates(self) -> dict[str, Gate]:
+        """The release's gates, after each default one that applies and was not set to null."""
+        release = self.release
+        defaults = {"identity": Gate()} if release.python or release.overlay else {}
+        if release.python and release.builds:
+            defaults |= {"arch": Gate(), "symbols": Gate()}
+        if on_gpu := [gate for gate in release.gates.values() if gate.gpu and not gate.advisory]:
+            defaults["capability"] = Gate(gpu=True, optional=all(gate.optional for gate in on_gpu))
+        named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
+        removed = named.keys() - release.gates.keys()
+        return {
+            name: gate for name, gate in defaults.items() if name not in removed
+        } | release.gates
+
+    def where(self, *path: str | int) -> str:
+        """The file and line of a key."""
+        return self.root.nearest(*path).where
+
+    def patches(self) -> Iterator[Patch]:
+        for source in self.release.sources.values():
+            for owner in (source, *source.deps.values()):
+                yield from owner.patches
+        for package in self.release.overlay.packages.values() if self.release.overlay else ():
+            yield from package.patches
+
+
+def load(workspace: Workspace, release: str, edited: Mapping[str, str] = {}) -> Recipe:
+    """Read a release. `edited` holds text to read in the place of a file, by name."""
+    file = workspace.release_file(release)
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", Path(file).stem):
+        advice = "Rename it with letters, digits, '.', '_' and '-' only."
+        raise BadInput(f"the name of {file} cannot be an image's tag", advice)
+    chain = _chain(workspace, file, edited)
+    root = _with_builders(workspace, _stack([inherit.anchor_paths(node) for node in chain]))
+    return Recipe(workspace, validate(Release, root), tuple(node.file for node in chain), root)
+
+
+def read(workspace: Workspace, name: str) -> str:
+    return text.decode(text.read_bytes(workspace.path(name), document.MAX_BYTES), name)
+
+
+def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:
+    """A file, and each one that it extends."""
+    chain = [document.parse(edited.get(name) or read(workspace, name), name)]
+    while (extends := chain[-1].fields.get("extends")) and isinstance(extends.value, str):
+        parent = workspace.find_yaml(extends.value)
+        names = [node.file for node in chain]
+        if parent is None:
+            advice = did_you_mean(extends.value, workspace.extendable())
+            raise BadInput(f"{extends.where}: there is no '{extends.value}' to extend", advice)
+        if parent in names:
+            raise BadInput(
+                f"{extends.where}: 'extends' goes round: {' -> '.join([*names, parent])}"
+            )
+        if len(chain) == MAX_EXTENDS:
+            raise BadInput(f"{extends.where}: over the limit of {MAX_EXTENDS} files that extend")
+        chain.append(document.parse(read(workspace, parent), parent))
+    return chain
+
+
+def _stack(chain: list[Node]) -> Node:
+    empty = replace(chain[0], value={})
+    return reduce(inherit.merge, reversed(chain), empty)
+
+
+def _with_builders(workspace: Workspace, root: Node) -> Node:
+    """Lay each source's `build` over the defaults of its builder."""
+    if "sources" not in root.fields:
+        return root
+    sources = root.fields["sources"]
+    changed = {}
+    for name, source in sources.fields.items():
+        build = source.fields.get("build")
+        if build and isinstance(build.value, str):
+            build = replace(build, value={"with": build})
+        if not build or not isinstance(build.value, dict):
+            continue
+        builder = build.nearest("with")
+        file = isinstance(builder.value, str) and workspace.find_yaml(f"build/{builder.value}")
+        if not file:
+            known = [
+                Path(n).stem for n in workspace.files("build") if n.endswith((".yaml", ".yml"))
+            ]
+            advice = did_you_mean(str(builder.value), known)
+            raise BadInput(f"{builder.where}: 'build.with' must name a builder", advice)
+        defaults = _stack(_chain(workspace, file))
+        defaults.fields.pop("extends", None)
+        changed[name] = replace(
+            source, value=source.fields | {"build": inherit.merge(defaults, build)}
+        )
+    if not changed:
+        return root
+    return replace(
+        root, value=root.fields | {"sources": replace(sources, value=sources.fields | changed)}
+    )

@@ -1,0 +1,224 @@
+"""The lock: what every input of a release is, by hash. It never says where a package came from."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from imgbuild import text
+from imgbuild.errors import BadInput
+from imgbuild.recipe.model import Model
+from imgbuild.recipe.values import (
+    CudaArch,
+    FileName,
+    FullHash,
+    ImagePath,
+    ImageReference,
+    InnerPath,
+    Line,
+    Name,
+    Platform,
+    Project,
+    Ref,
+    Sha256,
+    Url,
+)
+
+FORMAT = 1
+MAX_BYTES = 16 << 20
+IN_IMAGE = "/etc/imgbuild/lock.json"
+
+Group = Literal["build", "run", "installer"]
+PatchState = Literal["applied", "present", "obsolete", "skipped", "drifted"]
+MergeState = Literal["merged", "contained", "squashed"]
+
+
+class BasePin(Model):
+    """A registry's digest, or the identity and layers of an image that only an engine has."""
+
+    image: ImageReference
+    digest: Sha256 | None = None
+    identity: Sha256 | None = None
+    layers: tuple[Sha256, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return str(self.digest or self.identity)
+
+    @property
+    def alias(self) -> str:
+        """A local tag that no registry is asked for, and that nobody moves."""
+        return f"localhost/imgbuild-base:{self.key[:32]}"
+
+    @property
+    def reference(self) -> str:
+        return f"{self.image}@sha256:{self.digest}" if self.digest else self.alias
+
+
+class Pin(Model):
+    url: Url
+    commit: FullHash
+    tree: FullHash
+
+
+class PatchPin(Model):
+    name: Line
+    sha256: Sha256
+    state: PatchState
+
+
+class MergePin(Model):
+    url: Url
+    ref: Ref | None = None
+    commit: FullHash
+    state: MergeState
+
+
+class TreePin(Pin):
+    ref: Ref | None = None
+    submodules: dict[InnerPath, Pin] = {}
+    patches: tuple[PatchPin, ...] = ()
+    result: FullHash
+    """The tree that is built: merged, with its submodules, and patched."""
+
+
+class PackagePin(Model):
+    """The Python package that a source becomes."""
+
+    name: Project
+    version: Line | None = None
+    """Absent where only the build can tell."""
+    files: Sha256
+    """A digest of the tracked files that are installed."""
+
+
+class SourcePin(TreePin):
+    merges: tuple[MergePin, ...] = ()
+    merged: FullHash | None = None
+    deps: dict[Line, TreePin] = {}
+    native: FullHash | None = None
+    """The part of the result that a compile can see."""
+    package: PackagePin | None = None
+
+
+class OverlayPin(Model):
+    folder: ImagePath
+    tree: FullHash
+    patches: tuple[PatchPin, ...] = ()
+    result: FullHash
+    changed: dict[InnerPath, FullHash | None] = {}
+    """The blob of each file that differs from the base's; null for one that is deleted."""
+
+
+class FilePin(Model):
+    version: Line
+    file: FileName
+    sha256: Sha256
+    size: int
+    groups: tuple[Group, ...]
+
+    @property
+    def is_sdist(self) -> bool:
+        return not self.file.endswith((".whl", ".deb"))
+
+
+class Overlap(Model):
+    """Paths that several wheels own with different bytes."""
+
+    winner: Project
+    losers: tuple[Project, ...]
+    paths: tuple[InnerPath, ...]
+
+
+class PythonPins(Model):
+    inputs: Sha256
+    """A digest of what was asked for. While it stands, nothing is resolved again."""
+    as_of: Line | None = None
+    packages: dict[Project, FilePin]
+    overlaps: tuple[Overlap, ...] = ()
+    replaces: tuple[Project, ...] = ()
+    """Packages of an overlay's base that give way to ours."""
+
+
+class AptPins(Model):
+    inputs: Sha256
+    packages: dict[Line, FilePin]
+    replaces: tuple[Line, ...] = ()
+    """Packages of the base that are upgraded or removed in the image."""
+
+
+class Lock(Model):
+    format: int
+    release: Line
+    platform: Platform
+    cuda_arch: CudaArch
+    base: BasePin
+    sources: dict[Name, SourcePin] = {}
+    overlay: dict[Line, OverlayPin] = {}
+    python: PythonPins | None = None
+    apt: AptPins | None = None
+
+    def text(self) -> str:
+        return json.dumps(self.plain(), indent=2, sort_keys=True) + "\n"
+
+    @property
+    def sha256(self) -> str:
+        return text.sha256(self.text().encode())
+
+    @property
+    def wheels(self) -> dict[str, FilePin]:
+        """The Python packages, source distributions included."""
+        return self.python.packages if self.python else {}
+
+    @property
+    def debs(self) -> dict[str, FilePin]:
+        return self.apt.packages if self.apt else {}
+
+    def files(self) -> list[FilePin]:
+        return [*self.wheels.values(), *self.debs.values()]
+
+    def trees(self) -> Iterator[tuple[str, TreePin]]:
+        """Each source, and each of its dependencies as SOURCE/NAME."""
+        for name, source in self.sources.items():
+            yield name, source
+            yield from ((f"{name}/{dep}", pin) for dep, pin in source.deps.items())
+
+    def patched(self) -> dict[str, TreePin | OverlayPin]:
+        """All that can have patches: the trees, and the packages of an overlay."""
+        return {**dict(self.trees()), **self.overlay}
+
+    def pins(self) -> Iterator[tuple[str, Pin]]:
+        """Every repository: the trees, and their submodules as TREE:PATH."""
+        for name, tree in self.trees():
+            yield name, tree
+            yield from ((f"{name}:{path}", pin) for path, pin in tree.submodules.items())
+
+
+def in_group(packages: dict[str, FilePin], group: Group) -> dict[str, FilePin]:
+    return {name: pin for name, pin in sorted(packages.items()) if group in pin.groups}
+
+
+def read_lock(path: Path) -> Lock | None:
+    return parse_lock(text.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
+
+
+def parse_lock(content: bytes, name: str) -> Lock:
+    advice = "Restore it from version control, or delete it and run: imgbuild lock"
+    try:
+        data = json.loads(text.decode(content, name))
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{name}:{error.lineno}: not valid JSON: {error.msg}", advice) from None
+    except (RecursionError, ValueError):
+        raise BadInput(f"{name} is no lock", advice) from None
+    found = data.get("format") if isinstance(data, dict) else None
+    if isinstance(found, int) and found > FORMAT:
+        message = f"{name} has lock format {found}, and this imgbuild reads up to {FORMAT}"
+        raise BadInput(message, "Upgrade imgbuild.")
+    try:
+        return Lock.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "the top"
+        raise BadInput(f"{name} is no lock: at {place}: {fault['msg']}", advice) from None

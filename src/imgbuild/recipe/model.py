@@ -1,0 +1,77 @@
+"""Frozen models that refuse unknown keys, and report every fault with its line."""
+
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.recipe.document import Node
+
+M = TypeVar("M", bound=BaseModel)
+
+_EXPECTED = {
+    "bool": "true or false",
+    "date": "a date such as 2026-09-07",
+    "dict": "a mapping of keys to values",
+    "int": "a whole number",
+    "model": "a mapping of keys to values",
+    "string": "a single value",
+    "tuple": "a list",
+}
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+    )
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def validate(model: type[M], root: Node) -> M:
+    try:
+        return model.model_validate(root.plain())
+    except ValidationError as error:
+        faults = sorted(
+            ((root.nearest(*fault["loc"]), _explain(model, fault)) for fault in error.errors()),
+            key=lambda pair: (pair[0].file, pair[0].line),
+        )
+        raise BadInput("\n".join(f"{node.where}: {text}" for node, text in faults)) from None
+
+
+def _explain(model: type[BaseModel], fault: ErrorDetails) -> str:
+    path = [key for key in fault["loc"] if key != "[key]"]
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key '{path[-1]}'. {did_you_mean(str(path[-1]), _keys(model, path[:-1]))}"
+    name = ".".join(key for key in path if isinstance(key, str))
+    if fault["type"] == "missing":
+        return f"'{name}' is missing"
+    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if expected := _EXPECTED.get(fault["type"].partition("_")[0]):
+        cause = f"expected {expected}"
+    return f"{name}: {cause}" if name else cause
+
+
+def _keys(model: type[BaseModel], path: list[str | int]) -> list[str]:
+    """The keys of the model that a path leads to."""
+    for key in path:
+        if field := _fields(model).get(str(key)):
+            model = model_in(field.annotation) or model
+    return list(_fields(model))
+
+
+def _fields(model: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def model_in(annotation: Any) -> type[BaseModel] | None:
+    """The model that a field holds, alone or in a list or mapping."""
+    if not get_origin(annotation) and isinstance(annotation, type):
+        return annotation if issubclass(annotation, BaseModel) else None
+    return next(filter(None, map(model_in, get_args(annotation))), None)

@@ -1,0 +1,136 @@
+"""Patches as a release names them, and the edit lists that some of them are."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from imgbuild import text
+from imgbuild.recipe import document
+from imgbuild.recipe.model import Model, validate
+from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable
+from imgbuild.recipe.workspace import Workspace, beside
+
+MAX_BYTES = 64 << 20
+
+Kind = Literal["diff", "edits", "script"]
+_KINDS: dict[str, Kind] = {".diff": "diff", ".patch": "diff", ".yaml": "edits", ".yml": "edits"}
+_KINDS |= {".py": "script", ".sh": "script"}
+
+
+class Condition(Model):
+    """A test of the tree."""
+
+    file: InnerPath
+    """A file of the tree."""
+    contains: str = Field(min_length=1)
+    """The text that it must hold."""
+
+
+class Patch(Model):
+    """A patch. A path alone stands for `{file: PATH}`; `{drop: NAME}` removes an inherited one."""
+
+    file: Line
+    """A diff (`.diff`, `.patch`), an edit list (`.yaml`) or a script (`.py`, `.sh`)."""
+    optional: bool = False
+    """If it has drifted, warn and build without it."""
+    obsolete_when: Condition | None = None
+    """When it does not apply and this holds, it is no longer needed."""
+    present_when: Condition | None = None
+    """When a script changes nothing and this holds, the tree has the change already."""
+    env: dict[Variable, Text] = {}
+    """A script's environment."""
+    strip: NonNegativeInt | None = None
+    """The leading folders to take from a diff's paths. Found by trial if not given."""
+
+    @model_validator(mode="after")
+    def _has_a_kind(self) -> Self:
+        if PurePosixPath(self.file).suffix.lower() not in _KINDS:
+            raise ValueError(f"'{self.file}' does not end in one of {', '.join(_KINDS)}")
+        return self
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.file).stem
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[PurePosixPath(self.file).suffix.lower()]
+
+
+class Edit(Model):
+    """One edit: `find` and `replace`, or a whole file given by `with`."""
+
+    file: InnerPath
+    """The file to change."""
+    find: str | None = Field(None, min_length=1)
+    """The exact text to look for."""
+    replace: str | None = None
+    """The text to put in its place."""
+    count: PositiveInt = 1
+    """How often `find` must occur."""
+    with_: Line | None = Field(None, alias="with")
+    """A file, beside the edit list, to put in the place of `file`."""
+    was: Sha256 | None = None
+    """The SHA-256 of the file that is replaced. Leave it out to add a new file."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        given = (self.find is not None, self.replace is not None, self.with_ is not None)
+        if given not in ((True, True, False), (False, False, True)) or (self.find and self.was):
+            raise ValueError("give either 'find' and 'replace', or 'with' and 'was'")
+        if self.find and self.find == self.replace:
+            raise ValueError("'find' and 'replace' are the same")
+        return self
+
+
+class EditList(Model):
+    """A patch file that ends in `.yaml`."""
+
+    why: str = ""
+    """The fault that it mends."""
+    edits: tuple[Edit, ...] = Field(min_length=1)
+    """Made in order, all or none."""
+    obsolete_when: Condition | None = None
+    """When the edits do not apply and this holds, they are no longer needed."""
+
+
+@dataclass(frozen=True)
+class PatchFile:
+    """A patch with all that it reads, by name: its own file first, then its whole files."""
+
+    patch: Patch
+    path: Path
+    files: dict[str, bytes]
+    edit_list: EditList | None = None
+
+    @property
+    def content(self) -> bytes:
+        return self.files[self.patch.file]
+
+    @property
+    def sha256(self) -> str:
+        hashes = [text.sha256(content) for content in self.files.values()]
+        return hashes[0] if len(hashes) == 1 else text.digest(*hashes)
+
+    def whole_file(self, edit: Edit) -> bytes:
+        return self.files[beside(self.patch.file, edit.with_ or "")]
+
+
+def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
+    path = workspace.path(patch.file)
+    if patch.kind == "diff":
+        content = text.as_utf8(text.read_bytes(path, MAX_BYTES))
+        # A diff *of* a CRLF file has carriage returns in its hunks only.
+        if content.count(b"\r\n") == content.count(b"\n"):
+            content = content.replace(b"\r\n", b"\n")
+        return PatchFile(patch, path, {patch.file: content})
+    source = text.decode(text.read_bytes(path, document.MAX_BYTES), patch.file)
+    files = {patch.file: source.encode()}
+    if patch.kind == "script":
+        return PatchFile(patch, path, files)
+    edit_list = validate(EditList, document.parse(source, patch.file))
+    for name in (beside(patch.file, edit.with_) for edit in edit_list.edits if edit.with_):
+        files[name] = text.read_bytes(workspace.path(name), MAX_BYTES)
+    return PatchFile(patch, path, files, edit_list)

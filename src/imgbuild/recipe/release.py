@@ -1,0 +1,241 @@
+"""The release file. One schema serves images and releases."""
+
+from datetime import date
+from typing import Literal, Self
+
+from pydantic import Field, JsonValue, PositiveInt, model_validator
+
+from imgbuild.recipe.model import Model
+from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.source import Build, Source
+from imgbuild.recipe.values import (
+    CudaArch,
+    Deb,
+    ImagePath,
+    ImageReference,
+    InnerPath,
+    Line,
+    MajorMinor,
+    Name,
+    Platform,
+    Project,
+    PythonRequirement,
+    Repository,
+    Seconds,
+    Size,
+    Text,
+    Variable,
+    WebUrl,
+    Words,
+    this_platform,
+)
+
+VENV = "/opt/venv"
+
+
+class Jobs(Model):
+    """Compile jobs are the least of `max`, the builder's cores, and its free memory / `memory`."""
+
+    max: PositiveInt = 16
+    """The ceiling: `MAX_JOBS` in every compiling stage."""
+    memory: Size = 2 << 30
+    """The memory that one job may need. Default: `2GiB`."""
+    runtime: PositiveInt | None = None
+    """`MAX_JOBS` in the finished image, for JIT compiles."""
+
+
+class Index(Model):
+    """A package index, asked before the default one."""
+
+    url: WebUrl
+    """Its simple API."""
+    as_of: bool = True
+    """False for an index that gives no upload times."""
+
+
+class Python(Model):
+    """The image's Python. All its packages come from one resolution."""
+
+    version: MajorMinor
+    """The version of the image's `python3`, so that resolving needs no engine."""
+    glibc: MajorMinor = "2.28"
+    """The image's glibc, which decides the wheels that fit."""
+    packages: tuple[PythonRequirement, ...] = ()
+    """Installed in the image, besides what the sources require."""
+    build_packages: tuple[PythonRequirement, ...] = ()
+    """Installed for compiling only, besides what the sources require."""
+    overrides: tuple[PythonRequirement, ...] = ()
+    """Each replaces whatever a tree or a package asks of that name."""
+    exclude: tuple[Project, ...] = ()
+    """Left out, whoever asks for them."""
+    from_source: tuple[Project, ...] = ()
+    """Built from their source distributions, even where a wheel fits."""
+    prefer: tuple[Project, ...] = ()
+    """Which wins a path that two wheels own. Otherwise the later name does."""
+    indexes: tuple[Index, ...] = ()
+    """Further indexes."""
+
+
+class Apt(Model):
+    """Debian or Ubuntu packages."""
+
+    build: tuple[Deb, ...] = ()
+    """Installed for compiling only."""
+    run: tuple[Deb, ...] = ()
+    """Installed in the image, and for compiling."""
+    snapshot: WebUrl | None = None
+    """An archive that replaces the base's apt sources; `{timestamp}` and `{date}` are `as_of`."""
+    suites: tuple[Name, ...] = ()
+    """The snapshot's suites. Default: the base's release, with Ubuntu's updates and security."""
+    components: tuple[Name, ...] = ()
+    """The snapshot's components. Default: `main`, with Ubuntu's `universe`."""
+    key: Line | None = None
+    """A file with the snapshot's signing key, if the base does not trust it already."""
+
+
+class Toolchain(Model):
+    """The compiler. A probe tries it for the arch before the first long compile."""
+
+    env: dict[Variable, Text] = {}
+    """The environment of every compiling stage."""
+    headers: tuple[InnerPath, ...] = ()
+    """Headers that the probe includes."""
+    libraries: tuple[Name, ...] = ()
+    """Libraries that it links, named as after `-l`."""
+
+
+class Jit(Model):
+    """What the image compiles while it runs."""
+
+    caches: tuple[ImagePath, ...] = ()
+    """The cache folders. The build prints the mounts for them."""
+    inputs: tuple[Line, ...] = ()
+    """Packages, sources and `SOURCE/DEP`s in the caches' key, with the base, torch and arch."""
+
+
+class OverlayFile(Model):
+    """A file from a pinned source."""
+
+    source: Name
+    """The source."""
+    from_: InnerPath = Field(alias="from")
+    """Its path there."""
+    to: InnerPath
+    """Its path in the package."""
+
+
+class OverlayPackage(Model):
+    """Changes to a package that the base has installed. Paths start inside its folder."""
+
+    files: tuple[OverlayFile, ...] = ()
+    """Put in place first, all or none."""
+    patches: tuple[Patch, ...] = ()
+    """Applied in order, after those inherited."""
+
+
+class Overlay(Model):
+    """Use the base's own Python environment, instead of making a new one."""
+
+    python: Line = "python3"
+    """The base's interpreter."""
+    packages: dict[Variable, OverlayPackage] = {}
+    """The packages to change, by import name."""
+
+
+class Gate(Model):
+    """A check of the finished image."""
+
+    probe: Name | None = None
+    """The file in `gates/`, without `.py`. Default: the gate's own name."""
+    args: dict[Variable, JsonValue] = {}
+    """The probe's arguments."""
+    gpu: bool = False
+    """It needs the GPU, and is `not-run` without one."""
+    optional: bool = False
+    """`not-run` does not hold back the tag. A failure still does."""
+    advisory: bool = False
+    """Its result is shown, and never holds back the tag."""
+    timeout: Seconds = 600
+    """After this long it is an `error`, as in `90s` or `20m`. Default: `10m`."""
+    env: dict[Variable, Text] = {}
+    """More environment."""
+    mounts: dict[ImagePath, Line] = {}
+    """Read-only mounts: the path in the container, and the path on the engine's host."""
+    network: Literal["none", "host"] = "none"
+    """The container's network."""
+
+
+class Release(Model):
+    """A release, or an image that releases extend."""
+
+    extends: Line | None = None
+    """An image (`images/vllm-gb10`) or another release (`versions/r27`)."""
+    name: Repository
+    """The image repository."""
+    base: ImageReference
+    """The base image. A tag alone, or a local image, is pinned by the lock."""
+    platform: Platform = Field(default_factory=this_platform)
+    """`linux/arm64` or `linux/amd64`. Default: this machine's."""
+    cuda_arch: CudaArch = "12.1a"
+    """`TORCH_CUDA_ARCH_LIST` in every compiling stage and in the image."""
+    as_of: date | None = None
+    """Packages resolve as of the end of this day, UTC."""
+    jobs: Jobs = Jobs()
+    """The compile budget."""
+    sources: dict[Name, Source] = {}
+    """The repositories. Put the one that changes most often first."""
+    python: Python | None = None
+    """The Python packages."""
+    apt: Apt = Apt()
+    """The system packages."""
+    toolchain: Toolchain = Toolchain()
+    """What the compiler must have."""
+    overlay: Overlay | None = None
+    """Changes to a published image."""
+    env: dict[Variable, Text] = {}
+    """The image's environment. `$NAME` in the value of `NAME` is what it held before."""
+    entrypoint: Words | None = None
+    """The entry point; `[]` clears the base's."""
+    cmd: Words | None = None
+    """The command."""
+    jit: Jit = Jit()
+    """The JIT caches."""
+    gates: dict[Name, Gate] = {}
+    """The gates. `identity`, `arch`, `symbols` and `capability` are there by default."""
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        for name, build in self.builds.items():
+            if build.yields == "wheel" and not self.python:
+                raise ValueError(f"{name} is built as a wheel, so 'python.version' is needed")
+        if "{" in (self.apt.snapshot or "") and not self.as_of:
+            raise ValueError("'apt.snapshot' names a day, so 'as_of' is needed")
+        for package in self.overlay.packages.values() if self.overlay else ():
+            if unknown := {file.source for file in package.files} - self.sources.keys():
+                raise ValueError(
+                    f"the overlay takes files from '{min(unknown)}', which is no source"
+                )
+        if "settings" in self.gates:
+            raise ValueError("the gate name 'settings' is taken by one that always runs")
+        if len({name.lower() for name in self.sources}) < len(self.sources):
+            raise ValueError("two sources have names that differ only in case")
+        return self
+
+    @property
+    def builds(self) -> dict[str, Build]:
+        return {name: source.build for name, source in self.sources.items() if source.build}
+
+    @property
+    def interpreter(self) -> str:
+        """The Python that has the image's packages."""
+        if self.overlay:
+            return self.overlay.python
+        return f"{VENV}/bin/python" if self.python else "python3"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """All that the release adds to the base's environment."""
+        env = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
+        if self.jobs.runtime:
+            env["MAX_JOBS"] = str(self.jobs.runtime)
+        return env | self.env

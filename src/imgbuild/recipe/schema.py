@@ -1,0 +1,27 @@
+"""The release's JSON schema, as it applies to one file that may extend another."""
+
+from typing import Any
+
+from imgbuild.recipe.release import Release
+
+_NULL = {"type": "null"}
+
+
+def editor_schema() -> dict[str, Any]:
+    """Any key may be inherited, so none is required, and any may be removed with `null`."""
+    schema = Release.model_json_schema()
+    models = schema["$defs"]
+    models["Patch"]["properties"]["drop"] = {
+        "type": "string",
+        "description": "An inherited patch to take out.",
+    }
+    for model in (schema, *models.values()):
+        model.pop("required", None)
+        for name, field in model.get("properties", {}).items():
+            about = {"description": field.pop("description", "")}
+            if isinstance(field.get("additionalProperties"), dict):
+                field["additionalProperties"] = {"anyOf": [field["additionalProperties"], _NULL]}
+            model["properties"][name] = about | {"anyOf": [field, _NULL]}
+    for short in ("Patch", "Build"):  # A path alone, and a builder's name alone.
+        models[short] = {"anyOf": [models[short], {"type": "string"}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,145 @@
+"""Single values, read in each of the ways that people write them."""
+
+import platform
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from imgbuild.cuda.arch import Arch
+
+_MACHINES = {"amd64": "amd64", "x86_64": "amd64", "x86-64": "amd64", "arm64": "arm64"}
+_MACHINES |= {"aarch64": "arm64", "arm64/v8": "arm64"}
+_URL = r"(?![\w+.-]+::)[^-\s][^\x00-\x1f\x7f\x85\u2028\u2029]*"
+_REF = r"(?![-+]|.*\.\.)[^\x00-\x20\s:~^?*\[\\]+"
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+
+
+def matching(pattern: str, what: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return check
+
+
+def _text(pattern: str, what: str) -> AfterValidator:
+    return AfterValidator(matching(pattern, what))
+
+
+def parse_platform(text: str) -> str:
+    if machine := _MACHINES.get(text.lower().removeprefix("linux/")):
+        return f"linux/{machine}"
+    raise ValueError(f"'{text}' is not linux/arm64 or linux/amd64")
+
+
+def this_platform() -> str:
+    return parse_platform(platform.machine())
+
+
+def parse_size(text: Any) -> Any:
+    """Every unit is a power of 1024, as in Docker's own flags."""
+    if not isinstance(text, str):
+        return text
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(?:i?b|i)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError(f"'{text}' is not a size with a unit, such as 8GiB")
+    return int(float(found[1]) * 1024 ** (1 + "kmgt".index(found[2])))
+
+
+def parse_seconds(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError(f"'{text}' is not a time, such as 90s or 20m")
+    return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[(found[2] or "s")[0]]
+
+
+def inner_path(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or not path.parts or {"..", ".git"} & {p.lower() for p in path.parts}:
+        raise ValueError(f"{text!r} is not a path inside the tree")
+    return _line(str(path))
+
+
+def is_url(text: str) -> bool:
+    """Whether git would take a text for a place, and neither for an option nor for a program."""
+    return re.fullmatch(_URL, text) is not None
+
+
+def is_ref(text: str) -> bool:
+    return re.fullmatch(_REF, text) is not None
+
+
+def around_itself(name: str, value: str) -> list[str]:
+    """The text of a variable's value on either side of each `$NAME` that names itself."""
+    return re.split(rf"\${name}\b|\$\{{{name}\}}", value)
+
+
+def _requirement(text: str) -> str:
+    try:
+        if Requirement(text).url:
+            raise ValueError(f"'{text}' names a URL; make it one of the sources instead")
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement, such as torch==2.13.0") from None
+    return text
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+_line = matching(r"[^\x00-\x1f\x7f\x85\u2028\u2029]*", "one line of text")
+check_repository = matching(
+    r"([a-z0-9.-]+:[0-9]+/)?[a-z0-9]+(([._/]|__|-+)[a-z0-9]+)*",
+    "an image repository: lower-case, without a tag",
+)
+
+Line = Annotated[str, AfterValidator(_line)]
+Text = Annotated[Line, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Name = Annotated[str, _text(r"[A-Za-z][A-Za-z0-9_.-]{0,62}", "a plain name")]
+Variable = Annotated[str, _text(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")]
+InnerPath = Annotated[str, AfterValidator(inner_path)]
+ImagePath = Annotated[Line, _text(r"(?!.*(^|/)\.\.(/|$))~?/.*", "an absolute path")]
+Url = Annotated[str, _text(_URL, "a git URL or a path")]
+WebUrl = Annotated[Line, _text(r"(https?|file)://\S+", "an http, https or file URL")]
+Ref = Annotated[str, _text(_REF, "a branch or tag"), _TEXT_OR_NUMBER]
+# A short hash passes here, so that the store can name the full one when it refuses it.
+GitHash = Annotated[
+    str, AfterValidator(str.lower), _text(r"[0-9a-f]{4,40}", "a git hash"), _TEXT_OR_NUMBER
+]
+FullHash = Annotated[str, _text(r"[0-9a-f]{40}", "a full git hash")]
+Sha256 = Annotated[
+    str,
+    AfterValidator(lambda text: text.lower().removeprefix("sha256:")),
+    _text(r"[0-9a-f]{64}", "a SHA-256 of 64 digits"),
+]
+FileName = Annotated[str, _text(r"[A-Za-z0-9][A-Za-z0-9._+%!~:-]*", "a package's file name")]
+Repository = Annotated[str, AfterValidator(check_repository)]
+ImageReference = Annotated[
+    str,
+    AfterValidator(lambda text: re.sub(r"@.*", lambda found: found[0].lower(), text)),
+    _text(
+        r"[a-z0-9][A-Za-z0-9._/:-]*(@sha256:[0-9a-f]{64})?", "an image, with a whole digest or none"
+    ),
+]
+Platform = Annotated[str, AfterValidator(parse_platform)]
+CudaArch = Annotated[str, AfterValidator(lambda text: str(Arch.parse(text))), _TEXT_OR_NUMBER]
+Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+Seconds = Annotated[float, BeforeValidator(parse_seconds), _TEXT_OR_NUMBER]
+MajorMinor = Annotated[str, _text(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]
+PythonRequirement = Annotated[Line, AfterValidator(_requirement)]
+Project = Annotated[
+    str, _text(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package's name"), AfterValidator(canonicalize_name)
+]
+Deb = Annotated[str, _text(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?", "an apt package")]
+Words = Annotated[
+    tuple[Line, ...], BeforeValidator(_words, json_schema_input_type=str | tuple[Text, ...])
+]

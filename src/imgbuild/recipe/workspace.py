@@ -1,0 +1,99 @@
+"""The user's folder, laid over the built-in library."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import imgbuild
+from imgbuild.errors import BadInput, did_you_mean
+
+_PACKAGE = Path(imgbuild.__file__).parent
+# The wheel carries the five folders inside the package, and a checkout has them at its top.
+LIBRARY = _PACKAGE / "library" if (_PACKAGE / "library").is_dir() else _PACKAGE.parents[1]
+FOLDERS = ("versions", "images", "fetch", "build", "gates")
+_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Files go by their *name*: their path from the workspace, or from the library's top."""
+
+    root: Path
+
+    def find(self, name: str) -> Path | None:
+        built_in = name.partition("/")[0] in FOLDERS
+        places = (self.root, LIBRARY) if built_in else (self.root,)
+        return next((place / name for place in places if (place / name).is_file()), None)
+
+    def path(self, name: str) -> Path:
+        if path := self.find(name):
+            return path
+        folder, _, leaf = name.rpartition("/")
+        advice = did_you_mean(leaf, (Path(other).name for other in self.files(folder)))
+        raise BadInput(f"there is no file {name}", advice)
+
+    def files(self, folder: str) -> list[str]:
+        """The names of the files in a folder."""
+        names = (
+            os.path.normpath(f"{folder or '.'}/{path.name}")
+            for place in (self.root, LIBRARY)
+            for path in (place / folder).glob("[!.]*")
+        )
+        return sorted({name for name in names if self.find(name)})
+
+    def find_yaml(self, stem: str) -> str | None:
+        """The name of STEM.yaml, STEM.yml or STEM/image.yaml, the workspace's first."""
+        names = [stem] if stem.endswith(_SUFFIXES) else []
+        names += [stem + tail + suffix for tail in ("", "/image") for suffix in _SUFFIXES]
+        found = [name for name in names if self.find(name)]
+        own = [name for name in found if (self.root / name).is_file()]
+        if len(own) > 1:
+            raise BadInput(f"both {own[0]} and {own[1]} exist", "Remove one of them.")
+        return next(iter(own or found), None)
+
+    def release_file(self, release: str) -> str:
+        """The name of a release's file, given as `r27` or `versions/r27.yaml`."""
+        stem = release if "/" in release else f"versions/{release}"
+        if name := self.find_yaml(os.path.relpath(self.root / stem, self.root)):
+            return name
+        advice = did_you_mean(Path(release).stem, self.releases(built_in=True))
+        raise BadInput(f"there is no release '{release}' in {self.root / 'versions'}", advice)
+
+    def releases(self, *, built_in: bool = False) -> list[str]:
+        """The releases that have a file or a lock here, and on request the library's too."""
+        return [
+            Path(name).stem
+            for name in self.files("versions")
+            if name.endswith(_SUFFIXES)
+            and (built_in or (self.root / name).exists() or self.lock(Path(name).stem).exists())
+        ]
+
+    def extendable(self) -> list[str]:
+        """All that `extends` can name."""
+        images = (
+            path.parent for top in (self.root, LIBRARY) for path in top.glob("images/*/image.*")
+        )
+        releases = self.releases(built_in=True)
+        return [*{f"images/{path.name}" for path in images}, *(f"versions/{r}" for r in releases)]
+
+    def lock(self, release: str) -> Path:
+        return self.root / "versions" / f"{release}.lock.json"
+
+    def reports(self, release: str) -> Path:
+        """Where a release's logs, receipt and SBOM go."""
+        folder = self.root / ".imgbuild" / release
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder.parent / ".gitignore").write_text("*\n")
+        return folder
+
+    def log(self, release: str, what: str) -> Path:
+        """A new log's path. Earlier logs stay."""
+        folder = self.reports(release) / "logs"
+        folder.mkdir(exist_ok=True)
+        return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{what}.log"
+
+
+def beside(name: str, path: str) -> str:
+    """The name of a path that the file `name` gives."""
+    return os.path.normpath(Path(name).parent / path)

@@ -1,0 +1,1 @@
+"""Files by hash, and the archives that carry them elsewhere."""

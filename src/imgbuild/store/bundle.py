@@ -1,0 +1,96 @@
+"""A bundle: a plain tar whose first member lists the hash of every other, and whose last is the
+hash of that list."""
+
+import hashlib
+import io
+import json
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.store.files import hash_file, replacing
+from imgbuild.text import sha256
+
+FORMAT = 1
+_MANIFEST, _SEAL = "bundle.json", "bundle.sha256"
+_MAX_MANIFEST = 16 << 20
+
+
+def write_bundle(path: Path, about: Mapping[str, str], members: Mapping[str, Path]) -> None:
+    hashes = {name: hash_file(file) for name, file in members.items()}
+    manifest = json.dumps(
+        {"format": FORMAT, **about, "members": hashes}, indent=2, sort_keys=True
+    ).encode()
+    with (
+        replacing(path) as stream,
+        tarfile.open(fileobj=stream, mode="w") as archive,
+    ):
+
+        def add(name: str, content: IO[bytes], size: int) -> None:
+            member = tarfile.TarInfo(name)
+            member.size = size
+            archive.addfile(member, content)
+
+        add(_MANIFEST, io.BytesIO(manifest), len(manifest))
+        for name, file in sorted(members.items()):
+            with file.open("rb") as content:
+                add(name, content, file.stat().st_size)
+        add(_SEAL, io.BytesIO(sha256(manifest).encode()), 64)
+
+
+def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """Check all of a bundle, and return its manifest and where each member now lies in a folder.
+
+    A member's name is never used as a path here.
+    """
+    try:
+        with tarfile.open(path, "r|*", bufsize=1 << 16) as archive:
+            entries = ((m.name, archive.extractfile(m) if m.isfile() else None) for m in archive)
+            name, content = next(entries, ("", None))
+            if name != _MANIFEST or not content:
+                raise BadInput(f"{path} is not a bundle")
+            listed = content.read(_MAX_MANIFEST)
+            manifest = _manifest(listed, path)
+            members: dict[str, Path] = {}
+            for name, content in entries:
+                if name == _SEAL and content and members.keys() == manifest["members"].keys():
+                    if content.read(65) == sha256(listed).encode():
+                        return manifest, members
+                    break
+                members[name] = folder / str(len(members))
+                if not content or _copy(content, members[name]) != manifest["members"].get(name):
+                    raise _damaged(path, f"{name} is not as listed")
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (tarfile.TarError, EOFError) as error:
+        raise _damaged(path, str(error)) from None
+    raise _damaged(path, "it is cut short, or its list has been changed")
+
+
+def _manifest(listed: bytes, path: Path) -> dict[str, Any]:
+    try:
+        manifest = dict(json.loads(listed))
+        found, manifest["members"] = int(manifest["format"]), dict(manifest["members"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise _damaged(path, "its list cannot be read") from None
+    if found > FORMAT:
+        raise BadInput(
+            f"{path} has bundle format {found}, and this imgbuild reads up to {FORMAT}",
+            "Upgrade imgbuild.",
+        )
+    return manifest
+
+
+def _copy(content: IO[bytes], path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        while block := content.read(1 << 20):
+            digest.update(block)
+            file.write(block)
+    return digest.hexdigest()
+
+
+def _damaged(path: Path, how: str) -> CheckFailed:
+    return CheckFailed(f"the bundle {path} is damaged: {how}", "Nothing was loaded. Copy it again.")

@@ -1,0 +1,166 @@
+"""The store: everything that a build needs, kept by hash. Writes are atomic."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from imgbuild import events
+from imgbuild.errors import BadInput, Lacking
+from imgbuild.text import digest
+
+T = TypeVar("T")
+FORMAT = 1
+
+# A file is given this time once its content is known to be right. Any later write changes the
+# time, so gigabytes need not be hashed on every build.
+_SEALED = 1_000_000_000
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal(path: Path) -> None:
+    path.chmod(0o644)
+    os.utime(path, (_SEALED, _SEALED))
+
+
+def is_sealed(path: Path) -> bool:
+    return path.is_file() and path.stat().st_mtime == _SEALED
+
+
+class Store:
+    def __init__(self, root: Path | None = None) -> None:
+        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        self.root = (root or Path(os.environ.get("IMGBUILD_STORE") or data / "imgbuild")).absolute()
+        marker = self.root / "format"
+        try:
+            if not marker.exists():
+                write(marker, f"{FORMAT}\n")
+            found = marker.read_text(errors="replace").strip()
+        except OSError as error:
+            advice = "Name another folder in IMGBUILD_STORE."
+            raise Lacking(f"cannot use the store {self.root}: {error.strerror}", advice) from None
+        if found != str(FORMAT):
+            raise BadInput(
+                f"the store {self.root} has format {found}, and this imgbuild reads {FORMAT}",
+                "Upgrade imgbuild, or name another folder in IMGBUILD_STORE.",
+            )
+
+    def path(self, sha256: str) -> Path:
+        return self.root / "files" / sha256
+
+    def has(self, sha256: str, *, rehash: bool = False) -> bool:
+        """Whether the file is here and whole. A damaged one is thrown away."""
+        path = self.path(sha256)
+        if not path.exists():
+            return False
+        if is_sealed(path) and not rehash:
+            return True
+        if hash_file(path) == sha256:
+            seal(path)
+            return True
+        events.warn(f"the store's file {sha256[:12]} was damaged, and has been thrown away")
+        path.unlink(missing_ok=True)
+        return False
+
+    def admit(self, file: Path) -> str:
+        """Move a file from a scratch folder into the store, and return its hash."""
+        sha256 = hash_file(file)
+        seal(file)
+        self.path(sha256).parent.mkdir(exist_ok=True)
+        file.replace(self.path(sha256))
+        return sha256
+
+    def lay_out(self, files: Iterable[tuple[str, str]], folder: Path) -> Path:
+        """Link files, given by hash and name, to FOLDER/HASH/NAME."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for sha256, name in files:
+            (folder / sha256).mkdir(exist_ok=True)
+            (folder / sha256).chmod(0o755)
+            try:
+                os.link(self.path(sha256), folder / sha256 / name)
+            except OSError:
+                shutil.copy2(self.path(sha256), folder / sha256 / name)
+        return folder
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the store's own disk. `gc` removes those that a killed run left."""
+        (self.root / "scratch").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def locked(self, name: str, *, shared: bool = False, waiting: str = "") -> Iterator[None]:
+        """Exclude other processes and threads. The lock dies with its holder."""
+        (self.root / "locks").mkdir(exist_ok=True)
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        with (self.root / "locks" / digest(name)[:32]).open("a") as file:
+            try:
+                fcntl.flock(file, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if waiting:
+                    events.note(waiting)
+                fcntl.flock(file, mode)
+            yield
+
+    def recall(self, kind: str, key: object) -> Any:
+        """A record, or None if there is none or it is damaged."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            record = json.loads(self._record(kind, key).read_bytes())
+            if record["check"] == digest(record["value"]):
+                return record["value"]
+        return None
+
+    def remember(self, kind: str, key: object, value: object) -> None:
+        write(self._record(kind, key), json.dumps({"check": digest(value), "value": value}))
+
+    def memo(self, kind: str, key: object, work: Callable[[], T]) -> T:
+        """The result of work that depends on its key alone, and returns plain data."""
+        value: T | None = self.recall(f"memo/{kind}", key)
+        if value is None:
+            value = work()
+            self.remember(f"memo/{kind}", key, value)
+        return value
+
+    def add_workspace(self, root: Path) -> None:
+        """Tell `gc` where to find locks whose files it must keep."""
+        if not self.recall("workspaces", str(root)):
+            self.remember("workspaces", str(root), str(root))
+
+    def records(self, kind: str) -> Iterator[Any]:
+        for path in sorted((self.root / kind).glob("*.json")):
+            with suppress(ValueError, KeyError, TypeError):
+                yield json.loads(path.read_bytes())["value"]
+
+    def _record(self, kind: str, key: object) -> Path:
+        return self.root / kind / f"{digest(key)[:40]}.json"
