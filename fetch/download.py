@@ -1,0 +1,94 @@
+"""Download Python packages by file name and SHA-256: download.py LIST FOLDER.
+
+LIST has a line `SHA256 PROJECT FILENAME` for each, which lands in FOLDER/SHA256/FILENAME. The
+indexes are PIP_INDEX_URL (else pip's default) and PIP_EXTRA_INDEX_URL. Unlike `pip download`,
+this runs no code of a source distribution.
+"""
+
+import hashlib
+import html
+import os
+import re
+import sys
+import time
+import urllib.parse
+import urllib.request
+from base64 import b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException, HTTPResponse
+from importlib import import_module
+from pathlib import Path
+
+ATTEMPTS = 4
+
+
+def indexes() -> list[str]:
+    main = os.environ.get("PIP_INDEX_URL")
+    if not main:
+        main = import_module("pip._internal.models.index").PyPI.simple_url
+    return [*os.environ.get("PIP_EXTRA_INDEX_URL", "").split(), str(main)]
+
+
+def get(url: str) -> HTTPResponse:
+    parts = urllib.parse.urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    if login:
+        token = b64encode(urllib.parse.unquote(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    response: HTTPResponse = urllib.request.urlopen(request, timeout=120)
+    return response
+
+
+def links(project: str, filename: str) -> Iterator[str]:
+    for index in indexes():
+        page = f"{index.rstrip('/')}/{project}/"
+        try:
+            text = get(page).read().decode()
+        except (OSError, HTTPException):
+            continue  # Another index may have it, and the hash decides.
+        for href in re.findall(r"""href=["']([^"'#]+)""", text):
+            if urllib.parse.unquote(href).rpartition("/")[2] == filename:
+                yield urllib.parse.urljoin(page, html.unescape(href))
+
+
+def save(url: str, path: Path) -> str:
+    digest = hashlib.sha256()
+    with get(url) as response, path.open("wb") as file:
+        while block := response.read(1 << 20):
+            digest.update(block)
+            file.write(block)
+    return digest.hexdigest()
+
+
+def download(sha256: str, project: str, filename: str, folder: Path) -> Path:
+    path = folder / sha256 / filename
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial, fault = path.with_name("partial"), "no index lists it"
+    for attempt in range(ATTEMPTS):
+        if path.exists():
+            break
+        time.sleep(attempt)
+        for url in links(project, filename):
+            try:
+                found = save(url, partial)
+            except (OSError, HTTPException) as error:
+                fault = str(error)
+                continue
+            if found == sha256:
+                return partial.rename(path)
+            fault = f"its SHA-256 is {found}, and the lock has {sha256}"
+    if not path.exists():
+        sys.exit(f"error: cannot download {filename}: {fault}")
+    return path
+
+
+if __name__ == "__main__":
+    if Path("/run/secrets/ca").exists():
+        os.environ["SSL_CERT_FILE"] = "/run/secrets/ca"
+    rows = [line.split() for line in Path(sys.argv[1]).read_text().splitlines()]
+    target = Path(sys.argv[2])
+    target.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda row: download(row[0], row[1], row[2], target), rows))

@@ -1,0 +1,82 @@
+"""BuildKit, through `docker buildx`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild import process
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.progress import Progress
+from imgbuild.errors import BuildFailed, Lacking
+
+
+class OutOfMemory(Lacking):
+    """A compiler was killed."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    engine: Engine
+    """Where its images land."""
+    name: str | None = None
+    """Set for a builder that is not an engine's own, and so sees none of the engine's images."""
+    memory_limit: str | None = None
+
+    @classmethod
+    def find(cls, engine: Engine, name: str | None) -> "Builder":
+        if not name:
+            return cls(engine)
+        result = engine.attempt("buildx", "inspect", "--", name)
+        fault = re.search(r"^Error: +(.*)", result.text, re.MULTILINE)
+        if not result.ok or fault:
+            cause = fault[1] if fault else last_line(result.err).removeprefix("ERROR: ")
+            raise Lacking(f"the builder {name} cannot be used: {cause}", "See: docker buildx ls")
+        if re.search(r"^Driver: +docker$", result.text, re.MULTILINE):
+            return cls(engine if name == "default" else Engine(name, offline=engine.offline))
+        limit = re.search(r'\bmemory="(\w+)"', result.text)
+        return cls(engine, name, limit[1] if limit else None)
+
+    def image_output(self, tag: str) -> str:
+        # The containerd store would spend ten times as long on gzip as on the export itself.
+        plain = self.name or self.engine.uses_containerd
+        return f"--output=type=docker,name={tag}" + (",compression=uncompressed" if plain else "")
+
+    def build(
+        self,
+        context: Path,
+        options: Sequence[str],
+        named_contexts: Mapping[str, str],
+        log: Path,
+        *,
+        cached_only: bool = False,
+    ) -> None:
+        """With `cached_only`, give up as soon as a step has to run."""
+        command = ["buildx", "build", "--progress=rawjson"]
+        # Whichever builder the user has made the default, the one that was asked for builds.
+        command += [f"--builder={self.name or self.engine.context}", "--provenance=false", *options]
+        command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
+        with (
+            log.open("a", encoding="utf-8") as file,
+            self.engine.spawn(*command, context, stderr=process.STDOUT) as child,
+        ):
+            progress = Progress(file)
+            for _ in progress.follow(child.stdout or ()):
+                if cached_only and any(step.lines for step in progress.steps.values()):
+                    raise BuildFailed("the builder's cache no longer has this build")
+            if child.wait() == 0:
+                return
+
+        step, said = progress.failed(), "\n".join(progress.other_output)
+        see_log = f"The whole log is {log}"
+        self.engine.blame_machine("\n".join([said, *(step.lines[-50:] if step else ())]))
+        if step is None:
+            self.engine.docker("version")  # Raises if the engine has died without a word.
+            errors = (line for line in progress.other_output if line.startswith("ERROR"))
+            raise BuildFailed(f"the build failed: {next(errors, last_line(said))}", see_log)
+        if step.was_killed:
+            raise OutOfMemory(f"{step.stage} ran out of memory, and was killed", see_log)
+        if "exec format error" in step.cause():
+            advice = "Build on that platform, name one that is with --builder, or install QEMU."
+            raise Lacking("the builder cannot run programs of the release's platform", advice)
+        raise BuildFailed(f"{step.stage} failed:\n{step.cause()}", see_log)

@@ -1,0 +1,39 @@
+"""The files of an image of any platform, read without running it."""
+
+import io
+import tarfile
+from collections.abc import Iterator
+from typing import IO
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
+
+# Docker puts these into every container; they are no part of its image.
+_OF_THE_CONTAINER = (
+    ".dockerenv",
+    "etc/hostname",
+    "etc/hosts",
+    "etc/mtab",
+    "etc/resolv.conf",
+    "dev/",
+)
+
+
+def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Each entry, with the content of a plain file, which can be read until the next entry."""
+    with engine.unstarted(image) as container, engine.reading("export", container) as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the image.
+            if not member.name.startswith(_OF_THE_CONTAINER):
+                yield member, archive.extractfile(member) if member.isfile() else None
+
+
+def embedded_lock(engine: Engine, image: Image) -> Lock | None:
+    with engine.unstarted(image) as container:
+        result = engine.attempt("cp", "--follow-link", f"{container}:{IN_IMAGE}", "-")
+    if not result.ok:
+        return None
+    with tarfile.open(fileobj=io.BytesIO(result.out)) as archive:
+        content = archive.extractfile(archive.getmembers()[0])
+        return parse_lock(content.read(), f"{IN_IMAGE} of {image.id[7:19]}") if content else None

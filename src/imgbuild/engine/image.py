@@ -1,0 +1,54 @@
+"""What an engine says of an image, and the identity that follows from it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from imgbuild.text import digest
+
+RELEASE_LABEL = "imgbuild.release"
+LOCK_LABEL = "imgbuild.lock"
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    platform: str
+    layers: tuple[str, ...]
+    env: dict[str, str]
+    entrypoint: tuple[str, ...]
+    cmd: tuple[str, ...]
+    user: str
+    workdir: str
+    labels: dict[str, str]
+    tags: tuple[str, ...]
+    digests: tuple[str, ...]
+    size: int
+    details: dict[str, Any] = field(repr=False, compare=False)
+    """All that `docker image inspect` said."""
+
+    @classmethod
+    def from_inspect(cls, data: dict[str, Any]) -> "Image":
+        config = data.get("Config") or {}
+        return cls(
+            id=data["Id"],
+            platform=f"{data.get('Os')}/{data.get('Architecture')}",
+            layers=tuple(
+                layer.removeprefix("sha256:") for layer in data["RootFS"].get("Layers", ())
+            ),
+            env=dict(line.partition("=")[::2] for line in config.get("Env") or ()),
+            entrypoint=tuple(config.get("Entrypoint") or ()),
+            cmd=tuple(config.get("Cmd") or ()),
+            user=config.get("User") or "",
+            workdir=config.get("WorkingDir") or "",
+            labels=config.get("Labels") or {},
+            tags=tuple(data.get("RepoTags") or ()),
+            digests=tuple(data.get("RepoDigests") or ()),
+            size=data.get("Size", 0),
+            details=data,
+        )
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides how it runs. Its ID differs between Docker's two stores."""
+        settings = (self.env, self.entrypoint, self.cmd, self.user, self.workdir)
+        return digest(self.platform, self.layers, *settings)

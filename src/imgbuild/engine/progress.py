@@ -1,0 +1,137 @@
+"""BuildKit's progress stream, turned into events and a log."""
+
+import json
+import re
+import time
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from imgbuild import events, text
+
+_STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
+_WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
+_COUNT = re.compile(r"\[ *(\d+/\d+|\d+%)\]")
+_CAUSE = re.compile(
+    r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|undefined reference|^E: |\w+(Error|Exception)\b.*:"
+    r"|(: not found|: command not found|\*\*\* .*Stop\.)$"
+)
+_KILLED = re.compile(
+    r"exit code: 137|\bKilled\b|[Ss]ignal:? (9|killed)|SIGKILL|code=137|Error 137"
+    r"|[Oo]ut of memory|[Cc]annot allocate memory|bad_alloc"
+)
+
+
+@dataclass
+class Step:
+    stage: str
+    shown: bool
+    waits: bool
+    """It takes its turn at the compiler cache, so its time begins with its first output."""
+    began: float | None = None
+    ended: bool = False
+    error: str = ""
+    lines: list[str] = field(default_factory=list)
+    unfinished: bytes = b""
+
+    @property
+    def was_killed(self) -> bool:
+        return any(_KILLED.search(line) for line in (self.error, *self.lines[-400:]))
+
+    def cause(self) -> str:
+        """The first real error with the lines that follow it, or else the end of the output."""
+        lines = [line for line in self.lines if line.strip()]
+        real = (i for i, line in enumerate(lines) if _CAUSE.search(line) and "arning" not in line)
+        # Tools that recover from an error print one too, so ninja's own mark counts for more.
+        failed = next((i for i, line in enumerate(lines) if line.startswith("FAILED: ")), 0)
+        first = next((index for index in real if index >= failed), None)
+        shown = lines[-6:] if first is None else lines[first : first + 4]
+        return "\n".join(line[:400] for line in shown) or self.error
+
+
+class Progress:
+    def __init__(self, log: IO[str]) -> None:
+        self.log = log
+        self.steps: dict[str, Step] = {}
+        self.other_output: list[str] = []
+        self.warned: set[str] = set()
+
+    def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
+        """Take in the stream, pausing after each message."""
+        for status in self._documents(stream):
+            for vertex in status.get("vertexes", ()):
+                self._register(vertex)
+            for entry in status.get("logs", ()):
+                self._output(self.steps[entry["vertex"]], b64decode(entry.get("data") or ""))
+            for vertex in status.get("vertexes", ()):
+                self._advance(self.steps[vertex["digest"]], vertex)
+            self.log.flush()
+            yield
+
+    def failed(self) -> Step | None:
+        errors = (step for step in self.steps.values() if step.error)
+        return next((step for step in errors if "cancel" not in step.error[-40:].lower()), None)
+
+    def _documents(self, stream: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+        """Older buildx indents each JSON object over many lines, and newer gives it one."""
+        pending: list[bytes] = []
+        for line in stream:
+            if not pending and not line.startswith((b'{"', b"{\n")):
+                self.other_output.append(text.redact(line.decode(errors="replace").rstrip()))
+                self.log.write(f"{self.other_output[-1]}\n")
+                continue
+            pending.append(line)
+            if line.startswith((b'{"', b"}")) and line.endswith(b"}\n"):
+                yield json.loads(b"".join(pending))
+                pending.clear()
+
+    def _register(self, vertex: dict[str, Any]) -> None:
+        if vertex["digest"] not in self.steps:
+            name = vertex.get("name", "")
+            found = _STEP.match(name)
+            exporting = name.startswith("exporting to") and "client" not in name
+            stage = found[1] if found else "export" if exporting else name[:60]
+            self.steps[vertex["digest"]] = Step(
+                stage, shown=bool(found or exporting), waits="sharing=locked" in name
+            )
+
+    def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
+        if step.ended or not vertex.get("started"):
+            return
+        if not (step.waits or vertex.get("cached")):
+            self._begin(step)
+        if vertex.get("completed"):
+            if step.unfinished:
+                self._output(step, b"\n")
+            step.ended, step.error = True, text.redact(vertex.get("error", ""))
+            seconds = time.monotonic() - (step.began or 0)
+            state = step.error or ("cached" if vertex.get("cached") else f"done in {seconds:.1f} s")
+            self.log.write(f"[{step.stage}] {state}\n")
+            if step.began is not None:
+                self._tell(
+                    step, events.Event("failed" if step.error else "done", step.stage, "", seconds)
+                )
+
+    def _begin(self, step: Step) -> None:
+        if step.began is None:
+            step.began = time.monotonic()
+            self._tell(step, events.Event("start", step.stage))
+
+    def _output(self, step: Step, data: bytes) -> None:
+        self._begin(step)
+        *lines, step.unfinished = (step.unfinished + data).split(b"\n")
+        for raw in lines:
+            line = text.redact(raw.decode(errors="replace").rstrip())
+            step.lines.append(line)
+            self.log.write(f"[{step.stage}] {line}\n")
+            if line.startswith(_WARNING) and line not in self.warned:
+                self.warned.add(line)
+                events.warn(line.removeprefix(_WARNING))
+            if count := _COUNT.match(line):
+                seconds = time.monotonic() - (step.began or 0)
+                self._tell(step, events.Event("progress", step.stage, count[1], seconds))
+
+    def _tell(self, step: Step, event: events.Event) -> None:
+        if step.shown:
+            events.emit(event)

@@ -1,0 +1,64 @@
+"""What a builder has to work with. It is asked itself, since it need not be this machine."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild.engine.builder import Builder
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.errors import Lacking
+from imgbuild.recipe.values import parse_size
+
+
+@dataclass(frozen=True)
+class Resources:
+    cores: int
+    free_memory: int
+    total_memory: int
+    free_disk: int
+
+
+def measure(builder: Builder, base: str, platform: str, script: str, scratch: Path) -> Resources:
+    """`base` is an image for the builder's own engine, and otherwise a named context."""
+    if not builder.name:
+        options = ["--network=none", "--cgroupns=host", "--user=0"]
+        result = builder.engine.run(base, ["bash", "-c", script], options)
+        if not result.ok:
+            raise Lacking(f"{builder.engine} cannot run the base: {last_line(result.err)}")
+        return Resources(*map(int, result.text.split()))
+
+    folder = scratch / "resources"
+    folder.mkdir()
+    (folder / "script").write_text(
+        f"{script}\n# {os.urandom(8).hex()}, so that no cache answers.\n"
+    )
+    (folder / "Dockerfile").write_text(
+        "FROM base AS resources\nUSER 0\n"
+        "RUN --network=none --mount=source=script,target=/script bash /script >/answer\n"
+        "FROM scratch\nCOPY --from=resources /answer /\n"
+    )
+    options = [f"--platform={platform}", f"--output=type=local,dest={folder}"]
+    builder.build(folder, options, {"base": base}, folder / "log")
+    cores, free, total, disk = map(int, (folder / "answer").read_text().split())
+    limit = parse_size(builder.memory_limit) if builder.memory_limit else total
+    return Resources(cores, min(free, limit), min(total, limit), disk)
+
+
+def gpu_containers(engine: Engine) -> list[str]:
+    """The running containers that have a GPU. On a Spark, what it holds is the machine's memory."""
+    return [
+        container["Name"].lstrip("/")
+        for container in engine.containers()
+        if container["HostConfig"].get("DeviceRequests")
+        or container["HostConfig"].get("Runtime") == "nvidia"
+    ]
+
+
+def largest_container(engine: Engine) -> str | None:
+    rows = engine.docker("stats", "--no-stream", "--format={{.MemPerc}} {{.Name}} ({{.MemUsage}})")
+    used = [
+        (float(row.partition("%")[0]), row.partition(" ")[2])
+        for row in rows.splitlines()
+        if row[0].isdigit()
+    ]
+    return max(used)[1] if used else None

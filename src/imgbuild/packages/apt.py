@@ -1,0 +1,128 @@
+"""Debian packages, resolved and downloaded by the base image's own apt."""
+
+import os
+import re
+import shutil
+import ssl
+import tarfile
+from base64 import b64encode
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from imgbuild import events, process, text
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group
+from imgbuild.store.files import Store
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_UNREACHABLE = 100  # The status with which fetch/apt.sh says that the lists could not be had.
+_FILE = re.compile(r"^'.*' (([^_ ]+)_([^_ ]+)_\S+\.deb) (\d+) SHA256:([0-9a-f]{64})$", re.MULTILINE)
+_REPLACED = re.compile(r"^(?:Inst|Remv) (\S+) \[", re.MULTILINE)
+
+
+def archive_settings(recipe: Recipe) -> dict[str, str]:
+    """What fetch/apt.sh needs to know of the snapshot."""
+    apt, day = recipe.release.apt, recipe.release.as_of
+    if not apt.snapshot:
+        return {}
+    url = apt.snapshot
+    if day:
+        url = url.replace("{timestamp}", f"{day:%Y%m%d}T235959Z").replace("{date}", f"{day}")
+    key = text.read_bytes(recipe.workspace.path(apt.key), 1 << 16) if apt.key else b""
+    settings = {
+        "APT_SNAPSHOT": url,
+        "APT_SUITES": " ".join(apt.suites),
+        "APT_COMPONENTS": " ".join(apt.components),
+        "APT_KEY": b64encode(key).decode(),
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+@dataclass(frozen=True)
+class Apt:
+    recipe: Recipe
+    base: BasePin
+    engine: Engine
+
+    def lock(self, locked: AptPins | None) -> AptPins | None:
+        apt = self.recipe.release.apt
+        groups: dict[Group, list[str]] = {
+            "run": sorted({*apt.run}),
+            "build": sorted({*apt.run, *apt.build}),
+        }
+        if not any(groups.values()):
+            return None
+        snapshot = {
+            name: text.redact(value) for name, value in archive_settings(self.recipe).items()
+        }
+        inputs = text.digest(self.base.key, self.recipe.release.platform, snapshot, groups)
+        if locked and locked.inputs == inputs:
+            return locked
+
+        with events.step("resolve apt packages"):
+            plans = self._run(["resolve", *(" ".join(names) for names in groups.values())]).text
+        packages: dict[str, FilePin] = {}
+        plan_of = dict(zip(groups, plans.split("=====")[1:], strict=True))
+        for group, plan in plan_of.items():
+            for file, name, version, size, sha256 in _FILE.findall(plan):
+                pin = FilePin(
+                    version=unquote(version), file=file, sha256=sha256, size=size, groups=(group,)
+                )
+                packages.setdefault(name, pin)  # The compiler's are installed over the image's.
+        replaces = tuple(sorted(_REPLACED.findall(plan_of["run"])))
+        return AptPins(inputs=inputs, packages=packages, replaces=replaces)
+
+    def fetch(self, pins: list[FilePin], store: Store) -> None:
+        wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]
+        with (
+            events.step(f"download {text.plural(len(pins), 'apt package')}"),
+            store.scratch() as scratch,
+        ):
+            with (scratch / "tar").open("wb") as file:
+                self._run(["download", *wanted], file)
+            with tarfile.open(scratch / "tar") as archive:
+                for content in filter(None, map(archive.extractfile, archive)):
+                    with (scratch / "deb").open("wb") as file:
+                        shutil.copyfileobj(content, file)
+                    store.admit(scratch / "deb")
+
+    def _run(self, arguments: list[str], stdout: process.Stream = process.PIPE) -> process.Result:
+        if self.engine.offline:
+            advice = "Run 'imgbuild fetch' with a network, or load a bundle."
+            raise Lacking("offline, and the store lacks apt packages", advice)
+        env = {
+            name: value
+            for name in _PROXIES
+            if (value := os.environ.get(name) or os.environ.get(name.upper()))
+        }
+        env |= archive_settings(self.recipe) | {"CA_FILE": "/dev/stdin"}
+        script = self.recipe.workspace.path("fetch/apt.sh").read_text()
+        result = self.engine.run(
+            self.engine.base(self.base, self.recipe.release.platform),
+            ["bash", "-c", script, "apt.sh", *arguments],
+            ["--network=host", "--user=0"],
+            feed=_trusted_certificates(),
+            env=env,
+            stdout=stdout,
+        )
+        if result.ok:
+            return result
+        lines = [line for line in result.err.splitlines() if re.match(r"E: |error: | \S+ : ", line)]
+        cause = "\n".join(line.removeprefix("E: ") for line in lines[:10]) or last_line(result.err)
+        if result.code == _UNREACHABLE or "Failed to fetch" in cause:
+            raise Lacking(
+                f"cannot reach the apt archive: {cause}", "Check the network, and try again."
+            )
+        if arguments[0] == "download":
+            advice = "Use 'apt.snapshot' or a bundle, or move on with: imgbuild lock --update apt"
+            raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)
+        raise CheckFailed(f"{self.recipe.where('apt')}: {cause}", "Correct the apt packages.")
+
+
+def _trusted_certificates() -> bytes:
+    """This machine's authorities, since a minimal base has none to reach an https archive with."""
+    bundle = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
+    return Path(bundle).read_bytes() if Path(bundle).is_file() else b""

@@ -1,0 +1,68 @@
+"""Pins the base image."""
+
+from contextlib import suppress
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.registry import look_up
+from imgbuild.errors import CheckFailed, Error, Lacking
+from imgbuild.recipe.lock import BasePin, Lock
+from imgbuild.recipe.release import Release
+
+
+def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
+    """With a digest in the release or a pin in the lock, neither engine nor registry is asked."""
+    name, _, digest = release.base.partition("@sha256:")
+    if digest:
+        return BasePin(image=name, digest=digest)
+    if locked and locked.base.image == name and locked.platform == release.platform:
+        return locked.base
+
+    only_local = name.startswith("localhost/")
+    try:
+        image = engine.image(name)
+    except Lacking:
+        if only_local:
+            raise
+        image = None
+    if image and image.platform == release.platform:
+        # The containerd store gives a digest to images that no registry has, so ask.
+        repository = _repository(name)
+        for reference in () if only_local else image.digests:
+            with suppress(Error):
+                pinned = f"{repository}@{reference.partition('@')[2]}"
+                return BasePin(image=name, digest=look_up(engine, pinned)[0])
+        pin = BasePin(image=name, identity=image.identity, layers=image.layers)
+        engine.tag(image, pin.alias)
+        return pin
+    if image and (only_local or not image.digests):
+        raise _wrong_platform(name, [image.platform], release.platform)
+    if only_local:
+        raise Lacking(f"{engine} has no image {name}", "Build or load it first.")
+    return BasePin(image=name, digest=_digest_for(engine, name, release.platform))
+
+
+def check_platform(pin: BasePin, platform: str, engine: Engine) -> None:
+    """Ask the registry before anything is pulled. A base that is here already needs no asking."""
+    if not pin.digest:
+        return
+    with suppress(Lacking):
+        if any(image.platform == platform for image in engine.inspect([pin.alias, pin.reference])):
+            return
+    _digest_for(engine, pin.reference, platform)
+
+
+def _digest_for(engine: Engine, reference: str, platform: str) -> str:
+    digest, platforms = look_up(engine, reference)
+    if platform not in platforms:
+        raise _wrong_platform(reference, platforms, platform)
+    return digest
+
+
+def _wrong_platform(reference: str, platforms: list[str], wanted: str) -> CheckFailed:
+    message = f"{reference} exists only for {', '.join(platforms)}, and the release is for {wanted}"
+    return CheckFailed(message, "Choose another 'base', or correct 'platform'.")
+
+
+def _repository(name: str) -> str:
+    repository, colon, tag = name.rpartition(":")
+    return repository if colon and "/" not in tag else name

@@ -1,0 +1,144 @@
+"""uv, asked two things: which versions go together, and where their files are.
+
+uv builds a source distribution to learn its requirements, which would run fetched code on this
+machine. So it may use wheels only, except for projects whose requirements we state for it.
+"""
+
+import json
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from imgbuild import process
+from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.packages.settings import uv_environment
+from imgbuild.packages.target import Target
+from imgbuild.recipe.release import Index
+from imgbuild.store.files import Store
+
+Stated = Mapping[str, Mapping[str, list[str]]]
+"""The requirements of source distributions, by project and version."""
+
+
+class Unsolvable(CheckFailed):
+    """No versions meet the requirements. The message is uv's reasoning."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A file on an index."""
+
+    file: str
+    url: str
+    sha256: str | None
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Resolver:
+    target: Target
+    indexes: tuple[Index, ...]
+    store: Store
+    as_of: date | None = None
+    overrides: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    offline: bool = False
+
+    def versions(
+        self,
+        requirements: Iterable[str],
+        stated: Stated,
+        *,
+        preferred: Mapping[str, str] = {},
+        fixed: Mapping[str, str] = {},
+    ) -> dict[str, str]:
+        lists = {
+            "requirements.txt": requirements,
+            "overrides.txt": self.overrides,
+            "excludes.txt": self.excluded,
+            "constraints.txt": [f"{name}==={version}" for name, version in fixed.items()],
+            "out.txt": [f"{name}=={version}" for name, version in preferred.items()],
+        }
+        options = [f"--{name}={name}.txt" for name in ("overrides", "excludes", "constraints")]
+        options += ["--only-binary=:all:", *(f"--no-binary={name}" for name in stated)]
+        output = self._compile([*options, "--output-file=out.txt"], lists, stated)
+        pins = re.findall(r"^([\w.-]+)===?(\S+)", output, re.MULTILINE)
+        return {canonicalize_name(name): version for name, version in pins}
+
+    def offers(self, versions: Mapping[str, str]) -> dict[str, list[Offer]]:
+        lists = {"requirements.txt": [f"{name}==={version}" for name, version in versions.items()]}
+        output = self._compile(
+            ["--no-deps", "--format=pylock.toml"], lists, {n: {} for n in versions}
+        )
+        offers: dict[str, list[Offer]] = {name: [] for name in versions}
+        for package in tomllib.loads(output).get("packages", ()):
+            for file in filter(None, [*package.get("wheels", ()), package.get("sdist")]):
+                url = (
+                    file.get("url")
+                    or (self.store.root / "scratch/x" / file["path"]).resolve().as_uri()
+                )
+                name = file.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
+                sha256 = file.get("hashes", {}).get("sha256")
+                offers[package["name"]].append(Offer(name, url, sha256, file.get("size")))
+        return offers
+
+    def _compile(
+        self, options: list[str], lists: Mapping[str, Iterable[str]], stated: Stated
+    ) -> str:
+        if self.offline:
+            advice = "Run 'imgbuild fetch' with a network, or load a bundle."
+            raise Lacking(
+                "offline, and Python packages are missing from the lock or the store", advice
+            )
+        command: list[str | Path] = [find_uv_bin(), "pip", "compile", "requirements.txt", *options]
+        command += [f"--python={sys.executable}", f"--python-version={self.target.python}"]
+        command += [f"--python-platform={self.target.uv_platform}", "--no-header", "--no-annotate"]
+        if self.as_of:
+            command.append(f"--exclude-newer={self.as_of + timedelta(days=1)}T00:00:00Z")
+        with self.store.scratch() as folder:
+            for name, lines in lists.items():
+                (folder / name).write_text("".join(f"{line}\n" for line in lines))
+            (folder / "uv.toml").write_text(self._config(stated))
+            result = process.run([*command, "--color=never"], env=uv_environment(), cwd=folder)
+        if result.ok:
+            return result.text
+        said = result.err[max(result.err.find("error: "), 0) :]
+        causes = re.findall(r"^\s*cause: (.*)", said, re.MULTILINE) or [said]
+        if "No solution found" in said:
+            raise Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
+        if re.search(r"Failed to (fetch|download)|error sending request|Request failed", said):
+            url = re.search(r"https?://[^\s`)]+", said)
+            raise Lacking(
+                f"cannot reach {url[0] if url else 'the index'}: {causes[-1]}", "Check the network."
+            )
+        raise CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
+
+    def _config(self, stated: Stated) -> str:
+        """Each table is flat, and a JSON string or list of them is TOML too."""
+        tables: list[tuple[str, dict[str, object]]] = []
+        for number, index in enumerate(self.indexes):
+            table: dict[str, object] = {"name": f"release-{number}", "url": index.url}
+            tables.append(("index", table if index.as_of else table | {"exclude-newer": False}))
+        for name, versions in stated.items():
+            # An entry with no version answers for all the versions that we have not read yet.
+            tables.append(("dependency-metadata", {"name": name}))
+            tables += [
+                (
+                    "dependency-metadata",
+                    {"name": name, "version": version, "requires-dist": requires},
+                )
+                for version, requires in versions.items()
+            ]
+        return "".join(
+            f"[[{title}]]\n"
+            + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+            for title, table in tables
+        )

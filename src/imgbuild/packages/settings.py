@@ -1,0 +1,71 @@
+"""Where the user's own uv and pip settings say that Python packages come from."""
+
+import configparser
+import os
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+# The release decides what is resolved, so of uv's variables only those for reaching an index pass.
+_TRANSPORT = (
+    "INDEX",
+    "HTTP",
+    "CACHE",
+    "TLS",
+    "CERT",
+    "KEYRING",
+    "INSECURE",
+    "FIND_LINKS",
+    "CONFIG",
+)
+
+
+def uv_environment() -> dict[str, str]:
+    """uv reads no pip settings, so pip's index and certificates stand in where it has none."""
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("UV_") or any(word in name for word in _TRANSPORT)
+    }
+    in_env = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
+    if not (in_env or _uv_indexes()) and (index := _pip("index-url")):
+        env["UV_DEFAULT_INDEX"] = index
+    if bundle := certificates():
+        env["SSL_CERT_FILE"] = bundle
+    return env | {"UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
+
+
+def certificates() -> str | None:
+    return os.environ.get("SSL_CERT_FILE") or _pip("cert")
+
+
+def index_urls() -> list[str]:
+    """Every index that the settings name, with its login."""
+    env = uv_environment()
+    names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+    return [url for name in names for url in env.get(name, "").split()] + _uv_indexes()
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _uv_indexes() -> list[str]:
+    urls = []
+    for path in (_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")):
+        with suppress(OSError, ValueError):
+            config = tomllib.loads(path.read_text())
+            urls += [config.get("index-url"), config.get("pip", {}).get("index-url")]
+            urls += [index.get("url") for index in config.get("index", ())]
+    return list(filter(None, urls))
+
+
+def _pip(key: str) -> str | None:
+    if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
+        return value
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", Path.home() / ".pip/pip.conf"]
+    files += [_config_home() / "pip/pip.conf", os.environ.get("PIP_CONFIG_FILE", "")]
+    config = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeError):
+        config.read(map(str, files))
+    return config.get("install", key, fallback=None) or config.get("global", key, fallback=None)

@@ -1,0 +1,73 @@
+"""The Python that packages are resolved for, which need not be this machine's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+_KNOWN_TO_UV = (17, 28, *range(31, 41))
+_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+@dataclass(frozen=True)
+class Target:
+    python: str
+    glibc: str
+    platform: str
+
+    @property
+    def machine(self) -> str:
+        return {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}[self.platform]
+
+    @property
+    def uv_platform(self) -> str:
+        minor = max((known for known in _KNOWN_TO_UV if known <= self._glibc_minor), default=17)
+        return f"{self.machine}-manylinux_2_{minor}"
+
+    def needs(self, requirement: Requirement) -> bool:
+        return not requirement.marker or requirement.marker.evaluate(self._markers)
+
+    def rank(self, filename: str) -> int | None:
+        """How well a wheel fits, 0 being best; None if it does not."""
+        try:
+            has = parse_wheel_filename(filename)[3]
+        except InvalidWheelFilename:
+            return None
+        return min((self._ranks[tag] for tag in has if tag in self._ranks), default=None)
+
+    @property
+    def _glibc_minor(self) -> int:
+        return int(self.glibc.partition(".")[2])
+
+    @cached_property
+    def _ranks(self) -> dict[tags.Tag, int]:
+        names = [
+            name
+            for minor in range(self._glibc_minor, 4, -1)
+            for name in (f"manylinux_2_{minor}", _OLD_NAMES.get(minor))
+        ]
+        platforms = [f"{name}_{self.machine}" for name in (*names, "linux") if name]
+        version = tuple(map(int, self.python.split(".")))
+        interpreter = f"cp{self.python.replace('.', '')}"
+        ordered = [
+            *tags.cpython_tags(version, [interpreter], platforms),
+            *tags.compatible_tags(version, interpreter, platforms),
+        ]
+        return {tag: rank for rank, tag in enumerate(ordered)}
+
+    @cached_property
+    def _markers(self) -> dict[str, str]:
+        return {
+            "extra": "",
+            "implementation_name": "cpython",
+            "implementation_version": f"{self.python}.0",
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": f"{self.python}.0",
+            "python_version": self.python,
+            "sys_platform": "linux",
+        }

@@ -1,0 +1,139 @@
+"""Clone at pin: a commit whose tree is checked, with each submodule filled in at its own pin."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+
+from imgbuild import process
+from imgbuild.errors import BadInput, CheckFailed, Error
+from imgbuild.findings import Findings
+from imgbuild.recipe.lock import Pin, TreePin
+from imgbuild.recipe.values import is_url
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.tree import SUBMODULE, Entry, Tree
+from imgbuild.text import redact
+
+MAX_PATH_DEPTH = 128
+
+
+def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
+    """Refuse a short hash, which could come to mean another commit."""
+    if len(commit) == 40:
+        return commit
+    try:
+        full = remotes.expand(url, commit)
+    except Error:
+        full = None
+    advice = f"Write it in full: {full}" if full else "Write all 40 digits."
+    raise BadInput(f"{where}: {commit} is a short hash", advice)
+
+
+def clone(remotes: Remotes, url: str, commit: str, hint: str | None = None) -> Pin:
+    remotes.fetch(url, commit, hint)
+    found = remotes.objects.attempt("rev-parse", f"{commit}^{{commit}}", f"{commit}^{{tree}}")
+    if not found.ok or not found.text.startswith(commit):
+        raise CheckFailed(f"{commit} is in {url}, but is not a commit", "Pin the commit's hash.")
+    return Pin(url=redact(url), commit=commit, tree=found.text[-40:])
+
+
+def wrong_tree(pin: Pin, expected: str, where: str) -> Error:
+    if pin.tree.startswith(expected):
+        return BadInput(f"{where}: {expected} is a short hash", f"Write it in full: {pin.tree}")
+    return CheckFailed(
+        f"{where} expects the tree {expected}, but the commit {pin.commit} has {pin.tree}",
+        "One of the two hashes is wrong. Correct it, or move both with: imgbuild bump",
+    )
+
+
+def fill(
+    remotes: Remotes,
+    tree: Tree,
+    url: str,
+    wanted: Callable[[str], bool],
+    owner: str,
+    found: Findings,
+    prefix: str = "",
+) -> tuple[Tree, dict[str, Pin]]:
+    """The tree with the files of its wanted submodules in their places, and their pins."""
+    links = {path: e.blob for path, e in tree.entries.items() if e.mode == SUBMODULE}
+    if not links:
+        return tree, {}
+    urls = _submodule_urls(tree, url)
+    # A link that .gitmodules does not name was committed by mistake, and has no URL.
+    paths = [path for path in links if path in urls and wanted(prefix + path)]
+
+    def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
+        whole = prefix + path
+        try:
+            if not is_url(urls[path]):
+                raise CheckFailed(f"{urls[path]!r} is not a git URL")
+            if whole.count("/") > MAX_PATH_DEPTH or not whole.isprintable():
+                raise CheckFailed("its path cannot be used")
+            pin = clone(remotes, urls[path], links[path])
+            inner = Tree.load(tree.objects, pin.tree)
+            inner, pins = fill(remotes, inner, urls[path], wanted, owner, found, f"{whole}/")
+        except Error as error:
+            error.advice = (
+                f"{error.advice} If it is not needed, add it to 'skip_submodules'.".strip()
+            )
+            found.fail(f"{owner} submodule {whole}", error)
+            return {}, {}
+        return inner.entries, {whole: pin} | pins
+
+    changes: dict[str, Entry | None] = dict.fromkeys(links)
+    pins: dict[str, Pin] = {}
+    for path, (entries, inner_pins) in zip(paths, process.parallel(one, paths), strict=True):
+        changes |= {f"{path}/{name}": entry for name, entry in entries.items()}
+        pins |= inner_pins
+    return tree.changed(changes), pins
+
+
+def skipping(
+    patterns: tuple[str, ...], only: tuple[str, ...] | None = None
+) -> Callable[[str], bool]:
+    """The test of a submodule's path for `fill`."""
+
+    def wanted(path: str) -> bool:
+        listed = only is None or any(f"{path}/".startswith(f"{o.rstrip('/')}/") for o in only)
+        return listed and not any(fnmatchcase(path, pattern) for pattern in patterns)
+
+    return wanted
+
+
+def as_cloned(objects: Objects, pin: TreePin) -> Tree:
+    """What cloning a pin and its submodules gives, before any merge or patch."""
+    places = {"": pin.tree} | {f"{path}/": sub.tree for path, sub in pin.submodules.items()}
+    entries = {
+        prefix + path: entry
+        for prefix, tree in places.items()
+        for path, entry in Tree.load(objects, tree).entries.items()
+        if entry.mode != SUBMODULE
+    }
+    return Tree(objects, entries)
+
+
+def _submodule_urls(tree: Tree, parent: str) -> dict[str, str]:
+    if ".gitmodules" not in tree.entries:
+        return {}
+    blob = tree.entries[".gitmodules"].blob
+    result = tree.objects.attempt("config", "--blob", blob, "--no-includes", "--list", "-z")
+    if not result.ok:
+        raise CheckFailed(f"the .gitmodules of {parent} cannot be read: {result.err}")
+    settings = dict(item.partition("\n")[::2] for item in os.fsdecode(result.out).split("\0"))
+    return {
+        path.rstrip("/"): _join(parent, settings.get(key.removesuffix("path") + "url", ""))
+        for key, path in settings.items()
+        if key.startswith("submodule.") and key.endswith(".path")
+    }
+
+
+def _join(parent: str, url: str) -> str:
+    """A submodule's URL, which may be relative to that of its parent."""
+    if not url.startswith(("./", "../")):
+        return url
+    found = re.match(r"[\w+]+://[^/]*|[^/]*:", parent)
+    server = found[0] if found else ""
+    return server + posixpath.normpath(f"{parent.removeprefix(server)}/{url}")

@@ -1,0 +1,51 @@
+"""Faults in a tree's files that a build would meet only an hour later, or an image at boot."""
+
+import ast
+import os
+import sys
+import warnings
+
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings
+from imgbuild.sources.tree import Tree
+from imgbuild.text import some
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LFS_SIZES = range(120, 200)
+
+
+def check_syntax(before: Tree, after: Tree, subject: str, found: Findings) -> None:
+    """Each changed Python file must parse, unless it did not before."""
+    paths = [path for path in after.changes_from(before) if path.endswith(".py")]
+    for path, content in after.read_all(paths).items():
+        if (fault := _syntax_fault(content)) and not _syntax_fault(before.read(path) or b""):
+            python = "{}.{}".format(*sys.version_info)
+            advice = f"Mend the patch or merge that changes it. It was read by Python {python}."
+            found.fail(subject, CheckFailed(f"{path}:{fault}", advice))
+
+
+def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
+    def pointers() -> list[str]:
+        lines = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out).split(
+            "\0"
+        )
+        rows = (line.partition("\t") for line in lines if line.startswith("100"))
+        small = [path for details, _, path in rows if int(details.split()[3]) in _LFS_SIZES]
+        return [
+            path for path, data in tree.read_all(small).items() if data.startswith(_LFS_POINTER)
+        ]
+
+    if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
+        advice = "The build sees the pointers, not the files. Make sure that it needs none of them."
+        found.warn(subject, f"Git LFS pointers: {some(paths)}", advice)
+
+
+def _syntax_fault(source: bytes) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except SyntaxError as error:
+        return f"{error.lineno or 1}: does not parse: {error.msg}"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return f"1: does not parse: {error}"
+    return None

@@ -1,0 +1,80 @@
+"""A package that a published image has installed, as a tree that patches apply to."""
+
+import posixpath
+import tarfile
+from collections.abc import Mapping
+
+from imgbuild.engine.client import Engine
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import BasePin, OverlayPin
+from imgbuild.recipe.release import OverlayPackage
+from imgbuild.sources import lint
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.patches.series import apply_all
+from imgbuild.sources.prepare import PreparedSource, Trees
+from imgbuild.sources.tree import Entry, Tree
+
+
+def prepare_overlay(
+    recipe: Recipe,
+    name: str,
+    package: OverlayPackage,
+    installed: tuple[str, Tree],
+    sources: Mapping[str, PreparedSource],
+    found: Findings,
+) -> tuple[OverlayPin, Trees]:
+    folder, before = installed
+    files: dict[str, Entry | None] = {}
+    for index, file in enumerate(package.files):
+        if file.source in sources:
+            files[file.to] = sources[file.source].trees.result.entries.get(file.from_)
+            if not files[file.to]:
+                where = recipe.where("overlay", "packages", name, "files", index)
+                found.fail(name, CheckFailed(f"{where}: {file.source} has no file {file.from_}"))
+    tree = before.changed(files) if all(files.values()) else before
+    result, patches = apply_all(tree, package.patches, recipe.workspace, name, found)
+    lint.check_syntax(before, result, f"{name} syntax", found)
+    changed = {
+        path: entry.blob if entry else None for path, entry in result.changes_from(before).items()
+    }
+    pin = OverlayPin(
+        folder=folder, tree=before.hash, patches=patches, result=result.hash, changed=changed
+    )
+    return pin, Trees(before, result)
+
+
+def read_installed(
+    recipe: Recipe, name: str, base: BasePin, engine: Engine, objects: Objects
+) -> tuple[str, Tree]:
+    """A package's folder in the base and its files, found through the base's own interpreter."""
+    script = recipe.workspace.path("fetch/installed.py").read_text()
+    command = [recipe.release.interpreter, "-c", script, "package", name]
+    key = (base.key, recipe.release.platform, command)
+    known = objects.store.recall("memo/installed", key)
+    if known and objects.has(known["tree"]):
+        return known["folder"], Tree.load(objects, known["tree"])
+
+    image = engine.base(base, recipe.release.platform)
+    with objects.store.scratch() as scratch:
+        with (scratch / "tar").open("wb") as file:
+            result = engine.run(image, command, stdout=file)
+        if not result.ok:
+            where = recipe.where("overlay", "packages", name)
+            cause = result.err.splitlines()[-1]
+            raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
+        files = scratch / "files"
+        with tarfile.open(scratch / "tar") as archive:
+            folder = posixpath.normpath(archive.pax_headers["folder"])
+            for member in archive:
+                path = files / posixpath.normpath(f"/{member.name}").lstrip("/")
+                if content := member.isfile() and archive.extractfile(member):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content.read())
+                    path.chmod(member.mode & 0o755 | 0o600)
+        git = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(files)}
+        objects.git("add", "--all", "--force", env=git, cwd=files)
+        tree = Tree.from_index(objects, git)
+    objects.store.remember("memo/installed", key, {"folder": folder, "tree": tree.hash})
+    return folder, tree

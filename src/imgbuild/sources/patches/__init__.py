@@ -1,0 +1,1 @@
+"""Idempotent patches: each is tested for being there already before it is applied."""

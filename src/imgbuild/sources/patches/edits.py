@@ -1,0 +1,107 @@
+"""Edit lists: exact replacements and whole files, all or none."""
+
+import re
+
+from imgbuild.errors import BadInput
+from imgbuild.recipe.patch import Edit, PatchFile
+from imgbuild.sources.patches.drift import Drifted, nearest, no_file
+from imgbuild.sources.tree import Tree
+from imgbuild.text import plural, sha256
+
+Files = dict[str, bytes]
+
+
+def apply(tree: Tree, patch: PatchFile) -> Tree | None:
+    """The edited tree, or None if it has the edits already."""
+    edits = patch.edit_list.edits if patch.edit_list else ()
+    before = tree.read_all(list({edit.file for edit in edits}))
+    after = _edit(tree, before, edits, patch)
+    if after == before:
+        return None
+    try:
+        again = _edit(tree, after, edits, patch)
+    except Drifted:
+        again = after
+    if again != after:
+        message = f"{patch.patch.file} would change its own result again"
+        raise BadInput(message, "Put more of the surrounding text in 'find' and 'replace'.")
+    return tree.with_files({path: new for path, new in after.items() if new != before.get(path)})
+
+
+def _edit(tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> Files:
+    if _all_present(files, edits, patch):
+        return files
+    files = dict(files)
+    for edit in edits:
+        content = files.get(edit.file)
+        if _is_present(content, edit, patch):
+            continue
+        if edit.with_ and content is None and not edit.was and edit.file not in tree.entries:
+            files[edit.file] = patch.whole_file(edit)
+        elif content is None:
+            raise no_file(tree, edit.file)
+        elif edit.with_:
+            if sha256(content) != edit.was:
+                made_for = edit.was or "no file"
+                raise Drifted(
+                    f"{edit.file} is {sha256(content)}, and {edit.with_} was made for {made_for}"
+                )
+            files[edit.file] = patch.whole_file(edit)
+        else:
+            files[edit.file] = _replace(content, edit)
+    return files
+
+
+def _replace(content: bytes, edit: Edit) -> bytes:
+    find, replace = _texts(content, edit)
+    starts = _starts(content, find)
+    if not starts:
+        raise Drifted(
+            f"{edit.file} does not hold {_short(edit)}\n{nearest(edit.file, content, find)}"
+        )
+    if len(starts) != edit.count:
+        lines = ", ".join(str(content.count(b"\n", 0, start) + 1) for start in starts[:10])
+        times = f"{plural(len(starts), 'time')}, not {edit.count}"
+        raise Drifted(f"{edit.file} holds {_short(edit)} {times}: see line {lines}")
+    return content.replace(find, replace)
+
+
+def _all_present(files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> bool:
+    """Undo the edits from the last to the first, since one may build on another."""
+    files = dict(files)
+    for edit in reversed(edits):
+        if not _is_present(files.get(edit.file), edit, patch):
+            return False
+        if edit.find:
+            find, replace = _texts(files[edit.file], edit)
+            files[edit.file] = files[edit.file].replace(replace, find)
+    return True
+
+
+def _is_present(content: bytes | None, edit: Edit, patch: PatchFile) -> bool:
+    if content is None:
+        return False
+    if edit.with_:
+        return content == patch.whole_file(edit)
+    find, replace = _texts(content, edit)
+    replaced = _starts(content, replace) if replace else []
+    return len(replaced) == edit.count and all(
+        any(outer <= start <= outer + len(replace) - len(find) for outer in replaced)
+        for start in _starts(content, find)
+    )
+
+
+def _texts(content: bytes, edit: Edit) -> tuple[bytes, bytes]:
+    """`find` and `replace`, with the line ends of the file."""
+    end = "\r\n" if content.count(b"\r\n") == content.count(b"\n") > 0 else "\n"
+    find, replace = (re.sub(r"\r?\n", end, text or "") for text in (edit.find, edit.replace))
+    return find.encode(), replace.encode()
+
+
+def _starts(content: bytes, text: bytes) -> list[int]:
+    return [found.start() for found in re.finditer(re.escape(text), content)]
+
+
+def _short(edit: Edit) -> str:
+    first, *more = (edit.find or "").strip().splitlines() or [""]
+    return f"`{first[:100]}{' ...' if more or len(first) > 100 else ''}`"

@@ -1,0 +1,60 @@
+"""A list of patches applied in order. Each ends in one state, and none hides the next."""
+
+from collections.abc import Callable, Iterable
+
+from imgbuild.errors import CheckFailed, Error
+from imgbuild.findings import Findings
+from imgbuild.recipe.lock import PatchPin, PatchState
+from imgbuild.recipe.patch import Condition, Kind, Patch, PatchFile, read_patch
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.sources.patches import diff, edits, script
+from imgbuild.sources.patches.drift import Drifted
+from imgbuild.sources.tree import Tree
+
+_APPLY: dict[Kind, Callable[[Tree, PatchFile], Tree | None]] = {
+    "diff": diff.apply,
+    "edits": edits.apply,
+    "script": script.apply,
+}
+
+
+def apply_one(tree: Tree, file: PatchFile) -> tuple[Tree, PatchState, str]:
+    """The tree after a patch, the patch's state, and the reason for it."""
+    patch = file.patch
+    try:
+        patched = _APPLY[patch.kind](tree, file)
+    except Drifted as drift:
+        if patch.kind == "script" and _holds(tree, patch.present_when):
+            return tree, "present", ""
+        own = file.edit_list.obsolete_when if file.edit_list else None
+        if _holds(tree, patch.obsolete_when or own):
+            return tree, "obsolete", ""
+        return tree, "skipped" if patch.optional else "drifted", str(drift)
+    return (patched, "applied", "") if patched else (tree, "present", "")
+
+
+def apply_all(
+    tree: Tree, patches: Iterable[Patch], workspace: Workspace, owner: str, found: Findings
+) -> tuple[Tree, tuple[PatchPin, ...]]:
+    pins = []
+    for patch in patches:
+        subject = f"{owner} patch {patch.name}"
+        try:
+            file = read_patch(workspace, patch)
+            tree, state, reason = apply_one(tree, file)
+        except Error as error:
+            found.fail(subject, error)
+            continue
+        pins.append(PatchPin(name=patch.name, sha256=file.sha256, state=state))
+        refresh = f"Refresh {patch.file} from 'imgbuild checkout', or drop it."
+        if state == "drifted":
+            found.fail(subject, CheckFailed(f"drifted: {reason}", refresh))
+        elif state == "skipped":
+            found.warn(subject, f"skipped, as it is optional and has drifted: {reason}", refresh)
+        else:
+            found.ok(subject, state)
+    return tree, tuple(pins)
+
+
+def _holds(tree: Tree, condition: Condition | None) -> bool:
+    return bool(condition and condition.contains.encode() in (tree.read(condition.file) or b""))

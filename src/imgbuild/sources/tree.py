@@ -1,0 +1,135 @@
+"""A git tree as a value: a path for each file, and no checkout."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from imgbuild.errors import CheckFailed
+from imgbuild.sources.objects import Objects
+from imgbuild.store.files import is_sealed, replacing, seal
+
+FILE, LINK, SUBMODULE = "100644", "120000", "160000"
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+class Tree:
+    def __init__(self, objects: Objects, entries: Mapping[str, Entry], known: str = "") -> None:
+        self.objects = objects
+        self.entries = entries
+        self._hash = known
+
+    @classmethod
+    def load(cls, objects: Objects, tree: str) -> "Tree":
+        entries: dict[str, Entry] = {}
+        for line in os.fsdecode(objects.git("ls-tree", "-r", "-z", tree).out).split("\0")[:-1]:
+            details, _, path = line.partition("\t")
+            wrapped = f"/{path.lower()}/"
+            if path in entries or any(part in wrapped for part in ("/.git/", "/../", "/./", "//")):
+                raise CheckFailed(f"the tree {tree[:12]} holds the unsafe path {path!r}")
+            entries[path] = Entry(details[:6], details[-40:])
+        return cls(objects, entries, tree)._without_clashes()
+
+    @classmethod
+    def from_index(cls, objects: Objects, env: Mapping[str, str]) -> "Tree":
+        lines = os.fsdecode(objects.git("ls-files", "--stage", "-z", env=env).out).split("\0")[:-1]
+        return cls(objects, {line[50:]: Entry(line[:6], line[7:47]) for line in lines})
+
+    @property
+    def hash(self) -> str:
+        if not self._hash:
+            with self.index() as env:
+                self._hash = self.objects.git("write-tree", env=env).text
+        return self._hash
+
+    @contextmanager
+    def index(self) -> Iterator[dict[str, str]]:
+        """The environment of a git whose index is this tree."""
+        listing = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in self.entries.items())
+        with self.objects.store.scratch() as scratch:
+            env = {"GIT_INDEX_FILE": str(scratch / "index")}
+            self.objects.git(
+                "update-index", "-z", "--index-info", feed=os.fsencode(listing), env=env
+            )
+            yield env
+
+    @contextmanager
+    def checked_out(self, folder: Path) -> Iterator[dict[str, str]]:
+        """Write the files, and give the environment of a git that works on them."""
+        with self.index() as env:
+            env["GIT_WORK_TREE"] = str(folder)
+            self.objects.git("checkout-index", "--all", "--index", env=env, cwd=folder)
+            yield env
+
+    def read(self, path: str) -> bytes | None:
+        """A file's content; None for a link or for no file."""
+        entry = self.entries.get(path)
+        return self.objects.read([entry.blob])[0] if entry and entry.is_file else None
+
+    def read_all(self, paths: list[str]) -> dict[str, bytes]:
+        files = [path for path in paths if path in self.entries and self.entries[path].is_file]
+        return dict(zip(files, self.objects.read(self.entries[p].blob for p in files), strict=True))
+
+    def glob(self, pattern: str) -> list[str]:
+        depth = pattern.count("/")
+        return [p for p in self.entries if p.count("/") == depth and fnmatchcase(p, pattern)]
+
+    def changed(self, changes: Mapping[str, Entry | None]) -> "Tree":
+        """With some entries set, and those that are None deleted."""
+        if not changes:
+            return self
+        entries = {**self.entries, **changes}
+        tree = Tree(self.objects, {path: entry for path, entry in entries.items() if entry})
+        return tree._without_clashes() if changes.keys() - self.entries.keys() else tree
+
+    def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
+        def entry(path: str) -> Entry:
+            old = self.entries.get(path)
+            return Entry(
+                old.mode if old and old.is_file else FILE, self.objects.write(contents[path])
+            )
+
+        return self.changed({path: entry(path) for path in contents})
+
+    def only(self, paths: set[str]) -> "Tree":
+        return Tree(self.objects, {p: entry for p, entry in self.entries.items() if p in paths})
+
+    def changes_from(self, older: "Tree") -> dict[str, Entry | None]:
+        paths = older.entries.keys() | self.entries.keys()
+        differing = (p for p in paths if older.entries.get(p) != self.entries.get(p))
+        return {path: self.entries.get(path) for path in sorted(differing)}
+
+    def diff_from(self, older: "Tree") -> bytes:
+        options = ("-r", "--patch", "--binary", "--full-index", "--no-renames")
+        return self.objects.git("diff-tree", *options, older.hash, self.hash).out
+
+    def _without_clashes(self) -> "Tree":
+        """A file below a link would be written wherever the link points."""
+        folders = {path.rpartition("/")[0] for path in self.entries}
+        parents = {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
+        if clashes := (folders | parents) & self.entries.keys():
+            raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
+        return self
+
+
+def archive(objects: Objects, tree: str) -> Path:
+    """A folder that holds only `<tree>.tar`.
+
+    BuildKit takes two files for the same if path, size and time agree, so the hash is the name.
+    """
+    path = objects.store.root / "trees" / tree / f"{tree}.tar"
+    if not is_sealed(path):
+        with replacing(path) as file:
+            objects.git("-c", "tar.umask=022", "archive", objects.commit(tree), stdout=file)
+        seal(path)
+    return path.parent
