@@ -1,0 +1,39 @@
+"""Calls a hook of the build backend of the project in this folder: backend.py HOOK FOLDER."""
+
+import functools
+import importlib
+import sys
+from pathlib import Path
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def main(hook: str, output: str) -> None:
+    file = Path("pyproject.toml")
+    system = (
+        tomllib.loads(file.read_text("utf-8-sig")).get("build-system", {}) if file.exists() else {}
+    )
+    module, _, attributes = system.get(
+        "build-backend", "setuptools.build_meta:__legacy__"
+    ).partition(":")
+    # Our own scripts give way to the project's, which may have the same names.
+    sys.path[:1] = [str(Path(folder).resolve()) for folder in system.get("backend-path", ())]
+    backend = functools.reduce(
+        getattr, filter(None, attributes.split(".")), importlib.import_module(module)
+    )
+    if not hasattr(backend, hook):
+        sys.exit(f"error: {module} has no {hook}. Set 'build.packages' to [] to build it whole.")
+    # The wheel is unpacked at once, so compressing it would be time lost.
+    stored = module.startswith("setuptools") and hook == "build_wheel" and _can_store()
+    getattr(backend, hook)(output, {"--build-option": "--compression=stored"} if stored else None)
+
+
+def _can_store() -> bool:
+    return int(importlib.import_module("setuptools").__version__.partition(".")[0]) >= 64
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

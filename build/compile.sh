@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Runs a command as every compile must run: within the job limit, through ccache, and repeatably.
+set -euo pipefail
+
+# The Dockerfile states the ceiling. The number that fits in memory today comes as a secret,
+# because a secret is no part of the cache key.
+fits=$(cat /run/secrets/jobs 2>/dev/null || nproc)
+MAX_JOBS=$((fits < MAX_JOBS ? fits : MAX_JOBS))
+# Each of nvcc's threads needs the memory of a job.
+compilers=$((MAX_JOBS / ${NVCC_THREADS:-1} > 0 ? MAX_JOBS / ${NVCC_THREADS:-1} : 1))
+export MAX_JOBS MAKEFLAGS=-j$compilers CMAKE_BUILD_PARALLEL_LEVEL=$compilers
+echo "MAX_JOBS=$MAX_JOBS TORCH_CUDA_ARCH_LIST=$TORCH_CUDA_ARCH_LIST"
+
+toolkit=$(cat /probe/toolkit 2>/dev/null || true) driver=$(cat /run/secrets/driver 2>/dev/null || true)
+if [[ $toolkit && $driver ]] && ! printf '%s\n' "$toolkit" "$driver" | sort --check=quiet -V; then
+  echo "imgbuild: warning: the toolkit is CUDA $toolkit and this machine's driver knows CUDA $driver," \
+    "so it will refuse the kernels that are PTX only"
+fi
+
+# Without this flag nvcc writes the names of its temporary files into the object.
+export NVCC_APPEND_FLAGS="--objdir-as-tempdir ${NVCC_APPEND_FLAGS:-}"
+
+if ccache=$(command -v ccache); then
+  mkdir -p /tmp/ccache-bin
+  for compiler in cc c++ gcc g++ "$(uname -m)-linux-gnu-"{gcc,g++}; do
+    if command -v "$compiler" >/dev/null; then ln -sf "$ccache" "/tmp/ccache-bin/$compiler"; fi
+  done
+  # ccache cannot see the flags that nvcc takes from the environment.
+  echo "${NVCC_PREPEND_FLAGS:-} | $NVCC_APPEND_FLAGS" >/tmp/nvcc-flags
+  # The locale is part of ccache's key, so neither the base nor the release gets to choose it.
+  unset LANG LC_ALL LC_MESSAGES
+  export LC_CTYPE=C.UTF-8
+  export PATH=/tmp/ccache-bin:$PATH CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
+    PYTORCH_NVCC="ccache ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" \
+    CCACHE_DIR=/ccache CCACHE_MAXSIZE=20G CCACHE_COMPILERCHECK=content CCACHE_STATSLOG=/tmp/ccache.log \
+    CCACHE_EXTRAFILES=/tmp/nvcc-flags CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
+fi
+
+# BuildKit clips a step's log at 2 MiB, which would lose the error at its end. So lists of copied
+# files are left out, and after the first MiB all but progress is held back until a failure.
+within_the_limit() {
+  local line size=0
+  while IFS= read -r line || [[ $line ]]; do
+    case $line in "copying "* | "creating "* | "adding '"* | "Copying "* | "-- Installing: "*) continue ;; esac
+    if ((size < 1 << 20)) || [[ $line == \[*\]* ]]; then
+      printf '%s\n' "${line:0:2000}"
+      ((size += ${#line} < 2000 ? ${#line} + 1 : 2001))
+    else
+      printf '%s\n' "${line:0:2000}" >>/tmp/held-back.log
+    fi
+  done
+}
+
+status=0
+"$@" 2>&1 | within_the_limit || status=$?
+if [[ $status != 0 && -f /tmp/held-back.log ]]; then
+  grep -m 1 -A 300 '^FAILED: ' /tmp/held-back.log || tail -n 300 /tmp/held-back.log
+fi
+if [[ -f /tmp/ccache.log ]]; then
+  echo "ccache: $(grep -c '^cache_miss' /tmp/ccache.log) compiled," \
+    "$(grep -cE '^(direct|preprocessed)_cache_hit' /tmp/ccache.log) from the cache"
+fi
+rm -f /tmp/held-back.log /tmp/ccache.log
+exit "$status"

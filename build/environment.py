@@ -1,0 +1,53 @@
+"""Installs the third-party wheels under /in/wheels, for compiling or as a layer of the image."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import bytecode
+import wheels
+
+
+def check_platform(python: str, glibc: str) -> None:
+    """The wheels were chosen for what the release declares, so that must be true."""
+    found = "{}.{}".format(*sys.version_info)
+    if found != python:
+        sys.exit(f"error: 'python.version' is {python}, but {sys.executable} is Python {found}")
+    found = str(os.confstr("CS_GNU_LIBC_VERSION")).split()[1]
+    if int(found.split(".")[1]) < int(glibc.split(".")[1]):
+        sys.exit(f"error: 'python.glibc' is {glibc}, but the base has glibc {found}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", required=True)
+    parser.add_argument("--glibc", required=True)
+    parser.add_argument("--venv", type=Path, help="make this environment, and install there")
+    parser.add_argument("--layer", action="store_true", help="move the result to /out")
+    parser.add_argument("--last", nargs="*", default=[], help="install these last, one by one")
+    options = parser.parse_args()
+    check_platform(options.python, options.glibc)
+
+    python = sys.executable
+    if options.venv:
+        subprocess.run([python, "-m", "venv", "--without-pip", options.venv], check=True)
+        python = f"{options.venv}/bin/python"
+    files = {wheels.project(path.name): path for path in Path("/in/wheels").glob("*/*.whl")}
+    wheels.install([files[name] for name in sorted(files.keys() - {*options.last})], python)
+    for name in filter(files.__contains__, options.last):
+        wheels.install([files[name]], python)
+
+    if options.venv:
+        (options.venv / ".lock").unlink(missing_ok=True)
+        bytecode.compile_files((options.venv / "lib").rglob("*.py"))
+        if options.layer:
+            wheels.in_layer(options.venv).parent.mkdir(parents=True, exist_ok=True)
+            options.venv.rename(wheels.in_layer(options.venv))
+    elif options.layer:
+        bytecode.compile_files(wheels.move_to_layer(wheels.files_of(files)), str(wheels.OUT))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Makes a folder (/out by default) into a layer that is the same bytes every time.
+set -euo pipefail
+out=${1:-/out}
+mkdir -p "$out"
+rm -rf /src /deps # Or the build cache would keep every object file.
+
+# A folder that the base has too must neither replace its link (/bin) nor change its mode (/tmp).
+settle() {
+  local folder path
+  for folder in "$out$1"/*/; do
+    folder=${folder%/} path=${folder#"$out"}
+    [[ -d $folder && ! -L $folder && -d $path && $path != /opt/venv ]] || continue
+    if [[ -L $path ]]; then
+      mkdir -p "$out$(realpath "$path")"
+      cp --archive "$folder/." "$out$(realpath "$path")"
+      rm -r "$folder"
+    else
+      chown --reference="$path" "$folder"
+      chmod --reference="$path" "$folder"
+      if [[ $path != /*/*/*/* ]]; then settle "$path"; fi
+    fi
+  done
+}
+settle ''
+
+find "$out" -exec touch --no-dereference --date="@$SOURCE_DATE_EPOCH" {} +

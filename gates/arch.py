@@ -1,0 +1,81 @@
+"""Every CUDA unit that we compiled can run on the target GPU.
+
+`contains` names libraries that must also hold code for exactly the target, since a build that was
+narrowed to an older architecture still runs. `excused` names libraries that need not run there,
+each with the reason. Third-party libraries are counted, and never fail the gate.
+"""
+
+import sysconfig
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gates.lib.probe import Image, ends_with, fail_on
+from imgbuild.cuda import elf, fatbin
+
+
+def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
+    ours, faults = {}, []
+    for path in image.built():
+        try:
+            ours[path] = _units(path)
+        except (OSError, elf.Damaged) as error:
+            faults.append(f"{path} cannot be read: {error}")
+    faults += [
+        f"{name} is excused without a reason" for name, why in excused.items() if not why.strip()
+    ]
+    held = {
+        p: units for p, units in ours.items() if not any(ends_with(p, name) for name in excused)
+    }
+    for path, units in held.items():
+        faults += [
+            f"{path}: unit {number} of {len(units)} has only {', '.join(unit.targets())}"
+            for number, unit in enumerate(units, 1)
+            if unit.fit(image.arch) == "unrunnable"
+        ]
+    faults += _narrowed(image, ours, contains)
+    fail_on(faults)
+
+    for path in ours.keys() - held.keys():
+        print(
+            f"{path} is excused:", *(why for name, why in excused.items() if ends_with(path, name))
+        )
+    theirs = _third_party(image, ours)
+    summary = (
+        f"ours: {_counts(Counter(u.fit(image.arch) for units in held.values() for u in units))}"
+    )
+    return f"{summary}; third-party: {_counts(theirs)}" if theirs else summary
+
+
+def _units(path: Path) -> list[fatbin.Unit]:
+    with path.open("rb") as file:
+        return fatbin.units(file)
+
+
+def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str]) -> Iterator[str]:
+    for name in names:
+        paths = [path for path in ours if ends_with(path, name)]
+        if not paths:
+            yield f"{name} was not built"
+        for path in paths:
+            if not any(image.arch in unit.machine_code for unit in ours[path]):
+                has = sorted({target for unit in ours[path] for target in unit.targets()})
+                yield f"{path} holds no sm_{image.arch.code} code, only: {', '.join(has) or 'none'}"
+
+
+def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:
+    total: Counter[fatbin.Fit] = Counter()
+    for path in sorted(set(Path(sysconfig.get_path("platlib")).rglob("*.so*")) - set(ours)):
+        with suppress(OSError, elf.Damaged):
+            if fits := Counter(unit.fit(image.arch) for unit in _units(path)):
+                print(f"{path}: {_counts(fits)}")
+                total += fits
+    return total
+
+
+def _counts(fits: Counter[fatbin.Fit]) -> str:
+    counts = (
+        f"{fits[fit]} {fit.replace('ptx_only', 'PTX-only')}" for fit in fatbin.FITS if fits[fit]
+    )
+    return ", ".join(counts) or "no CUDA code"

@@ -1,0 +1,19 @@
+"""A command of your own succeeds in the image, and prints what `expect` matches if that is given."""
+
+import re
+import subprocess
+
+from gates.lib.probe import Failed, Image
+
+
+def check(image: Image, run: str, expect: str = "") -> str:
+    command = ["bash", "-euo", "pipefail", "-c", run]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    output = done.stdout.decode(errors="replace").strip()
+    print(output)
+    last = output.rpartition("\n")[2]
+    if done.returncode:
+        raise Failed(f"the command ended with status {done.returncode}: {last}")
+    if not re.search(expect, output, re.MULTILINE):
+        raise Failed(f"the command printed nothing that matches {expect!r}: {last}")
+    return last or "the command succeeded"

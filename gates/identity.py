@@ -1,0 +1,127 @@
+"""The image holds what the lock says: each package at its version, and each file as it was made."""
+
+import base64
+import csv
+import hashlib
+import json
+import os
+import re
+import sysconfig
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from gates.lib.probe import RECORDS, Image, fail_on
+
+SITE = Path(sysconfig.get_path("platlib"))
+
+
+def check(image: Image) -> str:
+    python, sources = image.lock.get("python", {}), image.lock.get("sources", {})
+    ours = {name: source["package"] for name, source in sources.items() if "package" in source}
+    versions = {
+        n: pin["version"] for n, pin in python.get("packages", {}).items() if "run" in pin["groups"]
+    }
+    versions |= {package["name"]: package.get("version") for package in ours.values()}
+    # Where a project is installed twice, Python uses the first.
+    installed = {
+        _normal(found.metadata["Name"] or ""): found
+        for found in reversed([*metadata.distributions()])
+    }
+
+    faults = list(_version_faults(versions, installed))
+    if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
+        faults.append("the lock inside the image is not the release's")
+    overlaid = {
+        Path(package["folder"], path): blob
+        for package in image.lock.get("overlay", {}).values()
+        for path, blob in package.get("changed", {}).items()
+    }
+    faults += [
+        f"{path} is not as it was patched" for path, blob in overlaid.items() if _blob(path) != blob
+    ]
+    for name, package in ours.items():
+        faults += _tree_faults(name, package["files"])
+        faults += _missing_requirements(
+            installed.get(package["name"]), {*installed, *image.excluded}
+        )
+
+    lost = {(n, p) for o in python.get("overlaps", ()) for n in o["losers"] for p in o["paths"]}
+    recorded = [
+        (name, Path(os.path.normpath(str(installed[name].locate_file(path)))), digest)
+        for name in versions.keys() & installed.keys()
+        for path, digest, *_ in filter(
+            None, csv.reader((installed[name].read_text("RECORD") or "").splitlines())
+        )
+        if digest and (name, path) not in lost
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        faults += sorted(
+            filter(None, pool.map(lambda row: _record_fault(*row, overlaid), recorded))
+        )
+    fail_on(faults)
+    return f"{len(versions)} packages and {len(recorded) + len(overlaid)} files are as locked"
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _version_faults(versions: dict[str, str | None], installed: dict[str, Any]) -> Iterator[str]:
+    def plain(version: str) -> str:
+        return re.sub(r"(\.0)+(?=$|[^\d.])", "", version)
+
+    for name, version in sorted(versions.items()):
+        if name not in installed:
+            yield f"{name} is not installed"
+        elif version and plain(installed[name].version) != plain(version):
+            yield f"{name} is {installed[name].version}, and the lock has {version}"
+        elif not installed[name].read_text("RECORD"):
+            yield f"{name} has no RECORD of its files"
+
+
+def _missing_requirements(
+    found: metadata.Distribution | None, accounted: set[str]
+) -> Iterator[str]:
+    """A setup.py may ask for more than the files that the release named."""
+    for line in (found and found.requires) or ():
+        name = _normal(re.split(r"[^\w.-]", line)[0])
+        if found and ";" not in line and name not in accounted:
+            yield f"{found.name} requires {name}, which is neither installed nor excluded"
+
+
+def _tree_faults(source: str, locked_digest: str) -> Iterator[str]:
+    path = RECORDS / "tracked" / f"{source}.json"
+    listing = json.loads(path.read_text()) if path.exists() else {"tracked": {}}
+    lines = "".join(f"{blob} {name}\n" for name, blob in sorted(listing["tracked"].items()))
+    if hashlib.sha256(os.fsencode(lines)).hexdigest() != locked_digest:
+        yield f"the files of {source} are not those of the locked tree"
+    for name, blob in listing["tracked"].items():
+        folder = next(folder for folder in listing["folders"] if name.startswith(f"{folder}/"))
+        installed = SITE / Path(name).relative_to(Path(folder).parent)
+        if name not in listing["replaced"] and _blob(installed) != blob:
+            yield f"{installed} is not the {name} of the locked tree"
+
+
+def _blob(path: Path) -> str | None:
+    data = path.read_bytes() if path.is_file() else None
+    return None if data is None else hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+
+
+def _record_fault(name: str, path: Path, recorded: str, overlaid: dict[Path, Any]) -> str | None:
+    if path in overlaid or path.suffix == ".pyc":
+        return None
+    if not path.is_file():
+        return f"{path} of {name} is missing"
+    algorithm, _, expected = recorded.partition("=")
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    # Some wheels break the standard, and write their hashes in hex.
+    spellings = (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
+    return (
+        None if expected.rstrip("=") in spellings else f"{path} differs from the RECORD of {name}"
+    )

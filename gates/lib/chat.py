@@ -1,0 +1,95 @@
+"""An OpenAI-compatible server on this container's loopback, started for a gate."""
+
+import json
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gates.lib.probe import Failed
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Reply(NamedTuple):
+    content: str
+    reasoning: str
+    cut_off: bool
+
+    @property
+    def answer(self) -> str:
+        """A server that takes the whole reply for reasoning leaves the content empty."""
+        return self.content or self.reasoning
+
+
+@dataclass
+class Server:
+    url: str
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        data = json.dumps(body).encode() if body else None
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json"}
+        )
+        with _DIRECT.open(request, timeout=None if body else 5) as response:
+            return json.loads(response.read() or "null")
+
+    def wait(self, seconds: float) -> None:
+        """Until it answers at all. A server that is still loading says 503, or nothing."""
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None:
+            try:
+                self.request("/v1/models")
+            except OSError as error:
+                if getattr(error, "code", 503) != 503:
+                    return
+            else:
+                return
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the server did not answer in {seconds:g} s")
+            time.sleep(0.25)
+        last = self.output().strip().rpartition("\n")[2]
+        raise Failed(
+            f"the server ended with status {self.process.returncode} as it started: {last}"
+        )
+
+    def ask(self, prompt: str, settings: dict[str, Any]) -> Reply:
+        body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, **settings}
+        try:
+            choice = self.request("/v1/chat/completions", body)["choices"][0]
+        except urllib.error.HTTPError as error:
+            raise Failed(f"the server answered {error.code}: {error.read(300)!r}") from None
+        except OSError as error:
+            raise Failed(f"the server stopped answering: {error}") from None
+        message = choice["message"]
+        thoughts, _, content = (message.get("content") or "").rpartition("</think>")
+        reasoning = message.get("reasoning_content") or message.get("reasoning") or thoughts
+        return Reply(content.strip(), reasoning.strip(), choice.get("finish_reason") == "length")
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+
+@contextmanager
+def serving(command: str, port: int) -> Iterator[Server]:
+    """The server's output goes to the gate's log as it comes, so a timeout loses none of it."""
+    log = Path(tempfile.mkdtemp(), "server.log")
+    with log.open("wb") as file:
+        process = subprocess.Popen(["bash", "-c", command], stdout=file, stderr=file)
+    follower = subprocess.Popen(
+        ["tail", "-n", "+1", "-f", "-s", "0.1", f"--pid={process.pid}", log]
+    )
+    try:
+        yield Server(f"http://127.0.0.1:{port}", process, log)
+    finally:
+        process.kill()
+        process.wait()
+        follower.wait()

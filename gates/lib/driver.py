@@ -1,0 +1,62 @@
+"""The CUDA driver through ctypes, which needs no toolkit. Run alone, it describes the GPU."""
+
+import ctypes
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+_MAJOR, _MINOR = 75, 76  # The numbers of two device attributes.
+
+
+class DriverError(RuntimeError):
+    pass
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL("libcuda.so.1")
+        self.call("cuInit", 0)
+        self.device = self.number("cuDeviceGet", 0)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if code := getattr(self.library, function)(*arguments):
+            text = ctypes.c_char_p()
+            self.library.cuGetErrorString(code, ctypes.byref(text))
+            raise DriverError(f"{(text.value or b'unknown error').decode()} (CUDA error {code})")
+
+    def number(self, function: str, *arguments: Any) -> int:
+        value = ctypes.c_int()
+        self.call(function, ctypes.byref(value), *arguments)
+        return value.value
+
+    def describe(self) -> dict[str, str]:
+        name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        self.call("cuDeviceGetName", name, len(name), self.device)
+        self.call("cuDeviceGetUuid", uuid, self.device)
+        major, minor = (
+            self.number("cuDeviceGetAttribute", a, self.device) for a in (_MAJOR, _MINOR)
+        )
+        cuda = self.number("cuDriverGetVersion")
+        # The library's file name holds the driver's version.
+        version = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_text())
+        return {
+            "name": name.value.decode(),
+            "uuid": uuid.raw.hex(),
+            "capability": f"{major}.{minor}",
+            "driver": f"{version[1] if version else 'unknown'} (CUDA {cuda // 1000}.{cuda % 1000 // 10})",
+        }
+
+    def open_context(self) -> None:
+        context = ctypes.c_void_p()
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), self.device)
+        self.call("cuCtxSetCurrent", context)
+
+    def load(self, code: bytes) -> None:
+        module = ctypes.c_void_p()
+        self.call("cuModuleLoadData", ctypes.byref(module), code)
+        self.call("cuModuleUnload", module)
+
+
+if __name__ == "__main__":
+    print(json.dumps(Driver().describe()))

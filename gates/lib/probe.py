@@ -1,0 +1,94 @@
+"""What a probe has to work with.
+
+A probe is a file in gates/ with a function `check(image, ...)`, whose further parameters are the
+gate's `args`. It passes by returning a sentence on what it saw, or by calling `compare`. It fails
+by raising `Failed` or failing an `assert`. Anything else, silence included, is an error.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from imgbuild.cuda.arch import Arch
+
+RECORDS = Path("/etc/imgbuild")
+
+seen: list[str] = []
+"""What the comparisons have found so far."""
+
+
+class Failed(AssertionError):
+    """The image is not as it should be."""
+
+
+@dataclass(frozen=True)
+class Image:
+    """The image that the probe runs in."""
+
+    arch: Arch
+    lock: dict[str, Any]
+    """The lock that it is checked against, which need not be the one inside it."""
+    excluded: list[str]
+    """The Python packages that the release leaves out."""
+
+    def built(self) -> list[Path]:
+        """The files that the compiling stages made."""
+        lists = sorted(RECORDS.glob("built/*"))
+        return [Path(line) for file in lists for line in file.read_text().splitlines()]
+
+
+def ends_with(path: Path, pattern: str) -> bool:
+    """Whether a pattern, in which `*` is allowed, matches the end of a path."""
+    return fnmatchcase(str(path), f"*/{pattern.lstrip('/')}")
+
+
+def fail_on(faults: Iterable[str], most: int = 20) -> None:
+    if found := list(faults):
+        rest = [f"and {len(found) - most} more"] if len(found) > most else []
+        raise Failed("\n".join(found[:most] + rest))
+
+
+def compare(
+    name: str, actual: Any, expected: Any, *, rtol: float = 0.01, atol: float = 0.01
+) -> None:
+    """Hold tensors or lists to a reference, and show that the comparison rejects a wrong result."""
+    got, wanted = list(_numbers(actual)), list(_numbers(expected))
+
+    def fault(values: list[float]) -> str | None:
+        if len(values) != len(wanted):
+            return f"{len(values)} values where {len(wanted)} were expected"
+        pairs = enumerate(zip(values, wanted, strict=True))
+        wrong = [i for i, (a, b) in pairs if not abs(a - b) <= atol + rtol * abs(b)]
+        if not wrong:
+            return None
+        example = f"at {wrong[0]}, {values[wrong[0]]:.6g} for {wanted[wrong[0]]:.6g}"
+        return f"{len(wrong)} of {len(wanted)} values are wrong: {example}"
+
+    if not wanted or not all(map(math.isfinite, wanted)):
+        raise ValueError(f"{name}: the reference is empty or not finite")
+    controls = {
+        "zeros": [0.0] * len(wanted),
+        "a NaN": [*wanted[:-1], math.nan],
+        "one wrong value": [*wanted[:-1], wanted[-1] + max(map(abs, wanted)) / 2],
+    }
+    for corruption, values in controls.items():
+        if not fault(values):
+            raise ValueError(
+                f"{name}: the comparison would accept {corruption}, so it proves nothing"
+            )
+    if found := fault(got):
+        raise Failed(f"{name}: {found}")
+    largest = max(abs(a - b) for a, b in zip(got, wanted, strict=True))
+    seen.append(f"{name} within {largest:.2g}")
+
+
+def _numbers(values: Any) -> Iterator[float]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, Iterable):
+        for value in values:
+            yield from _numbers(value)
+    else:
+        yield float(values)

@@ -1,0 +1,101 @@
+"""Runs gates inside a container, each in a process of its own, and prints a JSON line for each."""
+
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gates.lib import probe
+from imgbuild.cuda.arch import Arch
+
+HOME = Path(__file__).parents[2]
+MAX_OUTPUT = 8 << 20
+
+
+def run_all() -> None:
+    threading.Thread(target=_leave_with_the_client, daemon=True).start()
+    for number, gate in enumerate(_job()["gates"]):
+        print(json.dumps(_run(number, gate)), flush=True)
+    os._exit(0)
+
+
+def run_probe(number: int, result: str) -> None:
+    """The inside of a gate's process."""
+    job = _job()
+    gate, image = (
+        job["gates"][number],
+        probe.Image(Arch.parse(job["arch"]), job["lock"], job["excluded"]),
+    )
+    try:
+        said = importlib.import_module(f"gates.{gate['probe']}").check(image, **gate["args"])
+        detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
+        if said is False:
+            raise probe.Failed("the probe returned False")
+        outcome = ("pass", detail) if detail else ("error", "the probe said nothing")
+    except AssertionError as failure:
+        traceback.print_exc()
+        outcome = (
+            "fail",
+            str(failure) or str(traceback.extract_tb(failure.__traceback__)[-1].line),
+        )
+    except Exception as error:
+        traceback.print_exc()
+        outcome = ("error", f"{type(error).__name__}: {error}")
+    Path(result).write_text(json.dumps(outcome))
+
+
+def _job() -> dict[str, Any]:
+    return dict(json.loads((HOME / "job.json").read_text()))
+
+
+def _leave_with_the_client() -> None:
+    """Standard input closes when imgbuild dies, however it dies. The container goes with it."""
+    while os.read(0, 1):
+        pass
+    os._exit(1)
+
+
+def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
+    began, result, log = time.monotonic(), HOME / f"{number}.json", HOME / f"{number}.log"
+    start = f"import sys; sys.path[0] = {str(HOME)!r}; from gates.lib.runner import run_probe"
+    with log.open("wb") as output:
+        child = subprocess.Popen(
+            [sys.executable, "-u", "-c", f"{start}; run_probe({number}, {str(result)!r})"],
+            cwd=tempfile.mkdtemp(),
+            env={**os.environ, **gate["env"]},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        status = child.wait(gate["timeout"])
+        if status < 0:
+            state, detail = "error", f"the probe crashed: {signal.strsignal(-status)}"
+        elif status or not result.exists():
+            state, detail = "error", f"the probe exited with status {status} and no result"
+        else:
+            state, detail = json.loads(result.read_text())
+    except subprocess.TimeoutExpired:
+        state, detail = "error", f"no result in {gate['timeout']:g} s"
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - MAX_OUTPUT, 0))
+        said = file.read().decode(errors="replace")
+    return {
+        "gate": gate["name"],
+        "state": state,
+        "detail": detail,
+        "seconds": time.monotonic() - began,
+        "output": said,
+    }

@@ -1,0 +1,74 @@
+"""vLLM's own kernels agree with a float32 reference computed on the CPU.
+
+`kernels` chooses among rms_norm, silu_and_mul, moe_sum and fp4_mm; the last exists only as code
+for one architecture, so it is the surest sign of a build for the wrong one.
+"""
+
+import importlib
+
+import torch
+
+from gates.lib.probe import Image, compare
+
+# bfloat16 keeps eight bits, and the kernels round more than once.
+BFLOAT16 = {"rtol": 0.02, "atol": 0.02}
+FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
+FP4_BLOCK = 16
+FP8_MAX = 448
+
+
+def check(image: Image, kernels: list[str]) -> None:
+    for module in ("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch"):
+        importlib.import_module(module)
+    known = {kernel.__name__: kernel for kernel in (rms_norm, silu_and_mul, moe_sum, fp4_mm)}
+    torch.manual_seed(0)
+    for name in kernels:
+        known[name]()
+
+
+def _random(*shape: int) -> torch.Tensor:
+    return torch.randn(*shape).bfloat16()
+
+
+def _result(*shape: int) -> torch.Tensor:
+    """Filled with NaN, so that a kernel that writes nothing cannot pass."""
+    return torch.full(shape, torch.nan, dtype=torch.bfloat16).cuda()
+
+
+def rms_norm() -> None:
+    rows, weight, result, epsilon = _random(32, 1024), _random(1024), _result(32, 1024), 1e-6
+    torch.ops._C.rms_norm(result, rows.cuda(), weight.cuda(), epsilon)
+    scale = (rows.float().square().mean(dim=1, keepdim=True) + epsilon).rsqrt()
+    compare("rms_norm", result, rows.float() * scale * weight.float(), **BFLOAT16)
+
+
+def silu_and_mul() -> None:
+    rows, result = _random(32, 2048), _result(32, 1024)
+    torch.ops._C.silu_and_mul(result, rows.cuda())
+    gate, up = rows.float().chunk(2, dim=1)
+    compare("silu_and_mul", result, gate * gate.sigmoid() * up, **BFLOAT16)
+
+
+def moe_sum() -> None:
+    experts, result = _random(32, 4, 1024), _result(32, 1024)
+    torch.ops._moe_C.moe_sum(experts.cuda(), result)
+    compare("moe_sum", result, experts.float().sum(dim=1), **BFLOAT16)
+
+
+def fp4_mm() -> None:
+    ops = importlib.import_module("vllm._custom_ops")
+    left, right = _exact_in_fp4(128, 256), _exact_in_fp4(128, 256)
+    # Every block's largest value is 6, so with this scale its own is the largest that FP8 holds.
+    scale = torch.tensor(float(FP8_MAX)).cuda()
+    (a, a_scales), (b, b_scales) = (
+        ops.scaled_fp4_quant(m.bfloat16().cuda(), scale) for m in (left, right)
+    )
+    result = ops.cutlass_scaled_fp4_mm(a, b, a_scales, b_scales, 1 / scale**2, torch.bfloat16)
+    compare("fp4_mm", result, left @ right.T, rtol=0.02, atol=0.5)
+
+
+def _exact_in_fp4(rows: int, columns: int) -> torch.Tensor:
+    """Values that quantising does not change, so that the reference needs no quantiser."""
+    values = torch.tensor(FP4_VALUES)[torch.randint(len(FP4_VALUES), (rows, columns))]
+    values[:, ::FP4_BLOCK] = FP4_VALUES[-1]
+    return values * (2 * torch.randint(2, (rows, columns)) - 1)

@@ -1,0 +1,17 @@
+"""vLLM knows some attention backends and model architectures."""
+
+from vllm import ModelRegistry
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+from gates.lib.probe import Image, fail_on
+
+
+def check(image: Image, backends: list[str] = [], models: list[str] = []) -> str:
+    known_models = ModelRegistry.get_supported_archs()
+    faults = [
+        f"no attention backend {name}"
+        for name in backends
+        if name not in AttentionBackendEnum.__members__
+    ]
+    fail_on(faults + [f"no model {name}" for name in models if name not in known_models])
+    return ", ".join(backends + models)

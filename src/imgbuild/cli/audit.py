@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import draw
+from imgbuild.cuda.arch import Arch
+from imgbuild.errors import BadInput
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
+from imgbuild.text import some
+
+
+@cli.command
+@click.argument("target", metavar="PATH|IMAGE")
+@click.option("--arch", required=True, help="The GPU: 12.1a, 12.1, 121 or sm_121a.")
+@click.option("--platform", help="The platform to pull, for an image that the engine lacks.")
+def audit(workspace: Workspace, target: str, arch: str, platform: str | None) -> cli.Answer:
+    """Say which CUDA code in a library, wheel, folder or image can run on a GPU.
+
+    Each translation unit is native, PTX-only or unrunnable. An image is read and never run, so it
+    may be anyone's and of any platform. The exit code is 1 if a unit is unrunnable, and else 2 if
+    a library cannot be read.
+    """
+    try:
+        gpu = Arch.parse(arch)
+    except ValueError as error:
+        raise BadInput(f"--arch: {error}") from None
+    entries, about = (
+        (audit_path(Path(target), gpu), {})
+        if Path(target).exists()
+        else _image(target, gpu, platform)
+    )
+    files = [entry for entry in entries if isinstance(entry, Audited)]
+    unreadable = [entry for entry in entries if isinstance(entry, Unreadable)]
+    if len(entries) == len(unreadable) == 1 and not about:
+        raise BadInput(f"{unreadable[0].path} cannot be read: {unreadable[0].error}")
+
+    totals = {
+        key: sum(getattr(file, key) for file in files)
+        for key in ("units", "native", "ptx_only", "unrunnable")
+    }
+    parts = [draw.table([(key, _words(value)) for key, value in _rows(about)])] if about else []
+    rows = [
+        ("units", "native", "PTX-only", "unrunnable", ""),
+        *map(_row, files),
+        (*map(str, totals.values()), f"in all, on {gpu}"),
+    ]
+    parts.append(draw.table(rows) if files else "There is no CUDA code.")
+    parts += [draw.error(f"{entry.path} cannot be read: {entry.error}", "") for entry in unreadable]
+    data = {
+        "arch": str(gpu),
+        **totals,
+        "files": [f._asdict() for f in files],
+        "unreadable": [u._asdict() for u in unreadable],
+    }
+    return cli.Answer(
+        data | ({"image": about} if about else {}),
+        "\n\n".join(parts),
+        1 if totals["unrunnable"] else 2 if unreadable else 0,
+    )
+
+
+def _image(reference: str, gpu: Arch, platform: str | None) -> tuple[list[Entry], dict[str, Any]]:
+    from imgbuild.engine.client import Engine
+    from imgbuild.reports.inventory import take_inventory
+
+    engine, is_path = (
+        Engine(),
+        reference.startswith((".", "/")) or reference.endswith((".so", ".whl")),
+    )
+    image = None if is_path else engine.image(reference)
+    if not image and not is_path and ":" in reference and not reference.startswith("localhost/"):
+        image = engine.pull(reference, platform)
+    if not image:
+        raise BadInput(f"there is no file, folder or image {reference}")
+    held = take_inventory(engine, image, gpu=gpu)
+    about = {"platform": image.platform, "entrypoint": image.entrypoint, "cmd": image.cmd}
+    return held.cuda, about | {"torch": held.torch, "jit": held.jit}
+
+
+def _rows(about: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [*((key, value) for key, value in about.items() if key != "jit"), *about["jit"].items()]
+
+
+def _words(value: str | list[str] | tuple[str, ...] | None) -> str:
+    return (value if isinstance(value, str) else " ".join(value or ())) or "none"
+
+
+def _row(file: Audited) -> tuple[str, ...]:
+    detail = file.path
+    if file.unrunnable:
+        detail += (
+            f"\nunit {some([*map(str, file.unrunnable_units)])}; it has {', '.join(file.targets)}"
+        )
+    return (*map(str, file[1:5]), detail)

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import outcome
+from imgbuild.errors import BadInput
+from imgbuild.pipeline import build as pipeline
+from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.values import check_repository
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@cli.release_argument
+@cli.locked_option
+@cli.offline_option
+@cli.jobs_option
+@cli.builder_option
+@click.option(
+    "--cache-from", multiple=True, metavar="SPEC", help="A BuildKit cache to read, as for buildx."
+)
+@click.option(
+    "--cache-to", multiple=True, metavar="SPEC", help="A BuildKit cache to write, as for buildx."
+)
+@click.option(
+    "--push", metavar="REPO", help="Push the tags to this repository, once the gates have passed."
+)
+@cli.resources_option
+@outcome.junit_option
+def build(
+    workspace: Workspace,
+    release: str,
+    locked: bool,
+    offline: bool,
+    jobs: int | None,
+    builder: str | None,
+    cache_from: tuple[str, ...],
+    cache_to: tuple[str, ...],
+    push: str | None,
+    ignore_resources: bool,
+    junit_file: Path | None,
+) -> cli.Answer:
+    """Check, lock, fetch and build RELEASE, run its gates, and tag it if they pass.
+
+    An image that does not pass stays as NAME:RELEASE-candidate. The receipt, the bill of materials
+    and the logs are under .imgbuild/RELEASE.
+    """
+    try:
+        push = push and check_repository(push)
+    except ValueError as error:
+        raise BadInput(f"--push: {error}") from None
+    job = cli.job(workspace, release, offline=offline)
+    options = Options(jobs, builder, cache_from, cache_to, ignore_resources)
+    result = pipeline.build(job, options, frozen=locked, push_to=push)
+    outcome.write_junit(junit_file, [result])
+    return cli.Answer(outcome.data(result), outcome.text(job, result), result.exit_code)

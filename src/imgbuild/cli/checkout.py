@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.pipeline import checkout as pipeline
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@cli.release_argument
+@click.argument("source")
+@click.argument("target", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--edit", metavar="PATCH", help="Stop at this patch, and leave it as the uncommitted change."
+)
+@cli.offline_option
+def checkout(
+    workspace: Workspace, release: str, source: str, target: Path, edit: str | None, offline: bool
+) -> cli.Answer:
+    """Write the tree of SOURCE that would be built into DIR: merged, patched, with its submodules.
+
+    SOURCE may also be SOURCE/DEPENDENCY, or a package of an overlay. DIR is a git repository, so
+    `git diff` there gives a patch.
+    """
+    tree = pipeline.checkout(cli.job(workspace, release, offline=offline), source, target, edit)
+    return cli.Answer(
+        {"folder": str(target), "tree": tree}, f"{target} holds {source}, tree {tree}."
+    )

@@ -1,0 +1,49 @@
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import draw
+from imgbuild.engine.client import Engine
+from imgbuild.pipeline.compare import Difference, difference
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
+from imgbuild.text import plural
+
+
+@cli.command
+@click.argument("old", metavar="A", shell_complete=cli.complete_release)
+@click.argument("new", metavar="B", shell_complete=cli.complete_release)
+@click.option(
+    "--files",
+    is_flag=True,
+    help="Also list the files that differ: of two images, or else of the sources.",
+)
+@click.option("--markdown", is_flag=True, help="Write it for a pull request's summary.")
+@cli.offline_option
+def diff(
+    workspace: Workspace, old: str, new: str, files: bool, markdown: bool, offline: bool
+) -> cli.Answer:
+    """Show what differs between A and B, each a release, a lock file or an image.
+
+    An image with no lock inside is compared by its settings and installed packages. The exit code
+    is 0 whether or not they differ.
+    """
+    found = difference(workspace, Store(), Engine(offline=offline), (old, new), files=files)
+    data = {
+        "changes": [change._asdict() for change in found.changes],
+        "commits": {name: journey._asdict() for name, journey in found.commits.items()},
+        "files": [change._asdict() for change in found.files],
+    }
+    text = _text(found)
+    return cli.Answer(data, f"### {new}\n\n````\n{text}\n````\n" if markdown else text)
+
+
+def _text(found: Difference) -> str:
+    lines = [*map(str, found.changes)]
+    for name, (gained, lost) in found.commits.items():
+        lines += draw.listing(f"{name} gains {plural(len(gained), 'commit')}:", gained)
+        lines += draw.listing(f"{name} loses {plural(len(lost), 'commit')}:", lost)
+    marks = [
+        f"{'M' if old and new else 'A' if new else 'D'} {path}" for path, old, new in found.files
+    ]
+    lines += draw.listing(f"{plural(len(marks), 'file')} changed:", marks, len(marks))
+    return "\n".join(lines) or "No differences."

@@ -1,0 +1,19 @@
+from dataclasses import asdict
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import draw
+from imgbuild.engine.client import Engine
+from imgbuild.findings import exit_code
+from imgbuild.pipeline.doctor import examine
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+def doctor(workspace: Workspace) -> cli.Answer:
+    """Say what this machine lacks for building, and how to get it."""
+    findings = examine(Engine())
+    return cli.Answer(
+        {"findings": [*map(asdict, findings)]},
+        draw.findings(findings),
+        exit_code(f.exit_code for f in findings),
+    )

@@ -1,0 +1,22 @@
+from imgbuild.cli import command as cli
+from imgbuild.pipeline import inputs as pipeline
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.text import plural, size
+
+
+@cli.command
+@cli.release_argument
+@cli.locked_option
+def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
+    """Put every input of RELEASE into the store and its base into the engine, for --offline.
+
+    What the store has already is checked against its hash again.
+    """
+    job = cli.job(workspace, release)
+    lock = pipeline.fetch(job, frozen=locked)
+    pins, files = len([*lock.pins()]), lock.files()
+    total = sum(pin.size for pin in files)
+    text = f"{job.store.root} has {plural(pins, 'git pin')} and {plural(len(files), 'package')} ({size(total)}) for {job.recipe.name}."
+    return cli.Answer(
+        {"store": str(job.store.root), "pins": pins, "packages": len(files), "bytes": total}, text
+    )

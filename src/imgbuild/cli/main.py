@@ -1,0 +1,81 @@
+"""The `imgbuild` command. A command's module is imported only when it is run."""
+
+import signal
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from imgbuild import __version__
+
+SECTIONS = {
+    "Build": {
+        "build": "Build a release, run its gates, and tag it.",
+        "verify": "Check the pins and the image, and run its gates afresh.",
+        "check": "Report every fault that can be known without building.",
+        "reproduce": "Build again with no cache, and compare.",
+    },
+    "Change": {
+        "bump": "Move one pin, and show what follows from that.",
+        "lock": "Write a release's lock.",
+        "checkout": "Write the exact tree that would be built.",
+        "init": "Start a workspace, or its CI pipeline.",
+    },
+    "Inspect": {
+        "diff": "Compare two releases, locks or images.",
+        "audit": "Say which CUDA code can run on a GPU.",
+        "render": "Write the stand-alone Dockerfile and its context.",
+    },
+    "Carry": {
+        "fetch": "Fill the store, so that --offline works.",
+        "bundle": "Pack every input into one archive, or load one.",
+        "sync": "Copy a release to nodes, and move its tag on all.",
+        "status": "Show what each node has tagged and what it runs.",
+        "rollback": "Move a release's tag back to the image before.",
+    },
+    "This machine": {
+        "doctor": "Say what this machine lacks.",
+        "gc": "Free disk.",
+        "schema": "Print the release file's JSON schema, for editors.",
+        "completion": "Print the script for shell completion.",
+    },
+}
+COMMANDS = [name for section in SECTIONS.values() for name in section]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"imgbuild.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-C",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The workspace. Default: this folder.",
+)
+@click.version_option(__version__, prog_name="imgbuild", message="%(prog)s %(version)s")
+def imgbuild(folder: Path | None) -> None:
+    """Reproducible, gated images of vLLM forks and other CUDA projects."""
+
+
+def main() -> None:
+    # A cancelled CI job or a closed terminal is cleaned up after like Ctrl-C.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    imgbuild(prog_name="imgbuild")

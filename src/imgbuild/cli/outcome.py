@@ -1,0 +1,83 @@
+"""An image's gates and tags, as `build` and `verify` show them."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imgbuild.cli import draw
+from imgbuild.pipeline.gate import Outcome
+from imgbuild.pipeline.job import Job
+from imgbuild.reports.junit import junit
+from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
+from imgbuild.store.files import write
+from imgbuild.verify.receipt import Result
+
+junit_option = click.option(
+    "--junit",
+    "junit_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write the gates' results as JUnit XML.",
+)
+
+
+def data(outcome: Outcome) -> dict[str, Any]:
+    return {
+        **outcome.receipt.model_dump(mode="json", exclude={"format"}),
+        "findings": [*map(asdict, outcome.findings)],
+        "tags": outcome.tags,
+        "pushed": outcome.pushed,
+        "candidate": outcome.candidate,
+        "jit_mounts": _jit_mounts(outcome),
+    }
+
+
+def text(job: Job, outcome: Outcome) -> str:
+    lines = [draw.findings(outcome.findings)] if outcome.findings else []
+    lines += [draw.table([_row(result) for result in outcome.receipt.gates]), ""]
+    facts = [("identity", outcome.image.identity)]
+    facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
+    if outcome.candidate:
+        promote = f"On a machine with the GPU: imgbuild verify {job.recipe.name} --promote"
+        lacks_gpu = outcome.exit_code == 3 and not outcome.findings
+        facts.append(
+            (
+                "not tagged",
+                f"kept as {outcome.candidate}" + (f"\n-> {promote}" if lacks_gpu else ""),
+            )
+        )
+    lines.append(draw.table(facts))
+    if outcome.tags:
+        mounts = [f"-v {mount}" for mount in _jit_mounts(outcome)]
+        lines += draw.listing(
+            "\nRun it with these mounts, so that it keeps JIT caches of its own:", mounts
+        )
+    return "\n".join(lines)
+
+
+def write_junit(path: Path | None, outcomes: list[Outcome]) -> None:
+    if path:
+        write(path, junit(outcome.receipt.model_dump() for outcome in outcomes))
+
+
+def _row(result: Result) -> tuple[str, str, str]:
+    detail = result.detail + " (from the receipt)" * result.reused
+    if result.state != "pass" and not result.blocking:
+        detail += " (optional)" if result.state == "not-run" else " (advisory)"
+    if result.state != "pass" and result.log:
+        detail += f"\n-> {os.path.relpath(result.log)}"
+    return result.state, result.gate, detail
+
+
+def _jit_mounts(outcome: Outcome) -> list[str]:
+    image = outcome.image
+    home = image.env.get("HOME") or (
+        "/root" if image.user in ("", "0", "root") else f"/home/{image.user}"
+    )
+    return [
+        f"$HOME/.cache/jit/{image.labels[JIT_KEY]}/{Path(folder).name}:{folder.replace('~', home, 1)}"
+        for folder in image.labels.get(JIT_CACHES, "").split(":")
+        if folder
+    ]

@@ -1,0 +1,15 @@
+from imgbuild.cli import command as cli
+from imgbuild.cli.sync import answer
+from imgbuild.pipeline import sync as pipeline
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@cli.release_argument
+def rollback(workspace: Workspace, release: str) -> cli.Answer:
+    """Move the tag of RELEASE back to the image before, here and on the nodes that it was synced to.
+
+    Nothing is fetched or built, and no container is stopped.
+    """
+    job = cli.job(workspace, release, offline=True)
+    return answer(job.recipe.tag, *pipeline.rollback(job))

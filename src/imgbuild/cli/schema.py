@@ -1,0 +1,11 @@
+import json
+
+import click
+
+from imgbuild.recipe.schema import editor_schema
+
+
+@click.command
+def schema() -> None:
+    """Print the JSON schema of a release file, for an editor to check and complete it with."""
+    click.echo(json.dumps(editor_schema(), indent=2))

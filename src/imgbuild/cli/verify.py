@@ -1,0 +1,76 @@
+import re
+from pathlib import Path
+
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import outcome
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import RELEASE_LABEL
+from imgbuild.errors import BadInput, Error
+from imgbuild.pipeline import verify as pipeline
+from imgbuild.pipeline.gate import Outcome
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@click.argument(
+    "target", required=False, metavar="[RELEASE|IMAGE]", shell_complete=cli.complete_release
+)
+@click.option("--promote", is_flag=True, help="Take the candidate, and tag it if all gates pass.")
+@click.option("--only", multiple=True, metavar="GATE", help="Run just this gate. May be repeated.")
+@cli.offline_option
+@outcome.junit_option
+def verify(
+    workspace: Workspace,
+    target: str | None,
+    promote: bool,
+    only: tuple[str, ...],
+    offline: bool,
+    junit_file: Path | None,
+) -> cli.Answer:
+    """Check the pins, check the image against its lock, and run its gates afresh.
+
+    The image of a release is NAME:RELEASE, or else its candidate. With no argument, every release
+    that has a lock is verified.
+    """
+    if promote and only:
+        raise BadInput("--only never promotes, since a tag needs every gate")
+    outcomes: list[Outcome] = []
+
+    def one(release: str, image: str | None = None) -> cli.Answer:
+        job = cli.job(workspace, release, offline=offline)
+        outcomes.append(result := pipeline.verify(job, image, promote=promote, only=only))
+        return cli.Answer(outcome.data(result), outcome.text(job, result), result.exit_code)
+
+    if target:
+        release = _release_of(workspace, target)
+        answer = cli.for_each(
+            [release], lambda _: one(release, None if release == target else target)
+        )
+    else:
+        locked = [name for name in workspace.releases() if workspace.lock(name).exists()]
+        if not locked:
+            raise BadInput(
+                f"no release in {workspace.root / 'versions'} has a lock", "Build one first."
+            )
+        answer = cli.for_each(locked, one)
+    outcome.write_junit(junit_file, outcomes)
+    return answer
+
+
+def _release_of(workspace: Workspace, target: str) -> str:
+    """A release's name stands for itself, and an image says which release it is."""
+    try:
+        workspace.release_file(target)
+    except Error:
+        if not re.search(r":|^[0-9a-f]{12,}$", target):
+            raise
+        image = Engine().image(target)
+        if not image or RELEASE_LABEL not in image.labels:
+            what = "was not built by imgbuild" if image else "is not in the engine"
+            raise BadInput(
+                f"the image {target} {what}", "To look at any image: imgbuild audit"
+            ) from None
+        return image.labels[RELEASE_LABEL]
+    return target

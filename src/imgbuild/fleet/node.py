@@ -1,0 +1,51 @@
+"""A node: an engine named by a Docker context, a URL or an ssh host."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from imgbuild import process
+from imgbuild.engine.client import Engine
+from imgbuild.errors import BadInput
+
+
+def node(name: str) -> Engine:
+    if not re.fullmatch(r"\w\S*", name):
+        raise BadInput(f"{name!r} is no Docker context, URL or ssh host")
+    is_context = "://" not in name and _endpoint_of_context(name)
+    return Engine(name if is_context or "://" in name else f"ssh://{name}")
+
+
+def free_disk(engine: Engine) -> int | None:
+    """The room in a node's Docker folder, or None where there is no way to ask."""
+    host, folder = str(engine.host), str(engine.info["DockerRootDir"])
+    url = urlsplit(host if "://" in host else _endpoint_of_context(host))
+    if url.scheme == "unix" and Path(folder).exists():
+        return shutil.disk_usage(folder).free
+    if url.scheme != "ssh":
+        return None
+    login = [
+        *(["-l", url.username] if url.username else []),
+        *(["-p", str(url.port)] if url.port else []),
+    ]
+    command = [
+        "ssh",
+        "-oBatchMode=yes",
+        *login,
+        "--",
+        str(url.hostname),
+        f"df -Pk {shlex.quote(folder)}",
+    ]
+    result = process.run(command, timeout=process.network_timeout(), detached=True)
+    found = re.search(r"(\d+) +\d+% ", result.text)
+    return int(found[1]) * 1024 if found else None
+
+
+def _endpoint_of_context(name: str) -> str:
+    return (
+        Engine()
+        .attempt("context", "inspect", "--format={{.Endpoints.docker.Host}}", "--", name)
+        .text
+    )

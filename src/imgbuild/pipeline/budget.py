@@ -1,0 +1,59 @@
+"""One memory budget: how many compile jobs fit, and whether the build should start at all."""
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.resources import Resources, gpu_containers, largest_container
+from imgbuild.errors import Lacking
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.release import Release
+from imgbuild.text import size
+
+# A package takes its own size in the build's context, and about two and a half times that
+# unpacked, once in a stage and once in the image.
+_DISK_PER_PACKAGE_BYTE = 6
+_DISK_FOR_ANY_BUILD = 1 << 30
+_OVERRIDE = "or go ahead with --ignore-resources"
+
+
+def jobs_that_fit(release: Release, has: Resources, asked: int | None) -> int:
+    fits = asked or min(has.cores, has.free_memory // release.jobs.memory)
+    return max(min(fits, release.jobs.max), 1)
+
+
+def check_memory(release: Release, has: Resources, engine: Engine | None) -> None:
+    """`engine` is the one whose containers share the builder's memory. None is ever stopped."""
+    envs = [release.toolchain.env, *(build.env for build in release.builds.values())]
+    threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
+    needed, free = (
+        release.jobs.memory * threads,
+        f"{size(has.free_memory)} of {size(has.total_memory)}",
+    )
+    if engine and has.free_memory < has.total_memory / 2 and (serving := gpu_containers(engine)):
+        raise Lacking(
+            f"{free} of memory is free while {', '.join(serving)} holds the GPU, which shares it",
+            f"Stop it yourself, build elsewhere with --builder, {_OVERRIDE}.",
+        )
+    if has.free_memory < needed:
+        largest = engine and largest_container(engine)
+        holder = f"; the largest container is {largest}" if largest else ""
+        raise Lacking(
+            f"{free} of memory is free, and one compiler may need {size(needed)}{holder}",
+            f"Free some, lower 'jobs.memory', {_OVERRIDE}.",
+        )
+
+
+def check_disk(lock: Lock, earlier: Lock | None, has: Resources) -> None:
+    sizes = [
+        pin.size
+        for now, before in (
+            (lock.wheels, earlier and earlier.wheels),
+            (lock.debs, earlier and earlier.debs),
+        )
+        if now != before
+        for pin in now.values()
+    ]
+    needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(sizes)
+    if has.free_disk < needed:
+        raise Lacking(
+            f"the builder has {size(has.free_disk)} of disk free, and may need {size(needed)}",
+            f"Make room with 'imgbuild gc' or 'docker buildx prune', {_OVERRIDE}.",
+        )

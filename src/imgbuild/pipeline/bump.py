@@ -1,0 +1,160 @@
+"""Moves one pin, and says what follows from that."""
+
+import re
+from dataclasses import dataclass, replace
+
+from imgbuild import events
+from imgbuild.errors import BadInput, Error, did_you_mean
+from imgbuild.findings import Finding
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import Prepared, keep_lock, prepare, prepare_source, remotes_of
+from imgbuild.recipe import rewrite
+from imgbuild.recipe.load import load, read
+from imgbuild.recipe.lock import Lock, Pin
+from imgbuild.recipe.source import Source
+from imgbuild.recipe.values import is_ref
+from imgbuild.reports.changes import Change, compare_locks
+from imgbuild.sources.clone import clone
+from imgbuild.sources.history import Journey, journey
+from imgbuild.sources.remotes import Remotes
+from imgbuild.stages.labels import compile_keys
+from imgbuild.store.files import write
+from imgbuild.text import saved_like
+
+
+@dataclass(frozen=True)
+class Bump:
+    commits: Journey
+    changes: list[Change]
+    findings: tuple[Finding, ...]
+    to_compile: list[str]
+    written: list[str]
+
+
+def bump(job: Job, name: str, ref: str | None, request: int | None, *, dry_run: bool) -> Bump:
+    """If the new pin has faults, it is written and the lock is not, so that they can be mended."""
+    if name not in job.release.sources:
+        raise BadInput(
+            f"{job.recipe.name} has no source '{name}'", did_you_mean(name, job.release.sources)
+        )
+    if ref and not is_ref(ref):
+        raise BadInput(f"{ref!r} is not a branch, tag or commit")
+    with job.exclusive():
+        source, remotes, file = job.release.sources[name], remotes_of(job), job.recipe.files[0]
+        before = job.locked or prepare(job).lock
+        text = original = read(job.recipe.workspace, file)
+        if ref:
+            text = _with_pin(text, name, source, ref, remotes)
+        if request:
+            text = _with_request(text, name, source, request, remotes)
+        text, moved, prepared = _follow_deps(job, name, text)
+
+        old, new = (lock and lock.sources.get(name) for lock in (before, prepared.lock))
+        commits = _journey(remotes, source, old, new) if old and new else Journey([], [])
+        written = []
+        if not dry_run and text != original:
+            saved = job.recipe.workspace.path(file).read_bytes()
+            write(job.recipe.workspace.root / file, saved_like(text, saved))
+            written.append(file)
+        if (
+            not dry_run
+            and prepared.is_sound
+            and keep_lock(moved, prepared.sound_lock(), frozen=False)
+        ):
+            written.append(f"versions/{job.lock_path.name}")
+        return Bump(
+            commits,
+            _changes(before, prepared),
+            prepared.findings,
+            _to_compile(job, before, moved, prepared),
+            written,
+        )
+
+
+def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
+    commit = (
+        ref.lower() if re.fullmatch(r"[0-9a-fA-F]{40}", ref) else remotes.resolve(source.url, ref)
+    )
+    is_hash = commit.startswith(ref.lower())
+    pin = clone(remotes, source.url, commit, None if is_hash else ref)
+    values = {"commit": pin.commit, "tree": pin.tree if source.tree else None}
+    values["ref"] = ref if source.ref and not is_hash else None
+    for key, value in values.items():
+        if value:
+            text = rewrite.put(text, ("sources", name, key), rewrite.scalar(value))
+    return text
+
+
+def _with_request(text: str, name: str, source: Source, number: int, remotes: Remotes) -> str:
+    path = ("sources", name, "merge")
+    index = next((i for i, merge in enumerate(source.merge) if merge.pr == number), None)
+    url = (index is not None and source.merge[index].url) or source.url
+    head = remotes.resolve(url, f"refs/pull/{number}/head")
+    # A list replaces the inherited one, so that has to be written out first.
+    inherited = [
+        "{"
+        + ", ".join(f"{key}: {rewrite.scalar(str(value))}" for key, value in merge.plain().items())
+        + "}"
+        for merge in source.merge
+    ]
+    if index is None:
+        return rewrite.append(text, path, f"{{pr: {number}, commit: {head}}}", inherited)
+    if not rewrite.has(text, path):
+        text = rewrite.put(text, path, f"[{', '.join(inherited)}]")
+    return rewrite.put(text, (*path, index, "commit"), head)
+
+
+def _follow_deps(job: Job, name: str, text: str) -> tuple[str, Job, Prepared]:
+    """The pins that the release expects of the tree's CMake are part of the source's own pin."""
+
+    def edited(content: str) -> Job:
+        return replace(
+            job,
+            recipe=load(job.recipe.workspace, job.recipe.files[0], {job.recipe.files[0]: content}),
+        )
+
+    expected = {
+        (dep_name, key): value
+        for dep_name, dep in job.release.sources[name].deps.items()
+        for key, value in (("commit", dep.commit), ("tree", dep.tree))
+        if value
+    }
+    if expected:
+        unexpecting = text
+        for dep_name, key in expected:
+            unexpecting = rewrite.put(unexpecting, ("sources", name, "deps", dep_name, key), "null")
+        source = prepare_source(edited(unexpecting), name)[0]
+        for (dep_name, key), value in expected.items():
+            if (
+                source
+                and dep_name in source.pin.deps
+                and (now := getattr(source.pin.deps[dep_name], key)) != value
+            ):
+                text = rewrite.put(text, ("sources", name, "deps", dep_name, key), now)
+    moved = edited(text)
+    return text, moved, prepare(moved)
+
+
+def _journey(remotes: Remotes, source: Source, old: Pin, new: Pin) -> Journey:
+    if old.commit == new.commit:
+        return Journey([], [])
+    try:
+        return journey(remotes, *(pin.model_copy(update={"url": source.url}) for pin in (old, new)))
+    except Error as error:
+        events.warn(f"the commits between the two pins cannot be listed: {error.message}")
+        return Journey([], [])
+
+
+def _changes(before: Lock | None, prepared: Prepared) -> list[Change]:
+    if not (before and prepared.lock):
+        return []
+    # What could not be worked out has not been removed.
+    return [
+        change for change in compare_locks(before, prepared.lock) if change.new or prepared.is_sound
+    ]
+
+
+def _to_compile(job: Job, before: Lock | None, moved: Job, prepared: Prepared) -> list[str]:
+    old = compile_keys(job.release, before) if before else {}
+    new = compile_keys(moved.release, prepared.lock) if prepared.lock else {}
+    return [name for name, key in new.items() if old.get(name) != key]

@@ -1,0 +1,119 @@
+"""Every input of a release into one archive, and back into a store and a workspace."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import imgbuild
+from imgbuild import events
+from imgbuild.engine.client import Engine
+from imgbuild.engine.parcel import Parcel
+from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.pipeline.inputs import fetch_packages
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import relock
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.patch import read_patch
+from imgbuild.recipe.values import inner_path
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.sources.objects import Objects
+from imgbuild.store.bundle import read_bundle, write_bundle
+from imgbuild.store.files import Store, write
+from imgbuild.text import some
+
+_RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
+
+
+def make(job: Job, path: Path, *, with_base: bool) -> Lock:
+    with job.exclusive(), job.store.scratch() as scratch:
+        lock = relock(job)
+        fetch_packages(job, lock, rehash=True)
+        members = {_RECIPE + name: job.recipe.workspace.path(name) for name in _recipe_files(job)}
+        members |= {_FILES + pin.sha256: job.store.path(pin.sha256) for pin in lock.files()}
+        members[_PACK] = scratch / _PACK
+        with members[_PACK].open("wb") as file:
+            merged = [source.merged for source in lock.sources.values() if source.merged]
+            Objects(job.store).pack([*(pin.commit for _, pin in lock.pins()), *merged], file)
+        if with_base and (base := job.engine.image(job.engine.base(lock.base, lock.platform))):
+            members[_BASE] = scratch / _BASE
+            with events.step("save the base"), members[_BASE].open("wb") as file:
+                Parcel.save(job.engine, base, scratch / "base", base.layers).write(
+                    file, lock.base.alias
+                )
+        with events.step("write the bundle"):
+            write_bundle(
+                path, {"release": job.recipe.name, "imgbuild": imgbuild.__version__}, members
+            )
+    return lock
+
+
+def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
+    """Nothing is written until all has been checked. Returns the release's name."""
+    with store.locked("store", shared=True, waiting="waiting for gc"), store.scratch() as scratch:
+        with events.step("check the bundle"):
+            about, members = read_bundle(path, scratch)
+        recipe = {
+            _destination(workspace, n.removeprefix(_RECIPE)): f
+            for n, f in members.items()
+            if n.startswith(_RECIPE)
+        }
+        if differing := [
+            str(p)
+            for p, f in recipe.items()
+            if p.exists() and not (p.is_file() and p.read_bytes() == f.read_bytes())
+        ]:
+            raise CheckFailed(
+                f"the bundle has other content for {some(differing)}",
+                "Load it into an empty folder, with -C.",
+            )
+        if _BASE in members:
+            with events.step("load the base"):
+                engine.docker("load", "--quiet", f"--input={members[_BASE]}")
+        if _PACK in members and not Objects(store).add_pack(members[_PACK]):
+            raise CheckFailed(f"the git objects of {path} cannot be read")
+        for name in filter(lambda name: name.startswith(_FILES), members):
+            store.admit(members[name])
+        for destination, file in recipe.items():
+            write(destination, file.read_bytes())
+        store.add_workspace(workspace.root)
+    if about.get("imgbuild") != imgbuild.__version__:
+        events.warn(
+            f"imgbuild {about.get('imgbuild')} made this bundle; another version may give another identity"
+        )
+    return str(about.get("release"))
+
+
+def _recipe_files(job: Job) -> Iterator[str]:
+    """The release with its patches and lock, and the workspace's own builders, gates and templates."""
+    recipe, workspace = job.recipe, job.recipe.workspace
+    names = {*recipe.files, f"versions/{job.lock_path.name}", *filter(None, [job.release.apt.key])}
+    for patch in recipe.patches():
+        names |= {*read_patch(workspace, patch).files}
+        if patch.kind == "script":  # It may read what lies beside it.
+            names |= {*workspace.files(patch.file.rpartition("/")[0])}
+    for folder in {
+        "build",
+        "fetch",
+        "gates",
+        "gates/lib",
+        "images",
+        recipe.template.rpartition("/")[0],
+    }:
+        names |= {name for name in workspace.files(folder) if (workspace.root / name).exists()}
+    for name in names:
+        if name.startswith(("/", "../")):
+            raise BadInput(
+                f"{name} lies outside the workspace, so a bundle cannot hold it", "Move it inside."
+            )
+        yield name
+
+
+def _destination(workspace: Workspace, name: str) -> Path:
+    try:
+        path = workspace.root / inner_path(name)
+    except ValueError:
+        path = Path("/")
+    if not path.resolve().is_relative_to(workspace.root.resolve()):
+        raise CheckFailed(
+            f"the bundle's {name!r} would lie outside the workspace", "Nothing was loaded."
+        )
+    return path

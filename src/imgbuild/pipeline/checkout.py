@@ -1,0 +1,106 @@
+"""The exact tree that would be built, as a repository to make or refresh a patch in."""
+
+import shutil
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.findings import Faults, Finding, Findings
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import prepare, prepare_source
+from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.source import Dep
+from imgbuild.sources.objects import RAW_ATTRIBUTES
+from imgbuild.sources.patches.series import apply_all
+from imgbuild.sources.prepare import Trees
+from imgbuild.sources.tree import Tree
+from imgbuild.store.files import write
+
+
+def checkout(job: Job, name: str, folder: Path, edit: str | None) -> str:
+    """`name` is a source, SOURCE/DEP, or a package of the overlay. Returns the tree's hash.
+
+    With `edit`, the commit is the tree before that patch, and the patch is the uncommitted change.
+    """
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
+    trees, patches = _find(job, name)
+    committed = files = trees.result
+    if edit:
+        names = [patch.name for patch in patches]
+        if edit not in names:
+            raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
+        index, workspace = names.index(edit), job.recipe.workspace
+        committed = apply_all(trees.unpatched, patches[:index], workspace, name, Findings())[0]
+        files = apply_all(committed, patches[index : index + 1], workspace, name, Findings())[0]
+    with job.store.scratch() as scratch:
+        _write(scratch / "tree", committed, files)
+        shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
+    return files.hash
+
+
+def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
+    release, (owner, _, dep) = job.release, name.partition("/")
+    overlay = release.overlay.packages if release.overlay else {}
+    if name in overlay:
+        prepared = prepare(job)
+        trees, findings, patches = (
+            prepared.overlays.get(name),
+            prepared.findings,
+            overlay[name].patches,
+        )
+    elif owner in release.sources:
+        source, findings = prepare_source(job, owner)
+        if (
+            source
+            and dep
+            and dep not in source.deps
+            and not any(f.subject == name for f in findings)
+        ):
+            raise BadInput(f"{owner} has no dependency '{dep}'", did_you_mean(dep, source.deps))
+        trees = {"": source.trees, **source.deps}.get(dep) if source else None
+        patches = (
+            release.sources[owner].deps.get(dep, Dep()) if dep else release.sources[owner]
+        ).patches
+    else:
+        raise BadInput(
+            f"{job.recipe.name} has no source '{name}'",
+            did_you_mean(name, [*release.sources, *overlay]),
+        )
+
+    # A patch that has drifted is the usual reason for a checkout, so it does not prevent one.
+    own = [finding for finding in findings if finding.subject.partition(" ")[0] in (name, owner)]
+    if not trees or any(f.level == "error" and not _is_of_a_patch(f) for f in own):
+        raise Faults(own or findings)
+    for finding in own:
+        if finding.level != "ok":
+            events.warn(f"{finding.subject}: {finding.detail}")
+    return trees, patches
+
+
+def _is_of_a_patch(finding: Finding) -> bool:
+    return finding.subject.split()[1:2] in (["patch"], ["syntax"])
+
+
+def _write(folder: Path, committed: Tree, files: Tree) -> None:
+    objects, repository = files.objects, folder / ".git"
+    folder.mkdir()
+    with files.checked_out(folder):
+        pass
+    git = {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(folder)}
+    objects.git("init", "--quiet", "--template=", env={"GIT_DIR": str(repository)}, cwd=folder)
+    write(repository / "info/attributes", RAW_ATTRIBUTES)
+    objects.export(objects.commit(committed.hash), repository)
+    objects.git("reset", "--quiet", env=git, cwd=folder)
+    # So that `git diff` shows the patch's new files too.
+    if added := files.entries.keys() - committed.entries.keys():
+        objects.git(
+            "--literal-pathspecs",
+            "add",
+            "--force",
+            "--intent-to-add",
+            "--",
+            *added,
+            env=git,
+            cwd=folder,
+        )

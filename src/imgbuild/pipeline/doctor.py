@@ -1,0 +1,72 @@
+"""What this machine has and lacks for building, and how to get the rest."""
+
+import re
+import shutil
+
+from imgbuild import process
+from imgbuild.engine.client import Engine
+from imgbuild.errors import Lacking
+from imgbuild.findings import Finding, Findings
+from imgbuild.store.files import Store
+from imgbuild.text import plural, size
+from imgbuild.verify.gpu import driver_cuda_version
+
+_DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both."
+_PROGRAMS = {
+    "git": (["git", "--version"], (2, 38), "Install it with: sudo apt-get install git"),
+    "docker": (["docker", "--version"], (26, 0), _DOCKER),
+    "buildx": (["docker", "buildx", "version"], (0, 13), _DOCKER),
+}
+_ROOM_FOR_VLLM = 60 << 30
+
+
+def examine(engine: Engine) -> tuple[Finding, ...]:
+    found = Findings()
+    for name, (command, least, advice) in _PROGRAMS.items():
+        said = process.run(command).text if shutil.which(command[0]) else ""
+        version = re.search(r"(\d+)\.(\d+)[\d.]*", said)
+        if version and (int(version[1]), int(version[2])) >= least:
+            found.ok(name, version[0])
+        else:
+            has = f"this is {version[0]}" if version else "it is not installed"
+            found.fail(
+                name, Lacking(f"{least[0]}.{least[1]} or later is needed, and {has}", advice)
+            )
+
+    if store := found.attempt("store", Store):
+        free = shutil.disk_usage(store.root).free
+        if free < _ROOM_FOR_VLLM:
+            found.warn(
+                "store",
+                f"{store.root}, {size(free)} free",
+                f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.",
+            )
+        else:
+            found.ok("store", f"{store.root}, {size(free)} free")
+    if shutil.which("docker") and (info := found.attempt("engine", lambda: engine.info)):
+        kind = "containerd" if engine.uses_containerd else "classic"
+        has = f"{plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}"
+        found.ok(
+            "engine", f"{info['ServerVersion']} on {info['Architecture']}, {kind} store, {has}"
+        )
+        _examine_gpu(
+            found,
+            "nvidia" in info.get("Runtimes", {})
+            or "nvidia.com" in str(info.get("DiscoveredDevices")),
+        )
+    return found.all()
+
+
+def _examine_gpu(found: Findings, engine_knows_it: bool) -> None:
+    if not (cuda := driver_cuda_version()):
+        advice = "Build here, and on a machine with one run: imgbuild verify --promote"
+        found.warn("gpu", "no NVIDIA driver, so the GPU's gates cannot run", advice)
+    elif (
+        engine_knows_it
+        or shutil.which("nvidia-container-runtime-hook")
+        or shutil.which("nvidia-ctk")
+    ):
+        found.ok("gpu", f"the driver knows CUDA {cuda}")
+    else:
+        advice = "Install nvidia-container-toolkit, or give Docker a CDI specification."
+        found.warn("gpu", f"the driver knows CUDA {cuda}, but containers may not reach it", advice)

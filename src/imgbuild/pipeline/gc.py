@@ -1,0 +1,95 @@
+"""Frees disk, keeping whatever a release, a rollback or a container needs."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.engine.client import Engine
+from imgbuild.engine.files import embedded_lock
+from imgbuild.engine.image import RELEASE_LABEL, Image
+from imgbuild.errors import Lacking
+from imgbuild.recipe.lock import Lock, read_lock
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
+from imgbuild.verify import tags
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kind: str
+    name: str
+    size: int
+
+
+def collect(
+    workspace: Workspace, store: Store, engine: Engine, *, keep: int, dry_run: bool
+) -> list[Garbage]:
+    """`keep` is the number of images before the present one that a rollback can reach."""
+    with store.locked("store", waiting="waiting for the builds that use this store"):
+        locks = list(_locks(workspace, store))
+        try:
+            kept, old = _sort_images(store, engine, keep)
+        except Lacking as error:
+            events.warn(f"images and packages are left alone: {error.message}")
+            paths, old = list(_remade(store)), []
+        else:
+            locks += filter(None, (embedded_lock(engine, image) for image in kept))
+            needed = {pin.sha256 for lock in locks for pin in lock.files()}
+            paths = [
+                *_remade(store),
+                *(path for path in store.root.glob("files/*") if path.name not in needed),
+            ]
+
+        garbage = [
+            Garbage("image", ", ".join(image.tags) or image.id[7:19], image.size) for image in old
+        ]
+        garbage += [
+            Garbage("store", str(path.relative_to(store.root)), _size(path)) for path in paths
+        ]
+        if not dry_run:
+            for image in old:
+                for name in image.tags or [image.id]:
+                    engine.untag(name)
+            for path in paths:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+        return garbage
+
+
+def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
+    """Those of every workspace that has used this store, and of each release's last build."""
+    for root in {workspace.root, *map(Path, store.records("workspaces"))}:
+        yield from filter(None, map(read_lock, root.glob("versions/*.lock.json")))
+    for record in store.records("builds"):
+        yield Lock.model_validate(record["lock"])
+
+
+def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], list[Image]]:
+    """Our images: those to keep, and the rest. One with a tag that we did not date is kept."""
+    used = {container["Image"] for container in engine.containers(stopped_too=True)}
+    expired: set[str] = set()
+    for record in store.records("tags"):
+        tag, built = record["tag"], record["identities"]
+        recent = {*built[-1 - keep :], *tags.deployment(store, tag).identities[-1 - keep :]}
+        expired |= {
+            tags.immutable(tag, identity).rpartition("/")[2] for identity in {*built} - recent
+        }
+    kept: list[Image] = []
+    old: list[Image] = []
+    for image in engine.images(f"label={RELEASE_LABEL}"):
+        needed = image.id in used or any(
+            tag.rpartition("/")[2] not in expired for tag in image.tags
+        )
+        (kept if needed else old).append(image)
+    return kept, old
+
+
+def _remade(store: Store) -> Iterator[Path]:
+    """What any build makes again in seconds. Git objects always stay: they may be the last copy."""
+    yield from store.root.glob("trees/*")
+    yield from store.root.glob("scratch/*")
+
+
+def _size(path: Path) -> int:
+    return sum(file.lstat().st_size for file in [path, *path.rglob("*")] if not file.is_dir())

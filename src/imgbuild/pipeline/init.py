@@ -1,0 +1,120 @@
+"""A new workspace: a small one that builds, one carried over from a versions.env, or its CI."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+
+import imgbuild
+from imgbuild import text
+from imgbuild.errors import BadInput
+from imgbuild.recipe import document, envfile
+from imgbuild.recipe.load import load, read
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.sources.objects import Objects, make_repository
+from imgbuild.sources.tree import Tree
+from imgbuild.store.files import Store, write
+
+_STARTER = Path(imgbuild.__file__).parent / "starter"
+DEFAULT_BASE = "debian:12-slim"
+WORKFLOW = ".github/workflows/images.yml"
+
+
+@dataclass(frozen=True)
+class Started:
+    files: list[str]
+    left: dict[str, str] = field(default_factory=dict)
+
+
+def start(workspace: Workspace, store: Store, name: str, base: str | None) -> Started:
+    """The example's source is a bare repository, so the workspace can be committed with it."""
+    _refuse_to_overwrite(
+        workspace, [f"versions/{name}.yaml", "versions/patches/greeting.yaml", "hello.git"]
+    )
+    objects, source = Objects(store), _STARTER / "hello"
+    paths = (path for path in source.rglob("*") if path.suffix in (".py", ".toml"))
+    tree = Tree(objects, {}).with_files({str(p.relative_to(source)): p.read_bytes() for p in paths})
+    commit = objects.commit(tree.hash)
+    values = {"base": base or DEFAULT_BASE, "commit": commit, "tree": tree.hash, "release": name}
+    files = {
+        f"versions/{name}.yaml": Template((_STARTER / "release.yaml").read_text()).substitute(
+            values
+        ),
+        "versions/patches/greeting.yaml": (_STARTER / "greeting.yaml").read_text(),
+    }
+    _write(workspace, files)
+    make_repository(workspace.root / "hello.git")
+    objects.export(commit, workspace.root / "hello.git")
+    return Started([*files, "hello.git"])
+
+
+def start_from(workspace: Workspace, path: Path, name: str, base: str | None) -> Started:
+    source = text.decode(text.read_bytes(path, document.MAX_BYTES), str(path))
+    variables, left = envfile.read_variables(source, str(path))
+    image = _fitting_image(workspace, envfile.source_names(variables))
+    carried = envfile.carry_over(variables, image)
+    if "sources" not in carried.release:
+        raise BadInput(f"{path} pins no source", "Expected pairs such as VLLM_REPO and VLLM_PIN.")
+
+    release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
+    release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    release |= (
+        {}
+        if image
+        else {"base": DEFAULT_BASE, "apt": {"run": ["python3"]}, "python": {"version": "3.11"}}
+    )
+    release |= carried.release | ({"base": base} if base else {})
+    if image and (
+        absent := tuple(n for n in image.nearest("sources").fields if n not in release["sources"])
+    ):
+        release["sources"] |= dict.fromkeys(absent)
+        release["gates"] = {
+            gate: None for gate in image.nearest("gates").fields if gate.startswith(absent)
+        }
+    file = f"versions/{name}.yaml"
+    _refuse_to_overwrite(workspace, [file])
+    _write(
+        workspace,
+        {
+            file: f"# Carried over from {path.name}.\n"
+            + yaml.safe_dump(release, sort_keys=False, width=200)
+        },
+    )
+    try:
+        load(workspace, name)
+    except BadInput as error:
+        error.advice = f"{file} has been written. Correct it there."
+        raise
+    return Started([file], left | carried.left)
+
+
+def add_workflow(workspace: Workspace) -> Started:
+    _refuse_to_overwrite(workspace, [WORKFLOW])
+    _write(workspace, {WORKFLOW: (_STARTER / "workflow.yml").read_text()})
+    return Started([WORKFLOW])
+
+
+def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | None:
+    """The first image whose main source is among these."""
+    for name in sorted(workspace.extendable()):
+        if name.startswith("images/") and (file := workspace.find_yaml(name)):
+            image = document.parse(read(workspace, file), file)
+            main = (
+                next(iter(image.fields["sources"].fields), "") if "sources" in image.fields else ""
+            )
+            if main.upper() in sources:
+                return image
+    return None
+
+
+def _refuse_to_overwrite(workspace: Workspace, names: list[str]) -> None:
+    if existing := [name for name in names if (workspace.root / name).exists()]:
+        raise BadInput(f"{', '.join(existing)} would be overwritten", "Nothing was written.")
+
+
+def _write(workspace: Workspace, files: dict[str, str]) -> None:
+    for name, content in files.items():
+        write(workspace.root / name, content)

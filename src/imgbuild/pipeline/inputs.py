@@ -1,0 +1,105 @@
+"""The inputs of a build: fetched into the store, and laid out for BuildKit or for others to build."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from imgbuild import events, process
+from imgbuild.errors import BadInput, CheckFailed, Lacking
+from imgbuild.packages.apt import Apt
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import locked_plan, prepare, relock
+from imgbuild.pipeline.python import fetch_python
+from imgbuild.recipe.lock import FilePin, Lock
+from imgbuild.sources.clone import as_cloned
+from imgbuild.sources.objects import Objects, make_repository
+from imgbuild.sources.tree import Tree, archive
+from imgbuild.stages.plan import Plan
+from imgbuild.stages.render import render
+
+
+def fetch(job: Job, *, frozen: bool) -> Lock:
+    with job.exclusive():
+        lock = relock(job, frozen=frozen)
+        fetch_packages(job, lock, rehash=True)
+        try:
+            job.engine.require()
+        except Lacking as error:
+            events.warn(f"the base was not fetched: {error.message}")
+        else:
+            job.engine.base(lock.base, lock.platform)
+    return lock
+
+
+def fetch_packages(job: Job, lock: Lock, *, rehash: bool = False) -> None:
+    def missing(pins: Mapping[str, FilePin]) -> dict[str, FilePin]:
+        return {
+            name: pin for name, pin in pins.items() if not job.store.has(pin.sha256, rehash=rehash)
+        }
+
+    def debs() -> None:
+        if pins := missing(lock.debs):
+            Apt(job.recipe, lock.base, job.engine).fetch(list(pins.values()), job.store)
+        if pins and (wrong := missing(pins)):
+            raise CheckFailed(f"the archive sent other bytes for {', '.join(wrong)}")
+
+    def wheels() -> None:
+        if pins := missing(lock.wheels):
+            fetch_python(job, pins)
+
+    process.parallel(lambda fetch: fetch(), (debs, wheels))
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
+    """A file's mode is part of BuildKit's cache key, so the user's umask has no say in it."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o644)
+    return folder
+
+
+def from_store(objects: Objects, plan: Plan, scratch: Path) -> dict[str, str]:
+    """A named context for each fetch stage, which then never runs."""
+    contexts = {
+        files.stage: objects.store.lay_out(
+            ((p.sha256, p.file) for p in files.pins.values()), scratch / files.stage
+        )
+        for files in (*plan.debs, *plan.wheels)
+    }
+    trees = [tree for clone in plan.clones for tree in clone.trees]
+    folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
+    contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
+    return {stage: str(folder) for stage, folder in contexts.items()}
+
+
+def write_standalone(job: Job, folder: Path, *, frozen: bool) -> None:
+    """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
+    if folder.exists() and any(folder.iterdir()) and not (folder / "lock.json").exists():
+        raise BadInput(
+            f"{folder} is neither empty nor an earlier rendering", "Name another folder."
+        )
+    with job.exclusive():
+        plan = locked_plan(job, prepare(job), frozen=frozen)
+    objects = Objects(job.store)
+    files = render(plan) | dict(_changes(objects, plan))
+    for ours in ("inputs", "remotes", "run"):
+        shutil.rmtree(folder / ours, ignore_errors=True)
+    write_files(folder, files)
+    for repository in {r.carried: r for clone in plan.clones for r in clone.repositories}.values():
+        if repository.carried:
+            make_repository(folder / repository.carried)
+            objects.export(repository.commit, folder / repository.carried)
+
+
+def _changes(objects: Objects, plan: Plan) -> Iterator[tuple[str, bytes]]:
+    """For each tree, which files of its clone to keep, and the diff to apply to them."""
+    for clone in plan.clones:
+        cloned = as_cloned(objects, clone.pin) if clone.pin else Tree(objects, {})
+        for tree in clone.trees:
+            target = Tree.load(objects, tree.tree)
+            kept = cloned.only(set(target.entries))
+            if len(kept.entries) < len(cloned.entries):
+                yield f"{tree.changes}/paths", os.fsencode("\0".join(kept.entries))
+            yield f"{tree.changes}/diff", target.diff_from(kept)

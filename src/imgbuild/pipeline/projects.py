@@ -1,0 +1,90 @@
+"""A prepared source as something to build: its Python project, and its native and other parts."""
+
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.findings import Findings
+from imgbuild.packages.project import (
+    Project,
+    Wanted,
+    parse_requirement,
+    read_project,
+    read_requirements,
+)
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PackagePin, SourcePin
+from imgbuild.recipe.source import Build
+from imgbuild.sources.prepare import PreparedSource
+from imgbuild.sources.split import Parts, split
+from imgbuild.sources.tree import Tree
+
+
+@dataclass(frozen=True)
+class Buildable:
+    pin: SourcePin
+    parts: Parts
+    folders: tuple[str, ...] = ()
+    build_requires: tuple[Wanted, ...] = ()
+    requires: tuple[Wanted, ...] = ()
+
+
+def buildable(recipe: Recipe, name: str, source: PreparedSource, found: Findings) -> Buildable:
+    build, tree = recipe.release.builds[name], source.trees.result
+    if build.yields == "files":
+        parts = split(source.trees, (), build.not_native)
+        return Buildable(source.pin.model_copy(update={"native": parts.native.hash}), parts)
+
+    where = recipe.where("sources", name, "build")
+    if not {"pyproject.toml", "setup.py"} & tree.entries.keys():
+        raise CheckFailed(
+            f"{where}: the tree has neither pyproject.toml nor setup.py", "Choose another builder."
+        )
+    project = read_project(tree.read, name)
+    if project.requires is None and not build.requirements:
+        advice = "Name its requirement files in 'build.requirements'."
+        found.warn(
+            name, "its requirements are computed by its build, so they were not read", advice
+        )
+    listed = [w for path in build.requirements for w in read_requirements(tree.read, path, name)]
+    package_name = build.name or project.name or name
+    folders = _folders(tree, build, project, package_name, where)
+    parts = split(source.trees, folders, build.not_native)
+    version = _version(build, project, source.pin.commit, where)
+    package = PackagePin(name=package_name, version=version, files=parts.files)
+    return Buildable(
+        source.pin.model_copy(update={"native": parts.native.hash, "package": package}),
+        parts,
+        folders,
+        (*project.build_requires, *(parse_requirement(line, where) for line in build.requires)),
+        (*(project.requires or ()), *listed),
+    )
+
+
+def _folders(tree: Tree, build: Build, project: Project, name: str, where: str) -> tuple[str, ...]:
+    if build.packages is not None:
+        for folder in build.packages:
+            if not any(path.startswith(f"{folder}/") for path in tree.entries):
+                raise CheckFailed(
+                    f"{where}: the tree has no folder {folder}", "Correct 'build.packages'."
+                )
+        return build.packages
+    module = name.replace("-", "_").lower()
+    guesses = (module, f"src/{module}") if project.uses_setuptools else ()
+    return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
+
+
+def _version(build: Build, project: Project, commit: str, where: str) -> str | None:
+    given = build.version and build.version.replace("{commit}", commit[:8])
+    default = f"0+g{commit[:8]}" if project.takes_version_from_git else None
+    try:
+        version = Version(text) if (text := given or project.version or default) else None
+        if project.version and version != Version(project.version):
+            message = (
+                f"{where}: the version is {version}, but pyproject.toml fixes {project.version}"
+            )
+            raise CheckFailed(message, "Leave out 'build.version', or patch pyproject.toml.")
+    except InvalidVersion as error:
+        raise BadInput(f"{where}: {error}") from None
+    return str(version) if version else None

@@ -1,0 +1,151 @@
+"""The Python packages of a release: what it and its trees ask for, and the lock that answers."""
+
+import json
+from collections.abc import Collection, Mapping
+
+from packaging.utils import canonicalize_name
+
+from imgbuild import events
+from imgbuild.engine.client import last_line
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings
+from imgbuild.packages.project import Wanted, parse_requirement, setup_imports
+from imgbuild.packages.python import Indexes, Resolution
+from imgbuild.packages.request import Request
+from imgbuild.packages.target import Target
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.projects import Buildable
+from imgbuild.recipe.lock import BasePin, FilePin, PythonPins, in_group
+from imgbuild.recipe.release import Python
+from imgbuild.text import digest, plural, some
+
+# uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
+_INSTALLER, _TOML_READER = "uv>=0.7", "tomli; python_version < '3.11'"
+
+
+def lock_python(
+    job: Job,
+    python: Python,
+    built: Mapping[str, Buildable],
+    base: BasePin | None,
+    update: Collection[str],
+    found: Findings,
+) -> PythonPins | None:
+    request = _request(job, python, built)
+    locked = job.locked.python if job.locked and "python" not in update else None
+    inputs = digest(request.digest, base.key) if base and job.release.overlay else request.digest
+    if locked and locked.inputs == inputs and not locked.packages.keys() & set(update):
+        pins = locked
+    else:
+        same_day = locked and locked.as_of == (str(request.as_of) if request.as_of else None)
+        kept = (
+            {n: pin for n, pin in locked.packages.items() if n not in update}
+            if locked and same_day
+            else {}
+        )
+        if not (resolved := _resolve(job, request, base, kept, inputs, found)):
+            return None
+        pins = resolved
+
+    sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
+    from_source = f"; built from source: {some(sdists)}" if sdists else ""
+    found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
+    for overlap in pins.overlaps:
+        detail = f"wins {plural(len(overlap.paths), 'path')} from {', '.join(overlap.losers)}: {some(list(overlap.paths), 2)}"
+        if overlap.winner in python.prefer:
+            found.ok(f"python {overlap.winner}", detail)
+        else:
+            found.warn(f"python {overlap.winner}", detail, "Choose the winner in 'python.prefer'.")
+    if not job.release.overlay:
+        for name, source in built.items():
+            _check_setup_imports(job, name, source, in_group(pins.packages, "build"), found)
+    return pins
+
+
+def fetch_python(job: Job, pins: Mapping[str, FilePin]) -> None:
+    _indexes(job).fetch(pins)
+
+
+def _indexes(job: Job) -> Indexes:
+    python = job.release.python
+    assert python
+    target = Target(python.version, python.glibc, job.release.platform)
+    return Indexes(python, target, job.store, offline=job.offline)
+
+
+def _request(job: Job, python: Python, built: Mapping[str, Buildable]) -> Request:
+    def own(key: str, lines: tuple[str, ...]) -> list[Wanted]:
+        return [
+            parse_requirement(line, job.recipe.where("python", key, i))
+            for i, line in enumerate(lines)
+        ]
+
+    to_run = own("packages", python.packages) + [w for b in built.values() for w in b.requires]
+    to_build = own("build_packages", python.build_packages)
+    to_build += [wanted for source in built.values() for wanted in source.build_requires]
+    return Request(
+        python,
+        Target(python.version, python.glibc, job.release.platform),
+        job.release.as_of,
+        {
+            "build": [*to_build, parse_requirement(_TOML_READER, "imgbuild")],
+            "installer": [parse_requirement(_INSTALLER, "imgbuild")],
+            "run": to_run,
+        },
+        frozenset(source.pin.package.name for source in built.values() if source.pin.package),
+    )
+
+
+def _resolve(
+    job: Job,
+    request: Request,
+    base: BasePin | None,
+    kept: dict[str, FilePin],
+    inputs: str,
+    found: Findings,
+) -> PythonPins | None:
+    ours, installed = (
+        request.provided,
+        _installed(job, base, request.python) if base and job.release.overlay else {},
+    )
+    with events.step("resolve Python packages"):
+        pins = Resolution(request.over(installed), _indexes(job), found).lock(kept)
+    if not pins:
+        return None
+    replaces = installed.keys() & {*ours, *in_group(pins.packages, "run")}
+    return pins.model_copy(update={"inputs": inputs, "replaces": tuple(sorted(replaces))})
+
+
+def _installed(job: Job, base: BasePin, python: Python) -> dict[str, str]:
+    script = job.recipe.workspace.path("fetch/installed.py").read_text()
+    image = job.engine.base(base, job.release.platform)
+    result = job.engine.run(image, [job.release.interpreter, "-c", script, "list"])
+    if not result.ok:
+        raise CheckFailed(f"{job.recipe.where('overlay', 'python')}: {last_line(result.err)}")
+    said = json.loads(result.text)
+    if said["python"] != python.version:
+        where = job.recipe.where("python", "version")
+        raise CheckFailed(f"{where}: the base has Python {said['python']}, not {python.version}")
+    return {canonicalize_name(name): version for name, version in said["projects"].items()}
+
+
+def _check_setup_imports(
+    job: Job, name: str, source: Buildable, toolchain: dict[str, FilePin], found: Findings
+) -> None:
+    """A setup.py that imports what nobody declared would fail only when its turn comes."""
+    tree = source.parts.native
+    local = {part.removesuffix(".py") for path in tree.entries for part in path.split("/")}
+    missing = {
+        module: line
+        for module, line in (setup_imports(tree.read) if source.pin.package else {}).items()
+        if module not in local and canonicalize_name(module) not in toolchain
+    }
+    wheels = {project: pin for project, pin in toolchain.items() if not pin.is_sdist}
+    for module in sorted(missing.keys() - _indexes(job).modules(wheels)) if missing else ():
+        message = (
+            f"setup.py:{missing[module]} imports {module}, which no build requirement provides"
+        )
+        found.fail(
+            f"{name} build requirements",
+            CheckFailed(message, "Add its package to 'build.requires'."),
+        )

@@ -1,0 +1,69 @@
+"""Builds a release again with no cache of any kind, and says where the two images differ."""
+
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
+
+from imgbuild.engine.image import Image
+from imgbuild.engine.parcel import Parcel
+from imgbuild.pipeline.assemble import Options, assemble
+from imgbuild.pipeline.build import candidate, preflight
+from imgbuild.pipeline.inputs import fetch_packages
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import plan_of
+from imgbuild.reports.layers import differences
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    first: str
+    second: str
+    layers: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each layer that differs, how each of its files does."""
+    kept: str | None = None
+    """The tag of the second image, if it differs."""
+
+
+def reproduce(job: Job, options: Options) -> Reproduction:
+    with job.exclusive():
+        lock, first = candidate(job, options, frozen=False)
+        job = replace(job)  # Reads the lock anew.
+        plan, tag = plan_of(job, preflight(job)), f"{job.recipe.tag}-reproduced"
+        fetch_packages(job, lock)
+        second = assemble(
+            job,
+            plan,
+            tag,
+            replace(options, no_cache=True),
+            compiles=bool(plan.builds),
+            earlier=None,
+        )
+        if second.identity == first.identity:
+            job.engine.untag(tag)
+            return Reproduction(first.identity, second.identity)
+        stages = [layer.stage for layer in plan.layers] + ["lock"]
+        return Reproduction(
+            first.identity, second.identity, _differing(job, first, second, stages), tag
+        )
+
+
+def _differing(
+    job: Job, first: Image, second: Image, stages: list[str]
+) -> dict[str, dict[str, str]]:
+    pairs = enumerate(zip(first.layers, second.layers, strict=False))
+    differing = [index for index, (one, other) in pairs if one != other]
+    # The layers below our own belong to the base, or delete from it.
+    names = dict(
+        zip_longest(reversed(range(len(first.layers))), reversed(stages), fillvalue="base")
+    )
+    with job.store.scratch() as scratch:
+        one, other = (
+            Parcel.save(job.engine, image, scratch / folder, [image.layers[i] for i in differing])
+            for folder, image in (("first", first), ("second", second))
+        )
+        return {
+            f"layer {i + 1} ({names[i]})": differences(
+                Path(str(one.layers[i].path)), Path(str(other.layers[i].path))
+            )
+            for i in differing
+        }

@@ -1,0 +1,124 @@
+"""A release to the fleet, and back to the one before."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.engine.builder import Builder
+from imgbuild.engine.client import Engine
+from imgbuild.engine.files import embedded_lock
+from imgbuild.engine.image import LOCK_LABEL, Image
+from imgbuild.engine.parcel import Parcel
+from imgbuild.errors import CheckFailed, Error, Lacking
+from imgbuild.fleet.spread import Visit, spread
+from imgbuild.pipeline.assemble import Run
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import plan_of, prepare
+from imgbuild.verify import tags
+from imgbuild.verify.gates import Gatekeeper
+
+_WORTH_A_SHORT_CUT = 1 << 30
+
+
+def sync(job: Job, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[Visit]]:
+    with job.exclusive():
+        tag, deployed = job.recipe.tag, tags.deployment(job.store, job.recipe.tag)
+        image = job.engine.image(tag)
+        if not image or not tags.has_passed(image, tag):
+            what = "was not put there by the gates" if image else "does not exist"
+            raise CheckFailed(f"{tag} {what}", f"Run: imgbuild build {job.recipe.name}")
+        visits = _spread(job, image, nodes, verify=verify)
+        identities = deployed.identities + [image.identity] * (
+            deployed.identities[-1:] != [image.identity]
+        )
+        tags.record_deployment(
+            job.store,
+            tag,
+            tags.Deployment(list(dict.fromkeys([*deployed.nodes, *nodes])), identities),
+        )
+        return image, visits
+
+
+def rollback(job: Job) -> tuple[Image, list[Visit]]:
+    """If the present image went to the fleet, go back to what the fleet had; else one build back."""
+    with job.exclusive():
+        tag = job.recipe.tag
+        built, deployed = tags.history(job.store, tag), tags.deployment(job.store, tag)
+        on_fleet = bool(built) and deployed.identities[-1:] == built[-1:]
+        earlier = (
+            deployed.identities[:-1] if on_fleet and len(deployed.identities) > 1 else built[:-1]
+        )
+        if not earlier:
+            raise CheckFailed(f"{tag} has stood for no earlier image")
+        image = job.engine.image(tags.immutable(tag, earlier[-1]))
+        if not image or image.identity != earlier[-1]:
+            raise Lacking(f"{job.engine} no longer has {tags.immutable(tag, earlier[-1])}")
+        visits = _spread(job, image, deployed.nodes, verify=False) if on_fleet else []
+        job.engine.tag(image, tag)
+        since = built[::-1].index(image.identity) if image.identity in built else None
+        tags.record(
+            job.store, tag, built[: len(built) - since] if since is not None else [image.identity]
+        )
+        if on_fleet:
+            tags.record_deployment(
+                job.store,
+                tag,
+                deployed._replace(identities=deployed.identities[:-1] or [image.identity]),
+            )
+        return image, visits
+
+
+def _spread(job: Job, image: Image, nodes: Sequence[str], *, verify: bool) -> list[Visit]:
+    with job.store.scratch() as scratch:
+        pack = partial(_pack, job, image, scratch)
+        return spread(
+            image, job.recipe.tag, nodes, pack, partial(_approve, job) if verify else None
+        )
+
+
+def _pack(job: Job, image: Image, scratch: Path, skip: int) -> Parcel:
+    with events.step("pack the layers"):
+        if image.size > _WORTH_A_SHORT_CUT and (
+            parcel := _from_build_cache(job, image, scratch, skip)
+        ):
+            return parcel
+        return Parcel.save(job.engine, image, scratch / "layers", image.layers[skip:])
+
+
+def _from_build_cache(job: Job, image: Image, scratch: Path, skip: int) -> Parcel | None:
+    """`docker save` writes out every layer, however few are wanted. The builder can give the top
+    ones alone, if it still has them cached; their diff IDs show whether they are the same."""
+    if not job.locked or job.locked.sha256 != image.labels.get(LOCK_LABEL):
+        return None
+    offline, tag = (
+        replace(job, engine=Engine(job.engine.host, offline=True)),
+        f"{job.recipe.tag}-top",
+    )
+    with suppress(Error):
+        plan = plan_of(offline, prepare(offline))
+        if len(image.layers) - skip > len(plan.changing_layers) + 1:
+            return None
+        run = Run(offline, plan, Builder(offline.engine), scratch)
+        top = run.build(tag, ["--target=changing-layers"], cached_only=True)
+        parcel = Parcel.topped(
+            image, Parcel.save(job.engine, top, scratch / "top", image.layers[skip:])
+        )
+        job.engine.untag(tag)
+        return parcel if all(blob.path for blob in parcel.layers[skip:]) else None
+    return None
+
+
+def _approve(job: Job, engine: Engine, image: Image) -> None:
+    """The bytes are known by their identity, so only the GPU's gates can tell something new."""
+    on_gpu = [name for name, gate in job.recipe.gates.items() if gate.gpu]
+    lock = embedded_lock(engine, image) or job.require_lock()
+    receipt = Gatekeeper(job.recipe, lock, image, engine, job.store).run(
+        reuse=False, only=on_gpu or ["settings"]
+    )
+    if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
+        raise (Lacking if receipt.exit_code == Lacking.exit_code else CheckFailed)(
+            "\n".join(blocking)
+        )

@@ -1,0 +1,34 @@
+"""The pins against the lock, an image against the lock, and then its gates, all afresh."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from imgbuild.errors import CheckFailed
+from imgbuild.pipeline.gate import Outcome, run_gates, tag
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import check
+
+
+def verify(
+    job: Job, reference: str | None = None, *, promote: bool = False, only: Collection[str] = ()
+) -> Outcome:
+    """`reference` is the image; without one, the release's tag and else its candidate."""
+    recipe = job.recipe
+    names = (
+        [reference]
+        if reference
+        else [recipe.candidate]
+        if promote
+        else [recipe.tag, recipe.candidate]
+    )
+    with job.exclusive():
+        lock = job.require_lock()
+        image = next(filter(None, map(job.engine.image, names)), None)
+        if not image:
+            raise CheckFailed(
+                f"{job.engine} has no image {' or '.join(names)}",
+                f"Run: imgbuild build {recipe.name}",
+            )
+        findings = () if only else tuple(f for f in check(job, frozen=True) if f.level == "error")
+        outcome = replace(run_gates(job, lock, image, reuse=False, only=only), findings=findings)
+        return tag(job, outcome) if promote and not only else outcome

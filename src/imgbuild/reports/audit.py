@@ -1,0 +1,95 @@
+"""Which CUDA code in a library, a wheel or a folder can run on a GPU. No toolkit is needed."""
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from imgbuild.cuda import elf, fatbin
+from imgbuild.cuda.arch import Arch
+from imgbuild.errors import BadInput
+
+
+class Audited(NamedTuple):
+    path: str
+    units: int
+    native: int
+    ptx_only: int
+    unrunnable: int
+    targets: dict[str, int]
+    """How many units have code for each architecture."""
+    unrunnable_units: list[int]
+    """Their numbers, from 1."""
+
+
+class Unreadable(NamedTuple):
+    path: str
+    error: str
+
+
+Entry = Audited | Unreadable
+
+
+def audit_path(path: Path, gpu: Arch) -> list[Entry]:
+    """An entry for each file that has CUDA code, or that should be readable and is not."""
+    if path.is_dir():
+        files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+        plain = sorted(file for file in files if file.is_file() and not file.is_symlink())
+        return [
+            entry for file in plain for entry in _audit_file(file, str(file.relative_to(path)), gpu)
+        ]
+    with path.open("rb") as file:
+        if not elf.is_elf(file) and path.suffix != ".whl":
+            raise BadInput(f"{path} is neither a 64-bit ELF file nor a wheel")
+    return list(_audit_file(path, str(path), gpu, inner=""))
+
+
+def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
+    """For content that cannot be sought in. It is spooled to disk, so its size does not matter."""
+    if (start := content.read(len(elf.MAGIC))) == elf.MAGIC:
+        with tempfile.TemporaryFile() as spooled:
+            spooled.write(start)
+            shutil.copyfileobj(content, spooled, 1 << 20)
+            yield from _audit(name, spooled, gpu)
+
+
+def _audit_file(path: Path, name: str, gpu: Arch, inner: str | None = None) -> Iterator[Entry]:
+    try:
+        if path.suffix != ".whl":
+            with path.open("rb", buffering=512) as file:
+                yield from _audit(name, file, gpu)
+            return
+        with zipfile.ZipFile(path) as wheel:
+            for member in sorted(wheel.namelist()):
+                with wheel.open(member) as content:
+                    yield from audit_stream(
+                        (f"{name}/" if inner is None else inner) + member, content, gpu
+                    )
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        yield Unreadable(name, str(error))
+
+
+def _audit(name: str, file: IO[bytes], gpu: Arch) -> Iterator[Entry]:
+    try:
+        units = fatbin.units(file)
+    except elf.Damaged as damage:
+        yield Unreadable(name, str(damage))
+        return
+    if units:
+        fits = [unit.fit(gpu) for unit in units]
+        targets = Counter(target for unit in units for target in set(unit.targets()))
+        refused = [number for number, fit in enumerate(fits, 1) if fit == "unrunnable"]
+        yield Audited(
+            name,
+            len(units),
+            fits.count("native"),
+            fits.count("ptx_only"),
+            len(refused),
+            dict(sorted(targets.items())),
+            refused,
+        )

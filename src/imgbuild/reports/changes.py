@@ -1,0 +1,89 @@
+"""The differences between two locks, or between any two sets of named facts."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.release import Release
+from imgbuild.text import digest, redact
+
+Facts = Mapping[str, str]
+
+
+class Change(NamedTuple):
+    subject: str
+    old: str | None
+    new: str | None
+
+    def __str__(self) -> str:
+        if self.old is None or self.new is None:
+            return f"{self.subject}: {'added' if self.new else 'removed'} ({self.new or self.old})"
+        return f"{self.subject}: {self.old} -> {self.new}"
+
+
+def compare(old: Facts, new: Facts) -> list[Change]:
+    subjects = [*new, *(subject for subject in old if subject not in new)]
+    return [Change(s, old.get(s), new.get(s)) for s in subjects if old.get(s) != new.get(s)]
+
+
+def lock_facts(lock: Lock) -> dict[str, str]:
+    facts = {"platform": lock.platform, "arch": lock.cuda_arch}
+    facts["base"] = f"{lock.base.image} {lock.base.key[:12]}"
+    for name, pin in lock.pins():
+        facts[f"source {name}"] = pin.commit[:12]
+        facts[f"url {name}"] = pin.url
+    for name, source in lock.sources.items():
+        for merge in source.merges:
+            facts[f"merge {name} {merge.ref or merge.commit[:12]}"] = (
+                f"{merge.commit[:12]} {merge.state}"
+            )
+        if source.package and source.package.version:
+            facts[f"python {source.package.name}"] = source.package.version
+    for name, tree in lock.patched().items():
+        facts |= {f"patch {name} {p.name}": f"{p.state} {p.sha256[:8]}" for p in tree.patches}
+        facts[f"tree {name}"] = tree.result[:12]
+    for kind, packages in (("python", lock.wheels), ("apt", lock.debs)):
+        for name, package in packages.items():
+            use = "" if "run" in package.groups else " (build only)"
+            facts[f"{kind} {name}"] = f"{package.version}{use}"
+    return facts
+
+
+def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) -> list[Change]:
+    before, after = lock_facts(old) | dict(more[0]), lock_facts(new) | dict(more[1])
+    changes = compare(before, after)
+    # A new source has a URL and a tree too, and saying so would only be noise.
+    changes = [
+        c for c in changes if not c.subject.startswith(("url ", "tree ")) or (c.old and c.new)
+    ]
+    for kind, olds, news in (("python", old.wheels, new.wheels), ("apt", old.debs, new.debs)):
+        changes += [
+            Change(f"{kind} {name}", f"file {olds[name].sha256[:12]}", f"file {pin.sha256[:12]}")
+            for name, pin in news.items()
+            if name in olds
+            and olds[name].version == pin.version
+            and olds[name].sha256 != pin.sha256
+        ]
+    if not changes and old.model_copy(update={"release": new.release}) != new:
+        return [Change("lock", digest(old.plain())[:12], digest(new.plain())[:12])]
+    return changes
+
+
+def release_facts(release: Release) -> dict[str, str]:
+    """What a release says of its image, beyond its lock."""
+    facts = settings_facts(release.environment, release.entrypoint, release.cmd)
+    for name, build in release.builds.items():
+        facts |= {f"build {name} {variable}": value for variable, value in build.env.items()}
+        facts[f"build {name} commands"] = "; ".join(build.run) or "none"
+    return facts | {f"toolchain {name}": value for name, value in release.toolchain.env.items()}
+
+
+def settings_facts(
+    env: Mapping[str, str], entrypoint: Sequence[str] | None, cmd: Sequence[str] | None
+) -> dict[str, str]:
+    facts = {f"env {name}": redact(value) or "''" for name, value in env.items()}
+    commands = {"entrypoint": entrypoint, "cmd": cmd}
+    return facts | {
+        name: json.dumps(words) for name, words in commands.items() if words is not None
+    }

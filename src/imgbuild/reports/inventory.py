@@ -1,0 +1,94 @@
+"""What any image holds, learned from one pass over its files."""
+
+import hashlib
+import re
+import tarfile
+from dataclasses import dataclass, field
+from typing import IO
+
+from packaging.utils import canonicalize_name
+
+from imgbuild import events
+from imgbuild.cuda.arch import Arch
+from imgbuild.engine.client import Engine
+from imgbuild.engine.files import walk
+from imgbuild.engine.image import Image
+from imgbuild.reports.audit import Entry, audit_stream
+
+JIT_TOOLS = ("nvcc", "ptxas", "gcc", "g++", "ninja", "Python.h", "nvrtc.h", "libnvrtc.so")
+_PROJECT = re.compile(r"-packages/([^/]+?)-([^/-]+)\.dist-info/METADATA$")
+_MAX_TEXT = 32 << 20
+
+
+@dataclass
+class Inventory:
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each `python NAME` and `apt NAME`."""
+    torch: str | None = None
+    jit: dict[str, list[str]] = field(default_factory=lambda: {tool: [] for tool in JIT_TOOLS})
+    cuda: list[Entry] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def take_inventory(
+    engine: Engine, image: Image, *, gpu: Arch | None = None, files: bool = False
+) -> Inventory:
+    """With `gpu`, its libraries are audited; with `files`, every file is hashed."""
+    found = Inventory()
+    with events.step(f"read {next(iter(image.tags), image.id[7:19])}"):
+        for member, content in walk(engine, image):
+            path = f"/{member.name}"
+            if (
+                (leaf := path.rpartition("/")[2]) in JIT_TOOLS
+                and not member.isdir()
+                and "/share/" not in path
+            ):
+                found.jit[leaf].append(path)
+            if project := _PROJECT.search(path):
+                found.packages[f"python {canonicalize_name(project[1])}"] = project[2]
+            text = None
+            if content and path.endswith(("/torch/version.py", "/var/lib/dpkg/status")):
+                text = content.read(_MAX_TEXT)
+                _read(found, path, text.decode(errors="replace"))
+            elif content and gpu:
+                found.cuda += audit_stream(path, content, gpu)
+            if files and member.islnk():
+                found.files[path] = found.files.get(f"/{member.linkname}", "")
+            elif files:
+                found.files[path] = describe(member, content, text or b"")
+    return found
+
+
+def describe(member: tarfile.TarInfo, content: IO[bytes] | None, start: bytes = b"") -> str:
+    """A file's content, mode and owner in a few characters. `start` has been read already."""
+    digest = hashlib.sha256(start)
+    while content and (block := content.read(1 << 20)):
+        digest.update(block)
+    what = (
+        digest.hexdigest()[:12]
+        if content
+        else f"-> {member.linkname}"
+        if member.linkname
+        else "folder"
+    )
+    return f"{what} {member.mode:o} {member.uid}:{member.gid}"
+
+
+def _read(found: Inventory, path: str, text: str) -> None:
+    if path.endswith("version.py"):
+        values = dict(
+            re.findall(r"""^(__version__|cuda|hip)\b.*= *['"](.+)['"]""", text, re.MULTILINE)
+        )
+        flavour = (
+            f"CUDA {values['cuda']}"
+            if "cuda" in values
+            else "ROCm"
+            if "hip" in values
+            else "CPU only"
+        )
+        found.torch = f"{values.get('__version__', 'unknown')}, {flavour}"
+        return
+    for paragraph in text.split("\n\n"):
+        fields = dict(re.findall(r"^(Package|Status|Version): (.*)", paragraph, re.MULTILINE))
+        if fields.get("Status", "").endswith(" installed"):
+            found.packages[f"apt {fields.get('Package')}"] = fields.get("Version", "")

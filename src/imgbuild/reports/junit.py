@@ -1,0 +1,29 @@
+"""Receipts as JUnit XML, which CI systems show as test results."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from xml.etree import ElementTree
+
+_TAGS = {"fail": "failure", "error": "error", "not-run": "error"}
+
+
+def junit(receipts: Iterable[dict[str, Any]]) -> str:
+    """A result that does not hold back the tag, and is no pass, shows as skipped."""
+    root = ElementTree.Element("testsuites")
+    for receipt in receipts:
+        suite = ElementTree.SubElement(root, "testsuite", name=receipt["release"])
+        for result in receipt["gates"]:
+            names = {"classname": receipt["release"], "name": result["gate"]}
+            case = ElementTree.SubElement(suite, "testcase", names, time=str(result["seconds"]))
+            detail = re.sub(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "?", result["detail"])
+            if result["state"] == "pass":
+                ElementTree.SubElement(case, "system-out").text = detail
+            else:
+                tag = _TAGS[result["state"]] if result["blocking"] else "skipped"
+                ElementTree.SubElement(case, tag, message=f"{result['state']}: {detail}")
+        suite.set("tests", str(len(suite)))
+        for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(count, str(len(suite.findall(f"*/{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

@@ -1,0 +1,72 @@
+"""Why two layers differ: the files, and in a library the sections and CUDA units."""
+
+import hashlib
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from imgbuild.cuda import elf, fatbin
+from imgbuild.reports.changes import compare
+from imgbuild.reports.inventory import describe
+from imgbuild.text import some
+
+_LIBRARIES_TO_EXPLAIN = 20
+
+
+def differences(first: Path, second: Path) -> dict[str, str]:
+    """How each differing file of two layer archives differs."""
+    with tarfile.open(first) as one, tarfile.open(second) as other:
+        found = {}
+        for number, (name, old, new) in enumerate(compare(_listing(one), _listing(other))):
+            if not (old and new):
+                how = f"only in the {'first' if old else 'second'}"
+            elif (
+                old.split()[0] != new.split()[0]
+                and one.getmember(name).isfile()
+                and other.getmember(name).isfile()
+            ):
+                how = (number < _LIBRARIES_TO_EXPLAIN and _explain(one, other, name)) or "content"
+            else:
+                how = f"{old} -> {new}"
+            found[f"/{name}"] = how
+    return found
+
+
+def _listing(archive: tarfile.TarFile) -> dict[str, str]:
+    return {
+        member.name: f"{describe(member, archive.extractfile(member) if member.isfile() else None)} time {member.mtime:.0f}"
+        for member in archive
+    }
+
+
+def _explain(one: tarfile.TarFile, other: tarfile.TarFile, name: str) -> str:
+    with tempfile.TemporaryFile() as a, tempfile.TemporaryFile() as b:
+        for archive, file in ((one, a), (other, b)):
+            if content := archive.extractfile(name):
+                shutil.copyfileobj(content, file)
+        try:
+            changes = compare(_parts(a), _parts(b)) if elf.is_elf(a) and elf.is_elf(b) else []
+        except elf.Damaged:
+            return ""
+    return some([change.subject for change in changes], 8)
+
+
+def _parts(file: IO[bytes]) -> dict[str, str]:
+    spans = {
+        f"CUDA unit {n} ({', '.join(u.targets())})": (u.offset, u.size)
+        for n, u in enumerate(fatbin.units(file), 1)
+    }
+    spans |= {
+        f"section {section.name}": (section.offset, section.size) for section in elf.sections(file)
+    }
+    return {name: _hash(file, *span) for name, span in spans.items()}
+
+
+def _hash(file: IO[bytes], offset: int, size: int) -> str:
+    file.seek(offset)
+    digest = hashlib.sha256()
+    for start in range(0, size, 1 << 20):
+        digest.update(file.read(min(1 << 20, size - start)))
+    return digest.hexdigest()

@@ -1,0 +1,94 @@
+"""A CycloneDX 1.6 bill of materials, from the lock. It lists what is added to the base."""
+
+from typing import Any
+from urllib.parse import quote
+from uuid import UUID
+
+from imgbuild import __version__
+from imgbuild.recipe.inherit import is_local
+from imgbuild.recipe.lock import FilePin, Lock, PatchPin, Pin, SourcePin, TreePin
+
+Json = dict[str, Any]
+
+
+def sbom(lock: Lock, name: str, identity: str) -> Json:
+    components = [
+        _component("container", "base", lock.base.image)
+        | {"hashes": _hashes("SHA-256", lock.base.key)},
+        *(_repository(subject, pin) for subject, pin in lock.pins()),
+        *(
+            _component("library", f"overlay:{package}", package)
+            | {"pedigree": _patches(pin.patches)}
+            for package, pin in lock.overlay.items()
+        ),
+        *(_package("pypi", project, pin) for project, pin in lock.wheels.items()),
+        *(_package("deb", package, pin) for package, pin in lock.debs.items()),
+    ]
+    image = _component("container", "image", name) | {"version": lock.release}
+    image["properties"] = _properties(
+        identity=identity, platform=lock.platform, cuda_arch=lock.cuda_arch
+    )
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": UUID(identity[:32], version=4).urn,
+        "version": 1,
+        "metadata": {
+            "component": image,
+            "tools": {
+                "components": [{"type": "application", "name": "imgbuild", "version": __version__}]
+            },
+        },
+        "components": components,
+        "dependencies": [{"ref": "image", "dependsOn": [c["bom-ref"] for c in components]}],
+    }
+
+
+def _component(kind: str, reference: str, name: str) -> Json:
+    return {"type": kind, "bom-ref": reference, "name": name}
+
+
+def _hashes(algorithm: str, value: str) -> list[Json]:
+    return [{"alg": algorithm, "content": value}]
+
+
+def _properties(**values: str) -> list[Json]:
+    return [{"name": f"imgbuild:{name}", "value": value} for name, value in values.items()]
+
+
+def _patches(patches: tuple[PatchPin, ...]) -> Json:
+    return {
+        "patches": [
+            {"type": "unofficial", "diff": {"url": f"{quote(patch.name)}#sha256={patch.sha256}"}}
+            for patch in patches
+            if patch.state == "applied"
+        ]
+    }
+
+
+def _repository(subject: str, pin: Pin) -> Json:
+    component = _component("library", f"git:{subject}", subject)
+    component |= {"version": pin.commit, "hashes": _hashes("SHA-1", pin.commit)}
+    component["properties"] = _properties(tree=pin.tree)
+    if not is_local(pin.url):
+        component["externalReferences"] = [{"type": "vcs", "url": quote(pin.url, safe=":/@%")}]
+    if isinstance(pin, TreePin):
+        component["properties"] += _properties(result=pin.result)
+        component["pedigree"] = _patches(pin.patches)
+    if isinstance(pin, SourcePin):
+        merged = (merge for merge in pin.merges if merge.state == "merged")
+        component["pedigree"]["commits"] = [
+            {"uid": m.commit, "message": m.ref or ""} for m in merged
+        ]
+        if pin.package and pin.package.version:
+            component["purl"] = f"pkg:pypi/{pin.package.name}@{quote(pin.package.version)}"
+    return component
+
+
+def _package(kind: str, name: str, pin: FilePin) -> Json:
+    return _component("library", f"{kind}:{name}", name) | {
+        "version": pin.version,
+        "purl": f"pkg:{kind}/{quote(name)}@{quote(pin.version, safe=':')}",
+        "hashes": _hashes("SHA-256", pin.sha256),
+        "scope": "required" if "run" in pin.groups else "excluded",
+    }

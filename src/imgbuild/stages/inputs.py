@@ -1,0 +1,75 @@
+"""The inputs of a build. Each is one stage, which either fetches it or is replaced by the store."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from imgbuild.recipe.inherit import is_local
+from imgbuild.recipe.lock import FilePin, Pin, TreePin
+
+
+def stage_name(name: str) -> str:
+    """A name as one word of a stage's, where a dot parts the words."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+
+
+@dataclass(frozen=True)
+class Files:
+    """Packages, each at HASH/FILE."""
+
+    stage: str
+    pins: Mapping[str, FilePin]
+
+    @property
+    def listing(self) -> str:
+        """The file of the context that lists them."""
+        return f"inputs/{self.stage}"
+
+
+@dataclass(frozen=True)
+class Repository:
+    url: str
+    commit: str
+    tree: str
+    folder: str
+    ref: str
+    carried: str | None
+    """Its folder in the context, for one on this machine, which a build could not reach."""
+
+    @classmethod
+    def of(cls, pin: Pin, folder: str = "", ref: str | None = None) -> "Repository":
+        carried = (
+            f"remotes/{pin.commit}" if is_local(pin.url) or pin.url.startswith("file:") else None
+        )
+        return cls(
+            f"/{carried}" if carried else pin.url, pin.commit, pin.tree, folder, ref or "", carried
+        )
+
+
+@dataclass(frozen=True)
+class TreeInput:
+    """A tree, as HASH.tar."""
+
+    stage: str
+    tree: str
+
+    @property
+    def changes(self) -> str:
+        """The folder of the context that says how to make it from its clone."""
+        return f"inputs/{self.stage}"
+
+
+@dataclass(frozen=True)
+class Clone:
+    """A repository with its submodules, and the trees that are made from it."""
+
+    stage: str
+    pin: TreePin | None
+    trees: tuple[TreeInput, ...]
+
+    @property
+    def repositories(self) -> list[Repository]:
+        if not self.pin:
+            return []
+        submodules = (Repository.of(pin, path) for path, pin in sorted(self.pin.submodules.items()))
+        return [Repository.of(self.pin, ref=self.pin.ref), *submodules]

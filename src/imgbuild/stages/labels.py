@@ -1,0 +1,68 @@
+"""An image's labels, and the keys that say what depends on what."""
+
+from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
+from imgbuild.recipe.inherit import is_local
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import Lock, in_group
+from imgbuild.recipe.release import Release
+from imgbuild.text import digest
+
+JIT_CACHES, JIT_KEY = "imgbuild.jit.caches", "imgbuild.jit.key"
+
+
+def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:
+    oci = {"title": recipe.release.name, "version": recipe.name, "base.name": lock.base.image}
+    if lock.base.digest:
+        oci["base.digest"] = f"sha256:{lock.base.digest}"
+    if first := next((lock.sources[name] for name in recipe.release.sources), None):
+        oci["revision"] = first.commit
+        if not is_local(first.url):
+            oci["source"] = first.url
+    ours = {RELEASE_LABEL: recipe.name, LOCK_LABEL: lock.sha256}
+    if recipe.release.jit.caches:
+        ours[JIT_CACHES] = ":".join(recipe.release.jit.caches)
+        ours[JIT_KEY] = jit_key(recipe.release, lock)
+    return {f"org.opencontainers.image.{name}": value for name, value in oci.items()} | ours
+
+
+def jit_key(release: Release, lock: Lock) -> str:
+    """Images may share JIT caches if their toolkit, torch, arch and JIT sources are the same."""
+    hashes = {name: pin.sha256 for name, pin in lock.wheels.items()}
+    toolkit = [name for name in hashes if name.startswith("nvidia-cuda-")]
+    hashes |= {name: pin.result for name, pin in lock.patched().items()}
+    inputs = {name: hashes.get(name) for name in ("torch", *toolkit, *release.jit.inputs)}
+    return digest(lock.base.key, lock.platform, lock.cuda_arch, inputs)[:12]
+
+
+def compile_keys(release: Release, lock: Lock) -> dict[str, str]:
+    """For each thing that is built, a digest of all that its compiling stage can see."""
+    files = [
+        *lock.debs.values(),
+        *in_group(lock.wheels, "build").values(),
+        *in_group(lock.wheels, "installer").values(),
+    ]
+    toolchain = [
+        lock.base.key,
+        lock.platform,
+        lock.cuda_arch,
+        release.jobs.max,
+        release.toolchain.plain(),
+    ]
+    toolchain.append(sorted(pin.sha256 for pin in files))
+    keys = {
+        name: digest(toolchain, pin.sha256) for name, pin in lock.wheels.items() if pin.is_sdist
+    }
+    for name, build in release.builds.items():
+        if pin := lock.sources.get(name):
+            deps = {
+                dep: (pin.deps[dep].result, release.sources[name].deps.get(dep)) for dep in pin.deps
+            }
+            handed = {
+                dep: (tree, given and (given.env, given.subdir))
+                for dep, (tree, given) in deps.items()
+            }
+            settings = build.model_dump(
+                mode="json", exclude={"version", "requirements", "not_native"}
+            )
+            keys[name] = digest(toolchain, pin.native, handed, settings)
+    return keys

@@ -1,0 +1,214 @@
+"""The stages of a build, as the templates see them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from imgbuild.errors import BadInput
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import Group, Lock, in_group
+from imgbuild.recipe.release import VENV
+from imgbuild.recipe.source import Build, Dep
+from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
+from imgbuild.stages.labels import labels
+
+
+class Split(NamedTuple):
+    """A source's package folders, and the trees of its Python and patched parts."""
+
+    folders: tuple[str, ...]
+    python: str
+    patched: str
+
+
+class Layer(NamedTuple):
+    stage: str
+    folder: str = "/out"
+
+
+class Sdist(NamedTuple):
+    stage: str
+    is_zip: bool
+    groups: tuple[Group, ...]
+
+
+class Overlay(NamedTuple):
+    stage: str
+    folder: str
+    deleted: tuple[str, ...]
+    tree: str
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """What a builder's template is given. It must leave /out in the stage STAGE.native."""
+
+    name: str
+    stage: str
+    settings: Build
+    env: dict[str, str]
+    """The release's variables, and those that hand over the dependencies."""
+    deps: dict[str, str]
+    """The input stage of each dependency."""
+    version: str
+    folders: tuple[str, ...]
+    """If there are any, it must leave /out in STAGE.python and STAGE.patched too."""
+
+    def versioned(self, version: str) -> dict[str, str]:
+        return dict.fromkeys(self.settings.version_env, version) if self.version else {}
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    lock: Lock
+    splits: Mapping[str, Split]
+    overlay_trees: Mapping[str, str]
+    """For each package of an overlay, the tree of its changed files."""
+    apt_settings: Mapping[str, str]
+    compiler_cache: str = "imgbuild-ccache"
+
+    def __post_init__(self) -> None:
+        stages = [clone.stage for clone in self.clones]
+        if twice := {stage for stage in stages if stages.count(stage) > 1}:
+            raise BadInput(
+                f"two sources would both be the stage {min(twice)}", "Rename one of them."
+            )
+
+    @property
+    def tag(self) -> str:
+        return self.recipe.tag
+
+    @property
+    def venv(self) -> str | None:
+        return VENV if self.lock.python and not self.recipe.release.overlay else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels(self.recipe, self.lock)
+
+    @property
+    def indexes(self) -> list[str]:
+        python = self.recipe.release.python
+        return [index.url for index in python.indexes] if python else []
+
+    @cached_property
+    def debs(self) -> list[Files]:
+        sets = (Files(f"apt.{g}-debs", in_group(self.lock.debs, g)) for g in ("run", "build"))
+        return [files for files in sets if files.pins]
+
+    @cached_property
+    def wheels(self) -> list[Files]:
+        built = {name: pin for name, pin in self.lock.wheels.items() if pin.is_sdist}
+        ready = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
+        sets = [Files("python.installer", in_group(ready, "installer"))]
+        sets += [Files(f"python.{g}-wheels", in_group(ready, g)) for g in ("run", "build")]
+        sets += [Files(f"sdist.{name}.file", {name: pin}) for name, pin in sorted(built.items())]
+        return [files for files in sets if files.pins]
+
+    def has(self, stage: str) -> bool:
+        return any(files.stage == stage for files in (*self.debs, *self.wheels))
+
+    @property
+    def sdists(self) -> list[Sdist]:
+        pins = sorted(self.lock.wheels.items())
+        return [
+            Sdist(f"sdist.{name}", pin.file.endswith(".zip"), pin.groups)
+            for name, pin in pins
+            if pin.is_sdist
+        ]
+
+    @property
+    def install_last(self) -> list[str]:
+        """The wheels that win paths from others, in the order that leaves the locked winners."""
+        python, pins = self.recipe.release.python, self.lock.python
+        winners = {overlap.winner for overlap in pins.overlaps} if pins else set()
+        preferred = [name for name in reversed(python.prefer if python else ()) if name in winners]
+        return sorted(winners - set(preferred)) + preferred
+
+    @cached_property
+    def builds(self) -> list[SourceBuild]:
+        return [self._build(name, build) for name, build in self.recipe.release.builds.items()]
+
+    @cached_property
+    def overlays(self) -> list[Overlay]:
+        return [
+            Overlay(
+                f"overlay.{stage_name(name)}",
+                pin.folder,
+                tuple(
+                    f"{pin.folder}/{path}" for path, blob in sorted(pin.changed.items()) if not blob
+                ),
+                self.overlay_trees[name],
+            )
+            for name, pin in sorted(self.lock.overlay.items())
+        ]
+
+    @cached_property
+    def clones(self) -> list[Clone]:
+        clones = []
+        for build in self.builds:
+            pin, split = self.lock.sources[build.name], self.splits.get(build.name)
+            parts = {"native": str(pin.native)}
+            parts |= {"python": split.python, "patched": split.patched} if split else {}
+            trees = tuple(
+                TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items()
+            )
+            clones.append(Clone(f"{build.stage}.clone", pin, trees))
+            clones += [
+                Clone(f"{stage}.clone", pin.deps[name], (TreeInput(stage, pin.deps[name].result),))
+                for name, stage in build.deps.items()
+            ]
+        return clones + [
+            Clone(
+                f"{overlay.stage}.clone", None, (TreeInput(f"{overlay.stage}.tree", overlay.tree),)
+            )
+            for overlay in self.overlays
+        ]
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The classic store copies every layer above a changed one again, so the first source,
+        which changes most, comes last within each kind."""
+        builds = self.builds[::-1]
+        stages = ["python.run"] * bool(self.lock.python) + [
+            sdist.stage for sdist in self.sdists if "run" in sdist.groups
+        ]
+        stages += [f"{build.stage}.native" for build in builds]
+        stages += [
+            f"{b.stage}.{part}" for part in ("python", "patched") for b in builds if b.folders
+        ]
+        stages += [overlay.stage for overlay in self.overlays]
+        apt = [Layer("apt.run", "/apt-layer/files")] * self.has("apt.run-debs")
+        return apt + [Layer(stage) for stage in stages]
+
+    @property
+    def changing_layers(self) -> list[Layer]:
+        """Those that a change to Python files alone can touch."""
+        return [
+            layer
+            for layer in self.layers
+            if re.search(r"\.(python|patched)$|^overlay\.", layer.stage)
+        ]
+
+    def _build(self, name: str, settings: Build) -> SourceBuild:
+        pin, stage, env = self.lock.sources[name], stage_name(name), dict(settings.env)
+        for dep_name in sorted(pin.deps):
+            dep = self.recipe.release.sources[name].deps.get(dep_name, Dep())
+            folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")
+            if dep.env:
+                env[dep.env] = folder
+            else:
+                option = f"-DFETCHCONTENT_SOURCE_DIR_{dep_name.upper()}={folder}"
+                env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} {option}".strip()
+        return SourceBuild(
+            name=name,
+            stage=stage,
+            settings=settings,
+            env=env,
+            deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
+            version=(pin.package and pin.package.version) or "",
+            folders=self.splits[name].folders if name in self.splits else (),
+        )

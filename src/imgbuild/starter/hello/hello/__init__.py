@@ -1,0 +1,1 @@
+"""The example package of a new workspace."""

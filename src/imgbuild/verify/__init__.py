@@ -1,0 +1,1 @@
+"""Runs the gates, keeps their receipts, and writes the tags that depend on them."""

@@ -1,0 +1,81 @@
+"""A gate's arguments, held to its probe's signature. The probe is read here, and run elsewhere."""
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.release import Gate
+
+# YAML is read as text, so an argument becomes a number only where its parameter is one.
+_TYPES: dict[str, Any] = {
+    "bool": bool,
+    "dict[str, str]": dict[str, str],
+    "float": float,
+    "int": int,
+    "list[float]": list[float],
+    "list[int]": list[int],
+    "list[str]": list[str],
+    "str": str,
+}
+
+
+def arguments(recipe: Recipe, name: str, gate: Gate) -> dict[str, Any]:
+    parameters = _parameters(recipe, name, gate.probe or name)
+    for key in gate.args.keys() - parameters.keys():
+        where = recipe.where("gates", name, "args", key)
+        raise BadInput(f"{where}: the probe takes no '{key}'", did_you_mean(key, parameters))
+    values = {}
+    for key, (annotation, required) in parameters.items():
+        where = recipe.where("gates", name, "args", key)
+        if key not in gate.args:
+            if required:
+                raise BadInput(f"{where}: the probe needs 'args.{key}'")
+            continue
+        value = gate.args[key]
+        if annotation.startswith("list") and isinstance(value, str):
+            value = [value]
+        try:
+            values[key] = TypeAdapter(_TYPES.get(annotation, Any)).validate_python(value)
+        except ValidationError:
+            raise BadInput(f"{where}: '{key}' must be of the type {annotation}") from None
+    return values
+
+
+def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, bool]]:
+    """The annotation of each parameter after `image`, and whether it has no default."""
+    file = f"gates/{probe}.py"
+    if not recipe.workspace.find(file) or "." in probe:
+        known = [
+            Path(name).stem for name in recipe.workspace.files("gates") if name.endswith(".py")
+        ]
+        raise BadInput(
+            f"{recipe.where('gates', gate, 'probe')}: there is no {file}",
+            did_you_mean(probe, known),
+        )
+    try:
+        module = ast.parse(read(recipe.workspace, file))
+    except SyntaxError as error:
+        raise BadInput(f"{file}:{error.lineno}: {error.msg}") from None
+    checks = [
+        node.args
+        for node in module.body
+        if isinstance(node, ast.FunctionDef) and node.name == "check"
+    ]
+    if not checks or not checks[-1].args:
+        raise BadInput(f"{file} has no function check(image)", "See docs/gates.md.")
+    signature = checks[-1]
+    defaults = [*[None] * (len(signature.args) - len(signature.defaults)), *signature.defaults]
+    pairs = zip(
+        signature.args + signature.kwonlyargs, defaults + signature.kw_defaults, strict=True
+    )
+    return {
+        parameter.arg: (
+            ast.unparse(parameter.annotation or ast.Constant(None)).removesuffix(" | None"),
+            not default,
+        )
+        for parameter, default in list(pairs)[1:]
+    }

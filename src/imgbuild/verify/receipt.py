@@ -1,0 +1,44 @@
+"""What the gates found, bound to the image's identity, the gates' definitions and the GPU."""
+
+from typing import Literal
+
+from imgbuild.findings import exit_code
+from imgbuild.recipe.model import Model
+
+FORMAT = 1
+
+State = Literal["pass", "fail", "error", "not-run"]
+
+
+class Gpu(Model):
+    name: str
+    uuid: str
+    capability: str
+    driver: str
+
+
+class Result(Model):
+    gate: str
+    state: State
+    detail: str
+    seconds: float = 0.0
+    blocking: bool = False
+    """It holds back the tag."""
+    definition: str = ""
+    """A digest of the gate's settings and its probe."""
+    reused: bool = False
+    log: str | None = None
+
+
+class Receipt(Model):
+    format: int = FORMAT
+    release: str
+    identity: str
+    gpu: Gpu | None
+    gates: tuple[Result, ...]
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(
+            3 if result.state == "not-run" else 1 for result in self.gates if result.blocking
+        )

@@ -1,0 +1,58 @@
+"""Release tags, and what they have stood for."""
+
+from typing import NamedTuple
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.errors import CheckFailed
+from imgbuild.store.files import Store
+from imgbuild.verify.receipt import Receipt
+
+
+class Deployment(NamedTuple):
+    """The nodes that a tag was sent to, and the identities that it has had there, oldest first."""
+
+    nodes: list[str]
+    identities: list[str]
+
+
+def immutable(tag: str, identity: str) -> str:
+    return f"{tag}-{identity[:12]}"
+
+
+def history(store: Store, tag: str) -> list[str]:
+    """The identities that a moving tag has stood for, oldest first."""
+    record = store.recall("tags", tag)
+    return list(record["identities"]) if record else []
+
+
+def record(store: Store, tag: str, identities: list[str]) -> None:
+    store.remember("tags", tag, {"tag": tag, "identities": identities})
+
+
+def deployment(store: Store, tag: str) -> Deployment:
+    return Deployment(**store.recall("deployments", tag) or {"nodes": [], "identities": []})
+
+
+def record_deployment(store: Store, tag: str, deployed: Deployment) -> None:
+    store.remember("deployments", tag, deployed._asdict())
+
+
+def has_passed(image: Image, tag: str) -> bool:
+    """Only an image that has passed its gates is given the immutable tag."""
+    name = immutable(tag, image.identity).rpartition("/")[2]
+    return any(other.rpartition("/")[2] == name for other in image.tags)
+
+
+def promote(engine: Engine, store: Store, tag: str, image: Image, receipt: Receipt) -> list[str]:
+    """Give an image its immutable tag and then the moving one, which it has earned."""
+    if receipt.exit_code or receipt.identity != image.identity:
+        raise CheckFailed(f"the image has not passed the gates of {tag}")
+    tags = [immutable(tag, image.identity), tag]
+    for name in tags:
+        if name not in image.tags:
+            engine.tag(image, name)
+    earlier = history(store, tag)
+    if earlier[-1:] != [image.identity]:
+        record(store, tag, [*earlier, image.identity])
+    return tags
