@@ -1,0 +1,1 @@
+"""A little CUDA package: one kernel, called through ctypes."""

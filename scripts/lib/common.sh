@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the scripts share: where things are kept, messages, and installing what is missing.
+
+scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+project=$(dirname "$scripts")
+cache=${IMGBUILD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/imgbuild-dev}
+debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+export debian_keyring
+mkdir -p "$cache"
+
+say() { echo "${0##*/}: $*" >&2; }
+usage() { say "usage: $*" && exit 2; }
+lack() { say "$1" && echo "  $2" >&2 && exit 3; }
+
+# need PROGRAM PACKAGE: installs the package if root may, and otherwise says so.
+need() { command -v "$1" >/dev/null || install_package "$2"; }
+
+install_package() {
+  if [[ $EUID != 0 ]] || ! command -v apt-get >/dev/null; then
+    lack "$1 is not installed." "Install it, for example with: sudo apt-get install $1"
+  fi
+  say "installing $1"
+  apt-get -qq update >/dev/null 2>&1 || true # Someone else's broken source must not stop us.
+  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$1" >/dev/null
+}
+
+# The Debian mirror that this machine's apt uses.
+debian_mirror() {
+  command -v apt-get >/dev/null || return 1
+  # shellcheck disable=SC2016 # apt expands this.
+  local ask=(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian') mirror
+  mirror=$("${ask[@]}" | head -n 1)
+  if [[ -z $mirror ]]; then
+    apt-get -qq update >/dev/null 2>&1 || true
+    mirror=$("${ask[@]}" | head -n 1)
+  fi
+  [[ -n $mirror ]] && echo "$mirror"
+}
+
+# Puts this checkout's imgbuild and the pinned development tools on PATH.
+use_venv() {
+  local venv=$project/.venv wanted
+  wanted=$(cat "$project/pyproject.toml" "$project/requirements-dev.txt" | sha256sum)
+  if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
+    say "installing imgbuild and its development tools into .venv"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      lack "python3 is older than 3.11." "Put a newer one first on the PATH."
+    python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --quiet -r "$project/requirements-dev.txt" -e "$project" >&2
+    echo "$wanted" >"$venv/installed"
+  fi
+  export PATH=$venv/bin:$PATH PYTHONPATH=$project # The scripts import one another from the top.
+}
+
+# with_engine "$@": runs the calling script again under scripts/with-engine, if no Docker answers.
+with_engine() {
+  docker version &>/dev/null || exec "$scripts/with-engine" "$0" "$@"
+}

@@ -1,0 +1,2 @@
+// Stands in for QuTLASS's bindings, and registers nothing.
+#include <cutlass/version.h>

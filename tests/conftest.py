@@ -1,0 +1,131 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import engines, projects
+from support.git import GitServer, Repo
+from support.index import Index, real_tools
+from support.workspace import Workspace
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "main_engine" in item.fixturenames:
+            item.add_marker("engine")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test reaches the user's store, settings, index or engine unless it asks to."""
+    for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:1/simple")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def ws(tmp_path):
+    return Workspace(tmp_path / "workspace")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    def make(name="app", files=None):
+        made = Repo(tmp_path / "remotes" / name)
+        made.change(files or {"README": name}, "start")
+        return made
+
+    return make
+
+
+@pytest.fixture
+def git_server(tmp_path, stack):
+    return GitServer(tmp_path / "remotes", stack)
+
+
+@pytest.fixture
+def index(isolated, stack, monkeypatch):
+    made = Index(stack)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", made.url)
+    for tool in real_tools():
+        made.add(tool)
+    return made
+
+
+@pytest.fixture
+def real_index(isolated, monkeypatch):
+    """The index that this machine's own settings name."""
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.delenv("UV_CACHE_DIR")
+    for name, value in engines.OUTSIDE.items():
+        if name.startswith(("UV_", "PIP_")):
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def main_engine(tmp_path_factory):
+    return engines.main_engine(tmp_path_factory.getbasetemp().parent)
+
+
+@pytest.fixture
+def docker(main_engine, isolated, ws, monkeypatch):
+    """The engine, with the workspace set to build on it under a name of its own."""
+    monkeypatch.delenv("DOCKER_HOST")
+    if host := engines.OUTSIDE.get("DOCKER_HOST"):
+        monkeypatch.setenv("DOCKER_HOST", host)
+    ws.name = f"localhost/test-{uuid.uuid4().hex[:8]}"
+    ws.tag = f"{ws.name}:r1"
+    ws.defaults = {"name": ws.name, "base": engines.BASE, "jobs": {"memory": "256M"}}
+    yield main_engine
+    for tag in main_engine.tags(ws.name):
+        main_engine.attempt("rmi", f"{ws.name}:{tag}")
+
+
+@pytest.fixture
+def new_engine(main_engine, tmp_path, stack):
+    def start(store="classic"):
+        return stack.enter_context(
+            engines.private_engine(tmp_path / f"engine-{uuid.uuid4().hex[:4]}", store)
+        )
+
+    return start
+
+
+@pytest.fixture
+def app(ws, repo, index):
+    """A repository, and a function that writes a release which builds it as a wheel."""
+
+    def make(files=projects.PURE):
+        made = repo("app", files)
+
+        def release(source=None, python=None, **keys):
+            pin = made.pin() | {"build": {"with": "wheel"}} | (source or {})
+            ws.release(sources={"app": pin}, python=projects.PYTHON | (python or {}), **keys)
+
+        made.release = release
+        release()
+        return made
+
+    return make

@@ -1,0 +1,116 @@
+import pytest
+
+from support import projects
+
+RELEASE = """\
+# The head comment.
+name: localhost/test
+base: {base}
+
+python: {{version: "3.11"}}   # odd spacing
+sources:
+  app:
+    url: {url}
+    commit: '{commit}'  # why this commit
+    tree:   {tree}
+    patches: [patches/fix.yaml]
+
+    build: {{with: wheel}}
+# The end.
+"""
+
+
+@pytest.fixture
+def source(ws, app):
+    made = app(projects.NATIVE)
+    ws.edits("fix", ("app/model.py", "x = 1", "x = 2"))
+    made.text = lambda: RELEASE.format(base=ws.defaults["base"], **made.pin())
+    ws.write("versions/r1.yaml", made.text())
+    ws.run("lock", "r1")
+    return made
+
+
+def test_bump_rewrites_the_pin_alone_and_relocks_what_follows(ws, source, index):
+    index.wheel("six", "1.0")
+    source.change(
+        {"pyproject.toml": projects.requiring("six"), "app/model.py": "x = 2\n"}, "Need six"
+    )
+    said = ws.run("bump", "r1", "app", "main").out
+    assert ws.read("versions/r1.yaml") == source.text()
+    for expected in (
+        "Gains 1 commit:",
+        "Need six",
+        "python six: added (1.0)",
+        "present",
+        "To compile: app.",
+    ):
+        assert expected in said
+    ws.run("check", "r1", "--locked")
+
+
+def test_a_bump_of_python_files_says_that_nothing_is_compiled(ws, source):
+    commit = source.change({"app/new.py": ""})
+    assert ws.run("bump", "r1", "app", commit[:9], "--json").json["compile"] == []
+    assert ws.lock()["sources"]["app"]["commit"] == commit
+
+
+def test_a_bump_to_a_diverged_line_counts_what_it_loses_and_a_dry_run_writes_nothing(ws, source):
+    """S9"""
+    side = source.aside("refs/heads/side", {"one": "1"})
+    source.change({"two": "2"})
+    source.change({"three": "3"})
+    ws.run("bump", "r1", "app", "main")
+    before = ws.read("versions/r1.yaml"), ws.lock()
+    said = ws.run("bump", "r1", "app", side, "--dry-run").out
+    assert "Gains 1 commit:" in said and "Loses 2 commits:" in said and "Wrote nothing" in said
+    assert (ws.read("versions/r1.yaml"), ws.lock()) == before
+
+
+def test_a_bump_that_makes_a_patch_drift_keeps_the_old_lock_and_says_what_to_do(ws, source):
+    lock = ws.lock()
+    source.change({"app/model.py": "y = 1\n"})
+    ran = ws.run("bump", "r1", "app", "main", code=1)
+    assert "drifted" in ran.out and "imgbuild lock r1" in ran.out
+    assert (ws.read("versions/r1.yaml"), ws.lock()) == (source.text(), lock)
+
+
+def test_pr_adds_a_request_at_its_head_and_follows_it_later(ws, source):
+    for number in (5, 6, 5):
+        head = source.pull_request(number, {f"pr{number}": source.git("for-each-ref")})
+        ws.run("bump", "r1", "app", "--pr", number)
+        assert f"{{pr: {number}, commit: {head}}}" in ws.read("versions/r1.yaml")
+    assert [merge["ref"] for merge in ws.lock()["sources"]["app"]["merges"]] == [
+        "refs/pull/5/head",
+        "refs/pull/6/head",
+    ]
+
+
+def test_an_inherited_pin_is_moved_in_the_release_and_not_in_what_it_extends(ws, source):
+    parent = ws.read("versions/r1.yaml")
+    ws.write("versions/r2.yaml", "extends: versions/r1\r\n# mine\r\n".encode("utf-16"))
+    source.change({"app/new.py": ""})
+    ws.run("bump", "r2", "app", "main")
+    assert ws.lock("r2")["sources"]["app"]["tree"] == source.pin()["tree"]
+    assert ws.read("versions/r1.yaml") == parent
+    assert "\r\n# mine\r\n" in (ws.root / "versions/r2.yaml").read_bytes().decode("utf-16")
+
+
+def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo):
+    lib = repo("lib")
+    app = repo(
+        files={
+            "CMakeLists.txt": f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {lib.head})"
+        }
+    )
+    old = lib.head
+    ws.release(
+        sources={
+            "app": app.pin()
+            | {"cmake": {}, "deps": {"lib": {"commit": old, "tree": lib.pin()["tree"]}}}
+        }
+    )
+    new = lib.change({"README": "newer"})
+    app.change({"CMakeLists.txt": (app.path / "CMakeLists.txt").read_text().replace(old, new)})
+    assert f"source app/lib: {old[:12]} -> {new[:12]}" in ws.run("bump", "r1", "app", "main").out
+    assert new in ws.read("versions/r1.yaml")
+    ws.run("check", "r1", "--locked")

@@ -1,0 +1,209 @@
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from imgbuild.errors import CheckFailed
+from imgbuild.sources.cmake.declared import declared
+
+
+def declare(tag, name="dep", url="u"):
+    return f"FetchContent_Declare({name} GIT_REPOSITORY {url} GIT_TAG {tag})\n"
+
+
+def tags(text, variables=None, env=None, **others):
+    found = declared({"CMakeLists.txt": text, **others}, variables or {}, env or {})
+    return {name: dep.tag for name, dep in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('SET(T "v1" CACHE STRING "doc")\n' + declare("${T}"), "v1"),
+        ("set(A_B v1)\nset(N B)\n" + declare('"${A_${N}}"'), "v1"),
+        (f"#[[ {declare('v0')} ]]\n# {declare('v0')}{declare('[=[v1]=] # why')[:-2]}\n)", "v1"),
+        (
+            'if(DEVICE STREQUAL "rocm")\nset(T v0)\nelse()\nset(T v1)\nendif()\n' + declare("${T}"),
+            "v1",
+        ),
+        (
+            "if(DEFINED ENV{T})\nset(T $ENV{T})\nelse()\nset(T v1)\nendif()\n" + declare("${T}"),
+            "v1",
+        ),
+        ("if(NOT DEFINED T)\nset(T v1)\nendif()\n" + declare("${T}"), "v1"),
+        (f"if(DIR)\nFetchContent_Declare(dep SOURCE_DIR x)\nelse()\n{declare('v1')}endif()", "v1"),
+        (
+            "function(add name tag)\n"
+            + declare("${tag}", "${name}")
+            + "endfunction()\nadd(DEP v1)",
+            "v1",
+        ),
+        (declare("v1") + declare("v2"), "v1"),
+        (
+            "FetchContent_Populate(dep SOURCE_DIR x GIT_REPOSITORY u GIT_TAG v1 GIT_PROGRESS TRUE)",
+            "v1",
+        ),
+        ("ExternalProject_Add(dep GIT_REPOSITORY u)", "master"),
+        (
+            "if(CUDA_VERSION VERSION_LESS 13)\nset(T v0)\nelse()\nset(T v1)\nendif()\n"
+            + declare("${T}"),
+            None,
+        ),
+        (f"if(FOUND)\n{declare('v0')}else()\n{declare('v1')}endif()", None),
+        ("set(T v0)\nstring(REPLACE 0 1 T ${T})\n" + declare("${T}"), None),
+        ("FetchContent_Declare(dep URL http://127.0.0.1/dep.tar)", None),
+    ],
+)
+def test_the_pin_is_the_one_that_cmake_would_use_or_none(text, expected):
+    assert tags(text, {"DEVICE": "cuda"}) == {"dep": expected}
+
+
+def test_a_file_that_this_build_does_not_reach_declares_nothing():
+    top = 'if(DEVICE STREQUAL "cpu")\ninclude(cpu.cmake)\nreturn()\nendif()\nset(T v1)\ninclude(${CMAKE_CURRENT_LIST_DIR}/gpu.cmake)'
+    others = {"cpu.cmake": declare("v0", "onednn"), "gpu.cmake": declare("${T}", "cutlass")}
+    assert tags(top, {"DEVICE": "cuda"}, **others) == {"cutlass": "v1"}
+    assert tags(top, {"DEVICE": "cpu"}, **others) == {"onednn": "v0"}
+
+
+atoms = st.sampled_from(
+    [
+        "A",
+        "B",
+        "C",
+        "ON",
+        "0",
+        'A STREQUAL "x"',
+        "V VERSION_LESS 12.9",
+        "DEFINED ENV{E}",
+        'A MATCHES "^x"',
+    ]
+)
+conditions = st.recursive(
+    atoms,
+    lambda inner: (
+        st.builds("NOT ({})".format, inner)
+        | st.builds("{} {} {}".format, inner, st.sampled_from(["AND", "OR"]), inner)
+    ),
+    max_leaves=5,
+)
+assignments = st.builds(
+    "set({} {})\n".format, st.sampled_from("ABCT"), st.sampled_from(["x", "OFF", "${A}", '"y${T}"'])
+)
+programs = st.recursive(
+    assignments,
+    lambda inner: (
+        st.builds("{}{}".format, inner, inner)
+        | st.builds(
+            "if({})\n{}elseif({})\n{}else()\n{}endif()\n".format,
+            conditions,
+            inner,
+            conditions,
+            inner,
+            inner,
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=60)
+@given(programs)
+def test_where_all_is_known_the_reader_agrees_with_cmake(tmp_path, program):
+    text = "set(A x)\nset(B OFF)\nset(C ON)\nset(T t)\nset(V 12.10)\n" + program
+    (tmp_path / "test.cmake").write_text(
+        f'cmake_minimum_required(VERSION 3.20)\n{text}message("${{T}}-${{A}}-${{B}}-${{C}}")'
+    )
+    said = subprocess.run(
+        ["cmake", "-P", tmp_path / "test.cmake"], capture_output=True, text=True, check=True
+    )
+    assert tags(text + declare("${T}-${A}-${B}-${C}")) == {"dep": said.stderr.strip()}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "if",
+                "endif",
+                "else",
+                "set",
+                "function",
+                "endfunction",
+                "f",
+                "include",
+                "(",
+                ")",
+                '"',
+                "${",
+                "}",
+                "[[",
+                "#",
+                "\\",
+                " ",
+                "\n",
+                declare("x"),
+            ]
+        )
+    )
+)
+def test_any_text_is_read_or_refused_with_its_line(pieces):
+    try:
+        found = tags("".join(pieces))
+    except CheckFailed as error:
+        assert error.message.startswith("CMakeLists.txt:")  # noqa: PT017
+    else:
+        assert found.keys() <= {"dep"}
+
+
+@pytest.fixture
+def consumer(ws, repo):
+    """A source whose CMake declares `lib` at some tag, and what its release says of the dependencies."""
+    lib = repo("lib", {"lib.h": "old"})
+    lib.git("tag", "v1")
+
+    def release(cmake, **deps):
+        app = repo(
+            f"app{len(list(lib.path.parent.iterdir()))}", {"CMakeLists.txt": f"project(x)\n{cmake}"}
+        )
+        ws.release(
+            sources={"app": app.pin() | {"cmake": {"files": ["CMakeLists.txt"]}, "deps": deps}}
+        )
+
+    return lib, release
+
+
+def test_another_pin_than_the_release_expects_fails_with_both(ws, consumer):
+    """S10"""
+    lib, release = consumer
+    old, new = lib.head, lib.change({"lib.h": "new"})
+    release(declare("v1", "lib", lib.url), lib={"commit": new})
+    said = ws.check(code=1).about("app/lib")
+    assert (
+        f"CMakeLists.txt:2 declares v1, which is {old}, but versions/r1.yaml:13 expects {new}"
+        in said
+    )
+
+
+def test_a_new_dependency_is_locked_and_reported(ws, consumer):
+    """S10"""
+    lib, release = consumer
+    release("")
+    ws.run("lock", "r1")
+    release(declare("v1", "lib", lib.url))
+    assert "a new dependency, declared at CMakeLists.txt:2" in ws.run("lock", "r1").err
+    assert ws.lock()["sources"]["app"]["deps"]["lib"]["commit"] == lib.head
+
+
+def test_a_pin_that_cannot_be_worked_out_is_asked_for_and_then_taken(ws, consumer):
+    """S10"""
+    lib, release = consumer
+    cmake = declare("${FROM_ELSEWHERE}", "lib", lib.url)
+    release(cmake)
+    assert "CMakeLists.txt:2: the git pin of lib cannot be worked out Give" in ws.check(
+        code=1
+    ).about("app/lib")
+    release(
+        cmake, lib={"commit": lib.head, "patches": [ws.edits("fix", ("lib.h", "old", "patched"))]}
+    )
+    assert ws.checkout("app/lib") == {"lib.h": "patched"}

@@ -1,0 +1,109 @@
+"""Docker engines: the one that the tests were started with, and private ones beside it."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from support.workspace import PROJECT
+
+OUTSIDE = dict(os.environ)
+"""The environment before any test changed it."""
+
+DEBIAN = "localhost/imgbuild-debian:12"
+BASE = "localhost/imgbuild-test-base:1"
+_DOCKERFILE = f"""
+FROM {DEBIAN}
+RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
+    ccache gcc git libc6-dev make python3-pip >/dev/null && rm -r /var/lib/apt/lists
+"""
+
+
+class Docker:
+    def __init__(self, host=None, home=None):
+        self.host, self.home = host, home
+        self.env = OUTSIDE | ({"DOCKER_HOST": host} if host else {})
+
+    def attempt(self, *arguments, feed=None):
+        command = ["docker", *map(str, arguments)]
+        return subprocess.run(command, env=self.env, input=feed, capture_output=True, text=True)
+
+    def __call__(self, *arguments, feed=None):
+        done = self.attempt(*arguments, feed=feed)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def inspect(self, image):
+        return next(iter(json.loads(self.attempt("image", "inspect", image).stdout or "[]")), None)
+
+    def layers(self, image):
+        return self.inspect(image)["RootFS"]["Layers"]
+
+    def tags(self, repository):
+        return set(self("images", "--format={{.Tag}}", repository).split()) - {"<none>"}
+
+    def shell(self, image, command):
+        return self("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", command)
+
+    def derive(self, tag, dockerfile, *options):
+        self(
+            "buildx",
+            "build",
+            "--quiet",
+            "--network=none",
+            f"--tag={tag}",
+            *options,
+            "-",
+            feed=dockerfile,
+        )
+        return tag
+
+    def give(self, image, other):
+        """Copy an image to another engine, with Docker's own commands."""
+        with subprocess.Popen(
+            ["docker", "save", image], env=self.env, stdout=subprocess.PIPE
+        ) as save:
+            subprocess.run(
+                ["docker", "load", "--quiet"], env=other.env, stdin=save.stdout, check=True
+            )
+
+    def containers_of(self, pid):
+        names = self("ps", "--all", '--format={{.Label "imgbuild.owner"}}').split()
+        return [name for name in names if name.endswith(f":{pid}")]
+
+    def stop(self):
+        _script("private-engine", "stop", self.home)
+
+    def start(self, store="classic"):
+        return re.search(
+            r"DOCKER_HOST=(\S+)", _script("private-engine", "start", self.home, store)
+        )[1]
+
+
+def _script(name, *arguments):
+    return subprocess.check_output([PROJECT / "scripts" / name, *arguments], env=OUTSIDE, text=True)
+
+
+def main_engine(folder):
+    """The engine with the tests' base images. A missing engine is a failure, never a skip."""
+    docker = Docker()
+    assert docker.attempt("version").returncode == 0, "no Docker engine answers; run scripts/test"
+    with (folder / "base.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _script("debian-base")
+        if not docker.inspect(BASE):
+            docker.derive(BASE, _DOCKERFILE, "--network=host")
+    return docker
+
+
+@contextmanager
+def private_engine(home, store):
+    docker = Docker(Docker(home=home).start(store), home)
+    try:
+        yield docker
+    finally:
+        docker.stop()
+        shutil.rmtree(home, ignore_errors=True)

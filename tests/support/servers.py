@@ -1,0 +1,49 @@
+"""Servers on loopback that last as long as a block."""
+
+import socket
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
+
+
+@contextmanager
+def serve(handler):
+    quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
+    server = ThreadingHTTPServer(("127.0.0.1", 0), quiet)
+    server.handle_error = lambda *_: None  # Clients hang up on purpose.
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    try:
+        yield f"127.0.0.1:{server.server_port}"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+
+
+@contextmanager
+def daemon(command, port, **options):
+    def listens():
+        assert process.poll() is None, f"{command[0]} ended with status {process.returncode}"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+    try:
+        wait_until(listens, command[0])
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
