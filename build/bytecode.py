@@ -1,30 +1,59 @@
-"""Compiles Python files to bytecode that is checked by hash and is the same every time."""
+"""Compiles Python files to bytecode that is checked by hash and is the same every time.
 
+What a process compiled earlier can change the bytes of what it compiles next, so each file gets a
+process of its own. Its bytecode then depends on nothing but itself, and can be cached.
+"""
+
+import hashlib
+import importlib.util
 import os
+import py_compile
 import subprocess
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# What a process compiled earlier can change the bytes of what it compiles next, so the files are
-# dealt into a fixed number of shares, whatever the number of cores.
-SHARES = 8
-FILES_FOR_A_SHARE = 50
+CACHE = Path("/bytecode")  # Used where a stage mounts it.
 
 
 def compile_files(paths: Iterable[Path], root: str = "") -> None:
     """`root` is the folder that will be `/` in the image. A file that does not parse is left."""
-    sources = sorted(str(path) for path in paths if path.suffix == ".py" and not path.is_symlink())
-    count = min(SHARES, 1 + len(sources) // FILES_FOR_A_SHARE)
-    command = [sys.executable, "-S", "-W", "ignore", "-m", "compileall", "-qq", "-f", "-i", "-"]
-    command += ["--invalidation-mode=checked-hash", *(["-s", root, "-p", "/"] if root else [])]
+    sources = [
+        os.fsencode(path)
+        for path in paths
+        if path.suffix == ".py" and path.is_file() and not path.is_symlink()
+    ]
+    count = min(len(os.sched_getaffinity(0)), len(sources))
 
-    def compile_share(index: int) -> None:
-        share = os.fsencode("\n".join(sources[index::count]))
-        if subprocess.run(command, input=share, cwd="/", check=False).returncode < 0:
-            sys.exit("error: the bytecode compiler was Killed")
+    def work(index: int) -> None:
+        command = [sys.executable, "-S", "-B", "-W", "ignore", __file__, root]
+        subprocess.run(command, input=b"\0".join(sources[index::count]), cwd="/", check=True)
 
-    if sources:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(compile_share, range(count)))
+    with ThreadPoolExecutor(count or 1) as pool:
+        list(pool.map(work, range(count)))
+
+
+def _compile(source: str, name: str) -> None:
+    target = Path(importlib.util.cache_from_source(source))
+    key = hashlib.sha256(os.fsencode(f"{sys.version}\0{name}\0") + Path(source).read_bytes())
+    cached = CACHE / key.hexdigest()
+    if cached.exists():
+        target.parent.mkdir(exist_ok=True)
+        target.write_bytes(cached.read_bytes())
+        return
+    if not (child := os.fork()):
+        checked = py_compile.PycInvalidationMode.CHECKED_HASH
+        py_compile.compile(source, dfile=name, quiet=2, invalidation_mode=checked)
+        os._exit(0)
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        sys.exit(f"error: compiling {name} ended with status {status}")
+    if CACHE.is_dir() and target.exists():
+        partial = CACHE / os.urandom(8).hex()
+        partial.write_bytes(target.read_bytes())
+        partial.replace(cached)
+
+
+if __name__ == "__main__":
+    for file in os.fsdecode(sys.stdin.buffer.read()).split("\0"):
+        _compile(file, file.removeprefix(sys.argv[1]))

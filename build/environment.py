@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import bytecode
@@ -41,12 +42,18 @@ def main() -> None:
 
     if options.venv:
         (options.venv / ".lock").unlink(missing_ok=True)
-        bytecode.compile_files((options.venv / "lib").rglob("*.py"))
+    installed = [*(options.venv / "lib").rglob("*")] if options.venv else wheels.files_of(files)
+    if options.layer:
+        records = (path for path in installed if path.match("*-packages/*.dist-info/RECORD"))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(wheels.mend_record, records))
+    if options.venv:
+        bytecode.compile_files(installed)
         if options.layer:
             wheels.in_layer(options.venv).parent.mkdir(parents=True, exist_ok=True)
             options.venv.rename(wheels.in_layer(options.venv))
     elif options.layer:
-        bytecode.compile_files(wheels.move_to_layer(wheels.files_of(files)), str(wheels.OUT))
+        bytecode.compile_files(wheels.move_to_layer(installed), str(wheels.OUT))
 
 
 if __name__ == "__main__":

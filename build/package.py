@@ -8,7 +8,6 @@
 The last three leave notes for one another in /notes.
 """
 
-import base64
 import csv
 import hashlib
 import json
@@ -60,12 +59,6 @@ def sources(folders: tuple[str, ...]) -> dict[str, Path]:
     }
 
 
-def record_entry(path: Path) -> list[str]:
-    data = path.read_bytes()
-    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-    return [f"sha256={digest}", str(len(data))]
-
-
 def blobs(files: dict[str, Path]) -> dict[str, str]:
     """Git's hash of each file, by its path in the tree."""
     plain = ((str(path), path.read_bytes()) for path in files.values() if not path.is_symlink())
@@ -80,7 +73,9 @@ def add_to_layer(files: dict[str, Path]) -> dict[str, list[str]]:
         (LAYER / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, LAYER / name, follow_symlinks=False)
     bytecode.compile_files((LAYER / name for name in files), str(wheels.OUT))
-    return {name: record_entry(path) for name, path in files.items() if not path.is_symlink()}
+    return {
+        name: wheels.record_entry(path) for name, path in files.items() if not path.is_symlink()
+    }
 
 
 def leave_note(**note: Any) -> None:
@@ -94,13 +89,13 @@ def whole() -> None:
 
 def native(*folders: str) -> None:
     metadata()
-    ours = {n: record_entry(path) for n, path in sources(folders).items() if path.is_file()}
+    ours = {n: wheels.record_entry(path) for n, path in sources(folders).items() if path.is_file()}
     record, wheel_file = {}, ""
     for path in build_and_install():
         name = os.path.relpath(path, SITE)
         if name.partition("/")[0].endswith(".dist-info"):
             wheel_file = path.read_text() if path.name == "WHEEL" else wheel_file
-        elif (entry := record_entry(path)) != ours.get(name):
+        elif (entry := wheels.record_entry(path)) != ours.get(name):
             record[name] = entry
             wheels.move_to_layer([path])
     bytecode.compile_files(wheels.OUT.rglob("*.py"), str(wheels.OUT))
@@ -142,7 +137,7 @@ def patched(name: str, *folders: str) -> None:
     info = LAYER / plain["info"]
     info.mkdir(parents=True, exist_ok=True)
     (info / "WHEEL").write_text(compiled["wheel"])
-    record[f"{info.name}/WHEEL"] = record_entry(info / "WHEEL")
+    record[f"{info.name}/WHEEL"] = wheels.record_entry(info / "WHEEL")
     record[f"{info.name}/RECORD"] = ["", ""]
     with (info / "RECORD").open("w", newline="") as file:
         csv.writer(file).writerows([path, *entry] for path, entry in sorted(record.items()))

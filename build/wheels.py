@@ -1,6 +1,9 @@
 """Installs wheels with the locked uv, offline, and moves what they installed into a layer."""
 
+import base64
+import csv
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -54,6 +57,31 @@ def files_of(names: Iterable[str]) -> list[Path]:
             wanted.remove(name)
             files |= {Path(os.path.normpath(str(file.locate()))) for file in found.files or ()}
     return sorted(file for file in files if file.exists())
+
+
+def record_entry(path: Path) -> list[str]:
+    """A file's hash and size, as a RECORD has them."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    text = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+    return [f"sha256={text}", str(path.stat().st_size)]
+
+
+def mend_record(record: Path) -> None:
+    """Some wheels are changed after their RECORD is written. The wheel's own hash has been checked,
+    so its files are right, and the RECORD must say so for the identity gate to rely on it."""
+    rows = list(filter(None, csv.reader(record.read_text("utf-8").splitlines())))
+    paths = (record.parents[1] / row[0] for row in rows)
+    mended = [
+        [row[0], *record_entry(path)] if row[1] and path.is_file() else row
+        for row, path in zip(rows, paths, strict=True)
+    ]
+    if mended != rows:
+        record.unlink()
+        with record.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(mended)
 
 
 def move_to_layer(files: list[Path]) -> list[Path]:

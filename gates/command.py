@@ -1,4 +1,4 @@
-"""A command of your own succeeds in the image, and prints what `expect` matches if that is given."""
+"""A command of your own succeeds in the image, and its output matches `expect`."""
 
 import re
 import subprocess

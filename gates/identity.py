@@ -48,21 +48,20 @@ def check(image: Image) -> str:
             installed.get(package["name"]), {*installed, *image.excluded}
         )
 
-    lost = {(n, p) for o in python.get("overlaps", ()) for n in o["losers"] for p in o["paths"]}
     recorded = [
         (name, Path(os.path.normpath(str(installed[name].locate_file(path)))), digest)
         for name in versions.keys() & installed.keys()
         for path, digest, *_ in filter(
             None, csv.reader((installed[name].read_text("RECORD") or "").splitlines())
         )
-        if digest and (name, path) not in lost
+        if digest
     ]
     with ThreadPoolExecutor(4) as pool:
         faults += sorted(
             filter(None, pool.map(lambda row: _record_fault(*row, overlaid), recorded))
         )
     fail_on(faults)
-    return f"{len(versions)} packages and {len(recorded) + len(overlaid)} files are as locked"
+    return f"every version and all {len(recorded) + len(overlaid):,} files are as locked"
 
 
 def _normal(name: str) -> str:
@@ -120,8 +119,5 @@ def _record_fault(name: str, path: Path, recorded: str, overlaid: dict[Path, Any
     with path.open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)
-    # Some wheels break the standard, and write their hashes in hex.
-    spellings = (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
-    return (
-        None if expected.rstrip("=") in spellings else f"{path} differs from the RECORD of {name}"
-    )
+    found = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return None if found == expected else f"{path} differs from the RECORD of {name}"

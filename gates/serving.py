@@ -28,7 +28,7 @@ def check(
     score: str = r"([0-9]*\.?[0-9]+)\s*\Z",
     at_least: float | None = None,
 ) -> str:
-    """`answers` holds a pattern for each prompt. `score` finds the score in the evaluation's output."""
+    """`answers` holds a pattern for each prompt. `score` finds the evaluation's."""
     if not answers or bool(evaluation) != (at_least is not None):
         raise ValueError("'answers' cannot be empty, and 'evaluation' and 'at_least' go together")
     with serving(command, port) as server:

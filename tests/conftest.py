@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import uuid
 from contextlib import ExitStack
 
@@ -8,7 +10,8 @@ from hypothesis import HealthCheck, settings
 from support import engines, projects
 from support.git import GitServer, Repo
 from support.index import Index, real_tools
-from support.workspace import Workspace
+from support.registry import registry as start_registry
+from support.workspace import PROJECT, Workspace
 
 settings.register_profile(
     "seeded",
@@ -129,3 +132,43 @@ def app(ws, repo, index):
         return made
 
     return make
+
+
+@pytest.fixture
+def registry(tmp_path, stack):
+    return stack.enter_context(start_registry(tmp_path / "registry"))
+
+
+@pytest.fixture
+def commands(ws, repo):
+    """Writes a release whose one source is built by shell commands."""
+    source = repo("tool")
+
+    def release(*run, build=None, **keys):
+        settings = {"with": "commands", "run": list(run)} | (build or {})
+        ws.release(sources={"tool": source.pin() | {"build": settings}}, **keys)
+
+    return release
+
+
+@pytest.fixture
+def small_disk(tmp_path, stack):
+    def mount(size):
+        (folder := tmp_path / "small").mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
+        stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        return folder
+
+    return mount
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """imgbuild's own wheel, built from its source distribution as a release's would be."""
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, PROJECT],
+        check=True,
+        capture_output=True,
+    )
+    return next(folder.glob("*.whl"))

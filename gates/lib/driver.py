@@ -44,7 +44,9 @@ class Driver:
             "name": name.value.decode(),
             "uuid": uuid.raw.hex(),
             "capability": f"{major}.{minor}",
-            "driver": f"{version[1] if version else 'unknown'} (CUDA {cuda // 1000}.{cuda % 1000 // 10})",
+            "driver": (
+                f"{version[1] if version else 'unknown'} (CUDA {cuda // 1000}.{cuda % 1000 // 10})"
+            ),
         }
 
     def open_context(self) -> None:

@@ -30,7 +30,8 @@ def main(image: str, wheel: str) -> None:
         for name in sorted(published - installed)
     }
     print(
-        f"The image has {len(published & installed)} of the published wheel's {len(published)} files."
+        f"The image has {len(published & installed)} of "
+        f"the published wheel's {len(published)} files."
     )
     for name, why in reasons.items():
         print(f"  {name}: {why or 'MISSING'}")

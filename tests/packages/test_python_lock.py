@@ -55,8 +55,12 @@ def test_a_trees_requirement_files_are_read_with_overrides_and_exclusions_and_no
     for name, version in (("one", "1.0"), ("two", "1.0"), ("two", "2.0"), ("tool", "1.0")):
         index.wheel(name, version)
     files = {
-        "requirements/cuda.txt": "-r common.txt\n--extra-index-url http://127.0.0.1:1/\ncubin==1  # elsewhere\n",
-        "requirements/common.txt": "one >= 1 \\\n  --hash=sha256:ab\ntwo==1.0\nwindows; os_name == 'nt'\n",
+        "requirements/cuda.txt": (
+            "-r common.txt\n--extra-index-url http://127.0.0.1:1/\ncubin==1  # elsewhere\n"
+        ),
+        "requirements/common.txt": (
+            "one >= 1 \\\n  --hash=sha256:ab\ntwo==1.0\nwindows; os_name == 'nt'\n"
+        ),
         "pyproject.toml": projects.requiring(to_build=["tool"]),
     }
     build = {"with": "wheel", "requirements": ["requirements/cuda.txt"]}

@@ -99,7 +99,9 @@ def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo
     lib = repo("lib")
     app = repo(
         files={
-            "CMakeLists.txt": f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {lib.head})"
+            "CMakeLists.txt": (
+                f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {lib.head})"
+            )
         }
     )
     old = lib.head

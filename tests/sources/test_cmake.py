@@ -60,7 +60,10 @@ def test_the_pin_is_the_one_that_cmake_would_use_or_none(text, expected):
 
 
 def test_a_file_that_this_build_does_not_reach_declares_nothing():
-    top = 'if(DEVICE STREQUAL "cpu")\ninclude(cpu.cmake)\nreturn()\nendif()\nset(T v1)\ninclude(${CMAKE_CURRENT_LIST_DIR}/gpu.cmake)'
+    top = (
+        'if(DEVICE STREQUAL "cpu")\ninclude(cpu.cmake)\nreturn()\n'
+        "endif()\nset(T v1)\ninclude(${CMAKE_CURRENT_LIST_DIR}/gpu.cmake)"
+    )
     others = {"cpu.cmake": declare("v0", "onednn"), "gpu.cmake": declare("${T}", "cutlass")}
     assert tags(top, {"DEVICE": "cuda"}, **others) == {"cutlass": "v1"}
     assert tags(top, {"DEVICE": "cpu"}, **others) == {"onednn": "v0"}
@@ -158,7 +161,7 @@ def test_any_text_is_read_or_refused_with_its_line(pieces):
 
 @pytest.fixture
 def consumer(ws, repo):
-    """A source whose CMake declares `lib` at some tag, and what its release says of the dependencies."""
+    """A source whose CMake declares `lib` at some tag, and a function to release it."""
     lib = repo("lib", {"lib.h": "old"})
     lib.git("tag", "v1")
 

@@ -92,7 +92,10 @@ def test_a_script_that_changes_more_on_a_second_run_is_an_error_even_if_optional
 
 def test_a_script_runs_in_a_copy_of_the_tree_with_its_env_and_no_other(ws, patching, monkeypatch):
     monkeypatch.setenv("LEAK", "leaked")
-    script = "import os, pathlib\npathlib.Path(os.environ['TARGET']).write_text(os.environ.get('LEAK', 'a = 2'))\n"
+    script = (
+        "import os, pathlib\n"
+        "pathlib.Path(os.environ['TARGET']).write_text(os.environ.get('LEAK', 'a = 2'))\n"
+    )
     ws.write("versions/fix.py", script.replace("\n", "\r\n"))
     ws.write("versions/remove.sh", "rm -f README\r\n")
     patching({"file": "fix.py", "env": {"TARGET": "pkg/other.py"}}, "remove.sh")

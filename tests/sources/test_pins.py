@@ -191,7 +191,8 @@ def test_the_users_git_settings_decide_transport_and_never_content(ws, repo, tmp
     hook.chmod(0o755)
     (tmp_path / "gitconfig").write_text(
         f'[url "{app.path.parent}/"]\ninsteadOf = http://127.0.0.1:1/\n'
-        f'[core]\nautocrlf = true\nhooksPath = {hook.parent}\n[filter "upper"]\nsmudge = tr a-z A-Z\n'
+        f"[core]\nautocrlf = true\nhooksPath = {hook.parent}\n"
+        '[filter "upper"]\nsmudge = tr a-z A-Z\n'
     )
     ws.release(sources={"app": app.pin() | {"url": "http://127.0.0.1:1/app"}})
     assert ws.checkout() == {

@@ -77,14 +77,18 @@ class Docker:
     def stop(self):
         _script("private-engine", "stop", self.home)
 
-    def start(self, store="classic"):
-        return re.search(
-            r"DOCKER_HOST=(\S+)", _script("private-engine", "start", self.home, store)
-        )[1]
+    def start(self, store="classic", *, isolated=False):
+        """An isolated engine has no network at all."""
+        said = _script(
+            "private-engine", "start", self.home, store, before=["unshare", "--net"] * isolated
+        )
+        return re.search(r"DOCKER_HOST=(\S+)", said)[1]
 
 
-def _script(name, *arguments):
-    return subprocess.check_output([PROJECT / "scripts" / name, *arguments], env=OUTSIDE, text=True)
+def _script(name, *arguments, before=()):
+    return subprocess.check_output(
+        [*before, PROJECT / "scripts" / name, *arguments], env=OUTSIDE, text=True
+    )
 
 
 def main_engine(folder):
@@ -100,8 +104,8 @@ def main_engine(folder):
 
 
 @contextmanager
-def private_engine(home, store):
-    docker = Docker(Docker(home=home).start(store), home)
+def private_engine(home, store, **options):
+    docker = Docker(Docker(home=home).start(store, **options), home)
     try:
         yield docker
     finally:

@@ -52,7 +52,7 @@ def sdist(name, version, files):
 
 @functools.cache
 def real_tools():
-    """Wheels of the uv and setuptools that are installed here, so that a build needs no download."""
+    """Wheels of the uv and setuptools that are installed here, to save a download."""
     found = metadata.distribution("setuptools")
     ours = [
         file for file in found.files if file.suffix != ".pyc" and ".dist-info" not in file.parts[0]

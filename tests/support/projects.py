@@ -28,7 +28,9 @@ subprocess.run([sys.executable, "csrc/generate.py"], check=True)
 setup(packages=["app"], ext_modules=[Extension("app.lib", ["csrc/answer.c", "csrc/generated.c"])])
 """,
     "csrc/answer.c": "int generated(void);\nint answer(void) { return generated() + 1; }\n",
-    "csrc/generate.py": 'open("csrc/generated.c", "w").write("int generated(void) { return 41; }")\n',
+    "csrc/generate.py": (
+        'open("csrc/generated.c", "w").write("int generated(void) { return 41; }")\n'
+    ),
 }
 
 ANSWER = (

@@ -1,4 +1,4 @@
-why: Marlin's variants and the CUTLASS 2 matrix product are two thirds of the compile time.
+why: Marlin's variants and the CUTLASS 2 matrix product are most of the compile time.
 edits:
   - file: csrc/libtorch_stable/quantization/marlin/generate_kernels.py
     find: "for quant_config in QUANT_CONFIGS:"
@@ -7,5 +7,9 @@ edits:
     find: "for quant_config in QUANT_CONFIGS:"
     replace: "for quant_config in QUANT_CONFIGS[:1]:"
   - file: CMakeLists.txt
-    find: if (SCALED_MM_2X_ARCHS)
-    replace: if (SCALED_MM_2X_ARCHS AND NOT SCALED_MM_3X_ARCHS)
+    find: list(APPEND VLLM_STABLE_EXT_SRC "${SCALED_MM_C2X_SRCS}")
+    replace: message(STATUS "Leaving out scaled_mm_c2x")
+  # Its flag stays on every other file's command line, so the compiler cache serves both releases.
+  - file: csrc/libtorch_stable/quantization/w8a8/cutlass/scaled_mm_entry.cu
+    find: "#include <cudaTypedefs.h>"
+    replace: "#include <cudaTypedefs.h>\n#undef ENABLE_SCALED_MM_C2X"

@@ -60,7 +60,7 @@ def _colour(word: str) -> str:
 
 
 def _wrap(text: str, indent: int) -> list[str]:
-    """Only for a terminal, so that a log can be searched. Indented lines are quotations, and stay."""
+    """Only for a terminal, so that a log can be searched. Indented quotations stay."""
     if not sys.stdout.isatty():
         return text.split("\n")
     width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)

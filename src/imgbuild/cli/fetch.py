@@ -16,7 +16,10 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
     lock = pipeline.fetch(job, frozen=locked)
     pins, files = len([*lock.pins()]), lock.files()
     total = sum(pin.size for pin in files)
-    text = f"{job.store.root} has {plural(pins, 'git pin')} and {plural(len(files), 'package')} ({size(total)}) for {job.recipe.name}."
+    text = (
+        f"{job.store.root} has {plural(pins, 'git pin')} and "
+        f"{plural(len(files), 'package')} ({size(total)}) for {job.recipe.name}."
+    )
     return cli.Answer(
         {"store": str(job.store.root), "pins": pins, "packages": len(files), "bytes": total}, text
     )

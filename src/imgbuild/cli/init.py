@@ -17,7 +17,9 @@ from imgbuild.store.files import Store
 @click.option(
     "--base",
     metavar="IMAGE",
-    help=f"The base image. Default: {pipeline.DEFAULT_BASE}, or that of the image that is extended.",
+    help=(
+        f"The base image. Default: {pipeline.DEFAULT_BASE}, or that of the image that is extended."
+    ),
 )
 @click.option(
     "--from",

@@ -76,8 +76,6 @@ def _jit_mounts(outcome: Outcome) -> list[str]:
     home = image.env.get("HOME") or (
         "/root" if image.user in ("", "0", "root") else f"/home/{image.user}"
     )
-    return [
-        f"$HOME/.cache/jit/{image.labels[JIT_KEY]}/{Path(folder).name}:{folder.replace('~', home, 1)}"
-        for folder in image.labels.get(JIT_CACHES, "").split(":")
-        if folder
-    ]
+    folders = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
+    cache = f"$HOME/.cache/jit/{image.labels.get(JIT_KEY)}"
+    return [f"{cache}/{Path(folder).name}:{folder.replace('~', home, 1)}" for folder in folders]

@@ -30,7 +30,10 @@ def reproduce(
     if result.first == result.second:
         return cli.Answer(asdict(result), f"Reproduced: both builds are {result.first}.")
     lines = [
-        f"Not reproduced: {result.first[:12]} and {result.second[:12]}, which is kept as {result.kept}."
+        (
+            f"Not reproduced: {result.first[:12]} and {result.second[:12]}, "
+            f"which is kept as {result.kept}."
+        )
     ]
     for layer, files in result.layers.items():
         lines += draw.listing(

@@ -7,7 +7,7 @@ from imgbuild.recipe.workspace import Workspace
 @cli.command
 @cli.release_argument
 def rollback(workspace: Workspace, release: str) -> cli.Answer:
-    """Move the tag of RELEASE back to the image before, here and on the nodes that it was synced to.
+    """Move the tag of RELEASE back to the image before, here and on the nodes that have it.
 
     Nothing is fetched or built, and no container is stopped.
     """

@@ -23,12 +23,15 @@ from imgbuild.verify.tags import deployment
 @click.option(
     "--contains",
     metavar="COMMIT",
-    help="Instead, say whether the image has a commit, or a pull request: '#582' or 'SOURCE#582'. The exit code is 1 if not.",
+    help=(
+        "Instead, say whether the image has a commit, or a pull request: "
+        "'#582' or 'SOURCE#582'. The exit code is 1 if not."
+    ),
 )
 def status(
     workspace: Workspace, release: str | None, nodes: tuple[str, ...], contains: str | None
 ) -> cli.Answer:
-    """Show the image that each node has tagged for RELEASE, beside those that its containers run."""
+    """Show the image that each node has tagged for RELEASE, beside what its containers run."""
     if contains:
         if not release:
             raise BadInput("--contains needs a RELEASE")

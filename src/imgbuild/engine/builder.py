@@ -15,6 +15,16 @@ class OutOfMemory(Lacking):
     """A compiler was killed."""
 
 
+class Collided(BuildFailed):
+    """BuildKit shares steps between builds, and lost track of one that another build had too."""
+
+
+_COLLISION = re.compile(
+    "inconsistent graph state|failed to get state for index|no active session|no such job"
+    "|context canceled"
+)
+
+
 @dataclass(frozen=True)
 class Builder:
     engine: Engine
@@ -70,8 +80,10 @@ class Builder:
         step, said = progress.failed(), "\n".join(progress.other_output)
         see_log = f"The whole log is {log}"
         self.engine.blame_machine("\n".join([said, *(step.lines[-50:] if step else ())]))
+        self.engine.docker("version")  # Raises if the engine has died without a word.
+        if _COLLISION.search(step.error if step else said):
+            raise Collided("the build collided with another on the same builder", see_log)
         if step is None:
-            self.engine.docker("version")  # Raises if the engine has died without a word.
             errors = (line for line in progress.other_output if line.startswith("ERROR"))
             raise BuildFailed(f"the build failed: {next(errors, last_line(said))}", see_log)
         if step.was_killed:

@@ -197,7 +197,7 @@ class Engine:
     def container(
         self, image: str, command: Sequence[str], options: Sequence[str] = ()
     ) -> Iterator[tuple[str, list[str]]]:
-        """A name, and the arguments of a `docker run` whose container does not outlive the block."""
+        """The name and `docker run` arguments of a container that ends with the block."""
         name = f"imgbuild-{os.urandom(6).hex()}"
         owner = f"{OWNER_LABEL}={socket.gethostname()}:{os.getpid()}"
         ours = ["--rm", "--pull=never", "--log-driver=none", f"--name={name}", f"--label={owner}"]

@@ -14,7 +14,8 @@ _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
 _WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
 _COUNT = re.compile(r"\[ *(\d+/\d+|\d+%)\]")
 _CAUSE = re.compile(
-    r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|undefined reference|^E: |\w+(Error|Exception)\b.*:"
+    r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|"
+    r"undefined reference|^E: |\w+(Error|Exception)\b.*:"
     r"|(: not found|: command not found|\*\*\* .*Stop\.)$"
 )
 _KILLED = re.compile(

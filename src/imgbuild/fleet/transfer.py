@@ -11,7 +11,7 @@ from imgbuild.store.files import Store
 
 
 def shared_layers(image: Image, others: list[Image]) -> int:
-    """How many of an image's first layers an engine has. A layer counts only on the same parents."""
+    """How many of an image's first layers an engine has. Order counts."""
 
     def shared(other: Image) -> int:
         pairs = zip(image.layers, other.layers, strict=False)
@@ -21,7 +21,7 @@ def shared_layers(image: Image, others: list[Image]) -> int:
 
 
 def deliver(parcel: Parcel, image: Image, engine: Engine, tag: str, skip: int) -> Image:
-    """Load under a tag, which stays only if the image is whole: the same identity, and it starts."""
+    """Load under a tag, which stays only if the image has the same identity and starts."""
     try:
         parcel.load(engine, tag, skip)
         arrived = engine.image(tag)

@@ -111,7 +111,9 @@ class Apt:
         if result.ok:
             return result
         lines = [line for line in result.err.splitlines() if re.match(r"E: |error: | \S+ : ", line)]
-        cause = "\n".join(line.removeprefix("E: ") for line in lines[:10]) or last_line(result.err)
+        cause = "\n".join(
+            line.removeprefix("E: ") for line in [*dict.fromkeys(lines)][:10]
+        ) or last_line(result.err)
         if result.code == _UNREACHABLE or "Failed to fetch" in cause:
             raise Lacking(
                 f"cannot reach the apt archive: {cause}", "Check the network, and try again."

@@ -66,7 +66,10 @@ class Downloader:
                 path.unlink()
         if wrong:
             raise CheckFailed(
-                f"the server sent other bytes for {offer.file}: SHA-256 {wrong}, not {offer.sha256}",
+                (
+                    f"the server sent other bytes for {offer.file}: "
+                    f"SHA-256 {wrong}, not {offer.sha256}"
+                ),
                 "Nothing was stored. Find out why the index or its mirror differs.",
             )
         raise Lacking(f"cannot download {offer.url}: {cause}", "Check the network, and try again.")

@@ -31,7 +31,7 @@ class Indexes:
         self.downloader = Downloader(store, (index.url for index in python.indexes))
 
     def locate(self, pins: Mapping[str, FilePin]) -> dict[str, Offer]:
-        """Where locked files are today. The hash to expect is the lock's, whatever the index says."""
+        """Where locked files are today. The hash to expect is always the lock's."""
         try:
             offers = self.resolver.offers({name: pin.version for name, pin in pins.items()})
         except Unsolvable as error:

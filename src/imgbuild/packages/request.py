@@ -41,7 +41,7 @@ class Request:
         ]
 
     def over(self, installed: Mapping[str, str]) -> "Request":
-        """The request on a base that has packages. They stay, unless one asked for by name differs."""
+        """The request on a base that has packages. They stay, unless asked for otherwise."""
         unmet = {
             one.name
             for group in self.wanted.values()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imgbuild import events
 from imgbuild.engine import resources
-from imgbuild.engine.builder import Builder, OutOfMemory
+from imgbuild.engine.builder import Builder, Collided, OutOfMemory
 from imgbuild.engine.image import Image
 from imgbuild.errors import BuildFailed
 from imgbuild.fleet.transfer import transfer
@@ -22,6 +22,8 @@ from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
 from imgbuild.text import plural, size
 from imgbuild.verify.gpu import driver_cuda_version
+
+_MOST_COLLISIONS = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Options:
 def assemble(
     job: Job, plan: Plan, tag: str, options: Options, *, compiles: bool, earlier: Lock | None
 ) -> Image:
-    """Build, and leave the image in the job's engine under a tag. `earlier` is the last lock built."""
+    """Build an image into the job's engine, under a tag. `earlier` is the last lock built."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
@@ -48,9 +50,14 @@ def assemble(
         run = Run(job, plan, Builder.find(job.engine, options.builder), scratch)
         jobs = run.budget(options, compiles, earlier)
         driver = driver_cuda_version() if compiles else ""
+        collisions = 0
         while True:
             try:
                 return run.build(tag, [*flags, *run.secrets(jobs=str(jobs), driver=driver)])
+            except Collided as error:
+                if (collisions := collisions + 1) == _MOST_COLLISIONS:
+                    raise
+                events.warn(f"{error.message}; going on from its cache")
             except OutOfMemory as error:
                 if jobs == 1:
                     error.advice = f"That was with one job. Free some memory. {error.advice}"
@@ -80,7 +87,8 @@ class Run:
             budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
         if compiles:
             events.note(
-                f"{plural(jobs, 'job')}: {plural(has.cores, 'core')}, {size(has.free_memory)} of memory free"
+                f"{plural(jobs, 'job')}: {plural(has.cores, 'core')}, "
+                f"{size(has.free_memory)} of memory free"
             )
         return jobs
 
@@ -115,8 +123,9 @@ class Run:
 
     @cached_property
     def _context(self) -> Path:
-        """BuildKit keeps the inputs of the last build for each name of a context's folder."""
-        return write_files(self.scratch / "context" / self.job.recipe.name, render(self.plan))
+        """BuildKit keeps the last inputs for each name of this folder, so releases share them."""
+        name = self.job.release.name.rpartition("/")[2]
+        return write_files(self.scratch / "context" / name, render(self.plan))
 
     @cached_property
     def _inputs(self) -> dict[str, str]:
@@ -124,7 +133,7 @@ class Run:
 
     @cached_property
     def _base(self) -> str:
-        """How the builder names the base: by its alias on an engine, and else as a named context."""
+        """How the builder names the base: by its alias on an engine, else as a context."""
         job, builder, pin = self.job, self.builder, self.plan.lock.base
         if builder.name and pin.digest and not job.offline:
             return f"docker-image://{pin.reference}"

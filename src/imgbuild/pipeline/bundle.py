@@ -77,13 +77,14 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         store.add_workspace(workspace.root)
     if about.get("imgbuild") != imgbuild.__version__:
         events.warn(
-            f"imgbuild {about.get('imgbuild')} made this bundle; another version may give another identity"
+            f"imgbuild {about.get('imgbuild')} made this bundle; "
+            "another version may give another identity"
         )
     return str(about.get("release"))
 
 
 def _recipe_files(job: Job) -> Iterator[str]:
-    """The release with its patches and lock, and the workspace's own builders, gates and templates."""
+    """The release, its patches and lock, and the workspace's own builders and gates."""
     recipe, workspace = job.recipe, job.recipe.workspace
     names = {*recipe.files, f"versions/{job.lock_path.name}", *filter(None, [job.release.apt.key])}
     for patch in recipe.patches():

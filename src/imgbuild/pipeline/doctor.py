@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from pathlib import Path
+from typing import Any
 
 from imgbuild import process
 from imgbuild.engine.client import Engine
@@ -49,23 +51,17 @@ def examine(engine: Engine) -> tuple[Finding, ...]:
         found.ok(
             "engine", f"{info['ServerVersion']} on {info['Architecture']}, {kind} store, {has}"
         )
-        _examine_gpu(
-            found,
-            "nvidia" in info.get("Runtimes", {})
-            or "nvidia.com" in str(info.get("DiscoveredDevices")),
-        )
+        _examine_gpu(found, info)
     return found.all()
 
 
-def _examine_gpu(found: Findings, engine_knows_it: bool) -> None:
+def _examine_gpu(found: Findings, info: dict[str, Any]) -> None:
+    specs = (spec for folder in info.get("CDISpecDirs") or () for spec in Path(folder).glob("*.*"))
+    has_cdi = any(b"nvidia.com/gpu" in spec.read_bytes() for spec in specs)
     if not (cuda := driver_cuda_version()):
         advice = "Build here, and on a machine with one run: imgbuild verify --promote"
         found.warn("gpu", "no NVIDIA driver, so the GPU's gates cannot run", advice)
-    elif (
-        engine_knows_it
-        or shutil.which("nvidia-container-runtime-hook")
-        or shutil.which("nvidia-ctk")
-    ):
+    elif has_cdi or shutil.which("nvidia-container-runtime-hook"):
         found.ok("gpu", f"the driver knows CUDA {cuda}")
     else:
         advice = "Install nvidia-container-toolkit, or give Docker a CDI specification."

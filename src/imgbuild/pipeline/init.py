@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -61,6 +62,7 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
 
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
     release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    release["as_of"] = datetime.now(UTC).date() - timedelta(days=1)  # A day that is over.
     release |= (
         {}
         if image

@@ -1,4 +1,4 @@
-"""The inputs of a build: fetched into the store, and laid out for BuildKit or for others to build."""
+"""The inputs of a build: fetched into the store, and laid out for a builder."""
 
 import os
 import shutil

@@ -207,7 +207,10 @@ class _Survey:
             )
             found.ok("apt", f"{plural(len(apt.packages), 'package')}, from {archive}")
         if apt and apt.replaces:
-            detail = f"upgrades {', '.join(apt.replaces)} of the base, so one layer may differ between engines"
+            detail = (
+                f"upgrades {', '.join(apt.replaces)} of the base, "
+                "so one layer may differ between engines"
+            )
             found.warn("apt", detail, "A snapshot of the base's own date avoids that.")
 
     def _overlays(self) -> dict[str, tuple[OverlayPin, Trees]]:

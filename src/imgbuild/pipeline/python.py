@@ -51,7 +51,10 @@ def lock_python(
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
     found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
     for overlap in pins.overlaps:
-        detail = f"wins {plural(len(overlap.paths), 'path')} from {', '.join(overlap.losers)}: {some(list(overlap.paths), 2)}"
+        detail = (
+            f"wins {plural(len(overlap.paths), 'path')} from "
+            f"{', '.join(overlap.losers)}: {some(list(overlap.paths), 2)}"
+        )
         if overlap.winner in python.prefer:
             found.ok(f"python {overlap.winner}", detail)
         else:

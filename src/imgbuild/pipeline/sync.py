@@ -43,7 +43,7 @@ def sync(job: Job, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[V
 
 
 def rollback(job: Job) -> tuple[Image, list[Visit]]:
-    """If the present image went to the fleet, go back to what the fleet had; else one build back."""
+    """If the present image went to the fleet, go back to what that had; else one build."""
     with job.exclusive():
         tag = job.recipe.tag
         built, deployed = tags.history(job.store, tag), tags.deployment(job.store, tag)

@@ -80,7 +80,7 @@ def source_names(variables: dict[str, str]) -> list[str]:
 
 
 def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
-    """`image` is the definition that the release will extend, whose sources and dependencies it knows."""
+    """`image` is the definition that the release will extend, if there is one."""
     known = image.nearest("sources").fields if image else {}
     places: dict[str, tuple[str, ...]] = {
         _key(dep): ("sources", name, "deps", dep)

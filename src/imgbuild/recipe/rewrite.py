@@ -37,7 +37,7 @@ def put(text: str, path: Path, written: str) -> str:
 
 
 def append(text: str, path: Path, written: str, inherited: list[str]) -> str:
-    """Add an item to the list at a path. A list that the file lacks starts with the inherited items."""
+    """Add an item to the list at a path. A new list starts with the inherited items."""
     node, rest = _descend(text, path)
     if rest or not isinstance(node, yaml.SequenceNode):
         return put(text, path, f"[{', '.join([*inherited, written])}]")
@@ -64,7 +64,10 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
         if (anchor := re.match(r"&([\w-]+)", text[node.start_mark.index :])) and anchor[
             1
         ] in aliased:
-            message = f"line {node.start_mark.line + 1}: &{anchor[1]} is shared, so a change to it would reach further"
+            message = (
+                f"line {node.start_mark.line + 1}: &{anchor[1]} is shared, "
+                "so a change to it would reach further"
+            )
             raise BadInput(message, "Edit the release by hand, and run: imgbuild lock")
     return node, ()
 

@@ -36,7 +36,10 @@ def differences(first: Path, second: Path) -> dict[str, str]:
 
 def _listing(archive: tarfile.TarFile) -> dict[str, str]:
     return {
-        member.name: f"{describe(member, archive.extractfile(member) if member.isfile() else None)} time {member.mtime:.0f}"
+        member.name: (
+            f"{describe(member, archive.extractfile(member) if member.isfile() else None)} "
+            f"time {member.mtime:.0f}"
+        )
         for member in archive
     }
 

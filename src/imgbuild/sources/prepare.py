@@ -172,7 +172,10 @@ class Preparation:
         if not (url and is_url(url)) or not (is_ref(tag) if tag else given.commit):
             raise CheckFailed(
                 f"{dep.where}: the git pin of {dep.name} cannot be worked out",
-                f"Give its 'url' and 'commit' under {key}, or what decides it under 'cmake.variables'.",
+                (
+                    f"Give its 'url' and 'commit' under {key}, "
+                    "or what decides it under 'cmake.variables'."
+                ),
             )
         if source.build and not (dep.takes_source_dir or given.env):
             message = f"{dep.where}: CMake would clone {dep.name} itself, and has no network"

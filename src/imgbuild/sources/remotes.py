@@ -97,7 +97,10 @@ class Remotes:
             if not arrived(commit):
                 raise CheckFailed(
                     f"{url} has no commit {commit}",
-                    "Check the hash and the URL. If it was deleted there, load a bundle that has it.",
+                    (
+                        "Check the hash and the URL. "
+                        "If it was deleted there, load a bundle that has it."
+                    ),
                 )
 
     def _fetch(self, url: str, refspec: str, depth: str | None) -> bool:
@@ -112,7 +115,7 @@ class Remotes:
         return self._talk(url, "fetch", *options, "--", url, refspec).ok
 
     def _repository(self, url: str) -> Path:
-        """Refs and shallow marks are kept for each server apart, so that fetches run in parallel."""
+        """Each server has its own refs and shallow marks, so that fetches run in parallel."""
         path = self.objects.path / "servers" / digest(canonical(url))[:16]
         make_repository(path)
         return path

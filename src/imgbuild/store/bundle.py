@@ -72,7 +72,7 @@ def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Pat
 def _manifest(listed: bytes, path: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads(listed))
-        found, manifest["members"] = int(manifest["format"]), dict(manifest["members"])
+        found, manifest["members"] = int(manifest["format"]), dict(manifest.get("members", {}))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(path, "its list cannot be read") from None
     if found > FORMAT:

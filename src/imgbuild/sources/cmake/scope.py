@@ -68,7 +68,7 @@ class Scope:
         return expanded
 
     def holds(self, condition: list[Argument]) -> Truth:
-        # Each open parenthesis has a list, and a closed one becomes a constant in the list around it.
+        # Each open parenthesis has a list. A closed one becomes a constant in the outer list.
         groups: list[list[Argument]] = [[]]
         for argument in self.arguments(condition):
             if argument == ("(", False):

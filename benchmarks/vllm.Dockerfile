@@ -1,0 +1,25 @@
+# The baseline: vLLM built as one would by hand, with care. Pins are fetched shallowly, all that
+# does not change has its own cached stage, and the compiler cache is warm.
+#
+# It leaves out LMCache, b12x, the run-time packages and bytecode, which only makes it faster.
+FROM localhost/imgbuild-cuda:13.0 AS tools
+RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
+    build-essential ccache git patch pkg-config python3-dev python3-venv libibverbs-dev libnuma-dev
+ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
+COPY requirements.txt /
+RUN python3 -m venv /opt/venv && pip install --quiet uv && uv pip install --no-cache --compile-bytecode -r /requirements.txt
+
+FROM tools AS wheel
+COPY deps /deps
+ARG REPO PIN
+RUN git init --quiet /src/vllm && cd /src/vllm && git fetch --quiet --depth=1 "$REPO" "$PIN" && git checkout --quiet FETCH_HEAD
+WORKDIR /src/vllm
+COPY patches.diff /
+RUN git apply /patches.diff
+# compile.sh only gives ccache the settings that imgbuild uses, so that both have one warm cache.
+RUN --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked --mount=source=compile.sh,target=/compile.sh \
+    --mount=source=env,target=/env \
+    set -a && . /env && bash /compile.sh pip wheel --no-build-isolation --no-deps --wheel-dir /wheels .
+
+FROM tools
+RUN --mount=from=wheel,source=/wheels,target=/wheels uv pip install --no-cache --no-deps /wheels/*.whl

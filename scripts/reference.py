@@ -1,0 +1,80 @@
+"""Writes the reference pages from the commands and the models: reference.py FOLDER."""
+
+import sys
+from collections.abc import Iterator
+from inspect import cleandoc
+from pathlib import Path
+
+import click
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from imgbuild.cli.main import COMMANDS, imgbuild
+from imgbuild.recipe.model import model_in
+from imgbuild.recipe.patch import EditList
+from imgbuild.recipe.release import Release
+
+NOTICE = "<!-- Written by scripts/reference.py, from the code and from scripts/reference/. -->\n"
+
+
+def commands() -> Iterator[str]:
+    for name in COMMANDS:
+        command = imgbuild.get_command(click.Context(imgbuild), name)
+        assert command
+        context = click.Context(command)
+        usage = " ".join(filter(None, command.collect_usage_pieces(context)[1:]))
+        yield (
+            f"## {name}\n\n`{f'imgbuild {name} {usage}'.strip()}`\n"
+            f"\n{cleandoc(command.help or '')}\n"
+        )
+        own = (
+            p
+            for p in command.params
+            if isinstance(p, click.Option) and p.name not in ("as_json", "folder")
+        )
+        if rows := [record for option in own if (record := option.get_help_record(context))]:
+            yield "| Option | |\n|---|---|"
+            yield from (f"| `{flags}` | {text.partition('  [')[0]} |" for flags, text in rows)
+            yield ""
+
+
+def keys(model: type[BaseModel], title: str, seen: dict[type[BaseModel], str]) -> Iterator[str]:
+    seen[model] = title
+    yield f"### {title}\n\n{model.__doc__}\n\n| Key | |\n|---|---|"
+    inner = []
+    for name, field in model.model_fields.items():
+        key, text = field.alias or name, f"{field.description}{_default(field)}"
+        if held := model_in(field.annotation):
+            path = key if model in (Release, EditList) else f"{title}.{key}"
+            path += ".NAME" * str(field.annotation).startswith("dict")
+            if held not in seen:
+                seen[held] = path
+                inner.append((held, path))
+            text += f" See [{seen[held]}](#{seen[held].replace('.', '').lower()})."
+        yield f"| `{key}` | {text} |"
+    yield ""
+    for held, path in inner:
+        yield from keys(held, path, seen)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return " Required."
+    shown = (
+        isinstance(field.default, str | int)
+        and field.default
+        and "Default" not in str(field.description)
+    )
+    return f" Default: `{str(field.default).lower()}`." if shown else ""
+
+
+def main(folder: Path) -> None:
+    seen: dict[type[BaseModel], str] = {}
+    models = [*keys(Release, "Release", seen), *keys(EditList, "Edit list", seen)]
+    for name, lines in {"commands.md": [*commands()], "release-file.md": models}.items():
+        opening = (Path(__file__).parent / "reference" / name).read_text()
+        (folder / name).write_text("\n".join([NOTICE, opening, *lines]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,202 @@
+"""Interrupts, kills, full disks and dying engines: a clear word, nothing lost, and a next run."""
+
+import os
+import signal
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from support import engines, projects
+from support.servers import serve, wait_until
+
+
+def runs(marker):
+    return subprocess.run(["pgrep", "-fx", f"sleep {marker}"], capture_output=True).returncode == 0
+
+
+class Steps:
+    """Changes to a built release, each of which holds up the next build in one step."""
+
+    def __init__(self, ws, source, index, git_server, stack):
+        self.ws, self.source, self.index, self.git_server, self.stack = (
+            ws,
+            source,
+            index,
+            git_server,
+            stack,
+        )
+        self.marker = f"4.{int(ws.name[-8:], 16)}"
+
+    def _stall(self, url_of):
+        """The first request gets no answer, and the later ones are sent on to the real server."""
+        asked, over = threading.Event(), threading.Event()
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                if not asked.is_set():
+                    asked.set()
+                    over.wait()
+                self.send_response(302)
+                self.send_header("Location", url_of(self.path))
+                self.end_headers()
+
+        address = self.stack.enter_context(serve(Handler))
+        self.stack.callback(over.set)
+        return address, asked.is_set
+
+    def fetch(self):
+        address, reached = self._stall(lambda path: f"http://{self.git_server.address}{path}")
+        self.source.change({"app/model.py": "x = 2\n"})
+        self.source.release({"url": f"http://{address}/app"})
+        return reached
+
+    def resolve(self):
+        self.index.wheel("dep", "1.0")
+        address, reached = self._stall(lambda path: self.index.url.removesuffix("/simple") + path)
+        self.source.release(
+            python={"packages": ["dep"], "indexes": [{"url": f"http://{address}/simple"}]}
+        )
+        return reached
+
+    def compile(self):
+        self.source.release(
+            {"build": {"with": "wheel", "run": [f"sleep {self.marker}", "touch $OUT/new"]}}
+        )
+        return lambda: runs(self.marker)
+
+    def gate(self):
+        self.source.release(
+            env={"NEW": "1"},
+            gates={"slow": {"probe": "command", "args": {"run": f"sleep {self.marker}; true"}}},
+        )
+        return lambda: runs(self.marker)
+
+
+@pytest.mark.parametrize("step", ["fetch", "resolve", "compile", "gate"])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill -9"])
+def test_a_build_that_is_stopped_moves_no_tag_and_the_next_goes_on(
+    ws, docker, app, index, git_server, stack, step, how
+):
+    """B7"""
+    source = app()
+    before = ws.build().json["identity"]
+    tagged = docker.inspect(ws.tag)["Id"]
+    reached = getattr(Steps(ws, source, index, git_server, stack), step)()
+
+    process = ws.start(
+        "build", "r1", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    wait_until(lambda: reached() or process.poll() is not None, step)
+    process.send_signal(how)
+    stopped = ws.finish(process)
+    assert (stopped.code, "interrupted" in stopped.err) == (
+        (130, True) if how == signal.SIGINT else (-9, False)
+    ), stopped
+
+    wait_until(lambda: not docker.containers_of(process.pid), "its containers to go", 30)
+    assert docker.inspect(ws.tag)["Id"] == tagged
+    assert ws.lock()["release"] == "r1"
+    assert ws.build().json["identity"] != before
+
+
+def test_two_builds_at_once_take_turns_and_agree(ws, docker, commands):
+    """B7"""
+    commands("sleep 2", f"echo {ws.name} >$OUT/name")
+    results = [
+        ws.finish(process) for process in [ws.start("build", "r1", "--json") for _ in range(2)]
+    ]
+    assert [result.code for result in results] == [0, 0], results
+    assert results[0].json["identity"] == results[1].json["identity"]
+    assert sum("nothing has changed" in result.err for result in results) == 1
+
+
+def test_two_releases_share_an_empty_store_at_once(ws, repo, index):
+    index.wheel("dep", "1.0", {"big": os.urandom(500_000)})
+    pin = repo().pin()
+    for name in ("r1", "r2", "r3"):
+        ws.release(name, sources={"app": pin}, python=projects.PYTHON | {"packages": ["dep"]})
+    results = [
+        ws.finish(process) for process in [ws.start("fetch", name) for name in ("r1", "r2", "r3")]
+    ]
+    assert [result.code for result in results] == [0, 0, 0], results
+
+
+@pytest.mark.parametrize("full", ["in git", "in a download", "at the lock"])
+def test_a_full_disk_is_named_and_loses_nothing(ws, repo, index, small_disk, monkeypatch, full):
+    disk = small_disk("60m")
+    ws.root = disk / "workspace"
+    monkeypatch.setenv(
+        "IMGBUILD_STORE", str(disk / "store" if full != "at the lock" else disk.parent / "store")
+    )
+    app, big = repo(), os.urandom(900_000)
+    ws.release(sources={"app": app.pin()}, python=projects.PYTHON)
+    index.wheel("uv", "99")  # Nothing is built, so a small one will do.
+    ws.run("fetch", "r1")
+    lock = ws.lock()
+
+    index.wheel("dep", "1.0", {"big": big if full == "in a download" else b""})
+    app.change({"big": big if full == "in git" else b""})
+    ws.release(sources={"app": app.pin()}, python=projects.PYTHON | {"packages": ["dep"]})
+    room = os.statvfs(disk)
+    with (disk / "filler").open("wb") as filler:
+        os.posix_fallocate(
+            filler.fileno(),
+            0,
+            room.f_bavail * room.f_frsize - (400_000 if full != "at the lock" else 0),
+        )
+    said = ws.run("fetch", "r1", code=3).text
+    assert "is full" in said or "No space left" in said
+    assert ws.lock() == lock
+    (disk / "filler").unlink()
+    ws.run("fetch", "r1")
+
+
+def test_too_little_disk_on_the_builder_is_refused_up_front(
+    ws, docker, small_disk, stack, monkeypatch
+):
+    """B3"""
+    cramped = stack.enter_context(engines.private_engine(small_disk("700m") / "engine", "classic"))
+    docker.give(engines.DEBIAN, cramped)
+    monkeypatch.setenv("DOCKER_HOST", cramped.host)
+    ws.release(base=engines.DEBIAN)
+    assert "of disk free, and may need 1.0 GiB" in ws.build(code=3).json["error"]
+
+
+def test_an_engine_that_dies_in_a_build_is_named_and_the_next_run_succeeds(
+    ws, docker, commands, new_engine, monkeypatch
+):
+    engine, marker = new_engine(), f"5.{os.getpid()}"
+    docker.give(engines.DEBIAN, engine)
+    monkeypatch.setenv("DOCKER_HOST", engine.host)
+    commands(f"sleep {marker}", base=engines.DEBIAN)
+    process = ws.start("build", "r1")
+    wait_until(lambda: runs(marker), "the compile")
+    engine.stop()
+    died = ws.finish(process)
+    assert (died.code, "the Docker engine does not answer" in died.err) == (3, True), died
+    engine.start()
+    ws.build()
+
+
+def test_a_missing_engine_is_reported_with_the_other_faults(ws, repo):
+    ws.release(sources={"app": repo().pin()})
+    assert "does not answer" in ws.build(code=3).about("engine")
+    ws.release(
+        sources={"app": repo("b").pin() | {"patches": [ws.edits("old", ("README", "absent", "x"))]}}
+    )
+    assert {f["subject"] for f in ws.build(code=1).findings if f["level"] == "error"} == {
+        "engine",
+        "app patch old",
+    }
+
+
+def test_a_damaged_tree_archive_is_made_again(ws, docker, commands, tmp_path):
+    commands("cp README $OUT")
+    ws.build()
+    [archive] = (tmp_path / "store/trees").glob("*/*.tar")
+    archive.write_bytes(archive.read_bytes().replace(b"tool", b"evil"))
+    commands("cp README $OUT/again")
+    ws.build()
+    assert docker.shell(ws.tag, "cat /again") == "tool"

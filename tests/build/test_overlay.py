@@ -1,0 +1,119 @@
+import zipfile
+
+import pytest
+
+from support import engines, projects, published
+from support.index import wheel
+
+SITE = "/opt/theirs/lib/python3.11/site-packages"
+
+
+@pytest.fixture
+def base(ws, docker):
+    """A published image, with an environment of its own that holds some wheels."""
+
+    def make(*wheels):
+        for name, content in wheels:
+            zipfile.ZipFile(ws.write(f"base/{name}", content)).extractall(ws.root / "base/site")
+        steps = (
+            "RUN --network=none python3 -m venv --without-pip /opt/theirs\n"
+            f"COPY site {SITE}\nENV PATH=/opt/theirs/bin:$PATH"
+        )
+        ws.write("base/Dockerfile", f"FROM {engines.BASE}\n{steps}\n")
+        docker("buildx", "build", f"--tag={ws.name}:base", ws.root / "base")
+        ws.defaults["base"] = f"{ws.name}:base"
+
+    return make
+
+
+def test_an_overlay_patches_replaces_and_adds_with_the_same_lock_states_and_gates(
+    ws, docker, base, repo, index
+):
+    files = {
+        "server/__init__.py": "",
+        "server/tiles.py": "block = 64\n",
+        "server/model.py": "v = 1\n",
+        "server/old.py": "x\n",
+    }
+    base(
+        wheel("server", "1.0", files),
+        wheel("kept", "1.0"),
+        wheel("stale", "1.0", {"stale/gone.py": ""}),
+    )
+    index.wheel("extra", "1.0", requires=["kept"])
+    index.wheel("kept", "2.0")
+    index.wheel("stale", "2.0")
+    upstream = repo(
+        "upstream", {"python/server/model.py": "v = 2\n", "python/server/old.py": "x\n"}
+    )
+    ws.write("versions/delete.diff", upstream.diff({"python/server/old.py": None}))
+    changes = {
+        "files": [{"source": "upstream", "from": "python/server/model.py", "to": "model.py"}],
+        "patches": [
+            ws.edits("tiles", ("tiles.py", "64", "32")),
+            {"file": "delete.diff", "strip": 3},
+        ],
+    }
+    python = projects.PYTHON | {"packages": ["extra", "stale>=2"]}
+    ws.release(
+        sources={"upstream": upstream.pin()},
+        overlay={"packages": {"server": changes}},
+        python=python,
+    )
+    assert ws.build().gates["identity"]["state"] == "pass"
+
+    code = (
+        "import extra, kept, stale, server.tiles as t, server.model as m; "
+        "print(t.block, m.v, kept.VERSION, stale.VERSION)"
+    )
+    assert docker.shell(ws.tag, f"python3 -c '{code}'") == "32 2 1.0 2.0"
+    assert (
+        docker.shell(ws.tag, f"find {SITE} -name old.py -o -name gone.py -o -name stale-1*") == ""
+    )
+    assert [patch["state"] for patch in ws.lock()["overlay"]["server"]["patches"]] == [
+        "applied",
+        "applied",
+    ]
+    assert ws.checkout("server")["tiles.py"] == "block = 32\n"
+
+    docker.derive(
+        f"{ws.name}:reverted", f"FROM {ws.tag}\nRUN echo 'block = 64' >{SITE}/server/tiles.py"
+    )
+    assert (
+        "tiles.py is not as it was patched" in ws.run("verify", f"{ws.name}:reverted", code=1).out
+    )
+
+
+def test_a_source_is_built_into_the_bases_own_environment(ws, docker, base, app):
+    base(wheel("app", "0.9", {"app/gone.py": ""}))
+    app(projects.NATIVE).release(overlay={})
+    ws.build()
+    assert (
+        docker.shell(ws.tag, f"{projects.ANSWER}; ls {SITE}/app | grep -c gone || true") == "42\n0"
+    )
+
+
+def test_what_the_base_lacks_is_reported(ws, docker, base):
+    base(wheel("server", "1.0"))
+    patch = ws.edits("tiles", ("__init__.py", "VERSION = '2.0'", "x"))
+    ws.release(overlay={"packages": {"absent": {}, "server": {"patches": [patch]}}})
+    ran = ws.check(code=1)
+    assert "has no package absent" in ran.about("absent")
+    assert "VERSION = '1.0'" in ran.about("server patch tiles")
+
+
+def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
+    path = published.download("sglang-*.whl")
+    base((path.name, path.read_bytes()))
+    ws.release(extends="images/sglang-gb10", platform=None)
+    ws.build()
+    kernels = f"{SITE}/sglang/kernels/ops/attention/dsa/tilelang_kernel.py"
+    defaults = (
+        f"import ast; tree = ast.parse(open('{kernels}').read());"
+        "print([[ast.unparse(d) for d in f.args.kw_defaults[-3:]] for f in tree.body"
+        " if getattr(f, 'name', '').startswith('sparse_attention_fwd_kernel')])"
+    )
+    assert (
+        docker.shell(ws.tag, f'python3 -c "{defaults}"')
+        == "[['32', '1', '128'], ['1', 'None', '32']]"
+    )

@@ -1,0 +1,92 @@
+import os
+import shutil
+import uuid
+
+import pytest
+
+from support import cuda, engines
+
+TOOLKIT = "localhost/imgbuild-test-toolkit:1"
+
+
+@pytest.fixture
+def with_nvcc(ws, docker, tmp_path):
+    """A base whose toolkit has the compiler and no library but the runtime."""
+    if not docker.inspect(TOOLKIT):
+        shutil.copytree(cuda.TOOLKIT, tmp_path / "context/cuda")
+        install = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ >/dev/null"
+        (tmp_path / "context/Dockerfile").write_text(
+            f"FROM {engines.BASE}\nRUN {install}\nCOPY cuda /usr/local/cuda\n"
+        )
+        docker("buildx", "build", "--network=host", f"--tag={TOOLKIT}", tmp_path / "context")
+    ws.defaults["base"] = TOOLKIT
+
+
+def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(
+    ws, with_nvcc, commands
+):
+    """K6"""
+    commands(
+        "echo the long step",
+        toolchain={"headers": ["cuda.h", "cusparse.h"], "libraries": ["nvrtc"]},
+    )
+    ran = ws.build(code=4)
+    assert "probe failed:\nerror: the toolkit lacks cusparse.h" in ran.json["error"]
+    assert "-lnvrtc cannot be linked" in ran.json["error"]
+    assert "tool.native" not in ran.err
+    commands("echo the long step", cuda_arch="15.0a")
+    assert "cannot compile for 15.0a" in ws.build(code=4).json["error"]
+
+
+@pytest.mark.parametrize(("driver", "warned"), [("12.8", True), ("13.0", False)])
+def test_a_driver_older_than_the_toolkit_is_a_warning(
+    ws, with_nvcc, commands, monkeypatch, driver, warned
+):
+    """K8"""
+    ws.write(
+        "bin/nvidia-smi", f"#!/bin/sh\necho '| NVIDIA-SMI 570.1   CUDA Version: {driver}  |'\n"
+    ).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{ws.root}/bin{os.pathsep}{os.environ['PATH']}")
+    commands(f"# {uuid.uuid4()}")
+    warning = f"warning: the toolkit is CUDA 13.0 and this machine's driver knows CUDA {driver}"
+    assert (warning in ws.build().err) == warned
+
+
+def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, with_nvcc, commands, index):
+    """B1, G1"""
+
+    def unit(code):
+        source = f"echo '__global__ void k{code}() {{}}' >{code}.cu"
+        return (
+            f"{source} && /usr/local/cuda/bin/nvcc "
+            f"-gencode=arch=compute_{code},code=sm_{code} -Xcompiler=-fPIC -c {code}.cu"
+        )
+
+    links = [
+        "gcc -shared 121a.o 120a.o 120.o -o $OUT/mixed.so",
+        "gcc -shared 120.o -o $OUT/narrowed.so",
+    ]
+
+    def build(code, **arguments):
+        gates = {
+            "arch": {"args": arguments},
+            "symbols": None,
+            "jit": {"args": {"headers": ["cuda.h"]}},
+        }
+        commands(
+            *map(unit, ("121a", "120a", "120")), *links, python={"version": "3.11"}, gates=gates
+        )
+        return ws.build(code=code).gates
+
+    gates = build(1, contains=["narrowed.so", "absent.so"])
+    assert gates["arch"]["detail"].split("\n") == [
+        "/mixed.so: unit 2 of 3 has only sm_120a",
+        "/narrowed.so holds no sm_121a code, only: sm_120",
+        "absent.so was not built",
+    ]
+    assert gates["jit"]["detail"] == "CUDA 13.0 compiles and links for sm_121a"
+    assert "without a reason" in build(1, excused={"mixed.so": " "})["arch"]["detail"]
+    assert (
+        build(0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"]["detail"]
+        == "ours: 1 native"
+    )

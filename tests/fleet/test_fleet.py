@@ -1,0 +1,175 @@
+import pytest
+
+from support import engines
+from support.registry import tags_in
+from support.ssh import reach_over_ssh
+
+
+@pytest.fixture
+def version(ws, docker, commands):
+    """Builds the release with some content, and returns its identity."""
+
+    def build(content, *options, code=0, **keys):
+        commands(f"echo {content} >$OUT/version", **{"base": engines.DEBIAN} | keys)
+        return ws.build(*options, code=code).json["identity"]
+
+    return build
+
+
+def sent(ran):
+    return [node["sent"] for node in ran.json["nodes"]]
+
+
+def test_a_release_goes_to_three_nodes_and_back(
+    ws, docker, version, new_engine, tmp_path, stack, monkeypatch
+):
+    """F1, F3"""
+    nodes = classic, containerd, remote = new_engine(), new_engine("containerd"), new_engine()
+    context = f"node-{ws.name[-8:]}"
+    docker("context", "create", context, f"--docker=host={containerd.host}")
+    stack.callback(docker, "context", "rm", context)
+    hosts = [classic.host, context, reach_over_ssh(remote, tmp_path, stack, monkeypatch)]
+
+    def versions():
+        return [engine.shell(ws.tag, "cat /version") for engine in (docker, *nodes)]
+
+    first = version("one")
+    assert min(sent(ws.run("sync", "r1", "--to", *hosts, "--json"))) > 50 << 20
+    assert sent(ws.run("sync", "r1", "--to", *hosts, "--json")) == [0, 0, 0]
+    server = containerd(
+        "run", "--detach", "--name=server", "--network=none", ws.tag, "sleep", "600"
+    )
+
+    version("never sent")
+    second = version("two")
+    assert all(
+        0 < count < 100_000 for count in sent(ws.run("sync", "r1", "--to", *hosts, "--json"))
+    )
+    assert versions() == ["two"] * 4
+    states = ws.run("status", "r1", "--json").json["nodes"]
+    assert [state["tagged"] for state in states] == [second] * 4
+    assert [state["running"] for state in states] == [{}, {}, {"server": first}, {}]
+    assert f"server {first[:12]} (not the tagged image)" in ws.run("status").out
+
+    ws.run("rollback", "r1")
+    assert versions() == ["one"] * 4
+    assert containerd("ps", "--quiet", "--no-trunc") == server
+    assert "no earlier image" in ws.run("rollback", "r1", code=1).err
+
+
+def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
+    ws, version, new_engine, small_disk, stack
+):
+    """F2"""
+    disk = small_disk("900m")
+    healthy, flaky = (
+        new_engine(),
+        stack.enter_context(engines.private_engine(disk / "engine", "classic")),
+    )
+    sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
+    version("one")
+    ws.run(*sync)
+    version("two")
+
+    flaky.stop()
+    assert "does not answer" in ws.run(*sync, code=3).about(flaky.host)
+    flaky.start()
+    (disk / "filler").write_bytes(bytes(520 << 20))
+    assert "of disk free, and needs" in ws.run(*sync, code=3).about(flaky.host)
+    assert [node.shell(ws.tag, "cat /version") for node in (healthy, flaky)] == ["one", "one"]
+
+    (disk / "filler").unlink()
+    counts = sent(ws.run(*sync))
+    assert counts[0] == 0 < counts[1]
+    assert [node.shell(ws.tag, "cat /version") for node in (healthy, flaky)] == ["two", "two"]
+
+
+def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
+    ws, docker, version, new_engine, index
+):
+    node = new_engine()
+    keys = {"base": engines.BASE, "python": {"version": "3.11"}}
+    gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
+    version("one", gates={"kernel": gate}, code=3, **keys)
+    docker("tag", f"{ws.tag}-candidate", ws.tag)
+    assert "was not put there by the gates" in ws.run("sync", "r1", "--to", node.host, code=1).err
+    version("one", gates={"kernel": gate | {"optional": True}}, **keys)
+    ws.write(
+        "versions/r1.yaml", ws.read("versions/r1.yaml").replace("optional: true", "optional: false")
+    )
+    assert "gate kernel: not-run" in ws.run("sync", "r1", "--to", node.host, "--verify", code=3).err
+    assert "r1" not in node.tags(ws.name)
+
+
+@pytest.mark.parametrize("store", ["classic", "containerd"])
+def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
+    ws, docker, app, new_engine, monkeypatch, store
+):
+    monkeypatch.setattr("imgbuild.pipeline.sync._WORTH_A_SHORT_CUT", 0)
+    node, source = new_engine(store), app()
+    ws.build()
+    ws.run("sync", "r1", "--to", node.host)
+    source.release({"patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})
+    identity = ws.build().json["identity"]
+    ws.run("sync", "r1", "--to", node.host)
+    assert node.shell(ws.tag, "python -c 'import app.model; print(app.model.x)'") == "2"
+    assert "COPY" not in node("history", "--no-trunc", ws.tag), "the whole image was saved"
+    assert ws.run("status", "r1", "--json").json["nodes"][1]["tagged"] == identity
+
+
+def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
+    ws, docker, new_engine, index, tmp_path, monkeypatch
+):
+    """F3"""
+    engine = new_engine()
+    docker.give(engines.BASE, engine)
+    monkeypatch.setenv("DOCKER_HOST", engine.host)
+    identities, files = [], []
+    for number in range(4):
+        index.wheel("dep", f"{number}.0")
+        ws.release(python={"version": "3.11", "packages": [f"dep=={number}.0"]})
+        identities.append(ws.build().json["identity"][:12])
+        files.append(tmp_path / "store/files" / ws.lock()["python"]["packages"]["dep"]["sha256"])
+    engine("run", "--detach", "--network=none", f"{ws.tag}-{identities[0]}", "sleep", "600")
+
+    assert identities[1] in ws.run("gc", "--keep", "1", "--dry-run").out
+    assert len(engine.tags(ws.name)) == 5 and all(file.exists() for file in files)
+    ws.run("gc", "--keep", "1")
+    assert engine.tags(ws.name) == {"r1", *(f"r1-{identities[n]}" for n in (0, 2, 3))}
+    assert [file.exists() for file in files] == [True, False, True, True]
+    assert ws.run("rollback", "r1", "--json").json["identity"].startswith(identities[2])
+    ws.build("--offline")
+
+
+def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
+    ws, docker, version, new_engine, registry, index, stack, monkeypatch
+):
+    builder, consumer, name = new_engine("containerd"), new_engine(), f"builder-{ws.name[-8:]}"
+    docker("context", "create", name, f"--docker=host={builder.host}")
+    stack.callback(docker, "context", "rm", name)
+    options = (
+        "--builder",
+        name,
+        "--push",
+        f"{registry}/image",
+        "--cache-to",
+        f"type=local,dest={ws.root}/cache",
+    )
+    keys = {
+        "base": engines.BASE,
+        "python": {"version": "3.11"},
+        "gates": {"command": {"args": {"run": "grep good /version"}}},
+    }
+
+    version("bad", *options, code=1, **keys)
+    assert tags_in(f"{registry}/image") == set()
+    identity = version("good", *options, **keys)
+    assert tags_in(f"{registry}/image") == {"r1", f"r1-{identity[:12]}"}
+    assert builder.inspect(f"{ws.tag}-candidate") and (ws.root / "cache/index.json").exists()
+
+    consumer("pull", f"{registry}/image:r1")
+    monkeypatch.setenv("DOCKER_HOST", consumer.host)
+    assert (
+        ws.run("verify", f"{registry}/image:r1", "--json").json["releases"][0]["identity"]
+        == identity
+    )

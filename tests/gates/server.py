@@ -1,0 +1,46 @@
+"""An OpenAI-compatible server that goes wrong in the way that its argument names."""
+
+import json
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+MOOD = sys.argv[1]
+REPLIES = {
+    "wrong": ({"content": "398"}, "stop"),
+    "collapses": ({"content": "The answer " + "is is " * 40}, "length"),
+    "cut-off": ({"content": None, "reasoning_content": "Let me see. 19 x 20 is"}, "length"),
+    "reasons": ({"content": "", "reasoning": "| --- |" + "-" * 40 + " So it is 399."}, "stop"),
+    "changes-its-mind": ({"content": "<think>It is 399.</think>400"}, "stop"),
+}
+alone = threading.Lock()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer({"data": [{"id": "glm"}]})
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        assert (asked["temperature"], asked["model"]) == (0, "glm")
+        message, finish = REPLIES.get(MOOD, ({"content": "399"}, "stop"))
+        if MOOD == "crowded" and not alone.acquire(blocking=False):
+            message = {"content": "44"}
+        elif MOOD == "crowded":
+            time.sleep(1)
+            alone.release()
+        self.answer({"choices": [{"message": message, "finish_reason": finish}]})
+
+    def answer(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+print("Using the TRITON backend", flush=True)
+if MOOD == "dies":
+    sys.exit("CUDA error: no kernel image is available")
+if MOOD == "never-ready":
+    time.sleep(600)
+ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever()

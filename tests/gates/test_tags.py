@@ -1,0 +1,180 @@
+import os
+from xml.etree import ElementTree
+
+import pytest
+
+from support import projects
+
+
+@pytest.fixture
+def gated(ws, docker, index):
+    return lambda release="r1", **keys: ws.release(release, python=projects.PYTHON, **keys)
+
+
+def command(run, **keys):
+    return {"probe": "command", "args": {"run": run}, **keys}
+
+
+def test_a_failing_gate_leaves_the_tag_where_it_was_and_keeps_the_candidate_and_logs(
+    ws, docker, gated
+):
+    gates = {"healthy": command('echo "it is $HEALTH"; test $HEALTH = good')}
+    gated(env={"HEALTH": "good"}, gates=gates)
+    good = ws.build().json["identity"]
+    tagged = docker.inspect(ws.tag)["Id"]
+    gated(env={"HEALTH": "bad"}, gates=gates)
+    result = ws.build("--junit", ws.root / "gates.xml", code=1).gates["healthy"]
+
+    assert docker.inspect(ws.tag)["Id"] == tagged
+    assert docker.tags(ws.name) == {"r1", f"r1-{good[:12]}", "r1-candidate"}
+    assert (result["state"], "it is bad" in ws.read(result["log"])) == ("fail", True)
+    suite = ElementTree.parse(ws.root / "gates.xml").find("testsuite")
+    assert (suite.get("tests"), [case.get("name") for case in suite.findall("*[failure]")]) == (
+        "3",
+        ["healthy"],
+    )
+    assert not ws.build(code=1).gates["healthy"]["reused"]
+
+
+PROBES = {
+    "silent": ("pass", "error", "said nothing"),
+    "exits": ("import os; os._exit(0)", "error", "exited with status 0 and no result"),
+    "lies": (
+        'print(\'{"gate": "lies", "state": "pass"}\'); raise SystemExit',
+        "error",
+        "no result",
+    ),
+    "hangs": ("import time; time.sleep(600)", "error", "no result in 3 s"),
+    "crashes": ("import ctypes; ctypes.string_at(0)", "error", "crashed: Segmentation fault"),
+    "raises": ("return {}['x']", "error", "KeyError"),
+    "denies": ("return False", "fail", "returned False"),
+    "asserts": ("assert image.arch.major == 9", "fail", "assert image.arch.major == 9"),
+    "passes": (
+        "import os; return f'{size + 1} {os.listdir()} {os.listdir(\"/sys/class/net\")}'",
+        "pass",
+        "42 [] ['lo']",
+    ),
+}
+
+
+def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
+    """G3"""
+    for name, (body, _, _) in PROBES.items():
+        ws.write(f"gates/{name}.py", f"def check(image, size: int):\n    {body}\n")
+    gated(
+        gates={
+            name: {"args": {"size": 41}, "timeout": "3s" if name == "hangs" else "5m"}
+            for name in PROBES
+        }
+    )
+    gates = ws.build(code=1).gates
+    for name, (_, state, detail) in PROBES.items():
+        assert (name, gates[name]["state"], detail in gates[name]["detail"]) == (name, state, True)
+    assert docker.tags(ws.name) == {"r1-candidate"}
+    assert not docker.containers_of(os.getpid())
+
+
+def test_gates_whose_container_does_not_start_are_errors(ws, docker, gated):
+    """G3"""
+    gated(gates={"mounted": command("true", mounts={"/models": "absent"})})
+    assert "its container ended with status 125" in ws.build(code=1).gates["mounted"]["detail"]
+
+
+def test_without_a_gpu_a_required_gate_keeps_the_tag_back_and_a_failure_counts_for_more(
+    ws, docker, gated
+):
+    """G4"""
+    gated(gates={"kernel": command("true", gpu=True)})
+    ran = ws.run("build", "r1", code=3)
+    assert "not-run  kernel" in ran.out and "imgbuild verify r1 --promote" in ran.out
+    ws.run("verify", "r1", "--promote", code=3)
+    assert docker.tags(ws.name) == {"r1-candidate"}
+    gated(gates={"kernel": command("true", gpu=True), "bad": command("false")})
+    ws.build(code=1)
+    gated(
+        gates={
+            "kernel": command("true", gpu=True, optional=True),
+            "bad": command("false", advisory=True),
+        }
+    )
+    ws.build()
+    assert "r1" in docker.tags(ws.name)
+
+
+def test_only_runs_one_gate_and_never_promotes_and_promote_does(ws, docker, gated):
+    gated(gates={"good": command("true"), "bad": command("false")})
+    ws.build(code=1)
+    assert list(ws.run("verify", "r1", "--only", "good", "--json").gates) == ["settings", "good"]
+    ws.run("verify", "r1", "--only", "good", "--promote", code=2)
+    assert "Did you mean 'good'" in ws.run("verify", "r1", "--only", "god", code=2).err
+    gated(gates={"good": command("true")})
+    ws.run("verify")
+    assert docker.tags(ws.name) == {"r1-candidate"}
+    ws.run("verify", "r1", "--promote")
+    assert "r1" in docker.tags(ws.name)
+
+
+def test_a_changed_probe_runs_again(ws, gated):
+    gated(gates={"mine": {}})
+    for said in ("one", "two"):
+        ws.write("gates/mine.py", f"def check(image):\n    return {said!r}\n")
+        assert ws.build().gates["mine"]["detail"] == said
+
+
+def test_an_undefined_symbol_is_named_though_ldd_is_content(ws, docker, commands, index):
+    """G2"""
+    calls = (
+        "void missing(), cuInit(), PyErr_Clear(); void f() { missing(); cuInit(); PyErr_Clear(); }"
+    )
+    commands(
+        f"echo '{calls}' >a.c", "gcc -shared -fPIC a.c -o $OUT/liba.so", python=projects.PYTHON
+    )
+    assert ws.build(code=1).gates["symbols"]["detail"] == "/liba.so: missing is not found"
+    assert "not found" not in docker.shell(f"{ws.tag}-candidate", "ldd /liba.so")
+
+
+def test_values_are_read_back_from_the_image(ws, docker, gated, index):
+    """G6, K1"""
+    index.wheel(
+        "torch",
+        "2.11.0",
+        {"torch/__init__.py": "__version__ = '2.11.0'\nclass version: cuda = '13.0'\n"},
+    )
+    python, gates = (
+        projects.PYTHON | {"packages": ["torch"]},
+        {"torch_flavour": {"args": {"cuda": 13}}},
+    )
+    ws.release(python=python, entrypoint=[], env={"A": "1"}, gates=gates)
+    ws.build()
+    site = "/opt/venv/lib/python3.11/site-packages"
+    swap = (
+        "sed -i 's/2.11.0/2.11.0+cpu/; s/cuda = .*/cuda = "
+        f"None/' {site}/torch*/METADATA {site}/torch/__init__.py"
+    )
+    docker.derive(ws.tag, f'FROM {ws.tag}\nRUN {swap}\nENTRYPOINT ["sh"]\nENV A=2')
+    gates = ws.run("verify", "r1", "--json", code=1).gates
+    assert (
+        "its entry point is ['sh'], and the release says []\nits A is 2"
+        in gates["settings"]["detail"]
+    )
+    assert "torch is 2.11.0+cpu, and the lock has 2.11.0" in gates["identity"]["detail"]
+    assert "is built for the CPU" in gates["torch_flavour"]["detail"]
+
+
+def test_verify_says_which_release_a_hand_moved_tag_holds(ws, docker):
+    """G7"""
+    for release in ("r1", "r2"):
+        ws.release(release)
+        ws.build(release=release)
+    docker("tag", f"{ws.name}:r2", ws.tag)
+    results = ws.run("verify", "--json", code=1).json["releases"]
+    assert [result["ok"] for result in results] == [False, True]
+    assert results[0]["gates"][0]["detail"] == "this is the release r2, not r1"
+
+
+def test_verify_fails_when_the_release_has_moved_on_from_its_lock(ws, docker, commands):
+    commands("true")
+    ws.build()
+    commands("true", cuda_arch="9.0a")
+    assert "arch: 12.1a -> 9.0a" in ws.run("verify", "r1", "--json", code=1).about("lock")
+    assert "is not up to date" in ws.build("--locked", code=1).json["error"]

@@ -1,0 +1,612 @@
+# glm53-jovian:r27, rendered by imgbuild. To change it, change the release and render again.
+#
+# The stages under "Fetch" obtain the inputs and check their hashes. No other stage has a network.
+ARG BASE=nvidia/cuda:13.2.0-devel-ubuntu24.04@sha256:a5b6256e470196fc1d5f8f62139d57d3662867746dfe1cb352d7652024047020
+FROM ${BASE} AS base
+
+FROM base AS root
+USER 0
+WORKDIR /
+ENV SOURCE_DATE_EPOCH=315532800 PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 TZ=UTC LC_ALL=C.UTF-8
+
+# ---- Fetch. `imgbuild build` hands over each of these inputs from its store instead. ----
+
+FROM root AS fetch.apt
+ARG APT_SNAPSHOT="https://snapshot.ubuntu.com/ubuntu/20260907T235959Z/"
+
+FROM fetch.apt AS fetch.tools
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    bash /imgbuild/apt.sh tools
+
+FROM fetch.apt AS apt.run-debs.download
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    --mount=source=inputs/apt.run-debs,target=/list \
+    xargs -x -s 1000000 bash /imgbuild/apt.sh download </list >/debs.tar \
+    && mkdir /out && tar -xf /debs.tar -C /out
+FROM scratch AS apt.run-debs
+COPY --from=apt.run-debs.download /out/ /
+
+FROM fetch.apt AS apt.build-debs.download
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    --mount=source=inputs/apt.build-debs,target=/list \
+    xargs -x -s 1000000 bash /imgbuild/apt.sh download </list >/debs.tar \
+    && mkdir /out && tar -xf /debs.tar -C /out
+FROM scratch AS apt.build-debs
+COPY --from=apt.build-debs.download /out/ /
+
+FROM fetch.tools AS python.installer.download
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL=""
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=inputs/python.installer,target=/list \
+    python3 /imgbuild/download.py /list /out
+FROM scratch AS python.installer
+COPY --from=python.installer.download /out/ /
+
+FROM fetch.tools AS python.run-wheels.download
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL=""
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=inputs/python.run-wheels,target=/list \
+    python3 /imgbuild/download.py /list /out
+FROM scratch AS python.run-wheels
+COPY --from=python.run-wheels.download /out/ /
+
+FROM fetch.tools AS python.build-wheels.download
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL=""
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=inputs/python.build-wheels,target=/list \
+    python3 /imgbuild/download.py /list /out
+FROM scratch AS python.build-wheels
+COPY --from=python.build-wheels.download /out/ /
+
+FROM fetch.tools AS sdist.instanttensor.file.download
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL=""
+RUN --mount=type=secret,id=ca \
+    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=inputs/sdist.instanttensor.file,target=/list \
+    python3 /imgbuild/download.py /list /out
+FROM scratch AS sdist.instanttensor.file
+COPY --from=sdist.instanttensor.file.download /out/ /
+
+FROM fetch.tools AS vllm.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://github.com/voipmonitor/vllm \
+        63a82f8d323e8538cbe6f88ae1812a1c01577a0f f54cd9ca2b9434727715197d32150b75e82a9ebf '' integration/glm53-r27-release-20260906
+
+FROM vllm.clone AS vllm.native-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.native-tree,target=/changes \
+    bash /imgbuild/tree.sh 6a9e0340bd96d8a7b3d103f69e84436707a2b758
+FROM scratch AS vllm.native-tree
+COPY --from=vllm.native-tree.make /out/ /
+
+FROM vllm.clone AS vllm.python-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.python-tree,target=/changes \
+    bash /imgbuild/tree.sh 28d065d61848968564611e8efe0f3ce6f3520328
+FROM scratch AS vllm.python-tree
+COPY --from=vllm.python-tree.make /out/ /
+
+FROM vllm.clone AS vllm.patched-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.patched-tree,target=/changes \
+    bash /imgbuild/tree.sh 7f4a041c925c5f0bfa03f62596f2030fad36de97
+FROM scratch AS vllm.patched-tree
+COPY --from=vllm.patched-tree.make /out/ /
+
+FROM fetch.tools AS vllm.dep.cutlass.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/cutlass \
+        da5e086dab31d63815acafdac9a9c5893b1c69e2 e41cda383c529729667cab3511a850d1f501de46 '' ''
+
+FROM vllm.dep.cutlass.clone AS vllm.dep.cutlass.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.cutlass,target=/changes \
+    bash /imgbuild/tree.sh fc58deb435855113e2867e6404108c84653ef927
+FROM scratch AS vllm.dep.cutlass
+COPY --from=vllm.dep.cutlass.make /out/ /
+
+FROM fetch.tools AS vllm.dep.deepgemm.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/deepgemm \
+        8b1392b978f5a03c828dd1711090d7fb50958b8a 8b663a1b56249438ac47787f897d2c00f49fa8b1 '' ''
+
+FROM vllm.dep.deepgemm.clone AS vllm.dep.deepgemm.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.deepgemm,target=/changes \
+    bash /imgbuild/tree.sh d8b0f6f5418bfc1f6a2966b2bf949e3bf868f60d
+FROM scratch AS vllm.dep.deepgemm
+COPY --from=vllm.dep.deepgemm.make /out/ /
+
+FROM fetch.tools AS vllm.dep.flashkda.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/flashkda \
+        3b225bf26bb8e218928a1fe14751cb48cf31d11b e8cf226562e56d0817462de76a614d32a83409ef '' ''
+
+FROM vllm.dep.flashkda.clone AS vllm.dep.flashkda.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.flashkda,target=/changes \
+    bash /imgbuild/tree.sh 1da256544660dfa49eca63005c0d2c80cc083125
+FROM scratch AS vllm.dep.flashkda
+COPY --from=vllm.dep.flashkda.make /out/ /
+
+FROM fetch.tools AS vllm.dep.flashmla.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/flashmla \
+        a8f794d1251cbfd88a5011445dd5582289c727e4 b132ab07268da74782a9687c4cdd2e936333301b '' ''
+
+FROM vllm.dep.flashmla.clone AS vllm.dep.flashmla.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.flashmla,target=/changes \
+    bash /imgbuild/tree.sh 374044c9426de933bf4ba5539cbedd6dd72079c8
+FROM scratch AS vllm.dep.flashmla
+COPY --from=vllm.dep.flashmla.make /out/ /
+
+FROM fetch.tools AS vllm.dep.fmha-sm100.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/fmha_sm100 \
+        1297cbdd32fe4afd763fe03d3ed86ac9f3fc42dc 4fc968649456deba1637abc77950ff9e8a3a330f '' ''
+
+FROM vllm.dep.fmha-sm100.clone AS vllm.dep.fmha-sm100.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.fmha-sm100,target=/changes \
+    bash /imgbuild/tree.sh 845c6896e3fe44cdf9f11ce73965efb9726ffb77
+FROM scratch AS vllm.dep.fmha-sm100
+COPY --from=vllm.dep.fmha-sm100.make /out/ /
+
+FROM fetch.tools AS vllm.dep.qutlass.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/qutlass \
+        e74319e3405ce6d71965732880f5dc1f52371f64 7c522b19e1341e36c63c86bbd664981dda49cd5e '' ''
+
+FROM vllm.dep.qutlass.clone AS vllm.dep.qutlass.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.qutlass,target=/changes \
+    bash /imgbuild/tree.sh ab47ec3daf053c1061474747a19d74fcc4734672
+FROM scratch AS vllm.dep.qutlass
+COPY --from=vllm.dep.qutlass.make /out/ /
+
+FROM fetch.tools AS vllm.dep.tml-fa4.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/tml_fa4 \
+        b206834606ed5b5f21f8eed6b0683f528ea9cf7d f9419057f1f383b360d854d0d1341956422a2dc3 '' ''
+
+FROM vllm.dep.tml-fa4.clone AS vllm.dep.tml-fa4.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.tml-fa4,target=/changes \
+    bash /imgbuild/tree.sh 6526bd3083719d74b81869499884e1fe7f1e7c0b
+FROM scratch AS vllm.dep.tml-fa4
+COPY --from=vllm.dep.tml-fa4.make /out/ /
+
+FROM fetch.tools AS vllm.dep.triton-kernels.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/triton_kernels \
+        0add68262ab0a2e33b84524346cb27cbb2787356 f91ec6b3895f56c106b5b98839b13bc13431aa79 '' ''
+
+FROM vllm.dep.triton-kernels.clone AS vllm.dep.triton-kernels.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.triton-kernels,target=/changes \
+    bash /imgbuild/tree.sh 789d5699e6fb2c66419087415d76e86040b890bd
+FROM scratch AS vllm.dep.triton-kernels
+COPY --from=vllm.dep.triton-kernels.make /out/ /
+
+FROM fetch.tools AS vllm.dep.vllm-flash-attn.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/vllm-flash-attn \
+        757fd81870a614e1bc9b6662ae817e0073f568bf 871571ac3e802df6e5b498581003a0fd557dd740 '' ''
+
+FROM vllm.dep.vllm-flash-attn.clone AS vllm.dep.vllm-flash-attn.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.vllm-flash-attn,target=/changes \
+    bash /imgbuild/tree.sh 618ba80c335468c863da6beeded77cbdefc02c94
+FROM scratch AS vllm.dep.vllm-flash-attn
+COPY --from=vllm.dep.vllm-flash-attn.make /out/ /
+
+FROM fetch.tools AS lmcache.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://github.com/local-inference-lab/LMCache \
+        822330db1160d2847538d53f9e6f4eeee2404f4d 008ac3e09ae5917aa0849147480d7bd5b9f8b37a '' ''
+
+FROM lmcache.clone AS lmcache.native-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/lmcache.native-tree,target=/changes \
+    bash /imgbuild/tree.sh 38ab20a0ce765e7bc6e36732efbf4db35477b49b
+FROM scratch AS lmcache.native-tree
+COPY --from=lmcache.native-tree.make /out/ /
+
+FROM lmcache.clone AS lmcache.python-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/lmcache.python-tree,target=/changes \
+    bash /imgbuild/tree.sh 99bba0937cb7aacded743042dc3b5da3ff6ec74e
+FROM scratch AS lmcache.python-tree
+COPY --from=lmcache.python-tree.make /out/ /
+
+FROM lmcache.clone AS lmcache.patched-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/lmcache.patched-tree,target=/changes \
+    bash /imgbuild/tree.sh a14e1423b77d1baf235af8355fa1becd26e78232
+FROM scratch AS lmcache.patched-tree
+COPY --from=lmcache.patched-tree.make /out/ /
+
+FROM fetch.tools AS b12x.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://github.com/voipmonitor/b12x \
+        e8ad299b174f16e2e8fb5879bea272f4efbb53f2 f3cd8a9eb00d3226a1acbbed1efedf10cc1c3e71 '' integration/glm53-r27-release-20260906
+
+FROM b12x.clone AS b12x.native-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/b12x.native-tree,target=/changes \
+    bash /imgbuild/tree.sh 343705ae8bd42a9d6f1840d2d402a8ec5350afa4
+FROM scratch AS b12x.native-tree
+COPY --from=b12x.native-tree.make /out/ /
+
+FROM b12x.clone AS b12x.python-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/b12x.python-tree,target=/changes \
+    bash /imgbuild/tree.sh 72782214f3742a54e14b4b313a6062b1be8a677d
+FROM scratch AS b12x.python-tree
+COPY --from=b12x.python-tree.make /out/ /
+
+FROM b12x.clone AS b12x.patched-tree.make
+RUN --network=none \
+    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/b12x.patched-tree,target=/changes \
+    bash /imgbuild/tree.sh 5f24e5af39f7ad764b3ea7e8b7af8ebdc7ff533f
+FROM scratch AS b12x.patched-tree
+COPY --from=b12x.patched-tree.make /out/ /
+
+# ---- Build ----
+
+FROM root AS apt.run
+RUN --network=none \
+    --mount=source=build/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=apt.run-debs,target=/in/debs \
+    bash /imgbuild/apt-install.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
+
+FROM apt.run AS python.run
+RUN --network=none \
+    --mount=source=build/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=from=python.run-wheels,target=/in/wheels \
+    python3 /imgbuild/environment.py \
+        --python 3.12 --glibc 2.39 --venv /opt/venv --layer \
+    && bash /imgbuild/seal.sh
+
+FROM apt.run AS toolchain.packages
+RUN --network=none \
+    --mount=source=build/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=from=apt.build-debs,target=/in/debs \
+    bash /imgbuild/apt-install.sh
+RUN --network=none \
+    --mount=source=build/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=from=python.build-wheels,target=/in/wheels \
+    python3 /imgbuild/environment.py \
+        --python 3.12 --glibc 2.39 --venv /opt/venv
+ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH
+ENV CUDA_HOME="/usr/local/cuda"
+
+FROM toolchain.packages AS probe
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=source=gates/lib/compile.sh,target=/imgbuild/compile.sh \
+    mkdir /out && bash /imgbuild/compile.sh \
+        'nvrtc.h cusparse.h' nvrtc >/out/toolkit
+
+FROM toolchain.packages AS sdist.instanttensor
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
+    --mount=type=secret,id=jobs --mount=type=secret,id=driver \
+    --mount=from=probe,source=/out,target=/probe \
+    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=from=sdist.instanttensor.file,target=/in/sdist \
+    /opt/venv/bin/python -m tarfile -e /in/sdist/*/* /src && cd /src/* \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py whole \
+    && cd / && bash /imgbuild/outputs.sh sdist.instanttensor && bash /imgbuild/seal.sh
+
+FROM toolchain.packages AS toolchain
+
+FROM toolchain AS vllm.native
+ENV VLLM_TARGET_DEVICE="cuda"
+ENV CMAKE_BUILD_TYPE="Release"
+ENV NVCC_THREADS="1"
+ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
+ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
+ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
+ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
+ENV QUTLASS_SRC_DIR="/deps/qutlass"
+ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
+ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
+ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
+ENV VLLM_VERSION_OVERRIDE="0"
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
+    --mount=type=secret,id=jobs --mount=type=secret,id=driver \
+    --mount=from=probe,source=/out,target=/probe \
+    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=from=vllm.native-tree,target=/in/src/vllm \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
+    --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
+    --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
+    --mount=from=vllm.dep.flashmla,target=/in/deps/flashmla \
+    --mount=from=vllm.dep.fmha-sm100,target=/in/deps/fmha_sm100 \
+    --mount=from=vllm.dep.qutlass,target=/in/deps/qutlass \
+    --mount=from=vllm.dep.tml-fa4,target=/in/deps/tml_fa4 \
+    --mount=from=vllm.dep.triton-kernels,target=/in/deps/triton_kernels \
+    --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
+    bash /imgbuild/unpack.sh && cd /src/vllm \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native vllm \
+    && cd / && bash /imgbuild/outputs.sh vllm 'vllm/_C_stable_libtorch.*so' 'vllm/_moe_C_stable_libtorch.*so' 'vllm/_flashkda_C.*so' 'vllm/_qutlass_C.*so' 'vllm/cumem_allocator.*so' 'vllm/spinloop.*so' 'vllm/fs_io_C.*so' 'vllm/vllm_flash_attn/_vllm_fa2_C.*so' 'vllm/vllm_flash_attn/_vllm_fa3_C.*so' 'vllm/third_party/deep_gemm/_C.*so' \
+    && bash /imgbuild/seal.sh
+
+FROM toolchain AS vllm.python
+ENV VLLM_TARGET_DEVICE="cuda"
+ENV CMAKE_BUILD_TYPE="Release"
+ENV NVCC_THREADS="1"
+ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
+ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
+ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
+ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
+ENV QUTLASS_SRC_DIR="/deps/qutlass"
+ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
+ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
+ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
+ENV VLLM_VERSION_OVERRIDE="1.0"
+ENV TORCH_CUDA_ARCH_LIST="12.1a"
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=from=vllm.python-tree,target=/in/src/vllm \
+    bash /imgbuild/unpack.sh && cd /src/vllm \
+    && /opt/venv/bin/python /imgbuild/package.py python 1.0 vllm \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM toolchain AS vllm.patched
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=vllm.patched-tree,target=/in/src/vllm \
+    --mount=from=vllm.native,source=/out,target=/in/native \
+    --mount=from=vllm.native,source=/notes,target=/in/native-notes \
+    --mount=from=vllm.python,source=/notes,target=/in/python-notes \
+    bash /imgbuild/unpack.sh && cd /src/vllm \
+    && /opt/venv/bin/python /imgbuild/package.py patched vllm vllm \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM toolchain AS lmcache.native
+ENV BUILD_WITH_CUDA="1"
+ENV LMCACHE_CUDA_MAJOR="13"
+ENV ENABLE_CXX11_ABI="1"
+ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="0"
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
+    --mount=type=secret,id=jobs --mount=type=secret,id=driver \
+    --mount=from=probe,source=/out,target=/probe \
+    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=from=lmcache.native-tree,target=/in/src/lmcache \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=run/lmcache.sh,target=/in/run.sh \
+    bash /imgbuild/unpack.sh && cd /src/lmcache \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native lmcache \
+    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh bash -euo pipefail /in/run.sh \
+    && cd / && bash /imgbuild/outputs.sh lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
+    && bash /imgbuild/seal.sh
+
+FROM toolchain AS lmcache.python
+ENV BUILD_WITH_CUDA="1"
+ENV LMCACHE_CUDA_MAJOR="13"
+ENV ENABLE_CXX11_ABI="1"
+ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
+ENV TORCH_CUDA_ARCH_LIST="12.1a"
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=from=lmcache.python-tree,target=/in/src/lmcache \
+    bash /imgbuild/unpack.sh && cd /src/lmcache \
+    && /opt/venv/bin/python /imgbuild/package.py python 1.0 lmcache \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM toolchain AS lmcache.patched
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
+    --mount=from=lmcache.native,source=/out,target=/in/native \
+    --mount=from=lmcache.native,source=/notes,target=/in/native-notes \
+    --mount=from=lmcache.python,source=/notes,target=/in/python-notes \
+    bash /imgbuild/unpack.sh && cd /src/lmcache \
+    && /opt/venv/bin/python /imgbuild/package.py patched lmcache lmcache \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM toolchain AS b12x.native
+ENV SETUPTOOLS_SCM_PRETEND_VERSION="0"
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
+    --mount=type=secret,id=jobs --mount=type=secret,id=driver \
+    --mount=from=probe,source=/out,target=/probe \
+    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=from=b12x.native-tree,target=/in/src/b12x \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    bash /imgbuild/unpack.sh && cd /src/b12x \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native b12x \
+    && cd / && bash /imgbuild/outputs.sh b12x \
+    && bash /imgbuild/seal.sh
+
+FROM toolchain AS b12x.python
+ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
+ENV TORCH_CUDA_ARCH_LIST="12.1a"
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=from=b12x.python-tree,target=/in/src/b12x \
+    bash /imgbuild/unpack.sh && cd /src/b12x \
+    && /opt/venv/bin/python /imgbuild/package.py python 1.0 b12x \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM toolchain AS b12x.patched
+RUN --network=none \
+    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=b12x.patched-tree,target=/in/src/b12x \
+    --mount=from=b12x.native,source=/out,target=/in/native \
+    --mount=from=b12x.native,source=/notes,target=/in/native-notes \
+    --mount=from=b12x.python,source=/notes,target=/in/python-notes \
+    bash /imgbuild/unpack.sh && cd /src/b12x \
+    && /opt/venv/bin/python /imgbuild/package.py patched b12x b12x \
+    && cd / && bash /imgbuild/seal.sh
+
+FROM root AS lock
+RUN --network=none \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=lock.json,target=/in/lock.json \
+    install -D -m 644 /in/lock.json /out/etc/imgbuild/lock.json && bash /imgbuild/seal.sh
+
+# The image's top layers alone, so that `imgbuild sync` can send them without saving the rest.
+FROM scratch AS changing-layers
+COPY --link --from=b12x.python /out/ /
+COPY --link --from=lmcache.python /out/ /
+COPY --link --from=vllm.python /out/ /
+COPY --link --from=b12x.patched /out/ /
+COPY --link --from=lmcache.patched /out/ /
+COPY --link --from=vllm.patched /out/ /
+COPY --link --from=lock /out/ /
+
+# ---- The image: layers from the most stable to the most changing ----
+
+FROM base
+COPY --link --from=apt.run /apt-layer/files/ /
+COPY --link --from=python.run /out/ /
+COPY --link --from=sdist.instanttensor /out/ /
+COPY --link --from=b12x.native /out/ /
+COPY --link --from=lmcache.native /out/ /
+COPY --link --from=vllm.native /out/ /
+COPY --link --from=b12x.python /out/ /
+COPY --link --from=lmcache.python /out/ /
+COPY --link --from=vllm.python /out/ /
+COPY --link --from=b12x.patched /out/ /
+COPY --link --from=lmcache.patched /out/ /
+COPY --link --from=vllm.patched /out/ /
+COPY --link --from=lock /out/ /
+ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH
+# The CuTe DSL spells the architecture its own way, and follows the release's.
+ENV CUTE_DSL_ARCH=sm_121a
+ENV TORCH_CUDA_ARCH_LIST="12.1a"
+ENV MAX_JOBS="2"
+ENV CUDA_HOME="/usr/local/cuda"
+ENV TORCHINDUCTOR_CACHE_DIR="/root/.cache/torchinductor"
+ENTRYPOINT []
+CMD ["bash"]
+LABEL org.opencontainers.image.title="glm53-jovian"
+LABEL org.opencontainers.image.version="r27"
+LABEL org.opencontainers.image.base.name="nvidia/cuda:13.2.0-devel-ubuntu24.04"
+LABEL org.opencontainers.image.base.digest="sha256:a5b6256e470196fc1d5f8f62139d57d3662867746dfe1cb352d7652024047020"
+LABEL org.opencontainers.image.revision="63a82f8d323e8538cbe6f88ae1812a1c01577a0f"
+LABEL org.opencontainers.image.source="https://github.com/voipmonitor/vllm"
+LABEL imgbuild.release="r27"
+LABEL imgbuild.lock="311a43012d89e0064a6ffa0dd3445cee46e0be5b26c007849121c62f8e426126"
+LABEL imgbuild.jit.caches="~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm"
+LABEL imgbuild.jit.key="04ea77e5ecae"

@@ -1,0 +1,154 @@
+"""The demo, with the real nvcc, apt and package index, built in each way that must agree."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support import engines
+from support.registry import tags_in
+from support.servers import daemon, free_port
+from support.workspace import PROJECT, Workspace
+
+ENVIRONMENT = engines.OUTSIDE | {"PYTHONPATH": str(PROJECT)}
+
+
+@pytest.fixture(scope="module")
+def demo(main_engine, tmp_path_factory):
+    """Built once, from repositories behind a real git daemon."""
+    ws, port = Workspace(tmp_path_factory.mktemp("demo") / "workspace"), free_port()
+    subprocess.run(
+        [sys.executable, PROJECT / "examples/demo/make.py", ws.root], env=ENVIRONMENT, check=True
+    )
+    remotes = shutil.move(ws.root / "remotes", ws.root.parent)
+    release = ws.read("versions/demo.yaml").replace("../remotes", f"git://127.0.0.1:{port}")
+    ws.write("versions/demo.yaml", release.replace("localhost/saxpy", "localhost/test-demo"))
+    ws.env = ENVIRONMENT | {"IMGBUILD_STORE": str(ws.root.parent / "store")}
+    with daemon(
+        [
+            "git",
+            "daemon",
+            "--export-all",
+            "--listen=127.0.0.1",
+            f"--port={port}",
+            f"--base-path={remotes}",
+        ],
+        port,
+    ):
+        ws.built = imgbuild(ws, "build", "demo", "--json")
+        yield ws
+    for tag in main_engine.tags("localhost/test-demo"):
+        main_engine("rmi", f"localhost/test-demo:{tag}")
+
+
+def imgbuild(ws, *arguments, code=0, **options):
+    ran = ws.finish(ws.start(*arguments, **{"env": ws.env} | options))
+    assert ran.code == code, ran
+    return ran
+
+
+def test_the_demo_is_compiled_for_the_spark_gated_and_tagged(demo):
+    gates = demo.built.gates
+    assert gates["arch"]["detail"] == "ours: 2 native"
+    assert gates["kernel"]["state"] in ("not-run", "pass")
+    assert "localhost/test-demo:demo" in demo.built.json["tags"]
+    source = demo.lock("demo")["sources"]["saxpy"]
+    assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
+
+
+def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_identity(
+    demo, main_engine, tmp_path
+):
+    imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 200_000
+    build = (
+        "buildx",
+        "build",
+        "--network=host",
+        "--tag=localhost/test-demo:plain",
+        tmp_path / "out",
+    )
+    main_engine(*build)
+    verified = imgbuild(demo, "verify", "localhost/test-demo:plain", "--json").json["releases"][0]
+    assert verified["identity"] == demo.built.json["identity"]
+
+    dockerfile, tree = tmp_path / "out/Dockerfile", demo.lock("demo")["sources"]["saxpy"]["tree"]
+    dockerfile.write_text(dockerfile.read_text().replace(tree, tree[::-1]))
+    failed = main_engine.attempt(*build)
+    assert failed.returncode and f"expected the tree {tree[::-1]}" in failed.stderr
+
+
+def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_network(
+    demo, tmp_path, stack
+):
+    """Another folder, store, umask, time zone and job count too."""
+    imgbuild(demo, "bundle", "demo", "--with-base", "-o", tmp_path / "demo.tar")
+    engine = stack.enter_context(
+        engines.private_engine(tmp_path / "engine", "containerd", isolated=True)
+    )
+    elsewhere = Workspace(tmp_path / "ein anderer Ordner é")
+    elsewhere.env = demo.env | {
+        "DOCKER_HOST": engine.host,
+        "IMGBUILD_STORE": str(tmp_path / "empty"),
+        "TZ": "Pacific/Auckland",
+    }
+    options = {"before": ["unshare", "--net"], "umask": 0o077}
+    imgbuild(elsewhere, "bundle", "--load", tmp_path / "demo.tar", **options)
+    rebuilt = imgbuild(
+        elsewhere, "build", "demo", "--offline", "--locked", "--jobs=1", "--json", **options
+    )
+    assert rebuilt.json["identity"] == demo.built.json["identity"]
+
+
+def test_the_workflows_own_commands_check_build_and_push_the_demo(demo, tmp_path, registry, wheel):
+    def git(*arguments):
+        subprocess.run(
+            ["git", "-c", "user.name=ci", "-c", "user.email=", *arguments], cwd=ws.root, check=True
+        )
+
+    ws = Workspace(shutil.copytree(demo.root, tmp_path / "repository"))
+    ws.env = demo.env
+    imgbuild(ws, "init", "--ci")
+    subprocess.run(["actionlint", ws.root / ".github/workflows/images.yml"], check=True)
+    git("init", "--quiet")
+    git("remote", "add", "origin", ".")
+    git("add", "--all")
+    git("commit", "--quiet", "--message=before")
+    before = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ws.root, text=True).strip()
+    release = yaml.safe_load(ws.read("versions/demo.yaml"))
+    release["sources"]["saxpy"]["patches"].append(
+        ws.edits("words", ("saxpy/kernel.py", "on the GPU", "on the device"))
+    )
+    ws.write("versions/demo.yaml", release)
+    imgbuild(ws, "lock", "demo")
+
+    workflow = yaml.safe_load(ws.read(".github/workflows/images.yml"))
+    runner = {name: str(tmp_path / name) for name in ("GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
+    runner |= {
+        "RUNNER_TEMP": str(tmp_path),
+        "IMGBUILD": str(wheel),
+        "REGISTRY": f"{registry}/demo",
+        "BASE": before,
+        "LOGIN": "",
+    }
+    env = {name: value for name, value in demo.env.items() if name != "PYTHONPATH"} | runner
+    for step in [
+        step for job in workflow["jobs"].values() for step in job["steps"] if "run" in step
+    ]:
+        subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", step["run"]], cwd=ws.root, env=env, check=True
+        )
+        env["PATH"] = (
+            (tmp_path / "GITHUB_PATH").read_text().split()[0] + os.pathsep + demo.env["PATH"]
+        )
+
+    assert "patch saxpy words: added" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
+    identity = json.loads(ws.read("reports/demo/receipt.json"))["identity"]
+    assert tags_in(f"{registry}/demo") == {"demo", f"demo-{identity[:12]}"}
+    assert (ws.root / "reports/demo/sbom.cdx.json").exists() and any(
+        (ws.root / "reports/demo/logs").iterdir()
+    )

@@ -1,0 +1,74 @@
+import hashlib
+
+import pytest
+
+from imgbuild.recipe.load import load
+from imgbuild.recipe.workspace import Workspace
+
+A, B, C = (hashlib.sha1(letter).hexdigest() for letter in (b"a", b"b", b"c"))
+CLEAN = f"""\
+VLLM_REPO=http://127.0.0.1:1/vllm
+VLLM_PIN={A}
+VLLM_TREE={B}
+FLASH_MLA_PIN={C}
+MY_TOOL_REPO=http://127.0.0.1:1/tool
+MY_TOOL_PIN=v1.0
+TORCH_CUDA_ARCH_LIST=12.1a
+MAX_JOBS=8
+NCCL_PIN={C}
+MODEL=glm
+"""
+TYPED = f"""\
+#!/bin/bash
+# Our pins, déjà vu.
+export HOST="http://127.0.0.1:1"
+export VLLM_REPO="${{HOST}}/vllm"
+export VLLM_PIN='{A.upper()}'   # it's the release
+VLLM_TREE = {B}
+
+FLASH_MLA_PIN="${{FLASH_MLA_PIN:-{C}}}"
+MY_TOOL_REPO=$HOST/tool
+MY_TOOL_PIN="v1.0" # "the first"
+TORCH_CUDA_ARCH_LIST="12.1A"
+  MAX_JOBS=8
+NCCL_PIN={C}
+MODEL=glm
+STAMP=$(touch ran)
+"""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN.encode(), TYPED.encode(), TYPED.replace("\n", "\r\n").encode("utf-16")],
+    ids=["clean", "typed", "UTF-16"],
+)
+def test_a_versions_env_is_carried_over_and_the_rest_is_listed(ws, content):
+    left = ws.run("init", "r9", "--from", ws.write("versions.env", content), "--json").json["left"]
+    recipe = load(Workspace(ws.root), "r9")
+    release, vllm = recipe.release, recipe.release.sources["vllm"]
+    assert (vllm.url, vllm.commit, vllm.tree, vllm.build.with_) == (
+        "http://127.0.0.1:1/vllm",
+        A,
+        B,
+        "vllm",
+    )
+    assert (vllm.deps["flashmla"].commit, vllm.deps["flashmla"].env) == (C, "FLASH_MLA_SRC_DIR")
+    assert (list(release.sources), release.sources["my-tool"].ref) == (["vllm", "my-tool"], "v1.0")
+    assert (release.cuda_arch, release.jobs.max) == ("12.1a", 8)
+    assert not [gate for gate in recipe.gates if gate.startswith(("b12x", "lmcache"))]
+    assert left.keys() - {"HOST", "STAMP"} == {"NCCL_PIN", "MODEL"}
+    assert not (ws.root / "ran").exists()
+
+
+def test_a_variable_with_two_values_is_ambiguous(ws):
+    path = ws.write("versions.env", f"{CLEAN}VLLM_PIN={C}\n")
+    assert (
+        "versions.env:11: VLLM_PIN is given another value on line 2"
+        in ws.run("init", "--from", path, code=2).err
+    )
+
+
+def test_init_overwrites_nothing(ws):
+    ws.write("versions/r1.yaml", "mine")
+    assert "would be overwritten" in ws.run("init", code=2).err
+    assert [path.name for path in ws.root.rglob("*")] == ["versions", "r1.yaml"]

@@ -1,0 +1,126 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import uv
+
+from support import engines
+from support.workspace import PROJECT, Ran
+
+NO_ROUTE = ["unshare", "--net"]
+
+
+def install(source, folder, python="python3"):
+    """imgbuild in an environment of its own, and a function that runs it."""
+    for command in (
+        ["venv", "--no-project", f"--python={python}", folder],
+        ["pip", "install", f"--python={folder}", source],
+    ):
+        subprocess.run(
+            [uv.find_uv_bin(), "--quiet", "--no-python-downloads", *command],
+            env=engines.OUTSIDE,
+            check=True,
+        )
+
+    def run(*arguments, cwd, code=0, before=(), env=None, **options):
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | (
+            env or {}
+        )
+        command = [*before, folder / "bin/imgbuild", *arguments]
+        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, **options)
+        ran = Ran(done.returncode, done.stdout, done.stderr)
+        assert ran.code == code, ran
+        return ran
+
+    return run
+
+
+def test_the_wheel_builds_a_new_workspace_to_a_tag_and_knows_r27(
+    wheel, tmp_path, docker, real_index, stack
+):
+    imgbuild, empty, other = (
+        install(wheel, tmp_path / "venv"),
+        tmp_path / "empty",
+        tmp_path / "other",
+    )
+    empty.mkdir()
+    other.mkdir()
+    imgbuild("init", "--base", engines.DEBIAN, cwd=empty)
+    built = imgbuild("build", "r1", "--json", cwd=empty).json
+    stack.callback(docker, "rmi", *built["tags"])
+    assert (
+        docker("run", "--rm", "--network=none", "localhost/hello:r1")
+        == "Hello from a patched image."
+    )
+
+    for command in ("check", "build"):
+        said = imgbuild(command, "r27", cwd=other, code=3, before=NO_ROUTE).text
+        for unreached in ("voipmonitor/vllm", "voipmonitor/b12x", "local-inference-lab/LMCache"):
+            assert f"cannot reach https://github.com/{unreached}" in said
+    assert list(other.iterdir()) == []
+
+
+def test_an_ordinary_user_works_with_an_installation_from_a_git_url(stack, repo):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    folder.chmod(0o777)
+    tracked = subprocess.check_output(
+        ["git", "ls-files", "--cached", "--others", "--exclude-standard"], cwd=PROJECT, text=True
+    )
+    source = repo(
+        "imgbuild",
+        {
+            name: (PROJECT / name).read_bytes()
+            for name in tracked.splitlines()
+            if (PROJECT / name).is_file()
+        },
+    )
+    imgbuild = install(f"git+file://{source.path}", folder / "venv", "/usr/bin/python3")
+    home = {
+        "HOME": str(folder),
+        "IMGBUILD_STORE": "",
+        "XDG_DATA_HOME": "",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+    }
+    as_user = {"cwd": folder, "env": home} | ({"user": "nobody"} if os.geteuid() == 0 else {})
+    imgbuild("init", **as_user)
+    imgbuild("checkout", "r1", "hello", "out", **as_user)
+    assert "patched image" in (folder / "out/hello/__main__.py").read_text()
+    assert (folder / ".local/share/imgbuild/format").exists()
+
+
+def test_bash_completes_commands_flags_and_releases(ws):
+    ws.release("mine")
+
+    def complete(*words):
+        script = (
+            'eval "$(imgbuild completion bash)"; '
+            f"COMP_WORDS=(imgbuild {' '.join(words)}); COMP_CWORD={len(words)}"
+        )
+        command = [
+            "bash",
+            "-c",
+            f'{script}; _imgbuild_completion imgbuild; echo "${{COMPREPLY[@]}}"',
+        ]
+        return subprocess.check_output(command, cwd=ws.root, text=True).split()
+
+    assert complete("bu") == ["build", "bump", "bundle"]
+    assert complete("build", "--of") == ["--offline"]
+    assert complete("build", "''") == ["mine", "r27", "sglang-gb10"]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "advice"), [("engine", "Start Docker"), ("docker", "Install Docker Engine")]
+)
+def test_doctor_says_what_is_missing_and_how_to_get_it(ws, monkeypatch, lacking, advice):
+    if lacking == "docker":
+        (ws.root / "git").symlink_to(shutil.which("git"))
+        monkeypatch.setenv("PATH", str(ws.root))
+    ran = ws.run("doctor", "--json", code=3)
+    assert advice in ran.about(lacking) and ran.about("git").startswith("ok")
+
+
+def test_doctor_is_content_with_a_working_engine(ws, docker):
+    assert ws.run("doctor", "--json").about("engine").startswith("ok")

@@ -1,0 +1,30 @@
+"""The real nvcc, which the development requirements bring."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+TOOLKIT = Path(sysconfig.get_path("platlib"), "nvidia/cu13")
+
+
+def library(path, *units):
+    """A shared library with a translation unit for each of some lists of targets."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    objects = []
+    for number, targets in enumerate(units):
+        source = path.with_name(f"{path.stem}-{number}.cu")
+        source.write_text(f"__global__ void kernel{number}(int* x) {{ *x = {number}; }}\n")
+        codes = [
+            f"-gencode=arch=compute_{code.partition('_')[2]},code={code}"
+            for code in targets.split()
+        ]
+        objects.append(source.with_suffix(".o"))
+        subprocess.run(
+            [TOOLKIT / "bin/nvcc", *codes, "-Xcompiler=-fPIC", "-c", source, "-o", objects[-1]],
+            check=True,
+        )
+        source.unlink()
+    subprocess.run(["gcc", "-shared", *objects, "-o", path], check=True)
+    for file in objects:
+        file.unlink()
+    return path

@@ -1,0 +1,37 @@
+"""OpenSSH's server on loopback, as the way to an engine."""
+
+import getpass
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from support.servers import daemon, free_port
+
+
+def reach_over_ssh(engine, folder, stack, monkeypatch):
+    """The engine's ssh:// URL. The `ssh` on the PATH then uses the test's keys."""
+    (folder := folder / "ssh").mkdir()
+    for key in ("host", "user"):
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
+        )
+    port = free_port()
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\n"
+        f"AuthorizedKeysFile {folder}/user.pub\n"
+        f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\n"
+        f"SetEnv DOCKER_HOST={engine.host} "
+        f"PATH={Path(shutil.which('docker')).parent}:/usr/bin:/bin\n"
+    )
+    Path("/run/sshd").mkdir(exist_ok=True)
+    stack.enter_context(daemon(["/usr/sbin/sshd", "-D", "-f", folder / "sshd_config"], port))
+
+    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "config").write_text(
+        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known\n"
+    )
+    (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n')
+    (folder / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    return f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
