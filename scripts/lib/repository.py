@@ -24,7 +24,8 @@ class Repository:
         self.path = path
         self.submodules: dict[str, tuple[str, str]] = {}
         path.mkdir(parents=True, exist_ok=True)
-        self.git("init", "--quiet", "--initial-branch=main")
+        if not (path / ".git").exists():
+            self.git("init", "--quiet", "--initial-branch=main")
 
     def git(self, *arguments: str) -> str:
         command = ["git", "-c", "gc.auto=0", *arguments]

@@ -81,14 +81,16 @@ class Resolver:
         offers: dict[str, list[Offer]] = {name: [] for name in versions}
         for package in tomllib.loads(output).get("packages", ()):
             for file in filter(None, [*package.get("wheels", ()), package.get("sdist")]):
-                url = (
-                    file.get("url")
-                    or (self.store.root / "scratch/x" / file["path"]).resolve().as_uri()
-                )
+                url = file.get("url") or self._local_url(file["path"])
                 name = file.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
                 sha256 = file.get("hashes", {}).get("sha256")
                 offers[package["name"]].append(Offer(name, url, sha256, file.get("size")))
         return offers
+
+    def _local_url(self, path: str) -> str:
+        """uv gives a file of a local index relative to the scratch folder that it ran in."""
+        with self.store.scratch() as sibling:
+            return (sibling / path).resolve().as_uri()
 
     def _compile(
         self, options: list[str], lists: Mapping[str, Iterable[str]], stated: Stated
