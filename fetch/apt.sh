@@ -40,8 +40,8 @@ update() {
 }
 
 resolve() {
-  local list names install=(apt-get "${options[@]}" --no-install-recommends --no-upgrade install)
   update
+  local list names install=(apt-get "${options[@]}" --no-install-recommends --no-upgrade install)
   for list; do
     read -ra names <<<"$list"
     echo =====

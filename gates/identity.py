@@ -58,7 +58,7 @@ def check(image: Image) -> str:
     ]
     with ThreadPoolExecutor(4) as pool:
         faults += sorted(
-            filter(None, pool.map(lambda row: _record_fault(*row, overlaid), recorded))
+            filter(None, pool.map(lambda row: _record_fault(overlaid, *row), recorded))
         )
     fail_on(faults)
     return f"every version and all {len(recorded) + len(overlaid):,} files are as locked"
@@ -109,7 +109,7 @@ def _blob(path: Path) -> str | None:
     return None if data is None else hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
 
 
-def _record_fault(name: str, path: Path, recorded: str, overlaid: dict[Path, Any]) -> str | None:
+def _record_fault(overlaid: dict[Path, Any], name: str, path: Path, recorded: str) -> str | None:
     if path in overlaid or path.suffix == ".pyc":
         return None
     if not path.is_file():

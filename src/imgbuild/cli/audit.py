@@ -6,7 +6,7 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw
 from imgbuild.cuda.arch import Arch
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
 from imgbuild.text import some
@@ -27,11 +27,11 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
         gpu = Arch.parse(arch)
     except ValueError as error:
         raise BadInput(f"--arch: {error}") from None
-    entries, about = (
-        (audit_path(Path(target), gpu), {})
-        if Path(target).exists()
-        else _image(target, gpu, platform)
-    )
+    about: dict[str, Any] = {}
+    if Path(target).exists():
+        entries = audit_path(Path(target), gpu)
+    else:
+        entries, about = _image(target, gpu, platform)
     files = [entry for entry in entries if isinstance(entry, Audited)]
     unreadable = [entry for entry in entries if isinstance(entry, Unreadable)]
     if len(entries) == len(unreadable) == 1 and not about:
@@ -55,21 +55,18 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
         "files": [f._asdict() for f in files],
         "unreadable": [u._asdict() for u in unreadable],
     }
-    return cli.Answer(
-        data | ({"image": about} if about else {}),
-        "\n\n".join(parts),
-        1 if totals["unrunnable"] else 2 if unreadable else 0,
-    )
+    if about:
+        data["image"] = about
+    code = CheckFailed.exit_code if totals["unrunnable"] else BadInput.exit_code * bool(unreadable)
+    return cli.Answer(data, "\n\n".join(parts), code)
 
 
 def _image(reference: str, gpu: Arch, platform: str | None) -> tuple[list[Entry], dict[str, Any]]:
     from imgbuild.engine.client import Engine
     from imgbuild.reports.inventory import take_inventory
 
-    engine, is_path = (
-        Engine(),
-        reference.startswith((".", "/")) or reference.endswith((".so", ".whl")),
-    )
+    engine = Engine()
+    is_path = reference.startswith((".", "/")) or reference.endswith((".so", ".whl"))
     image = None if is_path else engine.image(reference)
     if not image and not is_path and ":" in reference and not reference.startswith("localhost/"):
         image = engine.pull(reference, platform)

@@ -6,7 +6,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw
 from imgbuild.errors import BadInput, Lacking
 from imgbuild.fleet import status as fleet
-from imgbuild.pipeline import compare
+from imgbuild.pipeline import contains as pipeline
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify.tags import deployment
 
@@ -36,7 +36,7 @@ def status(
         if not release:
             raise BadInput("--contains needs a RELEASE")
         job = cli.job(workspace, release)
-        image, found = compare.contains(job, contains)
+        image, found = pipeline.contains(job, contains)
         where = "; ".join(f"{name}: {how}" for name, how in found.items())
         text = (
             f"{job.recipe.tag} has {contains} ({where})."

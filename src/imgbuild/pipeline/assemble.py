@@ -15,8 +15,8 @@ from imgbuild.fleet.transfer import transfer
 from imgbuild.pipeline import budget
 from imgbuild.pipeline.inputs import from_store, write_files
 from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.load import read
-from imgbuild.recipe.lock import Lock
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
@@ -37,10 +37,8 @@ class Options:
     """Use neither the layer cache nor the compiler cache."""
 
 
-def assemble(
-    job: Job, plan: Plan, tag: str, options: Options, *, compiles: bool, earlier: Lock | None
-) -> Image:
-    """Build an image into the job's engine, under a tag. `earlier` is the last lock built."""
+def assemble(job: Job, plan: Plan, tag: str, options: Options, *, compiles: bool) -> Image:
+    """Build an image into the job's engine, under a tag."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
@@ -48,7 +46,7 @@ def assemble(
         plan, flags = replace(plan, compiler_cache="imgbuild-no-cache"), ["--no-cache"]
     with job.store.scratch() as scratch:
         run = Run(job, plan, Builder.find(job.engine, options.builder), scratch)
-        jobs = run.budget(options, compiles, earlier)
+        jobs = run.budget(options, compiles)
         driver = driver_cuda_version() if compiles else ""
         collisions = 0
         while True:
@@ -75,14 +73,14 @@ class Run:
     builder: Builder
     scratch: Path
 
-    def budget(self, options: Options, compiles: bool, earlier: Lock | None) -> int:
+    def budget(self, options: Options, compiles: bool) -> int:
         """Measured even when no compile is foreseen, since the builder may have lost its cache."""
         release, lock = self.job.release, self.plan.lock
         script = read(self.job.recipe.workspace, "build/resources.sh")
         has = resources.measure(self.builder, self._base, lock.platform, script, self.scratch)
         jobs = budget.jobs_that_fit(release, has, options.jobs)
         if not options.ignore_resources:
-            budget.check_disk(lock, earlier, has)
+            budget.check_disk(lock, [] if options.no_cache else built_locks(self.job.store), has)
         if compiles and not options.ignore_resources:
             budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
         if compiles:

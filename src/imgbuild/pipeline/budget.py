@@ -41,17 +41,11 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
         )
 
 
-def check_disk(lock: Lock, earlier: Lock | None, has: Resources) -> None:
-    sizes = [
-        pin.size
-        for now, before in (
-            (lock.wheels, earlier and earlier.wheels),
-            (lock.debs, earlier and earlier.debs),
-        )
-        if now != before
-        for pin in now.values()
-    ]
-    needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(sizes)
+def check_disk(lock: Lock, earlier: list[Lock], has: Resources) -> None:
+    """Packages that an earlier build had, all alike, are taken to be in the builder's cache."""
+    new = [*lock.wheels.values()] * all(lock.wheels != other.wheels for other in earlier)
+    new += [*lock.debs.values()] * all(lock.debs != other.debs for other in earlier)
+    needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(pin.size for pin in new)
     if has.free_disk < needed:
         raise Lacking(
             f"the builder has {size(has.free_disk)} of disk free, and may need {size(needed)}",

@@ -10,7 +10,8 @@ from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import Prepared, locked_plan, prepare
+from imgbuild.pipeline.prepare import locked_plan, prepare
+from imgbuild.pipeline.survey import Prepared
 from imgbuild.recipe.lock import Lock
 
 
@@ -33,14 +34,7 @@ def candidate(job: Job, options: Options, *, frozen: bool) -> tuple[Lock, Image]
     plan = locked_plan(job, preflight(job), frozen=frozen)
     to_compile = last_build.announce(job, plan.lock, last)
     fetch_packages(job, plan.lock)
-    image = assemble(
-        job,
-        plan,
-        job.recipe.candidate,
-        options,
-        compiles=bool(to_compile),
-        earlier=last.lock if last else None,
-    )
+    image = assemble(job, plan, job.recipe.candidate, options, compiles=bool(to_compile))
     last_build.remember(job, plan.lock, fingerprint, image)
     return plan.lock, image
 

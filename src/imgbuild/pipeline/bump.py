@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from imgbuild import events
 from imgbuild.errors import BadInput, Error, did_you_mean
 from imgbuild.findings import Finding
 from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import Prepared, keep_lock, prepare, prepare_source, remotes_of
+from imgbuild.pipeline.prepare import keep_lock, prepare, prepare_source, remotes_of
+from imgbuild.pipeline.survey import Prepared
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin
@@ -56,25 +58,16 @@ def bump(job: Job, name: str, ref: str | None, request: int | None, *, dry_run: 
             saved = job.recipe.workspace.path(file).read_bytes()
             write(job.recipe.workspace.root / file, saved_like(text, saved))
             written.append(file)
-        if (
-            not dry_run
-            and prepared.is_sound
-            and keep_lock(moved, prepared.sound_lock(), frozen=False)
-        ):
+        if not dry_run and prepared.is_sound and prepared.lock != job.locked:
+            keep_lock(moved, prepared.sound_lock(), frozen=False)
             written.append(f"versions/{job.lock_path.name}")
-        return Bump(
-            commits,
-            _changes(before, prepared),
-            prepared.findings,
-            _to_compile(job, before, moved, prepared),
-            written,
-        )
+    to_compile = _to_compile(job, before, moved, prepared)
+    return Bump(commits, _changes(before, prepared), prepared.findings, to_compile, written)
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
-    commit = (
-        ref.lower() if re.fullmatch(r"[0-9a-fA-F]{40}", ref) else remotes.resolve(source.url, ref)
-    )
+    is_full = re.fullmatch(r"[0-9a-fA-F]{40}", ref)
+    commit = ref.lower() if is_full else remotes.resolve(source.url, ref)
     is_hash = commit.startswith(ref.lower())
     pin = clone(remotes, source.url, commit, None if is_hash else ref)
     values = {"commit": pin.commit, "tree": pin.tree if source.tree else None}
@@ -91,14 +84,11 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     url = (index is not None and source.merge[index].url) or source.url
     head = remotes.resolve(url, f"refs/pull/{number}/head")
     # A list replaces the inherited one, so that has to be written out first.
-    inherited = [
-        "{"
-        + ", ".join(f"{key}: {rewrite.scalar(str(value))}" for key, value in merge.plain().items())
-        + "}"
-        for merge in source.merge
-    ]
+    inherited = [rewrite.mapping(merge.plain()) for merge in source.merge]
     if index is None:
-        return rewrite.append(text, path, f"{{pr: {number}, commit: {head}}}", inherited)
+        return rewrite.append(
+            text, path, rewrite.mapping({"pr": number, "commit": head}), inherited
+        )
     if not rewrite.has(text, path):
         text = rewrite.put(text, path, f"[{', '.join(inherited)}]")
     return rewrite.put(text, (*path, index, "commit"), head)
@@ -107,30 +97,21 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
 def _follow_deps(job: Job, name: str, text: str) -> tuple[str, Job, Prepared]:
     """The pins that the release expects of the tree's CMake are part of the source's own pin."""
 
-    def edited(content: str) -> Job:
-        return replace(
-            job,
-            recipe=load(job.recipe.workspace, job.recipe.files[0], {job.recipe.files[0]: content}),
-        )
+    file, deps = job.recipe.files[0], job.release.sources[name].deps
 
-    expected = {
-        (dep_name, key): value
-        for dep_name, dep in job.release.sources[name].deps.items()
-        for key, value in (("commit", dep.commit), ("tree", dep.tree))
-        if value
-    }
-    if expected:
-        unexpecting = text
-        for dep_name, key in expected:
-            unexpecting = rewrite.put(unexpecting, ("sources", name, "deps", dep_name, key), "null")
-        source = prepare_source(edited(unexpecting), name)[0]
-        for (dep_name, key), value in expected.items():
-            if (
-                source
-                and dep_name in source.pin.deps
-                and (now := getattr(source.pin.deps[dep_name], key)) != value
-            ):
-                text = rewrite.put(text, ("sources", name, "deps", dep_name, key), now)
+    def edited(content: str) -> Job:
+        return replace(job, recipe=load(job.recipe.workspace, file, {file: content}))
+
+    def put(content: str, place: tuple[str, str], value: str) -> str:
+        return rewrite.put(content, ("sources", name, "deps", *place), value)
+
+    expected = [(dep, key) for dep in deps for key in ("commit", "tree") if getattr(deps[dep], key)]
+    unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
+    source = prepare_source(edited(unexpecting), name)[0] if expected else None
+    for dep, key in expected:
+        declared = getattr(source.pin.deps.get(dep), key, None) if source else None
+        if declared and declared != getattr(deps[dep], key):
+            text = put(text, (dep, key), declared)
     moved = edited(text)
     return text, moved, prepare(moved)
 

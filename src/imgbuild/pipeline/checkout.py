@@ -44,29 +44,20 @@ def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
     overlay = release.overlay.packages if release.overlay else {}
     if name in overlay:
         prepared = prepare(job)
-        trees, findings, patches = (
-            prepared.overlays.get(name),
-            prepared.findings,
-            overlay[name].patches,
-        )
+        trees, findings = prepared.overlays.get(name), prepared.findings
+        patches = overlay[name].patches
     elif owner in release.sources:
         source, findings = prepare_source(job, owner)
-        if (
-            source
-            and dep
-            and dep not in source.deps
-            and not any(f.subject == name for f in findings)
-        ):
-            raise BadInput(f"{owner} has no dependency '{dep}'", did_you_mean(dep, source.deps))
-        trees = {"": source.trees, **source.deps}.get(dep) if source else None
-        patches = (
-            release.sources[owner].deps.get(dep, Dep()) if dep else release.sources[owner]
-        ).patches
+        known = {"": source.trees, **source.deps} if source else {}
+        if known and dep not in known and not any(f.subject == name for f in findings):
+            raise BadInput(
+                f"{owner} has no dependency '{dep}'", did_you_mean(dep, filter(None, known))
+            )
+        trees, given = known.get(dep), release.sources[owner]
+        patches = given.deps.get(dep, Dep()).patches if dep else given.patches
     else:
-        raise BadInput(
-            f"{job.recipe.name} has no source '{name}'",
-            did_you_mean(name, [*release.sources, *overlay]),
-        )
+        advice = did_you_mean(name, [*release.sources, *overlay])
+        raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
 
     # A patch that has drifted is the usual reason for a checkout, so it does not prevent one.
     own = [finding for finding in findings if finding.subject.partition(" ")[0] in (name, owner)]

@@ -1,6 +1,5 @@
-"""What differs between two releases, locks or images, and whether a commit is in an image."""
+"""What differs between two releases, locks or images."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,9 +7,9 @@ from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, CheckFailed, Error
+from imgbuild.errors import BadInput, Error
 from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import prepare, remotes_of
+from imgbuild.pipeline.prepare import prepare
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -23,7 +22,7 @@ from imgbuild.reports.changes import (
     settings_facts,
 )
 from imgbuild.reports.inventory import take_inventory
-from imgbuild.sources.history import Journey, holds_commit, holds_request, journey
+from imgbuild.sources.history import Journey, journey
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
@@ -47,71 +46,39 @@ class Difference:
 def difference(
     workspace: Workspace, store: Store, engine: Engine, names: tuple[str, str], *, files: bool
 ) -> Difference:
-    old, new = sides = [_side(workspace, store, engine, name) for name in names]
-    both_images = bool(old.image and new.image)
-    # An image has its base's settings too, so against a release only what that names counts.
-    settings = [
-        dict(side.settings or {}) if old.settings and new.settings else {} for side in sides
-    ]
-    if not both_images:
-        named = {
-            key
-            for side, facts in zip(sides, settings, strict=True)
-            if not side.image
-            for key in facts
-        }
-        settings = [
-            {key: value for key, value in facts.items() if key in named} for facts in settings
-        ]
-    unlocked = not (old.lock and new.lock)
-    held = [
-        take_inventory(engine, side.image, files=files)
-        if side.image and (unlocked or (files and both_images))
-        else None
-        for side in sides
-    ]
-    changed_files = compare(held[0].files, held[1].files) if held[0] and held[1] else []
-
+    old, new = (_side(workspace, store, engine, name) for name in names)
+    settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
-        facts = [
-            (lock_facts(side.lock) if side.lock else {})
-            | ({"platform": side.image.platform} if side.image else {})
-            | (inventory.packages if inventory else {})
-            | own
-            for side, inventory, own in zip(sides, held, settings, strict=True)
-        ]
-        return Difference(compare(*facts), files=changed_files)
-    remotes = Remotes(Objects(store), workspace.root, offline=engine.offline)
-    if files and not both_images:
-        changed_files = _source_files(remotes.objects, old.lock, new.lock)
-    changes = compare_locks(old.lock, new.lock, (settings[0], settings[1]))
-    return Difference(changes, _commits(remotes, old.lock, new.lock), changed_files)
+        (before, old_files), (after, new_files) = (
+            _contents(engine, side, files) for side in (old, new)
+        )
+        changed = compare(old_files, new_files) if old.image and new.image else []
+        return Difference(compare(before | settings[0], after | settings[1]), files=changed)
+
+    remotes, changed = Remotes(Objects(store), workspace.root, offline=engine.offline), []
+    if files and old.image and new.image:
+        changed = compare(*(_contents(engine, side, files)[1] for side in (old, new)))
+    elif files:
+        changed = _source_files(remotes.objects, old.lock, new.lock)
+    commits = _commits(remotes, old.lock, new.lock)
+    return Difference(compare_locks(old.lock, new.lock, settings), commits, changed)
 
 
-def contains(job: Job, what: str) -> tuple[Image, dict[str, str]]:
-    """The release's image, and how each of its sources has a commit or `[SOURCE]#N`."""
-    image = job.engine.image(job.recipe.tag)
-    lock = image and embedded_lock(job.engine, image)
-    if not (image and lock):
-        raise CheckFailed(
-            f"{job.engine} has no image {job.recipe.tag} with a lock",
-            f"Run: imgbuild build {job.recipe.name}",
-        )
-    remotes = remotes_of(job)
-    if request := re.fullmatch(r"([\w.-]*)#(\d+)", what):
-        name = request[1] or next(iter(job.release.sources), "")
-        if name not in lock.sources:
-            raise BadInput(f"the image has no source '{name}'")
-        found = {name: holds_request(remotes, lock.sources[name], int(request[2]))}
-    elif re.fullmatch(r"[0-9a-fA-F]{7,40}", what):
-        found = {
-            name: holds_commit(remotes, pin, what.lower()) for name, pin in lock.sources.items()
-        }
-    else:
-        raise BadInput(
-            f"{what!r} is neither a commit's hash nor a pull request, such as '#582' or 'vllm#582'"
-        )
-    return image, {name: how for name, how in found.items() if how}
+def _comparable_settings(side: Side, other: Side) -> dict[str, str]:
+    """A lock has no settings. An image has its base's too, which a release does not speak of."""
+    if not (side.settings and other.settings):
+        return {}
+    against_release = side.image and not other.image
+    return {k: v for k, v in side.settings.items() if k in other.settings or not against_release}
+
+
+def _contents(engine: Engine, side: Side, files: bool) -> tuple[dict[str, str], Facts]:
+    """What a side is known to hold without the other's lock, and on request its files."""
+    facts = lock_facts(side.lock) if side.lock else {}
+    if not side.image:
+        return facts, {}
+    held = take_inventory(engine, side.image, files=files)
+    return facts | {"platform": side.image.platform} | held.packages, held.files
 
 
 def _side(workspace: Workspace, store: Store, engine: Engine, name: str) -> Side:
@@ -145,23 +112,15 @@ def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, Journey]:
 
 
 def _source_files(objects: Objects, old: Lock, new: Lock) -> list[Change]:
-    before, after = (
-        {name: pin.result for name, pin in lock.patched().items()} for lock in (old, new)
-    )
-    changes = []
+    def listing(name: str, tree: str) -> Facts:
+        entries = Tree.load(objects, tree).entries.items()
+        return {f"{name}/{path}": f"{blob[:12]} {mode[3:]}" for path, (mode, blob) in entries}
+
+    changes, before, after = [], old.patched(), new.patched()
     for name in sorted(before.keys() & after.keys()):
-        trees = (before[name], after[name])
+        trees = (before[name].result, after[name].result)
         if not all(map(objects.has, trees)):
-            events.warn(
-                f"the files of {name} cannot be listed, since the store lacks one of its trees"
-            )
+            events.warn(f"the files of {name} are left out: the store lacks one of its trees")
         elif trees[0] != trees[1]:
-            listings = (
-                {
-                    f"{name}/{p}": f"{e.blob[:12]} {e.mode[3:]}"
-                    for p, e in Tree.load(objects, t).entries.items()
-                }
-                for t in trees
-            )
-            changes += compare(*listings)
+            changes += compare(*(listing(name, tree) for tree in trees))
     return changes

@@ -10,6 +10,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import RELEASE_LABEL, Image
 from imgbuild.errors import Lacking
+from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
@@ -37,10 +38,8 @@ def collect(
         else:
             locks += filter(None, (embedded_lock(engine, image) for image in kept))
             needed = {pin.sha256 for lock in locks for pin in lock.files()}
-            paths = [
-                *_remade(store),
-                *(path for path in store.root.glob("files/*") if path.name not in needed),
-            ]
+            unused = (path for path in store.root.glob("files/*") if path.name not in needed)
+            paths = [*_remade(store), *unused]
 
         garbage = [
             Garbage("image", ", ".join(image.tags) or image.id[7:19], image.size) for image in old
@@ -61,8 +60,7 @@ def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
     """Those of every workspace that has used this store, and of each release's last build."""
     for root in {workspace.root, *map(Path, store.records("workspaces"))}:
         yield from filter(None, map(read_lock, root.glob("versions/*.lock.json")))
-    for record in store.records("builds"):
-        yield Lock.model_validate(record["lock"])
+    yield from built_locks(store)
 
 
 def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], list[Image]]:
@@ -78,9 +76,9 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
     kept: list[Image] = []
     old: list[Image] = []
     for image in engine.images(f"label={RELEASE_LABEL}"):
-        needed = image.id in used or any(
-            tag.rpartition("/")[2] not in expired for tag in image.tags
-        )
+        has_live_tag = any(tag.rpartition("/")[2] not in expired for tag in image.tags)
+        pulled_by_digest = image.digests and not image.tags
+        needed = image.id in used or has_live_tag or pulled_by_digest
         (kept if needed else old).append(image)
     return kept, old
 

@@ -20,6 +20,7 @@ from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store, write
 
 _STARTER = Path(imgbuild.__file__).parent / "starter"
+_PATCH = "versions/patches/greeting.yaml"
 DEFAULT_BASE = "debian:12-slim"
 WORKFLOW = ".github/workflows/images.yml"
 
@@ -32,20 +33,14 @@ class Started:
 
 def start(workspace: Workspace, store: Store, name: str, base: str | None) -> Started:
     """The example's source is a bare repository, so the workspace can be committed with it."""
-    _refuse_to_overwrite(
-        workspace, [f"versions/{name}.yaml", "versions/patches/greeting.yaml", "hello.git"]
-    )
+    _refuse_to_overwrite(workspace, [f"versions/{name}.yaml", _PATCH, "hello.git"])
     objects, source = Objects(store), _STARTER / "hello"
     paths = (path for path in source.rglob("*") if path.suffix in (".py", ".toml"))
     tree = Tree(objects, {}).with_files({str(p.relative_to(source)): p.read_bytes() for p in paths})
     commit = objects.commit(tree.hash)
     values = {"base": base or DEFAULT_BASE, "commit": commit, "tree": tree.hash, "release": name}
-    files = {
-        f"versions/{name}.yaml": Template((_STARTER / "release.yaml").read_text()).substitute(
-            values
-        ),
-        "versions/patches/greeting.yaml": (_STARTER / "greeting.yaml").read_text(),
-    }
+    release = Template((_STARTER / "release.yaml").read_text()).substitute(values)
+    files = {f"versions/{name}.yaml": release, _PATCH: (_STARTER / "greeting.yaml").read_text()}
     _write(workspace, files)
     make_repository(workspace.root / "hello.git")
     objects.export(commit, workspace.root / "hello.git")
@@ -63,28 +58,19 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
     release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
     release["as_of"] = datetime.now(UTC).date() - timedelta(days=1)  # A day that is over.
-    release |= (
-        {}
-        if image
-        else {"base": DEFAULT_BASE, "apt": {"run": ["python3"]}, "python": {"version": "3.11"}}
-    )
-    release |= carried.release | ({"base": base} if base else {})
-    if image and (
-        absent := tuple(n for n in image.nearest("sources").fields if n not in release["sources"])
-    ):
-        release["sources"] |= dict.fromkeys(absent)
-        release["gates"] = {
-            gate: None for gate in image.nearest("gates").fields if gate.startswith(absent)
+    if not image:
+        release |= {
+            "base": DEFAULT_BASE,
+            "apt": {"run": ["python3"]},
+            "python": {"version": "3.11"},
         }
+    release |= carried.release | ({"base": base} if base else {})
+    if image:
+        _leave_out_unpinned(release, image)
     file = f"versions/{name}.yaml"
     _refuse_to_overwrite(workspace, [file])
-    _write(
-        workspace,
-        {
-            file: f"# Carried over from {path.name}.\n"
-            + yaml.safe_dump(release, sort_keys=False, width=200)
-        },
-    )
+    content = yaml.safe_dump(release, sort_keys=False, width=200)
+    write(workspace.root / file, f"# Carried over from {path.name}.\n{content}")
     try:
         load(workspace, name)
     except BadInput as error:
@@ -99,14 +85,22 @@ def add_workflow(workspace: Workspace) -> Started:
     return Started([WORKFLOW])
 
 
+def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:
+    """Remove the image's sources that the release does not pin, and the gates named after them."""
+    absent = tuple(
+        name for name in image.nearest("sources").fields if name not in release["sources"]
+    )
+    release["sources"] |= dict.fromkeys(absent)
+    if gates := [gate for gate in image.nearest("gates").fields if gate.startswith(absent)]:
+        release["gates"] = dict.fromkeys(gates)
+
+
 def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | None:
     """The first image whose main source is among these."""
     for name in sorted(workspace.extendable()):
         if name.startswith("images/") and (file := workspace.find_yaml(name)):
             image = document.parse(read(workspace, file), file)
-            main = (
-                next(iter(image.fields["sources"].fields), "") if "sources" in image.fields else ""
-            )
+            main = next(iter(image.fields.get("sources", image).fields), "")
             if main.upper() in sources:
                 return image
     return None

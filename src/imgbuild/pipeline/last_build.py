@@ -12,6 +12,7 @@ from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.changes import compare_locks, release_facts
 from imgbuild.stages.labels import compile_keys
+from imgbuild.store.files import Store
 from imgbuild.text import digest, sha256
 from imgbuild.verify.tags import immutable
 
@@ -30,6 +31,11 @@ class LastBuild:
 def recall(job: Job) -> LastBuild | None:
     record = job.store.recall("builds", job.recipe.tag)
     return LastBuild(**record | {"lock": Lock.model_validate(record["lock"])}) if record else None
+
+
+def built_locks(store: Store) -> list[Lock]:
+    """The lock of each release's last build."""
+    return [Lock.model_validate(record["lock"]) for record in store.records("builds")]
 
 
 def remember(job: Job, lock: Lock, fingerprint: str | None, image: Image) -> None:

@@ -31,12 +31,7 @@ def reproduce(job: Job, options: Options) -> Reproduction:
         plan, tag = plan_of(job, preflight(job)), f"{job.recipe.tag}-reproduced"
         fetch_packages(job, lock)
         second = assemble(
-            job,
-            plan,
-            tag,
-            replace(options, no_cache=True),
-            compiles=bool(plan.builds),
-            earlier=None,
+            job, plan, tag, replace(options, no_cache=True), compiles=bool(plan.builds)
         )
         if second.identity == first.identity:
             job.engine.untag(tag)

@@ -81,9 +81,8 @@ def _spread(job: Job, image: Image, nodes: Sequence[str], *, verify: bool) -> li
 
 def _pack(job: Job, image: Image, scratch: Path, skip: int) -> Parcel:
     with events.step("pack the layers"):
-        if image.size > _WORTH_A_SHORT_CUT and (
-            parcel := _from_build_cache(job, image, scratch, skip)
-        ):
+        large = image.size > _WORTH_A_SHORT_CUT
+        if large and (parcel := _from_build_cache(job, image, scratch, skip)):
             return parcel
         return Parcel.save(job.engine, image, scratch / "layers", image.layers[skip:])
 
@@ -93,10 +92,8 @@ def _from_build_cache(job: Job, image: Image, scratch: Path, skip: int) -> Parce
     ones alone, if it still has them cached; their diff IDs show whether they are the same."""
     if not job.locked or job.locked.sha256 != image.labels.get(LOCK_LABEL):
         return None
-    offline, tag = (
-        replace(job, engine=Engine(job.engine.host, offline=True)),
-        f"{job.recipe.tag}-top",
-    )
+    offline = replace(job, engine=Engine(job.engine.host, offline=True))
+    tag = f"{job.recipe.tag}-top"
     with suppress(Error):
         plan = plan_of(offline, prepare(offline))
         if len(image.layers) - skip > len(plan.changing_layers) + 1:
@@ -115,10 +112,8 @@ def _approve(job: Job, engine: Engine, image: Image) -> None:
     """The bytes are known by their identity, so only the GPU's gates can tell something new."""
     on_gpu = [name for name, gate in job.recipe.gates.items() if gate.gpu]
     lock = embedded_lock(engine, image) or job.require_lock()
-    receipt = Gatekeeper(job.recipe, lock, image, engine, job.store).run(
-        reuse=False, only=on_gpu or ["settings"]
-    )
+    gatekeeper = Gatekeeper(job.recipe, lock, image, engine, job.store)
+    receipt = gatekeeper.run(reuse=False, only=on_gpu or ["settings"])
     if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
-        raise (Lacking if receipt.exit_code == Lacking.exit_code else CheckFailed)(
-            "\n".join(blocking)
-        )
+        kind = Lacking if receipt.exit_code == Lacking.exit_code else CheckFailed
+        raise kind("\n".join(blocking))

@@ -72,11 +72,8 @@ def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]
 
 
 def source_names(variables: dict[str, str]) -> list[str]:
-    return list(
-        dict.fromkeys(
-            name.rpartition("_")[0] for name in variables if name.rpartition("_")[2] in _SOURCE_KEYS
-        )
-    )
+    parts = (name.rpartition("_") for name in variables)
+    return [*dict.fromkeys(start for start, _, end in parts if start and end in _SOURCE_KEYS)]
 
 
 def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
@@ -89,36 +86,23 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
     }
     places |= {_key(name): ("sources", name) for name in known}
     carried, unused = Carried(), dict(variables)
-    for prefix in filter(None, source_names(variables)):
-        names = {
-            f"{prefix}_{suffix}": key
-            for suffix, key in _SOURCE_KEYS.items()
-            if variables.get(f"{prefix}_{suffix}")
-        }
-        pin = {key: variables[name] for name, key in names.items()}
-        if wanted := pin.pop("pin", None):
-            pin["commit" if re.fullmatch(r"[0-9a-fA-F]{7,40}", wanted) else "ref"] = wanted
-        pin = {
-            key: pin[key].lower() if key in ("commit", "tree") else pin[key]
-            for key in ("url", "commit", "tree", "ref")
-            if key in pin
-        }
-        place = places.get(_key(prefix), ("sources", prefix.lower().replace("_", "-")))
-        if len(place) > 2 and "commit" in pin:
+    for prefix in source_names(variables):
+        names = [f"{prefix}_{end}" for end in _SOURCE_KEYS if f"{prefix}_{end}" in variables]
+        pin = _pin({name: unused.pop(name) for name in names})
+        place = places.get(_key(prefix))
+        if place and "deps" in place[2:]:
             pin.pop("ref", None)
-        elif len(place) > 2 or "url" not in pin or not {"commit", "ref"} & pin.keys():
-            why = (
-                "the tree's CMake pins it; only a commit can be expected"
-                if len(place) > 2
-                else f"it needs both {prefix}_REPO and {prefix}_PIN"
-            )
-            carried.left |= dict.fromkeys(names, why)
-            pin = {}
-        if pin:
-            _put(
-                carried.release, place, pin if _key(prefix) in places else pin | {"build": "wheel"}
-            )
-        unused = {name: value for name, value in unused.items() if name not in names}
+            whole, need = "commit" in pin, "the tree's CMake pins it; only a commit can be expected"
+        else:
+            whole = "url" in pin and bool({"commit", "ref"} & pin.keys())
+            need = f"it needs both {prefix}_REPO and {prefix}_PIN"
+        if not whole:
+            carried.left |= dict.fromkeys(names, need)
+        elif place:
+            _put(carried.release, place, pin)
+        else:
+            name = prefix.lower().replace("_", "-")
+            _put(carried.release, ("sources", name), pin | {"build": "wheel"})
     for name, value in unused.items():
         try:
             path, convert = _SETTINGS[name]
@@ -128,6 +112,17 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
         except ValueError as error:
             carried.left[name] = str(error)
     return carried
+
+
+def _pin(variables: dict[str, str]) -> dict[str, str]:
+    pin = {}
+    for name, value in variables.items():
+        key = _SOURCE_KEYS[name.rpartition("_")[2]]
+        if key == "pin":
+            key = "commit" if re.fullmatch(r"[0-9a-fA-F]{7,40}", value) else "ref"
+        if value:
+            pin[key] = value.lower() if key in ("commit", "tree") else value
+    return pin
 
 
 def _key(name: str) -> str:

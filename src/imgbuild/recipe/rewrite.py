@@ -16,6 +16,10 @@ def scalar(value: str) -> str:
     return value if plain else json.dumps(value, ensure_ascii=False)
 
 
+def mapping(fields: dict[str, object]) -> str:
+    return "{" + ", ".join(f"{key}: {scalar(str(value))}" for key, value in fields.items()) + "}"
+
+
 def put(text: str, path: Path, written: str) -> str:
     """Set the value at a path to some one-line YAML, adding the keys that are missing."""
     node, rest = _descend(text, path)

@@ -1,0 +1,36 @@
+"""Whether a commit or a pull request is in a release's image."""
+
+import re
+
+from imgbuild.engine.files import embedded_lock
+from imgbuild.engine.image import Image
+from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.prepare import remotes_of
+from imgbuild.sources.history import holds_commit, holds_request
+
+
+def contains(job: Job, what: str) -> tuple[Image, dict[str, str]]:
+    """The release's image, and how each of its sources has a commit or `[SOURCE]#N`."""
+    image = job.engine.image(job.recipe.tag)
+    lock = image and embedded_lock(job.engine, image)
+    if not (image and lock):
+        raise CheckFailed(
+            f"{job.engine} has no image {job.recipe.tag} with a lock",
+            f"Run: imgbuild build {job.recipe.name}",
+        )
+    remotes = remotes_of(job)
+    if request := re.fullmatch(r"([\w.-]*)#(\d+)", what):
+        name = request[1] or next(iter(job.release.sources), "")
+        if name not in lock.sources:
+            raise BadInput(f"the image has no source '{name}'")
+        found = {name: holds_request(remotes, lock.sources[name], int(request[2]))}
+    elif re.fullmatch(r"[0-9a-fA-F]{7,40}", what):
+        found = {
+            name: holds_commit(remotes, pin, what.lower()) for name, pin in lock.sources.items()
+        }
+    else:
+        raise BadInput(
+            f"{what!r} is neither a commit's hash nor a pull request, such as '#582' or 'vllm#582'"
+        )
+    return image, {name: how for name, how in found.items() if how}
