@@ -52,9 +52,9 @@ def _one(wheel: Path, folder: Path) -> None:
 
 
 def _agreeing_units(library: Path, listing: str) -> int:
-    """The targets of every unit, in order. cuobjdump does not show the `f` suffix."""
+    """Every unit's targets, in order. cuobjdump lists linked units first, and shows no `f`."""
     with library.open("rb") as file:
-        units = fatbin.units(file)
+        units = sorted(fatbin.units(file), key=lambda unit: unit.relocatable)
     for kind, ours in (
         ("cubin", [a for u in units for a in u.machine_code]),
         ("ptx", [a for u in units for a in u.ptx]),
