@@ -15,12 +15,8 @@ CUOBJDUMP = Path(sysconfig.get_path("platlib"), "nvidia/cu13/bin/cuobjdump")
 
 def audit() -> None:
     downloads = CACHE / "benchmark-downloads"
-    run(
-        sys.executable,
-        PROJECT / "fetch/download.py",
-        PROJECT / "benchmarks/downloads.txt",
-        downloads,
-    )
+    listing = PROJECT / "benchmarks/downloads.txt"
+    run(sys.executable, PROJECT / "fetch/download.py", listing, downloads)
     for wheel in sorted(downloads.glob("*/*.whl"), key=lambda path: path.name):
         _one(wheel, fresh("audit"))
     fresh("audit")
@@ -33,22 +29,16 @@ def _one(wheel: Path, folder: Path) -> None:
     listings: dict[Path, str] = {}
 
     def cuobjdump() -> Run:
-        runs = [
-            run(CUOBJDUMP, "--list-elf", "--list-ptx", "--all-fatbin", path, codes=(0, 1, 255))
-            for path in libraries
-        ]
+        command = (CUOBJDUMP, "--list-elf", "--list-ptx", "--all-fatbin")
+        runs = [run(*command, path, codes=(0, 1, 255)) for path in libraries]
         listings.update(zip(libraries, (one.out for one in runs), strict=True))
         return Run(sum(one.seconds for one in runs), "", "")
 
     theirs = repeated(cuobjdump)
     ours = repeated(lambda: imgbuild("audit", folder, "--arch=12.1a", codes=(0, 1)))
     units = sum(_agreeing_units(path, listing) for path, listing in listings.items())
-    report(
-        f"`audit` of {'-'.join(wheel.name.split('-')[:2])}",
-        ours,
-        theirs,
-        f"agrees on all {units} units",
-    )
+    project = " ".join(wheel.name.split("-")[:2])
+    report(f"`audit` of {project}", ours, theirs, f"agrees on all {units} units")
 
 
 def _agreeing_units(library: Path, listing: str) -> int:
@@ -62,7 +52,5 @@ def _agreeing_units(library: Path, listing: str) -> int:
         codes = [arch.code.removesuffix("f") for arch in ours]
         listed = re.findall(rf"\.sm_(\d+a?)f?\.{kind}$", listing, re.MULTILINE)
         if codes != listed:
-            sys.exit(
-                f"{library}: audit has {Counter(codes)} as {kind}, and cuobjdump {Counter(listed)}"
-            )
+            sys.exit(f"{library}: {kind}: audit has {Counter(codes)}, cuobjdump {Counter(listed)}")
     return len(units)

@@ -1,18 +1,23 @@
 """Timing, and the table that the figures go into."""
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import yaml
 
 PROJECT = Path(__file__).parents[1]
 CACHE = Path(os.environ["IMGBUILD_DEV_CACHE"])
 RUNS = int(os.environ.get("RUNS", "3"))
+BASE = "localhost/imgbuild-debian:12"
 Word = str | Path
 
 # Prints the peak memory of imgbuild's own process, without that of git, uv or docker.
@@ -41,10 +46,8 @@ def run(*command: Word, env: Mapping[str, str] = {}, codes: Sequence[int] = (0,)
     done = subprocess.run(command, env=os.environ | dict(env), capture_output=True, text=True)
     seconds = time.perf_counter() - began
     if done.returncode not in codes:
-        sys.exit(
-            f"{command} ended with status {done.returncode}:\n"
-            f"{done.stdout[-3000:]}{done.stderr[-3000:]}"
-        )
+        said = done.stdout[-3000:] + done.stderr[-3000:]
+        sys.exit(f"{command} ended with status {done.returncode}:\n{said}")
     return Run(seconds, done.stdout, done.stderr)
 
 
@@ -61,11 +64,10 @@ def repeated(work: Callable[[], Run]) -> list[Run]:
 
 
 def report(case: str, ours: Sequence[Run], theirs: Sequence[Run] = (), note: str = "") -> None:
-    cells = [case, f"{median(ours):.2f} s"]
-    cells += (
-        [f"{median(theirs):.2f} s", f"{median(theirs) / median(ours):.1f}"] if theirs else ["", ""]
-    )
-    cells += [f"{max(one.megabytes for one in ours):.0f} MB", note]
+    baseline = f"{median(theirs):.2f} s" if theirs else ""
+    ratio = f"{median(theirs) / median(ours):.1f}" if theirs else ""
+    memory = max(one.megabytes for one in ours)
+    cells = [case, f"{median(ours):.2f} s", baseline, ratio, f"{memory:.0f} MB", note]
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -74,3 +76,27 @@ def fresh(name: str) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     return folder
+
+
+@contextmanager
+def new_engine() -> Iterator[str]:
+    """The address of an empty engine, which ends with the block."""
+    home, script = fresh("engine"), PROJECT / "scripts/private-engine"
+    try:
+        yield re.findall(r"DOCKER_HOST=(\S+)", run(script, "start", home).out)[0]
+    finally:
+        run(script, "stop", home)
+        shutil.rmtree(home)
+
+
+def save_and_load(image: str, host: str) -> Run:
+    return run("bash", "-o", "pipefail", "-c", f"docker save {image} | docker --host {host} load")
+
+
+def build_by_hand(name: str, context: Path, *options: str, env: Mapping[str, str] = {}) -> Run:
+    file = f"--file={PROJECT}/benchmarks/{name}.Dockerfile"
+    return run("docker", "buildx", "build", "--network=host", file, *options, context, env=env)
+
+
+def write_yaml(path: Path, content: object) -> None:
+    path.write_text(yaml.safe_dump(content))

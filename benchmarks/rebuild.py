@@ -1,4 +1,4 @@
-"""Changes to real vLLM, each to a new image, and that to a node. Needs the rehearsal."""
+"""Changes to real vLLM, each to a new image, and that to a node. Needs the quick rehearsal."""
 
 import json
 import os
@@ -8,11 +8,24 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
-import yaml
-
-from benchmarks.measure import CACHE, PROJECT, RUNS, Run, fresh, imgbuild, repeated, report, run
+from benchmarks.measure import (
+    CACHE,
+    PROJECT,
+    RUNS,
+    Run,
+    build_by_hand,
+    fresh,
+    imgbuild,
+    new_engine,
+    repeated,
+    report,
+    run,
+    save_and_load,
+    write_yaml,
+)
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from scripts.lib.repository import Repository
@@ -20,6 +33,7 @@ from scripts.lib.repository import Repository
 MODEL = "vllm/model_executor/models/llama.py"
 KERNEL = "csrc/libtorch_stable/pos_encoding_kernels.cu"
 TAG, PORT = "localhost/rehearsal:bench", 19418
+URL = f"git://127.0.0.1:{PORT}/vllm"
 
 
 class Bench:
@@ -28,33 +42,24 @@ class Bench:
     def __init__(self) -> None:
         self.home = fresh("rebuild")
         self.workspace = self.home / "workspace"
-        shutil.copytree(CACHE / "rehearsal/workspace/versions", self.workspace / "versions")
-        shutil.copy(
-            self.workspace / "versions/rehearsal.lock.json",
-            self.workspace / "versions/bench.lock.json",
-        )
+        self.versions = self.workspace / "versions"
+        shutil.copytree(CACHE / "rehearsal/workspace/versions", self.versions)
+        shutil.copy(self.versions / "quick.lock.json", self.versions / "bench.lock.json")
         run("git", "clone", "--quiet", CACHE / "rehearsal/remotes/vllm", self.home / "vllm")
         self.vllm = Repository(self.home / "vllm")
-        self.gates = load(Workspace(self.workspace), "rehearsal").gates
+        self.gates = load(Workspace(self.workspace), "quick").gates
         self.patches: list[str] = []
 
     def command(self, name: str, *arguments: str) -> Run:
-        source = self.vllm.pin() | {"url": f"git://127.0.0.1:{PORT}/vllm", "patches": self.patches}
-        release = {
-            "extends": "versions/rehearsal",
-            "sources": {"vllm": source},
-            "gates": dict.fromkeys(self.gates),
-        }
-        (self.workspace / "versions/bench.yaml").write_text(yaml.safe_dump(release))
+        source = self.vllm.pin() | {"url": URL, "patches": self.patches}
+        release = {"extends": "versions/quick", "sources": {"vllm": source}}
+        write_yaml(self.versions / "bench.yaml", release | {"gates": dict.fromkeys(self.gates)})
         return imgbuild("-C", self.workspace, name, "bench", *arguments)
 
     def patch(self) -> None:
-        edit = {
-            "file": MODEL,
-            "find": "\nclass LlamaMLP(",
-            "replace": f"\n# {os.urandom(8).hex()}\nclass LlamaMLP(",
-        }
-        (self.workspace / "versions/model.yaml").write_text(yaml.safe_dump({"edits": [edit]}))
+        find = "\nclass LlamaMLP("
+        edit = {"file": MODEL, "find": find, "replace": f"\n# {os.urandom(8).hex()}{find}"}
+        write_yaml(self.versions / "model.yaml", {"edits": [edit]})
         self.patches = ["model.yaml"]
 
     def commit(self, file: str, line: str) -> None:
@@ -67,64 +72,37 @@ class Bench:
         before = _layers(TAG)
         built = self.command("build")
         after = _layers(TAG)
-        same = next(
-            (i for i, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]),
-            len(after),
-        )
-        sizes = [
-            int(size)
-            for size in run(
-                "docker", "history", "--human=false", "--format={{.Size}}", TAG
-            ).out.split()
-        ]
-        return built, sum([size for size in sizes if size][: len(after) - same]) / 1e6
+        same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
+        new = len(after) - len(list(same))
+        history = run("docker", "history", "--human=false", "--format={{.Size}}", TAG).out
+        sizes = [size for size in map(int, history.split()) if size]
+        return built, sum(sizes[:new]) / 1e6
 
     def baseline(self) -> Run:
         context = self.home / "baseline"
         if not context.exists():
             self._write_baseline()
-        arguments = [
-            f"--build-arg=REPO=git://127.0.0.1:{PORT}/vllm",
-            f"--build-arg=PIN={self.vllm.pin()['commit']}",
-        ]
-        file = PROJECT / "benchmarks/vllm.Dockerfile"
-        return run(
-            "docker",
-            "buildx",
-            "build",
-            "--network=host",
-            "--tag=localhost/baseline",
-            f"--file={file}",
-            *arguments,
-            context,
-        )
+        arguments = (f"--build-arg=REPO={URL}", f"--build-arg=PIN={self.vllm.pin()['commit']}")
+        return build_by_hand("vllm", context, "--tag=localhost/baseline", *arguments)
 
     def _write_baseline(self) -> None:
         """The same dependencies, packages, patches and variables, taken from imgbuild."""
         context, rendered = self.home / "baseline", self.home / "rendered"
-        lock = json.loads((self.workspace / "versions/bench.lock.json").read_text())
+        lock = json.loads((self.versions / "bench.lock.json").read_text())
         for name in lock["sources"]["vllm"]["deps"]:
             self.command("checkout", f"vllm/{name}", str(context / "deps" / name))
             shutil.rmtree(context / "deps" / name / ".git")
-        pins = (
-            f"{name}=={pin['version']}\n"
-            for name, pin in lock["python"]["packages"].items()
-            if "build" in pin["groups"]
-        )
+        packages = lock["python"]["packages"].items()
+        pins = (f"{name}=={pin['version']}\n" for name, pin in packages if "build" in pin["groups"])
         (context / "requirements.txt").write_text("".join(pins))
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
         shutil.copy(PROJECT / "build/compile.sh", context)
-        stage = (
-            (rendered / "Dockerfile")
-            .read_text()
-            .partition(" AS vllm.native\n")[2]
-            .partition("RUN ")[0]
-        )
+        dockerfile = (rendered / "Dockerfile").read_text()
+        stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
         variables = [word for word in shlex.split(stage) if word != "ENV"]
-        (context / "env").write_text(
-            "\n".join([*variables, "CUDA_HOME=/usr/local/cuda", "SOURCE_DATE_EPOCH=315532800"])
-        )
+        variables += ["CUDA_HOME=/usr/local/cuda", "SOURCE_DATE_EPOCH=315532800"]
+        (context / "env").write_text("\n".join(variables))
 
 
 def _layers(image: str) -> list[str]:
@@ -135,15 +113,8 @@ def _layers(image: str) -> list[str]:
 @contextmanager
 def _bench() -> Iterator[Bench]:
     bench = Bench()
-    command = [
-        "git",
-        "daemon",
-        "--export-all",
-        "--reuseaddr",
-        "--listen=127.0.0.1",
-        f"--port={PORT}",
-        f"--base-path={bench.home}",
-    ]
+    command = ["git", "daemon", "--export-all", "--reuseaddr", "--listen=127.0.0.1"]
+    command += [f"--port={PORT}", f"--base-path={bench.home}"]
     with subprocess.Popen(command) as daemon:
         try:
             bench.command("build")
@@ -173,42 +144,23 @@ def rebuild() -> None:
             ("A bump that changes only Python", bumped, python_baseline),
             ("One `.cu` file changed", compiled, kernel_baseline),
         ):
-            report(
-                case,
-                [built for built, _ in ours],
-                theirs,
-                f"new layers: {max(size for _, size in ours):.1f} MB",
-            )
+            note = f"new layers: {max(size for _, size in ours):.1f} MB"
+            report(case, [built for built, _ in ours], theirs, note)
         report("Nothing changed, to the tag", repeated(lambda: bench.command("build")))
         report("`check`, with a warm store", repeated(lambda: bench.command("check")))
         report("`--help`", repeated(lambda: imgbuild("--help")))
 
 
 def sync() -> None:
-    home = fresh("node")
-    said = run(PROJECT / "scripts/private-engine", "start", home).out
-    node = re.findall(r"DOCKER_HOST=(\S+)", said)[0]
-
-    def save_and_load() -> Run:
-        return run("bash", "-o", "pipefail", "-c", f"docker save {TAG} | docker --host {node} load")
-
-    try:
-        with _bench() as bench:
-            save_and_load()
-            ours, theirs = [], []
-            for _ in range(RUNS):
-                bench.commit(MODEL, "# {}\n")
-                bench.command("build")
-                ours.append(bench.command("sync", "--to", node))
-                bench.commit(MODEL, "# {}\n")
-                bench.command("build")
-                theirs.append(save_and_load())
-            report(
-                "`sync` after a bump of Python",
-                ours,
-                theirs,
-                ours[-1].out.split("\n")[0].rpartition("  ")[2],
-            )
-    finally:
-        run(PROJECT / "scripts/private-engine", "stop", home)
-        shutil.rmtree(home)
+    with new_engine() as node, _bench() as bench:
+        save_and_load(TAG, node)
+        ours, theirs = [], []
+        for _ in range(RUNS):
+            bench.commit(MODEL, "# {}\n")
+            bench.command("build")
+            ours.append(bench.command("sync", "--to", node))
+            bench.commit(MODEL, "# {}\n")
+            bench.command("build")
+            theirs.append(save_and_load(TAG, node))
+    sent = re.findall(r"sent .*", ours[-1].out)[0]
+    report("`sync` after a bump of Python", ours, theirs, sent)

@@ -3,9 +3,7 @@
 import zipfile
 from pathlib import Path
 
-import yaml
-
-from benchmarks.measure import Run, fresh, imgbuild, median, repeated, report
+from benchmarks.measure import BASE, Run, fresh, imgbuild, median, repeated, report, write_yaml
 from scripts.lib.repository import Repository
 
 
@@ -14,11 +12,8 @@ def scale() -> None:
     before = median(_lock(**small))
     for what, count in small.items():
         runs = _lock(**small | {what: 10 * count})
-        report(
-            f"`lock` with {10 * count:,} {what}",
-            runs,
-            note=f"{median(runs) / before:.1f} times the time for {count:,}",
-        )
+        note = f"{median(runs) / before:.1f} times the time for {count:,}"
+        report(f"`lock` with {10 * count:,} {what}", runs, note=note)
 
 
 def _lock(files: int, patches: int, packages: int) -> list[Run]:
@@ -29,15 +24,13 @@ def _lock(files: int, patches: int, packages: int) -> list[Run]:
     app.commit("Add files")
     for number in range(patches):
         edit = {"file": f"pkg/{number % 50}/m{number}.py", "find": "x =", "replace": "y ="}
-        (home / f"{number}.yaml").write_text(yaml.safe_dump({"edits": [edit]}))
+        write_yaml(home / f"{number}.yaml", {"edits": [edit]})
     names = [f"p{number}" for number in range(packages)]
     for name in (*names, "uv"):
         _publish(home / "index" / name, name)
     source = app.pin() | {"patches": [f"{number}.yaml" for number in range(patches)]}
-    release = {"name": "x", "base": "localhost/imgbuild-debian:12", "sources": {"app": source}}
-    (home / "r.yaml").write_text(
-        yaml.safe_dump(release | {"python": {"version": "3.11", "packages": names}})
-    )
+    release = {"name": "x", "base": BASE, "sources": {"app": source}}
+    write_yaml(home / "r.yaml", release | {"python": {"version": "3.11", "packages": names}})
 
     def lock() -> Run:
         (home / "versions/r.lock.json").unlink(missing_ok=True)
@@ -55,7 +48,6 @@ def _publish(folder: Path, name: str) -> None:
     file = f"{name}-1.0-py3-none-any.whl"
     with zipfile.ZipFile(folder / file, "w") as wheel:
         wheel.writestr(f"{name}.py", "")
-        wheel.writestr(
-            f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
-        )
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
+        wheel.writestr(f"{name}-1.0.dist-info/METADATA", metadata)
     (folder / "index.html").write_text(f'<a href="{file}">{file}</a>')

@@ -1,6 +1,5 @@
 """Calls a hook of the build backend of the project in this folder: backend.py HOOK FOLDER."""
 
-import functools
 import importlib
 import sys
 from pathlib import Path
@@ -13,17 +12,15 @@ else:
 
 def main(hook: str, output: str) -> None:
     file = Path("pyproject.toml")
-    system = (
-        tomllib.loads(file.read_text("utf-8-sig")).get("build-system", {}) if file.exists() else {}
-    )
-    module, _, attributes = system.get(
-        "build-backend", "setuptools.build_meta:__legacy__"
-    ).partition(":")
+    project = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
+    system = project.get("build-system", {})
+    name = system.get("build-backend", "setuptools.build_meta:__legacy__")
+    module, _, attributes = name.partition(":")
     # Our own scripts give way to the project's, which may have the same names.
     sys.path[:1] = [str(Path(folder).resolve()) for folder in system.get("backend-path", ())]
-    backend = functools.reduce(
-        getattr, filter(None, attributes.split(".")), importlib.import_module(module)
-    )
+    backend = importlib.import_module(module)
+    for attribute in filter(None, attributes.split(".")):
+        backend = getattr(backend, attribute)
     if not hasattr(backend, hook):
         sys.exit(f"error: {module} has no {hook}. Set 'build.packages' to [] to build it whole.")
     # The wheel is unpacked at once, so compressing it would be time lost.

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,7 @@ def sources(folders: tuple[str, ...]) -> dict[str, Path]:
 def blobs(files: dict[str, Path]) -> dict[str, str]:
     """Git's hash of each file, by its path in the tree."""
     plain = ((str(path), path.read_bytes()) for path in files.values() if not path.is_symlink())
-    return {
-        name: hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest() for name, data in plain
-    }
+    return {name: hashlib.sha1(b"blob %d\0%b" % (len(d), d)).hexdigest() for name, d in plain}
 
 
 def add_to_layer(files: dict[str, Path]) -> dict[str, list[str]]:
@@ -73,14 +72,16 @@ def add_to_layer(files: dict[str, Path]) -> dict[str, list[str]]:
         (LAYER / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, LAYER / name, follow_symlinks=False)
     bytecode.compile_files((LAYER / name for name in files), str(wheels.OUT))
-    return {
-        name: wheels.record_entry(path) for name, path in files.items() if not path.is_symlink()
-    }
+    return {n: wheels.record_entry(path) for n, path in files.items() if not path.is_symlink()}
 
 
 def leave_note(**note: Any) -> None:
     NOTES.mkdir()
     (NOTES / "note.json").write_text(json.dumps(note, sort_keys=True))
+
+
+def read_note(stage: str) -> Any:
+    return json.loads(Path(f"/in/{stage}-notes/note.json").read_text())
 
 
 def whole() -> None:
@@ -105,28 +106,18 @@ def native(*folders: str) -> None:
 def python(version: str, *folders: str) -> None:
     tracked = blobs(sources(folders))
     info = metadata()
-    found = next(
-        line[9:]
-        for line in (info / "METADATA").read_text().splitlines()
-        if line.startswith("Version: ")
-    )
+    found = PathDistribution(info).version
     if version and found != version:
-        sys.exit(
-            f"error: the release gives the version {version}, but the project makes it {found}"
-        )
+        sys.exit(f"error: the release gives the version {version}, but the project makes {found}")
     files = sources(folders)
     regenerated = [path for path, blob in blobs(files).items() if tracked.get(path, blob) != blob]
     folder = f"{info.name.partition('-')[0]}-{found}.dist-info"
-    files |= {
-        f"{folder}/{path.relative_to(info)}": path for path in info.rglob("*") if path.is_file()
-    }
+    files |= {f"{folder}/{p.relative_to(info)}": p for p in info.rglob("*") if p.is_file()}
     leave_note(record=add_to_layer(files), info=folder, tracked=tracked, regenerated=regenerated)
 
 
 def patched(name: str, *folders: str) -> None:
-    compiled, plain = (
-        json.loads(Path(f"/in/{n}-notes/note.json").read_text()) for n in ("native", "python")
-    )
+    compiled, plain = read_note("native"), read_note("python")
     files = sources(folders)
     tracked = plain["tracked"] | blobs(files)
     # As in a wheel, a file that the build made takes the place of a tracked one of its name.

@@ -22,12 +22,9 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
             ours[path] = _units(path)
         except (OSError, elf.Damaged) as error:
             faults.append(f"{path} cannot be read: {error}")
-    faults += [
-        f"{name} is excused without a reason" for name, why in excused.items() if not why.strip()
-    ]
-    held = {
-        p: units for p, units in ours.items() if not any(ends_with(p, name) for name in excused)
-    }
+    faults += [f"{n} is excused without a reason" for n, why in excused.items() if not why.strip()]
+    reasons = {path: [excused[name] for name in excused if ends_with(path, name)] for path in ours}
+    held = {path: units for path, units in ours.items() if not reasons[path]}
     for path, units in held.items():
         faults += [
             f"{path}: unit {number} of {len(units)} has only {', '.join(unit.targets())}"
@@ -38,14 +35,10 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
     fail_on(faults)
 
     for path in ours.keys() - held.keys():
-        print(
-            f"{path} is excused:", *(why for name, why in excused.items() if ends_with(path, name))
-        )
+        print(f"{path} is excused:", *reasons[path])
     theirs = _third_party(image, ours)
-    summary = (
-        f"ours: {_counts(Counter(u.fit(image.arch) for units in held.values() for u in units))}"
-    )
-    return f"{summary}; third-party: {_counts(theirs)}" if theirs else summary
+    fits = Counter(unit.fit(image.arch) for units in held.values() for unit in units)
+    return f"ours: {_counts(fits)}" + (f"; third-party: {_counts(theirs)}" if theirs else "")
 
 
 def _units(path: Path) -> list[fatbin.Unit]:
@@ -75,7 +68,5 @@ def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:
 
 
 def _counts(fits: Counter[fatbin.Fit]) -> str:
-    counts = (
-        f"{fits[fit]} {fit.replace('ptx_only', 'PTX-only')}" for fit in fatbin.FITS if fits[fit]
-    )
-    return ", ".join(counts) or "no CUDA code"
+    counts = ", ".join(f"{fits[fit]} {fit}" for fit in fatbin.FITS if fits[fit])
+    return counts.replace("ptx_only", "PTX-only") or "no CUDA code"

@@ -19,17 +19,14 @@ SITE = Path(sysconfig.get_path("platlib"))
 
 
 def check(image: Image) -> str:
-    python, sources = image.lock.get("python", {}), image.lock.get("sources", {})
+    sources = image.lock.get("sources", {})
     ours = {name: source["package"] for name, source in sources.items() if "package" in source}
-    versions = {
-        n: pin["version"] for n, pin in python.get("packages", {}).items() if "run" in pin["groups"]
-    }
+    theirs = image.lock.get("python", {}).get("packages", {})
+    versions = {name: pin["version"] for name, pin in theirs.items() if "run" in pin["groups"]}
     versions |= {package["name"]: package.get("version") for package in ours.values()}
     # Where a project is installed twice, Python uses the first.
-    installed = {
-        _normal(found.metadata["Name"] or ""): found
-        for found in reversed([*metadata.distributions()])
-    }
+    projects = reversed([*metadata.distributions()])
+    installed = {_normal(found.metadata["Name"] or ""): found for found in projects}
 
     faults = list(_version_faults(versions, installed))
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
@@ -39,29 +36,27 @@ def check(image: Image) -> str:
         for package in image.lock.get("overlay", {}).values()
         for path, blob in package.get("changed", {}).items()
     }
-    faults += [
-        f"{path} is not as it was patched" for path, blob in overlaid.items() if _blob(path) != blob
-    ]
+    faults += [f"{p} is not as it was patched" for p, blob in overlaid.items() if _blob(p) != blob]
+    accounted = {*installed, *image.excluded}
     for name, package in ours.items():
         faults += _tree_faults(name, package["files"])
-        faults += _missing_requirements(
-            installed.get(package["name"]), {*installed, *image.excluded}
-        )
+        faults += _missing_requirements(installed.get(package["name"]), accounted)
 
-    recorded = [
-        (name, Path(os.path.normpath(str(installed[name].locate_file(path)))), digest)
-        for name in versions.keys() & installed.keys()
-        for path, digest, *_ in filter(
-            None, csv.reader((installed[name].read_text("RECORD") or "").splitlines())
-        )
-        if digest
-    ]
+    present = versions.keys() & installed.keys()
+    recorded = [(name, *row) for name in present for row in _record(installed[name])]
     with ThreadPoolExecutor(4) as pool:
-        faults += sorted(
-            filter(None, pool.map(lambda row: _record_fault(overlaid, *row), recorded))
-        )
+        verdicts = pool.map(lambda row: _record_fault(overlaid, *row), recorded)
+        faults += sorted(filter(None, verdicts))
     fail_on(faults)
     return f"every version and all {len(recorded) + len(overlaid):,} files are as locked"
+
+
+def _record(found: metadata.Distribution) -> Iterator[tuple[Path, str]]:
+    """Each file that a project's RECORD gives a hash for."""
+    lines = (found.read_text("RECORD") or "").splitlines()
+    for path, digest, *_ in filter(None, csv.reader(lines)):
+        if digest:
+            yield Path(os.path.normpath(str(found.locate_file(path)))), digest
 
 
 def _normal(name: str) -> str:

@@ -42,9 +42,8 @@ def _unresolved(library: Path, shipped: dict[str, Path]) -> Iterator[str]:
     while True:
         search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
         env = {**os.environ, "LD_LIBRARY_PATH": search, "LC_ALL": "C"}
-        ldd = subprocess.run(
-            ["ldd", "-r", library], env=env, capture_output=True, text=True, check=False
-        )
+        command = ["ldd", "-r", str(library)]
+        ldd = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         missing = re.findall(r"^\s*(\S+) => not found", ldd.stdout, re.MULTILINE)
         more = sorted({str(shipped[name]) for name in missing if name in shipped} - set(folders))
         if not more:

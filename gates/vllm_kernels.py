@@ -60,9 +60,8 @@ def fp4_mm() -> None:
     left, right = _exact_in_fp4(128, 256), _exact_in_fp4(128, 256)
     # Every block's largest value is 6, so with this scale its own is the largest that FP8 holds.
     scale = torch.tensor(float(FP8_MAX)).cuda()
-    (a, a_scales), (b, b_scales) = (
-        ops.scaled_fp4_quant(m.bfloat16().cuda(), scale) for m in (left, right)
-    )
+    a, a_scales = ops.scaled_fp4_quant(left.bfloat16().cuda(), scale)
+    b, b_scales = ops.scaled_fp4_quant(right.bfloat16().cuda(), scale)
     result = ops.cutlass_scaled_fp4_mm(a, b, a_scales, b_scales, 1 / scale**2, torch.bfloat16)
     compare("fp4_mm", result, left @ right.T, rtol=0.02, atol=0.5)
 

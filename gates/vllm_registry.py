@@ -8,10 +8,7 @@ from gates.lib.probe import Image, fail_on
 
 def check(image: Image, backends: list[str] = [], models: list[str] = []) -> str:
     known_models = ModelRegistry.get_supported_archs()
-    faults = [
-        f"no attention backend {name}"
-        for name in backends
-        if name not in AttentionBackendEnum.__members__
-    ]
+    known_backends = AttentionBackendEnum.__members__
+    faults = [f"no attention backend {name}" for name in backends if name not in known_backends]
     fail_on(faults + [f"no model {name}" for name in models if name not in known_models])
     return ", ".join(backends + models)

@@ -23,15 +23,10 @@ def commands() -> Iterator[str]:
         assert command
         context = click.Context(command)
         usage = " ".join(filter(None, command.collect_usage_pieces(context)[1:]))
-        yield (
-            f"## {name}\n\n`{f'imgbuild {name} {usage}'.strip()}`\n"
-            f"\n{cleandoc(command.help or '')}\n"
-        )
-        own = (
-            p
-            for p in command.params
-            if isinstance(p, click.Option) and p.name not in ("as_json", "folder")
-        )
+        synopsis = f"imgbuild {name} {usage}".strip()
+        yield f"## {name}\n\n`{synopsis}`\n\n{cleandoc(command.help or '')}\n"
+        options = (p for p in command.params if isinstance(p, click.Option))
+        own = (option for option in options if option.name not in ("as_json", "folder"))
         if rows := [record for option in own if (record := option.get_help_record(context))]:
             yield "| Option | |\n|---|---|"
             yield from (f"| `{flags}` | {text.partition('  [')[0]} |" for flags, text in rows)
@@ -60,11 +55,8 @@ def keys(model: type[BaseModel], title: str, seen: dict[type[BaseModel], str]) -
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return " Required."
-    shown = (
-        isinstance(field.default, str | int)
-        and field.default
-        and "Default" not in str(field.description)
-    )
+    is_plain = field.default and isinstance(field.default, str | int)
+    shown = is_plain and "Default" not in str(field.description)
     return f" Default: `{str(field.default).lower()}`." if shown else ""
 
 

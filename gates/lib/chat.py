@@ -36,9 +36,8 @@ class Server:
 
     def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
         data = json.dumps(body).encode() if body else None
-        request = urllib.request.Request(
-            self.url + path, data, {"Content-Type": "application/json"}
-        )
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(self.url + path, data, headers)
         with _DIRECT.open(request, timeout=None if body else 5) as response:
             return json.loads(response.read() or "null")
 
@@ -57,9 +56,8 @@ class Server:
                 raise TimeoutError(f"the server did not answer in {seconds:g} s")
             time.sleep(0.25)
         last = self.output().strip().rpartition("\n")[2]
-        raise Failed(
-            f"the server ended with status {self.process.returncode} as it started: {last}"
-        )
+        status = self.process.returncode
+        raise Failed(f"the server ended with status {status} as it started: {last}")
 
     def ask(self, prompt: str, settings: dict[str, Any]) -> Reply:
         body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, **settings}
@@ -84,9 +82,7 @@ def serving(command: str, port: int) -> Iterator[Server]:
     log = Path(tempfile.mkdtemp(), "server.log")
     with log.open("wb") as file:
         process = subprocess.Popen(["bash", "-c", command], stdout=file, stderr=file)
-    follower = subprocess.Popen(
-        ["tail", "-n", "+1", "-f", "-s", "0.1", f"--pid={process.pid}", log]
-    )
+    follower = subprocess.Popen(["tail", "-n+1", "-f", "-s0.1", f"--pid={process.pid}", log])
     try:
         yield Server(f"http://127.0.0.1:{port}", process, log)
     finally:

@@ -34,19 +34,17 @@ class Driver:
         name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
         self.call("cuDeviceGetName", name, len(name), self.device)
         self.call("cuDeviceGetUuid", uuid, self.device)
-        major, minor = (
-            self.number("cuDeviceGetAttribute", a, self.device) for a in (_MAJOR, _MINOR)
-        )
+        major = self.number("cuDeviceGetAttribute", _MAJOR, self.device)
+        minor = self.number("cuDeviceGetAttribute", _MINOR, self.device)
         cuda = self.number("cuDriverGetVersion")
         # The library's file name holds the driver's version.
-        version = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_text())
+        found = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_text())
+        version = found[1] if found else "unknown"
         return {
             "name": name.value.decode(),
             "uuid": uuid.raw.hex(),
             "capability": f"{major}.{minor}",
-            "driver": (
-                f"{version[1] if version else 'unknown'} (CUDA {cuda // 1000}.{cuda % 1000 // 10})"
-            ),
+            "driver": f"{version} (CUDA {cuda // 1000}.{cuda % 1000 // 10})",
         }
 
     def open_context(self) -> None:

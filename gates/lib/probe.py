@@ -74,11 +74,9 @@ def compare(
         "a NaN": [*wanted[:-1], math.nan],
         "one wrong value": [*wanted[:-1], wanted[-1] + max(map(abs, wanted)) / 2],
     }
-    for corruption, values in controls.items():
+    for wrong, values in controls.items():
         if not fault(values):
-            raise ValueError(
-                f"{name}: the comparison would accept {corruption}, so it proves nothing"
-            )
+            raise ValueError(f"{name}: the comparison would accept {wrong}, so it proves nothing")
     if found := fault(got):
         raise Failed(f"{name}: {found}")
     largest = max(abs(a - b) for a, b in zip(got, wanted, strict=True))

@@ -31,10 +31,8 @@ def run_all() -> None:
 def run_probe(number: int, result: str) -> None:
     """The inside of a gate's process."""
     job = _job()
-    gate, image = (
-        job["gates"][number],
-        probe.Image(Arch.parse(job["arch"]), job["lock"], job["excluded"]),
-    )
+    gate = job["gates"][number]
+    image = probe.Image(Arch.parse(job["arch"]), job["lock"], job["excluded"])
     try:
         said = importlib.import_module(f"gates.{gate['probe']}").check(image, **gate["args"])
         detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
@@ -43,10 +41,8 @@ def run_probe(number: int, result: str) -> None:
         outcome = ("pass", detail) if detail else ("error", "the probe said nothing")
     except AssertionError as failure:
         traceback.print_exc()
-        outcome = (
-            "fail",
-            str(failure) or str(traceback.extract_tb(failure.__traceback__)[-1].line),
-        )
+        line = traceback.extract_tb(failure.__traceback__)[-1].line
+        outcome = ("fail", str(failure) or str(line))
     except Exception as error:
         traceback.print_exc()
         outcome = ("error", f"{type(error).__name__}: {error}")

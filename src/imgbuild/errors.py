@@ -31,6 +31,14 @@ class Lacking(Error):
     exit_code = 3
 
 
+class Offline(Lacking):
+    """Something is missing that only the network could give."""
+
+    def __init__(self, missing: str) -> None:
+        advice = "Run 'imgbuild fetch' with a network, or load a bundle."
+        super().__init__(f"offline, and {missing}", advice)
+
+
 class BuildFailed(Error):
     """A build step failed."""
 

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+Kind = Literal["start", "progress", "done", "failed", "note", "warning"]
+
 
 @dataclass(frozen=True)
 class Event:
-    kind: Literal["start", "progress", "done", "failed", "note", "warning"]
+    kind: Kind
     subject: str
     detail: str = ""
     seconds: float = 0.0

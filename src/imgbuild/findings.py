@@ -19,6 +19,16 @@ class Finding:
     advice: str = ""
     exit_code: int = 0
 
+    @property
+    def owner(self) -> str:
+        """The subject's first word: a source, a dependency, `python`, `apt` and so on."""
+        return self.subject.partition(" ")[0]
+
+    @property
+    def topic(self) -> str:
+        """Its second word, if it has one: `patch`, `merge`, `syntax` and so on."""
+        return self.subject.partition(" ")[2].partition(" ")[0]
+
 
 class Findings:
     """A list that several threads add to."""
@@ -46,7 +56,7 @@ class Findings:
 
     def all(self) -> tuple[Finding, ...]:
         """Grouped by what they are about, so that the order does not depend on the threads."""
-        return tuple(sorted(self._found, key=lambda found: found.subject.partition(" ")[0]))
+        return tuple(sorted(self._found, key=lambda found: found.owner))
 
 
 def exit_code(codes: Iterable[int]) -> int:
@@ -54,10 +64,14 @@ def exit_code(codes: Iterable[int]) -> int:
     return min(filter(None, codes), default=0)
 
 
+def verdict(findings: Iterable[Finding]) -> int:
+    return exit_code(finding.exit_code for finding in findings)
+
+
 class Faults(Error):
     """Everything that stands in the way of a build."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.findings = tuple(found for found in findings if found.level != "ok")
-        self.exit_code = exit_code(found.exit_code for found in self.findings)
+        self.exit_code = verdict(self.findings)
         super().__init__("\n".join(f"{found.subject}: {found.detail}" for found in self.findings))

@@ -46,9 +46,8 @@ def decode(data: bytes, name: str) -> str:
         return re.sub(r"\r\n?", "\n", data.decode())
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            f"{name}:{line}: this is not UTF-8 text", "Save the file as UTF-8."
-        ) from None
+        message = f"{name}:{line}: this is not UTF-8 text"
+        raise BadInput(message, "Save the file as UTF-8.") from None
 
 
 def saved_like(text: str, original: bytes) -> bytes:

@@ -4,8 +4,9 @@ from typing import Any
 import click
 
 from imgbuild.cli import command as cli
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.cuda.arch import Arch
+from imgbuild.cuda.fatbin import FITS
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
@@ -14,8 +15,8 @@ from imgbuild.text import some
 
 @cli.command
 @click.argument("target", metavar="PATH|IMAGE")
-@click.option("--arch", required=True, help="The GPU: 12.1a, 12.1, 121 or sm_121a.")
-@click.option("--platform", help="The platform to pull, for an image that the engine lacks.")
+@options.value("--arch", "ARCH", "The GPU: 12.1a, 12.1, 121 or sm_121a.", required=True)
+@options.value("--platform", "PLATFORM", "What to pull, for an image that the engine lacks.")
 def audit(workspace: Workspace, target: str, arch: str, platform: str | None) -> cli.Answer:
     """Say which CUDA code in a library, wheel, folder or image can run on a GPU.
 
@@ -37,10 +38,7 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
     if len(entries) == len(unreadable) == 1 and not about:
         raise BadInput(f"{unreadable[0].path} cannot be read: {unreadable[0].error}")
 
-    totals = {
-        key: sum(getattr(file, key) for file in files)
-        for key in ("units", "native", "ptx_only", "unrunnable")
-    }
+    totals = {key: sum(getattr(file, key) for file in files) for key in ("units", *FITS)}
     parts = [draw.table([(key, _words(value)) for key, value in _rows(about)])] if about else []
     rows = [
         ("units", "native", "PTX-only", "unrunnable", ""),
@@ -88,7 +86,6 @@ def _words(value: str | list[str] | tuple[str, ...] | None) -> str:
 def _row(file: Audited) -> tuple[str, ...]:
     detail = file.path
     if file.unrunnable:
-        detail += (
-            f"\nunit {some([*map(str, file.unrunnable_units)])}; it has {', '.join(file.targets)}"
-        )
+        numbers = some([*map(str, file.unrunnable_units)])
+        detail += f"\nunit {numbers}; it has {', '.join(file.targets)}"
     return (*map(str, file[1:5]), detail)

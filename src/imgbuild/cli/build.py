@@ -1,9 +1,7 @@
 from pathlib import Path
 
-import click
-
 from imgbuild.cli import command as cli
-from imgbuild.cli import outcome
+from imgbuild.cli import options, outcome
 from imgbuild.errors import BadInput
 from imgbuild.pipeline import build as pipeline
 from imgbuild.pipeline.assemble import Options
@@ -12,22 +10,16 @@ from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
-@cli.release_argument
-@cli.locked_option
-@cli.offline_option
-@cli.jobs_option
-@cli.builder_option
-@click.option(
-    "--cache-from", multiple=True, metavar="SPEC", help="A BuildKit cache to read, as for buildx."
-)
-@click.option(
-    "--cache-to", multiple=True, metavar="SPEC", help="A BuildKit cache to write, as for buildx."
-)
-@click.option(
-    "--push", metavar="REPO", help="Push the tags to this repository, once the gates have passed."
-)
-@cli.resources_option
-@outcome.junit_option
+@options.release
+@options.locked
+@options.offline
+@options.jobs
+@options.builder
+@options.value("--cache-from", "SPEC", "A BuildKit cache to read, as for buildx.", multiple=True)
+@options.value("--cache-to", "SPEC", "A BuildKit cache to write, as for buildx.", multiple=True)
+@options.value("--push", "REPO", "Push the tags to this repository, once the gates have passed.")
+@options.resources
+@options.junit
 def build(
     workspace: Workspace,
     release: str,
@@ -51,7 +43,7 @@ def build(
     except ValueError as error:
         raise BadInput(f"--push: {error}") from None
     job = cli.job(workspace, release, offline=offline)
-    options = Options(jobs, builder, cache_from, cache_to, ignore_resources)
-    result = pipeline.build(job, options, frozen=locked, push_to=push)
+    how = Options(jobs, builder, cache_from, cache_to, ignore_resources)
+    result = pipeline.build(job, how, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
     return cli.Answer(outcome.data(result), outcome.text(job, result), result.exit_code)

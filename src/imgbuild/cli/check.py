@@ -1,18 +1,19 @@
+from collections import Counter
 from dataclasses import asdict
 
 from imgbuild.cli import command as cli
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.errors import BadInput
-from imgbuild.findings import exit_code
+from imgbuild.findings import verdict
 from imgbuild.pipeline import prepare as pipeline
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import plural
 
 
 @cli.command
-@cli.optional_release_argument
-@cli.locked_option
-@cli.offline_option
+@options.optional_release
+@options.locked
+@options.offline
 def check(workspace: Workspace, release: str | None, locked: bool, offline: bool) -> cli.Answer:
     """Report every fault of RELEASE that can be known without building, and what to do about it.
 
@@ -20,25 +21,14 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
     """
 
     def one(name: str) -> cli.Answer:
-        findings = pipeline.check(
-            cli.job(workspace, name, offline=offline), frozen=locked, watch=True
-        )
-        errors, warnings = (
-            sum(f.level == level for f in findings) for level in ("error", "warning")
-        )
-        summary = (
-            f"{plural(errors, 'fault') if errors else 'No faults'}, {plural(warnings, 'warning')}."
-        )
-        data = {"findings": [*map(asdict, findings)]}
-        return cli.Answer(
-            data,
-            f"{draw.findings(findings)}\n\n{summary}",
-            exit_code(f.exit_code for f in findings),
-        )
+        job = cli.job(workspace, name, offline=offline)
+        findings = pipeline.check(job, frozen=locked, watch=True)
+        counts = Counter(finding.level for finding in findings)
+        faults = plural(counts["error"], "fault") if counts["error"] else "No faults"
+        text = f"{draw.findings(findings)}\n\n{faults}, {plural(counts['warning'], 'warning')}."
+        return cli.Answer({"findings": [*map(asdict, findings)]}, text, verdict(findings))
 
     if not (releases := [release] if release else workspace.releases()):
-        raise BadInput(
-            f"there is no release in {workspace.root / 'versions'}",
-            "Name one, or run: imgbuild init",
-        )
+        advice = "Name one, or run: imgbuild init"
+        raise BadInput(f"there is no release in {workspace.root / 'versions'}", advice)
     return cli.for_each(releases, one)

@@ -3,18 +3,17 @@ from pathlib import Path
 import click
 
 from imgbuild.cli import command as cli
+from imgbuild.cli import options
 from imgbuild.pipeline import checkout as pipeline
 from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
-@cli.release_argument
+@options.release
 @click.argument("source")
 @click.argument("target", metavar="DIR", type=click.Path(path_type=Path))
-@click.option(
-    "--edit", metavar="PATCH", help="Stop at this patch, and leave it as the uncommitted change."
-)
-@cli.offline_option
+@options.value("--edit", "PATCH", "Stop at this patch, and leave it as the uncommitted change.")
+@options.offline
 def checkout(
     workspace: Workspace, release: str, source: str, target: Path, edit: str | None, offline: bool
 ) -> cli.Answer:
@@ -24,6 +23,5 @@ def checkout(
     `git diff` there gives a patch.
     """
     tree = pipeline.checkout(cli.job(workspace, release, offline=offline), source, target, edit)
-    return cli.Answer(
-        {"folder": str(target), "tree": tree}, f"{target} holds {source}, tree {tree}."
-    )
+    text = f"{target} holds {source}, tree {tree}."
+    return cli.Answer({"folder": str(target), "tree": tree}, text)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imgbuild import events
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.cli.progress import showing_progress
 from imgbuild.errors import BadInput, Damaged, Error, Lacking
 from imgbuild.findings import Faults, exit_code
@@ -23,15 +23,7 @@ if TYPE_CHECKING:
     from imgbuild.pipeline.job import Job
 
 INTERRUPTED = 130
-_OF_THE_MACHINE = (
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EROFS,
-    errno.ENOMEM,
-    errno.EIO,
-    errno.EMFILE,
-    errno.EFBIG,
-)
+_OF_THE_MACHINE = {"ENOSPC", "EDQUOT", "EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
 
 
 @dataclass(frozen=True)
@@ -60,12 +52,7 @@ def command(function: Callable[..., Answer]) -> click.Command:
     made = click.command(function.__name__)(run)
     made.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
-        click.Option(
-            ["-C", "folder"],
-            type=click.Path(file_okay=False, path_type=Path),
-            metavar="DIR",
-            help="The workspace.",
-        ),
+        click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),
     ]
     return made
 
@@ -78,16 +65,18 @@ def _answer(work: Callable[[], Answer]) -> tuple[Answer, bool]:
         error = Error("interrupted", "Run it again to go on from here.")
         error.exit_code = INTERRUPTED
     except OSError as failure:
-        kind = Lacking if failure.errno in _OF_THE_MACHINE else BadInput
-        advice = (
-            "Make room, for one with 'imgbuild gc', and run it again."
-            if failure.errno == errno.ENOSPC
-            else ""
-        )
-        error = kind(f"{failure.filename or 'a file'}: {failure.strerror or failure}", advice)
+        error = _explained(failure)
     except Error as failure:
         error = failure
     return _failure(error), True
+
+
+def _explained(failure: OSError) -> Error:
+    code = errno.errorcode.get(failure.errno or 0)
+    message = f"{failure.filename or 'a file'}: {failure.strerror or failure}"
+    if code == "ENOSPC":
+        return Lacking(message, "Make room, for one with 'imgbuild gc', and run it again.")
+    return Lacking(message) if code in _OF_THE_MACHINE else BadInput(message)
 
 
 def _repairing(work: Callable[[], Answer]) -> Answer:
@@ -107,9 +96,8 @@ def _failure(error: Error) -> Answer:
     message, advice = redact(error.message), redact(error.advice)
     findings = error.findings if isinstance(error, Faults) else ()
     data = {"error": message, "advice": advice, "findings": [*map(asdict, findings)]}
-    return Answer(
-        data, draw.findings(findings) if findings else draw.error(message, advice), error.exit_code
-    )
+    text = draw.findings(findings) if findings else draw.error(message, advice)
+    return Answer(data, text, error.exit_code)
 
 
 def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
@@ -123,16 +111,12 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
                 raise
             answers[name] = _failure(error)
     code = exit_code(answer.exit_code for answer in answers.values())
-    data = {
-        "releases": [
-            {"release": name, "ok": not a.exit_code} | a.data for name, a in answers.items()
-        ]
-    }
+    data = [{"release": name, "ok": not a.exit_code} | a.data for name, a in answers.items()]
     titled = (
         f"{click.style(name, bold=True)}\n{a.text}" if len(answers) > 1 else a.text
         for name, a in answers.items()
     )
-    return Answer(data, "\n\n".join(titled), code)
+    return Answer({"releases": data}, "\n\n".join(titled), code)
 
 
 def job(workspace: Workspace, release: str, *, offline: bool = False) -> "Job":
@@ -145,31 +129,3 @@ def job(workspace: Workspace, release: str, *, offline: bool = False) -> "Job":
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
     return Job(load(workspace, release), Store(), Engine(offline=offline))
-
-
-def complete_release(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    folder = context.params.get("folder") or context.find_root().params.get("folder") or Path()
-    return [name for name in Workspace(folder).releases(built_in=True) if name.startswith(typed)]
-
-
-release_argument = click.argument("release", shell_complete=complete_release)
-optional_release_argument = click.argument(
-    "release", required=False, shell_complete=complete_release
-)
-offline_option = click.option(
-    "--offline", is_flag=True, help="Use the store alone, and no network."
-)
-locked_option = click.option("--locked", is_flag=True, help="Fail if the lock is not up to date.")
-jobs_option = click.option(
-    "--jobs",
-    "-j",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Compile jobs, instead of what fits in memory. Never more than jobs.max.",
-)
-builder_option = click.option(
-    "--builder", metavar="NAME", help="The buildx builder. The gates still run here."
-)
-resources_option = click.option(
-    "--ignore-resources", is_flag=True, help="Build even with too little free memory or disk."
-)

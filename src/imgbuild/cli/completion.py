@@ -12,6 +12,5 @@ def completion(context: click.Context, shell: str) -> None:
 
     For bash, put this into ~/.bashrc: eval "$(imgbuild completion bash)"
     """
-    click.echo(
-        _SHELLS[shell](context.find_root().command, {}, "imgbuild", "_IMGBUILD_COMPLETE").source()
-    )
+    completer = _SHELLS[shell](context.find_root().command, {}, "imgbuild", "_IMGBUILD_COMPLETE")
+    click.echo(completer.source())

@@ -1,7 +1,5 @@
-import click
-
 from imgbuild.cli import command as cli
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.engine.client import Engine
 from imgbuild.pipeline.compare import Difference, difference
 from imgbuild.recipe.workspace import Workspace
@@ -10,15 +8,11 @@ from imgbuild.text import plural
 
 
 @cli.command
-@click.argument("old", metavar="A", shell_complete=cli.complete_release)
-@click.argument("new", metavar="B", shell_complete=cli.complete_release)
-@click.option(
-    "--files",
-    is_flag=True,
-    help="Also list the files that differ: of two images, or else of the sources.",
-)
-@click.option("--markdown", is_flag=True, help="Write it for a pull request's summary.")
-@cli.offline_option
+@options.releases("old", metavar="A")
+@options.releases("new", metavar="B")
+@options.flag("--files", "Also list the files that differ: of two images, or else of the sources.")
+@options.flag("--markdown", "Write it for a pull request's summary.")
+@options.offline
 def diff(
     workspace: Workspace, old: str, new: str, files: bool, markdown: bool, offline: bool
 ) -> cli.Answer:
@@ -42,8 +36,6 @@ def _text(found: Difference) -> str:
     for name, (gained, lost) in found.commits.items():
         lines += draw.listing(f"{name} gains {plural(len(gained), 'commit')}:", gained)
         lines += draw.listing(f"{name} loses {plural(len(lost), 'commit')}:", lost)
-    marks = [
-        f"{'M' if old and new else 'A' if new else 'D'} {path}" for path, old, new in found.files
-    ]
+    marks = [f"{'M' if a and b else 'A' if b else 'D'} {path}" for path, a, b in found.files]
     lines += draw.listing(f"{plural(len(marks), 'file')} changed:", marks, len(marks))
     return "\n".join(lines) or "No differences."

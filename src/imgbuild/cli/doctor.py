@@ -3,7 +3,7 @@ from dataclasses import asdict
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw
 from imgbuild.engine.client import Engine
-from imgbuild.findings import exit_code
+from imgbuild.findings import verdict
 from imgbuild.pipeline.doctor import examine
 from imgbuild.recipe.workspace import Workspace
 
@@ -12,8 +12,5 @@ from imgbuild.recipe.workspace import Workspace
 def doctor(workspace: Workspace) -> cli.Answer:
     """Say what this machine lacks for building, and how to get it."""
     findings = examine(Engine())
-    return cli.Answer(
-        {"findings": [*map(asdict, findings)]},
-        draw.findings(findings),
-        exit_code(f.exit_code for f in findings),
-    )
+    data = {"findings": [*map(asdict, findings)]}
+    return cli.Answer(data, draw.findings(findings), verdict(findings))

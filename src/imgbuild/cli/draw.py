@@ -31,22 +31,21 @@ def table(rows: Sequence[Sequence[str]]) -> str:
         rest = _wrap(last, indent)
         if len(click.unstyle(start)) > indent:
             rest.insert(0, "")
-        lines += [
-            f"{start}{rest[0]}".rstrip(),
-            *(f"{' ' * indent}{line}".rstrip() for line in rest[1:]),
-        ]
+        lines.append(f"{start}{rest[0]}".rstrip())
+        lines += [f"{' ' * indent}{line}".rstrip() for line in rest[1:]]
     return "\n".join(lines)
 
 
 def findings(found: Iterable[Finding]) -> str:
-    rows = [
-        (f.level, f.subject, f"{f.detail}\n-> {f.advice}" if f.advice else f.detail) for f in found
-    ]
-    return table(rows)
+    return table([(f.level, f.subject, advised(f.detail, f.advice)) for f in found])
 
 
 def error(message: str, advice: str) -> str:
-    return f"{_colour('error')}: {message}" + (f"\n-> {advice}" if advice else "")
+    return advised(f"{_colour('error')}: {message}", advice)
+
+
+def advised(text: str, advice: str) -> str:
+    return f"{text}\n-> {advice}" if advice else text
 
 
 def listing(title: str, lines: Sequence[str], most: int = 20) -> list[str]:
@@ -64,12 +63,7 @@ def _wrap(text: str, indent: int) -> list[str]:
     if not sys.stdout.isatty():
         return text.split("\n")
     width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)
-    return [
-        piece
-        for line in text.split("\n")
-        for piece in (
-            [line]
-            if line.startswith(" ")
-            else textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False) or [""]
-        )
-    ]
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    lines = text.split("\n")
+    wrapped = ([line] if line.startswith(" ") else wrapper.wrap(line) or [""] for line in lines)
+    return [piece for pieces in wrapped for piece in pieces]

@@ -1,12 +1,13 @@
 from imgbuild.cli import command as cli
+from imgbuild.cli import options
 from imgbuild.pipeline import inputs as pipeline
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import plural, size
 
 
 @cli.command
-@cli.release_argument
-@cli.locked_option
+@options.release
+@options.locked
 def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
     """Put every input of RELEASE into the store and its base into the engine, for --offline.
 
@@ -20,6 +21,5 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
         f"{job.store.root} has {plural(pins, 'git pin')} and "
         f"{plural(len(files), 'package')} ({size(total)}) for {job.recipe.name}."
     )
-    return cli.Answer(
-        {"store": str(job.store.root), "pins": pins, "packages": len(files), "bytes": total}, text
-    )
+    data = {"store": str(job.store.root), "pins": pins, "packages": len(files), "bytes": total}
+    return cli.Answer(data, text)

@@ -3,7 +3,7 @@ from dataclasses import asdict
 import click
 
 from imgbuild.cli import command as cli
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.engine.client import Engine
 from imgbuild.pipeline.gc import collect
 from imgbuild.recipe.workspace import Workspace
@@ -12,24 +12,22 @@ from imgbuild.text import plural, size
 
 
 @cli.command
-@click.option(
+@options.value(
     "--keep",
+    "N",
+    "Earlier images to keep for each release. Default: 2.",
     type=click.IntRange(min=0),
     default=2,
-    metavar="N",
-    help="Earlier images to keep for each release, for rollback. Default: 2.",
 )
-@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@options.flag("--dry-run", "List what would go, and remove nothing.")
 def gc(workspace: Workspace, keep: int, dry_run: bool) -> cli.Answer:
     """Remove old images and stored packages that no release, rollback or container needs.
 
     Git objects stay, and so does BuildKit's cache, which holds the compiler cache.
     """
     garbage = collect(workspace, Store(), Engine(), keep=keep, dry_run=dry_run)
-    verb, stored = (
-        "Would remove" if dry_run else "Removed",
-        [item for item in garbage if item.kind == "store"],
-    )
+    verb = "Would remove" if dry_run else "Removed"
+    stored = [item for item in garbage if item.kind == "store"]
     images = [item.name for item in garbage if item.kind == "image"]
     lines = draw.listing(f"{verb} {plural(len(images), 'image')}:", images, len(images))
     lines.append(f"{verb} {size(sum(item.size for item in stored))} from the store.")

@@ -5,22 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import click
-
 from imgbuild.cli import draw
+from imgbuild.errors import Lacking
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.pipeline.job import Job
 from imgbuild.reports.junit import junit
 from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
 from imgbuild.store.files import write
 from imgbuild.verify.receipt import Result
-
-junit_option = click.option(
-    "--junit",
-    "junit_file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write the gates' results as JUnit XML.",
-)
 
 
 def data(outcome: Outcome) -> dict[str, Any]:
@@ -41,19 +33,14 @@ def text(job: Job, outcome: Outcome) -> str:
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
         promote = f"On a machine with the GPU: imgbuild verify {job.recipe.name} --promote"
-        lacks_gpu = outcome.exit_code == 3 and not outcome.findings
-        facts.append(
-            (
-                "not tagged",
-                f"kept as {outcome.candidate}" + (f"\n-> {promote}" if lacks_gpu else ""),
-            )
-        )
+        lacks_gpu = outcome.exit_code == Lacking.exit_code and not outcome.findings
+        kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
+        facts.append(("not tagged", kept))
     lines.append(draw.table(facts))
     if outcome.tags:
         mounts = [f"-v {mount}" for mount in _jit_mounts(outcome)]
-        lines += draw.listing(
-            "\nRun it with these mounts, so that it keeps JIT caches of its own:", mounts
-        )
+        title = "\nRun it with these mounts, so that it keeps JIT caches of its own:"
+        lines += draw.listing(title, mounts)
     return "\n".join(lines)
 
 
@@ -73,9 +60,8 @@ def _row(result: Result) -> tuple[str, str, str]:
 
 def _jit_mounts(outcome: Outcome) -> list[str]:
     image = outcome.image
-    home = image.env.get("HOME") or (
-        "/root" if image.user in ("", "0", "root") else f"/home/{image.user}"
-    )
+    default_home = "/root" if image.user in ("", "0", "root") else f"/home/{image.user}"
+    home = image.env.get("HOME") or default_home
     folders = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
     cache = f"$HOME/.cache/jit/{image.labels.get(JIT_KEY)}"
     return [f"{cache}/{Path(folder).name}:{folder.replace('~', home, 1)}" for folder in folders]

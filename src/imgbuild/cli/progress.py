@@ -48,10 +48,8 @@ class _Plain:
 
     def __call__(self, event: Event) -> None:
         line = _line(event)
-        if (
-            event.kind == "progress"
-            and event.seconds > self.last_shown.get(event.subject, 0) + _PLAIN_INTERVAL
-        ):
+        is_due = event.seconds > self.last_shown.get(event.subject, 0) + _PLAIN_INTERVAL
+        if event.kind == "progress" and is_due:
             self.last_shown[event.subject] = event.seconds
             line = f"{event.subject}: {event.detail} after {_duration(event.seconds)}"
         if line:

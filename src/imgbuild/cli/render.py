@@ -1,24 +1,16 @@
 from pathlib import Path
 
-import click
-
 from imgbuild.cli import command as cli
+from imgbuild.cli import options
 from imgbuild.pipeline import inputs as pipeline
 from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
-@cli.release_argument
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The folder to write.",
-)
-@cli.locked_option
-@cli.offline_option
+@options.release
+@options.value("-o --output", "DIR", "The folder to write.", required=True, type=options.FOLDER)
+@options.locked
+@options.offline
 def render(
     workspace: Workspace, release: str, output: Path, locked: bool, offline: bool
 ) -> cli.Answer:
@@ -29,7 +21,5 @@ def render(
     job = cli.job(workspace, release, offline=offline)
     pipeline.write_standalone(job, output, frozen=locked)
     command = f"docker buildx build --platform {job.release.platform} {output}"
-    return cli.Answer(
-        {"dockerfile": str(output / "Dockerfile")},
-        f"Wrote {output / 'Dockerfile'}. Build it with:\n  {command}",
-    )
+    file = output / "Dockerfile"
+    return cli.Answer({"dockerfile": str(file)}, f"Wrote {file}. Build it with:\n  {command}")

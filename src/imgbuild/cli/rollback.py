@@ -1,11 +1,12 @@
 from imgbuild.cli import command as cli
+from imgbuild.cli import options
 from imgbuild.cli.sync import answer
 from imgbuild.pipeline import sync as pipeline
 from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
-@cli.release_argument
+@options.release
 def rollback(workspace: Workspace, release: str) -> cli.Answer:
     """Move the tag of RELEASE back to the image before, here and on the nodes that have it.
 

@@ -1,7 +1,7 @@
 import click
 
 from imgbuild.cli import command as cli
-from imgbuild.cli import draw
+from imgbuild.cli import draw, options
 from imgbuild.engine.image import Image
 from imgbuild.fleet.spread import Visit
 from imgbuild.pipeline import sync as pipeline
@@ -10,17 +10,16 @@ from imgbuild.text import size
 
 
 @cli.command
-@cli.release_argument
-@click.option(
-    "--to",
-    "nodes",
+@options.release
+@options.value(
+    "--to nodes",
+    "HOST...",
+    "The nodes: ssh hosts, Docker contexts or URLs.",
     multiple=True,
     required=True,
-    metavar="HOST...",
-    help="The nodes: ssh hosts, Docker contexts or URLs.",
 )
 @click.argument("more_nodes", nargs=-1, metavar="")
-@click.option("--verify", is_flag=True, help="Also run the GPU's gates on each node first.")
+@options.flag("--verify", "Also run the GPU's gates on each node first.")
 def sync(
     workspace: Workspace,
     release: str,
@@ -43,6 +42,5 @@ def answer(tag: str, image: Image, visits: list[Visit]) -> cli.Answer:
     ]
     nodes = [{"node": visit.name, "sent": visit.sent} for visit in visits]
     lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}."]
-    return cli.Answer(
-        {"tag": tag, "identity": image.identity, "nodes": nodes}, "\n".join(filter(None, lines))
-    )
+    data = {"tag": tag, "identity": image.identity, "nodes": nodes}
+    return cli.Answer(data, "\n".join(filter(None, lines)))

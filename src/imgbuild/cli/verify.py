@@ -1,10 +1,9 @@
 import re
+from functools import partial
 from pathlib import Path
 
-import click
-
 from imgbuild.cli import command as cli
-from imgbuild.cli import outcome
+from imgbuild.cli import options, outcome
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.errors import BadInput, Error
@@ -14,13 +13,11 @@ from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
-@click.argument(
-    "target", required=False, metavar="[RELEASE|IMAGE]", shell_complete=cli.complete_release
-)
-@click.option("--promote", is_flag=True, help="Take the candidate, and tag it if all gates pass.")
-@click.option("--only", multiple=True, metavar="GATE", help="Run just this gate. May be repeated.")
-@cli.offline_option
-@outcome.junit_option
+@options.releases("target", required=False, metavar="[RELEASE|IMAGE]")
+@options.flag("--promote", "Take the candidate, and tag it if all gates pass.")
+@options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.offline
+@options.junit
 def verify(
     workspace: Workspace,
     target: str | None,
@@ -45,15 +42,12 @@ def verify(
 
     if target:
         release = _release_of(workspace, target)
-        answer = cli.for_each(
-            [release], lambda _: one(release, None if release == target else target)
-        )
+        answer = cli.for_each([release], partial(one, image=None if release == target else target))
     else:
         locked = [name for name in workspace.releases() if workspace.lock(name).exists()]
         if not locked:
-            raise BadInput(
-                f"no release in {workspace.root / 'versions'} has a lock", "Build one first."
-            )
+            message = f"no release in {workspace.root / 'versions'} has a lock"
+            raise BadInput(message, "Build one first.")
         answer = cli.for_each(locked, one)
     outcome.write_junit(junit_file, outcomes)
     return answer
@@ -69,8 +63,7 @@ def _release_of(workspace: Workspace, target: str) -> str:
         image = Engine().image(target)
         if not image or RELEASE_LABEL not in image.labels:
             what = "was not built by imgbuild" if image else "is not in the engine"
-            raise BadInput(
-                f"the image {target} {what}", "To look at any image: imgbuild audit"
-            ) from None
+            advice = "To look at any image: imgbuild audit"
+            raise BadInput(f"the image {target} {what}", advice) from None
         return image.labels[RELEASE_LABEL]
     return target

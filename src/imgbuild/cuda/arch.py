@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+_SPELLINGS = re.compile(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)")
+
 
 class Arch(NamedTuple):
     major: int
@@ -12,9 +14,7 @@ class Arch(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Arch":
         """Read 12.1a, 12.1, 121 or sm_121a."""
-        found = re.fullmatch(
-            r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)", text.strip().lower()
-        )
+        found = _SPELLINGS.fullmatch(text.strip().lower())
         if not found or int(found[1]) < 3:
             raise ValueError(f"'{text}' is not one CUDA architecture, such as 12.1a or sm_121a")
         return cls(int(found[1]), int(found[2]), found[3])

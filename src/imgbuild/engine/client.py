@@ -39,9 +39,8 @@ class Engine:
             self.env.pop(name, None)  # Each would change a build behind the release's back.
         self.env |= {"BUILDX_GIT_INFO": "0", "BUILDX_GIT_LABELS": "0"}
         if host:
-            self.env = {
-                k: v for k, v in self.env.items() if k not in ("DOCKER_HOST", "DOCKER_CONTEXT")
-            }
+            self.env.pop("DOCKER_HOST", None)
+            self.env.pop("DOCKER_CONTEXT", None)
 
     def __str__(self) -> str:
         return f"the engine {self.host}" if self.host else "the Docker engine"
@@ -77,9 +76,8 @@ class Engine:
         stderr: process.Stream = process.PIPE,
     ) -> AbstractContextManager["Popen[bytes]"]:
         command = [*self.command, *arguments]
-        return process.spawn(
-            command, env=self.env, stdin=stdin, stderr=stderr, detached=self.may_use_ssh
-        )
+        detached = self.may_use_ssh
+        return process.spawn(command, env=self.env, stdin=stdin, stderr=stderr, detached=detached)
 
     def docker(self, *arguments: str | Path, stdout: process.Stream = process.PIPE) -> str:
         result = self.attempt(*arguments, stdout=stdout)
@@ -148,9 +146,8 @@ class Engine:
 
     def images(self, *filters: str) -> list[Image]:
         options = [f"--filter={condition}" for condition in filters]
-        return self.inspect(
-            sorted(set(self.docker("images", "-q", "--no-trunc", *options).split()))
-        )
+        ids = self.docker("images", "--quiet", "--no-trunc", *options).split()
+        return self.inspect(sorted(set(ids)))
 
     def containers(self, *filters: str, stopped_too: bool = False) -> list[dict[str, Any]]:
         options = [f"--filter={condition}" for condition in filters] + ["--all"] * stopped_too
@@ -186,9 +183,8 @@ class Engine:
             advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
             raise Lacking(f"offline, and {self} lacks {reference}", advice)
         with events.step(f"pull {reference.partition('@')[0]}"):
-            result = self.attempt(
-                "pull", "--quiet", *[f"--platform={platform}"] * bool(platform), "--", reference
-            )
+            options = [f"--platform={platform}"] if platform else []
+            result = self.attempt("pull", "--quiet", *options, "--", reference)
             if not result.ok:
                 raise Lacking(f"cannot pull {reference}: {last_line(result.err)}")
         return self.image(reference)
@@ -248,7 +244,5 @@ class Engine:
 
 
 def last_line(output: str) -> str:
-    lines = [
-        line for line in output.strip().splitlines() if line and "docker run --help" not in line
-    ]
+    lines = [line for line in output.splitlines() if line.strip() and "run --help" not in line]
     return lines[-1].removeprefix("Error response from daemon: ").strip() if lines else "no message"

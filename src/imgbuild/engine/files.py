@@ -1,6 +1,7 @@
 """The files of an image of any platform, read without running it."""
 
 import io
+import re
 import tarfile
 from collections.abc import Iterator
 from typing import IO
@@ -10,22 +11,16 @@ from imgbuild.engine.image import Image
 from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
 
 # Docker puts these into every container; they are no part of its image.
-_OF_THE_CONTAINER = (
-    ".dockerenv",
-    "etc/hostname",
-    "etc/hosts",
-    "etc/mtab",
-    "etc/resolv.conf",
-    "dev/",
-)
+_OF_THE_CONTAINER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")
 
 
 def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Each entry, with the content of a plain file, which can be read until the next entry."""
     with engine.unstarted(image) as container, engine.reading("export", container) as archive:
         while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the image.
-            if not member.name.startswith(_OF_THE_CONTAINER):
+            # Or memory would grow with the image.
+            archive.members.clear()  # type: ignore[attr-defined]
+            if not _OF_THE_CONTAINER.fullmatch(member.name):
                 yield member, archive.extractfile(member) if member.isfile() else None
 
 

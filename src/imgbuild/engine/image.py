@@ -29,12 +29,11 @@ class Image:
     @classmethod
     def from_inspect(cls, data: dict[str, Any]) -> "Image":
         config = data.get("Config") or {}
+        layers = data["RootFS"].get("Layers", ())
         return cls(
             id=data["Id"],
             platform=f"{data.get('Os')}/{data.get('Architecture')}",
-            layers=tuple(
-                layer.removeprefix("sha256:") for layer in data["RootFS"].get("Layers", ())
-            ),
+            layers=tuple(layer.removeprefix("sha256:") for layer in layers),
             env=dict(line.partition("=")[::2] for line in config.get("Env") or ()),
             entrypoint=tuple(config.get("Entrypoint") or ()),
             cmd=tuple(config.get("Cmd") or ()),

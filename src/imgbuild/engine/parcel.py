@@ -26,6 +26,11 @@ class Blob(NamedTuple):
     size: int
     path: Path | None = None
 
+    @property
+    def file(self) -> Path:
+        assert self.path, "only a layer that was asked for is kept"
+        return self.path
+
     def descriptor(self, kind: str) -> dict[str, Any]:
         if self.path and kind.startswith("layer"):
             with self.path.open("rb") as file:
@@ -56,19 +61,13 @@ class Parcel:
             config = folder / Path(manifest["Config"]).name
             names = [Path(layer).name for layer in manifest["Layers"]]
             # The containerd store leaves out, without a word, layers that it holds only unpacked.
-            lacking = [
-                i
-                for i, n in zip(image.layers, names, strict=False)
-                if i in wanted and n not in blobs
-            ]
-            if config.exists() and len(names) == len(image.layers) and not lacking:
-                return cls(
-                    config.read_bytes(), tuple(blobs.get(name, Blob(name, 0)) for name in names)
-                )
-        raise Lacking(
-            f"{engine} cannot save all the layers of {image.id[7:19]}",
-            "Send it from where it was built.",
-        )
+            pairs = zip(image.layers, names, strict=False)
+            is_whole = all(name in blobs for layer, name in pairs if layer in wanted)
+            if config.exists() and len(names) == len(image.layers) and is_whole:
+                layers = tuple(blobs.get(name, Blob(name, 0)) for name in names)
+                return cls(config.read_bytes(), layers)
+        message = f"{engine} cannot save all the layers of {image.id[7:19]}"
+        raise Lacking(message, "Send it from where it was built.")
 
     @classmethod
     def topped(cls, image: Image, top: "Parcel") -> "Parcel":
@@ -81,10 +80,8 @@ class Parcel:
             "config": {key: value for key, value in details["Config"].items() if value},
             "rootfs": {"type": "layers", "diff_ids": details["RootFS"]["Layers"]},
         }
-        return cls(
-            json.dumps(config).encode(),
-            tuple(has.get(layer, Blob(layer, 0)) for layer in image.layers),
-        )
+        layers = tuple(has.get(layer, Blob(layer, 0)) for layer in image.layers)
+        return cls(json.dumps(config).encode(), layers)
 
     def size(self, skip: int) -> int:
         return sum(blob.size for blob in self.layers[skip:])
@@ -101,11 +98,8 @@ class Parcel:
         )
         entry = Blob(sha256(manifest), len(manifest)).descriptor("manifest.v1+json")
         entry["annotations"] = {"io.containerd.image.name": _in_full(tag)}
-        classic = _json(
-            Config=_place(config.digest),
-            RepoTags=[tag],
-            Layers=[_place(b.digest) for b in self.layers],
-        )
+        places = [_place(blob.digest) for blob in self.layers]
+        classic = _json(Config=_place(config.digest), RepoTags=[tag], Layers=places)
         small = {
             "oci-layout": _json(imageLayoutVersion="1.0.0"),
             "index.json": _json(schemaVersion=2, manifests=[entry]),
@@ -117,7 +111,7 @@ class Parcel:
             for name, content in small.items():
                 _add(archive, name, len(content), io.BytesIO(content))
             for blob in dict.fromkeys(self.layers[skip:]):
-                with Path(str(blob.path)).open("rb") as file:
+                with blob.file.open("rb") as file:
                     _add(archive, _place(blob.digest), blob.size, file)
 
     def load(self, engine: Engine, tag: str, skip: int = 0) -> None:

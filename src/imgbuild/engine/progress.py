@@ -37,6 +37,10 @@ class Step:
     unfinished: bytes = b""
 
     @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.began if self.began else 0
+
+    @property
     def was_killed(self) -> bool:
         return any(_KILLED.search(line) for line in (self.error, *self.lines[-400:]))
 
@@ -93,9 +97,8 @@ class Progress:
             found = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
-            self.steps[vertex["digest"]] = Step(
-                stage, shown=bool(found or exporting), waits="sharing=locked" in name
-            )
+            step = Step(stage, shown=bool(found or exporting), waits="sharing=locked" in name)
+            self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
         if step.ended or not vertex.get("started"):
@@ -106,18 +109,15 @@ class Progress:
             if step.unfinished:
                 self._output(step, b"\n")
             step.ended, step.error = True, text.redact(vertex.get("error", ""))
-            seconds = time.monotonic() - (step.began or 0)
-            state = step.error or ("cached" if vertex.get("cached") else f"done in {seconds:.1f} s")
-            self.log.write(f"[{step.stage}] {state}\n")
+            state = "cached" if vertex.get("cached") else f"done in {step.seconds:.1f} s"
+            self.log.write(f"[{step.stage}] {step.error or state}\n")
             if step.began is not None:
-                self._tell(
-                    step, events.Event("failed" if step.error else "done", step.stage, "", seconds)
-                )
+                self._tell(step, "failed" if step.error else "done")
 
     def _begin(self, step: Step) -> None:
         if step.began is None:
             step.began = time.monotonic()
-            self._tell(step, events.Event("start", step.stage))
+            self._tell(step, "start")
 
     def _output(self, step: Step, data: bytes) -> None:
         self._begin(step)
@@ -130,9 +130,8 @@ class Progress:
                 self.warned.add(line)
                 events.warn(line.removeprefix(_WARNING))
             if count := _COUNT.match(line):
-                seconds = time.monotonic() - (step.began or 0)
-                self._tell(step, events.Event("progress", step.stage, count[1], seconds))
+                self._tell(step, "progress", count[1])
 
-    def _tell(self, step: Step, event: events.Event) -> None:
+    def _tell(self, step: Step, kind: events.Kind, detail: str = "") -> None:
         if step.shown:
-            events.emit(event)
+            events.emit(events.Event(kind, step.stage, detail, step.seconds))

@@ -21,10 +21,8 @@ def look_up(engine: Engine, reference: str) -> tuple[str, list[str]]:
             raise CheckFailed(f"the registry has no {reference}", "Correct 'base'.")
         raise Lacking(f"cannot reach the registry of {reference}: {cause}", "Check the network.")
     found = json.loads(result.text)
-    described: list[dict[str, Any]] = [
-        entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())
-    ] or [found["image"]]
+    listed = [entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())]
+    described: list[dict[str, Any]] = listed or [found["image"]]
     platforms = {f"{entry.get('os')}/{entry.get('architecture')}" for entry in described}
-    return found["manifest"]["digest"].removeprefix("sha256:"), sorted(
-        platforms - {"unknown/unknown"}
-    )
+    digest = found["manifest"]["digest"].removeprefix("sha256:")
+    return digest, sorted(platforms - {"unknown/unknown"})

@@ -29,9 +29,7 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
 
     folder = scratch / "resources"
     folder.mkdir()
-    (folder / "script").write_text(
-        f"{script}\n# {os.urandom(8).hex()}, so that no cache answers.\n"
-    )
+    (folder / "script").write_text(f"{script}\n# So that no cache answers: {os.urandom(8).hex()}\n")
     (folder / "Dockerfile").write_text(
         "FROM base AS resources\nUSER 0\n"
         "RUN --network=none --mount=source=script,target=/script bash /script >/answer\n"

@@ -10,6 +10,8 @@ from imgbuild import process
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput
 
+AT_ONCE = 16  # Nodes to talk to in parallel.
+
 
 def node(name: str) -> Engine:
     if not re.fullmatch(r"\w\S*", name):
@@ -26,26 +28,15 @@ def free_disk(engine: Engine) -> int | None:
         return shutil.disk_usage(folder).free
     if url.scheme != "ssh":
         return None
-    login = [
-        *(["-l", url.username] if url.username else []),
-        *(["-p", str(url.port)] if url.port else []),
-    ]
-    command = [
-        "ssh",
-        "-oBatchMode=yes",
-        *login,
-        "--",
-        str(url.hostname),
-        f"df -Pk {shlex.quote(folder)}",
-    ]
+    command = ["ssh", "-oBatchMode=yes"]
+    command += ["-l", url.username] if url.username else []
+    command += ["-p", str(url.port)] if url.port else []
+    command += ["--", str(url.hostname), f"df -Pk {shlex.quote(folder)}"]
     result = process.run(command, timeout=process.network_timeout(), detached=True)
     found = re.search(r"(\d+) +\d+% ", result.text)
     return int(found[1]) * 1024 if found else None
 
 
 def _endpoint_of_context(name: str) -> str:
-    return (
-        Engine()
-        .attempt("context", "inspect", "--format={{.Endpoints.docker.Host}}", "--", name)
-        .text
-    )
+    endpoint = "--format={{.Endpoints.docker.Host}}"
+    return Engine().attempt("context", "inspect", endpoint, "--", name).text

@@ -11,7 +11,7 @@ from imgbuild.engine.image import Image
 from imgbuild.engine.parcel import Parcel
 from imgbuild.errors import Error, Lacking
 from imgbuild.findings import Faults, Findings
-from imgbuild.fleet.node import free_disk, node
+from imgbuild.fleet.node import AT_ONCE, free_disk, node
 from imgbuild.fleet.transfer import deliver, shared_layers
 from imgbuild.text import size
 from imgbuild.verify.tags import immutable
@@ -41,12 +41,8 @@ def spread(
     found, incoming = Findings(), f"{tag}-incoming"
 
     def each(work: Callable[[Visit], Visit], visits: list[Visit]) -> list[Visit]:
-        return list(
-            filter(
-                None,
-                process.parallel(lambda v: found.attempt(v.name, partial(work, v)), visits, 16),
-            )
-        )
+        done = process.parallel(lambda v: found.attempt(v.name, partial(work, v)), visits, AT_ONCE)
+        return [visit for visit in done if visit]
 
     def survey(visit: Visit) -> Visit:
         visit.engine.require()
@@ -61,9 +57,8 @@ def spread(
         count = parcel.size(visit.skip)
         _check_disk(visit.engine, count)
         with events.step(f"send {size(count)} to {visit.name}"):
-            return replace(
-                visit, image=deliver(parcel, image, visit.engine, incoming, visit.skip), sent=count
-            )
+            arrived = deliver(parcel, image, visit.engine, incoming, visit.skip)
+            return replace(visit, image=arrived, sent=count)
 
     visits = each(survey, [Visit(name, node(name), None, None, 0) for name in dict.fromkeys(names)])
     if skips := [visit.skip for visit in visits if not visit.image]:
@@ -72,11 +67,8 @@ def spread(
         if approve and visit.image:
             found.attempt(visit.name, partial(approve, visit.engine, visit.image))
     if found.all():
-        found.warn(
-            "tags",
-            f"{tag} has moved on no node",
-            "Mend that, and run this again. What was sent stays.",
-        )
+        advice = "Mend that, and run this again. What was sent stays."
+        found.warn("tags", f"{tag} has moved on no node", advice)
         raise Faults(found.all())
     _move_tags(visits, tag, incoming)
     return visits
@@ -88,9 +80,8 @@ def _check_disk(engine: Engine, count: int) -> None:
     if free is None:
         events.warn(f"the free disk of {engine} cannot be asked for")
     elif free < needed:
-        raise Lacking(
-            f"it has {size(free)} of disk free, and needs {size(needed)}", "Make room there."
-        )
+        message = f"it has {size(free)} of disk free, and needs {size(needed)}"
+        raise Lacking(message, "Make room there.")
 
 
 def _move_tags(visits: list[Visit], tag: str, incoming: str) -> None:

@@ -1,13 +1,13 @@
 """What each node has tagged, beside what it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from imgbuild import process
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.errors import Error
-from imgbuild.fleet.node import node
+from imgbuild.fleet.node import AT_ONCE, node
 
 HERE = "here"
 
@@ -25,21 +25,19 @@ class Status:
 def status(tag: str, here: Engine, names: Sequence[str]) -> list[Status]:
     def ask(name: str) -> Status:
         engine = here if name == HERE else node(name)
-        repository, _, release = tag.rpartition(":")
         try:
             engine.require()
-            labels = (
-                f"label={RELEASE_LABEL}={release}",
-                f"label=org.opencontainers.image.title={repository}",
-            )
-            running = {
-                container["Name"].lstrip("/"): image.identity if image else "unknown"
-                for container in engine.containers(*labels)
-                for image in [engine.image(container["Image"])]
-            }
-            tagged = engine.image(tag)
+            running, tagged = dict(_running(engine, tag)), engine.image(tag)
         except Error as error:
             return Status(name, tag, error=error.message)
         return Status(name, tag, tagged.identity if tagged else None, running)
 
-    return process.parallel(ask, [HERE, *names], 16)
+    return process.parallel(ask, [HERE, *names], AT_ONCE)
+
+
+def _running(engine: Engine, tag: str) -> Iterator[tuple[str, str]]:
+    repository, _, release = tag.rpartition(":")
+    labels = (f"{RELEASE_LABEL}={release}", f"org.opencontainers.image.title={repository}")
+    for container in engine.containers(*(f"label={label}" for label in labels)):
+        image = engine.image(container["Image"])
+        yield container["Name"].lstrip("/"), image.identity if image else "unknown"

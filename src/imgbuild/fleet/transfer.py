@@ -26,9 +26,7 @@ def deliver(parcel: Parcel, image: Image, engine: Engine, tag: str, skip: int) -
         parcel.load(engine, tag, skip)
         arrived = engine.image(tag)
         if not arrived or arrived.identity != image.identity:
-            raise CheckFailed(
-                f"what arrived on {engine} does not have the identity {image.identity[:12]}"
-            )
+            raise CheckFailed(f"what arrived on {engine} lacks the identity {image.identity[:12]}")
         if not (started := engine.run(arrived.id, ["true"])).ok:
             raise CheckFailed(f"the image does not start on {engine}: {last_line(started.err)}")
     except Error:

@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from imgbuild import events, process, text
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import CheckFailed, Lacking
-from imgbuild.recipe.load import Recipe
+from imgbuild.errors import CheckFailed, Lacking, Offline
+from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group
 from imgbuild.store.files import Store
 
@@ -55,9 +55,7 @@ class Apt:
         }
         if not any(groups.values()):
             return None
-        snapshot = {
-            name: text.redact(value) for name, value in archive_settings(self.recipe).items()
-        }
+        snapshot = {k: text.redact(value) for k, value in archive_settings(self.recipe).items()}
         inputs = text.digest(self.base.key, self.recipe.release.platform, snapshot, groups)
         if locked and locked.inputs == inputs:
             return locked
@@ -68,19 +66,16 @@ class Apt:
         plan_of = dict(zip(groups, plans.split("=====")[1:], strict=True))
         for group, plan in plan_of.items():
             for file, name, version, size, sha256 in _FILE.findall(plan):
-                pin = FilePin(
-                    version=unquote(version), file=file, sha256=sha256, size=size, groups=(group,)
-                )
+                version = unquote(version)
+                pin = FilePin(version=version, file=file, sha256=sha256, size=size, groups=(group,))
                 packages.setdefault(name, pin)  # The compiler's are installed over the image's.
         replaces = tuple(sorted(_REPLACED.findall(plan_of["run"])))
         return AptPins(inputs=inputs, packages=packages, replaces=replaces)
 
     def fetch(self, pins: list[FilePin], store: Store) -> None:
         wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]
-        with (
-            events.step(f"download {text.plural(len(pins), 'apt package')}"),
-            store.scratch() as scratch,
-        ):
+        step = f"download {text.plural(len(pins), 'apt package')}"
+        with events.step(step), store.scratch() as scratch:
             with (scratch / "tar").open("wb") as file:
                 self._run(["download", *wanted], file)
             with tarfile.open(scratch / "tar") as archive:
@@ -91,15 +86,14 @@ class Apt:
 
     def _run(self, arguments: list[str], stdout: process.Stream = process.PIPE) -> process.Result:
         if self.engine.offline:
-            advice = "Run 'imgbuild fetch' with a network, or load a bundle."
-            raise Lacking("offline, and the store lacks apt packages", advice)
+            raise Offline("the store lacks apt packages")
         env = {
             name: value
             for name in _PROXIES
             if (value := os.environ.get(name) or os.environ.get(name.upper()))
         }
         env |= archive_settings(self.recipe) | {"CA_FILE": "/dev/stdin"}
-        script = self.recipe.workspace.path("fetch/apt.sh").read_text()
+        script = read(self.recipe.workspace, "fetch/apt.sh")
         result = self.engine.run(
             self.engine.base(self.base, self.recipe.release.platform),
             ["bash", "-c", script, "apt.sh", *arguments],
@@ -111,13 +105,10 @@ class Apt:
         if result.ok:
             return result
         lines = [line for line in result.err.splitlines() if re.match(r"E: |error: | \S+ : ", line)]
-        cause = "\n".join(
-            line.removeprefix("E: ") for line in [*dict.fromkeys(lines)][:10]
-        ) or last_line(result.err)
+        said = [*dict.fromkeys(line.removeprefix("E: ") for line in lines)]
+        cause = "\n".join(said[:10]) or last_line(result.err)
         if result.code == _UNREACHABLE or "Failed to fetch" in cause:
-            raise Lacking(
-                f"cannot reach the apt archive: {cause}", "Check the network, and try again."
-            )
+            raise Lacking(f"cannot reach the apt archive: {cause}", "Check the network.")
         if arguments[0] == "download":
             advice = "Use 'apt.snapshot' or a bundle, or move on with: imgbuild lock --update apt"
             raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)

@@ -18,9 +18,8 @@ def without_contradictions(wanted: list[Wanted], found: Findings) -> list[Wanted
     for one in wanted:
         if one.requirement.url:
             advice = "Make it one of the sources, or name a version in 'python.overrides'."
-            found.fail(
-                f"python {one.name}", CheckFailed(f"{one} is a URL, which no hash pins", advice)
-            )
+            fault = CheckFailed(f"{one} is a URL, which no hash pins", advice)
+            found.fail(f"python {one.name}", fault)
         else:
             by_name[one.name].append(one)
     kept = []

@@ -8,20 +8,20 @@ from typing import IO, Any
 
 from imgbuild.recipe.lock import Overlap
 
+_LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
 Listing = dict[str, tuple[int, int]]
 """The checksum and size of each file, by its path in site-packages."""
 
 
 def listing(file: IO[bytes] | Any) -> Listing:
     with zipfile.ZipFile(file) as wheel:
-        paths = (
-            (re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", m.filename), m) for m in wheel.infolist()
-        )
-        return {
-            path: (member.CRC, member.file_size)
-            for path, member in paths
-            if not member.is_dir() and not path.partition("/")[0].endswith((".dist-info", ".data"))
-        }
+        files = {_LIBRARY.sub("", m.filename): m for m in wheel.infolist() if not m.is_dir()}
+    return {
+        path: (member.CRC, member.file_size)
+        for path, member in files.items()
+        if not path.partition("/")[0].endswith((".dist-info", ".data"))
+    }
 
 
 def overlaps(listings: Mapping[str, Listing], prefer: tuple[str, ...]) -> tuple[Overlap, ...]:

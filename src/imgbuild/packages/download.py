@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -66,10 +67,7 @@ class Downloader:
                 path.unlink()
         if wrong:
             raise CheckFailed(
-                (
-                    f"the server sent other bytes for {offer.file}: "
-                    f"SHA-256 {wrong}, not {offer.sha256}"
-                ),
+                f"the server sent other bytes for {offer.file}: {wrong}, not {offer.sha256}",
                 "Nothing was stored. Find out why the index or its mirror differs.",
             )
         raise Lacking(f"cannot download {offer.url}: {cause}", "Check the network, and try again.")
@@ -90,10 +88,8 @@ class Downloader:
     def open(self, offer: Offer) -> io.BufferedIOBase | io.RawIOBase:
         """A file to read parts of. A large one is not downloaded if its server gives ranges."""
         if offer.sha256 and (offer.size or 0) > 4 * _TAIL and not self.store.has(offer.sha256):
-            try:
+            with suppress(OSError):
                 return _Ranges(self, offer.url, offer.size or 0)
-            except OSError:
-                pass
         return self.store.path(self.fetch(offer)).open("rb")
 
 
@@ -134,8 +130,6 @@ def _cause(error: Exception) -> str:
         return f"it answers {error.response.status_code} {error.response.reason}"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the download was cut short"
-    return (
-        "no answer"
-        if isinstance(error, requests.Timeout)
-        else str(error).rpartition("] ")[2].strip("\"')")
-    )
+    if isinstance(error, requests.Timeout):
+        return "no answer"
+    return str(error).rpartition("] ")[2].strip("\"')")

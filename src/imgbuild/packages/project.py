@@ -108,9 +108,8 @@ def read_requirements(
             other = posixpath.normpath(posixpath.join(posixpath.dirname(path), included[1]))
             found += read_requirements(read, other, owner, seen)
         elif not line.startswith("-"):
-            found.append(
-                parse_requirement(re.sub(r"\s+--\w.*", "", line), f"{owner}:{path}:{number}")
-            )
+            without_options = re.sub(r"\s+--\w.*", "", line)
+            found.append(parse_requirement(without_options, f"{owner}:{path}:{number}"))
     return found
 
 
@@ -126,9 +125,8 @@ def setup_imports(read: Read) -> dict[str, int]:
             modules |= {alias.name.partition(".")[0]: statement.lineno for alias in statement.names}
         elif isinstance(statement, ast.ImportFrom) and statement.module:
             modules[statement.module.partition(".")[0]] = statement.lineno
-    return {
-        m: line for m, line in modules.items() if m not in {*sys.stdlib_module_names, "distutils"}
-    }
+    standard = {*sys.stdlib_module_names, "distutils"}
+    return {module: line for module, line in modules.items() if module not in standard}
 
 
 def _lines(content: str) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from imgbuild.packages.project import Wanted
 from imgbuild.packages.target import Target
@@ -29,9 +28,8 @@ class Request:
 
     def effective(self, wanted: list[Wanted]) -> list[Wanted]:
         """What counts on the target, after exclusions and overrides."""
-        overrides = {
-            str(canonicalize_name(r.name)): r for r in map(Requirement, self.python.overrides)
-        }
+        own = (Wanted(Requirement(line), "") for line in self.python.overrides)
+        overrides = {one.name: one.requirement for one in own}
         return [
             Wanted(overrides[one.name], f"the override of {one.origin}")
             if one.name in overrides
@@ -55,12 +53,13 @@ class Request:
     @property
     def digest(self) -> str:
         python = self.python
+        wanted = {
+            group: sorted({str(one.requirement) for one in self.effective(members)})
+            for group, members in self.wanted.items()
+        }
         return digest(
             [python.version, python.glibc, self.target.platform, str(self.as_of)],
-            {
-                g: sorted({str(w.requirement) for w in self.effective(ws)})
-                for g, ws in self.wanted.items()
-            },
+            wanted,
             [sorted(python.overrides), self.excluded, sorted(python.from_source), python.prefer],
             [(redact(index.url), index.as_of) for index in python.indexes],
         )

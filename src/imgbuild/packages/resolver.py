@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from imgbuild import process
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, Lacking, Offline
 from imgbuild.packages.settings import uv_environment
 from imgbuild.packages.target import Target
 from imgbuild.recipe.release import Index
@@ -75,9 +75,8 @@ class Resolver:
 
     def offers(self, versions: Mapping[str, str]) -> dict[str, list[Offer]]:
         lists = {"requirements.txt": [f"{name}==={version}" for name, version in versions.items()]}
-        output = self._compile(
-            ["--no-deps", "--format=pylock.toml"], lists, {n: {} for n in versions}
-        )
+        stated: Stated = {name: {} for name in versions}
+        output = self._compile(["--no-deps", "--format=pylock.toml"], lists, stated)
         offers: dict[str, list[Offer]] = {name: [] for name in versions}
         for package in tomllib.loads(output).get("packages", ()):
             for file in filter(None, [*package.get("wheels", ()), package.get("sdist")]):
@@ -96,10 +95,7 @@ class Resolver:
         self, options: list[str], lists: Mapping[str, Iterable[str]], stated: Stated
     ) -> str:
         if self.offline:
-            advice = "Run 'imgbuild fetch' with a network, or load a bundle."
-            raise Lacking(
-                "offline, and Python packages are missing from the lock or the store", advice
-            )
+            raise Offline("Python packages are missing from the lock or the store")
         command: list[str | Path] = [find_uv_bin(), "pip", "compile", "requirements.txt", *options]
         command += [f"--python={sys.executable}", f"--python-version={self.target.python}"]
         command += [f"--python-platform={self.target.uv_platform}", "--no-header", "--no-annotate"]
@@ -117,10 +113,8 @@ class Resolver:
         if "No solution found" in said:
             raise Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
         if re.search(r"Failed to (fetch|download)|error sending request|Request failed", said):
-            url = re.search(r"https?://[^\s`)]+", said)
-            raise Lacking(
-                f"cannot reach {url[0] if url else 'the index'}: {causes[-1]}", "Check the network."
-            )
+            url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
+            raise Lacking(f"cannot reach {url}: {causes[-1]}", "Check the network.")
         raise CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
 
     def _config(self, stated: Stated) -> str:
@@ -132,13 +126,9 @@ class Resolver:
         for name, versions in stated.items():
             # An entry with no version answers for all the versions that we have not read yet.
             tables.append(("dependency-metadata", {"name": name}))
-            tables += [
-                (
-                    "dependency-metadata",
-                    {"name": name, "version": version, "requires-dist": requires},
-                )
-                for version, requires in versions.items()
-            ]
+            for version, requires in versions.items():
+                table = {"name": name, "version": version, "requires-dist": requires}
+                tables.append(("dependency-metadata", table))
         return "".join(
             f"[[{title}]]\n"
             + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())

@@ -24,11 +24,9 @@ def requirements(path: Path, filename: str) -> tuple[tuple[Wanted, ...], tuple[W
     project = read_project(files.get, filename)
     listed = BytesHeaderParser().parsebytes(files.get("PKG-INFO", b"")).get_all("Requires-Dist")
     # Before metadata 2.2, setuptools wrote the requirements into the egg-info alone.
-    old = next(
-        (data for name, data in files.items() if name.endswith("egg-info/requires.txt")), None
-    )
-    if listed is None and old is not None:
-        listed = _egg_requirements(old.decode(errors="replace"))
+    old = [data for name, data in files.items() if name.endswith("egg-info/requires.txt")]
+    if listed is None and old:
+        listed = _egg_requirements(old[0].decode(errors="replace"))
     if listed is None:
         return project.build_requires, project.requires
     return project.build_requires, tuple(parse_requirement(line, filename) for line in listed)
@@ -43,13 +41,8 @@ def _metadata_files(path: Path) -> dict[str, bytes]:
             members = (m for m in zipped.infolist() if wanted(m.filename, m.file_size))
             return {m.filename.partition("/")[2]: zipped.read(m) for m in members}
     with tarfile.open(path) as archive:
-        return {
-            member.name.partition("/")[2]: file.read()
-            for member in archive
-            if member.isfile()
-            and wanted(member.name, member.size)
-            and (file := archive.extractfile(member))
-        }
+        plain = (m for m in archive if m.isfile() and wanted(m.name, m.size))
+        return {m.name.partition("/")[2]: f.read() for m in plain if (f := archive.extractfile(m))}
 
 
 def _egg_requirements(content: str) -> list[str]:

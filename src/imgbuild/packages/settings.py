@@ -2,22 +2,13 @@
 
 import configparser
 import os
+import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 
 # The release decides what is resolved, so of uv's variables only those for reaching an index pass.
-_TRANSPORT = (
-    "INDEX",
-    "HTTP",
-    "CACHE",
-    "TLS",
-    "CERT",
-    "KEYRING",
-    "INSECURE",
-    "FIND_LINKS",
-    "CONFIG",
-)
+_TRANSPORT = re.compile("INDEX|HTTP|CACHE|TLS|CERT|KEYRING|INSECURE|FIND_LINKS|CONFIG")
 
 
 def uv_environment() -> dict[str, str]:
@@ -25,7 +16,7 @@ def uv_environment() -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("UV_") or any(word in name for word in _TRANSPORT)
+        if not name.startswith("UV_") or _TRANSPORT.search(name)
     }
     in_env = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
     if not (in_env or _uv_indexes()) and (index := _pip("index-url")):

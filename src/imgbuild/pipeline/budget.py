@@ -23,10 +23,8 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
     """`engine` is the one whose containers share the builder's memory. None is ever stopped."""
     envs = [release.toolchain.env, *(build.env for build in release.builds.values())]
     threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
-    needed, free = (
-        release.jobs.memory * threads,
-        f"{size(has.free_memory)} of {size(has.total_memory)}",
-    )
+    needed = release.jobs.memory * threads
+    free = f"{size(has.free_memory)} of {size(has.total_memory)}"
     if engine and has.free_memory < has.total_memory / 2 and (serving := gpu_containers(engine)):
         raise Lacking(
             f"{free} of memory is free while {', '.join(serving)} holds the GPU, which shares it",

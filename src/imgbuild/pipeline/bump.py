@@ -36,9 +36,8 @@ class Bump:
 def bump(job: Job, name: str, ref: str | None, request: int | None, *, dry_run: bool) -> Bump:
     """If the new pin has faults, it is written and the lock is not, so that they can be mended."""
     if name not in job.release.sources:
-        raise BadInput(
-            f"{job.recipe.name} has no source '{name}'", did_you_mean(name, job.release.sources)
-        )
+        advice = did_you_mean(name, job.release.sources)
+        raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
     with job.exclusive():
@@ -86,9 +85,8 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     # A list replaces the inherited one, so that has to be written out first.
     inherited = [rewrite.mapping(merge.plain()) for merge in source.merge]
     if index is None:
-        return rewrite.append(
-            text, path, rewrite.mapping({"pr": number, "commit": head}), inherited
-        )
+        entry = rewrite.mapping({"pr": number, "commit": head})
+        return rewrite.append(text, path, entry, inherited)
     if not rewrite.has(text, path):
         text = rewrite.put(text, path, f"[{', '.join(inherited)}]")
     return rewrite.put(text, (*path, index, "commit"), head)
@@ -96,7 +94,6 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
 
 def _follow_deps(job: Job, name: str, text: str) -> tuple[str, Job, Prepared]:
     """The pins that the release expects of the tree's CMake are part of the source's own pin."""
-
     file, deps = job.recipe.files[0], job.release.sources[name].deps
 
     def edited(content: str) -> Job:
@@ -130,9 +127,8 @@ def _changes(before: Lock | None, prepared: Prepared) -> list[Change]:
     if not (before and prepared.lock):
         return []
     # What could not be worked out has not been removed.
-    return [
-        change for change in compare_locks(before, prepared.lock) if change.new or prepared.is_sound
-    ]
+    changes = compare_locks(before, prepared.lock)
+    return [change for change in changes if change.new or prepared.is_sound]
 
 
 def _to_compile(job: Job, before: Lock | None, moved: Job, prepared: Prepared) -> list[str]:

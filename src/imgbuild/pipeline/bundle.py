@@ -36,35 +36,27 @@ def make(job: Job, path: Path, *, with_base: bool) -> Lock:
         if with_base and (base := job.engine.image(job.engine.base(lock.base, lock.platform))):
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
-                Parcel.save(job.engine, base, scratch / "base", base.layers).write(
-                    file, lock.base.alias
-                )
+                parcel = Parcel.save(job.engine, base, scratch / "base", base.layers)
+                parcel.write(file, lock.base.alias)
         with events.step("write the bundle"):
-            write_bundle(
-                path, {"release": job.recipe.name, "imgbuild": imgbuild.__version__}, members
-            )
+            about = {"release": job.recipe.name, "imgbuild": imgbuild.__version__}
+            write_bundle(path, about, members)
     return lock
 
 
 def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
     """Nothing is written until all has been checked. Returns the release's name."""
-    with store.locked("store", shared=True, waiting="waiting for gc"), store.scratch() as scratch:
+    with store.in_use(), store.scratch() as scratch:
         with events.step("check the bundle"):
             about, members = read_bundle(path, scratch)
         recipe = {
-            _destination(workspace, n.removeprefix(_RECIPE)): f
-            for n, f in members.items()
-            if n.startswith(_RECIPE)
+            _destination(workspace, name.removeprefix(_RECIPE)): file
+            for name, file in members.items()
+            if name.startswith(_RECIPE)
         }
-        if differing := [
-            str(p)
-            for p, f in recipe.items()
-            if p.exists() and not (p.is_file() and p.read_bytes() == f.read_bytes())
-        ]:
-            raise CheckFailed(
-                f"the bundle has other content for {some(differing)}",
-                "Load it into an empty folder, with -C.",
-            )
+        if differing := [str(place) for place, file in recipe.items() if _differs(place, file)]:
+            advice = "Load it into an empty folder, with -C."
+            raise CheckFailed(f"the bundle has other content for {some(differing)}", advice)
         if _BASE in members:
             with events.step("load the base"):
                 engine.docker("load", "--quiet", f"--input={members[_BASE]}")
@@ -75,11 +67,8 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         for destination, file in recipe.items():
             write(destination, file.read_bytes())
         store.add_workspace(workspace.root)
-    if about.get("imgbuild") != imgbuild.__version__:
-        events.warn(
-            f"imgbuild {about.get('imgbuild')} made this bundle; "
-            "another version may give another identity"
-        )
+    if (maker := about.get("imgbuild")) != imgbuild.__version__:
+        events.warn(f"imgbuild {maker} made this bundle; another version may give another identity")
     return str(about.get("release"))
 
 
@@ -91,20 +80,12 @@ def _recipe_files(job: Job) -> Iterator[str]:
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # It may read what lies beside it.
             names |= {*workspace.files(patch.file.rpartition("/")[0])}
-    for folder in {
-        "build",
-        "fetch",
-        "gates",
-        "gates/lib",
-        "images",
-        recipe.template.rpartition("/")[0],
-    }:
+    for folder in (*recipe.stage_folders, "gates"):
         names |= {name for name in workspace.files(folder) if (workspace.root / name).exists()}
     for name in names:
         if name.startswith(("/", "../")):
-            raise BadInput(
-                f"{name} lies outside the workspace, so a bundle cannot hold it", "Move it inside."
-            )
+            message = f"{name} lies outside the workspace, so a bundle cannot hold it"
+            raise BadInput(message, "Move it inside.")
         yield name
 
 
@@ -114,7 +95,10 @@ def _destination(workspace: Workspace, name: str) -> Path:
     except ValueError:
         path = Path("/")
     if not path.resolve().is_relative_to(workspace.root.resolve()):
-        raise CheckFailed(
-            f"the bundle's {name!r} would lie outside the workspace", "Nothing was loaded."
-        )
+        message = f"the bundle's {name!r} would lie outside the workspace"
+        raise CheckFailed(message, "Nothing was loaded.")
     return path
+
+
+def _differs(place: Path, file: Path) -> bool:
+    return place.exists() and not (place.is_file() and place.read_bytes() == file.read_bytes())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from imgbuild import events
 from imgbuild.errors import BadInput, did_you_mean
-from imgbuild.findings import Faults, Finding, Findings
+from imgbuild.findings import Faults, Findings
 from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.prepare import prepare, prepare_source
 from imgbuild.recipe.patch import Patch
@@ -50,9 +50,8 @@ def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         source, findings = prepare_source(job, owner)
         known = {"": source.trees, **source.deps} if source else {}
         if known and dep not in known and not any(f.subject == name for f in findings):
-            raise BadInput(
-                f"{owner} has no dependency '{dep}'", did_you_mean(dep, filter(None, known))
-            )
+            advice = did_you_mean(dep, filter(None, known))
+            raise BadInput(f"{owner} has no dependency '{dep}'", advice)
         trees, given = known.get(dep), release.sources[owner]
         patches = given.deps.get(dep, Dep()).patches if dep else given.patches
     else:
@@ -60,17 +59,13 @@ def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
 
     # A patch that has drifted is the usual reason for a checkout, so it does not prevent one.
-    own = [finding for finding in findings if finding.subject.partition(" ")[0] in (name, owner)]
-    if not trees or any(f.level == "error" and not _is_of_a_patch(f) for f in own):
+    own = [finding for finding in findings if finding.owner in (name, owner)]
+    if not trees or any(f.level == "error" and f.topic not in ("patch", "syntax") for f in own):
         raise Faults(own or findings)
     for finding in own:
         if finding.level != "ok":
             events.warn(f"{finding.subject}: {finding.detail}")
     return trees, patches
-
-
-def _is_of_a_patch(finding: Finding) -> bool:
-    return finding.subject.split()[1:2] in (["patch"], ["syntax"])
 
 
 def _write(folder: Path, committed: Tree, files: Tree) -> None:
@@ -85,13 +80,5 @@ def _write(folder: Path, committed: Tree, files: Tree) -> None:
     objects.git("reset", "--quiet", env=git, cwd=folder)
     # So that `git diff` shows the patch's new files too.
     if added := files.entries.keys() - committed.entries.keys():
-        objects.git(
-            "--literal-pathspecs",
-            "add",
-            "--force",
-            "--intent-to-add",
-            "--",
-            *added,
-            env=git,
-            cwd=folder,
-        )
+        command = ("--literal-pathspecs", "add", "--force", "--intent-to-add", "--", *added)
+        objects.git(*command, env=git, cwd=folder)

@@ -49,9 +49,8 @@ def difference(
     old, new = (_side(workspace, store, engine, name) for name in names)
     settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
-        (before, old_files), (after, new_files) = (
-            _contents(engine, side, files) for side in (old, new)
-        )
+        before, old_files = _contents(engine, old, files)
+        after, new_files = _contents(engine, new, files)
         changed = compare(old_files, new_files) if old.image and new.image else []
         return Difference(compare(before | settings[0], after | settings[1]), files=changed)
 

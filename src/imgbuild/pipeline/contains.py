@@ -4,7 +4,7 @@ import re
 
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.errors import BadInput
 from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.prepare import remotes_of
 from imgbuild.sources.history import holds_commit, holds_request
@@ -15,10 +15,7 @@ def contains(job: Job, what: str) -> tuple[Image, dict[str, str]]:
     image = job.engine.image(job.recipe.tag)
     lock = image and embedded_lock(job.engine, image)
     if not (image and lock):
-        raise CheckFailed(
-            f"{job.engine} has no image {job.recipe.tag} with a lock",
-            f"Run: imgbuild build {job.recipe.name}",
-        )
+        raise job.not_built(f"{job.engine} has no image {job.recipe.tag} with a lock")
     remotes = remotes_of(job)
     if request := re.fullmatch(r"([\w.-]*)#(\d+)", what):
         name = request[1] or next(iter(job.release.sources), "")
@@ -26,11 +23,8 @@ def contains(job: Job, what: str) -> tuple[Image, dict[str, str]]:
             raise BadInput(f"the image has no source '{name}'")
         found = {name: holds_request(remotes, lock.sources[name], int(request[2]))}
     elif re.fullmatch(r"[0-9a-fA-F]{7,40}", what):
-        found = {
-            name: holds_commit(remotes, pin, what.lower()) for name, pin in lock.sources.items()
-        }
+        found = {n: holds_commit(remotes, pin, what.lower()) for n, pin in lock.sources.items()}
     else:
-        raise BadInput(
-            f"{what!r} is neither a commit's hash nor a pull request, such as '#582' or 'vllm#582'"
-        )
+        advice = "A pull request is written '#582' or 'vllm#582'."
+        raise BadInput(f"{what!r} is neither a commit's hash nor a pull request", advice)
     return image, {name: how for name, how in found.items() if how}

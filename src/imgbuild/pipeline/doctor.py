@@ -24,6 +24,18 @@ _ROOM_FOR_VLLM = 60 << 30
 
 def examine(engine: Engine) -> tuple[Finding, ...]:
     found = Findings()
+    _examine_programs(found)
+    if store := found.attempt("store", Store):
+        _examine_store(found, store)
+    if shutil.which("docker") and (info := found.attempt("engine", lambda: engine.info)):
+        kind = "containerd" if engine.uses_containerd else "classic"
+        what = f"{info['ServerVersion']} on {info['Architecture']}, {kind} store"
+        found.ok("engine", f"{what}, {plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}")
+        _examine_gpu(found, info)
+    return found.all()
+
+
+def _examine_programs(found: Findings) -> None:
     for name, (command, least, advice) in _PROGRAMS.items():
         said = process.run(command).text if shutil.which(command[0]) else ""
         version = re.search(r"(\d+)\.(\d+)[\d.]*", said)
@@ -31,28 +43,17 @@ def examine(engine: Engine) -> tuple[Finding, ...]:
             found.ok(name, version[0])
         else:
             has = f"this is {version[0]}" if version else "it is not installed"
-            found.fail(
-                name, Lacking(f"{least[0]}.{least[1]} or later is needed, and {has}", advice)
-            )
+            message = f"{least[0]}.{least[1]} or later is needed, and {has}"
+            found.fail(name, Lacking(message, advice))
 
-    if store := found.attempt("store", Store):
-        free = shutil.disk_usage(store.root).free
-        if free < _ROOM_FOR_VLLM:
-            found.warn(
-                "store",
-                f"{store.root}, {size(free)} free",
-                f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.",
-            )
-        else:
-            found.ok("store", f"{store.root}, {size(free)} free")
-    if shutil.which("docker") and (info := found.attempt("engine", lambda: engine.info)):
-        kind = "containerd" if engine.uses_containerd else "classic"
-        has = f"{plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}"
-        found.ok(
-            "engine", f"{info['ServerVersion']} on {info['Architecture']}, {kind} store, {has}"
-        )
-        _examine_gpu(found, info)
-    return found.all()
+
+def _examine_store(found: Findings, store: Store) -> None:
+    free = shutil.disk_usage(store.root).free
+    detail = f"{store.root}, {size(free)} free"
+    if free < _ROOM_FOR_VLLM:
+        found.warn("store", detail, f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.")
+    else:
+        found.ok("store", detail)
 
 
 def _examine_gpu(found: Findings, info: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from imgbuild import events
 from imgbuild.engine.client import last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import Lacking
-from imgbuild.findings import Finding, exit_code
+from imgbuild.findings import Finding, exit_code, verdict
 from imgbuild.pipeline.job import Job
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
@@ -30,9 +30,7 @@ class Outcome:
 
     @property
     def exit_code(self) -> int:
-        return exit_code(
-            [self.receipt.exit_code, *(finding.exit_code for finding in self.findings)]
-        )
+        return exit_code([self.receipt.exit_code, verdict(self.findings)])
 
 
 def run_gates(
@@ -42,10 +40,8 @@ def run_gates(
     if not only:
         folder = job.recipe.workspace.reports(job.recipe.name)
         write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
-        write(
-            folder / "sbom.cdx.json",
-            json.dumps(sbom(lock, job.release.name, image.identity), indent=2) + "\n",
-        )
+        materials = sbom(lock, job.release.name, image.identity)
+        write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")
     return Outcome(image, receipt)
 
 

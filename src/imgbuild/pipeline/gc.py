@@ -41,12 +41,8 @@ def collect(
             unused = (path for path in store.root.glob("files/*") if path.name not in needed)
             paths = [*_remade(store), *unused]
 
-        garbage = [
-            Garbage("image", ", ".join(image.tags) or image.id[7:19], image.size) for image in old
-        ]
-        garbage += [
-            Garbage("store", str(path.relative_to(store.root)), _size(path)) for path in paths
-        ]
+        garbage = [Garbage("image", ", ".join(i.tags) or i.id[7:19], i.size) for i in old]
+        garbage += [Garbage("store", str(p.relative_to(store.root)), _size(p)) for p in paths]
         if not dry_run:
             for image in old:
                 for name in image.tags or [image.id]:
@@ -70,9 +66,7 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
     for record in store.records("tags"):
         tag, built = record["tag"], record["identities"]
         recent = {*built[-1 - keep :], *tags.deployment(store, tag).identities[-1 - keep :]}
-        expired |= {
-            tags.immutable(tag, identity).rpartition("/")[2] for identity in {*built} - recent
-        }
+        expired |= {tags.immutable(tag, old).rpartition("/")[2] for old in {*built} - recent}
     kept: list[Image] = []
     old: list[Image] = []
     for image in engine.images(f"label={RELEASE_LABEL}"):

@@ -22,6 +22,7 @@ from imgbuild.store.files import Store, write
 _STARTER = Path(imgbuild.__file__).parent / "starter"
 _PATCH = "versions/patches/greeting.yaml"
 DEFAULT_BASE = "debian:12-slim"
+_PLAIN_PYTHON = {"base": DEFAULT_BASE, "apt": {"run": ["python3"]}, "python": {"version": "3.11"}}
 WORKFLOW = ".github/workflows/images.yml"
 
 
@@ -59,11 +60,7 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
     release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
     release["as_of"] = datetime.now(UTC).date() - timedelta(days=1)  # A day that is over.
     if not image:
-        release |= {
-            "base": DEFAULT_BASE,
-            "apt": {"run": ["python3"]},
-            "python": {"version": "3.11"},
-        }
+        release |= _PLAIN_PYTHON
     release |= carried.release | ({"base": base} if base else {})
     if image:
         _leave_out_unpinned(release, image)
@@ -87,9 +84,8 @@ def add_workflow(workspace: Workspace) -> Started:
 
 def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:
     """Remove the image's sources that the release does not pin, and the gates named after them."""
-    absent = tuple(
-        name for name in image.nearest("sources").fields if name not in release["sources"]
-    )
+    sources = image.nearest("sources").fields
+    absent = tuple(name for name in sources if name not in release["sources"])
     release["sources"] |= dict.fromkeys(absent)
     if gates := [gate for gate in image.nearest("gates").fields if gate.startswith(absent)]:
         release["gates"] = dict.fromkeys(gates)

@@ -34,9 +34,7 @@ def fetch(job: Job, *, frozen: bool) -> Lock:
 
 def fetch_packages(job: Job, lock: Lock, *, rehash: bool = False) -> None:
     def missing(pins: Mapping[str, FilePin]) -> dict[str, FilePin]:
-        return {
-            name: pin for name, pin in pins.items() if not job.store.has(pin.sha256, rehash=rehash)
-        }
+        return {n: pin for n, pin in pins.items() if not job.store.has(pin.sha256, rehash=rehash)}
 
     def debs() -> None:
         if pins := missing(lock.debs):
@@ -62,12 +60,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
 
 def from_store(objects: Objects, plan: Plan, scratch: Path) -> dict[str, str]:
     """A named context for each fetch stage, which then never runs."""
-    contexts = {
-        files.stage: objects.store.lay_out(
-            ((p.sha256, p.file) for p in files.pins.values()), scratch / files.stage
-        )
-        for files in (*plan.debs, *plan.wheels)
-    }
+    contexts = {}
+    for files in (*plan.debs, *plan.wheels):
+        named = ((pin.sha256, pin.file) for pin in files.pins.values())
+        contexts[files.stage] = objects.store.lay_out(named, scratch / files.stage)
     trees = [tree for clone in plan.clones for tree in clone.trees]
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
     contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
@@ -77,9 +73,7 @@ def from_store(objects: Objects, plan: Plan, scratch: Path) -> dict[str, str]:
 def write_standalone(job: Job, folder: Path, *, frozen: bool) -> None:
     """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
     if folder.exists() and any(folder.iterdir()) and not (folder / "lock.json").exists():
-        raise BadInput(
-            f"{folder} is neither empty nor an earlier rendering", "Name another folder."
-        )
+        raise BadInput(f"{folder} is neither empty nor an earlier rendering", "Name another.")
     with job.exclusive():
         plan = locked_plan(job, prepare(job), frozen=frozen)
     objects = Objects(job.store)

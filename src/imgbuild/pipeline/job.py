@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.release import Release
@@ -42,16 +42,16 @@ class Job:
     def exclusive(self) -> Iterator[None]:
         """One run at a time writes a release's lock and tags, and `gc` waits for them all."""
         tag = self.recipe.tag
-        with (
-            self.store.locked("store", shared=True, waiting="waiting for gc"),
-            self.store.locked(tag, waiting=f"waiting for another run on {tag}"),
-        ):
+        waiting = f"waiting for another run on {tag}"
+        with self.store.in_use(), self.store.locked(tag, waiting=waiting):
             self.store.add_workspace(self.recipe.workspace.root)
             yield
 
+    def not_built(self, what: str) -> CheckFailed:
+        return CheckFailed(what, f"Run: imgbuild build {self.recipe.name}")
+
     def require_lock(self) -> Lock:
         if not self.locked:
-            raise BadInput(
-                f"{self.recipe.name} has no lock", f"Run: imgbuild lock {self.recipe.name}"
-            )
+            name = self.recipe.name
+            raise BadInput(f"{name} has no lock", f"Run: imgbuild lock {name}")
         return self.locked

@@ -56,12 +56,11 @@ def fingerprint(job: Job) -> str | None:
     if any(file.patch.kind == "script" for file in patches):
         return None
     workspace, key = job.recipe.workspace, job.release.apt.key
-    folders = {"build", "fetch", "gates/lib", "images", job.recipe.template.rpartition("/")[0]}
     return digest(
         imgbuild.__version__,
         job.release.model_dump(mode="json", exclude={"gates"}),
         [file.sha256 for file in patches],
-        [_folder_digest(workspace, folder) for folder in sorted(folders)],
+        [_folder_digest(workspace, folder) for folder in job.recipe.stage_folders],
         sha256(path.read_bytes()) if key and (path := workspace.find(key)) else None,
     )
 
@@ -88,9 +87,8 @@ def announce(job: Job, lock: Lock, last: LastBuild | None) -> list[str]:
 
 
 def _facts(job: Job) -> dict[str, str]:
-    return release_facts(job.release) | {
-        "build scripts": _folder_digest(job.recipe.workspace, "build")[:8]
-    }
+    scripts = _folder_digest(job.recipe.workspace, "build")
+    return release_facts(job.release) | {"build scripts": scripts[:8]}
 
 
 def _compile_keys(job: Job, lock: Lock) -> dict[str, str]:
@@ -99,6 +97,5 @@ def _compile_keys(job: Job, lock: Lock) -> dict[str, str]:
 
 
 def _folder_digest(workspace: Workspace, folder: str) -> str:
-    return digest(
-        {name: sha256(workspace.path(name).read_bytes()) for name in workspace.files(folder)}
-    )
+    paths = {name: workspace.path(name) for name in workspace.files(folder)}
+    return digest({name: sha256(path.read_bytes()) for name, path in paths.items()})

@@ -33,7 +33,7 @@ def prepare(job: Job, *, update: Collection[str] = (), watch: bool = False) -> P
 
 def check(job: Job, *, frozen: bool, watch: bool = False) -> tuple[Finding, ...]:
     """With `frozen`, a lock that is not up to date is a fault too."""
-    with job.store.locked("store", shared=True, waiting="waiting for gc"):
+    with job.store.in_use():
         prepared, found = prepare(job, watch=watch), Findings()
     if frozen and prepared.is_sound:
         found.attempt("lock", partial(keep_lock, job, prepared.sound_lock(), frozen=True))

@@ -38,15 +38,12 @@ def buildable(recipe: Recipe, name: str, source: PreparedSource, found: Findings
 
     where = recipe.where("sources", name, "build")
     if not {"pyproject.toml", "setup.py"} & tree.entries.keys():
-        raise CheckFailed(
-            f"{where}: the tree has neither pyproject.toml nor setup.py", "Choose another builder."
-        )
+        message = f"{where}: the tree has neither pyproject.toml nor setup.py"
+        raise CheckFailed(message, "Choose another builder.")
     project = read_project(tree.read, name)
     if project.requires is None and not build.requirements:
-        advice = "Name its requirement files in 'build.requirements'."
-        found.warn(
-            name, "its requirements are computed by its build, so they were not read", advice
-        )
+        detail = "its requirements are computed by its build, so they were not read"
+        found.warn(name, detail, "Name its requirement files in 'build.requirements'.")
     listed = [w for path in build.requirements for w in read_requirements(tree.read, path, name)]
     package_name = build.name or project.name or name
     folders = _folders(tree, build, project, package_name, where)
@@ -66,9 +63,8 @@ def _folders(tree: Tree, build: Build, project: Project, name: str, where: str) 
     if build.packages is not None:
         for folder in build.packages:
             if not any(path.startswith(f"{folder}/") for path in tree.entries):
-                raise CheckFailed(
-                    f"{where}: the tree has no folder {folder}", "Correct 'build.packages'."
-                )
+                message = f"{where}: the tree has no folder {folder}"
+                raise CheckFailed(message, "Correct 'build.packages'.")
         return build.packages
     module = name.replace("-", "_").lower()
     guesses = (module, f"src/{module}") if project.uses_setuptools else ()
@@ -81,10 +77,10 @@ def _version(build: Build, project: Project, commit: str, where: str) -> str | N
     try:
         version = Version(text) if (text := given or project.version or default) else None
         if project.version and version != Version(project.version):
-            message = (
-                f"{where}: the version is {version}, but pyproject.toml fixes {project.version}"
+            raise CheckFailed(
+                f"{where}: the version is {version}, but pyproject.toml fixes {project.version}",
+                "Leave out 'build.version', or patch pyproject.toml.",
             )
-            raise CheckFailed(message, "Leave out 'build.version', or patch pyproject.toml.")
     except InvalidVersion as error:
         raise BadInput(f"{where}: {error}") from None
     return str(version) if version else None

@@ -9,12 +9,14 @@ from imgbuild import events
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
+from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.project import Wanted, parse_requirement, setup_imports
-from imgbuild.packages.python import Indexes, Resolution
 from imgbuild.packages.request import Request
+from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
 from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.projects import Buildable
+from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin, FilePin, PythonPins, in_group
 from imgbuild.recipe.release import Python
 from imgbuild.text import digest, plural, some
@@ -38,11 +40,8 @@ def lock_python(
         pins = locked
     else:
         same_day = locked and locked.as_of == (str(request.as_of) if request.as_of else None)
-        kept = (
-            {n: pin for n, pin in locked.packages.items() if n not in update}
-            if locked and same_day
-            else {}
-        )
+        earlier = locked.packages if locked and same_day else {}
+        kept = {name: pin for name, pin in earlier.items() if name not in update}
         if not (resolved := _resolve(job, request, base, kept, inputs, found)):
             return None
         pins = resolved
@@ -51,10 +50,8 @@ def lock_python(
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
     found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
     for overlap in pins.overlaps:
-        detail = (
-            f"wins {plural(len(overlap.paths), 'path')} from "
-            f"{', '.join(overlap.losers)}: {some(list(overlap.paths), 2)}"
-        )
+        paths, losers = list(overlap.paths), ", ".join(overlap.losers)
+        detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
         if overlap.winner in python.prefer:
             found.ok(f"python {overlap.winner}", detail)
         else:
@@ -107,20 +104,17 @@ def _resolve(
     inputs: str,
     found: Findings,
 ) -> PythonPins | None:
-    ours, installed = (
-        request.provided,
-        _installed(job, base, request.python) if base and job.release.overlay else {},
-    )
+    installed = _installed(job, base, request.python) if base and job.release.overlay else {}
     with events.step("resolve Python packages"):
         pins = Resolution(request.over(installed), _indexes(job), found).lock(kept)
     if not pins:
         return None
-    replaces = installed.keys() & {*ours, *in_group(pins.packages, "run")}
+    replaces = installed.keys() & {*request.provided, *in_group(pins.packages, "run")}
     return pins.model_copy(update={"inputs": inputs, "replaces": tuple(sorted(replaces))})
 
 
 def _installed(job: Job, base: BasePin, python: Python) -> dict[str, str]:
-    script = job.recipe.workspace.path("fetch/installed.py").read_text()
+    script = read(job.recipe.workspace, "fetch/installed.py")
     image = job.engine.base(base, job.release.platform)
     result = job.engine.run(image, [job.release.interpreter, "-c", script, "list"])
     if not result.ok:
@@ -145,10 +139,7 @@ def _check_setup_imports(
     }
     wheels = {project: pin for project, pin in toolchain.items() if not pin.is_sdist}
     for module in sorted(missing.keys() - _indexes(job).modules(wheels)) if missing else ():
-        message = (
-            f"setup.py:{missing[module]} imports {module}, which no build requirement provides"
-        )
-        found.fail(
-            f"{name} build requirements",
-            CheckFailed(message, "Add its package to 'build.requires'."),
-        )
+        line = missing[module]
+        message = f"setup.py:{line} imports {module}, which no build requirement provides"
+        fault = CheckFailed(message, "Add its package to 'build.requires'.")
+        found.fail(f"{name} build requirements", fault)

@@ -1,8 +1,6 @@
 """Builds a release again with no cache of any kind, and says where the two images differ."""
 
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
-from pathlib import Path
 
 from imgbuild.engine.image import Image
 from imgbuild.engine.parcel import Parcel
@@ -30,16 +28,14 @@ def reproduce(job: Job, options: Options) -> Reproduction:
         job = replace(job)  # Reads the lock anew.
         plan, tag = plan_of(job, preflight(job)), f"{job.recipe.tag}-reproduced"
         fetch_packages(job, lock)
-        second = assemble(
-            job, plan, tag, replace(options, no_cache=True), compiles=bool(plan.builds)
-        )
+        uncached = replace(options, no_cache=True)
+        second = assemble(job, plan, tag, uncached, compiles=bool(plan.builds))
         if second.identity == first.identity:
             job.engine.untag(tag)
             return Reproduction(first.identity, second.identity)
         stages = [layer.stage for layer in plan.layers] + ["lock"]
-        return Reproduction(
-            first.identity, second.identity, _differing(job, first, second, stages), tag
-        )
+        layers = _differing(job, first, second, stages)
+        return Reproduction(first.identity, second.identity, layers, tag)
 
 
 def _differing(
@@ -48,17 +44,13 @@ def _differing(
     pairs = enumerate(zip(first.layers, second.layers, strict=False))
     differing = [index for index, (one, other) in pairs if one != other]
     # The layers below our own belong to the base, or delete from it.
-    names = dict(
-        zip_longest(reversed(range(len(first.layers))), reversed(stages), fillvalue="base")
-    )
+    names = ["base"] * (len(first.layers) - len(stages)) + stages
     with job.store.scratch() as scratch:
         one, other = (
             Parcel.save(job.engine, image, scratch / folder, [image.layers[i] for i in differing])
             for folder, image in (("first", first), ("second", second))
         )
         return {
-            f"layer {i + 1} ({names[i]})": differences(
-                Path(str(one.layers[i].path)), Path(str(other.layers[i].path))
-            )
+            f"layer {i + 1} ({names[i]})": differences(one.layers[i].file, other.layers[i].file)
             for i in differing
         }

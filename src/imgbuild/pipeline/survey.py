@@ -128,29 +128,26 @@ class Survey:
         return apt
 
     def _overlays(self) -> dict[str, tuple[OverlayPin, Trees]]:
-        job, base, overlays = self.job, self.base, {}
+        job, base, found = self.job, self.base, self.found
         if not (job.release.overlay and base):
             return {}
-        for name, package in job.release.overlay.packages.items():
-            read = partial(read_installed, job.recipe, name, base, job.engine, self.remotes.objects)
-            if installed := self.found.attempt(name, read):
-                work = partial(
-                    prepare_overlay, job.recipe, name, package, installed, self.sources, self.found
-                )
-                if overlay := self.found.attempt(name, work):
-                    overlays[name] = overlay
-        return overlays
+        packages = job.release.overlay.packages
+
+        def prepare(name: str) -> tuple[OverlayPin, Trees]:
+            installed = read_installed(job.recipe, name, base, job.engine, self.remotes.objects)
+            return prepare_overlay(job.recipe, name, packages[name], installed, self.sources, found)
+
+        attempts = {name: found.attempt(name, partial(prepare, name)) for name in packages}
+        return {name: overlay for name, overlay in attempts.items() if overlay}
 
     def _python(self) -> PythonPins | None:
-        job = self.job
-        if not job.release.python:
+        job, python = self.job, self.job.release.python
+        if not python:
             return None
         absent = sorted(job.release.builds.keys() - self.built.keys())
         if absent and any(finding.exit_code == Lacking.exit_code for finding in self.found.all()):
             self.found.warn("python", f"not resolved, for want of {', '.join(absent)}")
             return None
         built = {name: self.built[name] for name in job.release.builds if name in self.built}
-        work = partial(
-            lock_python, job, job.release.python, built, self.base, self.update, self.found
-        )
+        work = partial(lock_python, job, python, built, self.base, self.update, self.found)
         return self.found.attempt("python", work)

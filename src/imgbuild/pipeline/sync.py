@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 from imgbuild import events
@@ -29,16 +30,11 @@ def sync(job: Job, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[V
         image = job.engine.image(tag)
         if not image or not tags.has_passed(image, tag):
             what = "was not put there by the gates" if image else "does not exist"
-            raise CheckFailed(f"{tag} {what}", f"Run: imgbuild build {job.recipe.name}")
+            raise job.not_built(f"{tag} {what}")
         visits = _spread(job, image, nodes, verify=verify)
-        identities = deployed.identities + [image.identity] * (
-            deployed.identities[-1:] != [image.identity]
-        )
-        tags.record_deployment(
-            job.store,
-            tag,
-            tags.Deployment(list(dict.fromkeys([*deployed.nodes, *nodes])), identities),
-        )
+        all_nodes = list(dict.fromkeys([*deployed.nodes, *nodes]))
+        identities = tags.ending_in(deployed.identities, image.identity)
+        tags.record_deployment(job.store, tag, tags.Deployment(all_nodes, identities))
         return image, visits
 
 
@@ -48,9 +44,7 @@ def rollback(job: Job) -> tuple[Image, list[Visit]]:
         tag = job.recipe.tag
         built, deployed = tags.history(job.store, tag), tags.deployment(job.store, tag)
         on_fleet = bool(built) and deployed.identities[-1:] == built[-1:]
-        earlier = (
-            deployed.identities[:-1] if on_fleet and len(deployed.identities) > 1 else built[:-1]
-        )
+        earlier = (deployed.identities[:-1] if on_fleet else []) or built[:-1]
         if not earlier:
             raise CheckFailed(f"{tag} has stood for no earlier image")
         image = job.engine.image(tags.immutable(tag, earlier[-1]))
@@ -58,25 +52,19 @@ def rollback(job: Job) -> tuple[Image, list[Visit]]:
             raise Lacking(f"{job.engine} no longer has {tags.immutable(tag, earlier[-1])}")
         visits = _spread(job, image, deployed.nodes, verify=False) if on_fleet else []
         job.engine.tag(image, tag)
-        since = built[::-1].index(image.identity) if image.identity in built else None
-        tags.record(
-            job.store, tag, built[: len(built) - since] if since is not None else [image.identity]
-        )
+        until_then = list(dropwhile(lambda identity: identity != image.identity, reversed(built)))
+        tags.record(job.store, tag, until_then[::-1] or [image.identity])
         if on_fleet:
-            tags.record_deployment(
-                job.store,
-                tag,
-                deployed._replace(identities=deployed.identities[:-1] or [image.identity]),
-            )
+            identities = deployed.identities[:-1] or [image.identity]
+            tags.record_deployment(job.store, tag, tags.Deployment(deployed.nodes, identities))
         return image, visits
 
 
 def _spread(job: Job, image: Image, nodes: Sequence[str], *, verify: bool) -> list[Visit]:
     with job.store.scratch() as scratch:
         pack = partial(_pack, job, image, scratch)
-        return spread(
-            image, job.recipe.tag, nodes, pack, partial(_approve, job) if verify else None
-        )
+        approve = partial(_approve, job) if verify else None
+        return spread(image, job.recipe.tag, nodes, pack, approve)
 
 
 def _pack(job: Job, image: Image, scratch: Path, skip: int) -> Parcel:
@@ -100,9 +88,8 @@ def _from_build_cache(job: Job, image: Image, scratch: Path, skip: int) -> Parce
             return None
         run = Run(offline, plan, Builder(offline.engine), scratch)
         top = run.build(tag, ["--target=changing-layers"], cached_only=True)
-        parcel = Parcel.topped(
-            image, Parcel.save(job.engine, top, scratch / "top", image.layers[skip:])
-        )
+        saved = Parcel.save(job.engine, top, scratch / "top", image.layers[skip:])
+        parcel = Parcel.topped(image, saved)
         job.engine.untag(tag)
         return parcel if all(blob.path for blob in parcel.layers[skip:]) else None
     return None

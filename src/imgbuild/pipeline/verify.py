@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from imgbuild.errors import CheckFailed
 from imgbuild.pipeline.gate import Outcome, run_gates, tag
 from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.prepare import check
@@ -14,21 +13,13 @@ def verify(
 ) -> Outcome:
     """`reference` is the image; without one, the release's tag and else its candidate."""
     recipe = job.recipe
-    names = (
-        [reference]
-        if reference
-        else [recipe.candidate]
-        if promote
-        else [recipe.tag, recipe.candidate]
-    )
+    own = [recipe.candidate] if promote else [recipe.tag, recipe.candidate]
+    names = [reference] if reference else own
     with job.exclusive():
         lock = job.require_lock()
         image = next(filter(None, map(job.engine.image, names)), None)
         if not image:
-            raise CheckFailed(
-                f"{job.engine} has no image {' or '.join(names)}",
-                f"Run: imgbuild build {recipe.name}",
-            )
+            raise job.not_built(f"{job.engine} has no image {' or '.join(names)}")
         findings = () if only else tuple(f for f in check(job, frozen=True) if f.level == "error")
         outcome = replace(run_gates(job, lock, image, reuse=False, only=only), findings=findings)
         return tag(job, outcome) if promote and not only else outcome

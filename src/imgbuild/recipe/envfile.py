@@ -56,14 +56,12 @@ def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]
             words = shlex.split(re.sub(r"(^|\s)#[^'\"]*$", "", written), comments=" #" in written)
         except ValueError:
             raise BadInput(f"{file}:{number}: a quote is never closed") from None
-        value = (
-            " ".join(words) if written.startswith("'") else _REFERENCE.sub(expand, " ".join(words))
-        )
+        value = " ".join(words)
+        if not written.startswith("'"):
+            value = _REFERENCE.sub(expand, value)
         if values.get(name, value) != value:
-            raise BadInput(
-                f"{file}:{number}: {name} is given another value on line {lines[name]}",
-                "Keep one of them.",
-            )
+            message = f"{file}:{number}: {name} is given another value on line {lines[name]}"
+            raise BadInput(message, "Keep one of them.")
         if re.search(r"[$`]", value) or len(value) > _MAX_VALUE:
             left[name] = "its value needs a shell"
         else:

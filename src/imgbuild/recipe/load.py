@@ -49,6 +49,11 @@ class Recipe:
         return next((name for name in names if self.workspace.find(name)), DEFAULT_TEMPLATE)
 
     @property
+    def stage_folders(self) -> list[str]:
+        """The folders whose templates and scripts go into the build."""
+        return sorted({"build", "fetch", "gates/lib", "images", self.template.rpartition("/")[0]})
+
+    @property
     def gates(self) -> dict[str, Gate]:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
@@ -59,9 +64,8 @@ class Recipe:
             defaults["capability"] = Gate(gpu=True, optional=all(gate.optional for gate in on_gpu))
         named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
         removed = named.keys() - release.gates.keys()
-        return {
-            name: gate for name, gate in defaults.items() if name not in removed
-        } | release.gates
+        kept = {name: gate for name, gate in defaults.items() if name not in removed}
+        return kept | release.gates
 
     def where(self, *path: str | int) -> str:
         """The file and line of a key."""
@@ -100,9 +104,8 @@ def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> l
             advice = did_you_mean(extends.value, workspace.extendable())
             raise BadInput(f"{extends.where}: there is no '{extends.value}' to extend", advice)
         if parent in names:
-            raise BadInput(
-                f"{extends.where}: 'extends' goes round: {' -> '.join([*names, parent])}"
-            )
+            circle = " -> ".join([*names, parent])
+            raise BadInput(f"{extends.where}: 'extends' goes round: {circle}")
         if len(chain) == MAX_EXTENDS:
             raise BadInput(f"{extends.where}: over the limit of {MAX_EXTENDS} files that extend")
         chain.append(document.parse(read(workspace, parent), parent))
@@ -116,31 +119,19 @@ def _stack(chain: list[Node]) -> Node:
 
 def _with_builders(workspace: Workspace, root: Node) -> Node:
     """Lay each source's `build` over the defaults of its builder."""
-    if "sources" not in root.fields:
-        return root
-    sources = root.fields["sources"]
-    changed = {}
-    for name, source in sources.fields.items():
-        build = source.fields.get("build")
-        if build and isinstance(build.value, str):
+
+    def with_defaults(build: Node) -> Node:
+        if isinstance(build.value, str):
             build = replace(build, value={"with": build})
-        if not build or not isinstance(build.value, dict):
-            continue
+        if not isinstance(build.value, dict):
+            return build
         builder = build.nearest("with")
         file = isinstance(builder.value, str) and workspace.find_yaml(f"build/{builder.value}")
         if not file:
-            known = [
-                Path(n).stem for n in workspace.files("build") if n.endswith((".yaml", ".yml"))
-            ]
-            advice = did_you_mean(str(builder.value), known)
+            advice = did_you_mean(str(builder.value), workspace.stems("build"))
             raise BadInput(f"{builder.where}: 'build.with' must name a builder", advice)
         defaults = _stack(_chain(workspace, file))
         defaults.fields.pop("extends", None)
-        changed[name] = replace(
-            source, value=source.fields | {"build": inherit.merge(defaults, build)}
-        )
-    if not changed:
-        return root
-    return replace(
-        root, value=root.fields | {"sources": replace(sources, value=sources.fields | changed)}
-    )
+        return inherit.merge(defaults, build)
+
+    return inherit.at(root, "sources.*.build", with_defaults)

@@ -212,9 +212,7 @@ class Release(Model):
             raise ValueError("'apt.snapshot' names a day, so 'as_of' is needed")
         for package in self.overlay.packages.values() if self.overlay else ():
             if unknown := {file.source for file in package.files} - self.sources.keys():
-                raise ValueError(
-                    f"the overlay takes files from '{min(unknown)}', which is no source"
-                )
+                raise ValueError(f"the overlay names '{min(unknown)}', which is no source")
         if "settings" in self.gates:
             raise ValueError("the gate name 'settings' is taken by one that always runs")
         if len({name.lower() for name in self.sources}) < len(self.sources):

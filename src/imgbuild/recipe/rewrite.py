@@ -24,9 +24,8 @@ def put(text: str, path: Path, written: str) -> str:
     """Set the value at a path to some one-line YAML, adding the keys that are missing."""
     node, rest = _descend(text, path)
     if not rest:
-        quote = (
-            node.style if getattr(node, "style", None) in ("'", '"') and written[0] != '"' else ""
-        )
+        is_quoted = getattr(node, "style", None) in ("'", '"')
+        quote = node.style if is_quoted and not written.startswith('"') else ""
         return _splice(text, node.start_mark.index, _end(node), f"{quote}{written}{quote}")
     for key in reversed(rest[1:]):
         written = f"{{{scalar(str(key))}: {written}}}"
@@ -35,9 +34,8 @@ def put(text: str, path: Path, written: str) -> str:
         return f"{text.rstrip()}\n{entry}\n".lstrip()
     if isinstance(node, yaml.MappingNode):
         return _add(text, node, entry, "")
-    return _splice(
-        text, node.start_mark.index, node.end_mark.index, " " * (not node.value) + f"{{{entry}}}"
-    )
+    space = "" if node.value else " "
+    return _splice(text, node.start_mark.index, node.end_mark.index, f"{space}{{{entry}}}")
 
 
 def append(text: str, path: Path, written: str, inherited: list[str]) -> str:
@@ -65,28 +63,30 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
         if inner is None:
             return node, path[depth:]
         node = inner
-        if (anchor := re.match(r"&([\w-]+)", text[node.start_mark.index :])) and anchor[
-            1
-        ] in aliased:
-            message = (
-                f"line {node.start_mark.line + 1}: &{anchor[1]} is shared, "
-                "so a change to it would reach further"
+        anchor = re.match(r"&([\w-]+)", text[node.start_mark.index :])
+        if anchor and anchor[1] in aliased:
+            line = node.start_mark.line + 1
+            raise BadInput(
+                f"line {line}: &{anchor[1]} is shared, so a change to it would reach further",
+                "Edit the release by hand, and run: imgbuild lock",
             )
-            raise BadInput(message, "Edit the release by hand, and run: imgbuild lock")
     return node, ()
+
+
+def _last(collection: Any) -> Any:
+    item = collection.value[-1]
+    return item[1] if isinstance(collection, yaml.MappingNode) else item
 
 
 def _end(node: Any) -> int:
     """Where a node's own text ends. A block's mark runs on to whatever comes next."""
     if isinstance(node, yaml.ScalarNode) or node.flow_style or not node.value:
         return int(node.end_mark.index)
-    return _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
+    return _end(_last(node))
 
 
 def _add(text: str, node: Any, entry: str, bullet: str) -> str:
-    last = node.value and (
-        node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-    )
+    last = node.value and _last(node)
     if node.flow_style:
         at = _end(last) if last else node.end_mark.index - 1
         return _splice(text, at, at, f", {entry}" if last else entry)

@@ -11,10 +11,8 @@ def editor_schema() -> dict[str, Any]:
     """Any key may be inherited, so none is required, and any may be removed with `null`."""
     schema = Release.model_json_schema()
     models = schema["$defs"]
-    models["Patch"]["properties"]["drop"] = {
-        "type": "string",
-        "description": "An inherited patch to take out.",
-    }
+    drop = {"type": "string", "description": "An inherited patch to take out."}
+    models["Patch"]["properties"]["drop"] = drop
     for model in (schema, *models.values()):
         model.pop("required", None)
         for name, field in model.get("properties", {}).items():

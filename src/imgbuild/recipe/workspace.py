@@ -42,6 +42,10 @@ class Workspace:
         )
         return sorted({name for name in names if self.find(name)})
 
+    def stems(self, folder: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
+        """The files of one kind in a folder, as a release names them."""
+        return [Path(name).stem for name in self.files(folder) if name.endswith(suffixes)]
+
     def find_yaml(self, stem: str) -> str | None:
         """The name of STEM.yaml, STEM.yml or STEM/image.yaml, the workspace's first."""
         names = [stem] if stem.endswith(_SUFFIXES) else []
@@ -71,11 +75,9 @@ class Workspace:
 
     def extendable(self) -> list[str]:
         """All that `extends` can name."""
-        images = (
-            path.parent for top in (self.root, LIBRARY) for path in top.glob("images/*/image.*")
-        )
-        releases = self.releases(built_in=True)
-        return [*{f"images/{path.name}" for path in images}, *(f"versions/{r}" for r in releases)]
+        tops = (self.root, LIBRARY)
+        images = {f"images/{p.parent.name}" for top in tops for p in top.glob("images/*/image.*")}
+        return [*images, *(f"versions/{release}" for release in self.releases(built_in=True))]
 
     def lock(self, release: str) -> Path:
         return self.root / "versions" / f"{release}.lock.json"

@@ -40,13 +40,12 @@ def audit_path(path: Path, gpu: Arch) -> list[Entry]:
     if path.is_dir():
         files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
         plain = sorted(file for file in files if file.is_file() and not file.is_symlink())
-        return [
-            entry for file in plain for entry in _audit_file(file, str(file.relative_to(path)), gpu)
-        ]
+        names = {file: str(file.relative_to(path)) for file in plain}
+        return [e for file, name in names.items() for e in _audit_file(file, name, f"{name}/", gpu)]
     with path.open("rb") as file:
         if not elf.is_elf(file) and path.suffix != ".whl":
             raise BadInput(f"{path} is neither a 64-bit ELF file nor a wheel")
-    return list(_audit_file(path, str(path), gpu, inner=""))
+    return list(_audit_file(path, str(path), "", gpu))
 
 
 def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
@@ -58,7 +57,8 @@ def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
             yield from _audit(name, spooled, gpu)
 
 
-def _audit_file(path: Path, name: str, gpu: Arch, inner: str | None = None) -> Iterator[Entry]:
+def _audit_file(path: Path, name: str, prefix: str, gpu: Arch) -> Iterator[Entry]:
+    """`prefix` stands before the names of a wheel's members."""
     try:
         if path.suffix != ".whl":
             with path.open("rb", buffering=512) as file:
@@ -67,9 +67,7 @@ def _audit_file(path: Path, name: str, gpu: Arch, inner: str | None = None) -> I
         with zipfile.ZipFile(path) as wheel:
             for member in sorted(wheel.namelist()):
                 with wheel.open(member) as content:
-                    yield from audit_stream(
-                        (f"{name}/" if inner is None else inner) + member, content, gpu
-                    )
+                    yield from audit_stream(prefix + member, content, gpu)
     except (OSError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         yield Unreadable(name, str(error))
 

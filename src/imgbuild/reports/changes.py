@@ -35,9 +35,8 @@ def lock_facts(lock: Lock) -> dict[str, str]:
         facts[f"url {name}"] = pin.url
     for name, source in lock.sources.items():
         for merge in source.merges:
-            facts[f"merge {name} {merge.ref or merge.commit[:12]}"] = (
-                f"{merge.commit[:12]} {merge.state}"
-            )
+            head = merge.commit[:12]
+            facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}"
         if source.package and source.package.version:
             facts[f"python {source.package.name}"] = source.package.version
     for name, tree in lock.patched().items():
@@ -52,11 +51,9 @@ def lock_facts(lock: Lock) -> dict[str, str]:
 
 def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) -> list[Change]:
     before, after = lock_facts(old) | dict(more[0]), lock_facts(new) | dict(more[1])
-    changes = compare(before, after)
     # A new source has a URL and a tree too, and saying so would only be noise.
-    changes = [
-        c for c in changes if not c.subject.startswith(("url ", "tree ")) or (c.old and c.new)
-    ]
+    noise = {fact for fact in before.keys() ^ after.keys() if fact.startswith(("url ", "tree "))}
+    changes = [change for change in compare(before, after) if change.subject not in noise]
     for kind, olds, news in (("python", old.wheels, new.wheels), ("apt", old.debs, new.debs)):
         changes += [
             Change(f"{kind} {name}", f"file {olds[name].sha256[:12]}", f"file {pin.sha256[:12]}")
@@ -84,6 +81,4 @@ def settings_facts(
 ) -> dict[str, str]:
     facts = {f"env {name}": redact(value) or "''" for name, value in env.items()}
     commands = {"entrypoint": entrypoint, "cmd": cmd}
-    return facts | {
-        name: json.dumps(words) for name, words in commands.items() if words is not None
-    }
+    return facts | {key: json.dumps(words) for key, words in commands.items() if words is not None}

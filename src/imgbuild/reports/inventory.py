@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tarfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -17,6 +18,7 @@ from imgbuild.reports.audit import Entry, audit_stream
 
 JIT_TOOLS = ("nvcc", "ptxas", "gcc", "g++", "ninja", "Python.h", "nvrtc.h", "libnvrtc.so")
 _PROJECT = re.compile(r"-packages/([^/]+?)-([^/-]+)\.dist-info/METADATA$")
+_TORCH_SETTING = re.compile(r"""^(__version__|cuda|hip)\b.*= *['"](.+)['"]""", re.MULTILINE)
 _MAX_TEXT = 32 << 20
 
 
@@ -38,24 +40,24 @@ def take_inventory(
     with events.step(f"read {next(iter(image.tags), image.id[7:19])}"):
         for member, content in walk(engine, image):
             path = f"/{member.name}"
-            if (
-                (leaf := path.rpartition("/")[2]) in JIT_TOOLS
-                and not member.isdir()
-                and "/share/" not in path
-            ):
+            leaf = path.rpartition("/")[2]
+            if leaf in JIT_TOOLS and not member.isdir() and "/share/" not in path:
                 found.jit[leaf].append(path)
             if project := _PROJECT.search(path):
                 found.packages[f"python {canonicalize_name(project[1])}"] = project[2]
-            text = None
-            if content and path.endswith(("/torch/version.py", "/var/lib/dpkg/status")):
+            text = b""
+            if content and path.endswith("/torch/version.py"):
                 text = content.read(_MAX_TEXT)
-                _read(found, path, text.decode(errors="replace"))
+                found.torch = _torch_flavour(text.decode(errors="replace"))
+            elif content and path == "/var/lib/dpkg/status":
+                text = content.read(_MAX_TEXT)
+                found.packages |= _debs(text.decode(errors="replace"))
             elif content and gpu:
                 found.cuda += audit_stream(path, content, gpu)
             if files and member.islnk():
                 found.files[path] = found.files.get(f"/{member.linkname}", "")
             elif files:
-                found.files[path] = describe(member, content, text or b"")
+                found.files[path] = describe(member, content, text)
     return found
 
 
@@ -64,31 +66,20 @@ def describe(member: tarfile.TarInfo, content: IO[bytes] | None, start: bytes = 
     digest = hashlib.sha256(start)
     while content and (block := content.read(1 << 20)):
         digest.update(block)
-    what = (
-        digest.hexdigest()[:12]
-        if content
-        else f"-> {member.linkname}"
-        if member.linkname
-        else "folder"
-    )
+    other = f"-> {member.linkname}" if member.linkname else "folder"
+    what = digest.hexdigest()[:12] if content else other
     return f"{what} {member.mode:o} {member.uid}:{member.gid}"
 
 
-def _read(found: Inventory, path: str, text: str) -> None:
-    if path.endswith("version.py"):
-        values = dict(
-            re.findall(r"""^(__version__|cuda|hip)\b.*= *['"](.+)['"]""", text, re.MULTILINE)
-        )
-        flavour = (
-            f"CUDA {values['cuda']}"
-            if "cuda" in values
-            else "ROCm"
-            if "hip" in values
-            else "CPU only"
-        )
-        found.torch = f"{values.get('__version__', 'unknown')}, {flavour}"
-        return
-    for paragraph in text.split("\n\n"):
+def _torch_flavour(version_file: str) -> str:
+    values = dict(_TORCH_SETTING.findall(version_file))
+    other = "ROCm" if "hip" in values else "CPU only"
+    flavour = f"CUDA {values['cuda']}" if "cuda" in values else other
+    return f"{values.get('__version__', 'unknown')}, {flavour}"
+
+
+def _debs(status_file: str) -> Iterator[tuple[str, str]]:
+    for paragraph in status_file.split("\n\n"):
         fields = dict(re.findall(r"^(Package|Status|Version): (.*)", paragraph, re.MULTILINE))
         if fields.get("Status", "").endswith(" installed"):
-            found.packages[f"apt {fields.get('Package')}"] = fields.get("Version", "")
+            yield f"apt {fields.get('Package')}", fields.get("Version", "")

@@ -22,11 +22,7 @@ def differences(first: Path, second: Path) -> dict[str, str]:
         for number, (name, old, new) in enumerate(compare(_listing(one), _listing(other))):
             if not (old and new):
                 how = f"only in the {'first' if old else 'second'}"
-            elif (
-                old.split()[0] != new.split()[0]
-                and one.getmember(name).isfile()
-                and other.getmember(name).isfile()
-            ):
+            elif old.split()[0] != new.split()[0] and _are_plain(one, other, name):
                 how = (number < _LIBRARIES_TO_EXPLAIN and _explain(one, other, name)) or "content"
             else:
                 how = f"{old} -> {new}"
@@ -35,13 +31,12 @@ def differences(first: Path, second: Path) -> dict[str, str]:
 
 
 def _listing(archive: tarfile.TarFile) -> dict[str, str]:
-    return {
-        member.name: (
-            f"{describe(member, archive.extractfile(member) if member.isfile() else None)} "
-            f"time {member.mtime:.0f}"
-        )
-        for member in archive
-    }
+    contents = ((m, archive.extractfile(m) if m.isfile() else None) for m in archive)
+    return {m.name: f"{describe(m, content)} time {m.mtime:.0f}" for m, content in contents}
+
+
+def _are_plain(one: tarfile.TarFile, other: tarfile.TarFile, name: str) -> bool:
+    return one.getmember(name).isfile() and other.getmember(name).isfile()
 
 
 def _explain(one: tarfile.TarFile, other: tarfile.TarFile, name: str) -> str:
@@ -57,14 +52,13 @@ def _explain(one: tarfile.TarFile, other: tarfile.TarFile, name: str) -> str:
 
 
 def _parts(file: IO[bytes]) -> dict[str, str]:
-    spans = {
-        f"CUDA unit {n} ({', '.join(u.targets())})": (u.offset, u.size)
-        for n, u in enumerate(fatbin.units(file), 1)
-    }
-    spans |= {
-        f"section {section.name}": (section.offset, section.size) for section in elf.sections(file)
-    }
-    return {name: _hash(file, *span) for name, span in spans.items()}
+    parts = {}
+    for number, unit in enumerate(fatbin.units(file), 1):
+        targets = ", ".join(unit.targets())
+        parts[f"CUDA unit {number} ({targets})"] = _hash(file, unit.offset, unit.size)
+    for section in elf.sections(file):
+        parts[f"section {section.name}"] = _hash(file, section.offset, section.size)
+    return parts
 
 
 def _hash(file: IO[bytes], offset: int, size: int) -> str:

@@ -6,39 +6,29 @@ from uuid import UUID
 
 from imgbuild import __version__
 from imgbuild.recipe.inherit import is_local
-from imgbuild.recipe.lock import FilePin, Lock, PatchPin, Pin, SourcePin, TreePin
+from imgbuild.recipe.lock import FilePin, Lock, OverlayPin, PatchPin, Pin, SourcePin, TreePin
 
 Json = dict[str, Any]
 
 
 def sbom(lock: Lock, name: str, identity: str) -> Json:
+    base = _component("container", "base", lock.base.image)
     components = [
-        _component("container", "base", lock.base.image)
-        | {"hashes": _hashes("SHA-256", lock.base.key)},
+        base | {"hashes": _hashes("SHA-256", lock.base.key)},
         *(_repository(subject, pin) for subject, pin in lock.pins()),
-        *(
-            _component("library", f"overlay:{package}", package)
-            | {"pedigree": _patches(pin.patches)}
-            for package, pin in lock.overlay.items()
-        ),
+        *(_overlay(package, pin) for package, pin in lock.overlay.items()),
         *(_package("pypi", project, pin) for project, pin in lock.wheels.items()),
         *(_package("deb", package, pin) for package, pin in lock.debs.items()),
     ]
-    image = _component("container", "image", name) | {"version": lock.release}
-    image["properties"] = _properties(
-        identity=identity, platform=lock.platform, cuda_arch=lock.cuda_arch
-    )
+    about = _properties(identity=identity, platform=lock.platform, cuda_arch=lock.cuda_arch)
+    image = _component("container", "image", name) | {"version": lock.release, "properties": about}
+    tool = {"type": "application", "name": "imgbuild", "version": __version__}
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
         "serialNumber": UUID(identity[:32], version=4).urn,
         "version": 1,
-        "metadata": {
-            "component": image,
-            "tools": {
-                "components": [{"type": "application", "name": "imgbuild", "version": __version__}]
-            },
-        },
+        "metadata": {"component": image, "tools": {"components": [tool]}},
         "components": components,
         "dependencies": [{"ref": "image", "dependsOn": [c["bom-ref"] for c in components]}],
     }
@@ -77,12 +67,15 @@ def _repository(subject: str, pin: Pin) -> Json:
         component["pedigree"] = _patches(pin.patches)
     if isinstance(pin, SourcePin):
         merged = (merge for merge in pin.merges if merge.state == "merged")
-        component["pedigree"]["commits"] = [
-            {"uid": m.commit, "message": m.ref or ""} for m in merged
-        ]
+        commits = [{"uid": merge.commit, "message": merge.ref or ""} for merge in merged]
+        component["pedigree"]["commits"] = commits
         if pin.package and pin.package.version:
             component["purl"] = f"pkg:pypi/{pin.package.name}@{quote(pin.package.version)}"
     return component
+
+
+def _overlay(name: str, pin: OverlayPin) -> Json:
+    return _component("library", f"overlay:{name}", name) | {"pedigree": _patches(pin.patches)}
 
 
 def _package(kind: str, name: str, pin: FilePin) -> Json:

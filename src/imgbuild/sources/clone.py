@@ -76,9 +76,8 @@ def fill(
             inner = Tree.load(tree.objects, pin.tree)
             inner, pins = fill(remotes, inner, urls[path], wanted, owner, found, f"{whole}/")
         except Error as error:
-            error.advice = (
-                f"{error.advice} If it is not needed, add it to 'skip_submodules'.".strip()
-            )
+            error.advice += " If it is not needed, add it to 'skip_submodules'."
+            error.advice = error.advice.strip()
             found.fail(f"{owner} submodule {whole}", error)
             return {}, {}
         return inner.entries, {whole: pin} | pins

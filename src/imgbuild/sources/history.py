@@ -18,9 +18,8 @@ class Journey(NamedTuple):
 def journey(remotes: Remotes, old: Pin, new: Pin) -> Journey:
     for pin in (new, old):
         remotes.fetch_history(pin.url, pin.commit)
-    return Journey(
-        remotes.objects.log(new.commit, old.commit), remotes.objects.log(old.commit, new.commit)
-    )
+    log = remotes.objects.log
+    return Journey(gained=log(new.commit, old.commit), lost=log(old.commit, new.commit))
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
@@ -29,9 +28,8 @@ def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
     heads += [(m.url, m.commit, m.ref, f"the merged {m.ref or m.commit[:12]}") for m in pin.merges]
     for url, head, ref, what in heads:
         remotes.fetch_history(url, head, ref)
-        if (full := remotes.objects.parse(f"{commit}^{{commit}}")) and remotes.objects.is_ancestor(
-            full, head
-        ):
+        full = remotes.objects.parse(f"{commit}^{{commit}}")
+        if full and remotes.objects.is_ancestor(full, head):
             return f"in the history of {what}"
     return None
 

@@ -26,14 +26,11 @@ def check_syntax(before: Tree, after: Tree, subject: str, found: Findings) -> No
 
 def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
     def pointers() -> list[str]:
-        lines = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out).split(
-            "\0"
-        )
-        rows = (line.partition("\t") for line in lines if line.startswith("100"))
+        listing = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out)
+        rows = (line.partition("\t") for line in listing.split("\0") if line.startswith("100"))
         small = [path for details, _, path in rows if int(details.split()[3]) in _LFS_SIZES]
-        return [
-            path for path, data in tree.read_all(small).items() if data.startswith(_LFS_POINTER)
-        ]
+        contents = tree.read_all(small)
+        return [path for path, data in contents.items() if data.startswith(_LFS_POINTER)]
 
     if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
         advice = "The build sees the pointers, not the files. Make sure that it needs none of them."

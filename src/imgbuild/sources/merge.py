@@ -27,6 +27,8 @@ def merge_all(
 ) -> tuple[str, tuple[MergePin, ...]]:
     """The merged tree and each request's pin. One that fails is reported and passed over."""
     source, objects = recipe.release.sources[name], remotes.objects
+    if not source.merge:
+        return base.tree, ()
     heads = {}
     for index, merge in enumerate(source.merge):
         try:

@@ -92,9 +92,8 @@ class Objects:
 
     def log(self, newer: str, older: str) -> list[str]:
         """A line for each commit that `newer` has and `older` lacks."""
-        return self.git(
-            "log", "--format=%h %s", "--abbrev=12", f"{older}..{newer}"
-        ).text.splitlines()
+        result = self.git("log", "--format=%h %s", "--abbrev=12", f"{older}..{newer}")
+        return result.text.splitlines()
 
     def read(self, blobs: Iterable[str]) -> list[bytes]:
         names = list(blobs)
@@ -146,9 +145,8 @@ class Objects:
         write(repository / "HEAD", "ref: refs/heads/main\n")
 
     def damaged(self, how: str) -> Damaged:
-        return Damaged(
-            f"the git objects in {self.path} cannot be used: {how}", self._discard_damage
-        )
+        message = f"the git objects in {self.path} cannot be used: {how}"
+        return Damaged(message, self._discard_damage)
 
     def _discard_damage(self) -> None:
         for pack in self.path.glob("objects/pack/*.pack"):

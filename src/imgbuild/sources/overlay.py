@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from imgbuild.engine.client import Engine
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
-from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import BasePin, OverlayPin
 from imgbuild.recipe.release import OverlayPackage
 from imgbuild.sources import lint
@@ -36,9 +36,8 @@ def prepare_overlay(
     tree = before.changed(files) if all(files.values()) else before
     result, patches = apply_all(tree, package.patches, recipe.workspace, name, found)
     lint.check_syntax(before, result, f"{name} syntax", found)
-    changed = {
-        path: entry.blob if entry else None for path, entry in result.changes_from(before).items()
-    }
+    changes = result.changes_from(before)
+    changed = {path: entry.blob if entry else None for path, entry in changes.items()}
     pin = OverlayPin(
         folder=folder, tree=before.hash, patches=patches, result=result.hash, changed=changed
     )
@@ -49,7 +48,7 @@ def read_installed(
     recipe: Recipe, name: str, base: BasePin, engine: Engine, objects: Objects
 ) -> tuple[str, Tree]:
     """A package's folder in the base and its files, found through the base's own interpreter."""
-    script = recipe.workspace.path("fetch/installed.py").read_text()
+    script = read(recipe.workspace, "fetch/installed.py")
     command = [recipe.release.interpreter, "-c", script, "package", name]
     key = (base.key, recipe.release.platform, command)
     known = objects.store.recall("memo/installed", key)

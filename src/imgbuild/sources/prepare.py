@@ -7,7 +7,7 @@ from imgbuild import process
 from imgbuild.errors import CheckFailed, did_you_mean
 from imgbuild.findings import Findings
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import MergePin, Pin, SourcePin, TreePin
+from imgbuild.recipe.lock import Pin, SourcePin, TreePin
 from imgbuild.recipe.source import Dep, Pinned
 from imgbuild.recipe.values import is_ref, is_url
 from imgbuild.sources import lint
@@ -51,24 +51,15 @@ class Preparation:
         else:
             commit = self._pinned(source.url, str(source.ref), locked)
         pin = self._clone(self.name, source.url, commit, source.ref, source, locked)
-        merged = pin.tree
-        merges: tuple[MergePin, ...] = ()
-        if source.merge:
-            merged, merges = merge_all(
-                self.recipe, self.name, pin, locked, self.remotes, self.found
-            )
+        merged, merges = merge_all(self.recipe, self.name, pin, locked, self.remotes, self.found)
         tree_pin, trees = self._finish(self.name, source, source.url, pin, source.ref, merged)
 
-        wanted = (
-            self.found.attempt(f"{self.name} cmake", lambda: self._declared(trees.result)) or []
-        )
-        results = process.parallel(
-            lambda dep: self.found.attempt(
-                f"{self.name}/{dep.name}", lambda: self._dependency(dep)
-            ),
-            wanted,
-        )
-        deps = {dep.name: result for dep, result in zip(wanted, results, strict=True) if result}
+        def dependency(dep: Declared) -> tuple[TreePin, Trees] | None:
+            return self.found.attempt(f"{self.name}/{dep.name}", lambda: self._dependency(dep))
+
+        wanted = self.found.attempt(f"{self.name} cmake", lambda: self._declared(trees.result))
+        results = zip(wanted or (), process.parallel(dependency, wanted or ()), strict=True)
+        deps = {dep.name: result for dep, result in results if result}
         source_pin = SourcePin(
             **dict(tree_pin),
             merges=merges,
@@ -170,13 +161,8 @@ class Preparation:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.+-]*", dep.name):
             raise CheckFailed(f"{dep.where}: {dep.name!r} cannot be the name of a folder")
         if not (url and is_url(url)) or not (is_ref(tag) if tag else given.commit):
-            raise CheckFailed(
-                f"{dep.where}: the git pin of {dep.name} cannot be worked out",
-                (
-                    f"Give its 'url' and 'commit' under {key}, "
-                    "or what decides it under 'cmake.variables'."
-                ),
-            )
+            advice = f"Give its 'url' and 'commit' under {key}, or set 'cmake.variables'."
+            raise CheckFailed(f"{dep.where}: the pin of {dep.name} cannot be worked out", advice)
         if source.build and not (dep.takes_source_dir or given.env):
             message = f"{dep.where}: CMake would clone {dep.name} itself, and has no network"
             advice = f"Under {key}, name in 'env' the variable that gives the build its folder."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from imgbuild import events, process
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, Lacking, Offline
 from imgbuild.sources.objects import Objects, make_repository
 from imgbuild.text import digest, redact
 
@@ -20,6 +20,7 @@ _SETTINGS = {
     "fetch.writeCommitGraph": "false",
     "maintenance.auto": "false",
 }
+_UNLESS_SET = {"GIT_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "0"}
 _OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(WORK_TREE|INDEX_FILE|NAMESPACE|.*_DIR.*|SHALLOW_FILE)")
 _REFUSED = re.compile(
@@ -28,7 +29,7 @@ _REFUSED = re.compile(
 )
 _NO_LOGIN = re.compile("could not read (Username|Password)|Authentication failed|Permission denied")
 _NO_REPOSITORY = re.compile(
-    "does not appear to be a git repo|repository .*not (found|exported)", re.I
+    "(?i)does not appear to be a git repo|repository .*not (found|exported)"
 )
 _DAMAGE = re.compile("corrupt|inflate|COLLISION|existing object|does not match index|bad packed")
 _EVERYTHING = "--depth=2147483647"  # Git's way to say that a shallow history is to be filled in.
@@ -54,9 +55,8 @@ class Remotes:
     def resolve(self, url: str, ref: str) -> str:
         """The commit that a branch, a tag or a short hash stands for today."""
         names = [ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"]
-        result = self._talk(
-            url, "ls-remote", "--", url, *names, f"refs/tags/{ref}^{{}}", f"{ref}^{{}}"
-        )
+        peeled = [f"refs/tags/{ref}^{{}}", f"{ref}^{{}}"]
+        result = self._talk(url, "ls-remote", "--", url, *names, *peeled)
         refs = {line[41:]: line[:40] for line in result.text.splitlines()}
         for name in names:
             if commit := refs.get(f"{name}^{{}}") or refs.get(name):
@@ -82,9 +82,8 @@ class Remotes:
         # Not every server gives out a commit by its hash. Whatever is asked, only the pin is taken.
         asks: list[tuple[str, str | None]] = [(f"+{commit}:refs/pins/{commit}", depth)]
         if hint:
-            asks += [
-                (f"+{hint}:refs/hints/{commit}", d) for d in dict.fromkeys((depth, _EVERYTHING))
-            ]
+            depths = dict.fromkeys((depth, _EVERYTHING))
+            asks += [(f"+{hint}:refs/hints/{commit}", how_deep) for how_deep in depths]
         asks += [("+refs/*:refs/all/*", _EVERYTHING), ("+refs/*:refs/all/*", None)]
         name = canonical(url).rpartition("/")[2]
         with self.objects.store.locked(canonical(url)), events.step(f"fetch {name} {commit[:8]}"):
@@ -95,23 +94,13 @@ class Remotes:
                 if sent and not self.objects.has(commit):
                     raise self.objects.damaged(f"{commit} was fetched and cannot be read")
             if not arrived(commit):
-                raise CheckFailed(
-                    f"{url} has no commit {commit}",
-                    (
-                        "Check the hash and the URL. "
-                        "If it was deleted there, load a bundle that has it."
-                    ),
-                )
+                advice = "Check the hash and the URL. If it is gone, load a bundle that has it."
+                raise CheckFailed(f"{url} has no commit {commit}", advice)
 
     def _fetch(self, url: str, refspec: str, depth: str | None) -> bool:
         for stale in self._repository(url).rglob("*.lock"):  # Left by a run that was killed.
             stale.unlink()
-        options = [
-            "--progress",
-            "--no-tags",
-            "--no-recurse-submodules",
-            *([depth] if depth else []),
-        ]
+        options = ["--progress", "--no-tags", "--no-recurse-submodules", *filter(None, [depth])]
         return self._talk(url, "fetch", *options, "--", url, refspec).ok
 
     def _repository(self, url: str) -> Path:
@@ -123,17 +112,12 @@ class Remotes:
     def _talk(self, url: str, *arguments: str) -> process.Result:
         """A server's answer, which may be a refusal. No answer is an error."""
         if self.offline:
-            advice = "Run 'imgbuild fetch' with a network, or load a bundle."
-            raise Lacking(f"offline, and the store lacks what is needed from {url}", advice)
+            raise Offline(f"the store lacks what is needed from {url}")
         env = {k: v for k, v in os.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(k)}
-        env = (
-            {"GIT_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"} | env | _NO_PROMPTS
-        )
+        env = _UNLESS_SET | env | _NO_PROMPTS
         env["GIT_DIR"] = str(self._repository(url))
         env["GIT_OBJECT_DIRECTORY"] = str(self.objects.path / "objects")
-        settings = [
-            option for key, value in _SETTINGS.items() for option in ("-c", f"{key}={value}")
-        ]
+        settings = [word for key, value in _SETTINGS.items() for word in ("-c", f"{key}={value}")]
         for attempt in range(ATTEMPTS):
             process.pause(attempt / 2)
             command = ["git", *settings, *arguments]

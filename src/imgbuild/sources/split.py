@@ -25,15 +25,7 @@ def split(trees: Trees, folders: tuple[str, ...], not_native: tuple[str, ...]) -
     """`folders` are those of the installed packages. Every path is native unless named."""
     result, unpatched = trees.result, trees.unpatched
     prefixes = tuple(f"{folder}/" for folder in folders)
-    patterns = [
-        line
-        for pattern in not_native
-        for line in (
-            [pattern.replace("{package}", f) for f in folders]
-            if "{package}" in pattern
-            else [pattern]
-        )
-    ]
+    patterns = [line for pattern in not_native for line in _for_each_package(pattern, folders)]
     native = result.entries.keys() - GitIgnoreSpec.from_lines(patterns).match_files(result.entries)
     installed = {path for path in result.entries if path.startswith(prefixes)}
     # A layer can replace a file but not delete one, so a deletion stays in the Python part.
@@ -46,3 +38,9 @@ def split(trees: Trees, folders: tuple[str, ...], not_native: tuple[str, ...]) -
     )
     digest = sha256(listing.encode(errors="surrogateescape"))
     return Parts(result.only(native), python, result.only(thin), digest)
+
+
+def _for_each_package(pattern: str, folders: tuple[str, ...]) -> list[str]:
+    if "{package}" not in pattern:
+        return [pattern]
+    return [pattern.replace("{package}", folder) for folder in folders]

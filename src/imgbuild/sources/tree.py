@@ -58,9 +58,8 @@ class Tree:
         listing = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in self.entries.items())
         with self.objects.store.scratch() as scratch:
             env = {"GIT_INDEX_FILE": str(scratch / "index")}
-            self.objects.git(
-                "update-index", "-z", "--index-info", feed=os.fsencode(listing), env=env
-            )
+            feed = os.fsencode(listing)
+            self.objects.git("update-index", "-z", "--index-info", feed=feed, env=env)
             yield env
 
     @contextmanager
@@ -95,9 +94,8 @@ class Tree:
     def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
         def entry(path: str) -> Entry:
             old = self.entries.get(path)
-            return Entry(
-                old.mode if old and old.is_file else FILE, self.objects.write(contents[path])
-            )
+            mode = old.mode if old and old.is_file else FILE
+            return Entry(mode, self.objects.write(contents[path]))
 
         return self.changed({path: entry(path) for path in contents})
 

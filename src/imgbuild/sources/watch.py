@@ -1,5 +1,8 @@
 """What has happened on the remotes since the pins were taken. The pins stand regardless."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from imgbuild import process
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.findings import Findings
@@ -8,36 +11,37 @@ from imgbuild.recipe.lock import SourcePin
 from imgbuild.sources.remotes import Remotes
 
 
+class _Watched(NamedTuple):
+    subject: str
+    url: str
+    ref: str
+    commit: str
+    is_merge: bool = False
+
+
 def watch_refs(
     recipe: Recipe, pins: dict[str, SourcePin], remotes: Remotes, found: Findings
 ) -> None:
-    refs: list[tuple[str, str, str | None, str, bool]] = []
+    process.parallel(lambda watched: _watch(watched, remotes, found), _refs(recipe, pins))
+
+
+def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
     for name, pin in pins.items():
         source = recipe.release.sources[name]
-        refs.append((name, source.url, pin.ref, pin.commit, False))
-        refs += [
-            (f"{name}/{n}", dep.url, dep.ref, dep.commit, False) for n, dep in pin.deps.items()
-        ]
-        refs += [
-            (f"{name} merge {merge.label}", merge.url or source.url, merge.head, head.commit, True)
-            for merge in source.merge
-            for head in pin.merges
-            if head.ref == merge.head
-        ]
-    process.parallel(lambda ref: _watch(remotes, found, *ref), refs)
+        if pin.ref:
+            yield _Watched(name, source.url, pin.ref, pin.commit)
+        for dep_name, dep in pin.deps.items():
+            if dep.ref:
+                yield _Watched(f"{name}/{dep_name}", dep.url, dep.ref, dep.commit)
+        for merge in source.merge:
+            subject, url = f"{name} merge {merge.label}", merge.url or source.url
+            for head in pin.merges:
+                if head.ref and head.ref == merge.head:
+                    yield _Watched(subject, url, head.ref, head.commit, is_merge=True)
 
 
-def _watch(
-    remotes: Remotes,
-    found: Findings,
-    subject: str,
-    url: str,
-    ref: str | None,
-    pin: str,
-    is_merge: bool,
-) -> None:
-    if not ref:
-        return
+def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
+    subject, url, ref, pin, is_merge = watched
     stands = f"the pin {pin[:12]} stands"
     try:
         head = remotes.resolve(url, ref)

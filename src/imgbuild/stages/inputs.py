@@ -38,12 +38,10 @@ class Repository:
 
     @classmethod
     def of(cls, pin: Pin, folder: str = "", ref: str | None = None) -> "Repository":
-        carried = (
-            f"remotes/{pin.commit}" if is_local(pin.url) or pin.url.startswith("file:") else None
-        )
-        return cls(
-            f"/{carried}" if carried else pin.url, pin.commit, pin.tree, folder, ref or "", carried
-        )
+        is_here = is_local(pin.url) or pin.url.startswith("file:")
+        carried = f"remotes/{pin.commit}" if is_here else None
+        url = f"/{carried}" if carried else pin.url
+        return cls(url, pin.commit, pin.tree, folder, ref or "", carried)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from imgbuild.recipe.release import Release
 from imgbuild.text import digest
 
 JIT_CACHES, JIT_KEY = "imgbuild.jit.caches", "imgbuild.jit.key"
+_UNSEEN_BY_THE_COMPILER = {"version", "requirements", "not_native"}
 
 
 def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:
@@ -36,33 +37,16 @@ def jit_key(release: Release, lock: Lock) -> str:
 
 def compile_keys(release: Release, lock: Lock) -> dict[str, str]:
     """For each thing that is built, a digest of all that its compiling stage can see."""
-    files = [
-        *lock.debs.values(),
-        *in_group(lock.wheels, "build").values(),
-        *in_group(lock.wheels, "installer").values(),
-    ]
-    toolchain = [
-        lock.base.key,
-        lock.platform,
-        lock.cuda_arch,
-        release.jobs.max,
-        release.toolchain.plain(),
-    ]
-    toolchain.append(sorted(pin.sha256 for pin in files))
-    keys = {
-        name: digest(toolchain, pin.sha256) for name, pin in lock.wheels.items() if pin.is_sdist
-    }
+    tools = in_group(lock.wheels, "build") | in_group(lock.wheels, "installer")
+    files = sorted(pin.sha256 for pin in (*lock.debs.values(), *tools.values()))
+    machine = (lock.base.key, lock.platform, lock.cuda_arch, release.jobs.max)
+    toolchain = digest(machine, release.toolchain.plain(), files)
+    keys = {n: digest(toolchain, pin.sha256) for n, pin in lock.wheels.items() if pin.is_sdist}
     for name, build in release.builds.items():
         if pin := lock.sources.get(name):
-            deps = {
-                dep: (pin.deps[dep].result, release.sources[name].deps.get(dep)) for dep in pin.deps
-            }
-            handed = {
-                dep: (tree, given and (given.env, given.subdir))
-                for dep, (tree, given) in deps.items()
-            }
-            settings = build.model_dump(
-                mode="json", exclude={"version", "requirements", "not_native"}
-            )
-            keys[name] = digest(toolchain, pin.native, handed, settings)
+            given = release.sources[name].deps
+            trees = {dep: pin.deps[dep].result for dep in pin.deps}
+            handed = {dep: (given[dep].env, given[dep].subdir) for dep in given.keys() & trees}
+            settings = build.model_dump(mode="json", exclude=_UNSEEN_BY_THE_COMPILER)
+            keys[name] = digest(toolchain, pin.native, trees, handed, settings)
     return keys

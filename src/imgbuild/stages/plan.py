@@ -73,9 +73,8 @@ class Plan:
     def __post_init__(self) -> None:
         stages = [clone.stage for clone in self.clones]
         if twice := {stage for stage in stages if stages.count(stage) > 1}:
-            raise BadInput(
-                f"two sources would both be the stage {min(twice)}", "Rename one of them."
-            )
+            message = f"two sources would both be the stage {min(twice)}"
+            raise BadInput(message, "Rename one of them.")
 
     @property
     def tag(self) -> str:
@@ -134,17 +133,12 @@ class Plan:
 
     @cached_property
     def overlays(self) -> list[Overlay]:
-        return [
-            Overlay(
-                f"overlay.{stage_name(name)}",
-                pin.folder,
-                tuple(
-                    f"{pin.folder}/{path}" for path, blob in sorted(pin.changed.items()) if not blob
-                ),
-                self.overlay_trees[name],
-            )
-            for name, pin in sorted(self.lock.overlay.items())
-        ]
+        overlays = []
+        for name, pin in sorted(self.lock.overlay.items()):
+            gone = [f"{pin.folder}/{path}" for path, blob in pin.changed.items() if not blob]
+            stage, tree = f"overlay.{stage_name(name)}", self.overlay_trees[name]
+            overlays.append(Overlay(stage, pin.folder, tuple(sorted(gone)), tree))
+        return overlays
 
     @cached_property
     def clones(self) -> list[Clone]:
@@ -153,33 +147,27 @@ class Plan:
             pin, split = self.lock.sources[build.name], self.splits.get(build.name)
             parts = {"native": str(pin.native)}
             parts |= {"python": split.python, "patched": split.patched} if split else {}
-            trees = tuple(
-                TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items()
-            )
-            clones.append(Clone(f"{build.stage}.clone", pin, trees))
+            trees = (TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items())
+            clones.append(Clone(f"{build.stage}.clone", pin, tuple(trees)))
             clones += [
                 Clone(f"{stage}.clone", pin.deps[name], (TreeInput(stage, pin.deps[name].result),))
                 for name, stage in build.deps.items()
             ]
-        return clones + [
-            Clone(
-                f"{overlay.stage}.clone", None, (TreeInput(f"{overlay.stage}.tree", overlay.tree),)
-            )
-            for overlay in self.overlays
-        ]
+        for overlay in self.overlays:
+            changes = TreeInput(f"{overlay.stage}.tree", overlay.tree)
+            clones.append(Clone(f"{overlay.stage}.clone", None, (changes,)))
+        return clones
 
     @property
     def layers(self) -> list[Layer]:
         """The classic store copies every layer above a changed one again, so the first source,
         which changes most, comes last within each kind."""
         builds = self.builds[::-1]
-        stages = ["python.run"] * bool(self.lock.python) + [
-            sdist.stage for sdist in self.sdists if "run" in sdist.groups
-        ]
+        stages = ["python.run"] if self.lock.python else []
+        stages += [sdist.stage for sdist in self.sdists if "run" in sdist.groups]
         stages += [f"{build.stage}.native" for build in builds]
-        stages += [
-            f"{b.stage}.{part}" for part in ("python", "patched") for b in builds if b.folders
-        ]
+        for part in ("python", "patched"):
+            stages += [f"{build.stage}.{part}" for build in builds if build.folders]
         stages += [overlay.stage for overlay in self.overlays]
         apt = [Layer("apt.run", "/apt-layer/files")] * self.has("apt.run-debs")
         return apt + [Layer(stage) for stage in stages]
@@ -187,11 +175,8 @@ class Plan:
     @property
     def changing_layers(self) -> list[Layer]:
         """Those that a change to Python files alone can touch."""
-        return [
-            layer
-            for layer in self.layers
-            if re.search(r"\.(python|patched)$|^overlay\.", layer.stage)
-        ]
+        changing = re.compile(r"\.(python|patched)$|^overlay\.")
+        return [layer for layer in self.layers if changing.search(layer.stage)]
 
     def _build(self, name: str, settings: Build) -> SourceBuild:
         pin, stage, env = self.lock.sources[name], stage_name(name), dict(settings.env)

@@ -29,9 +29,8 @@ def render(plan: Plan) -> dict[str, bytes]:
     for debs in plan.debs:
         files[debs.listing] = "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
     for wheels in plan.wheels:
-        files[wheels.listing] = "".join(
-            f"{p.sha256} {name} {p.file}\n" for name, p in wheels.pins.items()
-        )
+        lines = (f"{pin.sha256} {name} {pin.file}\n" for name, pin in wheels.pins.items())
+        files[wheels.listing] = "".join(lines)
     return {name: content.encode() for name, content in files.items()}
 
 

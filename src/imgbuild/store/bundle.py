@@ -20,13 +20,9 @@ _MAX_MANIFEST = 16 << 20
 
 def write_bundle(path: Path, about: Mapping[str, str], members: Mapping[str, Path]) -> None:
     hashes = {name: hash_file(file) for name, file in members.items()}
-    manifest = json.dumps(
-        {"format": FORMAT, **about, "members": hashes}, indent=2, sort_keys=True
-    ).encode()
-    with (
-        replacing(path) as stream,
-        tarfile.open(fileobj=stream, mode="w") as archive,
-    ):
+    listed = {"format": FORMAT, **about, "members": hashes}
+    manifest = json.dumps(listed, indent=2, sort_keys=True).encode()
+    with replacing(path) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
 
         def add(name: str, content: IO[bytes], size: int) -> None:
             member = tarfile.TarInfo(name)
@@ -76,10 +72,8 @@ def _manifest(listed: bytes, path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(path, "its list cannot be read") from None
     if found > FORMAT:
-        raise BadInput(
-            f"{path} has bundle format {found}, and this imgbuild reads up to {FORMAT}",
-            "Upgrade imgbuild.",
-        )
+        message = f"{path} has bundle format {found}, and this imgbuild reads up to {FORMAT}"
+        raise BadInput(message, "Upgrade imgbuild.")
     return manifest
 
 

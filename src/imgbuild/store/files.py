@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -132,6 +132,10 @@ class Store:
                     events.note(waiting)
                 fcntl.flock(file, mode)
             yield
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Keep `gc` away. Any number of runs may use the store at once."""
+        return self.locked("store", shared=True, waiting="waiting for gc")
 
     def recall(self, kind: str, key: object) -> Any:
         """A record, or None if there is none or it is damaged."""

@@ -1,6 +1,7 @@
 """Gates run in a container of the finished image. The probes arrive on its standard input, so
 nothing is mounted or copied, and it works the same on an engine elsewhere."""
 
+import csv
 import io
 import json
 import tempfile
@@ -30,17 +31,22 @@ run_all()
 
 def probe_files(workspace: Workspace) -> dict[str, bytes]:
     """All that the container is sent."""
-    files = dict.fromkeys(
-        ("gates/__init__.py", "gates/lib/__init__.py", "imgbuild/__init__.py"), b""
-    )
+    files = {f"{package}/__init__.py": b"" for package in ("gates", "gates/lib", "imgbuild")}
     for name in workspace.files("gates") + workspace.files("gates/lib"):
-        is_code = name.endswith((".py", ".sh"))
-        files[name] = (
-            read(workspace, name).encode() if is_code else workspace.path(name).read_bytes()
-        )
+        if name.endswith((".py", ".sh")):
+            files[name] = read(workspace, name).encode()
+        else:
+            files[name] = workspace.path(name).read_bytes()
     for path in sorted(Path(cuda.__file__).parent.glob("*.py")):
         files[f"imgbuild/cuda/{path.name}"] = path.read_bytes()
     return files
+
+
+def bind_mount(source: Path, target: str) -> str:
+    """Docker reads this option as a row of CSV, and a path may hold a comma."""
+    row, fields = io.StringIO(), ["type=bind", "ro=true", f"source={source}", f"target={target}"]
+    csv.writer(row, lineterminator="").writerow(fields)
+    return f"--mount={row.getvalue()}"
 
 
 def run_in_container(

@@ -1,7 +1,5 @@
 """Runs a release's gates on an image, in as few containers as their settings allow."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -19,7 +17,7 @@ from imgbuild.recipe.release import Gate
 from imgbuild.store.files import Store, write
 from imgbuild.text import digest, redact, sha256
 from imgbuild.verify import probes, settings
-from imgbuild.verify.container import probe_files, run_in_container
+from imgbuild.verify.container import bind_mount, probe_files, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
 from imgbuild.verify.receipt import Receipt, Result, State
 
@@ -61,9 +59,8 @@ class Gatekeeper:
 
         first = settings.check_settings(self.recipe, self.lock, self.image, self.engine)
         ordered = (first, *(results[name] for name in gates))
-        return Receipt(
-            release=self.recipe.name, identity=self.image.identity, gpu=access.gpu, gates=ordered
-        )
+        identity = self.image.identity
+        return Receipt(release=self.recipe.name, identity=identity, gpu=access.gpu, gates=ordered)
 
     @cached_property
     def _files(self) -> dict[str, bytes]:
@@ -91,43 +88,33 @@ class Gatekeeper:
         return [self.image.identity, self._definition(name), gpu]
 
     def _options(self, gate: Gate, access: Access) -> tuple[str, ...]:
-        options = [
-            f"--network={gate.network}",
-            *([access.option, "--shm-size=8g"] if gate.gpu else []),
-        ]
+        options = [f"--network={gate.network}"]
+        if gate.gpu:
+            options += [access.option, "--shm-size=8g"]
         for target, source in gate.mounts.items():
-            fields = io.StringIO()
             place = self.recipe.workspace.root / Path(source).expanduser()
-            csv.writer(fields, lineterminator="").writerow(
-                ["type=bind", "ro=true", f"source={place}", f"target={target}"]
-            )
-            options.append(f"--mount={fields.getvalue()}")
+            options.append(bind_mount(place, target))
         return tuple(options)
 
     def _run_together(self, names: list[str], options: tuple[str, ...]) -> Iterator[Result]:
-        job = self._facts | {
-            "gates": [self._order(name, self.recipe.gates[name]) for name in names]
-        }
-        interpreter = self.recipe.release.interpreter
-        outcomes = run_in_container(
-            self.engine, self.image.id, interpreter, options, self._files, job
-        )
+        job = self._facts | {"gates": [self._order(name) for name in names]}
+        python = self.recipe.release.interpreter
+        outcomes = run_in_container(self.engine, self.image.id, python, options, self._files, job)
         for name in names:
             with events.step(f"gate {name}"):
                 outcome = next(outcomes)
             log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
-            write(log, redact(f"{outcome['output']}{outcome['state']}: {outcome['detail']}\n"))
-            yield self._result(
-                name, outcome["state"], outcome["detail"], outcome["seconds"], str(log)
-            )
+            state, detail = outcome["state"], outcome["detail"]
+            write(log, redact(f"{outcome['output']}{state}: {detail}\n"))
+            yield self._result(name, state, detail, outcome["seconds"], str(log))
         next(outcomes, None)  # Lets the container end by itself.
 
-    def _order(self, name: str, gate: Gate) -> dict[str, Any]:
-        arguments = probes.arguments(self.recipe, name, gate)
+    def _order(self, name: str) -> dict[str, Any]:
+        gate = self.recipe.gates[name]
         return {
             "name": name,
             "probe": gate.probe or name,
-            "args": arguments,
+            "args": probes.arguments(self.recipe, name, gate),
             "timeout": gate.timeout,
             "env": gate.env,
         }

@@ -1,7 +1,6 @@
 """A gate's arguments, held to its probe's signature. The probe is read here, and run elsewhere."""
 
 import ast
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -49,33 +48,21 @@ def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, b
     """The annotation of each parameter after `image`, and whether it has no default."""
     file = f"gates/{probe}.py"
     if not recipe.workspace.find(file) or "." in probe:
-        known = [
-            Path(name).stem for name in recipe.workspace.files("gates") if name.endswith(".py")
-        ]
-        raise BadInput(
-            f"{recipe.where('gates', gate, 'probe')}: there is no {file}",
-            did_you_mean(probe, known),
-        )
+        advice = did_you_mean(probe, recipe.workspace.stems("gates", (".py",)))
+        raise BadInput(f"{recipe.where('gates', gate, 'probe')}: there is no {file}", advice)
     try:
         module = ast.parse(read(recipe.workspace, file))
     except SyntaxError as error:
         raise BadInput(f"{file}:{error.lineno}: {error.msg}") from None
-    checks = [
-        node.args
-        for node in module.body
-        if isinstance(node, ast.FunctionDef) and node.name == "check"
-    ]
+    checks = [n.args for n in module.body if isinstance(n, ast.FunctionDef) and n.name == "check"]
     if not checks or not checks[-1].args:
         raise BadInput(f"{file} has no function check(image)", "See docs/gates.md.")
     signature = checks[-1]
     defaults = [*[None] * (len(signature.args) - len(signature.defaults)), *signature.defaults]
-    pairs = zip(
-        signature.args + signature.kwonlyargs, defaults + signature.kw_defaults, strict=True
-    )
-    return {
-        parameter.arg: (
-            ast.unparse(parameter.annotation or ast.Constant(None)).removesuffix(" | None"),
-            not default,
-        )
-        for parameter, default in list(pairs)[1:]
-    }
+    parameters = signature.args + signature.kwonlyargs
+    pairs = list(zip(parameters, defaults + signature.kw_defaults, strict=True))
+    return {parameter.arg: (_type(parameter), not default) for parameter, default in pairs[1:]}
+
+
+def _type(parameter: ast.arg) -> str:
+    return ast.unparse(parameter.annotation).removesuffix(" | None") if parameter.annotation else ""

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from imgbuild.errors import CheckFailed, Lacking
 from imgbuild.findings import exit_code
 from imgbuild.recipe.model import Model
 
@@ -39,6 +40,5 @@ class Receipt(Model):
 
     @property
     def exit_code(self) -> int:
-        return exit_code(
-            3 if result.state == "not-run" else 1 for result in self.gates if result.blocking
-        )
+        states = (result.state for result in self.gates if result.blocking)
+        return exit_code((Lacking if s == "not-run" else CheckFailed).exit_code for s in states)

@@ -30,9 +30,8 @@ def _faults(recipe: Recipe, lock: Lock, image: Image, engine: Engine) -> Iterato
     if image.platform != release.platform:
         yield f"it is for {image.platform}, not {release.platform}"
     # A host that only runs the image need not have its base.
-    base = lock.base.layers or next(
-        (found.layers for found in engine.inspect([lock.base.alias])), ()
-    )
+    here = None if lock.base.layers else engine.image(lock.base.alias)
+    base = here.layers if here else lock.base.layers
     if image.layers[: len(base)] != base:
         yield "its first layers are not those of the locked base"
     for what, wanted, found in (

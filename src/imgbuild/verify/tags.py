@@ -20,6 +20,10 @@ def immutable(tag: str, identity: str) -> str:
     return f"{tag}-{identity[:12]}"
 
 
+def ending_in(identities: list[str], latest: str) -> list[str]:
+    return identities if identities[-1:] == [latest] else [*identities, latest]
+
+
 def history(store: Store, tag: str) -> list[str]:
     """The identities that a moving tag has stood for, oldest first."""
     record = store.recall("tags", tag)
@@ -52,7 +56,5 @@ def promote(engine: Engine, store: Store, tag: str, image: Image, receipt: Recei
     for name in tags:
         if name not in image.tags:
             engine.tag(image, name)
-    earlier = history(store, tag)
-    if earlier[-1:] != [image.identity]:
-        record(store, tag, [*earlier, image.identity])
+    record(store, tag, ending_in(history(store, tag), image.identity))
     return tags

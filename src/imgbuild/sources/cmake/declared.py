@@ -70,12 +70,9 @@ class _Walk:
         for index, command in enumerate(commands):
             self.steps += 1
             if self.steps > MAX_STEPS:
-                raise CheckFailed(
-                    f"{command.where}: over the limit of {MAX_STEPS:,} CMake commands"
-                )
-            if command.name == "return" or (
-                command.name == "if" and self.branch(command, scope, certain)
-            ):
+                raise CheckFailed(f"{command.where}: over the limit of {MAX_STEPS:,} commands")
+            returns = command.name == "if" and self.branch(command, scope, certain)
+            if returns or command.name == "return":
                 self.rule_out(commands[index + 1 :], scope)
                 return True
             self.command(command, scope, certain)
@@ -170,9 +167,8 @@ class _Walk:
             tag = "master"  # CMake's default.
         url, tag = (None if UNKNOWN in (value or "") else value for value in (url, tag))
         listed = tuple(filter(None, after("GIT_SUBMODULES")))
-        submodules = (
-            listed if "GIT_SUBMODULES" in words and UNKNOWN not in "".join(listed) else None
-        )
+        is_known = "GIT_SUBMODULES" in words and UNKNOWN not in "".join(listed)
+        submodules = listed if is_known else None
         # CMake keeps the first declaration, but we cannot tell which of two branches it meets.
         if rival := self.found.get(name):
             url, tag = (url if url == rival.url else None), (tag if tag == rival.tag else None)

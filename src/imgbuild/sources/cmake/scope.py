@@ -132,9 +132,9 @@ def _compare(left: str, test: str, right: str) -> Truth:
     if test == "MATCHES" and re.fullmatch(r"[\w^$|.-]*", right):  # Too plain to run for long.
         return bool(re.search(right, left))
     if order := _ORDERS.get(test.removeprefix("STR").removeprefix("VERSION_")):
-        return (
-            order(left, right) if test.startswith("STR") else order(_number(left), _number(right))
-        )
+        if test.startswith("STR"):
+            return order(left, right)
+        return order(_number(left), _number(right))
     return None
 
 

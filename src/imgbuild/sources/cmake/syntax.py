@@ -65,11 +65,8 @@ def parse(text: str, file: str) -> list[Command]:
 def _commands(text: str, file: str) -> Iterator[Command]:
     tokens = _tokens(text, file)
     for line, name in tokens:
-        if (
-            name.quoted
-            or not name.text.isidentifier()
-            or next(tokens, (0, None))[1] != ("(", False)
-        ):
+        is_name = name.text.isidentifier() and not name.quoted
+        if not is_name or next(tokens, (0, None))[1] != ("(", False):
             raise CheckFailed(f"{file}:{line}: expected a CMake command")
         arguments, depth = [], 1
         for _, argument in tokens:

@@ -105,10 +105,8 @@ def _explain(tree: Tree, files: list[FileDiff], strip: int, said: str) -> Drifte
     if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
         path, line = failed[1], int(failed[2])
         for file in files:
-            if (
-                path in (_stripped(file.old, strip), _stripped(file.new, strip))
-                and line in file.hunks
-            ):
+            names = (_stripped(file.old, strip), _stripped(file.new, strip))
+            if path in names and line in file.hunks:
                 near = nearest(path, tree.read(path) or b"", file.hunks[line])
                 return Drifted(f"the hunk for {path}:{line} does not fit\n{near}")
     if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):

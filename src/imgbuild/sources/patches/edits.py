@@ -43,9 +43,8 @@ def _edit(tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile) -
         elif edit.with_:
             if sha256(content) != edit.was:
                 made_for = edit.was or "no file"
-                raise Drifted(
-                    f"{edit.file} is {sha256(content)}, and {edit.with_} was made for {made_for}"
-                )
+                has = f"{edit.file} is {sha256(content)}"
+                raise Drifted(f"{has}, and {edit.with_} was made for {made_for}")
             files[edit.file] = patch.whole_file(edit)
         else:
             files[edit.file] = _replace(content, edit)
@@ -56,9 +55,8 @@ def _replace(content: bytes, edit: Edit) -> bytes:
     find, replace = _texts(content, edit)
     starts = _starts(content, find)
     if not starts:
-        raise Drifted(
-            f"{edit.file} does not hold {_short(edit)}\n{nearest(edit.file, content, find)}"
-        )
+        near = nearest(edit.file, content, find)
+        raise Drifted(f"{edit.file} does not hold {_short(edit)}\n{near}")
     if len(starts) != edit.count:
         lines = ", ".join(str(content.count(b"\n", 0, start) + 1) for start in starts[:10])
         times = f"{plural(len(starts), 'time')}, not {edit.count}"

@@ -1,0 +1,44 @@
+"""Arguments and options that several commands share, and short ways to declare others."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imgbuild.recipe.workspace import Workspace
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+def flag(name: str, text: str) -> Decorator:
+    return click.option(name, is_flag=True, help=text)
+
+
+def value(names: str, metavar: str, text: str, **settings: Any) -> Decorator:
+    """`names` are the option's spellings, and the parameter's name where that differs."""
+    return click.option(*names.split(), metavar=metavar, help=text, **settings)
+
+
+def releases(name: str, **settings: Any) -> Decorator:
+    """An argument that the shell completes with the names of releases."""
+    return click.argument(name, shell_complete=_complete_release, **settings)
+
+
+def _complete_release(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    folder = context.params.get("folder") or context.find_root().params.get("folder") or Path()
+    return [name for name in Workspace(folder).releases(built_in=True) if name.startswith(typed)]
+
+
+release = releases("release")
+optional_release = releases("release", required=False)
+offline = flag("--offline", "Use the store alone, and no network.")
+locked = flag("--locked", "Fail if the lock is not up to date.")
+builder = value("--builder", "NAME", "The buildx builder. The gates still run here.")
+jobs = value("--jobs -j", "N", "Compile jobs, up to jobs.max. Default: what fits.", type=COUNT)
+resources = flag("--ignore-resources", "Build even with too little free memory or disk.")
+junit = value("--junit junit_file", "FILE", "Also write the results as JUnit XML.", type=FILE)
