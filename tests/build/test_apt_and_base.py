@@ -17,31 +17,20 @@ class Archive:
         (root / "keys").mkdir(mode=0o700, parents=True)
         stack.callback(subprocess.run, ["gpgconf", "--homedir", root / "keys", "--kill", "all"])
         self.gpg("--passphrase", "", "--quick-generate-key", "archive", "ed25519")
-        handler = type(
-            "Files",
-            (SimpleHTTPRequestHandler,),
-            {"__init__": partialmethod(SimpleHTTPRequestHandler.__init__, directory=root)},
-        )
-        self.url = f"http://{stack.enter_context(serve(handler))}/{{timestamp}}/"
+
+        class Files(SimpleHTTPRequestHandler):
+            __init__ = partialmethod(SimpleHTTPRequestHandler.__init__, directory=root)
+
+        self.url = f"http://{stack.enter_context(serve(Files))}/{{timestamp}}/"
         self.entries = []
 
     def gpg(self, *arguments):
-        command = [
-            "gpg",
-            "--homedir",
-            self.root / "keys",
-            "--batch",
-            "--yes",
-            "--quiet",
-            *arguments,
-        ]
+        command = ["gpg", f"--homedir={self.root}/keys", "--batch", "--yes", "--quiet", *arguments]
         return subprocess.run(command, capture_output=True, check=True).stdout
 
     def add(self, name, version, file, depends=""):
-        folder, deb = (
-            self.root / f"{name}-{version}",
-            self.day / f"pool/{name}_{version.replace(':', '')}.deb",
-        )
+        folder = self.root / f"{name}-{version}"
+        deb = self.day / f"pool/{name}_{version.replace(':', '')}.deb"
         control = (
             f"Package: {name}\nVersion: {version}\n"
             "Architecture: all\nMaintainer: tests\nDescription: x\n"
@@ -117,10 +106,8 @@ def test_a_snapshot_replaces_the_bases_sources_and_its_packages_install_offline(
     for deb in debs:
         deb.unlink()
     ws.build("--offline")
-    assert (
-        docker.shell(ws.tag, "cat /usr/share/libtool; dpkg-query --show tool")
-        == "2.0tool\t1:1.0+b1"
-    )
+    shown = docker.shell(ws.tag, "cat /usr/share/libtool; dpkg-query --show tool")
+    assert shown == "2.0tool\t1:1.0+b1"
 
 
 def test_an_archive_with_other_bytes_is_refused(ws, docker, archive):

@@ -42,9 +42,9 @@ def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws,
         "echo $MAX_JOBS >$OUT/jobs",
     )
     said = ws.build("--jobs", "8").err
-    assert (
-        "tool.native ran out of memory" in said and "with 4 jobs" in said and "with 2 jobs" in said
-    )
+    assert "tool.native ran out of memory" in said
+    assert "with 4 jobs" in said
+    assert "with 2 jobs" in said
     assert docker.shell(ws.tag, "cat /jobs") == "2"
     commands("sh -c 'kill -9 $$'")
     assert "That was with one job" in ws.build("--jobs", "1", code=3).json["advice"]
@@ -79,10 +79,8 @@ def test_a_serving_container_is_named_and_never_stopped(ws, docker, commands, mo
         resources, "measure", lambda *_: Resources(20, 11 * GIB, 121 * GIB, 900 * GIB)
     )
     commands("true")
-    assert (
-        "11.0 GiB of 121.0 GiB of memory is free while glm holds the GPU"
-        in ws.build(code=3).json["error"]
-    )
+    said = ws.build(code=3).json["error"]
+    assert "11.0 GiB of 121.0 GiB of memory is free while glm holds the GPU" in said
     assert docker("inspect", "--format={{.State.Running}}", server) == "true"
 
 

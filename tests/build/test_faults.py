@@ -20,13 +20,11 @@ class Steps:
     """Changes to a built release, each of which holds up the next build in one step."""
 
     def __init__(self, ws, source, index, git_server, stack):
-        self.ws, self.source, self.index, self.git_server, self.stack = (
-            ws,
-            source,
-            index,
-            git_server,
-            stack,
-        )
+        self.ws = ws
+        self.source = source
+        self.index = index
+        self.git_server = git_server
+        self.stack = stack
         self.marker = f"4.{int(ws.name[-8:], 16)}"
 
     def _stall(self, url_of):

@@ -41,10 +41,8 @@ def test_a_build_yields_a_gated_tagged_image_with_its_provenance(
     sbom = ws.read(".imgbuild/r1/sbom.cdx.json")
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(sbom) is None
     components = {component["name"]: component for component in json.loads(sbom)["components"]}
-    assert (components["app"]["version"], components["dep"]["purl"]) == (
-        source.head,
-        "pkg:pypi/dep@1.0",
-    )
+    assert components["app"]["version"] == source.head
+    assert components["dep"]["purl"] == "pkg:pypi/dep@1.0"
     assert "fix#sha256=" in components["app"]["pedigree"]["patches"][0]["diff"]["url"]
     assert json.loads(ws.read(".imgbuild/r1/receipt.json"))["identity"] == built["identity"]
 
@@ -63,10 +61,8 @@ def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker
     app().release(python={"packages": ["plugin"]})
     ws.build()
     site = "/opt/venv/lib/python3.11/site-packages"
-    assert (
-        docker.shell(ws.tag, f"cat {site}/app/model.py {site}/app/templates/chat.jinja")
-        == "x = 1\nlisted by git alone"
-    )
+    said = docker.shell(ws.tag, f"cat {site}/app/model.py {site}/app/templates/chat.jinja")
+    assert said == "x = 1\nlisted by git alone"
 
     tampering = (
         f"echo 'x = 3' >{site}/app/model.py; "
@@ -116,13 +112,8 @@ def test_packages_without_a_wheel_are_built_offline_for_the_image_and_for_the_co
         "import importlib.util, setuptools\nassert importlib.util.find_spec('generator')\n"
         "setuptools.setup(packages=['app'])\n"
     )
-    app(
-        projects.PURE
-        | {
-            "setup.py": setup,
-            "pyproject.toml": projects.requiring("loader", to_build=["generator"]),
-        }
-    )
+    project = projects.requiring("loader", to_build=["generator"])
+    app(projects.PURE | {"setup.py": setup, "pyproject.toml": project})
     ws.run("fetch", "r1")
     index.files.clear()
     ws.build("--offline", "--locked")
@@ -146,10 +137,8 @@ def test_commands_compile_with_the_arch_and_job_limit_and_without_a_network(ws, 
         jobs={"max": 4, "memory": "256M"},
     )
     ws.build("--jobs", "9")
-    assert (
-        docker.shell(ws.tag, "cat /bin/said; readlink /bin; stat -c %a /tmp")
-        == "9.0a 4 -j2 tool lo\nusr/bin\n1777"
-    )
+    said = docker.shell(ws.tag, "cat /bin/said; readlink /bin; stat -c %a /tmp")
+    assert said == "9.0a 4 -j2 tool lo\nusr/bin\n1777"
 
 
 def test_a_build_that_leaves_out_an_expected_file_fails_naming_it(ws, docker, commands):

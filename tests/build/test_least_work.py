@@ -52,20 +52,8 @@ def test_a_bump_of_python_compiles_nothing_and_one_of_a_generator_compiles_its_f
     source.release()
     assert ran(ws.build()) == {"app.python", "app.patched"}
 
-    source.release(
-        {
-            "patches": [
-                ws.edits(
-                    "kernel",
-                    (
-                        "csrc/generate.py",
-                        "return 41; }",
-                        f"return 6; }} int {ws.name[-8:].join('__')};",
-                    ),
-                )
-            ]
-        }
-    )
+    unique = f"return 6; }} int _{ws.name[-8:]}_;"
+    source.release({"patches": [ws.edits("kernel", ("csrc/generate.py", "return 41; }", unique))]})
     build = ws.build()
     assert "to compile: app" in build.err
     assert "ccache: 1 compiled, 1 from the cache" in last_log(ws)

@@ -67,9 +67,8 @@ def test_an_overlay_patches_replaces_and_adds_with_the_same_lock_states_and_gate
         "print(t.block, m.v, kept.VERSION, stale.VERSION)"
     )
     assert docker.shell(ws.tag, f"python3 -c '{code}'") == "32 2 1.0 2.0"
-    assert (
-        docker.shell(ws.tag, f"find {SITE} -name old.py -o -name gone.py -o -name stale-1*") == ""
-    )
+    said = docker.shell(ws.tag, f"find {SITE} -name old.py -o -name gone.py -o -name stale-1*")
+    assert said == ""
     assert [patch["state"] for patch in ws.lock()["overlay"]["server"]["patches"]] == [
         "applied",
         "applied",
@@ -79,18 +78,16 @@ def test_an_overlay_patches_replaces_and_adds_with_the_same_lock_states_and_gate
     docker.derive(
         f"{ws.name}:reverted", f"FROM {ws.tag}\nRUN echo 'block = 64' >{SITE}/server/tiles.py"
     )
-    assert (
-        "tiles.py is not as it was patched" in ws.run("verify", f"{ws.name}:reverted", code=1).out
-    )
+    said = ws.run("verify", f"{ws.name}:reverted", code=1).out
+    assert "tiles.py is not as it was patched" in said
 
 
 def test_a_source_is_built_into_the_bases_own_environment(ws, docker, base, app):
     base(wheel("app", "0.9", {"app/gone.py": ""}))
     app(projects.NATIVE).release(overlay={})
     ws.build()
-    assert (
-        docker.shell(ws.tag, f"{projects.ANSWER}; ls {SITE}/app | grep -c gone || true") == "42\n0"
-    )
+    said = docker.shell(ws.tag, f"{projects.ANSWER}; ls {SITE}/app | grep -c gone || true")
+    assert said == "42\n0"
 
 
 def test_what_the_base_lacks_is_reported(ws, docker, base):
@@ -113,7 +110,5 @@ def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
         "print([[ast.unparse(d) for d in f.args.kw_defaults[-3:]] for f in tree.body"
         " if getattr(f, 'name', '').startswith('sparse_attention_fwd_kernel')])"
     )
-    assert (
-        docker.shell(ws.tag, f'python3 -c "{defaults}"')
-        == "[['32', '1', '128'], ['1', 'None', '32']]"
-    )
+    said = docker.shell(ws.tag, f'python3 -c "{defaults}"')
+    assert said == "[['32', '1', '128'], ['1', 'None', '32']]"

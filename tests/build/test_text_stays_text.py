@@ -87,16 +87,11 @@ def test_a_patch_cannot_write_outside_the_tree(ws, repo, tmp_path, path):
         "versions/out.diff",
         f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n".replace("b//", "b/../"),
     )
-    ws.release(
-        sources={
-            "app": app.pin()
-            | {"patches": [ws.edits("edit", {"file": path, "with": "new"}), "out.diff"]}
-        }
-    )
+    patches = [ws.edits("edit", {"file": path, "with": "new"}), "out.diff"]
+    ws.release(sources={"app": app.pin() | {"patches": patches}})
     ran = ws.check(code=None)
-    assert ran.about("app patch edit").startswith("error") and ran.about(
-        "app patch out"
-    ).startswith("error")
+    assert ran.about("app patch edit").startswith("error")
+    assert ran.about("app patch out").startswith("error")
     assert not (tmp_path / "outside").exists()
 
 
@@ -106,16 +101,11 @@ def test_a_fetched_tree_with_an_unsafe_path_is_refused(ws, repo, tmp_path, names
 
     def write(kind, content):
         command = ["git", "hash-object", "-w", "--stdin", "--literally", "-t", kind]
-        return (
-            subprocess.check_output(command, cwd=app.path, input=content, env=ENVIRONMENT)
-            .decode()
-            .strip()
-        )
+        done = subprocess.check_output(command, cwd=app.path, input=content, env=ENVIRONMENT)
+        return done.decode().strip()
 
-    inner, link = (
-        bytes.fromhex(app.pin()["tree"]),
-        bytes.fromhex(write("blob", os.fsencode(tmp_path))),
-    )
+    inner = bytes.fromhex(app.pin()["tree"])
+    link = bytes.fromhex(write("blob", os.fsencode(tmp_path)))
     entries = [b"120000 %b\0%b" % (name.encode(), link) for name in names[1:]] + [
         b"40000 %b\0%b" % (names[0].encode(), inner)
     ]
@@ -128,11 +118,8 @@ def test_a_fetched_tree_with_an_unsafe_path_is_refused(ws, repo, tmp_path, names
 
 
 def test_a_fetched_tree_cannot_give_git_an_option_or_a_program(ws, repo):
-    app = repo(
-        files={
-            "CMakeLists.txt": 'FetchContent_Declare(dep GIT_REPOSITORY "ext::touch ran" GIT_TAG v1)'
-        }
-    )
+    cmake = 'FetchContent_Declare(dep GIT_REPOSITORY "ext::touch ran" GIT_TAG v1)'
+    app = repo(files={"CMakeLists.txt": cmake})
     app.submodules["lib"] = ("--upload-pack=touch ran", app.head)
     app.commit("add")
     ws.release(sources={"app": app.pin() | {"cmake": {}}})

@@ -86,7 +86,5 @@ def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, with_nvcc
     ]
     assert gates["jit"]["detail"] == "CUDA 13.0 compiles and links for sm_121a"
     assert "without a reason" in build(1, excused={"mixed.so": " "})["arch"]["detail"]
-    assert (
-        build(0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"]["detail"]
-        == "ours: 1 native"
-    )
+    said = build(0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"]["detail"]
+    assert said == "ours: 1 native"

@@ -127,8 +127,6 @@ def test_a_strangers_image_of_another_platform_is_read_without_running_it(ws, do
     ]
     about = found["image"]
     assert (about["platform"], about["entrypoint"]) == ("linux/arm64", ["vllm", "serve"])
-    assert (about["torch"], about["jit"]["nvcc"], about["jit"]["gcc"]) == (
-        "2.13.0+cu130, CUDA 13.0",
-        ["/usr/local/cuda/bin/nvcc"],
-        [],
-    )
+    assert about["torch"] == "2.13.0+cu130, CUDA 13.0"
+    assert about["jit"]["nvcc"] == ["/usr/local/cuda/bin/nvcc"]
+    assert about["jit"]["gcc"] == []

@@ -62,10 +62,8 @@ def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
 ):
     """F2"""
     disk = small_disk("900m")
-    healthy, flaky = (
-        new_engine(),
-        stack.enter_context(engines.private_engine(disk / "engine", "classic")),
-    )
+    healthy = new_engine()
+    flaky = stack.enter_context(engines.private_engine(disk / "engine", "classic"))
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
     version("one")
     ws.run(*sync)
@@ -147,14 +145,8 @@ def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
     builder, consumer, name = new_engine("containerd"), new_engine(), f"builder-{ws.name[-8:]}"
     docker("context", "create", name, f"--docker=host={builder.host}")
     stack.callback(docker, "context", "rm", name)
-    options = (
-        "--builder",
-        name,
-        "--push",
-        f"{registry}/image",
-        "--cache-to",
-        f"type=local,dest={ws.root}/cache",
-    )
+    cache = f"type=local,dest={ws.root}/cache"
+    options = ("--builder", name, "--push", f"{registry}/image", "--cache-to", cache)
     keys = {
         "base": engines.BASE,
         "python": {"version": "3.11"},
@@ -169,7 +161,5 @@ def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
 
     consumer("pull", f"{registry}/image:r1")
     monkeypatch.setenv("DOCKER_HOST", consumer.host)
-    assert (
-        ws.run("verify", f"{registry}/image:r1", "--json").json["releases"][0]["identity"]
-        == identity
-    )
+    said = ws.run("verify", f"{registry}/image:r1", "--json").json["releases"][0]["identity"]
+    assert said == identity

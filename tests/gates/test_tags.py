@@ -29,10 +29,8 @@ def test_a_failing_gate_leaves_the_tag_where_it_was_and_keeps_the_candidate_and_
     assert docker.tags(ws.name) == {"r1", f"r1-{good[:12]}", "r1-candidate"}
     assert (result["state"], "it is bad" in ws.read(result["log"])) == ("fail", True)
     suite = ElementTree.parse(ws.root / "gates.xml").find("testsuite")
-    assert (suite.get("tests"), [case.get("name") for case in suite.findall("*[failure]")]) == (
-        "3",
-        ["healthy"],
-    )
+    assert suite.get("tests") == "3"
+    assert [case.get("name") for case in suite.findall("*[failure]")] == ["healthy"]
     assert not ws.build(code=1).gates["healthy"]["reused"]
 
 
@@ -61,12 +59,9 @@ def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
     """G3"""
     for name, (body, _, _) in PROBES.items():
         ws.write(f"gates/{name}.py", f"def check(image, size: int):\n    {body}\n")
-    gated(
-        gates={
-            name: {"args": {"size": 41}, "timeout": "3s" if name == "hangs" else "5m"}
-            for name in PROBES
-        }
-    )
+    gates = {name: {"args": {"size": 41}, "timeout": "5m"} for name in PROBES}
+    gates["hangs"]["timeout"] = "3s"
+    gated(gates=gates)
     gates = ws.build(code=1).gates
     for name, (_, state, detail) in PROBES.items():
         assert (name, gates[name]["state"], detail in gates[name]["detail"]) == (name, state, True)
@@ -140,10 +135,8 @@ def test_values_are_read_back_from_the_image(ws, docker, gated, index):
         "2.11.0",
         {"torch/__init__.py": "__version__ = '2.11.0'\nclass version: cuda = '13.0'\n"},
     )
-    python, gates = (
-        projects.PYTHON | {"packages": ["torch"]},
-        {"torch_flavour": {"args": {"cuda": 13}}},
-    )
+    python = projects.PYTHON | {"packages": ["torch"]}
+    gates = {"torch_flavour": {"args": {"cuda": 13}}}
     ws.release(python=python, entrypoint=[], env={"A": "1"}, gates=gates)
     ws.build()
     site = "/opt/venv/lib/python3.11/site-packages"
@@ -153,10 +146,8 @@ def test_values_are_read_back_from_the_image(ws, docker, gated, index):
     )
     docker.derive(ws.tag, f'FROM {ws.tag}\nRUN {swap}\nENTRYPOINT ["sh"]\nENV A=2')
     gates = ws.run("verify", "r1", "--json", code=1).gates
-    assert (
-        "its entry point is ['sh'], and the release says []\nits A is 2"
-        in gates["settings"]["detail"]
-    )
+    said = gates["settings"]["detail"]
+    assert "its entry point is ['sh'], and the release says []\nits A is 2" in said
     assert "torch is 2.11.0+cpu, and the lock has 2.11.0" in gates["identity"]["detail"]
     assert "is built for the CPU" in gates["torch_flavour"]["detail"]
 

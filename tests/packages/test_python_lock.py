@@ -112,10 +112,8 @@ def test_contradictions_and_missing_build_requirements_are_all_reported_at_once(
     source = app(projects.PURE | {"pyproject.toml": pyproject})
     source.release(python={"packages": ["torch==1.0"], "build_packages": ["gone-c"]})
     ran = ws.check(code=1)
-    assert (
-        "torch==1.0 (versions/r1.yaml:13) contradicts torch>=2 (app:pyproject.toml)"
-        in ran.about("python torch")
-    )
+    said = ran.about("python torch")
+    assert "torch==1.0 (versions/r1.yaml:13) contradicts torch>=2 (app:pyproject.toml)" in said
     assert "contradicts numpy>5" in ran.about("python numpy")
     for name in ("gone-a", "gone-b", "gone-c"):
         assert "not found" in ran.about(f"python {name}")

@@ -28,17 +28,8 @@ def demo(main_engine, tmp_path_factory):
     release = ws.read("versions/demo.yaml").replace("../remotes", f"git://127.0.0.1:{port}")
     ws.write("versions/demo.yaml", release.replace("localhost/saxpy", "localhost/test-demo"))
     ws.env = ENVIRONMENT | {"IMGBUILD_STORE": str(ws.root.parent / "store")}
-    with daemon(
-        [
-            "git",
-            "daemon",
-            "--export-all",
-            "--listen=127.0.0.1",
-            f"--port={port}",
-            f"--base-path={remotes}",
-        ],
-        port,
-    ):
+    command = ["git", "daemon", "--export-all", "--listen=127.0.0.1"]
+    with daemon([*command, f"--port={port}", f"--base-path={remotes}"], port):
         ws.built = imgbuild(ws, "build", "demo", "--json")
         yield ws
     for tag in main_engine.tags("localhost/test-demo"):
@@ -65,13 +56,7 @@ def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_identity(
 ):
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 200_000
-    build = (
-        "buildx",
-        "build",
-        "--network=host",
-        "--tag=localhost/test-demo:plain",
-        tmp_path / "out",
-    )
+    build = ("buildx", "build", "--network=host", "-t=localhost/test-demo:plain", tmp_path / "out")
     main_engine(*build)
     verified = imgbuild(demo, "verify", "localhost/test-demo:plain", "--json").json["releases"][0]
     assert verified["identity"] == demo.built.json["identity"]
@@ -142,13 +127,11 @@ def test_the_workflows_own_commands_check_build_and_push_the_demo(demo, tmp_path
         subprocess.run(
             ["bash", "-eo", "pipefail", "-c", step["run"]], cwd=ws.root, env=env, check=True
         )
-        env["PATH"] = (
-            (tmp_path / "GITHUB_PATH").read_text().split()[0] + os.pathsep + demo.env["PATH"]
-        )
+        added = (tmp_path / "GITHUB_PATH").read_text().split()[0]
+        env["PATH"] = added + os.pathsep + demo.env["PATH"]
 
     assert "patch saxpy words: added" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
     identity = json.loads(ws.read("reports/demo/receipt.json"))["identity"]
     assert tags_in(f"{registry}/demo") == {"demo", f"demo-{identity[:12]}"}
-    assert (ws.root / "reports/demo/sbom.cdx.json").exists() and any(
-        (ws.root / "reports/demo/logs").iterdir()
-    )
+    assert (ws.root / "reports/demo/sbom.cdx.json").exists()
+    assert any((ws.root / "reports/demo/logs").iterdir())

@@ -46,12 +46,10 @@ def test_a_versions_env_is_carried_over_and_the_rest_is_listed(ws, content):
     left = ws.run("init", "r9", "--from", ws.write("versions.env", content), "--json").json["left"]
     recipe = load(Workspace(ws.root), "r9")
     release, vllm = recipe.release, recipe.release.sources["vllm"]
-    assert (vllm.url, vllm.commit, vllm.tree, vllm.build.with_) == (
-        "http://127.0.0.1:1/vllm",
-        A,
-        B,
-        "vllm",
-    )
+    assert vllm.url == "http://127.0.0.1:1/vllm"
+    assert vllm.commit == A
+    assert vllm.tree == B
+    assert vllm.build.with_ == "vllm"
     assert (vllm.deps["flashmla"].commit, vllm.deps["flashmla"].env) == (C, "FLASH_MLA_SRC_DIR")
     assert (list(release.sources), release.sources["my-tool"].ref) == (["vllm", "my-tool"], "v1.0")
     assert (release.cuda_arch, release.jobs.max) == ("12.1a", 8)
@@ -62,10 +60,8 @@ def test_a_versions_env_is_carried_over_and_the_rest_is_listed(ws, content):
 
 def test_a_variable_with_two_values_is_ambiguous(ws):
     path = ws.write("versions.env", f"{CLEAN}VLLM_PIN={C}\n")
-    assert (
-        "versions.env:11: VLLM_PIN is given another value on line 2"
-        in ws.run("init", "--from", path, code=2).err
-    )
+    said = ws.run("init", "--from", path, code=2).err
+    assert "versions.env:11: VLLM_PIN is given another value on line 2" in said
 
 
 def test_init_overwrites_nothing(ws):

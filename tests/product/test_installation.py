@@ -41,20 +41,16 @@ def install(source, folder, python="python3"):
 def test_the_wheel_builds_a_new_workspace_to_a_tag_and_knows_r27(
     wheel, tmp_path, docker, real_index, stack
 ):
-    imgbuild, empty, other = (
-        install(wheel, tmp_path / "venv"),
-        tmp_path / "empty",
-        tmp_path / "other",
-    )
+    imgbuild = install(wheel, tmp_path / "venv")
+    empty = tmp_path / "empty"
+    other = tmp_path / "other"
     empty.mkdir()
     other.mkdir()
     imgbuild("init", "--base", engines.DEBIAN, cwd=empty)
     built = imgbuild("build", "r1", "--json", cwd=empty).json
     stack.callback(docker, "rmi", *built["tags"])
-    assert (
-        docker("run", "--rm", "--network=none", "localhost/hello:r1")
-        == "Hello from a patched image."
-    )
+    shown = docker("run", "--rm", "--network=none", "localhost/hello:r1")
+    assert shown == "Hello from a patched image."
 
     for command in ("check", "build"):
         said = imgbuild(command, "r27", cwd=other, code=3, before=NO_ROUTE).text
@@ -69,14 +65,8 @@ def test_an_ordinary_user_works_with_an_installation_from_a_git_url(stack, repo)
     tracked = subprocess.check_output(
         ["git", "ls-files", "--cached", "--others", "--exclude-standard"], cwd=PROJECT, text=True
     )
-    source = repo(
-        "imgbuild",
-        {
-            name: (PROJECT / name).read_bytes()
-            for name in tracked.splitlines()
-            if (PROJECT / name).is_file()
-        },
-    )
+    paths = {name: PROJECT / name for name in tracked.splitlines()}
+    source = repo("imgbuild", {name: p.read_bytes() for name, p in paths.items() if p.is_file()})
     imgbuild = install(f"git+file://{source.path}", folder / "venv", "/usr/bin/python3")
     home = {
         "HOME": str(folder),

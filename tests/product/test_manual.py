@@ -13,24 +13,19 @@ def test_the_generated_pages_are_up_to_date(tmp_path):
     pages = sorted(tmp_path.iterdir())
     assert [page.name for page in pages] == ["commands.md", "release-file.md"]
     for page in pages:
-        assert (PROJECT / "docs" / page.name).read_text() == page.read_text(), (
-            "run scripts/reference.py docs"
-        )
+        committed = (PROJECT / "docs" / page.name).read_text()
+        assert committed == page.read_text(), "run scripts/reference.py docs"
 
 
 def test_links_lead_somewhere_and_commands_exist():
     for page in PAGES:
         text = page.read_text()
-        assert [
-            link
-            for link in re.findall(r"\]\((?!http)([^)#]+)", text)
-            if not (page.parent / link).exists()
-        ] == []
+        links = re.findall(r"\]\((?!http)([^)#]+)", text)
+        assert [link for link in links if not (page.parent / link).exists()] == []
         assert set(re.findall(r"(?:`|\$ )imgbuild ([a-z]+)", text)) <= set(COMMANDS)
 
 
 def test_every_probe_is_in_the_gates_page():
     page = (PROJECT / "docs/gates.md").read_text()
-    assert [
-        path.stem for path in PROJECT.glob("gates/*.py") if f"| `{path.stem}`" not in page
-    ] == []
+    probes = [path.stem for path in PROJECT.glob("gates/*.py")]
+    assert [probe for probe in probes if f"| `{probe}`" not in page] == []

@@ -134,13 +134,8 @@ def as_cmake_has_it(text, folder):
     (folder / "script.cmake").write_text(
         f"cmake_minimum_required(VERSION 3.26)\ninclude(FetchContent)\n{text}"
     )
-    command = [
-        "cmake",
-        f"-DCMAKE_MODULE_PATH={folder}",
-        "-DVLLM_TARGET_DEVICE=cuda",
-        "-P",
-        folder / "script.cmake",
-    ]
+    variables = [f"-DCMAKE_MODULE_PATH={folder}", "-DVLLM_TARGET_DEVICE=cuda"]
+    command = ["cmake", *variables, "-P", folder / "script.cmake"]
     return re.search(
         r"^pin (.*)", subprocess.run(command, capture_output=True, text=True).stderr, re.MULTILINE
     )[1]

@@ -97,20 +97,11 @@ def test_an_inherited_pin_is_moved_in_the_release_and_not_in_what_it_extends(ws,
 
 def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo):
     lib = repo("lib")
-    app = repo(
-        files={
-            "CMakeLists.txt": (
-                f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {lib.head})"
-            )
-        }
-    )
+    cmake = f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {lib.head})"
+    app = repo(files={"CMakeLists.txt": cmake})
     old = lib.head
-    ws.release(
-        sources={
-            "app": app.pin()
-            | {"cmake": {}, "deps": {"lib": {"commit": old, "tree": lib.pin()["tree"]}}}
-        }
-    )
+    deps = {"lib": {"commit": old, "tree": lib.pin()["tree"]}}
+    ws.release(sources={"app": app.pin() | {"cmake": {}, "deps": deps}})
     new = lib.change({"README": "newer"})
     app.change({"CMakeLists.txt": (app.path / "CMakeLists.txt").read_text().replace(old, new)})
     assert f"source app/lib: {old[:12]} -> {new[:12]}" in ws.run("bump", "r1", "app", "main").out

@@ -69,19 +69,8 @@ def test_a_file_that_this_build_does_not_reach_declares_nothing():
     assert tags(top, {"DEVICE": "cpu"}, **others) == {"onednn": "v0"}
 
 
-atoms = st.sampled_from(
-    [
-        "A",
-        "B",
-        "C",
-        "ON",
-        "0",
-        'A STREQUAL "x"',
-        "V VERSION_LESS 12.9",
-        "DEFINED ENV{E}",
-        'A MATCHES "^x"',
-    ]
-)
+tests = ['A STREQUAL "x"', "V VERSION_LESS 12.9", "DEFINED ENV{E}", 'A MATCHES "^x"']
+atoms = st.sampled_from(["A", "B", "C", "ON", "0", *tests])
 conditions = st.recursive(
     atoms,
     lambda inner: (
@@ -123,33 +112,11 @@ def test_where_all_is_known_the_reader_agrees_with_cmake(tmp_path, program):
     assert tags(text + declare("${T}-${A}-${B}-${C}")) == {"dep": said.stderr.strip()}
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                "if",
-                "endif",
-                "else",
-                "set",
-                "function",
-                "endfunction",
-                "f",
-                "include",
-                "(",
-                ")",
-                '"',
-                "${",
-                "}",
-                "[[",
-                "#",
-                "\\",
-                " ",
-                "\n",
-                declare("x"),
-            ]
-        )
-    )
-)
+WORDS = ["if", "endif", "else", "set", "function", "endfunction", "f", "include", declare("x")]
+MARKS = ["(", ")", '"', "${", "}", "[[", "#", "\\", " ", "\n"]
+
+
+@given(st.lists(st.sampled_from(WORDS + MARKS)))
 def test_any_text_is_read_or_refused_with_its_line(pieces):
     try:
         found = tags("".join(pieces))
@@ -203,9 +170,9 @@ def test_a_pin_that_cannot_be_worked_out_is_asked_for_and_then_taken(ws, consume
     lib, release = consumer
     cmake = declare("${FROM_ELSEWHERE}", "lib", lib.url)
     release(cmake)
-    assert "CMakeLists.txt:2: the git pin of lib cannot be worked out Give" in ws.check(
-        code=1
-    ).about("app/lib")
+    assert "CMakeLists.txt:2: the pin of lib cannot be worked out Give" in ws.check(code=1).about(
+        "app/lib"
+    )
     release(
         cmake, lib={"commit": lib.head, "patches": [ws.edits("fix", ("lib.h", "old", "patched"))]}
     )

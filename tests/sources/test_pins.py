@@ -155,12 +155,8 @@ def test_a_pin_is_fetched_without_its_history(ws, repo, tmp_path):
     ws.check()
 
     def stored(commit):
-        return (
-            subprocess.run(
-                ["git", "-C", tmp_path / "store/git", "cat-file", "-e", commit]
-            ).returncode
-            == 0
-        )
+        command = ["git", "-C", tmp_path / "store/git", "cat-file", "-e", commit]
+        return subprocess.run(command).returncode == 0
 
     assert (stored(app.head), stored(first)) == (True, False)
 

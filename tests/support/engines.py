@@ -49,16 +49,8 @@ class Docker:
         return self("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", command)
 
     def derive(self, tag, dockerfile, *options):
-        self(
-            "buildx",
-            "build",
-            "--quiet",
-            "--network=none",
-            f"--tag={tag}",
-            *options,
-            "-",
-            feed=dockerfile,
-        )
+        options = ("--quiet", "--network=none", f"--tag={tag}", *options)
+        self("buildx", "build", *options, "-", feed=dockerfile)
         return tag
 
     def give(self, image, other):
