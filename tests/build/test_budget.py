@@ -84,6 +84,21 @@ def test_a_serving_container_is_named_and_never_stopped(ws, docker, commands, mo
     assert docker("inspect", "--format={{.State.Running}}", server) == "true"
 
 
+def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, commands, new_engine):
+    commands("sleep 2")
+    assert "3 jobs" in ws.build("--jobs", "3").err
+    commands("sleep 2", env={"A": "1"})
+    assert "job" not in ws.build("--jobs", "3").err
+
+    # To the store all is as it was, and this engine has none of the last build.
+    other = new_engine()
+    docker.give(ws.defaults["base"], other)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", other.host)
+        said = ws.build("--jobs", "2").err
+    assert "nothing to compile" in said and "after all" in said and "2 jobs" in said
+
+
 def test_compiling_stages_take_turns(ws, docker, repo):
     clock = {
         "with": "commands",

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild import process
+from imgbuild import events, process
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.progress import Progress
+from imgbuild.engine.progress import Progress, StepTest
 from imgbuild.errors import BuildFailed, Lacking
 
 
@@ -15,10 +15,15 @@ class OutOfMemory(Lacking):
     """A compiler was killed."""
 
 
-class Collided(BuildFailed):
+class _Collided(BuildFailed):
     """BuildKit shares steps between builds, and lost track of one that another build had too."""
 
 
+class NotCached(BuildFailed):
+    """A step that was taken to be in the builder's cache has begun to run."""
+
+
+_ATTEMPTS = 4
 _COLLISION = re.compile(
     "inconsistent graph state|failed to get state for index|no active session|no such job"
     "|context canceled"
@@ -59,21 +64,29 @@ class Builder:
         named_contexts: Mapping[str, str],
         log: Path,
         *,
-        cached_only: bool = False,
+        cached: StepTest | None = None,
     ) -> None:
-        """With `cached_only`, give up as soon as a step has to run."""
+        """Give up as soon as one of the steps that should be `cached` has to run."""
         command = ["buildx", "build", "--progress=rawjson"]
         # Whichever builder the user has made the default, the one that was asked for builds.
         command += [f"--builder={self.name or self.engine.context}", "--provenance=false", *options]
         command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self._attempt([*command, str(context)], log, cached)
+            except _Collided as error:
+                events.warn(f"{error.message}; going on from its cache")
+        return self._attempt([*command, str(context)], log, cached)
+
+    def _attempt(self, command: list[str], log: Path, cached: StepTest | None) -> None:
         with (
             log.open("a", encoding="utf-8") as file,
-            self.engine.spawn(*command, context, stderr=process.STDOUT) as child,
+            self.engine.spawn(*command, stderr=process.STDOUT) as child,
         ):
             progress = Progress(file)
             for _ in progress.follow(child.stdout or ()):
-                if cached_only and any(step.lines for step in progress.steps.values()):
-                    raise BuildFailed("the builder's cache no longer has this build")
+                if cached and any(step.lines and cached(step) for step in progress.steps.values()):
+                    raise NotCached("the builder's cache no longer has the last build")
             if child.wait() == 0:
                 return
 
@@ -82,7 +95,7 @@ class Builder:
         self.engine.blame_machine("\n".join([said, *(step.lines[-50:] if step else ())]))
         self.engine.docker("version")  # Raises if the engine has died without a word.
         if _COLLISION.search(step.error if step else said):
-            raise Collided("the build collided with another on the same builder", see_log)
+            raise _Collided("the build collided with another on the same builder", see_log)
         if step is None:
             errors = (line for line in progress.other_output if line.startswith("ERROR"))
             raise BuildFailed(f"the build failed: {next(errors, last_line(said))}", see_log)

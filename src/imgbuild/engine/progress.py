@@ -4,7 +4,7 @@ import json
 import re
 import time
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -28,7 +28,7 @@ _KILLED = re.compile(
 class Step:
     stage: str
     shown: bool
-    waits: bool
+    compiles: bool
     """It takes its turn at the compiler cache, so its time begins with its first output."""
     began: float | None = None
     ended: bool = False
@@ -53,6 +53,9 @@ class Step:
         first = next((index for index in real if index >= failed), None)
         shown = lines[-6:] if first is None else lines[first : first + 4]
         return "\n".join(line[:400] for line in shown) or self.error
+
+
+StepTest = Callable[[Step], bool]
 
 
 class Progress:
@@ -97,13 +100,13 @@ class Progress:
             found = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
-            step = Step(stage, shown=bool(found or exporting), waits="sharing=locked" in name)
+            step = Step(stage, shown=bool(found or exporting), compiles="sharing=locked" in name)
             self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
         if step.ended or not vertex.get("started"):
             return
-        if not (step.waits or vertex.get("cached")):
+        if not (step.compiles or vertex.get("cached")):
             self._begin(step)
         if vertex.get("completed"):
             if step.unfinished:

@@ -8,22 +8,21 @@ from pathlib import Path
 
 from imgbuild import events
 from imgbuild.engine import resources
-from imgbuild.engine.builder import Builder, Collided, OutOfMemory
+from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
+from imgbuild.engine.progress import StepTest
 from imgbuild.errors import BuildFailed
 from imgbuild.fleet.transfer import transfer
 from imgbuild.pipeline import budget
 from imgbuild.pipeline.inputs import from_store, write_files
 from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.last_build import built_locks
+from imgbuild.pipeline.last_build import Forecast, built_locks
 from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
 from imgbuild.text import plural, size
 from imgbuild.verify.gpu import driver_cuda_version
-
-_MOST_COLLISIONS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Options:
     """Use neither the layer cache nor the compiler cache."""
 
 
-def assemble(job: Job, plan: Plan, tag: str, options: Options, *, compiles: bool) -> Image:
+def assemble(job: Job, plan: Plan, tag: str, options: Options, forecast: Forecast) -> Image:
     """Build an image into the job's engine, under a tag."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
@@ -46,24 +45,25 @@ def assemble(job: Job, plan: Plan, tag: str, options: Options, *, compiles: bool
         plan, flags = replace(plan, compiler_cache="imgbuild-no-cache"), ["--no-cache"]
     with job.store.scratch() as scratch:
         run = Run(job, plan, Builder.find(job.engine, options.builder), scratch)
-        jobs = run.budget(options, compiles)
-        driver = driver_cuda_version() if compiles else ""
-        collisions = 0
+        if forecast.installs or forecast.compiles:
+            run.check_disk(options)
+        if not forecast.compiles:
+            # No budget is needed, unless the builder has lost its cache since.
+            try:
+                return run.build(tag, flags, cached=lambda step: step.compiles)
+            except NotCached as error:
+                events.note(f"{error.message}, so there is something to compile after all")
+        jobs = run.budget(options)
         while True:
             try:
-                return run.build(tag, [*flags, *run.secrets(jobs=str(jobs), driver=driver)])
-            except Collided as error:
-                if (collisions := collisions + 1) == _MOST_COLLISIONS:
-                    raise
-                events.warn(f"{error.message}; going on from its cache")
+                return run.build(tag, flags, jobs=jobs, driver=driver_cuda_version())
             except OutOfMemory as error:
                 if jobs == 1:
                     error.advice = f"That was with one job. Free some memory. {error.advice}"
                     raise
                 jobs //= 2
-                events.warn(
-                    f"{error.message}; going on from the compiler cache with {plural(jobs, 'job')}"
-                )
+                fewer = plural(jobs, "job")
+                events.warn(f"{error.message}; going on from the compiler cache with {fewer}")
 
 
 @dataclass(frozen=True)
@@ -73,47 +73,52 @@ class Run:
     builder: Builder
     scratch: Path
 
-    def budget(self, options: Options, compiles: bool) -> int:
-        """Measured even when no compile is foreseen, since the builder may have lost its cache."""
-        release, lock = self.job.release, self.plan.lock
-        script = read(self.job.recipe.workspace, "build/resources.sh")
-        has = resources.measure(self.builder, self._base, lock.platform, script, self.scratch)
-        jobs = budget.jobs_that_fit(release, has, options.jobs)
+    def check_disk(self, options: Options) -> None:
         if not options.ignore_resources:
-            budget.check_disk(lock, [] if options.no_cache else built_locks(self.job.store), has)
-        if compiles and not options.ignore_resources:
+            earlier = [] if options.no_cache else built_locks(self.job.store)
+            budget.check_disk(self.plan.lock, earlier, self._resources)
+
+    def budget(self, options: Options) -> int:
+        release, has = self.job.release, self._resources
+        if not options.ignore_resources:
             budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
-        if compiles:
-            events.note(
-                f"{plural(jobs, 'job')}: {plural(has.cores, 'core')}, "
-                f"{size(has.free_memory)} of memory free"
-            )
+        jobs = budget.jobs_that_fit(release, has, options.jobs)
+        room = f"{plural(has.cores, 'core')}, {size(has.free_memory)} of memory free"
+        events.note(f"{plural(jobs, 'job')}: {room}")
         return jobs
 
-    def secrets(self, **values: str) -> list[str]:
-        """Flags for settings that must not be part of the cache key."""
-        folder = write_files(
-            self.scratch / "secrets", {name: value.encode() for name, value in values.items()}
-        )
-        return [
-            f"--secret=id={name},src={folder / name}" for name, value in values.items() if value
-        ]
-
-    def build(self, tag: str, flags: Sequence[str], *, cached_only: bool = False) -> Image:
+    def build(
+        self,
+        tag: str,
+        flags: Sequence[str],
+        *,
+        jobs: int = 1,
+        driver: str = "",
+        cached: StepTest | None = None,
+    ) -> Image:
         job, builder = self.job, self.builder
-        flags = [f"--platform={self.plan.lock.platform}", builder.image_output(tag), *flags]
-        flags += [
-            f"--build-context=base={self._base}"
-            if builder.name
-            else f"--build-arg=BASE={self._base}"
-        ]
-        builder.build(self._context, flags, self._inputs, self._log, cached_only=cached_only)
+        base = "--build-context=base" if builder.name else "--build-arg=BASE"
+        flags = [f"--platform={self.plan.lock.platform}", f"{base}={self._base}", *flags]
+        flags += [builder.image_output(tag), *self._secrets(jobs=str(jobs), driver=driver)]
+        builder.build(self._context, flags, self._inputs, self._log, cached=cached)
         image = builder.engine.image(tag)
         if not image:
             raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
         if builder.engine is not job.engine:
             return transfer(image, builder.engine, job.engine, tag, job.store)
         return image
+
+    def _secrets(self, **values: str) -> list[str]:
+        """Flags for settings that must not be part of the cache key."""
+        given = {name: value.encode() for name, value in values.items() if value}
+        folder = write_files(self.scratch / "secrets", given)
+        return [f"--secret=id={name},src={folder / name}" for name in given]
+
+    @cached_property
+    def _resources(self) -> resources.Resources:
+        script = read(self.job.recipe.workspace, "build/resources.sh")
+        platform = self.plan.lock.platform
+        return resources.measure(self.builder, self._base, platform, script, self.scratch)
 
     @cached_property
     def _log(self) -> Path:

@@ -32,9 +32,9 @@ def candidate(job: Job, options: Options, *, frozen: bool) -> tuple[Lock, Image]
         events.note("nothing has changed since the last build")
         return job.require_lock(), image
     plan = locked_plan(job, preflight(job), frozen=frozen)
-    to_compile = last_build.announce(job, plan.lock, last)
+    forecast = last_build.announce(job, plan.lock, last)
     fetch_packages(job, plan.lock)
-    image = assemble(job, plan, job.recipe.candidate, options, compiles=bool(to_compile))
+    image = assemble(job, plan, job.recipe.candidate, options, forecast)
     last_build.remember(job, plan.lock, fingerprint, image)
     return plan.lock, image
 

@@ -28,6 +28,14 @@ class LastBuild:
     compiled: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Forecast:
+    """The costly things that a build will do."""
+
+    compiles: bool
+    installs: bool
+
+
 def recall(job: Job) -> LastBuild | None:
     record = job.store.recall("builds", job.recipe.tag)
     return LastBuild(**record | {"lock": Lock.model_validate(record["lock"])}) if record else None
@@ -73,8 +81,8 @@ def unchanged_image(job: Job, last: LastBuild | None, now: str | None) -> Image 
     return next((image for image in found if image.identity == last.identity), None)
 
 
-def announce(job: Job, lock: Lock, last: LastBuild | None) -> list[str]:
-    """Say which inputs differ from the last build's, and return what that leaves to compile."""
+def announce(job: Job, lock: Lock, last: LastBuild | None) -> Forecast:
+    """Say which inputs differ from the last build's, and what that leaves to compile."""
     keys = _compile_keys(job, lock)
     to_compile = [name for name, key in keys.items() if not last or last.compiled.get(name) != key]
     changes = compare_locks(last.lock, lock, (last.facts, _facts(job))) if last else []
@@ -83,7 +91,7 @@ def announce(job: Job, lock: Lock, last: LastBuild | None) -> list[str]:
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
-    return to_compile
+    return Forecast(bool(to_compile), installs=not last or last.lock.files() != lock.files())
 
 
 def _facts(job: Job) -> dict[str, str]:

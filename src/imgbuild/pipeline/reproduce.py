@@ -8,6 +8,7 @@ from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.build import candidate, preflight
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.job import Job
+from imgbuild.pipeline.last_build import Forecast
 from imgbuild.pipeline.prepare import plan_of
 from imgbuild.reports.layers import differences
 
@@ -29,7 +30,7 @@ def reproduce(job: Job, options: Options) -> Reproduction:
         plan, tag = plan_of(job, preflight(job)), f"{job.recipe.tag}-reproduced"
         fetch_packages(job, lock)
         uncached = replace(options, no_cache=True)
-        second = assemble(job, plan, tag, uncached, compiles=bool(plan.builds))
+        second = assemble(job, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))
         if second.identity == first.identity:
             job.engine.untag(tag)
             return Reproduction(first.identity, second.identity)

@@ -87,7 +87,7 @@ def _from_build_cache(job: Job, image: Image, scratch: Path, skip: int) -> Parce
         if len(image.layers) - skip > len(plan.changing_layers) + 1:
             return None
         run = Run(offline, plan, Builder(offline.engine), scratch)
-        top = run.build(tag, ["--target=changing-layers"], cached_only=True)
+        top = run.build(tag, ["--target=changing-layers"], cached=lambda _: True)
         saved = Parcel.save(job.engine, top, scratch / "top", image.layers[skip:])
         parcel = Parcel.topped(image, saved)
         job.engine.untag(tag)
