@@ -1,7 +1,10 @@
+import subprocess
+
 import pytest
 
 from support import engines
 from support.registry import tags_in
+from support.servers import daemon, free_port
 from support.ssh import reach_over_ssh
 
 
@@ -163,3 +166,24 @@ def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
     monkeypatch.setenv("DOCKER_HOST", consumer.host)
     said = ws.run("verify", f"{registry}/image:r1", "--json").json["releases"][0]["identity"]
     assert said == identity
+
+
+def test_a_builder_that_is_no_engine_builds_the_same_image_and_reads_a_cache(
+    ws, docker, commands, new_engine, stack
+):
+    """The BuildKit inside another engine, reached over TCP, is one for the `remote` driver."""
+    other, port, name = new_engine("containerd"), free_port(), f"remote-{ws.name[-8:]}"
+    bridge = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", "EXEC:docker buildx dial-stdio"]
+    stack.enter_context(daemon(bridge, port, env=other.env, stderr=subprocess.DEVNULL))
+    docker("buildx", "create", f"--name={name}", "--driver=remote", f"tcp://127.0.0.1:{port}")
+    stack.callback(docker, "buildx", "rm", name)
+    commands("cp README $OUT", base=engines.DEBIAN)
+
+    there = ws.build("--builder", name, "--cache-to", f"type=local,mode=max,dest={ws.root}/cache")
+    assert "tool.native: done" in there.err
+    assert ws.run("reproduce", "r1", "--json").json["second"] == there.json["identity"]
+
+    other("buildx", "prune", "--all", "--force")
+    commands("cp README $OUT", base=engines.DEBIAN, env={"A": "1"})
+    again = ws.build("--builder", name, "--cache-from", f"type=local,src={ws.root}/cache")
+    assert "export: done" in again.err and "tool.native" not in again.err

@@ -146,6 +146,8 @@ def test_yml_is_yaml_and_both_at_once_are_ambiguous(ws):
     [
         (HEAD + "name: y\n", "r1.yaml:3: 'name' is given twice, first on line 1"),
         (HEAD + "env:\n\tA: 1\n", "r1.yaml:4: this line is indented with a tab"),
+        ("name:\xa0x\nbase: y\n", "r1.yaml:1: this line has a no-break space"),
+        (HEAD + "sources:\n  a:\n    ref: main\n    commit:\n", "r1.yaml:6: 'commit' is blank"),
         (HEAD + "env: {A: [1\n", "not valid YAML"),
         (HEAD + "---\nname: y\n", "r1.yaml:4: a second YAML document"),
         (HEAD.encode() + b"# caf\xe9\n", "r1.yaml:3: this is not UTF-8"),

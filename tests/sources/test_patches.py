@@ -214,3 +214,10 @@ def test_checkout_edit_and_git_diff_make_a_patch_and_refresh_it(ws, app, patchin
     ws.write("versions/mine.diff", git_diff(tmp_path / "again"))
     assert ws.checkout() == FILES | {"README": "bye now\n", "pkg/model.py": FIXED}
     assert "is not empty" in ws.run("checkout", "r1", "app", tmp_path / "again", code=2).err
+
+
+def test_a_patch_that_cannot_be_read_prevents_a_checkout(ws, repo, tmp_path):
+    ws.write("versions/empty.diff", b"")
+    ws.release(sources={"app": repo().pin() | {"patches": ["empty.diff"]}})
+    assert "cannot be read as a diff" in ws.run("checkout", "r1", "app", tmp_path / "o", code=2).err
+    assert not (tmp_path / "o").exists()

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from imgbuild import events
-from imgbuild.errors import BadInput, did_you_mean
-from imgbuild.findings import Faults, Findings
+from imgbuild.errors import BadInput, CheckFailed, did_you_mean
+from imgbuild.findings import Faults, Finding, Findings
 from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.prepare import prepare, prepare_source
 from imgbuild.recipe.patch import Patch
@@ -58,14 +58,19 @@ def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         advice = did_you_mean(name, [*release.sources, *overlay])
         raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
 
-    # A patch that has drifted is the usual reason for a checkout, so it does not prevent one.
     own = [finding for finding in findings if finding.owner in (name, owner)]
-    if not trees or any(f.level == "error" and f.topic not in ("patch", "syntax") for f in own):
+    if not trees or any(map(_prevents, own)):
         raise Faults(own or findings)
     for finding in own:
         if finding.level != "ok":
             events.warn(f"{finding.subject}: {finding.detail}")
     return trees, patches
+
+
+def _prevents(finding: Finding) -> bool:
+    """A patch that has drifted is the usual reason for a checkout, so that alone does not."""
+    to_mend = finding.topic in ("patch", "syntax") and finding.exit_code == CheckFailed.exit_code
+    return finding.level == "error" and not to_mend
 
 
 def _write(folder: Path, committed: Tree, files: Tree) -> None:

@@ -13,6 +13,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000  # With every alias written out.
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_HASH_KEYS = ("commit", "tree")
 _NULLS = ("null", "Null", "NULL", "~")
 
 
@@ -121,7 +122,10 @@ class _Reader:
         return Node(value, self.file, line, weight, 1 + max((i.depth for i in written), default=0))
 
     def mapping(self, items: list[Node | None], line: int) -> dict[str, Node]:
-        """A key with no value says nothing, so that commenting out a list removes nothing."""
+        """A key with no value says nothing, so that commenting out a list removes nothing.
+
+        A blank hash is what a failed script leaves, and must not let another pin take its place.
+        """
         keys: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         own: dict[str, Node] = {}
@@ -131,6 +135,8 @@ class _Reader:
             if first := keys.get(key.value):
                 message = f"{key.where}: '{key.value}' is given twice, first on line {first.line}"
                 raise BadInput(message, "Keep one of them.")
+            if value is None and key.value in _HASH_KEYS:
+                raise BadInput(f"{key.where}: '{key.value}' is blank", "Give it, or leave it out.")
             keys[key.value] = key
             if value is not None and key.value == "<<":
                 for other in value.value if isinstance(value.value, list) else [value]:
@@ -146,6 +152,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput
     where, line = f"{file}:{index + 1}", lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return BadInput(f"{where}: this line is indented with a tab", "Indent with spaces.")
+    # A key that such a space follows runs on, and the parser objects only in the next line.
+    for number in range(max(index, 1), index + 2):
+        if "\xa0" in lines[number - 1]:
+            return BadInput(f"{file}:{number}: this line has a no-break space", "Type a plain one.")
     context = ""
     if error.context and error.context_mark:
         context = f" ({error.context} from line {error.context_mark.line + 1})"

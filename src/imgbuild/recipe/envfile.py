@@ -9,6 +9,7 @@ from typing import Any
 from imgbuild.cuda.arch import Arch
 from imgbuild.errors import BadInput
 from imgbuild.recipe.document import Node
+from imgbuild.recipe.values import matching
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)")
 _REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
@@ -23,7 +24,7 @@ _SOURCE_KEYS = {
 _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[str], str]]] = {
     "BASE_IMAGE": (("base",), str),
     "TORCH_CUDA_ARCH_LIST": (("cuda_arch",), lambda text: str(Arch.parse(text))),
-    "MAX_JOBS": (("jobs", "max"), lambda text: str(int(text))),
+    "MAX_JOBS": (("jobs", "max"), matching(r"[1-9][0-9]*", "a number of jobs")),
 }
 _MAX_VALUE = 4096
 
