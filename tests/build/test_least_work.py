@@ -60,6 +60,12 @@ def test_a_bump_of_python_compiles_nothing_and_one_of_a_generator_compiles_its_f
     assert docker.shell(ws.tag, projects.ANSWER) == "7"
 
 
+def test_a_new_release_does_not_compile_what_the_one_that_it_extends_has(ws, source):
+    ws.write("versions/r2.yaml", {"extends": "versions/r1", "env": {"A": "1"}})
+    build = ws.build(release="r2")
+    assert "nothing to compile" in build.err and not ran(build)
+
+
 def test_a_patch_that_deletes_a_file_takes_it_out_of_the_image(ws, docker, source):
     ws.write("versions/delete.diff", source.diff({"app/model.py": None}))
     source.release({"patches": ["delete.diff"]})

@@ -69,7 +69,7 @@ def test_a_candidate_is_promoted_on_the_right_gpu_over_ssh_and_no_pass_is_carrie
     )
     ws.build(code=3)
     docker.give(f"{ws.tag}-candidate", host)
-    monkeypatch.setenv("DOCKER_HOST", reach_over_ssh(host, tmp_path, stack, monkeypatch))
+    monkeypatch.setenv("DOCKER_HOST", f"ssh://{reach_over_ssh(host, tmp_path, stack, monkeypatch)}")
 
     install("9 0 hopper")
     refused = ws.run("verify", "r1", "--promote", "--json", code=1).gates["capability"]

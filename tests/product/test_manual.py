@@ -29,3 +29,7 @@ def test_every_probe_is_in_the_gates_page():
     page = (PROJECT / "docs/gates.md").read_text()
     probes = [path.stem for path in PROJECT.glob("gates/*.py")]
     assert [probe for probe in probes if f"| `{probe}`" not in page] == []
+
+
+def test_a_mistyped_command_is_met_with_the_nearest(ws):
+    assert "Did you mean 'build'?" in ws.run("biuld", "r1", code=2).err

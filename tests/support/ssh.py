@@ -1,6 +1,5 @@
 """OpenSSH's server on loopback, as the way to an engine."""
 
-import getpass
 import os
 import shutil
 import subprocess
@@ -10,12 +9,11 @@ from support.servers import daemon, free_port
 
 
 def reach_over_ssh(engine, folder, stack, monkeypatch):
-    """The engine's ssh:// URL. The `ssh` on the PATH then uses the test's keys."""
+    """The engine's host name, which the `ssh` on the PATH then knows, with the test's keys."""
     (folder := folder / "ssh").mkdir()
     for key in ("host", "user"):
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
-        )
+        command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key]
+        subprocess.run(command, check=True)
     port = free_port()
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\n"
@@ -29,9 +27,10 @@ def reach_over_ssh(engine, folder, stack, monkeypatch):
 
     (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "config").write_text(
+        f"HostName 127.0.0.1\nPort {port}\n"
         f"IdentityFile {folder}/user\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known\n"
     )
     (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n')
     (folder / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    return f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
+    return "spark.localhost"

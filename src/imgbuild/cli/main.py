@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from imgbuild import __version__
+from imgbuild.errors import did_you_mean
 
 SECTIONS = {
     "Build": {
@@ -52,6 +53,13 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"imgbuild.cli.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{args[0]}'. {did_you_mean(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))

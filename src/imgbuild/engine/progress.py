@@ -106,7 +106,8 @@ class Progress:
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
         if step.ended or not vertex.get("started"):
             return
-        if not (step.compiles or vertex.get("cached")):
+        is_waiting = step.compiles and (vertex.get("error") or not vertex.get("completed"))
+        if not (is_waiting or vertex.get("cached")):
             self._begin(step)
         if vertex.get("completed"):
             if step.unfinished:

@@ -38,5 +38,6 @@ def free_disk(engine: Engine) -> int | None:
 
 
 def _endpoint_of_context(name: str) -> str:
-    endpoint = "--format={{.Endpoints.docker.Host}}"
-    return Engine().attempt("context", "inspect", endpoint, "--", name).text
+    """Nothing, if there is no such context."""
+    command = ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}", "--", name]
+    return process.run(command).text

@@ -82,9 +82,10 @@ def unchanged_image(job: Job, last: LastBuild | None, now: str | None) -> Image 
 
 
 def announce(job: Job, lock: Lock, last: LastBuild | None) -> Forecast:
-    """Say which inputs differ from the last build's, and what that leaves to compile."""
+    """Say which inputs differ from the last build's, and what no release has compiled yet."""
     keys = _compile_keys(job, lock)
-    to_compile = [name for name, key in keys.items() if not last or last.compiled.get(name) != key]
+    built = {key for record in job.store.records("builds") for key in record["compiled"].values()}
+    to_compile = [name for name, key in keys.items() if key not in built]
     changes = compare_locks(last.lock, lock, (last.facts, _facts(job))) if last else []
     for change in changes[:_MOST_CHANGES]:
         events.note(f"changed {change}")
@@ -101,7 +102,9 @@ def _facts(job: Job) -> dict[str, str]:
 
 def _compile_keys(job: Job, lock: Lock) -> dict[str, str]:
     scripts = _folder_digest(job.recipe.workspace, "build")
-    return {name: digest(key, scripts) for name, key in compile_keys(job.release, lock).items()}
+    return {
+        name: digest(name, key, scripts) for name, key in compile_keys(job.release, lock).items()
+    }
 
 
 def _folder_digest(workspace: Workspace, folder: str) -> str:
