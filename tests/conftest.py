@@ -108,10 +108,9 @@ def docker(main_engine, isolated, ws, monkeypatch):
 
 @pytest.fixture
 def new_engine(main_engine, tmp_path, stack):
-    def start(store="classic"):
-        return stack.enter_context(
-            engines.private_engine(tmp_path / f"engine-{uuid.uuid4().hex[:4]}", store)
-        )
+    def start(*arguments, **options):
+        home = tmp_path / f"engine-{uuid.uuid4().hex[:4]}"
+        return stack.enter_context(engines.private_engine(home, *arguments, **options))
 
     return start
 
@@ -149,17 +148,6 @@ def commands(ws, repo):
         ws.release(sources={"tool": source.pin() | {"build": settings}}, **keys)
 
     return release
-
-
-@pytest.fixture
-def small_disk(tmp_path, stack):
-    def mount(size):
-        (folder := tmp_path / "small").mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
-        stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
-        return folder
-
-    return mount
 
 
 @pytest.fixture(scope="session")

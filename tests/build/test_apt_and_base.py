@@ -148,3 +148,7 @@ def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
     ws.release(base=base)
     ws.build()
     assert ws.lock()["base"] == {"image": base, "digest": digest.removeprefix("sha256:")}
+
+    # One that has been pulled by its tag gets the same pin.
+    docker("pull", base)
+    assert "is up to date" in ws.run("lock", "r1", "--update", "base").out

@@ -122,8 +122,10 @@ def test_two_releases_share_an_empty_store_at_once(ws, repo, index):
 
 
 @pytest.mark.parametrize("full", ["in git", "in a download", "at the lock"])
-def test_a_full_disk_is_named_and_loses_nothing(ws, repo, index, small_disk, monkeypatch, full):
-    disk = small_disk("60m")
+def test_a_full_disk_is_named_and_loses_nothing(
+    ws, repo, index, tmp_path, stack, monkeypatch, full
+):
+    disk = stack.enter_context(engines.in_memory(tmp_path / "small", "60m"))
     ws.root = disk / "workspace"
     monkeypatch.setenv(
         "IMGBUILD_STORE", str(disk / "store" if full != "at the lock" else disk.parent / "store")
@@ -151,11 +153,9 @@ def test_a_full_disk_is_named_and_loses_nothing(ws, repo, index, small_disk, mon
     ws.run("fetch", "r1")
 
 
-def test_too_little_disk_on_the_builder_is_refused_up_front(
-    ws, docker, small_disk, stack, monkeypatch
-):
+def test_too_little_disk_on_the_builder_is_refused_up_front(ws, docker, new_engine, monkeypatch):
     """B3"""
-    cramped = stack.enter_context(engines.private_engine(small_disk("700m") / "engine", "classic"))
+    cramped = new_engine(size="700m")
     docker.give(engines.DEBIAN, cramped)
     monkeypatch.setenv("DOCKER_HOST", cramped.host)
     ws.release(base=engines.DEBIAN)

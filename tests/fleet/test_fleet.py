@@ -2,6 +2,8 @@ import subprocess
 
 import pytest
 
+from imgbuild.engine.client import Engine
+from imgbuild.errors import Lacking
 from support import engines
 from support.registry import tags_in
 from support.servers import daemon, free_port
@@ -61,12 +63,10 @@ def test_a_release_goes_to_three_nodes_and_back(
 
 
 def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
-    ws, version, new_engine, small_disk, stack
+    ws, version, new_engine
 ):
     """F2"""
-    disk = small_disk("900m")
-    healthy = new_engine()
-    flaky = stack.enter_context(engines.private_engine(disk / "engine", "classic"))
+    healthy, flaky = new_engine(), new_engine(size="900m")
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
     version("one")
     ws.run(*sync)
@@ -75,14 +75,34 @@ def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
     flaky.stop()
     assert "does not answer" in ws.run(*sync, code=3).about(flaky.host)
     flaky.start()
-    (disk / "filler").write_bytes(bytes(520 << 20))
+    (flaky.home / "filler").write_bytes(bytes(520 << 20))
     assert "of disk free, and needs" in ws.run(*sync, code=3).about(flaky.host)
     assert [node.shell(ws.tag, "cat /version") for node in (healthy, flaky)] == ["one", "one"]
 
-    (disk / "filler").unlink()
+    (flaky.home / "filler").unlink()
     counts = sent(ws.run(*sync))
     assert counts[0] == 0 < counts[1]
     assert [node.shell(ws.tag, "cat /version") for node in (healthy, flaky)] == ["two", "two"]
+
+
+def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
+    ws, version, new_engine, monkeypatch
+):
+    old, new, failing = nodes = new_engine(), new_engine(), new_engine()
+    version("one")
+    ws.run("sync", "r1", "--to", old.host)
+    version("two")
+    real = Engine.tag
+
+    def tag(engine, image, name):
+        if engine.host == failing.host:
+            raise Lacking("it has gone")
+        real(engine, image, name)
+
+    monkeypatch.setattr(Engine, "tag", tag)
+    ws.run("sync", "r1", "--to", *(node.host for node in nodes), code=3)
+    assert old.shell(ws.tag, "cat /version") == "one"
+    assert not new.inspect(ws.tag) and not failing.inspect(ws.tag)
 
 
 def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(

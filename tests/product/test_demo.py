@@ -68,13 +68,11 @@ def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_identity(
 
 
 def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_network(
-    demo, tmp_path, stack
+    demo, tmp_path, new_engine
 ):
     """Another folder, store, umask, time zone and job count too."""
     imgbuild(demo, "bundle", "demo", "--with-base", "-o", tmp_path / "demo.tar")
-    engine = stack.enter_context(
-        engines.private_engine(tmp_path / "engine", "containerd", isolated=True)
-    )
+    engine = new_engine("containerd", isolated=True)
     elsewhere = Workspace(tmp_path / "ein anderer Ordner é")
     elsewhere.env = demo.env | {
         "DOCKER_HOST": engine.host,

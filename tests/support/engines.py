@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -96,10 +95,21 @@ def main_engine(folder):
 
 
 @contextmanager
-def private_engine(home, store, **options):
-    docker = Docker(Docker(home=home).start(store, **options), home)
+def in_memory(folder, size):
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
     try:
-        yield docker
+        yield folder
     finally:
-        docker.stop()
-        shutil.rmtree(home, ignore_errors=True)
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@contextmanager
+def private_engine(home, store="classic", size="6g", **options):
+    """On a disk, syncing and deleting its files would take most of a test's time."""
+    with in_memory(home, size):
+        docker = Docker(Docker(home=home).start(store, **options), home)
+        try:
+            yield docker
+        finally:
+            docker.stop()
