@@ -400,7 +400,7 @@ RUN --network=none \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native vllm \
     && cd / && bash /imgbuild/outputs.sh vllm 'vllm/_C_stable_libtorch.*so' 'vllm/_moe_C_stable_libtorch.*so' 'vllm/_flashkda_C.*so' 'vllm/_qutlass_C.*so' 'vllm/cumem_allocator.*so' 'vllm/spinloop.*so' 'vllm/fs_io_C.*so' 'vllm/vllm_flash_attn/_vllm_fa2_C.*so' 'vllm/vllm_flash_attn/_vllm_fa3_C.*so' 'vllm/third_party/deep_gemm/_C.*so' \
-    && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS vllm.python
 ENV VLLM_TARGET_DEVICE="cuda"
@@ -428,7 +428,7 @@ RUN --network=none \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 vllm \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS vllm.patched
 RUN --network=none \
@@ -438,12 +438,12 @@ RUN --network=none \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=vllm.patched-tree,target=/in/src/vllm \
-    --mount=from=vllm.native,source=/out,target=/in/native \
-    --mount=from=vllm.native,source=/notes,target=/in/native-notes \
-    --mount=from=vllm.python,source=/notes,target=/in/python-notes \
+    --mount=from=vllm.native,source=/made/out,target=/in/native \
+    --mount=from=vllm.native,source=/made/notes,target=/in/native-notes \
+    --mount=from=vllm.python,source=/made/notes,target=/in/python-notes \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && /opt/venv/bin/python /imgbuild/package.py patched vllm vllm \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.native
 ENV BUILD_WITH_CUDA="1"
@@ -470,7 +470,7 @@ RUN --network=none \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native lmcache \
     && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh bash -euo pipefail /in/run.sh \
     && cd / && bash /imgbuild/outputs.sh lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
-    && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.python
 ENV BUILD_WITH_CUDA="1"
@@ -489,7 +489,7 @@ RUN --network=none \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 lmcache \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.patched
 RUN --network=none \
@@ -499,12 +499,12 @@ RUN --network=none \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
-    --mount=from=lmcache.native,source=/out,target=/in/native \
-    --mount=from=lmcache.native,source=/notes,target=/in/native-notes \
-    --mount=from=lmcache.python,source=/notes,target=/in/python-notes \
+    --mount=from=lmcache.native,source=/made/out,target=/in/native \
+    --mount=from=lmcache.native,source=/made/notes,target=/in/native-notes \
+    --mount=from=lmcache.python,source=/made/notes,target=/in/python-notes \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && /opt/venv/bin/python /imgbuild/package.py patched lmcache lmcache \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.native
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="0"
@@ -526,7 +526,7 @@ RUN --network=none \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native b12x \
     && cd / && bash /imgbuild/outputs.sh b12x \
-    && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.python
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
@@ -542,7 +542,7 @@ RUN --network=none \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 b12x \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.patched
 RUN --network=none \
@@ -552,28 +552,29 @@ RUN --network=none \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=b12x.patched-tree,target=/in/src/b12x \
-    --mount=from=b12x.native,source=/out,target=/in/native \
-    --mount=from=b12x.native,source=/notes,target=/in/native-notes \
-    --mount=from=b12x.python,source=/notes,target=/in/python-notes \
+    --mount=from=b12x.native,source=/made/out,target=/in/native \
+    --mount=from=b12x.native,source=/made/notes,target=/in/native-notes \
+    --mount=from=b12x.python,source=/made/notes,target=/in/python-notes \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && /opt/venv/bin/python /imgbuild/package.py patched b12x b12x \
-    && cd / && bash /imgbuild/seal.sh
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM root AS lock
 RUN --network=none \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=source=lock.json,target=/in/lock.json \
-    install -D -m 644 /in/lock.json /out/etc/imgbuild/lock.json && bash /imgbuild/seal.sh
+    install -D -m 644 /in/lock.json /out/etc/imgbuild/lock.json \
+    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 # The image's top layers alone, so that `imgbuild sync` can send them without saving the rest.
 FROM scratch AS changing-layers
-COPY --link --from=b12x.python /out/ /
-COPY --link --from=lmcache.python /out/ /
-COPY --link --from=vllm.python /out/ /
-COPY --link --from=b12x.patched /out/ /
-COPY --link --from=lmcache.patched /out/ /
-COPY --link --from=vllm.patched /out/ /
-COPY --link --from=lock /out/ /
+COPY --link --from=b12x.python /made/out/ /
+COPY --link --from=lmcache.python /made/out/ /
+COPY --link --from=vllm.python /made/out/ /
+COPY --link --from=b12x.patched /made/out/ /
+COPY --link --from=lmcache.patched /made/out/ /
+COPY --link --from=vllm.patched /made/out/ /
+COPY --link --from=lock /made/out/ /
 
 # ---- The image: layers from the most stable to the most changing ----
 
@@ -581,16 +582,16 @@ FROM base
 COPY --link --from=apt.run /apt-layer/files/ /
 COPY --link --from=python.run /out/ /
 COPY --link --from=sdist.instanttensor /out/ /
-COPY --link --from=b12x.native /out/ /
-COPY --link --from=lmcache.native /out/ /
-COPY --link --from=vllm.native /out/ /
-COPY --link --from=b12x.python /out/ /
-COPY --link --from=lmcache.python /out/ /
-COPY --link --from=vllm.python /out/ /
-COPY --link --from=b12x.patched /out/ /
-COPY --link --from=lmcache.patched /out/ /
-COPY --link --from=vllm.patched /out/ /
-COPY --link --from=lock /out/ /
+COPY --link --from=b12x.native /made/out/ /
+COPY --link --from=lmcache.native /made/out/ /
+COPY --link --from=vllm.native /made/out/ /
+COPY --link --from=b12x.python /made/out/ /
+COPY --link --from=lmcache.python /made/out/ /
+COPY --link --from=vllm.python /made/out/ /
+COPY --link --from=b12x.patched /made/out/ /
+COPY --link --from=lmcache.patched /made/out/ /
+COPY --link --from=vllm.patched /made/out/ /
+COPY --link --from=lock /made/out/ /
 ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH
 # The CuTe DSL spells the architecture its own way, and follows the release's.
 ENV CUTE_DSL_ARCH=sm_121a

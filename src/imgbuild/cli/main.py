@@ -1,5 +1,7 @@
 """The `imgbuild` command. A command's module is imported only when it is run."""
 
+import atexit
+import gc
 import signal
 from importlib import import_module
 from pathlib import Path
@@ -82,6 +84,9 @@ def imgbuild(folder: Path | None) -> None:
 
 
 def main() -> None:
+    # A run makes many objects and few cycles, so the collector mostly costs time, at exit too.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # A cancelled CI job or a closed terminal is cleaned up after like Ctrl-C.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from imgbuild.errors import CheckFailed
@@ -113,9 +113,10 @@ class Tree:
 
     def _without_clashes(self) -> "Tree":
         """A file below a link would be written wherever the link points."""
-        folders = {path.rpartition("/")[0] for path in self.entries}
-        parents = {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
-        if clashes := (folders | parents) & self.entries.keys():
+        folders, level = set[str](), set(self.entries)
+        while level := {path.rpartition("/")[0] for path in level} - folders:
+            folders |= level
+        if clashes := folders & self.entries.keys():
             raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
         return self
 

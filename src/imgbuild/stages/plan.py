@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
 class Layer(NamedTuple):
     stage: str
-    folder: str = "/out"
+    folder: str = "/made/out"
 
 
 class Sdist(NamedTuple):
@@ -43,7 +43,7 @@ class Overlay(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceBuild:
-    """What a builder's template is given. It must leave /out in the stage STAGE.native."""
+    """What a builder's template is given. It must seal /out in the stage STAGE.native."""
 
     name: str
     stage: str
@@ -54,7 +54,7 @@ class SourceBuild:
     """The input stage of each dependency."""
     version: str
     folders: tuple[str, ...]
-    """If there are any, it must leave /out in STAGE.python and STAGE.patched too."""
+    """If there are any, it must seal /out in STAGE.python and STAGE.patched too."""
 
     def versioned(self, version: str) -> dict[str, str]:
         return dict.fromkeys(self.settings.version_env, version) if self.version else {}
@@ -163,14 +163,13 @@ class Plan:
         """The classic store copies every layer above a changed one again, so the first source,
         which changes most, comes last within each kind."""
         builds = self.builds[::-1]
-        stages = ["python.run"] if self.lock.python else []
-        stages += [sdist.stage for sdist in self.sdists if "run" in sdist.groups]
-        stages += [f"{build.stage}.native" for build in builds]
+        layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
+        layers += [Layer("python.run", "/out")] if self.lock.python else []
+        layers += [Layer(sdist.stage, "/out") for sdist in self.sdists if "run" in sdist.groups]
+        layers += [Layer(f"{build.stage}.native") for build in builds]
         for part in ("python", "patched"):
-            stages += [f"{build.stage}.{part}" for build in builds if build.folders]
-        stages += [overlay.stage for overlay in self.overlays]
-        apt = [Layer("apt.run", "/apt-layer/files")] * self.has("apt.run-debs")
-        return apt + [Layer(stage) for stage in stages]
+            layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
+        return layers + [Layer(overlay.stage) for overlay in self.overlays]
 
     @property
     def changing_layers(self) -> list[Layer]:
