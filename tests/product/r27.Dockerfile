@@ -424,9 +424,9 @@ RUN --network=none \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
-    bash /imgbuild/unpack.sh && cd /src/vllm \
+    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/vllm \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 vllm \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
@@ -485,9 +485,9 @@ RUN --network=none \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
-    bash /imgbuild/unpack.sh && cd /src/lmcache \
+    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/lmcache \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 lmcache \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
@@ -538,9 +538,9 @@ RUN --network=none \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
-    bash /imgbuild/unpack.sh && cd /src/b12x \
+    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/b12x \
     && /opt/venv/bin/python /imgbuild/package.py python 1.0 b12x \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 

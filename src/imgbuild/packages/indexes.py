@@ -4,23 +4,34 @@ import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from imgbuild import events, process, text
 from imgbuild.errors import CheckFailed, Lacking
 from imgbuild.packages import contents
-from imgbuild.packages.download import Downloader
 from imgbuild.packages.resolver import Offer, Resolver, Unsolvable
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Python
 from imgbuild.store.files import Store
 
+if TYPE_CHECKING:
+    from imgbuild.packages.download import Downloader
+
 
 class Indexes:
     def __init__(self, python: Python, target: Target, store: Store, *, offline: bool) -> None:
         self.store = store
         self.resolver = Resolver(target, python.indexes, store, offline=offline)
-        self.downloader = Downloader(store, (index.url for index in python.indexes))
+        self.urls = [index.url for index in python.indexes]
+
+    @cached_property
+    def downloader(self) -> "Downloader":
+        # Not at the top, since `requests` is slow to import and most runs download nothing.
+        from imgbuild.packages.download import Downloader
+
+        return Downloader(self.store, self.urls)
 
     def locate(self, pins: Mapping[str, FilePin]) -> dict[str, Offer]:
         """Where locked files are today. The hash to expect is always the lock's."""

@@ -132,7 +132,7 @@ class Run:
 
     @cached_property
     def _inputs(self) -> dict[str, str]:
-        return from_store(Objects(self.job.store), self.plan, self.scratch)
+        return from_store(Objects(self.job.store), self.plan)
 
     @cached_property
     def _base(self) -> str:

@@ -1,5 +1,6 @@
 """A build, from the release file to the tag."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from imgbuild import events
@@ -42,6 +43,8 @@ def candidate(job: Job, options: Options, *, frozen: bool) -> tuple[Lock, Image]
 def preflight(job: Job) -> Prepared:
     """All that `check` finds, and an engine that is missing, in one report."""
     found = Findings()
-    found.attempt("engine", job.engine.require)
-    prepared = prepare(job)
+    with ThreadPoolExecutor(1) as meanwhile:
+        asked = meanwhile.submit(found.attempt, "engine", job.engine.require)
+        prepared = prepare(job)
+        asked.result()
     return replace(prepared, findings=prepared.findings + found.all())

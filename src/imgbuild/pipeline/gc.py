@@ -84,4 +84,8 @@ def _remade(store: Store) -> Iterator[Path]:
 
 
 def _size(path: Path) -> int:
-    return sum(file.lstat().st_size for file in [path, *path.rglob("*")] if not file.is_dir())
+    """A folder's links to the store's packages take no room of their own."""
+    if not path.is_dir():
+        return path.stat().st_size
+    found = (file.lstat() for file in path.rglob("*") if not file.is_dir())
+    return sum(file.st_size for file in found if file.st_nlink == 1)

@@ -58,12 +58,12 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
     return folder
 
 
-def from_store(objects: Objects, plan: Plan, scratch: Path) -> dict[str, str]:
+def from_store(objects: Objects, plan: Plan) -> dict[str, str]:
     """A named context for each fetch stage, which then never runs."""
     contexts = {}
     for files in (*plan.debs, *plan.wheels):
-        named = ((pin.sha256, pin.file) for pin in files.pins.values())
-        contexts[files.stage] = objects.store.lay_out(named, scratch / files.stage)
+        named = [(pin.sha256, pin.file) for pin in files.pins.values()]
+        contexts[files.stage] = objects.store.lay_out(named)
     trees = [tree for clone in plan.clones for tree in clone.trees]
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
     contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -57,6 +57,15 @@ def is_sealed(path: Path) -> bool:
     return path.is_file() and path.stat().st_mtime == _SEALED
 
 
+def _link(file: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    place.parent.chmod(0o755)
+    try:
+        os.link(file, place)
+    except OSError:
+        shutil.copy2(file, place)
+
+
 class Store:
     def __init__(self, root: Path | None = None) -> None:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
@@ -100,16 +109,15 @@ class Store:
         file.replace(self.path(sha256))
         return sha256
 
-    def lay_out(self, files: Iterable[tuple[str, str]], folder: Path) -> Path:
-        """Link files, given by hash and name, to FOLDER/HASH/NAME."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for sha256, name in files:
-            (folder / sha256).mkdir(exist_ok=True)
-            (folder / sha256).chmod(0o755)
-            try:
-                os.link(self.path(sha256), folder / sha256 / name)
-            except OSError:
-                shutil.copy2(self.path(sha256), folder / sha256 / name)
+    def lay_out(self, files: Collection[tuple[str, str]]) -> Path:
+        """A folder with links at HASH/NAME. It serves again until one of its files is replaced."""
+        inodes = [(sha256, name, self.path(sha256).stat().st_ino) for sha256, name in files]
+        folder = self.root / "trees" / digest(inodes)
+        with self.locked(folder.name):
+            if not all(is_sealed(folder / sha256 / name) for sha256, name in files):
+                shutil.rmtree(folder, ignore_errors=True)
+                for sha256, name in files:
+                    _link(self.path(sha256), folder / sha256 / name)
         return folder
 
     @contextmanager
