@@ -34,6 +34,14 @@ def test_a_failing_gate_leaves_the_tag_where_it_was_and_keeps_the_candidate_and_
     assert not ws.build(code=1).gates["healthy"]["reused"]
 
 
+def test_a_failing_gates_log_is_named_by_the_shorter_path(ws, gated, monkeypatch):
+    gated(gates={"healthy": command("false")})
+    monkeypatch.chdir(ws.root)
+    assert "-> .imgbuild/r1/logs/" in ws.run("build", "r1", code=1).out
+    monkeypatch.chdir("/usr/lib")
+    assert f" {ws.root}/.imgbuild/r1/logs/" in ws.run("build", "r1", code=1).out
+
+
 PROBES = {
     "silent": ("pass", "error", "said nothing"),
     "exits": ("import os; os._exit(0)", "error", "exited with status 0 and no result"),

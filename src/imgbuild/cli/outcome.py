@@ -54,7 +54,7 @@ def _row(result: Result) -> tuple[str, str, str]:
     if result.state != "pass" and not result.blocking:
         detail += " (optional)" if result.state == "not-run" else " (advisory)"
     if result.state != "pass" and result.log:
-        detail += f"\n-> {os.path.relpath(result.log)}"
+        detail += f"\n-> {min(result.log, os.path.relpath(result.log), key=len)}"
     return result.state, result.gate, detail
 
 
