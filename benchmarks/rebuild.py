@@ -97,7 +97,8 @@ class Bench:
         (context / "requirements.txt").write_text("".join(pins))
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
-        shutil.copy(PROJECT / "build/compile.sh", context)
+        for script in ("compile.sh", "ccache.sh"):
+            shutil.copy(PROJECT / "build" / script, context)
         dockerfile = (rendered / "Dockerfile").read_text()
         stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
         variables = [word for word in shlex.split(stage) if word != "ENV"]

@@ -25,12 +25,13 @@ if ccache=$(command -v ccache); then
   for compiler in cc c++ gcc g++ "$(uname -m)-linux-gnu-"{gcc,g++}; do
     if command -v "$compiler" >/dev/null; then ln -sf "$ccache" "/tmp/ccache-bin/$compiler"; fi
   done
+  install -m 755 "$(dirname "$0")/ccache.sh" /tmp/ccache-bin/ccache
   # ccache cannot see the flags that nvcc takes from the environment.
   echo "${NVCC_PREPEND_FLAGS:-} | $NVCC_APPEND_FLAGS" >/tmp/nvcc-flags
   # The locale is part of ccache's key, so neither the base nor the release gets to choose it.
   unset LANG LC_ALL LC_MESSAGES
   export LC_CTYPE=C.UTF-8
-  export PATH=/tmp/ccache-bin:$PATH CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
+  export PATH=/tmp/ccache-bin:$PATH REAL_CCACHE=$ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
     PYTORCH_NVCC="ccache ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" \
     CCACHE_DIR=/ccache CCACHE_MAXSIZE=20G CCACHE_COMPILERCHECK=content CCACHE_STATSLOG=/tmp/ccache.log \
     CCACHE_EXTRAFILES=/tmp/nvcc-flags CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime

@@ -6,7 +6,7 @@ import pytest
 
 from support import cuda, engines
 
-TOOLKIT = "localhost/imgbuild-test-toolkit:1"
+TOOLKIT = "localhost/imgbuild-test-toolkit:2"
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def with_nvcc(ws, docker, tmp_path):
     """A base whose toolkit has the compiler and no library but the runtime."""
     if not docker.inspect(TOOLKIT):
         shutil.copytree(cuda.TOOLKIT, tmp_path / "context/cuda")
-        install = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ >/dev/null"
+        install = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ ccache"
         (tmp_path / "context/Dockerfile").write_text(
             f"FROM {engines.BASE}\nRUN {install}\nCOPY cuda /usr/local/cuda\n"
         )
@@ -88,3 +88,20 @@ def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, with_nvcc
     assert "without a reason" in build(1, excused={"mixed.so": " "})["arch"]["detail"]
     said = build(0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"]["detail"]
     assert said == "ours: 1 native"
+
+
+def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
+    ws, docker, with_nvcc, commands
+):
+    unit = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;"
+    nvcc = "ccache /usr/local/cuda/bin/nvcc -arch=sm_121a -c unit.cu"
+    commands(
+        f"echo '{unit}' >unit.cu && export CCACHE_DISABLE=1",
+        f"{nvcc} -DLETTER=97 -o a.o && mv a.o first.o",
+        f"{nvcc} -DLETTER=97 -o a.o && {nvcc} -DLETTER=98 -o b.o",
+        "echo 'int main() {}' >main.cc",
+        "g++ main.cc a.o b.o -L/usr/local/cuda/lib -lcudart_static -o say",
+        "{ ./say; cmp a.o first.o || true; } >$OUT/said",
+    )
+    ws.build()
+    assert docker.shell(ws.tag, "cat /said") == "ab"

@@ -345,6 +345,7 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -379,6 +380,7 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -456,6 +458,7 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -514,6 +517,7 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
