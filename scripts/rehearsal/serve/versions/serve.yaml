@@ -1,0 +1,2 @@
+# The release that must get its tag.
+extends: versions/cpu
