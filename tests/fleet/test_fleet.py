@@ -126,7 +126,7 @@ def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
     ws, docker, app, new_engine, monkeypatch, store
 ):
-    monkeypatch.setattr("imgbuild.pipeline.sync._WORTH_A_SHORT_CUT", 0)
+    monkeypatch.setattr("imgbuild.operations.sync._WORTH_A_SHORT_CUT", 0)
     node, source = new_engine(store), app()
     ws.build()
     ws.run("sync", "r1", "--to", node.host)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from imgbuild.fleet import history
 from imgbuild.recipe.lock import parse_lock
 from imgbuild.store.files import Store
 from imgbuild.verify import tags
@@ -36,7 +37,7 @@ def test_a_store_of_format_1_serves_its_release_and_remembers_its_tags(ws, tmp_p
     ws.run("fetch", "r1", "--locked")
     assert ws.checkout()["app/model.py"] == "x = 2\n"
     assert len(tags.history(Store(), "localhost/test:r1")) == 2
-    assert tags.deployment(Store(), "localhost/test:r1").nodes == ["spark-2"]
+    assert history.deployment(Store(), "localhost/test:r1").nodes == ["spark-2"]
 
 
 @pytest.mark.parametrize(

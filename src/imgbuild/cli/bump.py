@@ -6,7 +6,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
-from imgbuild.pipeline import bump as pipeline
+from imgbuild.operations import bump as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import plural
 
@@ -27,7 +27,7 @@ def bump(
     """
     if not (ref or pr):
         raise BadInput("give a REF to move to, or --pr")
-    result = pipeline.bump(cli.job(workspace, release), source, ref, pr, dry_run=dry_run)
+    result = operation.bump(cli.job(workspace, release), source, ref, pr, dry_run=dry_run)
     data = {
         **result.commits._asdict(),
         "changes": [change._asdict() for change in result.changes],
@@ -38,7 +38,7 @@ def bump(
     return cli.Answer(data, _text(release, result), verdict(result.findings))
 
 
-def _text(release: str, result: pipeline.Bump) -> str:
+def _text(release: str, result: operation.Bump) -> str:
     gained, lost = result.commits
     lines = draw.listing(f"Gains {plural(len(gained), 'commit')}:", gained, 10)
     lines += draw.listing(f"Loses {plural(len(lost), 'commit')}:", lost, 10)

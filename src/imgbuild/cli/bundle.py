@@ -4,7 +4,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput
-from imgbuild.pipeline import bundle as pipeline
+from imgbuild.operations import bundle as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.text import size
@@ -26,12 +26,12 @@ def bundle(
 ) -> cli.Answer:
     """Pack the recipe, lock, git objects and packages of RELEASE into one archive, or load one."""
     if load and not (release or output or with_base):
-        name = pipeline.load(load, workspace, Store(), Engine())
+        name = operation.load(load, workspace, Store(), Engine())
         text = f"Loaded {name}. Build it with: imgbuild build {name} --offline"
         return cli.Answer({"release": name}, text)
     if load or not (release and output):
         raise BadInput("give either RELEASE and -o FILE, or --load FILE")
-    lock = pipeline.make(cli.job(workspace, release, offline=offline), output, with_base=with_base)
+    lock = operation.make(cli.job(workspace, release, offline=offline), output, with_base=with_base)
     count = output.stat().st_size
     data = {"release": lock.release, "file": str(output), "bytes": count}
     return cli.Answer(data, f"Wrote {output} ({size(count)}).")

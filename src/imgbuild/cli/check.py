@@ -5,7 +5,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
-from imgbuild.pipeline import prepare as pipeline
+from imgbuild.locking import resolve
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import plural
 
@@ -22,7 +22,7 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
 
     def one(name: str) -> cli.Answer:
         job = cli.job(workspace, name, offline=offline)
-        findings = pipeline.check(job, frozen=locked, watch=True)
+        findings = resolve.check(job, frozen=locked, watch=True)
         counts = Counter(finding.level for finding in findings)
         faults = plural(counts["error"], "fault") if counts["error"] else "No faults"
         text = f"{draw.findings(findings)}\n\n{faults}, {plural(counts['warning'], 'warning')}."

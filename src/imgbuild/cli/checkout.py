@@ -4,7 +4,7 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
-from imgbuild.pipeline import checkout as pipeline
+from imgbuild.operations import checkout as operation
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -22,6 +22,6 @@ def checkout(
     SOURCE may also be SOURCE/DEPENDENCY, or a package of an overlay. DIR is a git repository, so
     `git diff` there gives a patch.
     """
-    tree = pipeline.checkout(cli.job(workspace, release, offline=offline), source, target, edit)
+    tree = operation.checkout(cli.job(workspace, release, offline=offline), source, target, edit)
     text = f"{target} holds {source}, tree {tree}."
     return cli.Answer({"folder": str(target), "tree": tree}, text)

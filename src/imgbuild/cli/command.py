@@ -20,7 +20,7 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import redact
 
 if TYPE_CHECKING:
-    from imgbuild.pipeline.job import Job
+    from imgbuild.context import Job
 
 INTERRUPTED = 130
 _OF_THE_MACHINE = {"ENOSPC", "EDQUOT", "EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
@@ -121,8 +121,8 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
 
 def job(workspace: Workspace, release: str, *, offline: bool = False) -> "Job":
     # Not at the top, since `audit` starts in a third of the time without these.
+    from imgbuild.context import Job
     from imgbuild.engine.client import Engine
-    from imgbuild.pipeline.job import Job
     from imgbuild.recipe.load import load
     from imgbuild.store.files import Store
 

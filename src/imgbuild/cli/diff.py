@@ -1,7 +1,7 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.engine.client import Engine
-from imgbuild.pipeline.compare import Difference, difference
+from imgbuild.operations.diff import Difference, difference
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.text import plural

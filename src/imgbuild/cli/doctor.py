@@ -4,7 +4,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw
 from imgbuild.engine.client import Engine
 from imgbuild.findings import verdict
-from imgbuild.pipeline.doctor import examine
+from imgbuild.operations.doctor import examine
 from imgbuild.recipe.workspace import Workspace
 
 

@@ -5,7 +5,7 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.engine.client import Engine
-from imgbuild.pipeline.gc import collect
+from imgbuild.operations.gc import collect
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.text import plural, size

@@ -7,14 +7,14 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.errors import BadInput
-from imgbuild.pipeline import init as pipeline
+from imgbuild.operations import init as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 
 
 @cli.command
 @click.argument("release", default="r1")
-@options.value("--base", "IMAGE", f"The base image. For a new example: {pipeline.DEFAULT_BASE}.")
+@options.value("--base", "IMAGE", f"The base image. For a new example: {operation.DEFAULT_BASE}.")
 @options.value("--from env_file", "FILE", "Carry over a versions.env's pins.", type=options.FILE)
 @options.flag("--ci", "Instead, write the workflow for GitHub Actions and Gitea.")
 def init(
@@ -31,13 +31,13 @@ def init(
     if ci and (env_file or base):
         raise BadInput("--ci takes neither --from nor --base")
     if ci:
-        started = pipeline.add_workflow(workspace)
+        started = operation.add_workflow(workspace)
         then = "Its first lines name the variables to set."
     elif env_file:
-        started = pipeline.start_from(workspace, env_file, release, base)
+        started = operation.start_from(workspace, env_file, release, base)
         then = f"Next: imgbuild check {release}"
     else:
-        started = pipeline.start(workspace, Store(), release, base)
+        started = operation.start(workspace, Store(), release, base)
         then = f"Next: imgbuild build {release}"
     left = [f"{name}: {why}" for name, why in started.left.items()]
     lines = draw.listing("Wrote:", started.files)

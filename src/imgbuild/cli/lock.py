@@ -1,6 +1,6 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.pipeline import prepare as pipeline
+from imgbuild.locking import resolve
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.changes import compare_locks
 
@@ -18,7 +18,7 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
     """Write versions/RELEASE.lock.json. An entry changes only when what it follows from has."""
     job = cli.job(workspace, release, offline=offline)
     with job.exclusive():
-        new = pipeline.relock(job, update=update)
+        new = resolve.relock(job, update=update)
     changes = compare_locks(job.locked, new) if job.locked else []
     name, written = f"versions/{job.lock_path.name}", new != job.locked
     lines = draw.listing("Changed:", [*map(str, changes)], 100)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild.cli import draw
+from imgbuild.context import Job
 from imgbuild.errors import Lacking
 from imgbuild.pipeline.gate import Outcome
-from imgbuild.pipeline.job import Job
 from imgbuild.reports.junit import junit
 from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
 from imgbuild.store.files import write

@@ -3,7 +3,7 @@ from dataclasses import asdict
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.errors import CheckFailed
-from imgbuild.pipeline import reproduce as pipeline
+from imgbuild.operations import reproduce as operation
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.workspace import Workspace
 
@@ -27,7 +27,7 @@ def reproduce(
     On a difference it names the layers and files, and in a library the sections and CUDA units.
     """
     how = Options(jobs, builder, ignore_resources=ignore_resources)
-    result = pipeline.reproduce(cli.job(workspace, release, offline=offline), how)
+    result = operation.reproduce(cli.job(workspace, release, offline=offline), how)
     if result.first == result.second:
         return cli.Answer(asdict(result), f"Reproduced: both builds are {result.first}.")
     both = f"{result.first[:12]} and {result.second[:12]}"

@@ -1,7 +1,7 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.cli.sync import answer
-from imgbuild.pipeline import sync as pipeline
+from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -13,4 +13,4 @@ def rollback(workspace: Workspace, release: str) -> cli.Answer:
     Nothing is fetched or built, and no container is stopped.
     """
     job = cli.job(workspace, release, offline=True)
-    return answer(job.recipe.tag, *pipeline.rollback(job))
+    return answer(job.recipe.tag, *operation.rollback(job))

@@ -2,12 +2,12 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.context import Job
 from imgbuild.errors import BadInput, CheckFailed, Lacking
 from imgbuild.fleet import status as fleet
-from imgbuild.pipeline import contains as pipeline
-from imgbuild.pipeline.job import Job
+from imgbuild.operations import contains as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify.tags import deployment
+from imgbuild.fleet.history import deployment
 
 
 @cli.command
@@ -36,7 +36,7 @@ def status(
 
 
 def _contains(job: Job, what: str) -> cli.Answer:
-    image, found = pipeline.contains(job, what)
+    image, found = operation.contains(job, what)
     data = {"identity": image.identity, "contains": bool(found), "sources": found}
     if not found:
         return cli.Answer(data, f"{job.recipe.tag} does not have {what}.", CheckFailed.exit_code)

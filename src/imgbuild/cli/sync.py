@@ -3,8 +3,8 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.engine.image import Image
-from imgbuild.fleet.spread import Visit
-from imgbuild.pipeline import sync as pipeline
+from imgbuild.fleet.distribute import Visit
+from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import size
 
@@ -32,7 +32,7 @@ def sync(
     Only missing layers are sent. No container is stopped or started on the new image.
     """
     job = cli.job(workspace, release)
-    return answer(job.recipe.tag, *pipeline.sync(job, nodes + more_nodes, verify=verify))
+    return answer(job.recipe.tag, *operation.sync(job, nodes + more_nodes, verify=verify))
 
 
 def answer(tag: str, image: Image, visits: list[Visit]) -> cli.Answer:

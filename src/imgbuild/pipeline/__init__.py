@@ -1,1 +1,1 @@
-"""The steps in order. `build.build` is the whole of it, a line a step."""
+"""From a plan to an image, through the gates, to a tag."""

@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine import resources
 from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
 from imgbuild.engine.progress import StepTest
+from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
-from imgbuild.fleet.transfer import transfer
 from imgbuild.pipeline import budget
 from imgbuild.pipeline.inputs import from_store, write_files
-from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.last_build import Forecast, built_locks
 from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects

@@ -4,15 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine.image import Image
 from imgbuild.findings import Findings
+from imgbuild.locking.resolve import locked_plan, prepare
+from imgbuild.locking.resolver import Prepared
 from imgbuild.pipeline import last_build
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
 from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import locked_plan, prepare
-from imgbuild.pipeline.survey import Prepared
 from imgbuild.recipe.lock import Lock
 
 

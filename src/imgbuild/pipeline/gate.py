@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine.client import last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import Lacking
 from imgbuild.findings import Finding, exit_code, verdict
-from imgbuild.pipeline.job import Job
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
 from imgbuild.store.files import write

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from imgbuild import events, process
+from imgbuild.context import Job
 from imgbuild.errors import BadInput, CheckFailed, Lacking
+from imgbuild.locking.python import fetch_python
+from imgbuild.locking.resolve import locked_plan, prepare, relock
 from imgbuild.packages.apt import Apt
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import locked_plan, prepare, relock
-from imgbuild.pipeline.python import fetch_python
 from imgbuild.recipe.lock import FilePin, Lock
 from imgbuild.sources.clone import as_cloned
 from imgbuild.sources.objects import Objects, make_repository

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import imgbuild
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
-from imgbuild.pipeline.job import Job
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import Workspace

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from imgbuild.context import Job
+from imgbuild.locking.resolve import check
 from imgbuild.pipeline.gate import Outcome, run_gates, tag
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import check
 
 
 def verify(

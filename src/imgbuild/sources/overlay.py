@@ -13,7 +13,7 @@ from imgbuild.recipe.release import OverlayPackage
 from imgbuild.sources import lint
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches.series import apply_all
-from imgbuild.sources.prepare import PreparedSource, Trees
+from imgbuild.sources.resolver import PreparedSource, Trees
 from imgbuild.sources.tree import Entry, Tree
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
-from imgbuild.sources.prepare import Trees
+from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.text import sha256
 

@@ -1,19 +1,10 @@
 """Release tags, and what they have stood for."""
 
-from typing import NamedTuple
-
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import CheckFailed
 from imgbuild.store.files import Store
 from imgbuild.verify.receipt import Receipt
-
-
-class Deployment(NamedTuple):
-    """The nodes that a tag was sent to, and the identities that it has had there, oldest first."""
-
-    nodes: list[str]
-    identities: list[str]
 
 
 def immutable(tag: str, identity: str) -> str:
@@ -32,14 +23,6 @@ def history(store: Store, tag: str) -> list[str]:
 
 def record(store: Store, tag: str, identities: list[str]) -> None:
     store.remember("tags", tag, {"tag": tag, "identities": identities})
-
-
-def deployment(store: Store, tag: str) -> Deployment:
-    return Deployment(**store.recall("deployments", tag) or {"nodes": [], "identities": []})
-
-
-def record_deployment(store: Store, tag: str, deployed: Deployment) -> None:
-    store.remember("deployments", tag, deployed._asdict())
 
 
 def has_passed(image: Image, tag: str) -> bool:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
+from imgbuild.context import Job
+from imgbuild.engine.archive import Parcel
 from imgbuild.engine.image import Image
-from imgbuild.engine.parcel import Parcel
+from imgbuild.locking.resolve import plan_of
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.build import candidate, preflight
 from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.job import Job
 from imgbuild.pipeline.last_build import Forecast
-from imgbuild.pipeline.prepare import plan_of
 from imgbuild.reports.layers import differences
 
 

@@ -16,7 +16,7 @@ from imgbuild.packages.project import (
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.source import Build
-from imgbuild.sources.prepare import PreparedSource
+from imgbuild.sources.resolver import PreparedSource
 from imgbuild.sources.split import Parts, split
 from imgbuild.sources.tree import Tree
 

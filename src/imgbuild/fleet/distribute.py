@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from imgbuild import events, process
+from imgbuild.engine.archive import Parcel
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.engine.parcel import Parcel
+from imgbuild.engine.transfer import deliver, shared_layers
 from imgbuild.errors import Error, Lacking
 from imgbuild.findings import Faults, Findings
 from imgbuild.fleet.node import AT_ONCE, free_disk, node
-from imgbuild.fleet.transfer import deliver, shared_layers
 from imgbuild.text import size
 from imgbuild.verify.tags import immutable
 

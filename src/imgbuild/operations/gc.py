@@ -10,6 +10,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import RELEASE_LABEL, Image
 from imgbuild.errors import Lacking
+from imgbuild.fleet import history
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -65,7 +66,7 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
     expired: set[str] = set()
     for record in store.records("tags"):
         tag, built = record["tag"], record["identities"]
-        recent = {*built[-1 - keep :], *tags.deployment(store, tag).identities[-1 - keep :]}
+        recent = {*built[-1 - keep :], *history.deployment(store, tag).identities[-1 - keep :]}
         expired |= {tags.immutable(tag, old).rpartition("/")[2] for old in {*built} - recent}
     kept: list[Image] = []
     old: list[Image] = []

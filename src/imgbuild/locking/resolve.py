@@ -4,16 +4,16 @@ from collections.abc import Collection
 from functools import partial
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, Findings
+from imgbuild.locking.resolver import Prepared, Survey
 from imgbuild.packages.apt import archive_settings
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.survey import Prepared, Survey
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.changes import compare_locks
 from imgbuild.sources.objects import Objects
-from imgbuild.sources.prepare import Preparation, PreparedSource
 from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.resolver import Preparation, PreparedSource
 from imgbuild.stages.plan import Plan, Split
 from imgbuild.store.files import write
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.errors import BadInput, Error, did_you_mean
 from imgbuild.findings import Finding
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import keep_lock, prepare, prepare_source, remotes_of
-from imgbuild.pipeline.survey import Prepared
+from imgbuild.locking.resolve import keep_lock, prepare, prepare_source, remotes_of
+from imgbuild.locking.resolver import Prepared
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin

@@ -2,11 +2,11 @@
 
 import re
 
+from imgbuild.context import Job
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import remotes_of
+from imgbuild.locking.resolve import remotes_of
 from imgbuild.sources.history import holds_commit, holds_request
 
 

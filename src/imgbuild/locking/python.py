@@ -6,16 +6,16 @@ from collections.abc import Collection, Mapping
 from packaging.utils import canonicalize_name
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
+from imgbuild.locking.projects import Buildable
 from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.project import Wanted, parse_requirement, setup_imports
 from imgbuild.packages.request import Request
 from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.projects import Buildable
 from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin, FilePin, PythonPins, in_group
 from imgbuild.recipe.release import Python

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import imgbuild
 from imgbuild import events
+from imgbuild.context import Job
+from imgbuild.engine.archive import Parcel
 from imgbuild.engine.client import Engine
-from imgbuild.engine.parcel import Parcel
 from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.locking.resolve import relock
 from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import relock
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.values import inner_path

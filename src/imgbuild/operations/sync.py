@@ -8,16 +8,17 @@ from itertools import dropwhile
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.context import Job
+from imgbuild.engine.archive import Parcel
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import LOCK_LABEL, Image
-from imgbuild.engine.parcel import Parcel
 from imgbuild.errors import CheckFailed, Error, Lacking
-from imgbuild.fleet.spread import Visit, spread
+from imgbuild.fleet import history
+from imgbuild.fleet.distribute import Visit, spread
+from imgbuild.locking.resolve import plan_of, prepare
 from imgbuild.pipeline.assemble import Run
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import plan_of, prepare
 from imgbuild.verify import tags
 from imgbuild.verify.gates import Gatekeeper
 
@@ -26,7 +27,7 @@ _WORTH_A_SHORT_CUT = 1 << 30
 
 def sync(job: Job, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[Visit]]:
     with job.exclusive():
-        tag, deployed = job.recipe.tag, tags.deployment(job.store, job.recipe.tag)
+        tag, deployed = job.recipe.tag, history.deployment(job.store, job.recipe.tag)
         image = job.engine.image(tag)
         if not image or not tags.has_passed(image, tag):
             what = "was not put there by the gates" if image else "does not exist"
@@ -34,7 +35,7 @@ def sync(job: Job, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[V
         visits = _spread(job, image, nodes, verify=verify)
         all_nodes = list(dict.fromkeys([*deployed.nodes, *nodes]))
         identities = tags.ending_in(deployed.identities, image.identity)
-        tags.record_deployment(job.store, tag, tags.Deployment(all_nodes, identities))
+        history.record_deployment(job.store, tag, history.Deployment(all_nodes, identities))
         return image, visits
 
 
@@ -42,7 +43,7 @@ def rollback(job: Job) -> tuple[Image, list[Visit]]:
     """If the present image went to the fleet, go back to what that had; else one build."""
     with job.exclusive():
         tag = job.recipe.tag
-        built, deployed = tags.history(job.store, tag), tags.deployment(job.store, tag)
+        built, deployed = tags.history(job.store, tag), history.deployment(job.store, tag)
         on_fleet = bool(built) and deployed.identities[-1:] == built[-1:]
         earlier = (deployed.identities[:-1] if on_fleet else []) or built[:-1]
         if not earlier:
@@ -56,7 +57,9 @@ def rollback(job: Job) -> tuple[Image, list[Visit]]:
         tags.record(job.store, tag, until_then[::-1] or [image.identity])
         if on_fleet:
             identities = deployed.identities[:-1] or [image.identity]
-            tags.record_deployment(job.store, tag, tags.Deployment(deployed.nodes, identities))
+            history.record_deployment(
+                job.store, tag, history.Deployment(deployed.nodes, identities)
+            )
         return image, visits
 
 

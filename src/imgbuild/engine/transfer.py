@@ -3,9 +3,9 @@
 from itertools import takewhile
 
 from imgbuild import events
+from imgbuild.engine.archive import Parcel
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.engine.parcel import Parcel
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.store.files import Store
 

@@ -4,15 +4,15 @@ import shutil
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Faults, Finding, Findings
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import prepare, prepare_source
+from imgbuild.locking.resolve import prepare, prepare_source
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
 from imgbuild.sources.objects import RAW_ATTRIBUTES
 from imgbuild.sources.patches.series import apply_all
-from imgbuild.sources.prepare import Trees
+from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
 

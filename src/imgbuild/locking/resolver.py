@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from imgbuild import process
+from imgbuild.context import Job
 from imgbuild.errors import Lacking
 from imgbuild.findings import Faults, Finding, Findings
+from imgbuild.locking.projects import Buildable, buildable
+from imgbuild.locking.python import lock_python
 from imgbuild.packages.apt import Apt
 from imgbuild.packages.base import check_platform, pin_base
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.projects import Buildable, buildable
-from imgbuild.pipeline.python import lock_python
 from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
 from imgbuild.sources.overlay import prepare_overlay, read_installed
-from imgbuild.sources.prepare import Preparation, PreparedSource, Trees
 from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.resolver import Preparation, PreparedSource, Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.sources.watch import watch_refs
 from imgbuild.text import plural

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.context import Job
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, Error
-from imgbuild.pipeline.job import Job
-from imgbuild.pipeline.prepare import prepare
+from imgbuild.locking.resolve import prepare
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
