@@ -15,7 +15,7 @@ from imgbuild.store.files import Store
 
 
 @dataclass(frozen=True)
-class Job:
+class Context:
     recipe: Recipe
     store: Store
     engine: Engine

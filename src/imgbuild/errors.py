@@ -25,13 +25,13 @@ class BadInput(Error):
     exit_code = 2
 
 
-class Lacking(Error):
+class MissingResource(Error):
     """This machine lacks something: an engine, the network, a GPU, memory or disk."""
 
     exit_code = 3
 
 
-class Offline(Lacking):
+class Offline(MissingResource):
     """Something is missing that only the network could give."""
 
     def __init__(self, missing: str) -> None:

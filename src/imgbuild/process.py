@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.text import redact
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ def spawn(
             start_new_session=detached,
         )
     except FileNotFoundError:
-        raise Lacking(f"{command[0]} is not installed", "Run: imgbuild doctor") from None
+        raise MissingResource(f"{command[0]} is not installed", "Run: imgbuild doctor") from None
     _running[child] = detached
     try:
         yield child

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from imgbuild.engine.client import Engine
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from support import engines
 from support.registry import tags_in
 from support.servers import daemon, free_port
@@ -96,7 +96,7 @@ def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
 
     def tag(engine, image, name):
         if engine.host == failing.host:
-            raise Lacking("it has gone")
+            raise MissingResource("it has gone")
         real(engine, image, name)
 
     monkeypatch.setattr(Engine, "tag", tag)

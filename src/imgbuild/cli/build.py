@@ -42,8 +42,8 @@ def build(
         push = push and check_repository(push)
     except ValueError as error:
         raise BadInput(f"--push: {error}") from None
-    job = cli.job(workspace, release, offline=offline)
+    context = cli.context(workspace, release, offline=offline)
     how = Options(jobs, builder, cache_from, cache_to, ignore_resources)
-    result = pipeline.build(job, how, frozen=locked, push_to=push)
+    result = pipeline.build(context, how, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
-    return cli.Answer(outcome.data(result), outcome.text(job, result), result.exit_code)
+    return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)

@@ -31,7 +31,9 @@ def bundle(
         return cli.Answer({"release": name}, text)
     if load or not (release and output):
         raise BadInput("give either RELEASE and -o FILE, or --load FILE")
-    lock = operation.make(cli.job(workspace, release, offline=offline), output, with_base=with_base)
+    lock = operation.make(
+        cli.context(workspace, release, offline=offline), output, with_base=with_base
+    )
     count = output.stat().st_size
     data = {"release": lock.release, "file": str(output), "bytes": count}
     return cli.Answer(data, f"Wrote {output} ({size(count)}).")

@@ -22,6 +22,8 @@ def checkout(
     SOURCE may also be SOURCE/DEPENDENCY, or a package of an overlay. DIR is a git repository, so
     `git diff` there gives a patch.
     """
-    tree = operation.checkout(cli.job(workspace, release, offline=offline), source, target, edit)
+    tree = operation.checkout(
+        cli.context(workspace, release, offline=offline), source, target, edit
+    )
     text = f"{target} holds {source}, tree {tree}."
     return cli.Answer({"folder": str(target), "tree": tree}, text)

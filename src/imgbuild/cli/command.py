@@ -14,13 +14,13 @@ import click
 from imgbuild import events
 from imgbuild.cli import draw, options
 from imgbuild.cli.progress import showing_progress
-from imgbuild.errors import BadInput, Damaged, Error, Lacking
+from imgbuild.errors import BadInput, Damaged, Error, MissingResource
 from imgbuild.findings import Faults, exit_code
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import redact
 
 if TYPE_CHECKING:
-    from imgbuild.context import Job
+    from imgbuild.context import Context
 
 INTERRUPTED = 130
 _OF_THE_MACHINE = {"ENOSPC", "EDQUOT", "EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
@@ -75,8 +75,8 @@ def _explained(failure: OSError) -> Error:
     code = errno.errorcode.get(failure.errno or 0)
     message = f"{failure.filename or 'a file'}: {failure.strerror or failure}"
     if code == "ENOSPC":
-        return Lacking(message, "Make room, for one with 'imgbuild gc', and run it again.")
-    return Lacking(message) if code in _OF_THE_MACHINE else BadInput(message)
+        return MissingResource(message, "Make room, for one with 'imgbuild gc', and run it again.")
+    return MissingResource(message) if code in _OF_THE_MACHINE else BadInput(message)
 
 
 def _repairing(work: Callable[[], Answer]) -> Answer:
@@ -89,7 +89,7 @@ def _repairing(work: Callable[[], Answer]) -> Answer:
     try:
         return work()
     except Damaged as damage:
-        raise Lacking(str(damage), "Check the disk, and run: imgbuild doctor") from None
+        raise MissingResource(str(damage), "Check the disk, and run: imgbuild doctor") from None
 
 
 def _failure(error: Error) -> Answer:
@@ -119,13 +119,13 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
     return Answer({"releases": data}, "\n\n".join(titled), code)
 
 
-def job(workspace: Workspace, release: str, *, offline: bool = False) -> "Job":
+def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Context":
     # Not at the top, since `audit` starts in a third of the time without these.
-    from imgbuild.context import Job
+    from imgbuild.context import Context
     from imgbuild.engine.client import Engine
     from imgbuild.recipe.load import load
     from imgbuild.store.files import Store
 
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
-    return Job(load(workspace, release), Store(), Engine(offline=offline))
+    return Context(load(workspace, release), Store(), Engine(offline=offline))

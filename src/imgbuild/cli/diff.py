@@ -24,7 +24,7 @@ def diff(
     found = difference(workspace, Store(), Engine(offline=offline), (old, new), files=files)
     data = {
         "changes": [change._asdict() for change in found.changes],
-        "commits": {name: journey._asdict() for name, journey in found.commits.items()},
+        "commits": {name: commit_range._asdict() for name, commit_range in found.commits.items()},
         "files": [change._asdict() for change in found.files],
     }
     text = _text(found)

@@ -13,13 +13,13 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
 
     What the store has already is checked against its hash again.
     """
-    job = cli.job(workspace, release)
-    lock = pipeline.fetch(job, frozen=locked)
+    context = cli.context(workspace, release)
+    lock = pipeline.fetch(context, frozen=locked)
     pins, files = len([*lock.pins()]), lock.files()
     total = sum(pin.size for pin in files)
     text = (
-        f"{job.store.root} has {plural(pins, 'git pin')} and "
-        f"{plural(len(files), 'package')} ({size(total)}) for {job.recipe.name}."
+        f"{context.store.root} has {plural(pins, 'git pin')} and "
+        f"{plural(len(files), 'package')} ({size(total)}) for {context.recipe.name}."
     )
-    data = {"store": str(job.store.root), "pins": pins, "packages": len(files), "bytes": total}
+    data = {"store": str(context.store.root), "pins": pins, "packages": len(files), "bytes": total}
     return cli.Answer(data, text)

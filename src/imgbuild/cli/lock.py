@@ -16,11 +16,11 @@ from imgbuild.reports.changes import compare_locks
 @options.offline
 def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: bool) -> cli.Answer:
     """Write versions/RELEASE.lock.json. An entry changes only when what it follows from has."""
-    job = cli.job(workspace, release, offline=offline)
-    with job.exclusive():
-        new = resolve.relock(job, update=update)
-    changes = compare_locks(job.locked, new) if job.locked else []
-    name, written = f"versions/{job.lock_path.name}", new != job.locked
+    context = cli.context(workspace, release, offline=offline)
+    with context.exclusive():
+        new = resolve.relock(context, update=update)
+    changes = compare_locks(context.locked, new) if context.locked else []
+    name, written = f"versions/{context.lock_path.name}", new != context.locked
     lines = draw.listing("Changed:", [*map(str, changes)], 100)
     lines.append(f"Wrote {name}." if written else f"{name} is up to date.")
     data = {"lock": name, "written": written, "changes": [change._asdict() for change in changes]}

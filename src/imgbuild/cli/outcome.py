@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild.cli import draw
-from imgbuild.context import Job
-from imgbuild.errors import Lacking
+from imgbuild.context import Context
+from imgbuild.errors import MissingResource
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.reports.junit import junit
 from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
@@ -26,14 +26,14 @@ def data(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def text(job: Job, outcome: Outcome) -> str:
+def text(context: Context, outcome: Outcome) -> str:
     lines = [draw.findings(outcome.findings)] if outcome.findings else []
     lines += [draw.table([_row(result) for result in outcome.receipt.gates]), ""]
     facts = [("identity", outcome.image.identity)]
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
-        promote = f"On a machine with the GPU: imgbuild verify {job.recipe.name} --promote"
-        lacks_gpu = outcome.exit_code == Lacking.exit_code and not outcome.findings
+        promote = f"On a machine with the GPU: imgbuild verify {context.recipe.name} --promote"
+        lacks_gpu = outcome.exit_code == MissingResource.exit_code and not outcome.findings
         kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
         facts.append(("not tagged", kept))
     lines.append(draw.table(facts))

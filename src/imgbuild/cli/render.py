@@ -18,8 +18,8 @@ def render(
 
     It fetches each input at its pin and checks its hash. It runs no gates.
     """
-    job = cli.job(workspace, release, offline=offline)
-    pipeline.write_standalone(job, output, frozen=locked)
-    command = f"docker buildx build --platform {job.release.platform} {output}"
+    context = cli.context(workspace, release, offline=offline)
+    pipeline.write_standalone(context, output, frozen=locked)
+    command = f"docker buildx build --platform {context.release.platform} {output}"
     file = output / "Dockerfile"
     return cli.Answer({"dockerfile": str(file)}, f"Wrote {file}. Build it with:\n  {command}")

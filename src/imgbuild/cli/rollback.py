@@ -12,5 +12,5 @@ def rollback(workspace: Workspace, release: str) -> cli.Answer:
 
     Nothing is fetched or built, and no container is stopped.
     """
-    job = cli.job(workspace, release, offline=True)
-    return answer(job.recipe.tag, *operation.rollback(job))
+    context = cli.context(workspace, release, offline=True)
+    return answer(context.recipe.tag, *operation.rollback(context))

@@ -2,12 +2,12 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.context import Job
-from imgbuild.errors import BadInput, CheckFailed, Lacking
+from imgbuild.context import Context
+from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet import status as fleet
+from imgbuild.fleet.history import deployment
 from imgbuild.operations import contains as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.fleet.history import deployment
 
 
 @cli.command
@@ -24,24 +24,26 @@ def status(
     if contains:
         if not release:
             raise BadInput("--contains needs a RELEASE")
-        return _contains(cli.job(workspace, release), contains)
+        return _contains(cli.context(workspace, release), contains)
     states = []
     for name in [release] if release else workspace.releases():
-        job = cli.job(workspace, name)
-        tag = job.recipe.tag
-        states += fleet.status(tag, job.engine, nodes or deployment(job.store, tag).nodes)
+        context = cli.context(workspace, name)
+        tag = context.recipe.tag
+        states += fleet.status(tag, context.engine, nodes or deployment(context.store, tag).nodes)
     text = draw.table([("node", "tag", "tagged", "running"), *map(_row, states)])
-    code = Lacking.exit_code if any(state.error for state in states) else 0
+    code = MissingResource.exit_code if any(state.error for state in states) else 0
     return cli.Answer({"nodes": [*map(asdict, states)]}, text, code)
 
 
-def _contains(job: Job, what: str) -> cli.Answer:
-    image, found = operation.contains(job, what)
+def _contains(context: Context, what: str) -> cli.Answer:
+    image, found = operation.contains(context, what)
     data = {"identity": image.identity, "contains": bool(found), "sources": found}
     if not found:
-        return cli.Answer(data, f"{job.recipe.tag} does not have {what}.", CheckFailed.exit_code)
+        return cli.Answer(
+            data, f"{context.recipe.tag} does not have {what}.", CheckFailed.exit_code
+        )
     where = "; ".join(f"{name}: {how}" for name, how in found.items())
-    return cli.Answer(data, f"{job.recipe.tag} has {what} ({where}).")
+    return cli.Answer(data, f"{context.recipe.tag} has {what} ({where}).")
 
 
 def _row(state: fleet.Status) -> tuple[str, ...]:

@@ -3,7 +3,7 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.engine.image import Image
-from imgbuild.fleet.distribute import Visit
+from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.text import size
@@ -31,16 +31,16 @@ def sync(
 
     Only missing layers are sent. No container is stopped or started on the new image.
     """
-    job = cli.job(workspace, release)
-    return answer(job.recipe.tag, *operation.sync(job, nodes + more_nodes, verify=verify))
+    context = cli.context(workspace, release)
+    return answer(context.recipe.tag, *operation.sync(context, nodes + more_nodes, verify=verify))
 
 
-def answer(tag: str, image: Image, visits: list[Visit]) -> cli.Answer:
+def answer(tag: str, image: Image, states: list[NodeState]) -> cli.Answer:
     rows = [
-        ("ok", visit.name, f"sent {size(visit.sent)}" if visit.sent else "had it already")
-        for visit in visits
+        ("ok", state.name, f"sent {size(state.sent)}" if state.sent else "had it already")
+        for state in states
     ]
-    nodes = [{"node": visit.name, "sent": visit.sent} for visit in visits]
+    nodes = [{"node": state.name, "sent": state.sent} for state in states]
     lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}."]
     data = {"tag": tag, "identity": image.identity, "nodes": nodes}
     return cli.Answer(data, "\n".join(filter(None, lines)))

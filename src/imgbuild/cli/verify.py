@@ -36,9 +36,9 @@ def verify(
     outcomes: list[Outcome] = []
 
     def one(release: str, image: str | None = None) -> cli.Answer:
-        job = cli.job(workspace, release, offline=offline)
-        outcomes.append(result := pipeline.verify(job, image, promote=promote, only=only))
-        return cli.Answer(outcome.data(result), outcome.text(job, result), result.exit_code)
+        context = cli.context(workspace, release, offline=offline)
+        outcomes.append(result := pipeline.verify(context, image, promote=promote, only=only))
+        return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
 
     if target:
         release = _release_of(workspace, target)

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.text import sha256
 
 _OCI = "application/vnd.oci.image"
@@ -39,12 +39,14 @@ class Blob(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ImageArchive:
     config: bytes
     layers: tuple[Blob, ...]
 
     @classmethod
-    def save(cls, engine: Engine, image: Image, folder: Path, wanted: Collection[str]) -> "Parcel":
+    def save(
+        cls, engine: Engine, image: Image, folder: Path, wanted: Collection[str]
+    ) -> "ImageArchive":
         """Take an image out of an engine, keeping the layers with some diff IDs in a folder."""
         folder.mkdir(exist_ok=True)
         blobs: dict[str, Blob] = {}
@@ -67,10 +69,10 @@ class Parcel:
                 layers = tuple(blobs.get(name, Blob(name, 0)) for name in names)
                 return cls(config.read_bytes(), layers)
         message = f"{engine} cannot save all the layers of {image.id[7:19]}"
-        raise Lacking(message, "Send it from where it was built.")
+        raise MissingResource(message, "Send it from where it was built.")
 
     @classmethod
-    def topped(cls, image: Image, top: "Parcel") -> "Parcel":
+    def from_top_layers(cls, image: Image, top: "ImageArchive") -> "ImageArchive":
         """An image, from its description and another that has its top layers. It has no history."""
         details, has = image.details, {blob.digest: blob for blob in top.layers}
         config = {
@@ -126,8 +128,8 @@ class Parcel:
             said.seek(0)
             if child.wait() or b"Error" in output:
                 cause = (said.read() + output).decode(errors="replace")
-                engine.blame_machine(cause)
-                raise Lacking(f"{engine} cannot load the image: {last_line(cause)}")
+                engine.raise_if_engine_failed(cause)
+                raise MissingResource(f"{engine} cannot load the image: {last_line(cause)}")
 
 
 def _json(**fields: Any) -> bytes:

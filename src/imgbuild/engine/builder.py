@@ -8,10 +8,10 @@ from pathlib import Path
 from imgbuild import events, process
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.progress import Progress, StepTest
-from imgbuild.errors import BuildFailed, Lacking
+from imgbuild.errors import BuildFailed, MissingResource
 
 
-class OutOfMemory(Lacking):
+class OutOfMemory(MissingResource):
     """A compiler was killed."""
 
 
@@ -46,7 +46,9 @@ class Builder:
         fault = re.search(r"^Error: +(.*)", result.text, re.MULTILINE)
         if not result.ok or fault:
             cause = fault[1] if fault else last_line(result.err).removeprefix("ERROR: ")
-            raise Lacking(f"the builder {name} cannot be used: {cause}", "See: docker buildx ls")
+            raise MissingResource(
+                f"the builder {name} cannot be used: {cause}", "See: docker buildx ls"
+            )
         if re.search(r"^Driver: +docker$", result.text, re.MULTILINE):
             return cls(engine if name == "default" else Engine(name, offline=engine.offline))
         limit = re.search(r'\bmemory="(\w+)"', result.text)
@@ -92,7 +94,7 @@ class Builder:
 
         step, said = progress.failed(), "\n".join(progress.other_output)
         see_log = f"The whole log is {log}"
-        self.engine.blame_machine("\n".join([said, *(step.lines[-50:] if step else ())]))
+        self.engine.raise_if_engine_failed("\n".join([said, *(step.lines[-50:] if step else ())]))
         self.engine.docker("version")  # Raises if the engine has died without a word.
         if _COLLISION.search(step.error if step else said):
             raise _Collided("the build collided with another on the same builder", see_log)
@@ -103,5 +105,7 @@ class Builder:
             raise OutOfMemory(f"{step.stage} ran out of memory, and was killed", see_log)
         if "exec format error" in step.cause():
             advice = "Build on that platform, name one that is with --builder, or install QEMU."
-            raise Lacking("the builder cannot run programs of the release's platform", advice)
+            raise MissingResource(
+                "the builder cannot run programs of the release's platform", advice
+            )
         raise BuildFailed(f"{step.stage} failed:\n{step.cause()}", see_log)

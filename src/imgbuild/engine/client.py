@@ -15,7 +15,7 @@ from typing import Any
 
 from imgbuild import events, process
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.recipe.lock import BasePin
 
 OWNER_LABEL = "imgbuild.owner"
@@ -66,7 +66,7 @@ class Engine:
             detached=self.may_use_ssh,
         )
         if not result.ok:
-            self.blame_machine(result.err)
+            self.raise_if_engine_failed(result.err)
         return result
 
     def spawn(
@@ -82,7 +82,9 @@ class Engine:
     def docker(self, *arguments: str | Path, stdout: process.Stream = process.PIPE) -> str:
         result = self.attempt(*arguments, stdout=stdout)
         if not result.ok:
-            raise Lacking(f"docker {arguments[0]} failed on {self}: {last_line(result.err)}")
+            raise MissingResource(
+                f"docker {arguments[0]} failed on {self}: {last_line(result.err)}"
+            )
         return result.text
 
     @contextmanager
@@ -100,16 +102,18 @@ class Engine:
                     raise
             if child.wait():
                 said.seek(0)
-                self.blame_machine(cause := said.read().decode(errors="replace"))
-                raise Lacking(f"docker {arguments[0]} failed on {self}: {last_line(cause)}")
+                self.raise_if_engine_failed(cause := said.read().decode(errors="replace"))
+                raise MissingResource(f"docker {arguments[0]} failed on {self}: {last_line(cause)}")
 
-    def blame_machine(self, output: str) -> None:
+    def raise_if_engine_failed(self, output: str) -> None:
         """Raise if a failure's cause is the engine itself."""
         if gone := next(filter(_GONE.search, output.splitlines()), None):
             advice = "Start Docker, or set DOCKER_HOST. To see what is missing: imgbuild doctor"
-            raise Lacking(f"{self} does not answer: {gone.strip()}", advice)
+            raise MissingResource(f"{self} does not answer: {gone.strip()}", advice)
         if "no space left on device" in output.lower():
-            raise Lacking(f"the disk of {self} is full", "Make room, for one with: imgbuild gc")
+            raise MissingResource(
+                f"the disk of {self} is full", "Make room, for one with: imgbuild gc"
+            )
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -117,8 +121,8 @@ class Engine:
         info: dict[str, Any] = json.loads(result.text.splitlines()[0]) if result.text else {}
         if not info.get("ServerVersion"):
             cause = "\n".join(info.get("ServerErrors") or [result.err])
-            self.blame_machine(cause)
-            raise Lacking(f"{self} does not answer: {last_line(cause)}")
+            self.raise_if_engine_failed(cause)
+            raise MissingResource(f"{self} does not answer: {last_line(cause)}")
         return info
 
     def require(self) -> None:
@@ -169,7 +173,7 @@ class Engine:
         if pin.digest and not (image and image.platform == platform):
             image = self.pull(pin.reference, platform)
         if not image or (pin.identity and image.identity != pin.identity):
-            raise Lacking(
+            raise MissingResource(
                 f"{self} lacks the local image that was {pin.image} when it was locked",
                 "Load it, or take the present one with: imgbuild lock --update base",
             )
@@ -181,12 +185,12 @@ class Engine:
     def pull(self, reference: str, platform: str | None) -> Image | None:
         if self.offline:
             advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
-            raise Lacking(f"offline, and {self} lacks {reference}", advice)
+            raise MissingResource(f"offline, and {self} lacks {reference}", advice)
         with events.step(f"pull {reference.partition('@')[0]}"):
             options = [f"--platform={platform}"] if platform else []
             result = self.attempt("pull", "--quiet", *options, "--", reference)
             if not result.ok:
-                raise Lacking(f"cannot pull {reference}: {last_line(result.err)}")
+                raise MissingResource(f"cannot pull {reference}: {last_line(result.err)}")
         return self.image(reference)
 
     @contextmanager
@@ -219,7 +223,7 @@ class Engine:
             result = self.attempt(*arguments, feed=feed, env=env, stdout=stdout)
         if "exec format error" in result.err:
             advice = "Use an engine of that platform, or install QEMU's binfmt handlers."
-            raise Lacking(f"{self} cannot run programs of the image's platform", advice)
+            raise MissingResource(f"{self} cannot run programs of the image's platform", advice)
         return result
 
     @contextmanager

@@ -6,20 +6,22 @@ from typing import Any
 
 from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, MissingResource
 
 
 def look_up(engine: Engine, reference: str) -> tuple[str, list[str]]:
     """An image's digest, and the platforms that it has."""
     if engine.offline:
-        raise Lacking(f"offline, so the registry cannot be asked for {reference}")
+        raise MissingResource(f"offline, so the registry cannot be asked for {reference}")
     command = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
     result = engine.attempt(*command, timeout=process.network_timeout())
     if not result.ok:
         cause = last_line(result.err).removeprefix("ERROR: ")
         if re.search(r"not found$|manifest unknown", cause):
             raise CheckFailed(f"the registry has no {reference}", "Correct 'base'.")
-        raise Lacking(f"cannot reach the registry of {reference}: {cause}", "Check the network.")
+        raise MissingResource(
+            f"cannot reach the registry of {reference}: {cause}", "Check the network."
+        )
     found = json.loads(result.text)
     listed = [entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())]
     described: list[dict[str, Any]] = listed or [found["image"]]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.recipe.values import parse_size
 
 
@@ -24,7 +24,7 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
         options = ["--network=none", "--cgroupns=host", "--user=0"]
         result = builder.engine.run(base, ["bash", "-c", script], options)
         if not result.ok:
-            raise Lacking(f"{builder.engine} cannot run the base: {last_line(result.err)}")
+            raise MissingResource(f"{builder.engine} cannot run the base: {last_line(result.err)}")
         return Resources(*map(int, result.text.split()))
 
     folder = scratch / "resources"

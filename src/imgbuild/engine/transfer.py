@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from imgbuild import events
-from imgbuild.engine.archive import Parcel
+from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import CheckFailed, Error
@@ -20,10 +20,10 @@ def shared_layers(image: Image, others: list[Image]) -> int:
     return max(map(shared, others), default=0)
 
 
-def deliver(parcel: Parcel, image: Image, engine: Engine, tag: str, skip: int) -> Image:
+def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, skip: int) -> Image:
     """Load under a tag, which stays only if the image has the same identity and starts."""
     try:
-        parcel.load(engine, tag, skip)
+        archive.load(engine, tag, skip)
         arrived = engine.image(tag)
         if not arrived or arrived.identity != image.identity:
             raise CheckFailed(f"what arrived on {engine} lacks the identity {image.identity[:12]}")
@@ -38,5 +38,5 @@ def deliver(parcel: Parcel, image: Image, engine: Engine, tag: str, skip: int) -
 def transfer(image: Image, source: Engine, target: Engine, tag: str, store: Store) -> Image:
     skip = shared_layers(image, target.images())
     with events.step(f"copy from {source.host or 'here'}"), store.scratch() as scratch:
-        parcel = Parcel.save(source, image, scratch, image.layers[skip:])
-        return deliver(parcel, image, target, tag, skip)
+        archive = ImageArchive.save(source, image, scratch, image.layers[skip:])
+        return deliver(archive, image, target, tag, skip)

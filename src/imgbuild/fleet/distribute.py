@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from imgbuild import events, process
-from imgbuild.engine.archive import Parcel
+from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.engine.transfer import deliver, shared_layers
-from imgbuild.errors import Error, Lacking
+from imgbuild.errors import Error, MissingResource
 from imgbuild.findings import Faults, Findings
 from imgbuild.fleet.node import AT_ONCE, free_disk, node
 from imgbuild.text import size
@@ -20,7 +20,7 @@ _SPARE = 1 << 28
 
 
 @dataclass(frozen=True)
-class Visit:
+class NodeState:
     name: str
     engine: Engine
     previous: Image | None
@@ -30,48 +30,50 @@ class Visit:
     sent: int = 0
 
 
-def spread(
+def distribute(
     image: Image,
     tag: str,
     names: Sequence[str],
-    pack: Callable[[int], Parcel],
+    pack: Callable[[int], ImageArchive],
     approve: Callable[[Engine, Image], None] | None = None,
-) -> list[Visit]:
+) -> list[NodeState]:
     """`pack` gives the image without its first layers; `approve` may object to a node's copy."""
     found, incoming = Findings(), f"{tag}-incoming"
 
-    def each(work: Callable[[Visit], Visit], visits: list[Visit]) -> list[Visit]:
-        done = process.parallel(lambda v: found.attempt(v.name, partial(work, v)), visits, AT_ONCE)
-        return [visit for visit in done if visit]
+    def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
+        done = process.parallel(lambda v: found.attempt(v.name, partial(work, v)), states, AT_ONCE)
+        return [state for state in done if state]
 
-    def survey(visit: Visit) -> Visit:
-        visit.engine.require()
-        images = visit.engine.images()
+    def inspect(state: NodeState) -> NodeState:
+        state.engine.require()
+        images = state.engine.images()
         same = next((other for other in images if other.identity == image.identity), None)
         skip = len(image.layers) if same else shared_layers(image, images)
-        return replace(visit, previous=visit.engine.image(tag), image=same, skip=skip)
+        return replace(state, previous=state.engine.image(tag), image=same, skip=skip)
 
-    def send(parcel: Parcel, visit: Visit) -> Visit:
-        if visit.image:
-            return visit
-        count = parcel.size(visit.skip)
-        _check_disk(visit.engine, count)
-        with events.step(f"send {size(count)} to {visit.name}"):
-            arrived = deliver(parcel, image, visit.engine, incoming, visit.skip)
-            return replace(visit, image=arrived, sent=count)
+    def send(archive: ImageArchive, state: NodeState) -> NodeState:
+        if state.image:
+            return state
+        count = archive.size(state.skip)
+        _check_disk(state.engine, count)
+        with events.step(f"send {size(count)} to {state.name}"):
+            arrived = deliver(archive, image, state.engine, incoming, state.skip)
+            return replace(state, image=arrived, sent=count)
 
-    visits = each(survey, [Visit(name, node(name), None, None, 0) for name in dict.fromkeys(names)])
-    if skips := [visit.skip for visit in visits if not visit.image]:
-        visits = each(partial(send, pack(min(skips))), visits)
-    for visit in visits:
-        if approve and visit.image:
-            found.attempt(visit.name, partial(approve, visit.engine, visit.image))
+    states = each(
+        inspect, [NodeState(name, node(name), None, None, 0) for name in dict.fromkeys(names)]
+    )
+    if skips := [state.skip for state in states if not state.image]:
+        states = each(partial(send, pack(min(skips))), states)
+    for state in states:
+        if approve and state.image:
+            found.attempt(state.name, partial(approve, state.engine, state.image))
     if found.all():
         advice = "Mend that, and run this again. What was sent stays."
         found.warn("tags", f"{tag} has moved on no node", advice)
         raise Faults(found.all())
-    _move_tags(visits, tag, incoming)
-    return visits
+    _move_tags(states, tag, incoming)
+    return states
 
 
 def _check_disk(engine: Engine, count: int) -> None:
@@ -81,25 +83,25 @@ def _check_disk(engine: Engine, count: int) -> None:
         events.warn(f"the free disk of {engine} cannot be asked for")
     elif free < needed:
         message = f"it has {size(free)} of disk free, and needs {size(needed)}"
-        raise Lacking(message, "Make room there.")
+        raise MissingResource(message, "Make room there.")
 
 
-def _move_tags(visits: list[Visit], tag: str, incoming: str) -> None:
+def _move_tags(states: list[NodeState], tag: str, incoming: str) -> None:
     moved = []
     try:
-        for visit in visits:
-            assert visit.image
-            visit.engine.tag(visit.image, immutable(tag, visit.image.identity))
-            moved.append(visit)
-            visit.engine.tag(visit.image, tag)
+        for state in states:
+            assert state.image
+            state.engine.tag(state.image, immutable(tag, state.image.identity))
+            moved.append(state)
+            state.engine.tag(state.image, tag)
     except BaseException:
-        for visit in moved:
+        for state in moved:
             with suppress(Error):
-                if visit.previous:
-                    visit.engine.tag(visit.previous, tag)
+                if state.previous:
+                    state.engine.tag(state.previous, tag)
                 else:
-                    visit.engine.untag(tag)
+                    state.engine.untag(tag)
         raise
-    for visit in visits:
+    for state in states:
         with suppress(Error):
-            visit.engine.untag(incoming)
+            state.engine.untag(incoming)

@@ -8,7 +8,7 @@ from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.findings import Findings
 from imgbuild.packages.project import (
     Project,
-    Wanted,
+    Requirement,
     parse_requirement,
     read_project,
     read_requirements,
@@ -16,7 +16,7 @@ from imgbuild.packages.project import (
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.source import Build
-from imgbuild.sources.resolver import PreparedSource
+from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.split import Parts, split
 from imgbuild.sources.tree import Tree
 
@@ -26,11 +26,11 @@ class Buildable:
     pin: SourcePin
     parts: Parts
     folders: tuple[str, ...] = ()
-    build_requires: tuple[Wanted, ...] = ()
-    requires: tuple[Wanted, ...] = ()
+    build_requires: tuple[Requirement, ...] = ()
+    requires: tuple[Requirement, ...] = ()
 
 
-def buildable(recipe: Recipe, name: str, source: PreparedSource, found: Findings) -> Buildable:
+def buildable(recipe: Recipe, name: str, source: ResolvedSource, found: Findings) -> Buildable:
     build, tree = recipe.release.builds[name], source.trees.result
     if build.yields == "files":
         parts = split(source.trees, (), build.not_native)

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from packaging.utils import canonicalize_name
 
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
 from imgbuild.locking.projects import Buildable
 from imgbuild.packages.indexes import Indexes
-from imgbuild.packages.project import Wanted, parse_requirement, setup_imports
+from imgbuild.packages.project import Requirement, parse_requirement, setup_imports
 from imgbuild.packages.request import Request
 from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
@@ -26,23 +26,25 @@ _INSTALLER, _TOML_READER = "uv>=0.7", "tomli; python_version < '3.11'"
 
 
 def lock_python(
-    job: Job,
+    context: Context,
     python: Python,
     built: Mapping[str, Buildable],
     base: BasePin | None,
     update: Collection[str],
     found: Findings,
 ) -> PythonPins | None:
-    request = _request(job, python, built)
-    locked = job.locked.python if job.locked and "python" not in update else None
-    inputs = digest(request.digest, base.key) if base and job.release.overlay else request.digest
+    request = _request(context, python, built)
+    locked = context.locked.python if context.locked and "python" not in update else None
+    inputs = (
+        digest(request.digest, base.key) if base and context.release.overlay else request.digest
+    )
     if locked and locked.inputs == inputs and not locked.packages.keys() & set(update):
         pins = locked
     else:
         same_day = locked and locked.as_of == (str(request.as_of) if request.as_of else None)
         earlier = locked.packages if locked and same_day else {}
         kept = {name: pin for name, pin in earlier.items() if name not in update}
-        if not (resolved := _resolve(job, request, base, kept, inputs, found)):
+        if not (resolved := _resolve(context, request, base, kept, inputs, found)):
             return None
         pins = resolved
 
@@ -56,27 +58,27 @@ def lock_python(
             found.ok(f"python {overlap.winner}", detail)
         else:
             found.warn(f"python {overlap.winner}", detail, "Choose the winner in 'python.prefer'.")
-    if not job.release.overlay:
+    if not context.release.overlay:
         for name, source in built.items():
-            _check_setup_imports(job, name, source, in_group(pins.packages, "build"), found)
+            _check_setup_imports(context, name, source, in_group(pins.packages, "build"), found)
     return pins
 
 
-def fetch_python(job: Job, pins: Mapping[str, FilePin]) -> None:
-    _indexes(job).fetch(pins)
+def fetch_python(context: Context, pins: Mapping[str, FilePin]) -> None:
+    _indexes(context).fetch(pins)
 
 
-def _indexes(job: Job) -> Indexes:
-    python = job.release.python
+def _indexes(context: Context) -> Indexes:
+    python = context.release.python
     assert python
-    target = Target(python.version, python.glibc, job.release.platform)
-    return Indexes(python, target, job.store, offline=job.offline)
+    target = Target(python.version, python.glibc, context.release.platform)
+    return Indexes(python, target, context.store, offline=context.offline)
 
 
-def _request(job: Job, python: Python, built: Mapping[str, Buildable]) -> Request:
-    def own(key: str, lines: tuple[str, ...]) -> list[Wanted]:
+def _request(context: Context, python: Python, built: Mapping[str, Buildable]) -> Request:
+    def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
         return [
-            parse_requirement(line, job.recipe.where("python", key, i))
+            parse_requirement(line, context.recipe.where("python", key, i))
             for i, line in enumerate(lines)
         ]
 
@@ -85,8 +87,8 @@ def _request(job: Job, python: Python, built: Mapping[str, Buildable]) -> Reques
     to_build += [wanted for source in built.values() for wanted in source.build_requires]
     return Request(
         python,
-        Target(python.version, python.glibc, job.release.platform),
-        job.release.as_of,
+        Target(python.version, python.glibc, context.release.platform),
+        context.release.as_of,
         {
             "build": [*to_build, parse_requirement(_TOML_READER, "imgbuild")],
             "installer": [parse_requirement(_INSTALLER, "imgbuild")],
@@ -97,37 +99,39 @@ def _request(job: Job, python: Python, built: Mapping[str, Buildable]) -> Reques
 
 
 def _resolve(
-    job: Job,
+    context: Context,
     request: Request,
     base: BasePin | None,
     kept: dict[str, FilePin],
     inputs: str,
     found: Findings,
 ) -> PythonPins | None:
-    installed = _installed(job, base, request.python) if base and job.release.overlay else {}
+    installed = (
+        _installed(context, base, request.python) if base and context.release.overlay else {}
+    )
     with events.step("resolve Python packages"):
-        pins = Resolution(request.over(installed), _indexes(job), found).lock(kept)
+        pins = Resolution(request.over(installed), _indexes(context), found).lock(kept)
     if not pins:
         return None
     replaces = installed.keys() & {*request.provided, *in_group(pins.packages, "run")}
     return pins.model_copy(update={"inputs": inputs, "replaces": tuple(sorted(replaces))})
 
 
-def _installed(job: Job, base: BasePin, python: Python) -> dict[str, str]:
-    script = read(job.recipe.workspace, "fetch/installed.py")
-    image = job.engine.base(base, job.release.platform)
-    result = job.engine.run(image, [job.release.interpreter, "-c", script, "list"])
+def _installed(context: Context, base: BasePin, python: Python) -> dict[str, str]:
+    script = read(context.recipe.workspace, "fetch/installed.py")
+    image = context.engine.base(base, context.release.platform)
+    result = context.engine.run(image, [context.release.interpreter, "-c", script, "list"])
     if not result.ok:
-        raise CheckFailed(f"{job.recipe.where('overlay', 'python')}: {last_line(result.err)}")
+        raise CheckFailed(f"{context.recipe.where('overlay', 'python')}: {last_line(result.err)}")
     said = json.loads(result.text)
     if said["python"] != python.version:
-        where = job.recipe.where("python", "version")
+        where = context.recipe.where("python", "version")
         raise CheckFailed(f"{where}: the base has Python {said['python']}, not {python.version}")
     return {canonicalize_name(name): version for name, version in said["projects"].items()}
 
 
 def _check_setup_imports(
-    job: Job, name: str, source: Buildable, toolchain: dict[str, FilePin], found: Findings
+    context: Context, name: str, source: Buildable, toolchain: dict[str, FilePin], found: Findings
 ) -> None:
     """A setup.py that imports what nobody declared would fail only when its turn comes."""
     tree = source.parts.native
@@ -138,7 +142,7 @@ def _check_setup_imports(
         if module not in local and canonicalize_name(module) not in toolchain
     }
     wheels = {project: pin for project, pin in toolchain.items() if not pin.is_sdist}
-    for module in sorted(missing.keys() - _indexes(job).modules(wheels)) if missing else ():
+    for module in sorted(missing.keys() - _indexes(context).modules(wheels)) if missing else ():
         line = missing[module]
         message = f"setup.py:{line} imports {module}, which no build requirement provides"
         fault = CheckFailed(message, "Add its package to 'build.requires'.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from imgbuild import process
-from imgbuild.context import Job
-from imgbuild.errors import Lacking
+from imgbuild.context import Context
+from imgbuild.errors import MissingResource
 from imgbuild.findings import Faults, Finding, Findings
 from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
@@ -15,7 +15,7 @@ from imgbuild.packages.base import check_platform, pin_base
 from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
 from imgbuild.sources.overlay import prepare_overlay, read_installed
 from imgbuild.sources.remotes import Remotes
-from imgbuild.sources.resolver import Preparation, PreparedSource, Trees
+from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.sources.watch import watch_refs
 from imgbuild.text import plural
@@ -23,11 +23,11 @@ from imgbuild.verify import probes
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Resolved:
     findings: tuple[Finding, ...]
     lock: Lock | None
     """As much of it as could be worked out; None if even the base could not."""
-    sources: Mapping[str, PreparedSource]
+    sources: Mapping[str, ResolvedSource]
     built: Mapping[str, Buildable]
     overlays: Mapping[str, Trees] = field(default_factory=dict)
 
@@ -45,35 +45,35 @@ class Prepared:
         return trees.result.only(set(trees.result.changes_from(trees.unpatched)))
 
 
-class Survey:
+class LockResolver:
     """Each part goes as far as it can without those that failed, so that one run finds all."""
 
-    def __init__(self, job: Job, remotes: Remotes, update: Collection[str]) -> None:
-        self.job, self.remotes, self.update = job, remotes, update
+    def __init__(self, context: Context, remotes: Remotes, update: Collection[str]) -> None:
+        self.context, self.remotes, self.update = context, remotes, update
         self.found = Findings()
-        self.sources: dict[str, PreparedSource] = {}
+        self.sources: dict[str, ResolvedSource] = {}
         self.built: dict[str, Buildable] = {}
         self.base: BasePin | None = None
         self.apt: AptPins | None = None
 
-    def run(self, *, watch: bool) -> Prepared:
-        job, release, found = self.job, self.job.release, self.found
+    def run(self, *, watch: bool) -> Resolved:
+        context, release, found = self.context, self.context.release, self.found
         tasks: list[Callable[[], None]] = [partial(self._source, name) for name in release.sources]
         process.parallel(lambda task: task(), [self._system, *tasks])
-        for name, gate in job.recipe.gates.items():
-            found.attempt(f"gate {name}", partial(probes.arguments, job.recipe, name, gate))
+        for name, gate in context.recipe.gates.items():
+            found.attempt(f"gate {name}", partial(probes.arguments, context.recipe, name, gate))
         overlays = self._overlays()
         python = self._python()
 
         pins = {name: (self.built.get(name) or source).pin for name, source in self.sources.items()}
-        if watch and not job.offline:
-            watch_refs(job.recipe, pins, self.remotes, found)
+        if watch and not context.offline:
+            watch_refs(context.recipe, pins, self.remotes, found)
         trees = {name: trees for name, (_, trees) in overlays.items()}
         if not self.base:
-            return Prepared(found.all(), None, self.sources, self.built, trees)
+            return Resolved(found.all(), None, self.sources, self.built, trees)
         lock = Lock(
             format=FORMAT,
-            release=job.recipe.name,
+            release=context.recipe.name,
             platform=release.platform,
             cuda_arch=release.cuda_arch,
             base=self.base,
@@ -82,16 +82,18 @@ class Survey:
             python=python,
             apt=self.apt,
         )
-        return Prepared(found.all(), lock, self.sources, self.built, trees)
+        return Resolved(found.all(), lock, self.sources, self.built, trees)
 
     def _source(self, name: str) -> None:
-        job, found = self.job, self.found
-        locked = job.locked.sources.get(name) if job.locked and name not in self.update else None
-        preparation = Preparation(job.recipe, name, locked, self.remotes, found)
-        if source := found.attempt(name, preparation.source):
+        context, found = self.context, self.found
+        locked = (
+            context.locked.sources.get(name) if context.locked and name not in self.update else None
+        )
+        resolver = SourceResolver(context.recipe, name, locked, self.remotes, found)
+        if source := found.attempt(name, resolver.source):
             self.sources[name] = source
-            work = partial(buildable, job.recipe, name, source, found)
-            if name in job.release.builds and (built := found.attempt(name, work)):
+            work = partial(buildable, context.recipe, name, source, found)
+            if name in context.release.builds and (built := found.attempt(name, work)):
                 self.built[name] = built
 
     def _system(self) -> None:
@@ -100,13 +102,13 @@ class Survey:
             self.apt = self.found.attempt("apt", partial(self._apt, self.base))
 
     def _base(self) -> BasePin:
-        job, platform = self.job, self.job.release.platform
-        locked = job.locked if "base" not in self.update else None
-        base = pin_base(job.release, locked, job.engine)
+        context, platform = self.context, self.context.release.platform
+        locked = context.locked if "base" not in self.update else None
+        base = pin_base(context.release, locked, context.engine)
         try:
             if not (locked and (locked.base, locked.platform) == (base, platform)):
-                check_platform(base, platform, job.engine)
-        except Lacking as error:
+                check_platform(base, platform, context.engine)
+        except MissingResource as error:
             self.found.warn("base", f"its platform was not checked: {error.message}")
         else:
             kind = "digest" if base.digest else "local image"
@@ -114,12 +116,12 @@ class Survey:
         return base
 
     def _apt(self, base: BasePin) -> AptPins | None:
-        job = self.job
-        locked = job.locked.apt if job.locked and "apt" not in self.update else None
-        if not (apt := Apt(job.recipe, base, job.engine).lock(locked)):
+        context = self.context
+        locked = context.locked.apt if context.locked and "apt" not in self.update else None
+        if not (apt := Apt(context.recipe, base, context.engine).lock(locked)):
             return None
         live = "the live mirror, which drops old versions"
-        archive = "the snapshot" if job.release.apt.snapshot else live
+        archive = "the snapshot" if context.release.apt.snapshot else live
         self.found.ok("apt", f"{plural(len(apt.packages), 'package')}, from {archive}")
         if apt.replaces:
             upgrades = f"upgrades {', '.join(apt.replaces)} of the base"
@@ -128,26 +130,32 @@ class Survey:
         return apt
 
     def _overlays(self) -> dict[str, tuple[OverlayPin, Trees]]:
-        job, base, found = self.job, self.base, self.found
-        if not (job.release.overlay and base):
+        context, base, found = self.context, self.base, self.found
+        if not (context.release.overlay and base):
             return {}
-        packages = job.release.overlay.packages
+        packages = context.release.overlay.packages
 
-        def prepare(name: str) -> tuple[OverlayPin, Trees]:
-            installed = read_installed(job.recipe, name, base, job.engine, self.remotes.objects)
-            return prepare_overlay(job.recipe, name, packages[name], installed, self.sources, found)
+        def resolve(name: str) -> tuple[OverlayPin, Trees]:
+            installed = read_installed(
+                context.recipe, name, base, context.engine, self.remotes.objects
+            )
+            return prepare_overlay(
+                context.recipe, name, packages[name], installed, self.sources, found
+            )
 
-        attempts = {name: found.attempt(name, partial(prepare, name)) for name in packages}
+        attempts = {name: found.attempt(name, partial(resolve, name)) for name in packages}
         return {name: overlay for name, overlay in attempts.items() if overlay}
 
     def _python(self) -> PythonPins | None:
-        job, python = self.job, self.job.release.python
+        context, python = self.context, self.context.release.python
         if not python:
             return None
-        absent = sorted(job.release.builds.keys() - self.built.keys())
-        if absent and any(finding.exit_code == Lacking.exit_code for finding in self.found.all()):
+        absent = sorted(context.release.builds.keys() - self.built.keys())
+        if absent and any(
+            finding.exit_code == MissingResource.exit_code for finding in self.found.all()
+        ):
             self.found.warn("python", f"not resolved, for want of {', '.join(absent)}")
             return None
-        built = {name: self.built[name] for name in job.release.builds if name in self.built}
-        work = partial(lock_python, job, python, built, self.base, self.update, self.found)
+        built = {name: self.built[name] for name in context.release.builds if name in self.built}
+        work = partial(lock_python, context, python, built, self.base, self.update, self.found)
         return self.found.attempt("python", work)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.errors import BadInput, Error, did_you_mean
 from imgbuild.findings import Finding
-from imgbuild.locking.resolve import keep_lock, prepare, prepare_source, remotes_of
-from imgbuild.locking.resolver import Prepared
+from imgbuild.locking.resolve import keep_lock, remotes_of, resolve, resolve_source
+from imgbuild.locking.resolver import Resolved
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin
@@ -17,7 +17,7 @@ from imgbuild.recipe.source import Source
 from imgbuild.recipe.values import is_ref
 from imgbuild.reports.changes import Change, compare_locks
 from imgbuild.sources.clone import clone
-from imgbuild.sources.history import Journey, journey
+from imgbuild.sources.history import CommitRange, commit_range
 from imgbuild.sources.remotes import Remotes
 from imgbuild.stages.labels import compile_keys
 from imgbuild.store.files import write
@@ -26,42 +26,48 @@ from imgbuild.text import saved_like
 
 @dataclass(frozen=True)
 class Bump:
-    commits: Journey
+    commits: CommitRange
     changes: list[Change]
     findings: tuple[Finding, ...]
     to_compile: list[str]
     written: list[str]
 
 
-def bump(job: Job, name: str, ref: str | None, request: int | None, *, dry_run: bool) -> Bump:
+def bump(
+    context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
+) -> Bump:
     """If the new pin has faults, it is written and the lock is not, so that they can be mended."""
-    if name not in job.release.sources:
-        advice = did_you_mean(name, job.release.sources)
-        raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
+    if name not in context.release.sources:
+        advice = did_you_mean(name, context.release.sources)
+        raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
-    with job.exclusive():
-        source, remotes, file = job.release.sources[name], remotes_of(job), job.recipe.files[0]
-        before = job.locked or prepare(job).lock
-        text = original = read(job.recipe.workspace, file)
+    with context.exclusive():
+        source, remotes, file = (
+            context.release.sources[name],
+            remotes_of(context),
+            context.recipe.files[0],
+        )
+        before = context.locked or resolve(context).lock
+        text = original = read(context.recipe.workspace, file)
         if ref:
             text = _with_pin(text, name, source, ref, remotes)
         if request:
             text = _with_request(text, name, source, request, remotes)
-        text, moved, prepared = _follow_deps(job, name, text)
+        text, moved, resolved = _follow_deps(context, name, text)
 
-        old, new = (lock and lock.sources.get(name) for lock in (before, prepared.lock))
-        commits = _journey(remotes, source, old, new) if old and new else Journey([], [])
+        old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
+        commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
         written = []
         if not dry_run and text != original:
-            saved = job.recipe.workspace.path(file).read_bytes()
-            write(job.recipe.workspace.root / file, saved_like(text, saved))
+            saved = context.recipe.workspace.path(file).read_bytes()
+            write(context.recipe.workspace.root / file, saved_like(text, saved))
             written.append(file)
-        if not dry_run and prepared.is_sound and prepared.lock != job.locked:
-            keep_lock(moved, prepared.sound_lock(), frozen=False)
-            written.append(f"versions/{job.lock_path.name}")
-    to_compile = _to_compile(job, before, moved, prepared)
-    return Bump(commits, _changes(before, prepared), prepared.findings, to_compile, written)
+        if not dry_run and resolved.is_sound and resolved.lock != context.locked:
+            keep_lock(moved, resolved.sound_lock(), frozen=False)
+            written.append(f"versions/{context.lock_path.name}")
+    to_compile = _to_compile(context, before, moved, resolved)
+    return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
@@ -92,46 +98,50 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     return rewrite.put(text, (*path, index, "commit"), head)
 
 
-def _follow_deps(job: Job, name: str, text: str) -> tuple[str, Job, Prepared]:
+def _follow_deps(context: Context, name: str, text: str) -> tuple[str, Context, Resolved]:
     """The pins that the release expects of the tree's CMake are part of the source's own pin."""
-    file, deps = job.recipe.files[0], job.release.sources[name].deps
+    file, deps = context.recipe.files[0], context.release.sources[name].deps
 
-    def edited(content: str) -> Job:
-        return replace(job, recipe=load(job.recipe.workspace, file, {file: content}))
+    def edited(content: str) -> Context:
+        return replace(context, recipe=load(context.recipe.workspace, file, {file: content}))
 
     def put(content: str, place: tuple[str, str], value: str) -> str:
         return rewrite.put(content, ("sources", name, "deps", *place), value)
 
     expected = [(dep, key) for dep in deps for key in ("commit", "tree") if getattr(deps[dep], key)]
     unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    source = prepare_source(edited(unexpecting), name)[0] if expected else None
+    source = resolve_source(edited(unexpecting), name)[0] if expected else None
     for dep, key in expected:
         declared = getattr(source.pin.deps.get(dep), key, None) if source else None
         if declared and declared != getattr(deps[dep], key):
             text = put(text, (dep, key), declared)
     moved = edited(text)
-    return text, moved, prepare(moved)
+    return text, moved, resolve(moved)
 
 
-def _journey(remotes: Remotes, source: Source, old: Pin, new: Pin) -> Journey:
+def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> CommitRange:
     if old.commit == new.commit:
-        return Journey([], [])
+        return CommitRange([], [])
     try:
-        return journey(remotes, *(pin.model_copy(update={"url": source.url}) for pin in (old, new)))
+        return commit_range(
+            remotes, *(pin.model_copy(update={"url": source.url}) for pin in (old, new))
+        )
     except Error as error:
         events.warn(f"the commits between the two pins cannot be listed: {error.message}")
-        return Journey([], [])
+        return CommitRange([], [])
 
 
-def _changes(before: Lock | None, prepared: Prepared) -> list[Change]:
-    if not (before and prepared.lock):
+def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
+    if not (before and resolved.lock):
         return []
     # What could not be worked out has not been removed.
-    changes = compare_locks(before, prepared.lock)
-    return [change for change in changes if change.new or prepared.is_sound]
+    changes = compare_locks(before, resolved.lock)
+    return [change for change in changes if change.new or resolved.is_sound]
 
 
-def _to_compile(job: Job, before: Lock | None, moved: Job, prepared: Prepared) -> list[str]:
-    old = compile_keys(job.release, before) if before else {}
-    new = compile_keys(moved.release, prepared.lock) if prepared.lock else {}
+def _to_compile(
+    context: Context, before: Lock | None, moved: Context, resolved: Resolved
+) -> list[str]:
+    old = compile_keys(context.release, before) if before else {}
+    new = compile_keys(moved.release, resolved.lock) if resolved.lock else {}
     return [name for name, key in new.items() if old.get(name) != key]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import imgbuild
 from imgbuild import events
-from imgbuild.context import Job
-from imgbuild.engine.archive import Parcel
+from imgbuild.context import Context
+from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.locking.resolve import relock
@@ -23,23 +23,27 @@ from imgbuild.text import some
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
 
 
-def make(job: Job, path: Path, *, with_base: bool) -> Lock:
-    with job.exclusive(), job.store.scratch() as scratch:
-        lock = relock(job)
-        fetch_packages(job, lock, rehash=True)
-        members = {_RECIPE + name: job.recipe.workspace.path(name) for name in _recipe_files(job)}
-        members |= {_FILES + pin.sha256: job.store.path(pin.sha256) for pin in lock.files()}
+def make(context: Context, path: Path, *, with_base: bool) -> Lock:
+    with context.exclusive(), context.store.scratch() as scratch:
+        lock = relock(context)
+        fetch_packages(context, lock, rehash=True)
+        members = {
+            _RECIPE + name: context.recipe.workspace.path(name) for name in _recipe_files(context)
+        }
+        members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in lock.files()}
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
             merged = [source.merged for source in lock.sources.values() if source.merged]
-            Objects(job.store).pack([*(pin.commit for _, pin in lock.pins()), *merged], file)
-        if with_base and (base := job.engine.image(job.engine.base(lock.base, lock.platform))):
+            Objects(context.store).pack([*(pin.commit for _, pin in lock.pins()), *merged], file)
+        if with_base and (
+            base := context.engine.image(context.engine.base(lock.base, lock.platform))
+        ):
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
-                parcel = Parcel.save(job.engine, base, scratch / "base", base.layers)
-                parcel.write(file, lock.base.alias)
+                archive = ImageArchive.save(context.engine, base, scratch / "base", base.layers)
+                archive.write(file, lock.base.alias)
         with events.step("write the bundle"):
-            about = {"release": job.recipe.name, "imgbuild": imgbuild.__version__}
+            about = {"release": context.recipe.name, "imgbuild": imgbuild.__version__}
             write_bundle(path, about, members)
     return lock
 
@@ -72,10 +76,14 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
     return str(about.get("release"))
 
 
-def _recipe_files(job: Job) -> Iterator[str]:
+def _recipe_files(context: Context) -> Iterator[str]:
     """The release, its patches and lock, and the workspace's own builders and gates."""
-    recipe, workspace = job.recipe, job.recipe.workspace
-    names = {*recipe.files, f"versions/{job.lock_path.name}", *filter(None, [job.release.apt.key])}
+    recipe, workspace = context.recipe, context.recipe.workspace
+    names = {
+        *recipe.files,
+        f"versions/{context.lock_path.name}",
+        *filter(None, [context.release.apt.key]),
+    }
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # It may read what lies beside it.

@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Faults, Finding, Findings
-from imgbuild.locking.resolve import prepare, prepare_source
+from imgbuild.locking.resolve import resolve, resolve_source
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
 from imgbuild.sources.objects import RAW_ATTRIBUTES
@@ -17,37 +17,37 @@ from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
 
 
-def checkout(job: Job, name: str, folder: Path, edit: str | None) -> str:
+def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str:
     """`name` is a source, SOURCE/DEP, or a package of the overlay. Returns the tree's hash.
 
     With `edit`, the commit is the tree before that patch, and the patch is the uncommitted change.
     """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
-    trees, patches = _find(job, name)
+    trees, patches = _find(context, name)
     committed = files = trees.result
     if edit:
         names = [patch.name for patch in patches]
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
-        index, workspace = names.index(edit), job.recipe.workspace
+        index, workspace = names.index(edit), context.recipe.workspace
         committed = apply_all(trees.unpatched, patches[:index], workspace, name, Findings())[0]
         files = apply_all(committed, patches[index : index + 1], workspace, name, Findings())[0]
-    with job.store.scratch() as scratch:
+    with context.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
     return files.hash
 
 
-def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
-    release, (owner, _, dep) = job.release, name.partition("/")
+def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
+    release, (owner, _, dep) = context.release, name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
     if name in overlay:
-        prepared = prepare(job)
-        trees, findings = prepared.overlays.get(name), prepared.findings
+        resolved = resolve(context)
+        trees, findings = resolved.overlays.get(name), resolved.findings
         patches = overlay[name].patches
     elif owner in release.sources:
-        source, findings = prepare_source(job, owner)
+        source, findings = resolve_source(context, owner)
         known = {"": source.trees, **source.deps} if source else {}
         if known and dep not in known and not any(f.subject == name for f in findings):
             advice = did_you_mean(dep, filter(None, known))
@@ -56,7 +56,7 @@ def _find(job: Job, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         patches = given.deps.get(dep, Dep()).patches if dep else given.patches
     else:
         advice = did_you_mean(name, [*release.sources, *overlay])
-        raise BadInput(f"{job.recipe.name} has no source '{name}'", advice)
+        raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
 
     own = [finding for finding in findings if finding.owner in (name, owner)]
     if not trees or any(map(_prevents, own)):

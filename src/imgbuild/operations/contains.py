@@ -2,7 +2,7 @@
 
 import re
 
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput
@@ -10,15 +10,15 @@ from imgbuild.locking.resolve import remotes_of
 from imgbuild.sources.history import holds_commit, holds_request
 
 
-def contains(job: Job, what: str) -> tuple[Image, dict[str, str]]:
+def contains(context: Context, what: str) -> tuple[Image, dict[str, str]]:
     """The release's image, and how each of its sources has a commit or `[SOURCE]#N`."""
-    image = job.engine.image(job.recipe.tag)
-    lock = image and embedded_lock(job.engine, image)
+    image = context.engine.image(context.recipe.tag)
+    lock = image and embedded_lock(context.engine, image)
     if not (image and lock):
-        raise job.not_built(f"{job.engine} has no image {job.recipe.tag} with a lock")
-    remotes = remotes_of(job)
+        raise context.not_built(f"{context.engine} has no image {context.recipe.tag} with a lock")
+    remotes = remotes_of(context)
     if request := re.fullmatch(r"([\w.-]*)#(\d+)", what):
-        name = request[1] or next(iter(job.release.sources), "")
+        name = request[1] or next(iter(context.release.sources), "")
         if name not in lock.sources:
             raise BadInput(f"the image has no source '{name}'")
         found = {name: holds_request(remotes, lock.sources[name], int(request[2]))}

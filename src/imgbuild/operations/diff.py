@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, Error
-from imgbuild.locking.resolve import prepare
+from imgbuild.locking.resolve import resolve
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -22,7 +22,7 @@ from imgbuild.reports.changes import (
     settings_facts,
 )
 from imgbuild.reports.inventory import take_inventory
-from imgbuild.sources.history import Journey, journey
+from imgbuild.sources.history import CommitRange, commit_range
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
@@ -39,7 +39,7 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     changes: list[Change]
-    commits: dict[str, Journey] = field(default_factory=dict)
+    commits: dict[str, CommitRange] = field(default_factory=dict)
     files: list[Change] = field(default_factory=list)
 
 
@@ -87,11 +87,11 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str) -> Side
             raise BadInput(f"there is no file {name}")
         return Side(lock)
     if workspace.find_yaml(name if "/" in name else f"versions/{name}"):
-        job = Job(load(workspace, name), store, engine)
-        prepared, release = prepare(job), job.release
-        if not prepared.is_sound and job.locked:
+        context = Context(load(workspace, name), store, engine)
+        resolved, release = resolve(context), context.release
+        if not resolved.is_sound and context.locked:
             events.warn(f"{name} has faults (see 'imgbuild check'), so its lock is taken as it is")
-        lock = job.locked if job.locked and not prepared.is_sound else prepared.sound_lock()
+        lock = context.locked if context.locked and not resolved.is_sound else resolved.sound_lock()
         return Side(lock, settings_facts(release.environment, release.entrypoint, release.cmd))
     if image := engine.image(name):
         settings = settings_facts(image.env, image.entrypoint, image.cmd)
@@ -99,15 +99,15 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str) -> Side
     raise BadInput(f"'{name}' is no release, no lock file, and no image of {engine}")
 
 
-def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, Journey]:
-    journeys = {}
+def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, CommitRange]:
+    ranges = {}
     for name in sorted(old.sources.keys() & new.sources.keys()):
         if old.sources[name].commit != new.sources[name].commit:
             try:
-                journeys[name] = journey(remotes, old.sources[name], new.sources[name])
+                ranges[name] = commit_range(remotes, old.sources[name], new.sources[name])
             except Error as error:
                 events.warn(f"the commits of {name} cannot be listed: {error.message}")
-    return journeys
+    return ranges
 
 
 def _source_files(objects: Objects, old: Lock, new: Lock) -> list[Change]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from imgbuild import process
 from imgbuild.engine.client import Engine
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.store.files import Store
 from imgbuild.text import plural, size
@@ -44,7 +44,7 @@ def _examine_programs(found: Findings) -> None:
         else:
             has = f"this is {version[0]}" if version else "it is not installed"
             message = f"{least[0]}.{least[1]} or later is needed, and {has}"
-            found.fail(name, Lacking(message, advice))
+            found.fail(name, MissingResource(message, advice))
 
 
 def _examine_store(found: Findings, store: Store) -> None:

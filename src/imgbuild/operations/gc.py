@@ -9,7 +9,7 @@ from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import RELEASE_LABEL, Image
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.fleet import history
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
@@ -33,7 +33,7 @@ def collect(
         locks = list(_locks(workspace, store))
         try:
             kept, old = _sort_images(store, engine, keep)
-        except Lacking as error:
+        except MissingResource as error:
             events.warn(f"images and packages are left alone: {error.message}")
             paths, old = list(_remade(store)), []
         else:

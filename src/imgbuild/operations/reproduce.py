@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from imgbuild.context import Job
-from imgbuild.engine.archive import Parcel
+from imgbuild.context import Context
+from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.image import Image
 from imgbuild.locking.resolve import plan_of
 from imgbuild.pipeline.assemble import Options, assemble
@@ -23,32 +23,34 @@ class Reproduction:
     """The tag of the second image, if it differs."""
 
 
-def reproduce(job: Job, options: Options) -> Reproduction:
-    with job.exclusive():
-        lock, first = candidate(job, options, frozen=False)
-        job = replace(job)  # Reads the lock anew.
-        plan, tag = plan_of(job, preflight(job)), f"{job.recipe.tag}-reproduced"
-        fetch_packages(job, lock)
+def reproduce(context: Context, options: Options) -> Reproduction:
+    with context.exclusive():
+        lock, first = candidate(context, options, frozen=False)
+        context = replace(context)  # Reads the lock anew.
+        plan, tag = plan_of(context, preflight(context)), f"{context.recipe.tag}-reproduced"
+        fetch_packages(context, lock)
         uncached = replace(options, no_cache=True)
-        second = assemble(job, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))
+        second = assemble(context, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))
         if second.identity == first.identity:
-            job.engine.untag(tag)
+            context.engine.untag(tag)
             return Reproduction(first.identity, second.identity)
         stages = [layer.stage for layer in plan.layers] + ["lock"]
-        layers = _differing(job, first, second, stages)
+        layers = _differing(context, first, second, stages)
         return Reproduction(first.identity, second.identity, layers, tag)
 
 
 def _differing(
-    job: Job, first: Image, second: Image, stages: list[str]
+    context: Context, first: Image, second: Image, stages: list[str]
 ) -> dict[str, dict[str, str]]:
     pairs = enumerate(zip(first.layers, second.layers, strict=False))
     differing = [index for index, (one, other) in pairs if one != other]
     # The layers below our own belong to the base, or delete from it.
     names = ["base"] * (len(first.layers) - len(stages)) + stages
-    with job.store.scratch() as scratch:
+    with context.store.scratch() as scratch:
         one, other = (
-            Parcel.save(job.engine, image, scratch / folder, [image.layers[i] for i in differing])
+            ImageArchive.save(
+                context.engine, image, scratch / folder, [image.layers[i] for i in differing]
+            )
             for folder, image in (("first", first), ("second", second))
         )
         return {

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from imgbuild import events, process, text
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import CheckFailed, Lacking, Offline
+from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group
 from imgbuild.store.files import Store
@@ -108,7 +108,7 @@ class Apt:
         said = [*dict.fromkeys(line.removeprefix("E: ") for line in lines)]
         cause = "\n".join(said[:10]) or last_line(result.err)
         if result.code == _UNREACHABLE or "Failed to fetch" in cause:
-            raise Lacking(f"cannot reach the apt archive: {cause}", "Check the network.")
+            raise MissingResource(f"cannot reach the apt archive: {cause}", "Check the network.")
         if arguments[0] == "download":
             advice = "Use 'apt.snapshot' or a bundle, or move on with: imgbuild lock --update apt"
             raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)

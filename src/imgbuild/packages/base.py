@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.registry import look_up
-from imgbuild.errors import CheckFailed, Error, Lacking
+from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.recipe.lock import BasePin, Lock
 from imgbuild.recipe.release import Release
 
@@ -20,7 +20,7 @@ def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
     only_local = name.startswith("localhost/")
     try:
         image = engine.image(name)
-    except Lacking:
+    except MissingResource:
         if only_local:
             raise
         image = None
@@ -37,7 +37,7 @@ def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
     if image and (only_local or not image.digests):
         raise _wrong_platform(name, [image.platform], release.platform)
     if only_local:
-        raise Lacking(f"{engine} has no image {name}", "Build or load it first.")
+        raise MissingResource(f"{engine} has no image {name}", "Build or load it first.")
     return BasePin(image=name, digest=_digest_for(engine, name, release.platform))
 
 
@@ -45,7 +45,7 @@ def check_platform(pin: BasePin, platform: str, engine: Engine) -> None:
     """Ask the registry before anything is pulled. A base that is here already needs no asking."""
     if not pin.digest:
         return
-    with suppress(Lacking):
+    with suppress(MissingResource):
         if any(image.platform == platform for image in engine.inspect([pin.alias, pin.reference])):
             return
     _digest_for(engine, pin.reference, platform)

@@ -7,14 +7,14 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
-from imgbuild.packages.project import Wanted
+from imgbuild.packages.project import Requirement
 
 _ADVICE = "Settle it with 'python.overrides' or 'python.exclude', or change the pin."
 
 
-def without_contradictions(wanted: list[Wanted], found: Findings) -> list[Wanted]:
+def without_contradictions(wanted: list[Requirement], found: Findings) -> list[Requirement]:
     """Report what contradicts an exact pin or names a URL, and return the rest."""
-    by_name: dict[str, list[Wanted]] = defaultdict(list)
+    by_name: dict[str, list[Requirement]] = defaultdict(list)
     for one in wanted:
         if one.requirement.url:
             advice = "Make it one of the sources, or name a version in 'python.overrides'."
@@ -39,7 +39,7 @@ def without_contradictions(wanted: list[Wanted], found: Findings) -> list[Wanted
     return kept
 
 
-def blame(reasoning: str, wanted: list[Wanted], found: Findings) -> list[Wanted]:
+def blame(reasoning: str, wanted: list[Requirement], found: Findings) -> list[Requirement]:
     """Report a failed resolution, and return the requirements that had a part in it."""
     clauses = re.findall(r"you require (.*?)(?:, we can conclude|$)", reasoning, re.MULTILINE)
     words = {canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", " ".join(clauses))}
@@ -55,6 +55,6 @@ def lacking_wheels(reasoning: str) -> set[str]:
     return set(re.findall(r"Wheels are required for `([\w.-]+)`", reasoning))
 
 
-def _exact(wanted: Wanted) -> str | None:
+def _exact(wanted: Requirement) -> str | None:
     pins = (s.version for s in wanted.requirement.specifier if s.operator in ("==", "==="))
     return next((version for version in pins if "*" not in version), None)

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import requests
 
 from imgbuild import process
-from imgbuild.errors import CheckFailed, Lacking
-from imgbuild.packages.resolver import Offer
+from imgbuild.errors import CheckFailed, MissingResource
+from imgbuild.packages.resolver import IndexFile
 from imgbuild.packages.settings import certificates, index_urls
 from imgbuild.store.files import Store, hash_file
 
@@ -46,20 +46,20 @@ class Downloader:
         response.raise_for_status()
         return response
 
-    def fetch(self, offer: Offer) -> str:
+    def fetch(self, index_file: IndexFile) -> str:
         """Put a file into the store, and return its hash."""
-        if offer.sha256 and self.store.has(offer.sha256):
-            return offer.sha256
+        if index_file.sha256 and self.store.has(index_file.sha256):
+            return index_file.sha256
         with self.store.scratch() as scratch:
             path, cause, wrong = scratch / "download", "", None
             for attempt in range(ATTEMPTS):
                 process.pause(attempt**2 / 4)
                 try:
-                    self._continue(offer.url, path)
+                    self._continue(index_file.url, path)
                 except (requests.RequestException, FileNotFoundError) as error:
                     cause = _cause(error)
                     continue
-                if not offer.sha256 or (found := hash_file(path)) == offer.sha256:
+                if not index_file.sha256 or (found := hash_file(path)) == index_file.sha256:
                     return self.store.admit(path)
                 if found == wrong:  # The same wrong bytes twice are no accident of the network.
                     break
@@ -67,10 +67,12 @@ class Downloader:
                 path.unlink()
         if wrong:
             raise CheckFailed(
-                f"the server sent other bytes for {offer.file}: {wrong}, not {offer.sha256}",
+                f"the server sent other bytes for {index_file.file}: {wrong}, not {index_file.sha256}",
                 "Nothing was stored. Find out why the index or its mirror differs.",
             )
-        raise Lacking(f"cannot download {offer.url}: {cause}", "Check the network, and try again.")
+        raise MissingResource(
+            f"cannot download {index_file.url}: {cause}", "Check the network, and try again."
+        )
 
     def _continue(self, url: str, path: Path) -> None:
         if url.startswith("file:"):
@@ -85,12 +87,16 @@ class Downloader:
                 process.check_interrupt()
                 file.write(block)
 
-    def open(self, offer: Offer) -> io.BufferedIOBase | io.RawIOBase:
+    def open(self, index_file: IndexFile) -> io.BufferedIOBase | io.RawIOBase:
         """A file to read parts of. A large one is not downloaded if its server gives ranges."""
-        if offer.sha256 and (offer.size or 0) > 4 * _TAIL and not self.store.has(offer.sha256):
+        if (
+            index_file.sha256
+            and (index_file.size or 0) > 4 * _TAIL
+            and not self.store.has(index_file.sha256)
+        ):
             with suppress(OSError):
-                return _Ranges(self, offer.url, offer.size or 0)
-        return self.store.path(self.fetch(offer)).open("rb")
+                return _Ranges(self, index_file.url, index_file.size or 0)
+        return self.store.path(self.fetch(index_file)).open("rb")
 
 
 class _Ranges(io.RawIOBase):

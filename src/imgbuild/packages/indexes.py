@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from imgbuild import events, process, text
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.packages import contents
-from imgbuild.packages.resolver import Offer, Resolver, Unsolvable
+from imgbuild.packages.resolver import IndexFile, Resolver, Unsolvable
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Python
@@ -33,21 +33,26 @@ class Indexes:
 
         return Downloader(self.store, self.urls)
 
-    def locate(self, pins: Mapping[str, FilePin]) -> dict[str, Offer]:
+    def locate(self, pins: Mapping[str, FilePin]) -> dict[str, IndexFile]:
         """Where locked files are today. The hash to expect is always the lock's."""
         try:
-            offers = self.resolver.offers({name: pin.version for name, pin in pins.items()})
+            index_files = self.resolver.index_files(
+                {name: pin.version for name, pin in pins.items()}
+            )
         except Unsolvable as error:
             advice = "Load a bundle that has it, or move on with: imgbuild lock --update NAME"
             message = f"the index lacks a locked package: {error.message}"
             raise CheckFailed(message, advice) from None
         located = {}
         for name, pin in pins.items():
-            offer = next((offer for offer in offers[name] if offer.file == pin.file), None)
-            if offer is None:
+            index_file = next(
+                (index_file for index_file in index_files[name] if index_file.file == pin.file),
+                None,
+            )
+            if index_file is None:
                 message = f"the index no longer has {pin.file}"
                 raise CheckFailed(message, "Load a bundle that has it.")
-            located[name] = replace(offer, sha256=pin.sha256, size=pin.size)
+            located[name] = replace(index_file, sha256=pin.sha256, size=pin.size)
         return located
 
     def fetch(self, pins: Mapping[str, FilePin]) -> None:
@@ -56,29 +61,31 @@ class Indexes:
         with events.step(f"download {count}, {total}") as progress:
             done: list[str] = []
 
-            def one(offer: Offer) -> None:
-                done.append(self.downloader.fetch(offer))
+            def one(index_file: IndexFile) -> None:
+                done.append(self.downloader.fetch(index_file))
                 progress(f"{len(done)}/{len(pins)}")
 
             process.parallel(one, sorted(self.locate(pins).values(), key=lambda o: -(o.size or 0)))
 
-    def listing(self, offer: Offer) -> contents.Listing:
+    def listing(self, index_file: IndexFile) -> contents.Listing:
         try:
-            with self.downloader.open(offer) as file:
+            with self.downloader.open(index_file) as file:
                 return contents.listing(file)
         except zipfile.BadZipFile as error:
-            raise CheckFailed(f"{offer.file} is not a wheel: {error}") from None
+            raise CheckFailed(f"{index_file.file} is not a wheel: {error}") from None
         except OSError as error:
-            raise Lacking(f"cannot read {offer.url}: {error}", "Try again.") from None
+            raise MissingResource(f"cannot read {index_file.url}: {error}", "Try again.") from None
 
     def modules(self, pins: Mapping[str, FilePin]) -> set[str]:
         """The top-level modules of some wheels."""
 
         def read() -> list[str]:
             absent = {name: pin for name, pin in pins.items() if not self.store.has(pin.sha256)}
-            offers = {name: Offer(pin.file, "", pin.sha256, pin.size) for name, pin in pins.items()}
-            offers |= self.locate(absent) if absent else {}
-            listings = process.parallel(self.listing, offers.values())
+            index_files = {
+                name: IndexFile(pin.file, "", pin.sha256, pin.size) for name, pin in pins.items()
+            }
+            index_files |= self.locate(absent) if absent else {}
+            listings = process.parallel(self.listing, index_files.values())
             return sorted({re.split(r"[/.]", path)[0] for found in listings for path in found})
 
         return set(self.store.memo("modules", sorted(pin.sha256 for pin in pins.values()), read))

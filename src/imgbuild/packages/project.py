@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging import requirements as pep508
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import CheckFailed
@@ -19,10 +19,10 @@ from imgbuild.text import as_utf8
 Read = Callable[[str], bytes | None]
 
 
-class Wanted(NamedTuple):
+class Requirement(NamedTuple):
     """A requirement, and who asks for it."""
 
-    requirement: Requirement
+    requirement: pep508.Requirement
     origin: str
 
     @property
@@ -38,8 +38,8 @@ class Project:
     name: str | None
     version: str | None
     uses_setuptools: bool
-    build_requires: tuple[Wanted, ...]
-    requires: tuple[Wanted, ...] | None
+    build_requires: tuple[Requirement, ...]
+    requires: tuple[Requirement, ...] | None
     """None where only running its build would tell."""
 
     @property
@@ -47,10 +47,10 @@ class Project:
         return any(wanted.name in ("setuptools-scm", "hatch-vcs") for wanted in self.build_requires)
 
 
-def parse_requirement(line: str, origin: str) -> Wanted:
+def parse_requirement(line: str, origin: str) -> Requirement:
     try:
-        return Wanted(Requirement(line), origin)
-    except InvalidRequirement:
+        return Requirement(pep508.Requirement(line), origin)
+    except pep508.InvalidRequirement:
         raise CheckFailed(f"{origin}: {line!r} is not a requirement", "Patch that line.") from None
 
 
@@ -77,7 +77,7 @@ def read_project(read: Read, owner: str) -> Project:
 
 def _requires(
     data: dict[str, Any], setup: configparser.ConfigParser, read: Read, owner: str
-) -> tuple[Wanted, ...] | None:
+) -> tuple[Requirement, ...] | None:
     project = data.get("project")
     if project and "dependencies" not in project.get("dynamic", ()):
         lines = project.get("dependencies", ())
@@ -93,7 +93,7 @@ def _requires(
 
 def read_requirements(
     read: Read, path: str, owner: str, seen: set[str] | None = None
-) -> list[Wanted]:
+) -> list[Requirement]:
     """A requirements file and those that it includes. Its options, indexes too, are ignored."""
     seen = set() if seen is None else seen
     if path in seen or len(seen) > 200:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
-from packaging.requirements import Requirement
+from packaging import requirements as pep508
 
-from imgbuild.packages.project import Wanted
+from imgbuild.packages.project import Requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import Group
 from imgbuild.recipe.release import Python
@@ -18,7 +18,7 @@ class Request:
     python: Python
     target: Target
     as_of: date | None
-    wanted: dict[Group, list[Wanted]]
+    wanted: dict[Group, list[Requirement]]
     provided: frozenset[str]
     """Projects that no index is asked for: those that we build, and those that a base has."""
 
@@ -26,12 +26,12 @@ class Request:
     def excluded(self) -> tuple[str, ...]:
         return tuple(sorted({*self.python.exclude, *self.provided}))
 
-    def effective(self, wanted: list[Wanted]) -> list[Wanted]:
+    def effective(self, wanted: list[Requirement]) -> list[Requirement]:
         """What counts on the target, after exclusions and overrides."""
-        own = (Wanted(Requirement(line), "") for line in self.python.overrides)
+        own = (Requirement(pep508.Requirement(line), "") for line in self.python.overrides)
         overrides = {one.name: one.requirement for one in own}
         return [
-            Wanted(overrides[one.name], f"the override of {one.origin}")
+            Requirement(overrides[one.name], f"the override of {one.origin}")
             if one.name in overrides
             else one
             for one in wanted

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from imgbuild import process
-from imgbuild.errors import CheckFailed, Lacking, Offline
+from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.packages.settings import uv_environment
 from imgbuild.packages.target import Target
 from imgbuild.recipe.release import Index
@@ -33,7 +33,7 @@ class Unsolvable(CheckFailed):
 
 
 @dataclass(frozen=True)
-class Offer:
+class IndexFile:
     """A file on an index."""
 
     file: str
@@ -73,18 +73,18 @@ class Resolver:
         pins = re.findall(r"^([\w.-]+)===?(\S+)", output, re.MULTILINE)
         return {canonicalize_name(name): version for name, version in pins}
 
-    def offers(self, versions: Mapping[str, str]) -> dict[str, list[Offer]]:
+    def index_files(self, versions: Mapping[str, str]) -> dict[str, list[IndexFile]]:
         lists = {"requirements.txt": [f"{name}==={version}" for name, version in versions.items()]}
         stated: Stated = {name: {} for name in versions}
         output = self._compile(["--no-deps", "--format=pylock.toml"], lists, stated)
-        offers: dict[str, list[Offer]] = {name: [] for name in versions}
+        index_files: dict[str, list[IndexFile]] = {name: [] for name in versions}
         for package in tomllib.loads(output).get("packages", ()):
             for file in filter(None, [*package.get("wheels", ()), package.get("sdist")]):
                 url = file.get("url") or self._local_url(file["path"])
                 name = file.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
                 sha256 = file.get("hashes", {}).get("sha256")
-                offers[package["name"]].append(Offer(name, url, sha256, file.get("size")))
-        return offers
+                index_files[package["name"]].append(IndexFile(name, url, sha256, file.get("size")))
+        return index_files
 
     def _local_url(self, path: str) -> str:
         """uv gives a file of a local index relative to the scratch folder that it ran in."""
@@ -114,7 +114,7 @@ class Resolver:
             raise Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
         if re.search(r"Failed to (fetch|download)|error sending request|Request failed", said):
             url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
-            raise Lacking(f"cannot reach {url}: {causes[-1]}", "Check the network.")
+            raise MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
         raise CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
 
     def _config(self, stated: Stated) -> str:

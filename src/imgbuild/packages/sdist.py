@@ -7,7 +7,7 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from imgbuild.errors import CheckFailed
-from imgbuild.packages.project import Wanted, parse_requirement, read_project
+from imgbuild.packages.project import Requirement, parse_requirement, read_project
 
 MAX_BYTES = 4 << 20
 _METADATA = re.compile(
@@ -15,7 +15,9 @@ _METADATA = re.compile(
 )
 
 
-def requirements(path: Path, filename: str) -> tuple[tuple[Wanted, ...], tuple[Wanted, ...] | None]:
+def requirements(
+    path: Path, filename: str
+) -> tuple[tuple[Requirement, ...], tuple[Requirement, ...] | None]:
     """What it needs to be built, and to run. The second is None if only building would tell."""
     try:
         files = _metadata_files(path)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.engine import resources
 from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
@@ -36,15 +36,15 @@ class Options:
     """Use neither the layer cache nor the compiler cache."""
 
 
-def assemble(job: Job, plan: Plan, tag: str, options: Options, forecast: Forecast) -> Image:
-    """Build an image into the job's engine, under a tag."""
+def assemble(context: Context, plan: Plan, tag: str, options: Options, forecast: Forecast) -> Image:
+    """Build an image into the context's engine, under a tag."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
         # This flag also empties the cache mounts that a build names, so it names another.
         plan, flags = replace(plan, compiler_cache="imgbuild-no-cache"), ["--no-cache"]
-    with job.store.scratch() as scratch:
-        run = Run(job, plan, Builder.find(job.engine, options.builder), scratch)
+    with context.store.scratch() as scratch:
+        run = Run(context, plan, Builder.find(context.engine, options.builder), scratch)
         if forecast.installs or forecast.compiles:
             run.check_disk(options)
         if not forecast.compiles:
@@ -68,18 +68,18 @@ def assemble(job: Job, plan: Plan, tag: str, options: Options, forecast: Forecas
 
 @dataclass(frozen=True)
 class Run:
-    job: Job
+    context: Context
     plan: Plan
     builder: Builder
     scratch: Path
 
     def check_disk(self, options: Options) -> None:
         if not options.ignore_resources:
-            earlier = [] if options.no_cache else built_locks(self.job.store)
+            earlier = [] if options.no_cache else built_locks(self.context.store)
             budget.check_disk(self.plan.lock, earlier, self._resources)
 
     def budget(self, options: Options) -> int:
-        release, has = self.job.release, self._resources
+        release, has = self.context.release, self._resources
         if not options.ignore_resources:
             budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
         jobs = budget.jobs_that_fit(release, has, options.jobs)
@@ -96,7 +96,7 @@ class Run:
         driver: str = "",
         cached: StepTest | None = None,
     ) -> Image:
-        job, builder = self.job, self.builder
+        context, builder = self.context, self.builder
         base = "--build-context=base" if builder.name else "--build-arg=BASE"
         flags = [f"--platform={self.plan.lock.platform}", f"{base}={self._base}", *flags]
         flags += [builder.image_output(tag), *self._secrets(jobs=str(jobs), driver=driver)]
@@ -104,8 +104,8 @@ class Run:
         image = builder.engine.image(tag)
         if not image:
             raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
-        if builder.engine is not job.engine:
-            return transfer(image, builder.engine, job.engine, tag, job.store)
+        if builder.engine is not context.engine:
+            return transfer(image, builder.engine, context.engine, tag, context.store)
         return image
 
     def _secrets(self, **values: str) -> list[str]:
@@ -116,39 +116,39 @@ class Run:
 
     @cached_property
     def _resources(self) -> resources.Resources:
-        script = read(self.job.recipe.workspace, "build/resources.sh")
+        script = read(self.context.recipe.workspace, "build/resources.sh")
         platform = self.plan.lock.platform
         return resources.measure(self.builder, self._base, platform, script, self.scratch)
 
     @cached_property
     def _log(self) -> Path:
-        return self.job.recipe.workspace.log(self.job.recipe.name, "build")
+        return self.context.recipe.workspace.log(self.context.recipe.name, "build")
 
     @cached_property
     def _context(self) -> Path:
         """BuildKit keeps the last inputs for each name of this folder, so releases share them."""
-        name = self.job.release.name.rpartition("/")[2]
+        name = self.context.release.name.rpartition("/")[2]
         return write_files(self.scratch / "context" / name, render(self.plan))
 
     @cached_property
     def _inputs(self) -> dict[str, str]:
-        return from_store(Objects(self.job.store), self.plan)
+        return from_store(Objects(self.context.store), self.plan)
 
     @cached_property
     def _base(self) -> str:
         """How the builder names the base: by its alias on an engine, else as a context."""
-        job, builder, pin = self.job, self.builder, self.plan.lock.base
-        if builder.name and pin.digest and not job.offline:
+        context, builder, pin = self.context, self.builder, self.plan.lock.base
+        if builder.name and pin.digest and not context.offline:
             return f"docker-image://{pin.reference}"
-        elsewhere = builder.engine is not job.engine
-        if elsewhere and (builder.engine.image(pin.alias) or (pin.digest and not job.offline)):
-            return builder.engine.base(pin, job.release.platform)
-        alias = job.engine.base(pin, job.release.platform)
+        elsewhere = builder.engine is not context.engine
+        if elsewhere and (builder.engine.image(pin.alias) or (pin.digest and not context.offline)):
+            return builder.engine.base(pin, context.release.platform)
+        alias = context.engine.base(pin, context.release.platform)
         if builder.name:
-            job.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)
+            context.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)
             with tarfile.open(self.scratch / "base.tar") as archive:
                 archive.extractall(self.scratch / "base", filter="data")
             return f"oci-layout://{self.scratch / 'base'}:{alias.rpartition(':')[2]}"
-        if elsewhere and (image := job.engine.image(alias)):
-            transfer(image, job.engine, builder.engine, alias, job.store)
+        if elsewhere and (image := context.engine.image(alias)):
+            transfer(image, context.engine, builder.engine, alias, context.store)
         return alias

@@ -2,7 +2,7 @@
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.resources import Resources, gpu_containers, largest_container
-from imgbuild.errors import Lacking
+from imgbuild.errors import MissingResource
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
 from imgbuild.text import size
@@ -26,14 +26,14 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
     needed = release.jobs.memory * threads
     free = f"{size(has.free_memory)} of {size(has.total_memory)}"
     if engine and has.free_memory < has.total_memory / 2 and (serving := gpu_containers(engine)):
-        raise Lacking(
+        raise MissingResource(
             f"{free} of memory is free while {', '.join(serving)} holds the GPU, which shares it",
             f"Stop it yourself, build elsewhere with --builder, {_OVERRIDE}.",
         )
     if has.free_memory < needed:
         largest = engine and largest_container(engine)
         holder = f"; the largest container is {largest}" if largest else ""
-        raise Lacking(
+        raise MissingResource(
             f"{free} of memory is free, and one compiler may need {size(needed)}{holder}",
             f"Free some, lower 'jobs.memory', {_OVERRIDE}.",
         )
@@ -45,7 +45,7 @@ def check_disk(lock: Lock, earlier: list[Lock], has: Resources) -> None:
     new += [*lock.debs.values()] * all(lock.debs != other.debs for other in earlier)
     needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(pin.size for pin in new)
     if has.free_disk < needed:
-        raise Lacking(
+        raise MissingResource(
             f"the builder has {size(has.free_disk)} of disk free, and may need {size(needed)}",
             f"Make room with 'imgbuild gc' or 'docker buildx prune', {_OVERRIDE}.",
         )

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from imgbuild import events, process
-from imgbuild.context import Job
-from imgbuild.errors import BadInput, CheckFailed, Lacking
+from imgbuild.context import Context
+from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.locking.python import fetch_python
-from imgbuild.locking.resolve import locked_plan, prepare, relock
+from imgbuild.locking.resolve import locked_plan, relock, resolve
 from imgbuild.packages.apt import Apt
 from imgbuild.recipe.lock import FilePin, Lock
 from imgbuild.sources.clone import as_cloned
@@ -19,32 +19,34 @@ from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
 
 
-def fetch(job: Job, *, frozen: bool) -> Lock:
-    with job.exclusive():
-        lock = relock(job, frozen=frozen)
-        fetch_packages(job, lock, rehash=True)
+def fetch(context: Context, *, frozen: bool) -> Lock:
+    with context.exclusive():
+        lock = relock(context, frozen=frozen)
+        fetch_packages(context, lock, rehash=True)
         try:
-            job.engine.require()
-        except Lacking as error:
+            context.engine.require()
+        except MissingResource as error:
             events.warn(f"the base was not fetched: {error.message}")
         else:
-            job.engine.base(lock.base, lock.platform)
+            context.engine.base(lock.base, lock.platform)
     return lock
 
 
-def fetch_packages(job: Job, lock: Lock, *, rehash: bool = False) -> None:
+def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> None:
     def missing(pins: Mapping[str, FilePin]) -> dict[str, FilePin]:
-        return {n: pin for n, pin in pins.items() if not job.store.has(pin.sha256, rehash=rehash)}
+        return {
+            n: pin for n, pin in pins.items() if not context.store.has(pin.sha256, rehash=rehash)
+        }
 
     def debs() -> None:
         if pins := missing(lock.debs):
-            Apt(job.recipe, lock.base, job.engine).fetch(list(pins.values()), job.store)
+            Apt(context.recipe, lock.base, context.engine).fetch(list(pins.values()), context.store)
         if pins and (wrong := missing(pins)):
             raise CheckFailed(f"the archive sent other bytes for {', '.join(wrong)}")
 
     def wheels() -> None:
         if pins := missing(lock.wheels):
-            fetch_python(job, pins)
+            fetch_python(context, pins)
 
     process.parallel(lambda fetch: fetch(), (debs, wheels))
 
@@ -70,13 +72,13 @@ def from_store(objects: Objects, plan: Plan) -> dict[str, str]:
     return {stage: str(folder) for stage, folder in contexts.items()}
 
 
-def write_standalone(job: Job, folder: Path, *, frozen: bool) -> None:
+def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
     """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
     if folder.exists() and any(folder.iterdir()) and not (folder / "lock.json").exists():
         raise BadInput(f"{folder} is neither empty nor an earlier rendering", "Name another.")
-    with job.exclusive():
-        plan = locked_plan(job, prepare(job), frozen=frozen)
-    objects = Objects(job.store)
+    with context.exclusive():
+        plan = locked_plan(context, resolve(context), frozen=frozen)
+    objects = Objects(context.store)
     files = render(plan) | dict(_changes(objects, plan))
     for ours in ("inputs", "remotes", "run"):
         shutil.rmtree(folder / ours, ignore_errors=True)

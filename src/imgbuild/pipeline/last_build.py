@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import imgbuild
 from imgbuild import events
-from imgbuild.context import Job
+from imgbuild.context import Context
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
 from imgbuild.recipe.lock import Lock
@@ -36,8 +36,8 @@ class Forecast:
     installs: bool
 
 
-def recall(job: Job) -> LastBuild | None:
-    record = job.store.recall("builds", job.recipe.tag)
+def recall(context: Context) -> LastBuild | None:
+    record = context.store.recall("builds", context.recipe.tag)
     return LastBuild(**record | {"lock": Lock.model_validate(record["lock"])}) if record else None
 
 
@@ -46,47 +46,53 @@ def built_locks(store: Store) -> list[Lock]:
     return [Lock.model_validate(record["lock"]) for record in store.records("builds")]
 
 
-def remember(job: Job, lock: Lock, fingerprint: str | None, image: Image) -> None:
+def remember(context: Context, lock: Lock, fingerprint: str | None, image: Image) -> None:
     record = {"fingerprint": fingerprint, "identity": image.identity, "lock": lock.plain()}
-    record |= {"facts": _facts(job), "compiled": _compile_keys(job, lock)}
-    job.store.remember("builds", job.recipe.tag, record)
+    record |= {"facts": _facts(context), "compiled": _compile_keys(context, lock)}
+    context.store.remember("builds", context.recipe.tag, record)
 
 
-def fingerprint(job: Job) -> str | None:
+def fingerprint(context: Context) -> str | None:
     """A digest of every file that decides the image, but for the lock.
 
     A patch script may read anything, so a release that has one has no fingerprint.
     """
     try:
-        patches = [read_patch(job.recipe.workspace, patch) for patch in job.recipe.patches()]
+        patches = [
+            read_patch(context.recipe.workspace, patch) for patch in context.recipe.patches()
+        ]
     except Error:
         return None
     if any(file.patch.kind == "script" for file in patches):
         return None
-    workspace, key = job.recipe.workspace, job.release.apt.key
+    workspace, key = context.recipe.workspace, context.release.apt.key
     return digest(
         imgbuild.__version__,
-        job.release.model_dump(mode="json", exclude={"gates"}),
+        context.release.model_dump(mode="json", exclude={"gates"}),
         [file.sha256 for file in patches],
-        [_folder_digest(workspace, folder) for folder in job.recipe.stage_folders],
+        [_folder_digest(workspace, folder) for folder in context.recipe.stage_folders],
         sha256(path.read_bytes()) if key and (path := workspace.find(key)) else None,
     )
 
 
-def unchanged_image(job: Job, last: LastBuild | None, now: str | None) -> Image | None:
+def unchanged_image(context: Context, last: LastBuild | None, now: str | None) -> Image | None:
     """The last build's image, if it is here and nothing that decides it has changed."""
-    if not (last and now and last.fingerprint == now and last.lock == job.locked):
+    if not (last and now and last.fingerprint == now and last.lock == context.locked):
         return None
-    found = job.engine.inspect([immutable(job.recipe.tag, last.identity), job.recipe.candidate])
+    found = context.engine.inspect(
+        [immutable(context.recipe.tag, last.identity), context.recipe.candidate]
+    )
     return next((image for image in found if image.identity == last.identity), None)
 
 
-def announce(job: Job, lock: Lock, last: LastBuild | None) -> Forecast:
+def announce(context: Context, lock: Lock, last: LastBuild | None) -> Forecast:
     """Say which inputs differ from the last build's, and what no release has compiled yet."""
-    keys = _compile_keys(job, lock)
-    built = {key for record in job.store.records("builds") for key in record["compiled"].values()}
+    keys = _compile_keys(context, lock)
+    built = {
+        key for record in context.store.records("builds") for key in record["compiled"].values()
+    }
     to_compile = [name for name, key in keys.items() if key not in built]
-    changes = compare_locks(last.lock, lock, (last.facts, _facts(job))) if last else []
+    changes = compare_locks(last.lock, lock, (last.facts, _facts(context))) if last else []
     for change in changes[:_MOST_CHANGES]:
         events.note(f"changed {change}")
     if len(changes) > _MOST_CHANGES:
@@ -95,15 +101,16 @@ def announce(job: Job, lock: Lock, last: LastBuild | None) -> Forecast:
     return Forecast(bool(to_compile), installs=not last or last.lock.files() != lock.files())
 
 
-def _facts(job: Job) -> dict[str, str]:
-    scripts = _folder_digest(job.recipe.workspace, "build")
-    return release_facts(job.release) | {"build scripts": scripts[:8]}
+def _facts(context: Context) -> dict[str, str]:
+    scripts = _folder_digest(context.recipe.workspace, "build")
+    return release_facts(context.release) | {"build scripts": scripts[:8]}
 
 
-def _compile_keys(job: Job, lock: Lock) -> dict[str, str]:
-    scripts = _folder_digest(job.recipe.workspace, "build")
+def _compile_keys(context: Context, lock: Lock) -> dict[str, str]:
+    scripts = _folder_digest(context.recipe.workspace, "build")
     return {
-        name: digest(name, key, scripts) for name, key in compile_keys(job.release, lock).items()
+        name: digest(name, key, scripts)
+        for name, key in compile_keys(context.release, lock).items()
     }
 
 

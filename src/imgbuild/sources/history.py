@@ -8,18 +8,18 @@ from imgbuild.sources.merge import merge_commits
 from imgbuild.sources.remotes import Remotes
 
 
-class Journey(NamedTuple):
+class CommitRange(NamedTuple):
     """The commits between two pins, a line each."""
 
     gained: list[str]
     lost: list[str]
 
 
-def journey(remotes: Remotes, old: Pin, new: Pin) -> Journey:
+def commit_range(remotes: Remotes, old: Pin, new: Pin) -> CommitRange:
     for pin in (new, old):
         remotes.fetch_history(pin.url, pin.commit)
     log = remotes.objects.log
-    return Journey(gained=log(new.commit, old.commit), lost=log(old.commit, new.commit))
+    return CommitRange(gained=log(new.commit, old.commit), lost=log(old.commit, new.commit))
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from imgbuild import process
-from imgbuild.errors import Damaged, Lacking
+from imgbuild.errors import Damaged, MissingResource
 from imgbuild.store.files import Store, write
 
 # These outrank a tree's own .gitattributes, so that a file is always exactly its blob.
@@ -60,7 +60,9 @@ class Objects:
         command = ["git", *arguments]
         result = process.run(command, env=env, feed=feed, stdout=stdout, cwd=cwd or self.path)
         if "No space left on device" in result.err:
-            raise Lacking(f"the disk of the store {self.store.root} is full", "Run: imgbuild gc")
+            raise MissingResource(
+                f"the disk of the store {self.store.root} is full", "Run: imgbuild gc"
+            )
         return result
 
     def git(

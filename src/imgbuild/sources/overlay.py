@@ -13,7 +13,7 @@ from imgbuild.recipe.release import OverlayPackage
 from imgbuild.sources import lint
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches.series import apply_all
-from imgbuild.sources.resolver import PreparedSource, Trees
+from imgbuild.sources.resolver import ResolvedSource, Trees
 from imgbuild.sources.tree import Entry, Tree
 
 
@@ -22,7 +22,7 @@ def prepare_overlay(
     name: str,
     package: OverlayPackage,
     installed: tuple[str, Tree],
-    sources: Mapping[str, PreparedSource],
+    sources: Mapping[str, ResolvedSource],
     found: Findings,
 ) -> tuple[OverlayPin, Trees]:
     folder, before = installed

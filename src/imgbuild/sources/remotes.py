@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from imgbuild import events, process
-from imgbuild.errors import CheckFailed, Lacking, Offline
+from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.sources.objects import Objects, make_repository
 from imgbuild.text import digest, redact
 
@@ -130,13 +130,13 @@ class Remotes:
                 return result
             if _NO_LOGIN.search(result.err):
                 advice = "Check the URL, and give git a credential helper or an ssh key for it."
-                raise Lacking(f"{url} wants a login, or does not exist", advice)
+                raise MissingResource(f"{url} wants a login, or does not exist", advice)
             if _NO_REPOSITORY.search(result.err):
                 raise CheckFailed(f"there is no git repository at {url}", "Correct the URL.")
             if result.timed_out:
                 break
         advice = "Check the network, or load a bundle made where there is one."
-        raise Lacking(f"cannot reach {url}: {_cause(result.err)}", advice)
+        raise MissingResource(f"cannot reach {url}: {_cause(result.err)}", advice)
 
 
 def _cause(output: str) -> str:

@@ -28,14 +28,14 @@ class Trees:
 
 
 @dataclass(frozen=True)
-class PreparedSource:
+class ResolvedSource:
     pin: SourcePin
     trees: Trees
     deps: dict[str, Trees] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Preparation:
+class SourceResolver:
     """Prepares one source. A fault that leaves something to go on with is only noted."""
 
     recipe: Recipe
@@ -44,7 +44,7 @@ class Preparation:
     remotes: Remotes
     found: Findings
 
-    def source(self) -> PreparedSource:
+    def source(self) -> ResolvedSource:
         source, locked = self.recipe.release.sources[self.name], self.locked
         if source.commit:
             commit = full_commit(self.remotes, source.url, source.commit, self._where("commit"))
@@ -66,7 +66,7 @@ class Preparation:
             merged=merged if merges else None,
             deps={name: dep_pin for name, (dep_pin, _) in deps.items()},
         )
-        return PreparedSource(source_pin, trees, {name: dep for name, (_, dep) in deps.items()})
+        return ResolvedSource(source_pin, trees, {name: dep for name, (_, dep) in deps.items()})
 
     def _where(self, *path: str) -> str:
         return self.recipe.where("sources", self.name, *path)

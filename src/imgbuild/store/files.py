@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from imgbuild import events
-from imgbuild.errors import BadInput, Lacking
+from imgbuild.errors import BadInput, MissingResource
 from imgbuild.text import digest
 
 T = TypeVar("T")
@@ -77,7 +77,9 @@ class Store:
             found = marker.read_text(errors="replace").strip()
         except OSError as error:
             advice = "Name another folder in IMGBUILD_STORE."
-            raise Lacking(f"cannot use the store {self.root}: {error.strerror}", advice) from None
+            raise MissingResource(
+                f"cannot use the store {self.root}: {error.strerror}", advice
+            ) from None
         if found != str(FORMAT):
             raise BadInput(
                 f"the store {self.root} has format {found}, and this imgbuild reads {FORMAT}",

@@ -88,7 +88,7 @@ def run_in_container(
         errors.seek(0)
         said = errors.read().decode(errors="replace")
     if waiting:
-        engine.blame_machine(said)
+        engine.raise_if_engine_failed(said)
         engine.remove(container)
     for name in waiting:
         detail = f"its container ended with status {child.returncode}: {last_line(said)}"

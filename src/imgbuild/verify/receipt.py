@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from imgbuild.errors import CheckFailed, Lacking
+from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import exit_code
 from imgbuild.recipe.model import Model
 
@@ -41,4 +41,6 @@ class Receipt(Model):
     @property
     def exit_code(self) -> int:
         states = (result.state for result in self.gates if result.blocking)
-        return exit_code((Lacking if s == "not-run" else CheckFailed).exit_code for s in states)
+        return exit_code(
+            (MissingResource if s == "not-run" else CheckFailed).exit_code for s in states
+        )
