@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from imgbuild.display import redact
 from imgbuild.errors import Error
-from imgbuild.text import redact
 
 T = TypeVar("T")
 Level = Literal["ok", "warning", "error"]

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
+from imgbuild.display import redact
 from imgbuild.errors import MissingResource
-from imgbuild.text import redact
 
 T = TypeVar("T")
 R = TypeVar("R")

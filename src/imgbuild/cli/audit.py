@@ -7,10 +7,10 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.cuda.arch import Arch
 from imgbuild.cuda.fatbin import FITS
+from imgbuild.display import some
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
-from imgbuild.text import some
 
 
 @cli.command

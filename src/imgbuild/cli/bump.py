@@ -4,11 +4,11 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.display import plural
 from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
 from imgbuild.operations import bump as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.text import plural
 
 
 @cli.command

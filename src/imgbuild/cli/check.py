@@ -3,11 +3,11 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.display import plural
 from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
 from imgbuild.locking import resolve
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.text import plural
 
 
 @cli.command

@@ -14,10 +14,10 @@ import click
 from imgbuild import events
 from imgbuild.cli import draw, options
 from imgbuild.cli.progress import showing_progress
+from imgbuild.display import redact
 from imgbuild.errors import BadInput, Damaged, Error, MissingResource
 from imgbuild.findings import Faults, exit_code
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.text import redact
 
 if TYPE_CHECKING:
     from imgbuild.context import Context

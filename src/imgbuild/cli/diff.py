@@ -1,10 +1,10 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.display import plural
 from imgbuild.engine.client import Engine
 from imgbuild.operations.diff import Difference, difference
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.text import plural
 
 
 @cli.command

@@ -1,8 +1,8 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
+from imgbuild.display import plural, size
 from imgbuild.pipeline import inputs as pipeline
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.text import plural, size
 
 
 @cli.command

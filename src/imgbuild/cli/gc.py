@@ -4,11 +4,11 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.display import plural, size
 from imgbuild.engine.client import Engine
 from imgbuild.operations.gc import collect
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.text import plural, size
 
 
 @cli.command

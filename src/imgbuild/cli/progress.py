@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from imgbuild import events
+from imgbuild.display import redact
 from imgbuild.events import Event
-from imgbuild.text import redact
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

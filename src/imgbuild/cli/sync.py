@@ -2,11 +2,11 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.display import size
 from imgbuild.engine.image import Image
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.text import size
 
 
 @cli.command

@@ -15,7 +15,7 @@ from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
-from imgbuild.text import sha256
+from imgbuild.hashing import sha256
 
 _OCI = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}

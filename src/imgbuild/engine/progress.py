@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from imgbuild import events, text
+from imgbuild import display, events
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
 _WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
@@ -86,7 +86,7 @@ class Progress:
         pending: list[bytes] = []
         for line in stream:
             if not pending and not line.startswith((b'{"', b"{\n")):
-                self.other_output.append(text.redact(line.decode(errors="replace").rstrip()))
+                self.other_output.append(display.redact(line.decode(errors="replace").rstrip()))
                 self.log.write(f"{self.other_output[-1]}\n")
                 continue
             pending.append(line)
@@ -112,7 +112,7 @@ class Progress:
         if vertex.get("completed"):
             if step.unfinished:
                 self._output(step, b"\n")
-            step.ended, step.error = True, text.redact(vertex.get("error", ""))
+            step.ended, step.error = True, display.redact(vertex.get("error", ""))
             state = "cached" if vertex.get("cached") else f"done in {step.seconds:.1f} s"
             self.log.write(f"[{step.stage}] {step.error or state}\n")
             if step.began is not None:
@@ -127,7 +127,7 @@ class Progress:
         self._begin(step)
         *lines, step.unfinished = (step.unfinished + data).split(b"\n")
         for raw in lines:
-            line = text.redact(raw.decode(errors="replace").rstrip())
+            line = display.redact(raw.decode(errors="replace").rstrip())
             step.lines.append(line)
             self.log.write(f"[{step.stage}] {line}\n")
             if line.startswith(_WARNING) and line not in self.warned:

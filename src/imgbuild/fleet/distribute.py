@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from imgbuild import events, process
+from imgbuild.display import size
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
@@ -13,7 +14,6 @@ from imgbuild.engine.transfer import deliver, shared_layers
 from imgbuild.errors import Error, MissingResource
 from imgbuild.findings import Faults, Findings
 from imgbuild.fleet.node import AT_ONCE, free_disk, node
-from imgbuild.text import size
 from imgbuild.verify.tags import immutable
 
 _SPARE = 1 << 28

@@ -7,9 +7,11 @@ from packaging.utils import canonicalize_name
 
 from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.display import plural, some
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
+from imgbuild.hashing import digest
 from imgbuild.locking.projects import Buildable
 from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.project import Requirement, parse_requirement, setup_imports
@@ -19,7 +21,6 @@ from imgbuild.packages.target import Target
 from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin, FilePin, PythonPins, in_group
 from imgbuild.recipe.release import Python
-from imgbuild.text import digest, plural, some
 
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER, _TOML_READER = "uv>=0.7", "tomli; python_version < '3.11'"

@@ -6,6 +6,7 @@ from functools import partial
 
 from imgbuild import process
 from imgbuild.context import Context
+from imgbuild.display import plural
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Faults, Finding, Findings
 from imgbuild.locking.projects import Buildable, buildable
@@ -18,7 +19,6 @@ from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.sources.watch import watch_refs
-from imgbuild.text import plural
 from imgbuild.verify import probes
 
 

@@ -21,7 +21,7 @@ from imgbuild.sources.history import CommitRange, commit_range
 from imgbuild.sources.remotes import Remotes
 from imgbuild.stages.labels import compile_keys
 from imgbuild.store.files import write
-from imgbuild.text import saved_like
+from imgbuild.textfile import saved_like
 
 
 @dataclass(frozen=True)

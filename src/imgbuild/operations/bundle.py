@@ -6,6 +6,7 @@ from pathlib import Path
 import imgbuild
 from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.display import some
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
@@ -18,7 +19,6 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects
 from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.files import Store, write
-from imgbuild.text import some
 
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild import process
+from imgbuild.display import plural, size
 from imgbuild.engine.client import Engine
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.store.files import Store
-from imgbuild.text import plural, size
 from imgbuild.verify.gpu import driver_cuda_version
 
 _DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both."

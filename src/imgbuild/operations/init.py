@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 import imgbuild
-from imgbuild import text
+from imgbuild import textfile
 from imgbuild.errors import BadInput
 from imgbuild.recipe import document, envfile
 from imgbuild.recipe.load import load, read
@@ -49,7 +49,7 @@ def start(workspace: Workspace, store: Store, name: str, base: str | None) -> St
 
 
 def start_from(workspace: Workspace, path: Path, name: str, base: str | None) -> Started:
-    source = text.decode(text.read_bytes(path, document.MAX_BYTES), str(path))
+    source = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), str(path))
     variables, left = envfile.read_variables(source, str(path))
     image = _fitting_image(workspace, envfile.source_names(variables))
     carried = envfile.carry_over(variables, image)

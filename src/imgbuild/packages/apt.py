@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from imgbuild import events, process, text
+from imgbuild import display, events, hashing, process, textfile
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.recipe.load import Recipe, read
@@ -31,7 +31,7 @@ def archive_settings(recipe: Recipe) -> dict[str, str]:
     url = apt.snapshot
     if day:
         url = url.replace("{timestamp}", f"{day:%Y%m%d}T235959Z").replace("{date}", f"{day}")
-    key = text.read_bytes(recipe.workspace.path(apt.key), 1 << 16) if apt.key else b""
+    key = textfile.read_bytes(recipe.workspace.path(apt.key), 1 << 16) if apt.key else b""
     settings = {
         "APT_SNAPSHOT": url,
         "APT_SUITES": " ".join(apt.suites),
@@ -55,8 +55,8 @@ class Apt:
         }
         if not any(groups.values()):
             return None
-        snapshot = {k: text.redact(value) for k, value in archive_settings(self.recipe).items()}
-        inputs = text.digest(self.base.key, self.recipe.release.platform, snapshot, groups)
+        snapshot = {k: display.redact(value) for k, value in archive_settings(self.recipe).items()}
+        inputs = hashing.digest(self.base.key, self.recipe.release.platform, snapshot, groups)
         if locked and locked.inputs == inputs:
             return locked
 
@@ -74,7 +74,7 @@ class Apt:
 
     def fetch(self, pins: list[FilePin], store: Store) -> None:
         wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]
-        step = f"download {text.plural(len(pins), 'apt package')}"
+        step = f"download {display.plural(len(pins), 'apt package')}"
         with events.step(step), store.scratch() as scratch:
             with (scratch / "tar").open("wb") as file:
                 self._run(["download", *wanted], file)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from imgbuild import events, process, text
+from imgbuild import display, events, process
 from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.packages import contents
 from imgbuild.packages.resolver import IndexFile, Resolver, Unsolvable
@@ -56,8 +56,8 @@ class Indexes:
         return located
 
     def fetch(self, pins: Mapping[str, FilePin]) -> None:
-        count = text.plural(len(pins), "Python package")
-        total = text.size(sum(pin.size for pin in pins.values()))
+        count = display.plural(len(pins), "Python package")
+        total = display.size(sum(pin.size for pin in pins.values()))
         with events.step(f"download {count}, {total}") as progress:
             done: list[str] = []
 

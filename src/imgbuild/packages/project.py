@@ -14,7 +14,7 @@ from packaging import requirements as pep508
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import CheckFailed
-from imgbuild.text import as_utf8
+from imgbuild.textfile import as_utf8
 
 Read = Callable[[str], bytes | None]
 

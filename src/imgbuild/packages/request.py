@@ -6,11 +6,12 @@ from datetime import date
 
 from packaging import requirements as pep508
 
+from imgbuild.display import redact
+from imgbuild.hashing import digest
 from imgbuild.packages.project import Requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import Group
 from imgbuild.recipe.release import Python
-from imgbuild.text import digest, redact
 
 
 @dataclass(frozen=True)

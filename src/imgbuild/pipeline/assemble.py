@@ -8,6 +8,7 @@ from pathlib import Path
 
 from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.display import plural, size
 from imgbuild.engine import resources
 from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
@@ -21,7 +22,6 @@ from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
-from imgbuild.text import plural, size
 from imgbuild.verify.gpu import driver_cuda_version
 
 

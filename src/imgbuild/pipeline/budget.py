@@ -1,11 +1,11 @@
 """One memory budget: how many compile jobs fit, and whether the build should start at all."""
 
+from imgbuild.display import size
 from imgbuild.engine.client import Engine
 from imgbuild.engine.resources import Resources, gpu_containers, largest_container
 from imgbuild.errors import MissingResource
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
-from imgbuild.text import size
 
 # A package takes its own size in the build's context, and about two and a half times that
 # unpacked, once in a stage and once in the image.

@@ -7,13 +7,13 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
+from imgbuild.hashing import digest, sha256
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.changes import compare_locks, release_facts
 from imgbuild.stages.labels import compile_keys
 from imgbuild.store.files import Store
-from imgbuild.text import digest, sha256
 from imgbuild.verify.tags import immutable
 
 _MOST_CHANGES = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 
-from imgbuild import text
+from imgbuild import textfile
 from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.recipe import document, inherit
 from imgbuild.recipe.document import Node
@@ -91,7 +91,7 @@ def load(workspace: Workspace, release: str, edited: Mapping[str, str] = {}) -> 
 
 
 def read(workspace: Workspace, name: str) -> str:
-    return text.decode(text.read_bytes(workspace.path(name), document.MAX_BYTES), name)
+    return textfile.decode(textfile.read_bytes(workspace.path(name), document.MAX_BYTES), name)
 
 
 def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from imgbuild import text
+from imgbuild import hashing, textfile
 from imgbuild.errors import BadInput
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.values import (
@@ -165,7 +165,7 @@ class Lock(Model):
 
     @property
     def sha256(self) -> str:
-        return text.sha256(self.text().encode())
+        return hashing.sha256(self.text().encode())
 
     @property
     def wheels(self) -> dict[str, FilePin]:
@@ -201,13 +201,13 @@ def in_group(packages: dict[str, FilePin], group: Group) -> dict[str, FilePin]:
 
 
 def read_lock(path: Path) -> Lock | None:
-    return parse_lock(text.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
+    return parse_lock(textfile.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
 
 
 def parse_lock(content: bytes, name: str) -> Lock:
     advice = "Restore it from version control, or delete it and run: imgbuild lock"
     try:
-        data = json.loads(text.decode(content, name))
+        data = json.loads(textfile.decode(content, name))
     except json.JSONDecodeError as error:
         raise BadInput(f"{name}:{error.lineno}: not valid JSON: {error.msg}", advice) from None
     except (RecursionError, ValueError):

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from imgbuild import text
+from imgbuild import hashing, textfile
 from imgbuild.recipe import document
 from imgbuild.recipe.model import Model, validate
 from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable
@@ -111,8 +111,8 @@ class PatchFile:
 
     @property
     def sha256(self) -> str:
-        hashes = [text.sha256(content) for content in self.files.values()]
-        return hashes[0] if len(hashes) == 1 else text.digest(*hashes)
+        hashes = [hashing.sha256(content) for content in self.files.values()]
+        return hashes[0] if len(hashes) == 1 else hashing.digest(*hashes)
 
     def whole_file(self, edit: Edit) -> bytes:
         return self.files[beside(self.patch.file, edit.with_ or "")]
@@ -121,16 +121,16 @@ class PatchFile:
 def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
     path = workspace.path(patch.file)
     if patch.kind == "diff":
-        content = text.as_utf8(text.read_bytes(path, MAX_BYTES))
+        content = textfile.as_utf8(textfile.read_bytes(path, MAX_BYTES))
         # A diff *of* a CRLF file has carriage returns in its hunks only.
         if content.count(b"\r\n") == content.count(b"\n"):
             content = content.replace(b"\r\n", b"\n")
         return PatchFile(patch, path, {patch.file: content})
-    source = text.decode(text.read_bytes(path, document.MAX_BYTES), patch.file)
+    source = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), patch.file)
     files = {patch.file: source.encode()}
     if patch.kind == "script":
         return PatchFile(patch, path, files)
     edit_list = validate(EditList, document.parse(source, patch.file))
     for name in (beside(patch.file, edit.with_) for edit in edit_list.edits if edit.with_):
-        files[name] = text.read_bytes(workspace.path(name), MAX_BYTES)
+        files[name] = textfile.read_bytes(workspace.path(name), MAX_BYTES)
     return PatchFile(patch, path, files, edit_list)

@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from imgbuild.display import redact
+from imgbuild.hashing import digest
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
-from imgbuild.text import digest, redact
 
 Facts = Mapping[str, str]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO
 
 from imgbuild.cuda import elf, fatbin
+from imgbuild.display import some
 from imgbuild.reports.changes import compare
 from imgbuild.reports.inventory import describe
-from imgbuild.text import some
 
 _LIBRARIES_TO_EXPLAIN = 20
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 
 from imgbuild import process
+from imgbuild.display import redact
 from imgbuild.errors import BadInput, CheckFailed, Error
 from imgbuild.findings import Findings
 from imgbuild.recipe.lock import Pin, TreePin
@@ -14,7 +15,6 @@ from imgbuild.recipe.values import is_url
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
-from imgbuild.text import redact
 
 MAX_PATH_DEPTH = 128
 

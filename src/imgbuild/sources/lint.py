@@ -5,10 +5,10 @@ import os
 import sys
 import warnings
 
+from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings
 from imgbuild.sources.tree import Tree
-from imgbuild.text import some
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)

@@ -1,5 +1,6 @@
 """Pull requests merged in order at pinned heads, with no checkout."""
 
+from imgbuild.display import redact, some
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.findings import Findings
 from imgbuild.recipe.load import Recipe
@@ -8,7 +9,6 @@ from imgbuild.recipe.source import Merge
 from imgbuild.sources.clone import full_commit
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes, canonical
-from imgbuild.text import redact, some
 
 _MEANINGS: dict[MergeState, str] = {
     "merged": "merged",

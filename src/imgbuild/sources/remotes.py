@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from imgbuild import events, process
+from imgbuild.display import redact
 from imgbuild.errors import CheckFailed, MissingResource, Offline
+from imgbuild.hashing import digest
 from imgbuild.sources.objects import Objects, make_repository
-from imgbuild.text import digest, redact
 
 ATTEMPTS = 3
 

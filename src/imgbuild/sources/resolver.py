@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from imgbuild import process
+from imgbuild.display import plural
 from imgbuild.errors import CheckFailed, did_you_mean
 from imgbuild.findings import Findings
 from imgbuild.recipe.load import Recipe
@@ -17,7 +18,6 @@ from imgbuild.sources.merge import merge_all
 from imgbuild.sources.patches.series import apply_all
 from imgbuild.sources.remotes import Remotes, canonical
 from imgbuild.sources.tree import Tree
-from imgbuild.text import plural
 
 
 @dataclass(frozen=True)

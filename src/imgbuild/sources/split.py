@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
+from imgbuild.hashing import sha256
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
-from imgbuild.text import sha256
 
 
 @dataclass(frozen=True)

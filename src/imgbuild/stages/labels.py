@@ -1,11 +1,11 @@
 """An image's labels, and the keys that say what depends on what."""
 
 from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
+from imgbuild.hashing import digest
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.recipe.release import Release
-from imgbuild.text import digest
 
 JIT_CACHES, JIT_KEY = "imgbuild.jit.caches", "imgbuild.jit.key"
 _UNSEEN_BY_THE_COMPILER = {"version", "requirements", "not_native"}

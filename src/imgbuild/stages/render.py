@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 
 import jinja2
 
+from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.values import around_itself
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages.plan import Plan
-from imgbuild.text import redact
 
 _SCRIPT = re.compile(r"\bsource=((?:build|fetch|gates|images)/[^,\s]+)")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.hashing import sha256
 from imgbuild.store.files import hash_file, replacing
-from imgbuild.text import sha256
 
 FORMAT = 1
 _MANIFEST, _SEAL = "bundle.json", "bundle.sha256"

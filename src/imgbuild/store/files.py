@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 
 from imgbuild import events
 from imgbuild.errors import BadInput, MissingResource
-from imgbuild.text import digest
+from imgbuild.hashing import digest
 
 T = TypeVar("T")
 FORMAT = 1

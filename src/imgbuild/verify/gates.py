@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild import events
+from imgbuild.display import redact
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.hashing import digest, sha256
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Gate
 from imgbuild.store.files import Store, write
-from imgbuild.text import digest, redact, sha256
 from imgbuild.verify import probes, settings
 from imgbuild.verify.container import bind_mount, probe_files, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu

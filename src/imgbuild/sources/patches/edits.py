@@ -2,11 +2,12 @@
 
 import re
 
+from imgbuild.display import plural
 from imgbuild.errors import BadInput
+from imgbuild.hashing import sha256
 from imgbuild.recipe.patch import Edit, PatchFile
 from imgbuild.sources.patches.drift import Drifted, nearest, no_file
 from imgbuild.sources.tree import Tree
-from imgbuild.text import plural, sha256
 
 Files = dict[str, bytes]
 

@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from imgbuild import process
+from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.sources.objects import neutral_environment
 from imgbuild.sources.patches.drift import Drifted
 from imgbuild.sources.tree import Tree
-from imgbuild.text import some
 
 TIMEOUT = 600
 

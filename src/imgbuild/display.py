@@ -1,0 +1,29 @@
+"""Values as messages show them."""
+
+import re
+
+
+def redact(text: str) -> str:
+    """Remove the passwords and tokens of the URLs in a text. An ssh user name is no secret."""
+    text = re.sub(r"(?i)\b(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def plural(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}{'es' if noun.endswith('ch') else 's'}"
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """A list cut short: 'a, b and 3 more'."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,13 @@
+"""Hashes of bytes and of plain data."""
+
+import hashlib
+import json
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest(*values: object) -> str:
+    """A SHA-256 of plain data, whatever the order of its mappings."""
+    return sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())
