@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock, read_lock
+from imgbuild.recipe.lock import BasePin, Lock, read_lock
 from imgbuild.recipe.release import Release
 from imgbuild.store.files import Store
 
@@ -19,24 +18,24 @@ class Context:
     recipe: Recipe
     store: Store
     engine: Engine
+    offline: bool = False
 
     @property
     def release(self) -> Release:
         return self.recipe.release
 
     @property
-    def offline(self) -> bool:
-        return self.engine.offline
-
-    @property
     def lock_path(self) -> Path:
         return self.recipe.workspace.lock(self.recipe.name)
 
-    @cached_property
-    def locked(self) -> Lock | None:
-        """The lock as it stood when it was first looked at."""
+    def read_lock(self) -> Lock | None:
+        """The workspace's lock, or else the one that a built-in release ships with."""
         shipped = self.recipe.workspace.find(f"versions/{self.lock_path.name}")
         return read_lock(shipped or self.lock_path)
+
+    def base(self, pin: BasePin) -> str:
+        """Make sure that the engine has the pinned base, and return its name there."""
+        return self.engine.base(pin, self.release.platform, offline=self.offline)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -51,7 +50,7 @@ class Context:
         return CheckFailed(what, f"Run: imgbuild build {self.recipe.name}")
 
     def require_lock(self) -> Lock:
-        if not self.locked:
+        if not (lock := self.read_lock()):
             name = self.recipe.name
             raise BadInput(f"{name} has no lock", f"Run: imgbuild lock {name}")
-        return self.locked
+        return lock

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from imgbuild.display import redact
 from imgbuild.errors import Error
@@ -11,23 +11,26 @@ T = TypeVar("T")
 Level = Literal["ok", "warning", "error"]
 
 
+class Subject(NamedTuple):
+    """What a finding is about. Its owner's name alone will do in its place."""
+
+    owner: str
+    """A source, a dependency as SOURCE/DEP, a node, `python`, `apt` and so on."""
+    kind: str = ""
+    """`patch`, `merge`, `syntax` and so on."""
+    item: str = ""
+
+
 @dataclass(frozen=True)
 class Finding:
     level: Level
     subject: str
+    """For people. Programs read `owner` and `kind`."""
     detail: str
-    advice: str = ""
-    exit_code: int = 0
-
-    @property
-    def owner(self) -> str:
-        """The subject's first word: a source, a dependency, `python`, `apt` and so on."""
-        return self.subject.partition(" ")[0]
-
-    @property
-    def topic(self) -> str:
-        """Its second word, if it has one: `patch`, `merge`, `syntax` and so on."""
-        return self.subject.partition(" ")[2].partition(" ")[0]
+    advice: str
+    exit_code: int
+    owner: str
+    kind: str
 
 
 class Findings:
@@ -36,23 +39,32 @@ class Findings:
     def __init__(self) -> None:
         self._found: list[Finding] = []
 
-    def ok(self, subject: str, detail: str) -> None:
-        self._found.append(Finding("ok", subject, redact(detail)))
+    def ok(self, subject: Subject | str, detail: str) -> None:
+        self._add("ok", subject, detail)
 
-    def warn(self, subject: str, detail: str, advice: str = "") -> None:
-        self._found.append(Finding("warning", subject, redact(detail), advice))
+    def warn(self, subject: Subject | str, detail: str, advice: str = "") -> None:
+        self._add("warning", subject, detail, advice)
 
-    def fail(self, subject: str, error: Error) -> None:
-        detail, advice = redact(error.message), redact(error.advice)
-        self._found.append(Finding("error", subject, detail, advice, error.exit_code))
+    def fail(self, subject: Subject | str, error: Error) -> None:
+        self._add("error", subject, error.message, error.advice, error.exit_code)
 
-    def attempt(self, subject: str, work: Callable[[], T]) -> T | None:
+    def attempt(self, subject: Subject | str, work: Callable[[], T]) -> T | None:
         """The result of some work, or None once its failure is on the list."""
         try:
             return work()
         except Error as error:
             self.fail(subject, error)
             return None
+
+    def _add(
+        self, level: Level, subject: Subject | str, detail: str, advice: str = "", code: int = 0
+    ) -> None:
+        about = Subject(subject) if isinstance(subject, str) else subject
+        shown = " ".join(filter(None, about))
+        finding = Finding(
+            level, shown, redact(detail), redact(advice), code, about.owner, about.kind
+        )
+        self._found.append(finding)
 
     def all(self) -> tuple[Finding, ...]:
         """Grouped by what they are about, so that the order does not depend on the threads."""

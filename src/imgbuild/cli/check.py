@@ -22,7 +22,7 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
 
     def one(name: str) -> cli.Answer:
         context = cli.context(workspace, name, offline=offline)
-        findings = resolve.check(context, frozen=locked, watch=True)
+        findings = resolve.check(context, context.read_lock(), frozen=locked, watch=True)
         counts = Counter(finding.level for finding in findings)
         faults = plural(counts["error"], "fault") if counts["error"] else "No faults"
         text = f"{draw.findings(findings)}\n\n{faults}, {plural(counts['warning'], 'warning')}."

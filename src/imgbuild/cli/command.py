@@ -128,4 +128,4 @@ def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Co
 
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
-    return Context(load(workspace, release), Store(), Engine(offline=offline))
+    return Context(load(workspace, release), Store(), Engine(), offline)

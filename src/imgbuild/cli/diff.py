@@ -21,7 +21,7 @@ def diff(
     An image with no lock inside is compared by its settings and installed packages. The exit code
     is 0 whether or not they differ.
     """
-    found = difference(workspace, Store(), Engine(offline=offline), (old, new), files=files)
+    found = difference(workspace, Store(), Engine(), (old, new), files=files, offline=offline)
     data = {
         "changes": [change._asdict() for change in found.changes],
         "commits": {name: commit_range._asdict() for name, commit_range in found.commits.items()},

@@ -1,7 +1,7 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.display import plural, size
-from imgbuild.pipeline import inputs as pipeline
+from imgbuild.operations import fetch as operation
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -14,7 +14,7 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
     What the store has already is checked against its hash again.
     """
     context = cli.context(workspace, release)
-    lock = pipeline.fetch(context, frozen=locked)
+    lock = operation.fetch(context, frozen=locked)
     pins, files = len([*lock.pins()]), lock.files()
     total = sum(pin.size for pin in files)
     text = (

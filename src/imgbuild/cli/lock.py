@@ -18,9 +18,10 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
     """Write versions/RELEASE.lock.json. An entry changes only when what it follows from has."""
     context = cli.context(workspace, release, offline=offline)
     with context.exclusive():
-        new = resolve.relock(context, update=update)
-    changes = compare_locks(context.locked, new) if context.locked else []
-    name, written = f"versions/{context.lock_path.name}", new != context.locked
+        previous = context.read_lock()
+        new = resolve.relock(context, previous, update=update)
+    changes = compare_locks(previous, new) if previous else []
+    name, written = f"versions/{context.lock_path.name}", new != previous
     lines = draw.listing("Changed:", [*map(str, changes)], 100)
     lines.append(f"Wrote {name}." if written else f"{name} is up to date.")
     data = {"lock": name, "written": written, "changes": [change._asdict() for change in changes]}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
-from imgbuild.pipeline import inputs as pipeline
+from imgbuild.operations import render as operation
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -19,7 +19,7 @@ def render(
     It fetches each input at its pin and checks its hash. It runs no gates.
     """
     context = cli.context(workspace, release, offline=offline)
-    pipeline.write_standalone(context, output, frozen=locked)
+    operation.write_standalone(context, output, frozen=locked)
     command = f"docker buildx build --platform {context.release.platform} {output}"
     file = output / "Dockerfile"
     return cli.Answer({"dockerfile": str(file)}, f"Wrote {file}. Build it with:\n  {command}")

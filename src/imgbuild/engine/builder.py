@@ -50,7 +50,7 @@ class Builder:
                 f"the builder {name} cannot be used: {cause}", "See: docker buildx ls"
             )
         if re.search(r"^Driver: +docker$", result.text, re.MULTILINE):
-            return cls(engine if name == "default" else Engine(name, offline=engine.offline))
+            return cls(engine if name == "default" else Engine(name))
         limit = re.search(r'\bmemory="(\w+)"', result.text)
         return cls(engine, name, limit[1] if limit else None)
 

@@ -28,10 +28,9 @@ _GONE = re.compile(
 
 
 class Engine:
-    def __init__(self, host: str | None = None, *, offline: bool = False) -> None:
+    def __init__(self, host: str | None = None) -> None:
         """`host` is a Docker context or a URL. Without one, it is whatever `docker` reaches."""
         self.host = host
-        self.offline = offline
         option = "--host" if "://" in (host or "") else "--context"
         self.command = ["docker", *([f"{option}={host}"] if host else [])]
         self.env = dict(os.environ)
@@ -165,12 +164,15 @@ class Engine:
         """The image goes with its last tag, unless a container uses it."""
         return self.attempt("image", "rm", "--", tag).ok
 
-    def base(self, pin: BasePin, platform: str) -> str:
+    def base(self, pin: BasePin, platform: str, *, offline: bool) -> str:
         """Give the pinned base its alias here, pulling it if need be, and return the alias."""
         if self.image(pin.alias):
             return pin.alias
         image = self.image(pin.reference if pin.digest else pin.image)
         if pin.digest and not (image and image.platform == platform):
+            if offline:
+                advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
+                raise MissingResource(f"offline, and {self} lacks {pin.reference}", advice)
             image = self.pull(pin.reference, platform)
         if not image or (pin.identity and image.identity != pin.identity):
             raise MissingResource(
@@ -183,9 +185,6 @@ class Engine:
         return pin.alias
 
     def pull(self, reference: str, platform: str | None) -> Image | None:
-        if self.offline:
-            advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
-            raise MissingResource(f"offline, and {self} lacks {reference}", advice)
         with events.step(f"pull {reference.partition('@')[0]}"):
             options = [f"--platform={platform}"] if platform else []
             result = self.attempt("pull", "--quiet", *options, "--", reference)

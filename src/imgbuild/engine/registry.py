@@ -9,9 +9,9 @@ from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import CheckFailed, MissingResource
 
 
-def look_up(engine: Engine, reference: str) -> tuple[str, list[str]]:
+def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list[str]]:
     """An image's digest, and the platforms that it has."""
-    if engine.offline:
+    if offline:
         raise MissingResource(f"offline, so the registry cannot be asked for {reference}")
     command = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
     result = engine.attempt(*command, timeout=process.network_timeout())

@@ -46,7 +46,7 @@ def buildable(recipe: Recipe, name: str, source: ResolvedSource, found: Findings
         found.warn(name, detail, "Name its requirement files in 'build.requirements'.")
     listed = [w for path in build.requirements for w in read_requirements(tree.read, path, name)]
     package_name = build.name or project.name or name
-    folders = _folders(tree, build, project, package_name, where)
+    folders = package_folders(recipe, name, tree, package_name)
     parts = split(source.trees, folders, build.not_native)
     version = _version(build, project, source.pin.commit, where)
     package = PackagePin(name=package_name, version=version, files=parts.files)
@@ -59,15 +59,17 @@ def buildable(recipe: Recipe, name: str, source: ResolvedSource, found: Findings
     )
 
 
-def _folders(tree: Tree, build: Build, project: Project, name: str, where: str) -> tuple[str, ...]:
+def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
+    build = recipe.release.builds[name]
+    where = recipe.where("sources", name, "build")
     if build.packages is not None:
         for folder in build.packages:
             if not any(path.startswith(f"{folder}/") for path in tree.entries):
                 message = f"{where}: the tree has no folder {folder}"
                 raise CheckFailed(message, "Correct 'build.packages'.")
         return build.packages
-    module = name.replace("-", "_").lower()
-    guesses = (module, f"src/{module}") if project.uses_setuptools else ()
+    module = package.replace("-", "_").lower()
+    guesses = (module, f"src/{module}") if read_project(tree.read, name).uses_setuptools else ()
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
 
 

@@ -10,7 +10,7 @@ from imgbuild.context import Context
 from imgbuild.display import plural, some
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.hashing import digest
 from imgbuild.locking.projects import Buildable
 from imgbuild.packages.indexes import Indexes
@@ -31,11 +31,11 @@ def lock_python(
     python: Python,
     built: Mapping[str, Buildable],
     base: BasePin | None,
+    locked: PythonPins | None,
     update: Collection[str],
     found: Findings,
 ) -> PythonPins | None:
     request = _request(context, python, built)
-    locked = context.locked.python if context.locked and "python" not in update else None
     inputs = (
         digest(request.digest, base.key) if base and context.release.overlay else request.digest
     )
@@ -56,9 +56,13 @@ def lock_python(
         paths, losers = list(overlap.paths), ", ".join(overlap.losers)
         detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
         if overlap.winner in python.prefer:
-            found.ok(f"python {overlap.winner}", detail)
+            found.ok(Subject("python", item=overlap.winner), detail)
         else:
-            found.warn(f"python {overlap.winner}", detail, "Choose the winner in 'python.prefer'.")
+            found.warn(
+                Subject("python", item=overlap.winner),
+                detail,
+                "Choose the winner in 'python.prefer'.",
+            )
     if not context.release.overlay:
         for name, source in built.items():
             _check_setup_imports(context, name, source, in_group(pins.packages, "build"), found)
@@ -120,7 +124,7 @@ def _resolve(
 
 def _installed(context: Context, base: BasePin, python: Python) -> dict[str, str]:
     script = read(context.recipe.workspace, "fetch/installed.py")
-    image = context.engine.base(base, context.release.platform)
+    image = context.base(base)
     result = context.engine.run(image, [context.release.interpreter, "-c", script, "list"])
     if not result.ok:
         raise CheckFailed(f"{context.recipe.where('overlay', 'python')}: {last_line(result.err)}")
@@ -147,4 +151,4 @@ def _check_setup_imports(
         line = missing[module]
         message = f"setup.py:{line} imports {module}, which no build requirement provides"
         fault = CheckFailed(message, "Add its package to 'build.requires'.")
-        found.fail(f"{name} build requirements", fault)
+        found.fail(Subject(name, "build requirements"), fault)

@@ -8,7 +8,7 @@ from imgbuild import process
 from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
-from imgbuild.findings import Faults, Finding, Findings
+from imgbuild.findings import Faults, Finding, Findings, Subject
 from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
 from imgbuild.packages.apt import Apt
@@ -17,7 +17,6 @@ from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, Pyt
 from imgbuild.sources.overlay import prepare_overlay, read_installed
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
-from imgbuild.sources.tree import Tree
 from imgbuild.sources.watch import watch_refs
 from imgbuild.verify import probes
 
@@ -40,16 +39,17 @@ class Resolved:
             raise Faults(self.findings)
         return self.lock
 
-    def overlay_changes(self, name: str) -> Tree:
-        trees = self.overlays[name]
-        return trees.result.only(set(trees.result.changes_from(trees.unpatched)))
-
 
 class LockResolver:
     """Each part goes as far as it can without those that failed, so that one run finds all."""
 
-    def __init__(self, context: Context, remotes: Remotes, update: Collection[str]) -> None:
-        self.context, self.remotes, self.update = context, remotes, update
+    def __init__(
+        self, context: Context, previous: Lock | None, remotes: Remotes, update: Collection[str]
+    ) -> None:
+        self.context = context
+        self.previous = previous
+        self.remotes = remotes
+        self.update = update
         self.found = Findings()
         self.sources: dict[str, ResolvedSource] = {}
         self.built: dict[str, Buildable] = {}
@@ -61,7 +61,9 @@ class LockResolver:
         tasks: list[Callable[[], None]] = [partial(self._source, name) for name in release.sources]
         process.parallel(lambda task: task(), [self._system, *tasks])
         for name, gate in context.recipe.gates.items():
-            found.attempt(f"gate {name}", partial(probes.arguments, context.recipe, name, gate))
+            found.attempt(
+                Subject("gate", item=name), partial(probes.arguments, context.recipe, name, gate)
+            )
         overlays = self._overlays()
         python = self._python()
 
@@ -84,11 +86,14 @@ class LockResolver:
         )
         return Resolved(found.all(), lock, self.sources, self.built, trees)
 
+    def _kept(self, entry: str) -> Lock | None:
+        """The previous lock, unless this entry of it is to be resolved again."""
+        return None if entry in self.update else self.previous
+
     def _source(self, name: str) -> None:
         context, found = self.context, self.found
-        locked = (
-            context.locked.sources.get(name) if context.locked and name not in self.update else None
-        )
+        kept = self._kept(name)
+        locked = kept.sources.get(name) if kept else None
         resolver = SourceResolver(context.recipe, name, locked, self.remotes, found)
         if source := found.attempt(name, resolver.source):
             self.sources[name] = source
@@ -103,11 +108,11 @@ class LockResolver:
 
     def _base(self) -> BasePin:
         context, platform = self.context, self.context.release.platform
-        locked = context.locked if "base" not in self.update else None
-        base = pin_base(context.release, locked, context.engine)
+        locked = self._kept("base")
+        base = pin_base(context, locked)
         try:
             if not (locked and (locked.base, locked.platform) == (base, platform)):
-                check_platform(base, platform, context.engine)
+                check_platform(context, base)
         except MissingResource as error:
             self.found.warn("base", f"its platform was not checked: {error.message}")
         else:
@@ -117,8 +122,8 @@ class LockResolver:
 
     def _apt(self, base: BasePin) -> AptPins | None:
         context = self.context
-        locked = context.locked.apt if context.locked and "apt" not in self.update else None
-        if not (apt := Apt(context.recipe, base, context.engine).lock(locked)):
+        kept = self._kept("apt")
+        if not (apt := Apt(context, base).lock(kept.apt if kept else None)):
             return None
         live = "the live mirror, which drops old versions"
         archive = "the snapshot" if context.release.apt.snapshot else live
@@ -136,9 +141,7 @@ class LockResolver:
         packages = context.release.overlay.packages
 
         def resolve(name: str) -> tuple[OverlayPin, Trees]:
-            installed = read_installed(
-                context.recipe, name, base, context.engine, self.remotes.objects
-            )
+            installed = read_installed(context, name, base, self.remotes.objects)
             return prepare_overlay(
                 context.recipe, name, packages[name], installed, self.sources, found
             )
@@ -157,5 +160,9 @@ class LockResolver:
             self.found.warn("python", f"not resolved, for want of {', '.join(absent)}")
             return None
         built = {name: self.built[name] for name in context.release.builds if name in self.built}
-        work = partial(lock_python, context, python, built, self.base, self.update, self.found)
+        kept = self._kept("python")
+        locked = kept.python if kept else None
+        work = partial(
+            lock_python, context, python, built, self.base, locked, self.update, self.found
+        )
         return self.found.attempt("python", work)

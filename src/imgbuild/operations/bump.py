@@ -43,18 +43,17 @@ def bump(
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
     with context.exclusive():
-        source, remotes, file = (
-            context.release.sources[name],
-            remotes_of(context),
-            context.recipe.files[0],
-        )
-        before = context.locked or resolve(context).lock
+        source = context.release.sources[name]
+        remotes = remotes_of(context)
+        file = context.recipe.files[0]
+        previous = context.read_lock()
+        before = previous or resolve(context, None).lock
         text = original = read(context.recipe.workspace, file)
         if ref:
             text = _with_pin(text, name, source, ref, remotes)
         if request:
             text = _with_request(text, name, source, request, remotes)
-        text, moved, resolved = _follow_deps(context, name, text)
+        text, moved, resolved = _follow_deps(context, previous, name, text)
 
         old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
         commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
@@ -63,8 +62,8 @@ def bump(
             saved = context.recipe.workspace.path(file).read_bytes()
             write(context.recipe.workspace.root / file, saved_like(text, saved))
             written.append(file)
-        if not dry_run and resolved.is_sound and resolved.lock != context.locked:
-            keep_lock(moved, resolved.sound_lock(), frozen=False)
+        if not dry_run and resolved.is_sound and resolved.lock != previous:
+            keep_lock(moved, previous, resolved.sound_lock(), frozen=False)
             written.append(f"versions/{context.lock_path.name}")
     to_compile = _to_compile(context, before, moved, resolved)
     return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
@@ -98,7 +97,9 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     return rewrite.put(text, (*path, index, "commit"), head)
 
 
-def _follow_deps(context: Context, name: str, text: str) -> tuple[str, Context, Resolved]:
+def _follow_deps(
+    context: Context, previous: Lock | None, name: str, text: str
+) -> tuple[str, Context, Resolved]:
     """The pins that the release expects of the tree's CMake are part of the source's own pin."""
     file, deps = context.recipe.files[0], context.release.sources[name].deps
 
@@ -110,13 +111,13 @@ def _follow_deps(context: Context, name: str, text: str) -> tuple[str, Context, 
 
     expected = [(dep, key) for dep in deps for key in ("commit", "tree") if getattr(deps[dep], key)]
     unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    source = resolve_source(edited(unexpecting), name)[0] if expected else None
+    source = resolve_source(edited(unexpecting), previous, name)[0] if expected else None
     for dep, key in expected:
         declared = getattr(source.pin.deps.get(dep), key, None) if source else None
         if declared and declared != getattr(deps[dep], key):
             text = put(text, (dep, key), declared)
     moved = edited(text)
-    return text, moved, resolve(moved)
+    return text, moved, resolve(moved, previous)
 
 
 def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> CommitRange:

@@ -25,7 +25,7 @@ _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
 
 def make(context: Context, path: Path, *, with_base: bool) -> Lock:
     with context.exclusive(), context.store.scratch() as scratch:
-        lock = relock(context)
+        lock = relock(context, context.read_lock())
         fetch_packages(context, lock, rehash=True)
         members = {
             _RECIPE + name: context.recipe.workspace.path(name) for name in _recipe_files(context)
@@ -35,9 +35,7 @@ def make(context: Context, path: Path, *, with_base: bool) -> Lock:
         with members[_PACK].open("wb") as file:
             merged = [source.merged for source in lock.sources.values() if source.merged]
             Objects(context.store).pack([*(pin.commit for _, pin in lock.pins()), *merged], file)
-        if with_base and (
-            base := context.engine.image(context.engine.base(lock.base, lock.platform))
-        ):
+        if with_base and (base := context.engine.image(context.base(lock.base))):
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
                 archive = ImageArchive.save(context.engine, base, scratch / "base", base.layers)

@@ -43,13 +43,13 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
     release, (owner, _, dep) = context.release, name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
     if name in overlay:
-        resolved = resolve(context)
+        resolved = resolve(context, context.read_lock())
         trees, findings = resolved.overlays.get(name), resolved.findings
         patches = overlay[name].patches
     elif owner in release.sources:
-        source, findings = resolve_source(context, owner)
+        source, findings = resolve_source(context, context.read_lock(), owner)
         known = {"": source.trees, **source.deps} if source else {}
-        if known and dep not in known and not any(f.subject == name for f in findings):
+        if known and dep not in known and not any(f.owner == name for f in findings):
             advice = did_you_mean(dep, filter(None, known))
             raise BadInput(f"{owner} has no dependency '{dep}'", advice)
         trees, given = known.get(dep), release.sources[owner]
@@ -69,7 +69,7 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
 
 def _prevents(finding: Finding) -> bool:
     """A patch that has drifted is the usual reason for a checkout, so that alone does not."""
-    to_mend = finding.topic in ("patch", "syntax") and finding.exit_code == CheckFailed.exit_code
+    to_mend = finding.kind in ("patch", "syntax") and finding.exit_code == CheckFailed.exit_code
     return finding.level == "error" and not to_mend
 
 

@@ -44,9 +44,15 @@ class Difference:
 
 
 def difference(
-    workspace: Workspace, store: Store, engine: Engine, names: tuple[str, str], *, files: bool
+    workspace: Workspace,
+    store: Store,
+    engine: Engine,
+    names: tuple[str, str],
+    *,
+    files: bool,
+    offline: bool,
 ) -> Difference:
-    old, new = (_side(workspace, store, engine, name) for name in names)
+    old, new = (_side(workspace, store, engine, name, offline) for name in names)
     settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
         before, old_files = _contents(engine, old, files)
@@ -54,7 +60,7 @@ def difference(
         changed = compare(old_files, new_files) if old.image and new.image else []
         return Difference(compare(before | settings[0], after | settings[1]), files=changed)
 
-    remotes, changed = Remotes(Objects(store), workspace.root, offline=engine.offline), []
+    remotes, changed = Remotes(Objects(store), workspace.root, offline=offline), []
     if files and old.image and new.image:
         changed = compare(*(_contents(engine, side, files)[1] for side in (old, new)))
     elif files:
@@ -80,18 +86,19 @@ def _contents(engine: Engine, side: Side, files: bool) -> tuple[dict[str, str], 
     return facts | {"platform": side.image.platform} | held.packages, held.files
 
 
-def _side(workspace: Workspace, store: Store, engine: Engine, name: str) -> Side:
+def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline: bool) -> Side:
     if name.endswith(".json"):
         path = Path(name) if Path(name).exists() else workspace.root / name
         if not (lock := read_lock(path)):
             raise BadInput(f"there is no file {name}")
         return Side(lock)
     if workspace.find_yaml(name if "/" in name else f"versions/{name}"):
-        context = Context(load(workspace, name), store, engine)
-        resolved, release = resolve(context), context.release
-        if not resolved.is_sound and context.locked:
+        context = Context(load(workspace, name), store, engine, offline)
+        previous = context.read_lock()
+        resolved, release = resolve(context, previous), context.release
+        if not resolved.is_sound and previous:
             events.warn(f"{name} has faults (see 'imgbuild check'), so its lock is taken as it is")
-        lock = context.locked if context.locked and not resolved.is_sound else resolved.sound_lock()
+        lock = previous if previous and not resolved.is_sound else resolved.sound_lock()
         return Side(lock, settings_facts(release.environment, release.entrypoint, release.cmd))
     if image := engine.image(name):
         settings = settings_facts(image.env, image.entrypoint, image.cmd)

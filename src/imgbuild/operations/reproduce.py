@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from imgbuild.context import Context
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.image import Image
-from imgbuild.locking.resolve import plan_of
+from imgbuild.locking.resolve import resolve
 from imgbuild.pipeline.assemble import Options, assemble
-from imgbuild.pipeline.build import candidate, preflight
+from imgbuild.pipeline.build import candidate
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.last_build import Forecast
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.reports.layers import differences
 
 
@@ -26,8 +27,9 @@ class Reproduction:
 def reproduce(context: Context, options: Options) -> Reproduction:
     with context.exclusive():
         lock, first = candidate(context, options, frozen=False)
-        context = replace(context)  # Reads the lock anew.
-        plan, tag = plan_of(context, preflight(context)), f"{context.recipe.tag}-reproduced"
+        resolve(context, lock)  # An unchanged build has not made sure of the trees.
+        plan = plan_of(context.recipe, lock, context.store)
+        tag = f"{context.recipe.tag}-reproduced"
         fetch_packages(context, lock)
         uncached = replace(options, no_cache=True)
         second = assemble(context, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))

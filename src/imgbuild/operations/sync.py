@@ -17,8 +17,9 @@ from imgbuild.engine.image import LOCK_LABEL, Image
 from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute
-from imgbuild.locking.resolve import plan_of, resolve
+from imgbuild.locking.resolve import resolve
 from imgbuild.pipeline.assemble import Run
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.verify import tags
 from imgbuild.verify.gates import Gatekeeper
 
@@ -87,12 +88,13 @@ def _from_build_cache(
 ) -> ImageArchive | None:
     """`docker save` writes out every layer, however few are wanted. The builder can give the top
     ones alone, if it still has them cached; their diff IDs show whether they are the same."""
-    if not context.locked or context.locked.sha256 != image.labels.get(LOCK_LABEL):
+    lock = context.read_lock()
+    if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
         return None
-    offline = replace(context, engine=Engine(context.engine.host, offline=True))
+    offline = replace(context, offline=True)
     tag = f"{context.recipe.tag}-top"
     with suppress(Error):
-        plan = plan_of(offline, resolve(offline))
+        plan = plan_of(context.recipe, resolve(offline, lock).sound_lock(), context.store)
         if len(image.layers) - skip > len(plan.changing_layers) + 1:
             return None
         run = Run(offline, plan, Builder(offline.engine), scratch)

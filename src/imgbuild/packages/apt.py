@@ -11,11 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from imgbuild import display, events, hashing, process, textfile
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.context import Context
+from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group
-from imgbuild.store.files import Store
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _UNREACHABLE = 100  # The status with which fetch/apt.sh says that the lists could not be had.
@@ -43,20 +43,21 @@ def archive_settings(recipe: Recipe) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Apt:
-    recipe: Recipe
+    context: Context
     base: BasePin
-    engine: Engine
 
     def lock(self, locked: AptPins | None) -> AptPins | None:
-        apt = self.recipe.release.apt
+        apt = self.context.release.apt
         groups: dict[Group, list[str]] = {
             "run": sorted({*apt.run}),
             "build": sorted({*apt.run, *apt.build}),
         }
         if not any(groups.values()):
             return None
-        snapshot = {k: display.redact(value) for k, value in archive_settings(self.recipe).items()}
-        inputs = hashing.digest(self.base.key, self.recipe.release.platform, snapshot, groups)
+        snapshot = {
+            k: display.redact(value) for k, value in archive_settings(self.context.recipe).items()
+        }
+        inputs = hashing.digest(self.base.key, self.context.release.platform, snapshot, groups)
         if locked and locked.inputs == inputs:
             return locked
 
@@ -72,30 +73,30 @@ class Apt:
         replaces = tuple(sorted(_REPLACED.findall(plan_of["run"])))
         return AptPins(inputs=inputs, packages=packages, replaces=replaces)
 
-    def fetch(self, pins: list[FilePin], store: Store) -> None:
+    def fetch(self, pins: list[FilePin]) -> None:
         wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]
         step = f"download {display.plural(len(pins), 'apt package')}"
-        with events.step(step), store.scratch() as scratch:
+        with events.step(step), self.context.store.scratch() as scratch:
             with (scratch / "tar").open("wb") as file:
                 self._run(["download", *wanted], file)
             with tarfile.open(scratch / "tar") as archive:
                 for content in filter(None, map(archive.extractfile, archive)):
                     with (scratch / "deb").open("wb") as file:
                         shutil.copyfileobj(content, file)
-                    store.admit(scratch / "deb")
+                    self.context.store.admit(scratch / "deb")
 
     def _run(self, arguments: list[str], stdout: process.Stream = process.PIPE) -> process.Result:
-        if self.engine.offline:
+        if self.context.offline:
             raise Offline("the store lacks apt packages")
         env = {
             name: value
             for name in _PROXIES
             if (value := os.environ.get(name) or os.environ.get(name.upper()))
         }
-        env |= archive_settings(self.recipe) | {"CA_FILE": "/dev/stdin"}
-        script = read(self.recipe.workspace, "fetch/apt.sh")
-        result = self.engine.run(
-            self.engine.base(self.base, self.recipe.release.platform),
+        env |= archive_settings(self.context.recipe) | {"CA_FILE": "/dev/stdin"}
+        script = read(self.context.recipe.workspace, "fetch/apt.sh")
+        result = self.context.engine.run(
+            self.context.base(self.base),
             ["bash", "-c", script, "apt.sh", *arguments],
             ["--network=host", "--user=0"],
             feed=_trusted_certificates(),
@@ -112,7 +113,9 @@ class Apt:
         if arguments[0] == "download":
             advice = "Use 'apt.snapshot' or a bundle, or move on with: imgbuild lock --update apt"
             raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)
-        raise CheckFailed(f"{self.recipe.where('apt')}: {cause}", "Correct the apt packages.")
+        raise CheckFailed(
+            f"{self.context.recipe.where('apt')}: {cause}", "Correct the apt packages."
+        )
 
 
 def _trusted_certificates() -> bytes:

@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 
-from imgbuild.engine.client import Engine
+from imgbuild.context import Context
 from imgbuild.engine.registry import look_up
 from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.recipe.lock import BasePin, Lock
-from imgbuild.recipe.release import Release
 
 
-def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
+def pin_base(context: Context, locked: Lock | None) -> BasePin:
     """With a digest in the release or a pin in the lock, neither engine nor registry is asked."""
+    release = context.release
+    engine = context.engine
     name, _, digest = release.base.partition("@sha256:")
     if digest:
         return BasePin(image=name, digest=digest)
@@ -30,7 +31,9 @@ def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
         for reference in () if only_local else image.digests:
             with suppress(Error):
                 pinned = f"{repository}@{reference.partition('@')[2]}"
-                return BasePin(image=name, digest=look_up(engine, pinned)[0])
+                return BasePin(
+                    image=name, digest=look_up(engine, pinned, offline=context.offline)[0]
+                )
         pin = BasePin(image=name, identity=image.identity, layers=image.layers)
         engine.tag(image, pin.alias)
         return pin
@@ -38,21 +41,23 @@ def pin_base(release: Release, locked: Lock | None, engine: Engine) -> BasePin:
         raise _wrong_platform(name, [image.platform], release.platform)
     if only_local:
         raise MissingResource(f"{engine} has no image {name}", "Build or load it first.")
-    return BasePin(image=name, digest=_digest_for(engine, name, release.platform))
+    return BasePin(image=name, digest=_digest_for(context, name))
 
 
-def check_platform(pin: BasePin, platform: str, engine: Engine) -> None:
+def check_platform(context: Context, pin: BasePin) -> None:
     """Ask the registry before anything is pulled. A base that is here already needs no asking."""
     if not pin.digest:
         return
     with suppress(MissingResource):
-        if any(image.platform == platform for image in engine.inspect([pin.alias, pin.reference])):
+        images = context.engine.inspect([pin.alias, pin.reference])
+        if any(image.platform == context.release.platform for image in images):
             return
-    _digest_for(engine, pin.reference, platform)
+    _digest_for(context, pin.reference)
 
 
-def _digest_for(engine: Engine, reference: str, platform: str) -> str:
-    digest, platforms = look_up(engine, reference)
+def _digest_for(context: Context, reference: str) -> str:
+    platform = context.release.platform
+    digest, platforms = look_up(context.engine, reference, offline=context.offline)
     if platform not in platforms:
         raise _wrong_platform(reference, platforms, platform)
     return digest

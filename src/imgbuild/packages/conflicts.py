@@ -6,7 +6,7 @@ from collections import defaultdict
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.packages.project import Requirement
 
 _ADVICE = "Settle it with 'python.overrides' or 'python.exclude', or change the pin."
@@ -19,7 +19,7 @@ def without_contradictions(wanted: list[Requirement], found: Findings) -> list[R
         if one.requirement.url:
             advice = "Make it one of the sources, or name a version in 'python.overrides'."
             fault = CheckFailed(f"{one} is a URL, which no hash pins", advice)
-            found.fail(f"python {one.name}", fault)
+            found.fail(Subject("python", item=one.name), fault)
         else:
             by_name[one.name].append(one)
     kept = []
@@ -34,7 +34,7 @@ def without_contradictions(wanted: list[Requirement], found: Findings) -> list[R
         ]
         if against:
             message = f"{pin} contradicts {' and '.join(map(str, against))}"
-            found.fail(f"python {name}", CheckFailed(message, _ADVICE))
+            found.fail(Subject("python", item=name), CheckFailed(message, _ADVICE))
         kept += [one for one in group if one not in against]
     return kept
 
@@ -45,7 +45,7 @@ def blame(reasoning: str, wanted: list[Requirement], found: Findings) -> list[Re
     words = {canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", " ".join(clauses))}
     culprits = [one for one in wanted if one.name in words]
     asked = "".join(f"\nAsked for: {one}" for one in culprits[:10])
-    subject = f"python {culprits[0].name}" if culprits else "python"
+    subject = Subject("python", item=culprits[0].name) if culprits else "python"
     found.fail(subject, CheckFailed(reasoning + asked, _ADVICE))
     return culprits
 

@@ -67,7 +67,8 @@ class Downloader:
                 path.unlink()
         if wrong:
             raise CheckFailed(
-                f"the server sent other bytes for {index_file.file}: {wrong}, not {index_file.sha256}",
+                f"the server sent other bytes for {index_file.file}: "
+                f"{wrong}, not {index_file.sha256}",
                 "Nothing was stored. Find out why the index or its mirror differs.",
             )
         raise MissingResource(

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from imgbuild import process
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.packages import conflicts, contents, sdist
 from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.project import Requirement
@@ -104,7 +104,9 @@ class Resolution:
             to_build, to_run = sdist.requirements(path, index_file.file)
             if to_run is None:
                 detail = f"{index_file.file} does not state its requirements"
-                self.found.warn(f"python {name}", detail, "Add what it needs to 'python.packages'.")
+                self.found.warn(
+                    Subject("python", item=name), detail, "Add what it needs to 'python.packages'."
+                )
             if located := next((one for one in to_run or () if one.requirement.url), None):
                 raise CheckFailed(f"{located} is a URL, which no hash pins")
             self.stated[name][versions[name]] = [str(one.requirement) for one in to_run or ()]
@@ -130,7 +132,9 @@ class Resolution:
             asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
             if Version(pin.version).local and not asked_for:
                 advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
-                self.found.warn(f"python {name}", f"resolved to the variant {pin.version}", advice)
+                self.found.warn(
+                    Subject("python", item=name), f"resolved to the variant {pin.version}", advice
+                )
 
 
 def _sdist(name: str, index_files: list[IndexFile]) -> IndexFile:

@@ -142,8 +142,8 @@ class Run:
             return f"docker-image://{pin.reference}"
         elsewhere = builder.engine is not context.engine
         if elsewhere and (builder.engine.image(pin.alias) or (pin.digest and not context.offline)):
-            return builder.engine.base(pin, context.release.platform)
-        alias = context.engine.base(pin, context.release.platform)
+            return builder.engine.base(pin, context.release.platform, offline=context.offline)
+        alias = context.base(pin)
         if builder.name:
             context.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)
             with tarfile.open(self.scratch / "base.tar") as archive:

@@ -7,12 +7,13 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.image import Image
 from imgbuild.findings import Findings
-from imgbuild.locking.resolve import locked_plan, resolve
+from imgbuild.locking.resolve import accept, resolve
 from imgbuild.locking.resolver import Resolved
 from imgbuild.pipeline import last_build
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
 from imgbuild.pipeline.inputs import fetch_packages
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
 
 
@@ -28,11 +29,15 @@ def build(
 
 def candidate(context: Context, options: Options, *, frozen: bool) -> tuple[Lock, Image]:
     """The image that the release describes, with no gate run yet."""
+    previous = context.read_lock()
     last, fingerprint = last_build.recall(context), last_build.fingerprint(context)
-    if not options.cache_to and (image := last_build.unchanged_image(context, last, fingerprint)):
+    if not options.cache_to and (
+        image := last_build.unchanged_image(context, previous, last, fingerprint)
+    ):
         events.note("nothing has changed since the last build")
         return context.require_lock(), image
-    plan = locked_plan(context, preflight(context), frozen=frozen)
+    lock = accept(context, previous, preflight(context, previous), frozen=frozen)
+    plan = plan_of(context.recipe, lock, context.store)
     forecast = last_build.announce(context, plan.lock, last)
     fetch_packages(context, plan.lock)
     image = assemble(context, plan, context.recipe.candidate, options, forecast)
@@ -40,11 +45,11 @@ def candidate(context: Context, options: Options, *, frozen: bool) -> tuple[Lock
     return plan.lock, image
 
 
-def preflight(context: Context) -> Resolved:
+def preflight(context: Context, previous: Lock | None) -> Resolved:
     """All that `check` finds, and an engine that is missing, in one report."""
     found = Findings()
     with ThreadPoolExecutor(1) as meanwhile:
         asked = meanwhile.submit(found.attempt, "engine", context.engine.require)
-        resolved = resolve(context)
+        resolved = resolve(context, previous)
         asked.result()
     return replace(resolved, findings=resolved.findings + found.all())

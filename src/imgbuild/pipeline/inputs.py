@@ -1,35 +1,17 @@
 """The inputs of a build: fetched into the store, and laid out for a builder."""
 
-import os
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from imgbuild import events, process
+from imgbuild import process
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, CheckFailed, MissingResource
+from imgbuild.errors import CheckFailed
 from imgbuild.locking.python import fetch_python
-from imgbuild.locking.resolve import locked_plan, relock, resolve
 from imgbuild.packages.apt import Apt
 from imgbuild.recipe.lock import FilePin, Lock
-from imgbuild.sources.clone import as_cloned
-from imgbuild.sources.objects import Objects, make_repository
-from imgbuild.sources.tree import Tree, archive
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.tree import archive
 from imgbuild.stages.plan import Plan
-from imgbuild.stages.render import render
-
-
-def fetch(context: Context, *, frozen: bool) -> Lock:
-    with context.exclusive():
-        lock = relock(context, frozen=frozen)
-        fetch_packages(context, lock, rehash=True)
-        try:
-            context.engine.require()
-        except MissingResource as error:
-            events.warn(f"the base was not fetched: {error.message}")
-        else:
-            context.engine.base(lock.base, lock.platform)
-    return lock
 
 
 def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> None:
@@ -40,7 +22,7 @@ def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> Non
 
     def debs() -> None:
         if pins := missing(lock.debs):
-            Apt(context.recipe, lock.base, context.engine).fetch(list(pins.values()), context.store)
+            Apt(context, lock.base).fetch(list(pins.values()))
         if pins and (wrong := missing(pins)):
             raise CheckFailed(f"the archive sent other bytes for {', '.join(wrong)}")
 
@@ -70,32 +52,3 @@ def from_store(objects: Objects, plan: Plan) -> dict[str, str]:
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
     contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
     return {stage: str(folder) for stage, folder in contexts.items()}
-
-
-def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
-    """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / "lock.json").exists():
-        raise BadInput(f"{folder} is neither empty nor an earlier rendering", "Name another.")
-    with context.exclusive():
-        plan = locked_plan(context, resolve(context), frozen=frozen)
-    objects = Objects(context.store)
-    files = render(plan) | dict(_changes(objects, plan))
-    for ours in ("inputs", "remotes", "run"):
-        shutil.rmtree(folder / ours, ignore_errors=True)
-    write_files(folder, files)
-    for repository in {r.carried: r for clone in plan.clones for r in clone.repositories}.values():
-        if repository.carried:
-            make_repository(folder / repository.carried)
-            objects.export(repository.commit, folder / repository.carried)
-
-
-def _changes(objects: Objects, plan: Plan) -> Iterator[tuple[str, bytes]]:
-    """For each tree, which files of its clone to keep, and the diff to apply to them."""
-    for clone in plan.clones:
-        cloned = as_cloned(objects, clone.pin) if clone.pin else Tree(objects, {})
-        for tree in clone.trees:
-            target = Tree.load(objects, tree.tree)
-            kept = cloned.only(set(target.entries))
-            if len(kept.entries) < len(cloned.entries):
-                yield f"{tree.changes}/paths", os.fsencode("\0".join(kept.entries))
-            yield f"{tree.changes}/diff", target.diff_from(kept)

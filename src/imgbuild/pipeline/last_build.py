@@ -75,9 +75,11 @@ def fingerprint(context: Context) -> str | None:
     )
 
 
-def unchanged_image(context: Context, last: LastBuild | None, now: str | None) -> Image | None:
+def unchanged_image(
+    context: Context, lock: Lock | None, last: LastBuild | None, now: str | None
+) -> Image | None:
     """The last build's image, if it is here and nothing that decides it has changed."""
-    if not (last and now and last.fingerprint == now and last.lock == context.locked):
+    if not (last and now and last.fingerprint == now and last.lock == lock):
         return None
     found = context.engine.inspect(
         [immutable(context.recipe.tag, last.identity), context.recipe.candidate]

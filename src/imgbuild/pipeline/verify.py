@@ -25,7 +25,9 @@ def verify(
         if not image:
             raise context.not_built(f"{context.engine} has no image {' or '.join(names)}")
         findings = (
-            () if only else tuple(f for f in check(context, frozen=True) if f.level == "error")
+            ()
+            if only
+            else tuple(f for f in check(context, lock, frozen=True) if f.level == "error")
         )
         outcome = replace(
             run_gates(context, lock, image, reuse=False, only=only), findings=findings

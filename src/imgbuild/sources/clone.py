@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from imgbuild import process
 from imgbuild.display import redact
 from imgbuild.errors import BadInput, CheckFailed, Error
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.lock import Pin, TreePin
 from imgbuild.recipe.values import is_url
 from imgbuild.sources.objects import Objects
@@ -78,7 +78,7 @@ def fill(
         except Error as error:
             error.advice += " If it is not needed, add it to 'skip_submodules'."
             error.advice = error.advice.strip()
-            found.fail(f"{owner} submodule {whole}", error)
+            found.fail(Subject(owner, "submodule", whole), error)
             return {}, {}
         return inner.entries, {whole: pin} | pins
 

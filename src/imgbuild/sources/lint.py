@@ -7,14 +7,14 @@ import warnings
 
 from imgbuild.display import some
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.sources.tree import Tree
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
 
 
-def check_syntax(before: Tree, after: Tree, subject: str, found: Findings) -> None:
+def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -> None:
     """Each changed Python file must parse, unless it did not before."""
     paths = [path for path in after.changes_from(before) if path.endswith(".py")]
     for path, content in after.read_all(paths).items():

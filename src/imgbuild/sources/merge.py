@@ -2,7 +2,7 @@
 
 from imgbuild.display import redact, some
 from imgbuild.errors import CheckFailed, Error
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import MergePin, MergeState, Pin, SourcePin
 from imgbuild.recipe.source import Merge
@@ -35,7 +35,7 @@ def merge_all(
             where = recipe.where("sources", name, "merge", index, "commit")
             heads[index] = _head(merge, merge.url or source.url, where, locked, remotes)
         except Error as error:
-            found.fail(f"{name} merge {merge.label}", error)
+            found.fail(Subject(name, "merge", merge.label), error)
 
     # The same commits give the same tree, and with that in the store no history is needed.
     known = locked.merges if locked and locked.commit == base.commit else ()
@@ -45,7 +45,7 @@ def merge_all(
     current, pins = base.commit, []
     for position, (index, head) in enumerate(heads.items()):
         merge = source.merge[index]
-        url, subject = merge.url or source.url, f"{name} merge {merge.label}"
+        url, subject = merge.url or source.url, Subject(name, "merge", merge.label)
         try:
             if reuse:
                 state = known[position].state

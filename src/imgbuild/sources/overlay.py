@@ -4,9 +4,9 @@ import posixpath
 import tarfile
 from collections.abc import Mapping
 
-from imgbuild.engine.client import Engine
+from imgbuild.context import Context
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import BasePin, OverlayPin
 from imgbuild.recipe.release import OverlayPackage
@@ -35,7 +35,7 @@ def prepare_overlay(
                 found.fail(name, CheckFailed(f"{where}: {file.source} has no file {file.from_}"))
     tree = before.changed(files) if all(files.values()) else before
     result, patches = apply_all(tree, package.patches, recipe.workspace, name, found)
-    lint.check_syntax(before, result, f"{name} syntax", found)
+    lint.check_syntax(before, result, Subject(name, "syntax"), found)
     changes = result.changes_from(before)
     changed = {path: entry.blob if entry else None for path, entry in changes.items()}
     pin = OverlayPin(
@@ -45,22 +45,22 @@ def prepare_overlay(
 
 
 def read_installed(
-    recipe: Recipe, name: str, base: BasePin, engine: Engine, objects: Objects
+    context: Context, name: str, base: BasePin, objects: Objects
 ) -> tuple[str, Tree]:
     """A package's folder in the base and its files, found through the base's own interpreter."""
-    script = read(recipe.workspace, "fetch/installed.py")
-    command = [recipe.release.interpreter, "-c", script, "package", name]
-    key = (base.key, recipe.release.platform, command)
+    script = read(context.recipe.workspace, "fetch/installed.py")
+    command = [context.release.interpreter, "-c", script, "package", name]
+    key = (base.key, context.release.platform, command)
     known = objects.store.recall("memo/installed", key)
     if known and objects.has(known["tree"]):
         return known["folder"], Tree.load(objects, known["tree"])
 
-    image = engine.base(base, recipe.release.platform)
+    image = context.base(base)
     with objects.store.scratch() as scratch:
         with (scratch / "tar").open("wb") as file:
-            result = engine.run(image, command, stdout=file)
+            result = context.engine.run(image, command, stdout=file)
         if not result.ok:
-            where = recipe.where("overlay", "packages", name)
+            where = context.recipe.where("overlay", "packages", name)
             cause = result.err.splitlines()[-1]
             raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
         files = scratch / "files"

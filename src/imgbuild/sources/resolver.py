@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from imgbuild import process
 from imgbuild.display import plural
 from imgbuild.errors import CheckFailed, did_you_mean
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Pin, SourcePin, TreePin
 from imgbuild.recipe.source import Dep, Pinned
@@ -57,7 +57,9 @@ class SourceResolver:
         def dependency(dep: Declared) -> tuple[TreePin, Trees] | None:
             return self.found.attempt(f"{self.name}/{dep.name}", lambda: self._dependency(dep))
 
-        wanted = self.found.attempt(f"{self.name} cmake", lambda: self._declared(trees.result))
+        wanted = self.found.attempt(
+            Subject(self.name, "cmake"), lambda: self._declared(trees.result)
+        )
         results = zip(wanted or (), process.parallel(dependency, wanted or ()), strict=True)
         deps = {dep.name: result for dep, result in results if result}
         source_pin = SourcePin(
@@ -118,14 +120,16 @@ class SourceResolver:
         wanted = skipping(given.skip_submodules, only_submodules)
         unpatched, submodules = fill(self.remotes, top, url, wanted, subject, self.found)
         if submodules:
-            self.found.ok(f"{subject} submodules", f"{plural(len(submodules), 'submodule')} filled")
+            self.found.ok(
+                Subject(subject, "submodules"), f"{plural(len(submodules), 'submodule')} filled"
+            )
         workspace = self.recipe.workspace
         result, patches = apply_all(unpatched, given.patches, workspace, subject, self.found)
 
         upstream = unpatched
         if merged != pin.tree:
             upstream = unpatched.changed(Tree.load(objects, pin.tree).changes_from(top))
-        lint.check_syntax(upstream, result, f"{subject} syntax", self.found)
+        lint.check_syntax(upstream, result, Subject(subject, "syntax"), self.found)
         lint.check_lfs(unpatched, subject, self.found)
         tree_pin = TreePin(
             **dict(pin), ref=ref, submodules=submodules, patches=patches, result=result.hash

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from imgbuild import process
 from imgbuild.errors import CheckFailed, Error
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import SourcePin
 from imgbuild.sources.remotes import Remotes
 
 
 class _Watched(NamedTuple):
-    subject: str
+    subject: Subject | str
     url: str
     ref: str
     commit: str
@@ -34,7 +34,7 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
             if dep.ref:
                 yield _Watched(f"{name}/{dep_name}", dep.url, dep.ref, dep.commit)
         for merge in source.merge:
-            subject, url = f"{name} merge {merge.label}", merge.url or source.url
+            subject, url = Subject(name, "merge", merge.label), merge.url or source.url
             for head in pin.merges:
                 if head.ref and head.ref == merge.head:
                     yield _Watched(subject, url, head.ref, head.commit, is_merge=True)

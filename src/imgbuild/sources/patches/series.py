@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from imgbuild.errors import CheckFailed, Error
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.lock import PatchPin, PatchState
 from imgbuild.recipe.patch import Condition, Kind, Patch, PatchFile, read_patch
 from imgbuild.recipe.workspace import Workspace
@@ -38,7 +38,7 @@ def apply_all(
 ) -> tuple[Tree, tuple[PatchPin, ...]]:
     pins = []
     for patch in patches:
-        subject = f"{owner} patch {patch.name}"
+        subject = Subject(owner, "patch", patch.name)
         try:
             file = read_patch(workspace, patch)
             tree, state, reason = apply_one(tree, file)

@@ -1,0 +1,21 @@
+"""Every input of a release into the store, for building offline."""
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.errors import MissingResource
+from imgbuild.locking.resolve import relock
+from imgbuild.pipeline.inputs import fetch_packages
+from imgbuild.recipe.lock import Lock
+
+
+def fetch(context: Context, *, frozen: bool) -> Lock:
+    with context.exclusive():
+        lock = relock(context, context.read_lock(), frozen=frozen)
+        fetch_packages(context, lock, rehash=True)
+        try:
+            context.engine.require()
+        except MissingResource as error:
+            events.warn(f"the base was not fetched: {error.message}")
+        else:
+            context.base(lock.base)
+    return lock
