@@ -83,7 +83,7 @@ def test_a_change_to_one_source_leaves_the_others_stages_alone(ws, docker, repo)
 
     assert build() >= {"one.native", "two.native"}
     two.change({"b": f"{ws.name} changed"})
-    assert build() == {"two.native"}
+    assert build() == {"two.native", "ldconfig"}
 
 
 def test_an_incremental_build_equals_a_clean_one_which_spares_the_compiler_cache(ws, source):

@@ -563,6 +563,16 @@ RUN --network=none \
     && /opt/venv/bin/python /imgbuild/package.py patched b12x b12x \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
+FROM apt.run AS ldconfig
+RUN --network=none \
+    --mount=source=build/ldconfig.sh,target=/imgbuild/ldconfig.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=sdist.instanttensor,source=/out,target=/in/layers/001 \
+    --mount=from=b12x.native,source=/made/out,target=/in/layers/002 \
+    --mount=from=lmcache.native,source=/made/out,target=/in/layers/003 \
+    --mount=from=vllm.native,source=/made/out,target=/in/layers/004 \
+    bash /imgbuild/ldconfig.sh && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+
 FROM root AS lock
 RUN --network=none \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
@@ -589,6 +599,7 @@ COPY --link --from=sdist.instanttensor /out/ /
 COPY --link --from=b12x.native /made/out/ /
 COPY --link --from=lmcache.native /made/out/ /
 COPY --link --from=vllm.native /made/out/ /
+COPY --link --from=ldconfig /made/out/ /
 COPY --link --from=b12x.python /made/out/ /
 COPY --link --from=lmcache.python /made/out/ /
 COPY --link --from=vllm.python /made/out/ /

@@ -165,11 +165,15 @@ class Plan:
         builds = self.builds[::-1]
         layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
         layers += [Layer("python.run", "/out")] if self.lock.python else []
-        layers += [Layer(sdist.stage, "/out") for sdist in self.sdists if "run" in sdist.groups]
-        layers += [Layer(f"{build.stage}.native") for build in builds]
+        layers += [*self.compiled_layers, Layer("ldconfig")] if self.compiled_layers else []
         for part in ("python", "patched"):
             layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
         return layers + [Layer(overlay.stage) for overlay in self.overlays]
+
+    @property
+    def compiled_layers(self) -> list[Layer]:
+        layers = [Layer(sdist.stage, "/out") for sdist in self.sdists if "run" in sdist.groups]
+        return layers + [Layer(f"{build.stage}.native") for build in self.builds[::-1]]
 
     @property
     def changing_layers(self) -> list[Layer]:
