@@ -13,7 +13,9 @@ from imgbuild.recipe.source import Dep, Pinned
 from imgbuild.recipe.values import is_ref, is_url
 from imgbuild.sources import lint
 from imgbuild.sources.clone import clone, fill, full_commit, skipping, wrong_tree
-from imgbuild.sources.cmake.declared import Declared, declared
+from imgbuild.sources.cmake.declared import ROOT, Declared, declared
+from imgbuild.sources.cmake.patch_step import PatchStep
+from imgbuild.sources.cmake.scope import UNKNOWN
 from imgbuild.sources.merge import merge_all
 from imgbuild.sources.patches.series import apply_all
 from imgbuild.sources.remotes import Remotes, canonical
@@ -55,7 +57,8 @@ class SourceResolver:
         tree_pin, trees = self._finish(self.name, source, source.url, pin, source.ref, merged)
 
         def dependency(dep: Declared) -> tuple[TreePin, Trees] | None:
-            return self.found.attempt(f"{self.name}/{dep.name}", lambda: self._dependency(dep))
+            subject = f"{self.name}/{dep.name}"
+            return self.found.attempt(subject, lambda: self._dependency(dep, trees.result))
 
         wanted = self.found.attempt(
             Subject(self.name, "cmake"), lambda: self._declared(trees.result)
@@ -113,19 +116,32 @@ class SourceResolver:
         pin: Pin,
         ref: str | None,
         merged: str,
-        only_submodules: tuple[str, ...] | None = None,
+        dep: Declared | None = None,
+        parent: Tree | None = None,
     ) -> tuple[TreePin, Trees]:
         objects = self.remotes.objects
         top = Tree.load(objects, merged)
-        wanted = skipping(given.skip_submodules, only_submodules)
+        wanted = skipping(given.skip_submodules, dep.submodules if dep else None)
         unpatched, submodules = fill(self.remotes, top, url, wanted, subject, self.found)
         if submodules:
             self.found.ok(
                 Subject(subject, "submodules"), f"{plural(len(submodules), 'submodule')} filled"
             )
+        step = PatchStep(unpatched, "/dependency", submodules, {ROOT: parent} if parent else {})
+        if dep:
+            try:
+                step.run(dep.patch)
+            except CheckFailed as error:
+                cause = error.message.replace(UNKNOWN, "?")
+                advice = "Take it out with a patch, and carry the change under 'deps'."
+                raise CheckFailed(f"{dep.where}: PATCH_COMMAND: {cause}", advice) from None
+        for applied in step.pins.values():
+            self.found.ok(Subject(subject, "patch", applied.name), applied.state)
+        unpatched = step.tree
         workspace = self.recipe.workspace
         result, patches = apply_all(unpatched, given.patches, workspace, subject, self.found)
 
+        patches = (*step.pins.values(), *patches)
         upstream = unpatched
         if merged != pin.tree:
             upstream = unpatched.changed(Tree.load(objects, pin.tree).changes_from(top))
@@ -155,7 +171,7 @@ class SourceResolver:
                 self.found.warn(subject, message, did_you_mean(name, deps))
         return [dep for name, dep in deps.items() if not source.deps.get(name, Dep()).skip]
 
-    def _dependency(self, dep: Declared) -> tuple[TreePin, Trees]:
+    def _dependency(self, dep: Declared, parent: Tree) -> tuple[TreePin, Trees]:
         subject = f"{self.name}/{dep.name}"
         source = self.recipe.release.sources[self.name]
         given = source.deps.get(dep.name, Dep())
@@ -185,7 +201,7 @@ class SourceResolver:
         if self.locked and not locked:
             self.found.warn(subject, f"a new dependency, declared at {dep.where}")
         pin = self._clone(subject, url, commit, ref, given, locked)
-        tree_pin, trees = self._finish(subject, given, url, pin, ref, pin.tree, dep.submodules)
+        tree_pin, trees = self._finish(subject, given, url, pin, ref, pin.tree, dep, parent)
         if given.subdir and not any(p.startswith(f"{given.subdir}/") for p in trees.result.entries):
             where = self._where("deps", dep.name, "subdir")
             raise CheckFailed(f"{where}: {dep.name} has no folder {given.subdir}")

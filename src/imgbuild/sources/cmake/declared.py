@@ -1,19 +1,21 @@
 """Walks CMake files as a configure would, taking every branch that cannot be ruled out."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from imgbuild.errors import CheckFailed
-from imgbuild.sources.cmake.scope import UNKNOWN, Scope
+from imgbuild.sources.cmake.scope import PROGRAMS, UNKNOWN, Scope
 from imgbuild.sources.cmake.syntax import Command, parse
 
 MAX_STEPS = 200_000
 MAX_CALLS = 12
 
 _DECLARING = ("fetchcontent_declare", "fetchcontent_populate", "externalproject_add")
-_ROOT = "/source"
+ROOT = _ROOT = "/source"
+_KEYWORD = re.compile(r"(?!COMMAND$)[A-Z]+(_[A-Z0-9]+)+|URL|SYSTEM|QUIET|PREFIX|DEPENDS|TIMEOUT")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Declared:
     where: str
     takes_source_dir: bool
     """Whether FETCHCONTENT_SOURCE_DIR_<NAME> takes the place of its download."""
+    patch: tuple[tuple[str, ...], ...] = ()
+    """The commands of its PATCH_COMMAND."""
 
 
 def declared(
@@ -35,7 +39,7 @@ def declared(
     """The dependencies of some files, by lower-case name. The first file is the top one."""
     walk = _Walk({name: parse(text, name) for name, text in files.items()}, variables)
     roots = dict.fromkeys(("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR"), _ROOT)
-    scope = Scope({**roots, "CMAKE_CURRENT_SOURCE_DIR": _ROOT, **variables}, env)
+    scope = Scope({**PROGRAMS, **roots, "CMAKE_CURRENT_SOURCE_DIR": _ROOT, **variables}, env)
     for name in files:
         if name not in walk.met:
             walk.file(name, scope, certain=True)
@@ -169,10 +173,15 @@ class _Walk:
         listed = tuple(filter(None, after("GIT_SUBMODULES")))
         is_known = "GIT_SUBMODULES" in words and UNKNOWN not in "".join(listed)
         submodules = listed if is_known else None
+        rest = words[words.index("PATCH_COMMAND") + 1 :] if "PATCH_COMMAND" in words else []
+        step = [w for w in takewhile(lambda word: not _KEYWORD.fullmatch(word), rest) if w]
+        groups = groupby(step, lambda word: word == "COMMAND")
+        patch = tuple(tuple(group) for is_joint, group in groups if not is_joint)
         # CMake keeps the first declaration, but we cannot tell which of two branches it meets.
         if rival := self.found.get(name):
             url, tag = (url if url == rival.url else None), (tag if tag == rival.tag else None)
+            patch = patch if patch == rival.patch else ((UNKNOWN,),)
         is_declare = command.name == "fetchcontent_declare"
-        self.found[name] = Declared(name, url, tag, submodules, command.where, is_declare)
+        self.found[name] = Declared(name, url, tag, submodules, command.where, is_declare, patch)
         if certain:
             self.settled.add(name)

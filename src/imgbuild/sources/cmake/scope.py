@@ -2,14 +2,17 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from imgbuild.sources.cmake.syntax import Argument
 
 UNKNOWN = "\0"  # Stands in a value for a part that is not known.
 MAX_VALUE = 1 << 16
+
+PROGRAMS = {"CMAKE_COMMAND": "cmake", "GIT_EXECUTABLE": "git", "Patch_EXECUTABLE": "patch"}
 
 Truth = bool | None
 
@@ -26,15 +29,22 @@ _ORDERS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+def definitions(words: Sequence[str]) -> dict[str, str]:
+    """The variables that a command line of CMake defines with -D."""
+    joined = (f"-D{w}" if before == "-D" else w for before, w in pairwise(["", *words]))
+    found = (re.fullmatch(r"-D([^:=]+)(?::\w+)?=(.*)", word, re.DOTALL) for word in joined)
+    return {match[1]: match[2] for match in found if match}
+
+
 @dataclass
 class Scope:
     """A variable that was never set may yet be set from outside, so it is unknown, not empty.
 
-    The environment is the build's own, so all of it is known.
+    The environment is the build's own, so all of it is known, unless it is None.
     """
 
     variables: dict[str, str]
-    env: Mapping[str, str]
+    env: Mapping[str, str] | None
 
     def copy(self) -> "Scope":
         return Scope(dict(self.variables), self.env)
@@ -48,7 +58,7 @@ class Scope:
     def expand(self, text: str) -> str:
         def value(reference: re.Match[str]) -> str:
             if reference[1] == "ENV":
-                return self.env.get(reference[2], "")
+                return UNKNOWN if self.env is None else self.env.get(reference[2], "")
             return self.variables.get(reference[2], UNKNOWN)
 
         for _ in range(16):  # One round for each level of ${outer_${inner}}.
@@ -109,7 +119,7 @@ class Scope:
                     return bool(_TRUE.fullmatch(value))
                 return not _FALSE.fullmatch(value)
             case [("DEFINED", False), (name, _)] if name.startswith("ENV{"):
-                return name[4:-1] in self.env
+                return None if self.env is None else name[4:-1] in self.env
             case [("DEFINED", False), (name, _)]:
                 return True if UNKNOWN not in self.variables.get(name, UNKNOWN) else None
             case [left, (test, False), right] if left.text not in _UNARY:

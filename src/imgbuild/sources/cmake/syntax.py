@@ -1,7 +1,7 @@
 """The CMake language: commands, their arguments, and the blocks that they form."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,6 +60,18 @@ def parse(text: str, file: str) -> list[Command]:
     if open_blocks[-1] is not top:
         raise CheckFailed(f"{open_blocks[-1].where}: this {open_blocks[-1].name}() has no end")
     return top.body
+
+
+def by_keyword(words: Iterable[str], keywords: Collection[str]) -> dict[str, list[str]]:
+    """The arguments that follow each keyword. Those before the first are under ""."""
+    groups: dict[str, list[str]] = {"": []}
+    current = groups[""]
+    for word in words:
+        if word in keywords:
+            current = groups.setdefault(word, [])
+        else:
+            current.append(word)
+    return groups
 
 
 def _commands(text: str, file: str) -> Iterator[Command]:
