@@ -20,22 +20,9 @@ fi
 # Without this flag nvcc writes the names of its temporary files into the object.
 export NVCC_APPEND_FLAGS="--objdir-as-tempdir ${NVCC_APPEND_FLAGS:-}"
 
-if ccache=$(command -v ccache); then
-  mkdir -p /tmp/ccache-bin
-  for compiler in cc c++ gcc g++ "$(uname -m)-linux-gnu-"{gcc,g++}; do
-    if command -v "$compiler" >/dev/null; then ln -sf "$ccache" "/tmp/ccache-bin/$compiler"; fi
-  done
-  install -m 755 "$(dirname "$0")/ccache.sh" /tmp/ccache-bin/ccache
-  # ccache cannot see the flags that nvcc takes from the environment.
-  echo "${NVCC_PREPEND_FLAGS:-} | $NVCC_APPEND_FLAGS" >/tmp/nvcc-flags
-  # The locale is part of ccache's key, so neither the base nor the release gets to choose it.
-  unset LANG LC_ALL LC_MESSAGES
-  export LC_CTYPE=C.UTF-8
-  export PATH=/tmp/ccache-bin:$PATH REAL_CCACHE=$ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
-    PYTORCH_NVCC="ccache ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" \
-    CCACHE_DIR=/ccache CCACHE_MAXSIZE=20G CCACHE_COMPILERCHECK=content CCACHE_STATSLOG=/tmp/ccache.log \
-    CCACHE_EXTRAFILES=/tmp/nvcc-flags CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
-fi
+# shellcheck source=build/wrappers.sh
+source "$(dirname "$0")/wrappers.sh"
+wrap_compilers
 
 # BuildKit clips a step's log at 2 MiB, which would lose the error at its end. So lists of copied
 # files are left out, and after the first MiB all but progress is held back until a failure.
@@ -47,19 +34,19 @@ within_the_limit() {
       printf '%s\n' "${line:0:2000}"
       ((size += ${#line} < 2000 ? ${#line} + 1 : 2001))
     else
-      printf '%s\n' "${line:0:2000}" >>/tmp/held-back.log
+      printf '%s\n' "${line:0:2000}" >>"$state/held-back.log"
     fi
   done
 }
 
 status=0
 "$@" 2>&1 | within_the_limit || status=$?
-if [[ $status != 0 && -f /tmp/held-back.log ]]; then
-  grep -m 1 -A 300 '^FAILED: ' /tmp/held-back.log || tail -n 300 /tmp/held-back.log
+if [[ $status != 0 && -f "$state/held-back.log" ]]; then
+  grep -m 1 -A 300 '^FAILED: ' "$state/held-back.log" || tail -n 300 "$state/held-back.log"
 fi
-if [[ -f /tmp/ccache.log ]]; then
-  echo "ccache: $(grep -c '^cache_miss' /tmp/ccache.log) compiled," \
-    "$(grep -cE '^(direct|preprocessed)_cache_hit' /tmp/ccache.log) from the cache"
+if [[ -s $state/results ]]; then
+  echo "ccache: $(grep -c '^compiled' "$state/results") compiled, $(grep -c '^cached' "$state/results") from the cache"
 fi
-rm -f /tmp/held-back.log /tmp/ccache.log
+rm -f "$state/held-back.log"
+refuse_copied_wrappers "${OUT:-/out}"
 exit "$status"

@@ -345,7 +345,10 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -380,7 +383,10 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -458,7 +464,10 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
@@ -517,7 +526,10 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \

@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Runs one compiler command, with a seed of its own if it is nvcc, and through the cache if it can:
+#
+#   compiler.sh STATE COMPILER ARGUMENT...
+set -euo pipefail
+state=$1
+compiler=${2:---help}
+shift $(($# < 2 ? 1 : 2))
+
+if [[ $compiler == -* ]]; then CCACHE_DIR=$state/cache exec "$state/ccache" "$compiler" "$@"; fi
+if [[ $compiler != */* ]]; then compiler=$(type -p "$compiler" || echo "$compiler"); fi
+# nvcc calls gcc through the PATH, and a launcher may be given a compiler that is wrapped already.
+if [[ ${IMGBUILD_IN_COMPILER:-} || $compiler == "$state"/* ]]; then exec "$compiler" "$@"; fi
+if [[ $compiler == */nvcc && -e $compiler.real ]]; then compiler+=.real; fi
+is_nvcc=''
+if [[ $compiler == */nvcc || $compiler == */nvcc.real ]]; then is_nvcc=1; fi
+
+# Sorts a command's words. `flags` is all but the sources, the output and the dependency options.
+parse() {
+  flags=() sources=() depfile_flags=()
+  output='' depfile='' wants_depfile='' compiles='' has_seed='' uncacheable=''
+  while (($#)); do
+    case $1 in
+      -o | --output-file) output=${2:-} && shift ;;
+      -o=* | --output-file=*) output=${1#*=} ;;
+      -MF | --dependency-output) depfile=${2:-} && shift ;;
+      -MF=* | --dependency-output=*) depfile=${1#*=} ;;
+      -MF*) depfile=${1#-MF} ;;
+      -MD | -MMD | --generate-*dependencies-with-compile) wants_depfile=1 ;;
+      -MT | -MQ) depfile_flags+=("${@:1:2}") && shift ;;
+      -MT* | -MQ* | -MP) depfile_flags+=("$1") ;;
+      -c | --compile) compiles=1 && flags+=(-c) ;;
+      -dc | -dw | --device-[cw]) compiles=1 && flags+=("$1") ;;
+      -frandom-seed* | --frandom-seed*) has_seed=1 && flags+=("$1") ;;
+      -include | -imacros | --pre-include | -X[a-z]*[a-z] | --*-options)
+        flags+=("$1")
+        if [[ $1 != *=* && $# -gt 1 ]]; then flags+=("$2") && shift; fi
+        ;;
+      - | -[EMS] | -MM | -Wp,-M* | -odir* | --output-directory* | -keep* | --keep* | -*save-temps* | -*dryrun)
+        uncacheable=1 && flags+=("$1")
+        ;;
+      -o*) if [[ $is_nvcc ]]; then flags+=("$1"); else output=${1#-o}; fi ;;
+      [!-@]*.[cCS] | [!-@]*.cc | [!-@]*.cpp | [!-@]*.cxx | [!-@]*.c++ | [!-@]*.cu)
+        if [[ -f $1 ]]; then sources+=("$1"); else flags+=("$1"); fi
+        ;;
+      *) flags+=("$1") ;;
+    esac
+    shift || break
+  done
+}
+
+# compile [FLAG]
+compile() {
+  if [[ $compiles && ! $uncacheable && ! ${CCACHE_DISABLE:-} && -e $state/ccache && ${#sources[@]} == 1 ]]; then
+    compile_cached "$@"
+  else
+    "$compiler" "$@" "${arguments[@]}"
+  fi
+}
+
+# The same on every run, so the random part of a temporary folder's name is left out.
+first_seed() {
+  printf '%s\n' "$PWD" "$output" "${sources[@]}" "${flags[@]}" | sed -E "
+    /^(-t|--threads)\$/,+1d; /^(-t|--threads)=?[0-9]+\$/d
+    s#(^|[=,\"]|-[A-Za-z]+)(${TMPDIR:-/tmp}|/tmp)/[^/]+#\1TEMPORARY#g
+    s#(tmp\.[A-Za-z0-9]{10}|(tmp|\.mesonpy-)[a-z0-9_]{8})#TEMPORARY#g" | cksum | cut -d ' ' -f 1
+}
+
+# nvcc names a unit's anonymous namespace after its first external definition, and if there is none,
+# after its own process ID or else the seed. Those names are global, so two variants of one file
+# with one seed would be merged when linked. A seed belongs to the first object that is made with it.
+compile_with_seed() {
+  local seed owner
+  seed=$(first_seed)
+  while true; do
+    compile "--frandom-seed=$seed"
+    owner=$({ echo "$PWD" "${arguments[@]}" && if [[ -f $output ]]; then cat "$output"; fi; } | sha1sum)
+    if ln -sT "$owner" "$state/seeds/$seed" 2>/dev/null; then return; fi
+    if [[ $(readlink "$state/seeds/$seed" || echo "$owner") == "$owner" ]]; then return; fi
+    seed=$(((seed + 1) % (1 << 32)))
+  done
+}
+
+arguments=("$@")
+parse "$@"
+if [[ $compiles && ${#sources[@]} -gt 1 && ! $output$depfile$uncacheable ]]; then
+  for source in "${sources[@]}"; do
+    "$BASH" "$0" "$state" "$compiler" "${flags[@]}" ${wants_depfile:+-MD} "${depfile_flags[@]}" "$source"
+  done
+  exit
+fi
+export IMGBUILD_IN_COMPILER=1
+if [[ ${#sources[@]} == 0 && ! $is_nvcc ]]; then exec "$compiler" "$@"; fi
+if [[ $compiles && ! $output && ${#sources[@]} == 1 ]]; then
+  output=${sources[0]##*/}
+  output=${output%.*}.o
+fi
+
+# shellcheck source=build/ccache.sh
+source "${0%/*}/ccache.sh"
+if [[ $is_nvcc && ! $has_seed && ${NVCC_PREPEND_FLAGS:-}${NVCC_APPEND_FLAGS:-} != *-frandom-seed* ]] &&
+  [[ $compiles || ${#sources[@]} != 0 ]] && [[ $("$compiler" --help) == *--frandom-seed* ]]; then
+  compile_with_seed
+else
+  compile
+fi
