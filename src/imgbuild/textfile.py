@@ -20,9 +20,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
-def as_utf8(data: bytes) -> bytes:
+def as_utf8(data: bytes, name: str = "the file") -> bytes:
     """Undo a byte-order mark and UTF-16 or UTF-32. Other bytes stay, as a diff may need them."""
-    text = _decode(data, "the file", errors="surrogateescape")
+    text = _decode(data, name, errors="surrogateescape")
     return text.encode(errors="surrogateescape")
 
 
@@ -44,6 +44,6 @@ def _decode(data: bytes, name: str, errors: str = "strict") -> str:
     try:
         return data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         message = f"{name}:{line}: this is not {error.encoding.upper()} text"
         raise BadInput(message, "Save the file as UTF-8.") from None

@@ -11,8 +11,8 @@ from imgbuild.errors import BadInput
 from imgbuild.recipe.patch import Condition, Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects
-from imgbuild.sources.patches import diff
 from imgbuild.sources.patches.series import apply_one
+from imgbuild.sources.patches.unified import read
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 
@@ -92,18 +92,40 @@ def test_a_script(twice, before, can_tell):
     assert outcome == (text.replace("a", "new"), "applied", "present" if can_tell else "drifted")
 
 
+@settings(max_examples=60)
+@given(lines, lines)
+def test_a_diff_without_context(twice, before, after):
+    assume(before != after)
+    outcome = twice("".join(before), "p.diff", with_hashes(before, after))
+    assert outcome == ("".join(after), "applied", "present")
+
+
+def with_hashes(before, after):
+    """A diff with no context, as git writes it."""
+    texts = ["".join(side).encode() for side in (before, after)]
+    old, new = (hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest() for text in texts)
+    return f"diff --git a/f b/f\nindex {old}..{new} 100644\n".encode() + unified(before, after, 0)
+
+
 @given(lines, lines, st.integers(0, 3))
 def test_the_diff_reader_finds_the_text_that_each_hunk_expects(before, after, context):
-    files = diff.read(unified(before, after, context))
-    assert [(file.old, file.new) for file in files] == [("a/f", "b/f")] * (before != after)
-    for line, expected in files[0].hunks.items() if files else ():
-        assert "".join(before[line - 1 :]).encode().startswith(expected)
+    assume(before != after)
+    (file,) = read(unified(before, after, context), "p").files
+    assert (file.old, file.new) == ("a/f", "b/f")
+    for hunk in file.hunks:
+        for side, text in ((hunk.old, before), (hunk.new, after)):
+            assert b"".join(side.lines).decode() == "".join(text[side.start :][: len(side.lines)])
 
 
-@given(
-    st.lists(
-        st.sampled_from([b"--- a", b'+++ "b\\303', b"@@ -1,3 +0,0 @@", b"@@ -", b"+", b" ", b"\\"])
-    )
-)
-def test_the_diff_reader_takes_any_lines(pieces):
-    assert len(diff.read(b"\n".join(pieces))) <= pieces.count(b"--- a")
+PIECES = [b"--- a", b'+++ "b\\303', b"@@ -1 +0,0 @@", b"@@ -", b"+", b"-", b" ", b"\\ "]
+PIECES += [b"diff --git a", b"new mode 100755", b"GIT binary patch", b"--- /dev/null"]
+
+
+@given(st.lists(st.sampled_from(PIECES)))
+def test_any_lines_are_read_as_a_diff_or_refused_by_name(pieces):
+    try:
+        files = read(b"\n".join(pieces), "p.diff").files
+    except BadInput as error:
+        assert error.message.startswith("p.diff")  # noqa: PT017
+    else:
+        assert all(file.target for file in files)

@@ -1,6 +1,7 @@
 """The exact tree that would be built, as a repository to make or refresh a patch in."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from imgbuild import events
@@ -31,8 +32,13 @@ def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
         index, workspace = names.index(edit), context.recipe.workspace
-        committed = apply_all(trees.unpatched, patches[:index], workspace, name, Findings())[0]
-        files = apply_all(committed, patches[index : index + 1], workspace, name, Findings())[0]
+        overlay = context.release.overlay
+        package = name if overlay and name in overlay.packages else None
+        apply = partial(
+            apply_all, workspace=workspace, owner=name, found=Findings(), package=package
+        )
+        committed = apply(trees.unpatched, patches[:index])[0]
+        files = apply(committed, patches[index : index + 1])[0]
     with context.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)

@@ -42,7 +42,7 @@ class Patch(Model):
     env: dict[Variable, Text] = {}
     """A script's environment."""
     strip: NonNegativeInt | None = None
-    """The leading folders to take from a diff's paths. Found by trial if not given."""
+    """The leading folders to take from a diff's paths. Default: found from the tree."""
 
     @model_validator(mode="after")
     def _has_a_kind(self) -> Self:
@@ -104,6 +104,7 @@ class PatchFile:
     path: Path
     files: dict[str, bytes]
     edit_list: EditList | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def content(self) -> bytes:
@@ -121,7 +122,7 @@ class PatchFile:
 def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
     path = workspace.path(patch.file)
     if patch.kind == "diff":
-        content = textfile.as_utf8(textfile.read_bytes(path, MAX_BYTES))
+        content = textfile.as_utf8(textfile.read_bytes(path, MAX_BYTES), patch.file)
         # A diff *of* a CRLF file has carriage returns in its hunks only.
         if content.count(b"\r\n") == content.count(b"\n"):
             content = content.replace(b"\r\n", b"\n")
@@ -130,7 +131,13 @@ def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
     files = {patch.file: source.encode()}
     if patch.kind == "script":
         return PatchFile(patch, path, files)
-    edit_list = validate(EditList, document.parse(source, patch.file))
+    root = document.parse(source, patch.file)
+    edit_list = validate(EditList, root)
     for name in (beside(patch.file, edit.with_) for edit in edit_list.edits if edit.with_):
         files[name] = textfile.read_bytes(workspace.path(name), MAX_BYTES)
-    return PatchFile(patch, path, files, edit_list)
+    warnings = [
+        f"{root.nearest('edits', index, 'count').where}: 'count' has no effect beside 'with'"
+        for index, edit in enumerate(edit_list.edits)
+        if edit.with_ and "count" in edit.model_fields_set
+    ]
+    return PatchFile(patch, path, files, edit_list, tuple(warnings))

@@ -2,10 +2,10 @@
 
 import posixpath
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from imgbuild.context import Context
-from imgbuild.errors import CheckFailed
+from imgbuild.errors import BadInput, CheckFailed, Error
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import BasePin, OverlayPin
@@ -26,22 +26,58 @@ def prepare_overlay(
     found: Findings,
 ) -> tuple[OverlayPin, Trees]:
     folder, before = installed
-    files: dict[str, Entry | None] = {}
-    for index, file in enumerate(package.files):
-        if file.source in sources:
-            files[file.to] = sources[file.source].trees.result.entries.get(file.from_)
-            if not files[file.to]:
-                where = recipe.where("overlay", "packages", name, "files", index)
-                found.fail(name, CheckFailed(f"{where}: {file.source} has no file {file.from_}"))
-    tree = before.changed(files) if all(files.values()) else before
-    result, patches = apply_all(tree, package.patches, recipe.workspace, name, found)
+    tree = before.changed(_files(recipe, name, package, sources, found))
+    result, patches = apply_all(tree, package.patches, recipe.workspace, name, found, name)
     lint.check_syntax(before, result, Subject(name, "syntax"), found)
     changes = result.changes_from(before)
+    if not any(path.startswith(f"{name}/") for path in before.entries):
+        _check_not_nested(recipe, name, package, changes, found)
     changed = {path: entry.blob if entry else None for path, entry in changes.items()}
     pin = OverlayPin(
         folder=folder, tree=before.hash, patches=patches, result=result.hash, changed=changed
     )
     return pin, Trees(before, result)
+
+
+def _files(
+    recipe: Recipe,
+    name: str,
+    package: OverlayPackage,
+    sources: Mapping[str, ResolvedSource],
+    found: Findings,
+) -> dict[str, Entry]:
+    """The files to take from the sources: all, or none."""
+    files: dict[str, Entry] = {}
+    errors: list[Error] = []
+    for index, file in enumerate(package.files):
+        if file.source not in sources:  # Its own error has been reported.
+            continue
+        where = recipe.where("overlay", "packages", name, "files", index)
+        entry = sources[file.source].trees.result.entries.get(file.from_)
+        if not entry:
+            errors.append(CheckFailed(f"{where}: {file.source} has no file {file.from_}"))
+        elif not entry.is_file:
+            message = f"{where}: {file.from_} is a link in {file.source}"
+            errors.append(CheckFailed(message, "Name the file that it points to."))
+        elif files.setdefault(file.to, entry) != entry:
+            errors.append(BadInput(f"{where}: another file goes to {file.to} too", "Keep one."))
+    for error in errors:
+        found.fail(name, error)
+    return {} if errors else files
+
+
+def _check_not_nested(
+    recipe: Recipe, name: str, package: OverlayPackage, changes: Iterable[str], found: Findings
+) -> None:
+    """A path that was written from above the package would make a second folder of its name."""
+    if not (path := next((path for path in changes if path.startswith(f"{name}/")), None)):
+        return
+    message = f"{recipe.where('overlay', 'packages', name)}: {path} would land in {name}/{path}"
+    advice = f"Paths start inside the package, so leave out '{name}/'."
+    if any(patch.strip is not None for patch in package.patches):
+        found.warn(name, message, advice)
+    else:
+        found.fail(name, CheckFailed(message, advice))
 
 
 def read_installed(

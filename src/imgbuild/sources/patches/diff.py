@@ -1,115 +1,143 @@
-"""Unified diffs. Git applies them; they are read here to place them and to explain a failure."""
+"""Applies a unified diff with git, unless the tree has it already."""
 
-import codecs
-import os
 import re
 from dataclasses import dataclass, field
 
 from imgbuild.errors import BadInput
 from imgbuild.recipe.patch import PatchFile
-from imgbuild.sources.patches.drift import Drifted, nearest, no_file
+from imgbuild.sources.patches import no_context, unified
+from imgbuild.sources.patches.drift import Drifted, Warn, nearest, no_file
+from imgbuild.sources.patches.strip import find_strip, stripped
+from imgbuild.sources.patches.unified import FileDiff
 from imgbuild.sources.tree import Tree
-
-_HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 
 
 @dataclass
-class FileDiff:
-    old: str
-    new: str
-    in_place: bool = True
-    """Whether the file is there both before and after."""
-    hunks: dict[int, bytes] = field(default_factory=dict)
-    """The text that each hunk expects, by its line."""
+class _Trial:
+    """A diff applied in one direction."""
 
+    name: str
+    strip: int
+    tree: Tree
+    reverse: bool
+    moved: int = 0
+    """The lines between where the hunks are stated and where they fit, in all."""
+    warnings: list[str] = field(default_factory=list)
 
-def read(diff: bytes) -> list[FileDiff]:
-    """The files of a diff that have hunks. Mail headers and other text are passed over."""
-    files: list[FileDiff] = []
-    lines = iter(diff.split(b"\n"))
-    previous = b""
-    for line in lines:
-        if line.startswith(b"+++ ") and previous.startswith(b"--- "):
-            files.append(FileDiff(_name(previous), _name(line)))
-        elif (hunk := _HUNK.match(line)) and files:
-            old_start, old_left, new_start, new_left = (int(n or 1) for n in hunk.groups())
-            expected = []
-            while (old_left > 0 or new_left > 0) and (body := next(lines, None)) is not None:
-                in_old, in_new = body[:1] in b" -", body[:1] in b" +"
-                old_left, new_left = old_left - in_old, new_left - in_new
-                expected += [body[1:]] * in_old
-            files[-1].hunks[old_start] = b"\n".join(expected)
-            files[-1].in_place &= bool(old_start and new_start)
-        previous = line
-    return files
-
-
-def apply(tree: Tree, patch: PatchFile) -> Tree | None:
-    """The patched tree, or None if it has the diff already."""
-    files = read(patch.content)
-    strip = _strip(tree, files) if patch.patch.strip is None else patch.patch.strip
-    forward, forward_says = _git_apply(tree, patch, strip)
-    backward, backward_says = _git_apply(tree, patch, strip, "--reverse")
-    # Where like text lets it go both ways, the way that fits nearer to the stated lines is meant.
-    if backward and not (forward and _offset(forward_says) < _offset(backward_says)):
+    def run(self, commits: list[list[FileDiff]]) -> Drifted | None:
+        try:
+            for commit in commits[::-1] if self.reverse else commits:
+                self._git_apply([self._placed(file) for file in commit])
+        except Drifted as drift:
+            return drift
         return None
-    if forward:
-        return forward
-    raise _explain(tree, files, strip, forward_says)
 
+    def _path(self, file: FileDiff) -> str:
+        """The file that is read."""
+        is_moved = bool(file.git) and not self.reverse
+        return stripped(file.names[0] if is_moved else file.target, self.strip)
 
-def _name(header: bytes) -> str:
-    name = header[4:].partition(b"\t")[0].rstrip()
-    if len(name) > 1 and name.startswith(b'"') and name.endswith(b'"'):
-        escape = re.compile(rb'\\([0-3][0-7]{2}|[tn"\\])')
-        name = escape.sub(lambda found: codecs.escape_decode(found[0])[0], name[1:-1])
-    return os.fsdecode(name)
+    def _placed(self, file: FileDiff) -> FileDiff:
+        path = self._path(file)
+        if not (no_context.lacks_context(file) and (content := self.tree.read(path))):
+            return file
+        blob = self.tree.entries[path].blob
+        placed, moved = no_context.place(file, path, content, blob, reverse=self.reverse)
+        self.moved += moved
+        if no_context.only_adds(file) and not file.blobs:
+            self._warn(file, f"with no context, the lines went into {path} by their numbers alone")
+        return placed
 
+    def _git_apply(self, files: list[FileDiff]) -> None:
+        options = ["--cached", "--verbose", "--whitespace=nowarn", f"-p{self.strip}"]
+        options += ["--reverse"] if self.reverse else []
+        objects, text = self.tree.objects, b"".join(file.text for file in files)
+        with self.tree.index() as env:
+            result = objects.attempt("apply", *options, feed=text, env=env)
+            patched = Tree.from_index(objects, env) if result.ok else None
+        if not patched:
+            raise self._explain(files, result.code, result.err)
+        offsets = re.findall(r"\(offset -?(\d+) line", result.err)
+        self.moved += sum(map(int, offsets))
+        if offsets and not self.reverse:
+            self._warn_of_twins(files)
+        self.tree = patched
 
-def _stripped(name: str, strip: int) -> str:
-    return "/".join(name.split("/")[strip:])
-
-
-def _strip(tree: Tree, files: list[FileDiff]) -> int:
-    """The number of leading folders that leaves the most names of files that exist."""
-    names = [name for file in files for name in (file.old, file.new) if name != "/dev/null"]
-    sided = all(name.startswith(("a/", "b/")) for name in names) or any(
-        "/" in file.old and file.old.split("/")[0] not in ("", file.new.split("/")[0])
-        for file in files
-        if file.new != "/dev/null"
-    )
-    changed = [name for file in files if file.in_place for name in (file.old, file.new)]
-    choices = [int(sided), *range(max((name.count("/") + 1 for name in changed), default=0))]
-    return max(choices, key=lambda n: sum(_stripped(name, n) in tree.entries for name in changed))
-
-
-def _git_apply(tree: Tree, patch: PatchFile, strip: int, *more: str) -> tuple[Tree | None, str]:
-    options = ("--cached", "--verbose", "--whitespace=nowarn", f"-p{strip}", *more)
-    content = patch.content if patch.content.endswith(b"\n") else patch.content + b"\n"
-    with tree.index() as env:
-        result = tree.objects.attempt("apply", *options, feed=content, env=env)
-        if result.ok:
-            return Tree.from_index(tree.objects, env), result.err
-    if result.code != 1 and not more:
-        cause = result.err.splitlines()[-1].removeprefix("error: ").removeprefix("fatal: ")
-        advice = "Make it with 'git diff', 'git format-patch' or 'diff -u'."
-        raise BadInput(f"{patch.patch.file} cannot be read as a diff: {cause}", advice)
-    return None, result.err
-
-
-def _offset(said: str) -> int:
-    return sum(int(lines) for lines in re.findall(r"\(offset -?(\d+) line", said))
-
-
-def _explain(tree: Tree, files: list[FileDiff], strip: int, said: str) -> Drifted:
-    if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
-        path, line = failed[1], int(failed[2])
+    def _warn_of_twins(self, files: list[FileDiff]) -> None:
+        contents = self.tree.read_all([self._path(file) for file in files])
         for file in files:
-            names = (_stripped(file.old, strip), _stripped(file.new, strip))
-            if path in names and line in file.hunks:
-                near = nearest(path, tree.read(path) or b"", file.hunks[line])
+            lines = no_context.split_lines(contents.get(self._path(file), b""))
+            for hunk in file.hunks:
+                found = no_context.places(lines, hunk.old.lines)
+                if len(found) > 1 and hunk.old.start not in found:
+                    numbers = ", ".join(str(start + 1) for start in found[:10])
+                    where = f"the hunk for {self._path(file)}:{hunk.old.start + 1}"
+                    self._warn(file, f"{where} fits at lines {numbers}, and went to the nearest")
+
+    def _warn(self, file: FileDiff, message: str) -> None:
+        self.warnings.append(f"{self.name}:{file.line}: {message}")
+
+    def _explain(self, files: list[FileDiff], code: int, said: str) -> Exception:
+        cause = re.sub(r"^(error|fatal): ", "", said.splitlines()[-1])
+        if self.reverse:
+            return Drifted(cause)
+        if code != 1:
+            cause = re.sub(r" (\(line \d+\)|(at|on) line \d+)", "", cause)  # Not the file's own.
+            return BadInput(f"{self.name} cannot be read as a diff: {cause}", unified.REMAKE)
+        if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
+            path, line = failed[1], int(failed[2])
+            hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
+            if hunk := next((hunk for hunk in hunks if hunk.old.start + 1 == line), None):
+                near = nearest(path, self.tree.read(path) or b"", b"".join(hunk.old.lines))
                 return Drifted(f"the hunk for {path}:{line} does not fit\n{near}")
-    if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
-        return no_file(tree, missing[1])
-    cause = said.splitlines()[-1].removeprefix("error: ")
-    return Drifted(cause.replace("exists in index", "exists, with other content"))
+            if not line:
+                return Drifted(f"{path} is added by the diff, and exists with other content")
+        if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
+            return no_file(self.tree, missing[1])
+        return Drifted(cause.replace("exists in index", "exists, with other content"))
+
+
+def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree | None:
+    """The patched tree, or None if it has the diff already."""
+    name, strip = patch.patch.file, patch.patch.strip
+    diff = unified.read(patch.content, name)
+    if strip is None:
+        strip = find_strip(tree, diff.files, name, package)
+    for warning in diff.warnings:
+        warn(warning)
+    forward = _Trial(name, strip, tree, reverse=False)
+    backward = _Trial(name, strip, tree, reverse=True)
+    drift = forward.run(diff.commits)
+    can_be_undone = not backward.run(diff.commits)
+    if can_be_undone and (drift or not _is_missing(tree, diff.files, forward, backward)):
+        result = _with_modes(tree, diff.files, strip)
+    elif drift:
+        raise drift
+    else:
+        result = forward.tree
+        for warning in forward.warnings:
+            warn(warning)
+    return None if result.entries == tree.entries else result
+
+
+def _is_missing(tree: Tree, files: list[FileDiff], forward: _Trial, backward: _Trial) -> bool:
+    """For a diff that like text lets go both ways: the nearer fit, or else the files' hashes."""
+    if forward.moved != backward.moved:
+        return forward.moved < backward.moved
+    changes = forward.tree.changes_from(tree)
+    if all(
+        new and p in tree.entries and new.blob == tree.entries[p].blob for p, new in changes.items()
+    ):
+        return False
+    for file in files:
+        entry = tree.entries.get(stripped(file.target, forward.strip))
+        if entry and file.blobs and entry.blob.startswith(file.blobs):
+            return entry.blob.startswith(file.blobs[0])
+    raise Drifted("it fits as well in reverse, so it may be there already. Give it more context.")
+
+
+def _with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
+    """Git undoes a change of mode that was never made, so that does not show it to be there."""
+    modes = {stripped(f.target, strip): f.git["new mode"] for f in files if "new mode" in f.git}
+    entries = {path: entry for path in modes if (entry := tree.entries.get(path))}
+    return tree.changed({path: entry._replace(mode=modes[path]) for path, entry in entries.items()})

@@ -2,12 +2,15 @@
 
 import heapq
 import re
+from collections.abc import Callable
 from difflib import SequenceMatcher, get_close_matches
 from itertools import accumulate
 
 from imgbuild.sources.tree import Tree
 
 _SHOWN_LINES = 12
+
+Warn = Callable[[str], None]
 
 
 class Drifted(Exception):

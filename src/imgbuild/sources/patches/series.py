@@ -1,28 +1,29 @@
 """A list of patches applied in order. Each ends in one state, and none hides the next."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
+from imgbuild import events
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.lock import PatchPin, PatchState
-from imgbuild.recipe.patch import Condition, Kind, Patch, PatchFile, read_patch
+from imgbuild.recipe.patch import Condition, Patch, PatchFile, read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.patches import diff, edits, script
-from imgbuild.sources.patches.drift import Drifted
+from imgbuild.sources.patches.drift import Drifted, Warn
 from imgbuild.sources.tree import Tree
 
-_APPLY: dict[Kind, Callable[[Tree, PatchFile], Tree | None]] = {
-    "diff": diff.apply,
-    "edits": edits.apply,
-    "script": script.apply,
-}
 
+def apply_one(
+    tree: Tree, file: PatchFile, package: str | None = None, warn: Warn = events.warn
+) -> tuple[Tree, PatchState, str]:
+    """The tree after a patch, the patch's state, and the reason for it.
 
-def apply_one(tree: Tree, file: PatchFile) -> tuple[Tree, PatchState, str]:
-    """The tree after a patch, the patch's state, and the reason for it."""
+    `package` is the import name, if the tree is the inside of an installed package.
+    """
     patch = file.patch
     try:
-        patched = _APPLY[patch.kind](tree, file)
+        patched = _apply(tree, file, package, warn)
     except Drifted as drift:
         if patch.kind == "script" and _holds(tree, patch.present_when):
             return tree, "present", ""
@@ -34,14 +35,22 @@ def apply_one(tree: Tree, file: PatchFile) -> tuple[Tree, PatchState, str]:
 
 
 def apply_all(
-    tree: Tree, patches: Iterable[Patch], workspace: Workspace, owner: str, found: Findings
+    tree: Tree,
+    patches: Iterable[Patch],
+    workspace: Workspace,
+    owner: str,
+    found: Findings,
+    package: str | None = None,
 ) -> tuple[Tree, tuple[PatchPin, ...]]:
     pins = []
     for patch in patches:
         subject = Subject(owner, "patch", patch.name)
         try:
             file = read_patch(workspace, patch)
-            tree, state, reason = apply_one(tree, file)
+            warn = partial(found.warn, subject)
+            for warning in file.warnings:
+                warn(warning)
+            tree, state, reason = apply_one(tree, file, package, warn)
         except Error as error:
             found.fail(subject, error)
             continue
@@ -54,6 +63,14 @@ def apply_all(
         else:
             found.ok(subject, state)
     return tree, tuple(pins)
+
+
+def _apply(tree: Tree, file: PatchFile, package: str | None, warn: Warn) -> Tree | None:
+    if file.patch.kind == "diff":
+        return diff.apply(tree, file, package, warn)
+    if file.patch.kind == "script":
+        return script.apply(tree, file, warn)
+    return edits.apply(tree, file)
 
 
 def _holds(tree: Tree, condition: Condition | None) -> bool:
