@@ -112,3 +112,23 @@ def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
     )
     said = docker.shell(ws.tag, f'python3 -c "{defaults}"')
     assert said == "[['32', '1', '128'], ['1', 'None', '32']]"
+
+
+def test_a_diff_that_only_adds_a_module_puts_it_where_it_imports(ws, docker, base):
+    base(wheel("eng", "1.0", {"eng/__init__.py": "", "eng/models/__init__.py": ""}))
+    ws.write("versions/new.diff", "--- /dev/null\n+++ b/eng/models/new.py\n@@ -0,0 +1 @@\n+v = 1\n")
+    ws.release(overlay={"packages": {"eng": {"patches": ["new.diff"]}}})
+    ws.build()
+    assert docker.shell(ws.tag, "python3 -c 'import eng.models.new as m; print(m.v)'") == "1"
+
+
+def test_a_file_that_would_be_misplaced_or_lost_is_refused(ws, docker, base, repo):
+    base(wheel("eng", "1.0"), wheel("other", "1.0"))
+    source = repo("up", {"a.py": "a = 1\n", "b.py": "b = 1\n"})
+    nested = [{"source": "up", "from": "a.py", "to": "eng/a.py"}]
+    twice = [{"source": "up", "from": name, "to": "c.py"} for name in ("a.py", "b.py")]
+    packages = {"eng": {"files": nested}, "other": {"files": twice}}
+    ws.release(sources={"up": source.pin()}, overlay={"packages": packages})
+    ran = ws.check(code=1)
+    assert "eng/a.py would land in eng/eng/a.py" in ran.about("eng")
+    assert "another file goes to c.py too" in ran.about("other")

@@ -68,3 +68,36 @@ def test_init_overwrites_nothing(ws):
     ws.write("versions/r1.yaml", "mine")
     assert "would be overwritten" in ws.run("init", code=2).err
     assert [path.name for path in ws.root.rglob("*")] == ["versions", "r1.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        (f"CUTLASS_PIN={A}\nCUTLASS_REF=v4", "CUTLASS_REF"),
+        ("VLLM_REF=", "VLLM_REF"),
+        ("VLLM_REF=main OTHER=1", "VLLM_REF"),
+        ("VLLM_REF=main;", "VLLM_REF"),
+        ("source more.env", "line 11"),
+    ],
+)
+def test_a_line_that_is_not_carried_over_is_listed(ws, line, name):
+    path = ws.write("versions.env", f"{CLEAN}{line}\n")
+    assert name in ws.run("init", "--from", path, "--json").json["left"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"VLLM_COMMIT={C}", "VLLM_PIN and VLLM_COMMIT give different values of 'commit'"),
+        ("MY_TOOL_BRANCH=main", "MY_TOOL_PIN and MY_TOOL_BRANCH give different values of 'ref'"),
+        (f"FLASHMLA_PIN={A}", "FLASH_MLA_* and FLASHMLA_* name the same source"),
+    ],
+)
+def test_two_variables_for_one_key_are_ambiguous(ws, line, message):
+    path = ws.write("versions.env", f"{CLEAN}{line}\n")
+    assert message in ws.run("init", "--from", path, code=2).err
+
+
+def test_a_hash_sign_inside_a_word_is_no_comment(ws):
+    ws.run("init", "--from", ws.write("versions.env", f"{CLEAN}VLLM_REF=fix#12 # the 'fix'\n"))
+    assert load(Workspace(ws.root), "r1").release.sources["vllm"].ref == "fix#12"

@@ -9,8 +9,10 @@ from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Faults, Finding, Findings, Subject
+from imgbuild.locking.names import check_names
 from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
+from imgbuild.locking.unused import check_unused
 from imgbuild.packages.apt import Apt
 from imgbuild.packages.base import check_platform, pin_base
 from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
@@ -64,6 +66,7 @@ class LockResolver:
             found.attempt(
                 Subject("gate", item=name), partial(probes.arguments, context.recipe, name, gate)
             )
+        check_unused(context.recipe, found)
         overlays = self._overlays()
         python = self._python()
 
@@ -84,6 +87,7 @@ class LockResolver:
             python=python,
             apt=self.apt,
         )
+        check_names(context.recipe, lock, found)
         return Resolved(found.all(), lock, self.sources, self.built, trees)
 
     def _kept(self, entry: str) -> Lock | None:

@@ -15,6 +15,9 @@ MAX_VALUES = 100_000  # With every alias written out.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _HASH_KEYS = ("commit", "tree")
 _NULLS = ("null", "Null", "NULL", "~")
+_STANDARD = "tag:yaml.org,2002:"
+# These only name a type, and the key that a value stands under decides that anyway.
+_TYPE_TAGS = {_STANDARD + name for name in ("str", "int", "float", "bool", "seq", "map")}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Node:
     line: int
     weight: int = 1
     depth: int = 0
+    blanks: "tuple[Node, ...]" = ()
+    """The keys of a mapping, or the items of a list, that have nothing after them."""
+    removes: "Node | None" = None
+    """The inherited value that a `null` has taken the place of."""
 
     @property
     def where(self) -> str:
@@ -91,6 +98,9 @@ class _Reader:
         """The value that starts with an event, or None where nothing was written."""
         line = event.start_mark.line + 1
         where = f"{self.file}:{line}"
+        if (tag := getattr(event, "tag", None)) and tag not in _TYPE_TAGS:
+            message = f"{where}: YAML takes '{tag.replace(_STANDARD, '!!')}' for a tag"
+            raise BadInput(message, "Tags are not supported. If it is text, put it in quotes.")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise BadInput(f"{where}: *{event.anchor} names no anchor above it")
@@ -98,7 +108,7 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             if not event.style and not event.value:
                 return None
-            is_null = not event.style and event.value in _NULLS
+            is_null = not (event.style or tag) and event.value in _NULLS
             node = Node(None if is_null else event.value, self.file, line)
         elif depth < MAX_DEPTH:
             node = self.collection(event, line, depth + 1)
@@ -114,12 +124,19 @@ class _Reader:
 
     def collection(self, start: Any, line: int, depth: int) -> Node:
         items: list[Node | None] = []
+        is_list = isinstance(start, yaml.SequenceStartEvent)
+        blanks = []
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             items.append(self.node(event, depth))
+            if items[-1] is None and is_list:
+                blanks.append(Node(None, self.file, event.start_mark.line + 1))
+            elif items[-1] is None and len(items) % 2 == 0 and (key := items[-2]):
+                blanks.append(key)
         written = [item for item in items if item is not None]
-        value = written if isinstance(start, yaml.SequenceStartEvent) else self.mapping(items, line)
+        value = written if is_list else self.mapping(items, line)
         weight = 1 + sum(item.weight for item in written)
-        return Node(value, self.file, line, weight, 1 + max((i.depth for i in written), default=0))
+        height = 1 + max((item.depth for item in written), default=0)
+        return Node(value, self.file, line, weight, height, tuple(blanks))
 
     def mapping(self, items: list[Node | None], line: int) -> dict[str, Node]:
         """A key with no value says nothing, so that commenting out a list removes nothing.
@@ -140,6 +157,9 @@ class _Reader:
             keys[key.value] = key
             if value is not None and key.value == "<<":
                 for other in value.value if isinstance(value.value, list) else [value]:
+                    if not isinstance(other.value, dict):
+                        message = f"{key.where}: '<<' takes a mapping, or a list of mappings"
+                        raise BadInput(message, "Write an alias with its star, as in '<<: *name'.")
                     inherited = other.fields | inherited
             elif value is not None:
                 own[key.value] = replace(value, line=key.line)

@@ -13,6 +13,7 @@ from imgbuild.recipe.values import matching
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)")
 _REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
+_QUOTED = r""""(?:\\.|[^"\\])*"|'[^']*'|\\."""
 _SOURCE_KEYS = {
     "REPO": "url",
     "PIN": "pin",
@@ -53,21 +54,34 @@ def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]
             left[f"line {number}"] = "not an assignment"
             continue
         name, written = found.groups()
-        try:
-            words = shlex.split(re.sub(r"(^|\s)#[^'\"]*$", "", written), comments=" #" in written)
-        except ValueError:
-            raise BadInput(f"{file}:{number}: a quote is never closed") from None
-        value = " ".join(words)
+        written = _without_comment(written, f"{file}:{number}")
+        value = " ".join(shlex.split(written))
         if not written.startswith("'"):
             value = _REFERENCE.sub(expand, value)
-        if values.get(name, value) != value:
+        is_plain = not (_needs_shell(written, value) or name in left)
+        # Whichever line came last would decide in a shell, so neither may be carried over alone.
+        if name in values and values[name] != value.strip():
             message = f"{file}:{number}: {name} is given another value on line {lines[name]}"
             raise BadInput(message, "Keep one of them.")
-        if re.search(r"[$`]", value) or len(value) > _MAX_VALUE:
-            left[name] = "its value needs a shell"
+        lines[name] = number
+        if is_plain:
+            values[name] = value.strip()
         else:
-            values[name], lines[name] = value.strip(), number
+            left[name] = "its value needs a shell"
     return values, left
+
+
+def _needs_shell(written: str, value: str) -> bool:
+    has_more_words = re.search(r"[\s;&|<>()]", re.sub(_QUOTED, "", written))
+    return bool(has_more_words or re.search(r"[$`]", value)) or len(value) > _MAX_VALUE
+
+
+def _without_comment(written: str, where: str) -> str:
+    """A comment starts at a `#` that begins a word."""
+    found = re.fullmatch(rf"((?:{_QUOTED}|(?<=\S)#|[^#'\"\\])*+)(#.*)?", written)
+    if not found:
+        raise BadInput(f"{where}: a quote is never closed, or the line ends in a backslash")
+    return found[1].strip()
 
 
 def source_names(variables: dict[str, str]) -> list[str]:
@@ -85,12 +99,19 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
     }
     places |= {_key(name): ("sources", name) for name in known}
     carried, unused = Carried(), dict(variables)
+    prefixes: dict[str, str] = {}
     for prefix in source_names(variables):
         names = [f"{prefix}_{end}" for end in _SOURCE_KEYS if f"{prefix}_{end}" in variables]
-        pin = _pin({name: unused.pop(name) for name in names})
+        given = {name: unused.pop(name) for name in names}
+        carried.left |= {name: "it is empty" for name, value in given.items() if not value}
+        origins = _origins(given)
+        pin = {key: _pin_value(key, given[name]) for key, name in origins.items()}
         place = places.get(_key(prefix))
+        if (other := prefixes.setdefault(_key(prefix), prefix)) != prefix:
+            raise BadInput(f"{other}_* and {prefix}_* name the same source", "Keep one spelling.")
         if place and "deps" in place[2:]:
-            pin.pop("ref", None)
+            if pin.pop("ref", None):
+                carried.left[origins["ref"]] = "the tree's CMake gives the ref"
             whole, need = "commit" in pin, "the tree's CMake pins it; only a commit can be expected"
         else:
             whole = "url" in pin and bool({"commit", "ref"} & pin.keys())
@@ -113,15 +134,21 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
     return carried
 
 
-def _pin(variables: dict[str, str]) -> dict[str, str]:
-    pin = {}
+def _origins(variables: dict[str, str]) -> dict[str, str]:
+    """For each key of a source, the variable that gives it."""
+    origins: dict[str, str] = {}
     for name, value in variables.items():
         key = _SOURCE_KEYS[name.rpartition("_")[2]]
         if key == "pin":
             key = "commit" if re.fullmatch(r"[0-9a-fA-F]{7,40}", value) else "ref"
-        if value:
-            pin[key] = value.lower() if key in ("commit", "tree") else value
-    return pin
+        first = origins.setdefault(key, name) if value else name
+        if _pin_value(key, variables[first]) != _pin_value(key, value):
+            raise BadInput(f"{first} and {name} give different values of '{key}'", "Keep one.")
+    return origins
+
+
+def _pin_value(key: str, value: str) -> str:
+    return value.lower() if key in ("commit", "tree") else value
 
 
 def _key(name: str) -> str:

@@ -97,7 +97,9 @@ def read(workspace: Workspace, name: str) -> str:
 def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:
     """A file, and each one that it extends."""
     chain = [document.parse(edited.get(name) or read(workspace, name), name)]
-    while (extends := chain[-1].fields.get("extends")) and isinstance(extends.value, str):
+    while (extends := chain[-1].fields.get("extends")) and extends.value is not None:
+        if not isinstance(extends.value, str):
+            raise BadInput(f"{extends.where}: 'extends' takes the name of one file")
         parent = workspace.find_yaml(extends.value)
         names = [node.file for node in chain]
         if parent is None:

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from imgbuild import hashing, textfile
 from imgbuild.recipe import document
+from imgbuild.recipe.empty import empty_values
 from imgbuild.recipe.model import Model, validate
 from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable
 from imgbuild.recipe.workspace import Workspace, beside
@@ -140,4 +141,5 @@ def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
         for index, edit in enumerate(edit_list.edits)
         if edit.with_ and "count" in edit.model_fields_set
     ]
+    warnings += [empty.message for empty in empty_values(edit_list, root)]
     return PatchFile(patch, path, files, edit_list, tuple(warnings))

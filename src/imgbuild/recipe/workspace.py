@@ -26,6 +26,9 @@ class Workspace:
         places = (self.root, LIBRARY) if built_in else (self.root,)
         return next((place / name for place in places if (place / name).is_file()), None)
 
+    def is_built_in(self, name: str) -> bool:
+        return self.find(name) == LIBRARY / name
+
     def path(self, name: str) -> Path:
         if path := self.find(name):
             return path

@@ -1,0 +1,93 @@
+"""Names in a release that only the lock can tell from misspellings."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from imgbuild.errors import BadInput
+from imgbuild.findings import Findings
+from imgbuild.locking.unused import OWNER
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import Lock
+
+
+def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    _check_jit_inputs(recipe, lock, found)
+    _check_new_refs(recipe, lock, found)
+    if lock.python:
+        _check_packages(recipe, lock, found)
+
+
+def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    """Older versions locked the inherited commit under a new ref, and a lock holds what it has."""
+    for name, pin in lock.sources.items():
+        inherited = recipe.root.nearest("sources", name, "commit").removes
+        ref = recipe.root.nearest("sources", name, "ref")
+        if inherited and inherited.value == pin.commit and inherited.file != ref.file:
+            message = f"{ref.where}: {pin.ref} is locked at the commit of {inherited.where}"
+            update = f"imgbuild lock {recipe.name} --update {name}"
+            advice = f"If that is meant, give it as 'commit'. If not, run: {update}"
+            found.warn(OWNER, message, advice)
+
+
+def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    release = recipe.release
+    known = [*lock.wheels, *lock.patched()]
+    failed = {finding.owner for finding in found.all() if finding.level == "error"}
+    lacks_packages = bool(release.python and not lock.python)
+    for where, name in _own(recipe, ("jit", "inputs"), release.jit.inputs):
+        source, _, dep = name.partition("/")
+        is_unknowable = bool({name, source} & failed) or (lacks_packages and not dep)
+        if name in known or is_unknowable or _is_left_out(recipe, name):
+            continue
+        message = f"{where}: '{name}' is no package, source or dependency of the lock"
+        if release.overlay and not dep and not _near(name, known):
+            found.warn(OWNER, message, "The base's own packages are in the key already.")
+        else:
+            advice = _near(name, known) or "Correct it, or take it out of 'jit.inputs'."
+            found.fail(OWNER, BadInput(message, advice))
+
+
+def _is_left_out(recipe: Recipe, name: str) -> bool:
+    """Whether the release takes it out on purpose, so that an inherited list still names it."""
+    release = recipe.release
+    source, _, dep = name.partition("/")
+    if recipe.root.nearest("sources", source, "deps", dep).removes:
+        return True
+    given = release.sources[source].deps.get(dep) if source in release.sources else None
+    return bool(given and given.skip) or name in (release.python.exclude if release.python else ())
+
+
+def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    python = recipe.release.python
+    assert python
+    known = [*lock.wheels, *(pin.package.name for pin in lock.sources.values() if pin.package)]
+    overrides = tuple(canonicalize_name(Requirement(line).name) for line in python.overrides)
+    lists = {"prefer": python.prefer, "from_source": python.from_source, "overrides": overrides}
+    for key, names in lists.items():
+        for where, name in _own(recipe, ("python", key), names):
+            if name not in (*known, *python.exclude):
+                message = f"{where}: '{name}' in 'python.{key}' is no package of the lock"
+                found.warn(OWNER, message, _near(name, known))
+    # What is excluded is never in the lock, so only a near miss shows a misspelling.
+    for where, name in _own(recipe, ("python", "exclude"), python.exclude):
+        if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
+            message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
+            found.warn(OWNER, message, "Check the spelling.")
+
+
+def _own(
+    recipe: Recipe, path: tuple[str, str], names: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
+    """Each name with its place. A built-in image's lists serve releases that differ."""
+    for index, name in enumerate(names):
+        node = recipe.root.nearest(*path, index)
+        if not recipe.workspace.is_built_in(node.file):
+            yield node.where, name
+
+
+def _near(name: str, known: list[str]) -> str:
+    close = get_close_matches(canonicalize_name(name), known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else ""

@@ -1,0 +1,171 @@
+"""Keys of a release that have no effect: an error if the image could be wrong, else a warning."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from imgbuild.cuda.arch import Arch
+from imgbuild.errors import BadInput
+from imgbuild.findings import Findings
+from imgbuild.recipe.empty import Path, empty_values
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.source import Build, Source
+from imgbuild.recipe.values import around_itself
+
+OWNER = "release"
+_ARCH = "TORCH_CUDA_ARCH_LIST"
+_KEYS_OF_KINDS = {"strip": "diff", "env": "script", "present_when": "script"}
+# A template of the user's own is given every key, and may read any.
+_UNREAD = {
+    "build/commands.j2": ("name", "version", "version_env", "requirements", "requires", "options"),
+    "build/wheel.j2": ("options",),
+}
+
+
+@dataclass(frozen=True)
+class _Unused:
+    path: Path
+    message: str
+    advice: str = "Remove it."
+    is_error: bool = False
+
+
+def check_unused(recipe: Recipe, found: Findings) -> None:
+    _check_empty(recipe, found)
+    for unused in _unused(recipe):
+        message = f"{recipe.where(*unused.path)}: {unused.message}"
+        if unused.is_error:
+            found.fail(OWNER, BadInput(message, unused.advice))
+        else:
+            found.warn(OWNER, message, unused.advice)
+
+
+def _check_empty(recipe: Recipe, found: Findings) -> None:
+    defaults = replace(recipe, root=replace(recipe.root, value={})).gates
+    for empty in empty_values(recipe.release, recipe.root):
+        is_gate = empty.path[:-1] == ("gates",)
+        if is_gate and empty.path[-1] in defaults:
+            continue
+        # A gate that stays cannot make an image wrong, and one that never runs can.
+        is_error = not empty.is_null if is_gate else bool(empty.near)
+        if is_error:
+            found.fail(OWNER, BadInput(empty.message, empty.advice))
+        else:
+            found.warn(OWNER, empty.message, empty.advice)
+
+
+def _unused(recipe: Recipe) -> Iterator[_Unused]:
+    release = recipe.release
+    for name, source in release.sources.items():
+        path = ("sources", name)
+        yield from _merges(recipe, path, source)
+        yield from _patches(path, source.patches)
+        yield from _deps(path, source)
+        if source.build:
+            yield from _build(recipe, (*path, "build"), source.build)
+    for name, package in release.overlay.packages.items() if release.overlay else ():
+        yield from _patches(("overlay", "packages", name), package.patches)
+    yield from _compile_env(recipe, ("toolchain", "env"), release.toolchain.env)
+    yield from _image_env(recipe)
+    for key in ("suites", "components", "key"):
+        if getattr(release.apt, key) and not release.apt.snapshot:
+            yield _Unused(("apt", key), f"'apt.{key}' has no effect without 'apt.snapshot'")
+    if release.jit.inputs and not release.jit.caches:
+        yield _Unused(("jit", "inputs"), "'jit.inputs' has no effect without 'jit.caches'")
+
+
+def _merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
+    url = recipe.root.nearest(*path, "url")
+    for index, merge in enumerate(source.merge):
+        place = (*path, "merge", index)
+        if merge.commit:
+            continue
+        if merge.pr and merge.ref and merge.ref != f"refs/pull/{merge.pr}/head":
+            message = f"'pr' and 'ref' each name what to merge, and #{merge.pr} would be left out"
+            yield _Unused(place, message, "Make them two entries, or keep one.", is_error=True)
+        files = recipe.files
+        if not merge.url and files.index(url.file) < files.index(recipe.root.nearest(*place).file):
+            message = (
+                f"the inherited merge {merge.label} is now looked up at the url of {url.where}"
+            )
+            yield _Unused(place, message, "Give the merge its own 'url' or 'commit'.")
+
+
+def _patches(path: Path, patches: tuple[Patch, ...]) -> Iterator[_Unused]:
+    files: dict[str, str] = {}
+    for index, patch in enumerate(patches):
+        place = (*path, "patches", index)
+        for key, kind in _KEYS_OF_KINDS.items():
+            if key in patch.model_fields_set and patch.kind != kind:
+                yield _Unused((*place, key), f"'{key}' has no effect, as {patch.file} is no {kind}")
+        if (first := files.setdefault(patch.name, patch.file)) != patch.file:
+            message = f"{first} and {patch.file} are both called '{patch.name}'"
+            yield _Unused(place, message, "Both apply. Rename one, to tell them apart in reports.")
+
+
+def _deps(path: Path, source: Source) -> Iterator[_Unused]:
+    owners: dict[str, str] = {}
+    for name, dep in source.deps.items():
+        place = (*path, "deps", name)
+        if dep.skip and dep.patches:
+            yield _Unused((*place, "skip"), f"{name} is skipped, so its patches are not applied")
+        if dep.skip:
+            continue
+        yield from _patches(place, dep.patches)
+        if not (dep.env and source.build):
+            continue
+        if (first := owners.setdefault(dep.env, name)) != name:
+            message = f"{dep.env} cannot hold the folders of both {first} and {name}"
+            yield _Unused((*place, "env"), message, "Correct one of them.", is_error=True)
+        if dep.env in source.build.env:
+            message = f"{dep.env} is replaced by the folder of the dependency {name}"
+            yield _Unused((*path, "build", "env", dep.env), message)
+
+
+def _build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
+    yield from _compile_env(recipe, (*path, "env"), build.env)
+    for variable in build.version_env:
+        if variable in build.env and build.yields == "wheel":
+            message = f"{variable} is replaced by the package's version, where that is known"
+            yield _Unused((*path, "env", variable), message, "Set 'build.version' instead.")
+    if not recipe.workspace.is_built_in(build.template):
+        return
+    for key in _UNREAD.get(build.template, ()):
+        if getattr(build, key):
+            message = f"the builder '{build.with_}' does not read '{key}'"
+            advice = "Name the packages under 'python'." if "require" in key else "Remove it."
+            yield _Unused((*path, key), message, advice, is_error=key == "requirements")
+    if build.template == "build/commands.j2" and not build.run:
+        message = f"the builder '{build.with_}' has no 'run', so nothing of {path[1]} is installed"
+        yield _Unused(path, message, "Give the commands under 'run'.")
+
+
+def _compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator[_Unused]:
+    arch = recipe.release.cuda_arch
+    if _ARCH in env and not _is_arch(env[_ARCH], arch):
+        message = f"{_ARCH} is always 'cuda_arch' in a compile: {arch}, not {env[_ARCH]}"
+        yield _Unused((*path, _ARCH), message, "Set 'cuda_arch' instead.", is_error=True)
+    if "MAX_JOBS" in env:
+        message = "MAX_JOBS in a compile is always set by imgbuild"
+        yield _Unused((*path, "MAX_JOBS"), message, "Set 'jobs.max' instead.")
+
+
+def _image_env(recipe: Recipe) -> Iterator[_Unused]:
+    release, env = recipe.release, recipe.release.env
+    if _ARCH in env and not _is_arch(env[_ARCH], release.cuda_arch):
+        message = f"the image is compiled for {release.cuda_arch}, and its JIT for {env[_ARCH]}"
+        yield _Unused(("env", _ARCH), message, "Remove it, unless that is meant.")
+    if release.jobs.runtime and env.get("MAX_JOBS") not in (None, str(release.jobs.runtime)):
+        yield _Unused(("env", "MAX_JOBS"), "MAX_JOBS overrides 'jobs.runtime'", "Keep one of them.")
+    if "PATH" in env and release.python and not release.overlay:
+        folder = release.interpreter.rpartition("/")[0]
+        if len(around_itself("PATH", env["PATH"])) == 1 and folder not in env["PATH"].split(":"):
+            message = f"this PATH lacks {folder}, where the image's Python is"
+            yield _Unused(("env", "PATH"), message, "Add $PATH to it.")
+
+
+def _is_arch(text: str, arch: str) -> bool:
+    try:
+        return str(Arch.parse(text)) == arch
+    except ValueError:
+        return False
