@@ -5,6 +5,7 @@ indexes are PIP_INDEX_URL (else pip's default) and PIP_EXTRA_INDEX_URL. Unlike `
 this runs no code of a source distribution.
 """
 
+import errno
 import hashlib
 import html
 import os
@@ -41,12 +42,14 @@ def get(url: str) -> HTTPResponse:
     return response
 
 
-def links(project: str, filename: str) -> Iterator[str]:
+def links(project: str, filename: str, faults: list[str]) -> Iterator[str]:
     for index in indexes():
         page = f"{index.rstrip('/')}/{project}/"
         try:
             text = get(page).read().decode()
-        except (OSError, HTTPException):
+        except (OSError, HTTPException) as error:
+            if getattr(error, "code", None) != 404:
+                faults.append(f"cannot reach {urllib.parse.urlsplit(index).hostname}: {error}")
             continue  # Another index may have it, and the hash decides.
         for href in re.findall(r"""href=["']([^"'#]+)""", text):
             if urllib.parse.unquote(href).rpartition("/")[2] == filename:
@@ -65,22 +68,25 @@ def save(url: str, path: Path) -> str:
 def download(sha256: str, project: str, filename: str, folder: Path) -> Path:
     path = folder / sha256 / filename
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial, fault = path.with_name("partial"), "no index lists it"
+    partial = path.with_name("partial")
+    faults = ["no index lists it"]
     for attempt in range(ATTEMPTS):
         if path.exists():
             break
         time.sleep(attempt)
-        for url in links(project, filename):
+        for url in links(project, filename, faults):
             try:
                 found = save(url, partial)
             except (OSError, HTTPException) as error:
-                fault = str(error)
+                if getattr(error, "errno", None) == errno.ENOSPC:
+                    sys.exit(f"error: cannot save {filename}: the disk is full")
+                faults.append(str(error))
                 continue
             if found == sha256:
                 return partial.rename(path)
-            fault = f"its SHA-256 is {found}, and the lock has {sha256}"
+            faults.append(f"its SHA-256 is {found}, and the lock has {sha256}")
     if not path.exists():
-        sys.exit(f"error: cannot download {filename}: {fault}")
+        sys.exit(f"error: cannot download {filename}: {faults[-1]}")
     return path
 
 

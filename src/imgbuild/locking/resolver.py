@@ -101,7 +101,7 @@ class LockResolver:
         resolver = SourceResolver(context.recipe, name, locked, self.remotes, found)
         if source := found.attempt(name, resolver.source):
             self.sources[name] = source
-            work = partial(buildable, context.recipe, name, source, found)
+            work = partial(buildable, context.recipe, name, source, locked, found)
             if name in context.release.builds and (built := found.attempt(name, work)):
                 self.built[name] = built
 
@@ -111,12 +111,10 @@ class LockResolver:
             self.apt = self.found.attempt("apt", partial(self._apt, self.base))
 
     def _base(self) -> BasePin:
-        context, platform = self.context, self.context.release.platform
-        locked = self._kept("base")
-        base = pin_base(context, locked)
+        context = self.context
+        base = pin_base(context, self._kept("base"))
         try:
-            if not (locked and (locked.base, locked.platform) == (base, platform)):
-                check_platform(context, base)
+            check_platform(context, base)
         except MissingResource as error:
             self.found.warn("base", f"its platform was not checked: {error.message}")
         else:

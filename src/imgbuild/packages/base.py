@@ -45,9 +45,15 @@ def pin_base(context: Context, locked: Lock | None) -> BasePin:
 
 
 def check_platform(context: Context, pin: BasePin) -> None:
+    """The store remembers a check that passed, since a lock is written without one too."""
+    key = [pin.digest, context.release.platform]
+    if pin.digest and not context.store.recall("memo/platform", key):
+        _check_platform(context, pin)
+        context.store.remember("memo/platform", key, True)
+
+
+def _check_platform(context: Context, pin: BasePin) -> None:
     """Ask the registry before anything is pulled. A base that is here already needs no asking."""
-    if not pin.digest:
-        return
     with suppress(MissingResource):
         images = context.engine.inspect([pin.alias, pin.reference])
         if any(image.platform == context.release.platform for image in images):

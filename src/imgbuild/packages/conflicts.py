@@ -2,52 +2,132 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 
+from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
-from imgbuild.packages.project import Requirement
+from imgbuild.packages.requirement import Requirement
 
 _ADVICE = "Settle it with 'python.overrides' or 'python.exclude', or change the pin."
+_LONGEST_REASONING = 700
+_MOST_LINES = 12
+_TERM = r"(\w[\w.-]*\w|\w)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:[<>=!~][^\s]*[\w*+])?"
+_DEPENDS = re.compile(
+    rf"(?:all versions of )?({_TERM}) depends? on ({_TERM})"
+    rf"(?: and ({_TERM})(?=[,.]?$|, | and ))?",
+    re.MULTILINE,
+)
 
 
-def without_contradictions(wanted: list[Requirement], found: Findings) -> list[Requirement]:
-    """Report what contradicts an exact pin or names a URL, and return the rest."""
-    by_name: dict[str, list[Requirement]] = defaultdict(list)
-    for one in wanted:
-        if one.requirement.url:
-            advice = "Make it one of the sources, or name a version in 'python.overrides'."
-            fault = CheckFailed(f"{one} is a URL, which no hash pins", advice)
-            found.fail(Subject("python", item=one.name), fault)
-        else:
-            by_name[one.name].append(one)
-    kept = []
-    for name, group in by_name.items():
-        pin, version = next(((one, v) for one in group if (v := _exact(one))), (None, None))
-        against = [
-            one
-            for one in group
-            if version
-            and not one.requirement.specifier.contains(version, prereleases=True)
-            and (_exact(one) or "").partition("+")[0] != version
-        ]
-        if against:
-            message = f"{pin} contradicts {' and '.join(map(str, against))}"
-            found.fail(Subject("python", item=name), CheckFailed(message, _ADVICE))
-        kept += [one for one in group if one not in against]
-    return kept
+@dataclass
+class _Cause:
+    """The failures that come down to one package."""
+
+    reasonings: list[str] = field(default_factory=list)
+    dependencies: list[str] = field(default_factory=list)
+    asked: list[Requirement] = field(default_factory=list)
+
+    def message(self, name: str) -> str:
+        summary = self.reasonings[0]
+        if self.dependencies and (self.reasonings[1:] or len(summary) > _LONGEST_REASONING):
+            lines = _first(list(dict.fromkeys(self.dependencies)))
+            missing = re.search(r"[\w.-]+ was not found in the package registry", summary)
+            title = missing[0] if missing else f"no available version of {name} meets all of these"
+            summary = "\n".join([f"{title}:", *lines])
+        elif len(summary) > _LONGEST_REASONING:
+            half = _LONGEST_REASONING // 2
+            summary = f"{summary[:half]} ... {summary[-half:]}"
+        asked = [f"Asked for: {one}" for one in dict.fromkeys(self.asked)]
+        return "\n".join([summary, *_first(asked)])
 
 
-def blame(reasoning: str, wanted: list[Requirement], found: Findings) -> list[Requirement]:
-    """Report a failed resolution, and return the requirements that had a part in it."""
+class Conflicts:
+    """Gathers them over many resolutions, to report one error for each cause."""
+
+    def __init__(self) -> None:
+        self._plain: dict[str, CheckFailed] = {}
+        self._causes: dict[str, _Cause] = defaultdict(_Cause)
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._plain or self._causes)
+
+    def without_contradictions(
+        self, wanted: list[Requirement], constraints: list[Requirement]
+    ) -> list[Requirement]:
+        """Note what contradicts an exact pin or names a URL, and return the rest."""
+        by_name: dict[str, list[Requirement]] = defaultdict(list)
+        for one in wanted:
+            if one.requirement.url:
+                advice = "Make it one of the sources, or name a version in 'python.overrides'."
+                self._plain[one.name] = CheckFailed(f"{one} is a URL, which no hash pins", advice)
+            else:
+                by_name[one.name].append(one)
+        kept = []
+        for name, group in by_name.items():
+            bounds = [*(one for one in constraints if one.name == name), *group]
+            pin = next(filter(_exact, bounds), None)
+            against = [one for one in bounds if pin and _contradicts(one, pin)]
+            if against:
+                message = f"{pin} contradicts {some([str(one) for one in against])}"
+                self._plain[name] = CheckFailed(message, _ADVICE)
+            if not set(against) & set(constraints):
+                kept += [one for one in group if one not in against]
+        return kept
+
+    def blame(
+        self, reasoning: str, wanted: list[Requirement], constraints: list[Requirement]
+    ) -> list[Requirement]:
+        """Note a failed resolution, and return the requirements to set aside for the next."""
+        culprits = blamed(reasoning, wanted)
+        dependencies = _dependencies(reasoning.partition("\nhint:")[0])
+        dependents = {dependent for dependent, _, _ in dependencies}
+        ends = [name for _, name, _ in dependencies if name not in dependents]
+        ends = ends or [one.name for one in culprits] or [""]
+        name = next((end for end in ends if end in self._causes), ends[0])
+        cause = self._causes[name]
+        cause.reasonings.append(reasoning)
+        cause.dependencies += [text for _, target, text in dependencies if target == name]
+        cause.asked += [*culprits, *(one for one in constraints if one.name == name)]
+        # The pin that they clash with stays, so that all the others that clash with it are found.
+        return [one for one in culprits if one.name != name] or culprits
+
+    def report(self, found: Findings) -> None:
+        for name, fault in self._plain.items():
+            found.fail(Subject("python", item=name), fault)
+        for name, cause in self._causes.items():
+            found.fail(Subject("python", item=name), CheckFailed(cause.message(name), _ADVICE))
+
+
+def blamed(reasoning: str, wanted: list[Requirement]) -> list[Requirement]:
+    """The requirements that uv's reasoning names as ours."""
     clauses = re.findall(r"you require (.*?)(?:, we can conclude|$)", reasoning, re.MULTILINE)
     words = {canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", " ".join(clauses))}
-    culprits = [one for one in wanted if one.name in words]
-    asked = "".join(f"\nAsked for: {one}" for one in culprits[:10])
-    subject = Subject("python", item=culprits[0].name) if culprits else "python"
-    found.fail(subject, CheckFailed(reasoning + asked, _ADVICE))
-    return culprits
+    return [one for one in wanted if one.name in words]
+
+
+def _dependencies(reasoning: str) -> list[tuple[str, str, str]]:
+    """Each "A depends on B" of uv's reasoning: the two names, and the statement."""
+    found = []
+    for match in _DEPENDS.finditer(reasoning):
+        dependent, dependent_name, *targets = match.groups()
+        for target, name in zip(targets[::2], targets[1::2], strict=True):
+            if target and name != "Python":
+                found.append((dependent_name, name, f"{dependent} depends on {target}"))
+    return found
+
+
+def _first(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], f"and {rest} more"] if rest > 0 else lines
+
+
+def _contradicts(one: Requirement, pin: Requirement) -> bool:
+    version = _exact(pin) or ""
+    return not one.allows(version) and (_exact(one) or "").partition("+")[0] != version
 
 
 def lacking_wheels(reasoning: str) -> set[str]:

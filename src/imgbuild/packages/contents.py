@@ -1,27 +1,70 @@
-"""The paths that wheels install, and those that more than one of them owns."""
+"""What packages hold and require, and the paths that more than one wheel owns."""
 
 import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import IO, Any
+from email.message import Message
+from email.parser import BytesHeaderParser
+from typing import IO, Any, NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from imgbuild.recipe.lock import Overlap
 
 _LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+MAX_METADATA = 4 << 20
 
 Listing = dict[str, tuple[int, int]]
 """The checksum and size of each file, by its path in site-packages."""
 
 
-def listing(file: IO[bytes] | Any) -> Listing:
+class Summary(NamedTuple):
+    """The little that every run needs to know of a locked file. It is plain data, for the store."""
+
+    file: str
+    requires: list[str]
+    extras: list[str]
+    modules: list[str]
+    """Those at the top level."""
+    libraries: list[str]
+    build_needs: list[tuple[str, bool, str]]
+
+
+def read_wheel(file: IO[bytes] | Any, filename: str) -> tuple[Summary, Listing]:
     with zipfile.ZipFile(file) as wheel:
         files = {_LIBRARY.sub("", m.filename): m for m in wheel.infolist() if not m.is_dir()}
-    return {
+        names = [name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+        if not names:
+            raise zipfile.BadZipFile("it has no METADATA")
+        with wheel.open(names[0]) as member:
+            metadata = BytesHeaderParser().parsebytes(member.read(MAX_METADATA))
+    listing = {
         path: (member.CRC, member.file_size)
         for path, member in files.items()
         if not path.partition("/")[0].endswith((".dist-info", ".data"))
     }
+    # Once it is imported, setuptools puts the packages that it carries on the path.
+    tops = (re.split(r"[/.]", path.removeprefix("setuptools/_vendor/"))[0] for path in listing)
+    requires = headers(metadata, "Requires-Dist")
+    summary = Summary(
+        file=filename,
+        requires=requires,
+        extras=extras_in(requires, headers(metadata, "Provides-Extra")),
+        modules=sorted(set(tops)),
+        libraries=[path for path in files if re.search(r"(^|/)lib[^/]*\.so[\d.]*$", path)],
+        build_needs=[],
+    )
+    return summary, listing
+
+
+def headers(metadata: Message, name: str) -> list[str]:
+    return [" ".join(str(value).split()) for value in metadata.get_all(name, ())]
+
+
+def extras_in(requires: list[str], declared: list[str]) -> list[str]:
+    used = re.findall(r"""\bextra *== *['"]([^'"]+)""", "\n".join(requires))
+    return sorted({canonicalize_name(extra) for extra in (*used, *declared)})
 
 
 def overlaps(listings: Mapping[str, Listing], prefer: tuple[str, ...]) -> tuple[Overlap, ...]:

@@ -4,21 +4,23 @@ import io
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import requests
+from urllib3.exceptions import ReadTimeoutError
 
 from imgbuild import process
 from imgbuild.errors import CheckFailed, MissingResource
-from imgbuild.packages.resolver import IndexFile
-from imgbuild.packages.settings import certificates, index_urls
+from imgbuild.packages.resolver import NO_SPACE, DiskFull, IndexFile
+from imgbuild.packages.settings import SLOW_INDEX, certificates, index_timeout, index_urls
 from imgbuild.store.files import Store, hash_file
 
 ATTEMPTS = 5
 _TAIL = 1 << 18
+_BLOCK = 1 << 16
+_NO_RANGES = (400, 403, 405, 416, 501)
 
 
 class Downloader:
@@ -40,7 +42,7 @@ class Downloader:
             headers={"Accept-Encoding": "identity", **headers},
             auth=self.logins.get((parts.hostname, parts.port)),
             stream=True,
-            timeout=3 * process.network_timeout(),
+            timeout=index_timeout(),
             verify=self.certificates or True,
         )
         response.raise_for_status()
@@ -50,36 +52,46 @@ class Downloader:
         """Put a file into the store, and return its hash."""
         if index_file.sha256 and self.store.has(index_file.sha256):
             return index_file.sha256
-        with self.store.scratch() as scratch:
-            path, cause, wrong = scratch / "download", "", None
-            for attempt in range(ATTEMPTS):
-                process.pause(attempt**2 / 4)
-                try:
-                    self._continue(index_file.url, path)
-                except (requests.RequestException, FileNotFoundError) as error:
-                    cause = _cause(error)
-                    continue
-                if not index_file.sha256 or (found := hash_file(path)) == index_file.sha256:
-                    return self.store.admit(path)
-                if found == wrong:  # The same wrong bytes twice are no accident of the network.
-                    break
-                wrong = found
-                path.unlink()
-        if wrong:
-            raise CheckFailed(
-                f"the server sent other bytes for {index_file.file}: "
-                f"{wrong}, not {index_file.sha256}",
-                "Nothing was stored. Find out why the index or its mirror differs.",
-            )
-        raise MissingResource(
-            f"cannot download {index_file.url}: {cause}", "Check the network, and try again."
+        try:
+            with self.store.scratch() as scratch:
+                return self.store.admit(self._verified(index_file, scratch / "download"))
+        except OSError as error:
+            if error.errno in NO_SPACE:
+                raise DiskFull(f"{index_file.file} in the store {self.store.root}") from None
+            raise
+
+    def _verified(self, index_file: IndexFile, path: Path) -> Path:
+        """Wrong bytes may be an accident of the network, but not twice."""
+        for _ in range(2):
+            path.unlink(missing_ok=True)
+            self._download(index_file.url, path)
+            if not index_file.sha256 or (found := hash_file(path)) == index_file.sha256:
+                return path
+        raise CheckFailed(
+            f"the server sent other bytes for {index_file.file}: "
+            f"expected SHA-256 {index_file.sha256}, got {found}",
+            "Nothing was stored. Find out why the index or its mirror differs.",
         )
+
+    def _download(self, url: str, path: Path) -> None:
+        for attempt in range(ATTEMPTS):
+            process.pause(attempt**2 / 4)
+            before = _size(path)
+            try:
+                return self._continue(url, path)
+            except FileNotFoundError:
+                raise MissingResource(f"cannot read {url}: there is no such file") from None
+            except requests.RequestException as error:
+                failure = _failure(url, error)
+                if _is_silence(error) and _size(path) <= before:
+                    break
+        raise failure
 
     def _continue(self, url: str, path: Path) -> None:
         if url.startswith("file:"):
             shutil.copyfile(unquote(urlsplit(url).path), path)
             return
-        have = path.stat().st_size if path.exists() else 0
+        have = _size(path)
         with (
             self.get(url, {"Range": f"bytes={have}-"} if have else {}) as response,
             path.open("ab" if response.status_code == 206 else "wb") as file,
@@ -95,26 +107,45 @@ class Downloader:
             and (index_file.size or 0) > 4 * _TAIL
             and not self.store.has(index_file.sha256)
         ):
-            with suppress(OSError):
-                return _Ranges(self, index_file.url, index_file.size or 0)
+            remote = _Ranges(self, index_file.url, index_file.size or 0)
+            if remote.are_served():
+                return io.BufferedReader(remote, _BLOCK)
         return self.store.path(self.fetch(index_file)).open("rb")
+
+    def part(self, url: str, start: int, end: int) -> bytes | None:
+        """None if the server gives no ranges."""
+        for attempt in range(ATTEMPTS):
+            process.pause(attempt**2 / 4)
+            try:
+                with self.get(url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+                    is_part = response.status_code == 206 and len(response.content) == end - start
+                    return response.content if is_part else None
+            except requests.RequestException as error:
+                if error.response is not None and error.response.status_code in _NO_RANGES:
+                    return None
+                failure = _failure(url, error)
+                if _is_silence(error):
+                    break
+        raise failure
 
 
 class _Ranges(io.RawIOBase):
-    """The end of a remote file, where a zip archive lists its members, fetched as it is read."""
+    """A remote file, fetched as it is read. A zip archive lists its members at its end."""
 
     def __init__(self, downloader: Downloader, url: str, size: int) -> None:
-        self.downloader, self.url, self.size = downloader, url, size
-        self.position, self.tail = 0, b""
-        self._reach(size - _TAIL)
+        self.downloader = downloader
+        self.url = url
+        self.size = size
+        self.position = 0
+        self.tail = b""
 
-    def _reach(self, start: int) -> None:
-        end = self.size - len(self.tail)
-        if start < end:
-            with self.downloader.get(self.url, {"Range": f"bytes={start}-{end - 1}"}) as response:
-                if response.status_code != 206 or len(response.content) != end - start:
-                    raise OSError("the server gives no ranges")
-                self.tail = response.content + self.tail
+    def are_served(self) -> bool:
+        if not self.url.startswith("file:"):
+            self.tail = self.downloader.part(self.url, self.size - _TAIL, self.size) or b""
+        return bool(self.tail)
+
+    def readable(self) -> bool:
+        return True
 
     def seekable(self) -> bool:
         return True
@@ -124,19 +155,40 @@ class _Ranges(io.RawIOBase):
         return self.position
 
     def readinto(self, buffer: Any) -> int:
-        self._reach(self.position)
-        start = self.position - (self.size - len(self.tail))
-        data = self.tail[start : start + len(buffer)]
+        tail_start = self.size - len(self.tail)
+        if self.position >= tail_start:
+            data = self.tail[self.position - tail_start :][: len(buffer)]
+        else:
+            end = min(self.position + len(buffer), tail_start)
+            data = self.downloader.part(self.url, self.position, end) or b""
+            if not data:
+                raise MissingResource(f"{self.url} stopped serving parts of the file", "Try again.")
         buffer[: len(data)] = data
         self.position += len(data)
         return len(data)
 
 
-def _cause(error: Exception) -> str:
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _is_silence(error: requests.RequestException) -> bool:
+    """In the middle of a body, requests reports a timeout as a broken connection."""
+    return isinstance(error, requests.Timeout) or isinstance(error.__context__, ReadTimeoutError)
+
+
+def _failure(url: str, error: requests.RequestException) -> MissingResource:
+    cause = str(error).rpartition("] ")[2].strip("\"')")
+    advice = "Check the network, and try again."
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"it answers {error.response.status_code} {error.response.reason}"
-    if isinstance(error, requests.exceptions.ChunkedEncodingError):
-        return "the download was cut short"
-    if isinstance(error, requests.Timeout):
-        return "no answer"
-    return str(error).rpartition("] ")[2].strip("\"')")
+        cause = f"it answers {error.response.status_code} {error.response.reason}"
+        if error.response.status_code in (401, 403):
+            advice = "Check your login for the index."
+        elif error.response.status_code in (404, 410):
+            advice = "The index lists a file that it does not serve. Load a bundle that has it."
+    elif isinstance(error, requests.exceptions.ChunkedEncodingError):
+        cause = "the download was cut short"
+    elif _is_silence(error):
+        cause = f"no answer in {index_timeout():g} s"
+        advice = SLOW_INDEX
+    return MissingResource(f"cannot download {url}: {cause}", advice)

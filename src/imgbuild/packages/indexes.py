@@ -1,16 +1,17 @@
 """The package indexes of a release: where a locked file is, and what a wheel holds."""
 
-import re
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from imgbuild import display, events, process
-from imgbuild.errors import CheckFailed, MissingResource
-from imgbuild.packages import contents
-from imgbuild.packages.resolver import IndexFile, Resolver, Unsolvable
+from imgbuild.errors import CheckFailed, Error
+from imgbuild.packages import contents, sdist
+from imgbuild.packages.contents import Summary
+from imgbuild.packages.resolver import DiskFull, IndexFile, Resolver, Unsolvable
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Python
@@ -18,6 +19,8 @@ from imgbuild.store.files import Store
 
 if TYPE_CHECKING:
     from imgbuild.packages.download import Downloader
+
+_SUMMARIES = "memo/package-summary"
 
 
 class Indexes:
@@ -67,25 +70,48 @@ class Indexes:
 
             process.parallel(one, sorted(self.locate(pins).values(), key=lambda o: -(o.size or 0)))
 
-    def listing(self, index_file: IndexFile) -> contents.Listing:
+    def summaries(self, pins: Mapping[str, FilePin]) -> tuple[dict[str, Summary], Error | None]:
+        """Those of some files that can be read, and why the others cannot."""
+        known = self._remembered(pins)
+        unread = {name: pin for name, pin in pins.items() if name not in known}
+        absent = {name: pin for name, pin in unread.items() if not self.store.has(pin.sha256)}
+        stored = [pin for name, pin in unread.items() if name not in absent]
+        self.read(IndexFile(pin.file, "", pin.sha256, pin.size) for pin in stored)
+        failure = None
         try:
-            with self.downloader.open(index_file) as file:
-                return contents.listing(file)
-        except zipfile.BadZipFile as error:
-            raise CheckFailed(f"{index_file.file} is not a wheel: {error}") from None
-        except OSError as error:
-            raise MissingResource(f"cannot read {index_file.url}: {error}", "Try again.") from None
+            self.read(self.locate(absent).values() if absent else ())
+        except DiskFull:
+            raise
+        except Error as error:
+            failure = error
+        return known | self._remembered(unread), failure
 
-    def modules(self, pins: Mapping[str, FilePin]) -> set[str]:
-        """The top-level modules of some wheels."""
+    def listing(self, name: str, pin: FilePin) -> contents.Listing:
+        files = self.store.recall("memo/wheel-files", pin.sha256)
+        if files is None:
+            here = IndexFile(pin.file, "", pin.sha256, pin.size)
+            self._read(here if self.store.has(pin.sha256) else self.locate({name: pin})[name])
+            files = self.store.recall("memo/wheel-files", pin.sha256)
+        return {path: (crc, size) for path, (crc, size) in files.items()}
 
-        def read() -> list[str]:
-            absent = {name: pin for name, pin in pins.items() if not self.store.has(pin.sha256)}
-            index_files = {
-                name: IndexFile(pin.file, "", pin.sha256, pin.size) for name, pin in pins.items()
-            }
-            index_files |= self.locate(absent) if absent else {}
-            listings = process.parallel(self.listing, index_files.values())
-            return sorted({re.split(r"[/.]", path)[0] for found in listings for path in found})
+    def read(self, index_files: Iterable[IndexFile]) -> None:
+        """Note in the store what some files hold, so that later runs need no index for it."""
+        unread = (f for f in index_files if not self.store.recall(_SUMMARIES, f.sha256))
+        process.parallel(self._read, unread)
 
-        return set(self.store.memo("modules", sorted(pin.sha256 for pin in pins.values()), read))
+    def _remembered(self, pins: Mapping[str, FilePin]) -> dict[str, Summary]:
+        records = {name: self.store.recall(_SUMMARIES, pin.sha256) for name, pin in pins.items()}
+        return {name: Summary(**record) for name, record in records.items() if record}
+
+    def _read(self, index_file: IndexFile) -> None:
+        if index_file.file.endswith(".whl"):
+            try:
+                with self.downloader.open(index_file) as file:
+                    summary, files = contents.read_wheel(file, index_file.file)
+            except (zipfile.BadZipFile, zlib.error) as error:
+                raise CheckFailed(f"{index_file.file} is not a wheel: {error}") from None
+            self.store.remember("memo/wheel-files", index_file.sha256, files)
+        else:
+            path = self.store.path(self.downloader.fetch(index_file))
+            summary = sdist.read_sdist(path, index_file.file).summary
+        self.store.remember(_SUMMARIES, index_file.sha256, summary._asdict())

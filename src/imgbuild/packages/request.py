@@ -1,17 +1,20 @@
 """All that a release asks of Python, in a form that says whether a lock still answers it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
-
-from packaging import requirements as pep508
+from functools import cached_property
+from typing import TypeVar
 
 from imgbuild.display import redact
 from imgbuild.hashing import digest
-from imgbuild.packages.project import Requirement
+from imgbuild.packages.project import Extras
+from imgbuild.packages.requirement import Needs, Option, Requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import Group
 from imgbuild.recipe.release import Python
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,42 +23,94 @@ class Request:
     target: Target
     as_of: date | None
     wanted: dict[Group, list[Requirement]]
-    provided: frozenset[str]
-    """Projects that no index is asked for: those that we build, and those that a base has."""
+    overrides: tuple[Requirement, ...]
+    ours: Mapping[str, Extras | None]
+    """The projects that we build, with their extras."""
+    constraints: tuple[Requirement, ...] = ()
+    options: tuple[Option, ...] = ()
+    in_base: Mapping[str, str] = field(default_factory=dict)
+    """The projects that stay as an overlay's base has them, with their versions."""
 
     @property
+    def provided(self) -> set[str]:
+        """Projects that no index is asked for."""
+        return {*self.ours, *self.in_base}
+
+    @cached_property
     def excluded(self) -> tuple[str, ...]:
         return tuple(sorted({*self.python.exclude, *self.provided}))
 
-    def effective(self, wanted: list[Requirement]) -> list[Requirement]:
-        """What counts on the target, after exclusions and overrides."""
-        own = (Requirement(pep508.Requirement(line), "") for line in self.python.overrides)
-        overrides = {one.name: one.requirement for one in own}
-        return [
-            Requirement(overrides[one.name], f"the override of {one.origin}")
-            if one.name in overrides
-            else one
-            for one in wanted
-            if self.target.needs(one.requirement) and one.name not in self.excluded
-        ]
+    @cached_property
+    def active_overrides(self) -> dict[str, list[Requirement]]:
+        """One whose marker is false on the target replaces nothing."""
+        active: dict[str, list[Requirement]] = {}
+        for one in filter(self.target.needs, self.overrides):
+            active.setdefault(one.name, []).append(one)
+        return active
+
+    def applying(self, wanted: Iterable[Requirement], extra: str = "") -> list[Requirement]:
+        """What counts on the target, after the release's exclusions and overrides."""
+        counted = []
+        for one in wanted:
+            if self.target.needs(one, extra) and one.name not in self.python.exclude:
+                origin = f"the override of {one.origin}"
+                overrides = self.active_overrides.get(one.name, ())
+                replaced = [Requirement(o.requirement, origin, one.implied) for o in overrides]
+                counted += replaced or [one]
+        return counted
+
+    def effective(self, wanted: Iterable[Requirement]) -> list[Requirement]:
+        """What an index is asked for."""
+        return [one for one in self.applying(wanted) if one.name not in self.excluded]
+
+    def stands(self, one: Requirement) -> bool:
+        """Whether an index is asked for this, just as it is written."""
+        return self.effective([one]) == [one]
+
+    def plus(self, needs: Needs) -> "Request":
+        """With more to install in the image."""
+        return replace(
+            self,
+            wanted=self.wanted | {"run": _joined(self.wanted["run"], needs.requires)},
+            constraints=tuple(_joined(self.constraints, needs.constraints)),
+            options=tuple(_joined(self.options, needs.options)),
+        )
 
     def over(self, installed: Mapping[str, str]) -> "Request":
         """The request on a base that has packages. They stay, unless asked for otherwise."""
+        asked = (*self.wanted.values(), self.constraints, self.overrides)
         unmet = {
             one.name
-            for group in self.wanted.values()
+            for group in asked
             for one in self.effective(group)
-            if one.name in installed
-            and not one.requirement.specifier.contains(installed[one.name], prereleases=True)
+            if one.name in installed and not one.allows(installed[one.name])
         }
-        kept = installed.keys() - unmet - {one.name for one in self.wanted["installer"]}
-        return replace(self, provided=self.provided | kept)
+        gone = unmet | self.ours.keys() | {one.name for one in self.wanted["installer"]}
+        return replace(self, in_base={n: v for n, v in installed.items() if n not in gone})
+
+    @property
+    def implied(self) -> dict[str, tuple[Group, Requirement]]:
+        """The requirements that `digest` leaves out, by the line that a lock holds for each."""
+        return {
+            f"{group}: {redact(str(one.requirement))}": (group, one)
+            for group, members in self.wanted.items()
+            for one in self.applying(one for one in members if one.implied)
+            if one.name not in self.ours
+        }
 
     @property
     def digest(self) -> str:
+        """Existing locks hold this, so what goes into it must never change."""
         python = self.python
+        overrides = {one.name: one for one in self.overrides}
         wanted = {
-            group: sorted({str(one.requirement) for one in self.effective(members)})
+            group: sorted(
+                {
+                    str(overrides.get(one.name, one).requirement)
+                    for one in members
+                    if not one.implied and self.target.needs(one) and one.name not in self.excluded
+                }
+            )
             for group, members in self.wanted.items()
         }
         return digest(
@@ -64,3 +119,7 @@ class Request:
             [sorted(python.overrides), self.excluded, sorted(python.from_source), python.prefer],
             [(redact(index.url), index.as_of) for index in python.indexes],
         )
+
+
+def _joined(first: Iterable[T], second: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys([*first, *second]))

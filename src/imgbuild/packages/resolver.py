@@ -4,6 +4,7 @@ uv builds a source distribution to learn its requirements, which would run fetch
 machine. So it may use wheels only, except for projects whose requirements we state for it.
 """
 
+import errno
 import json
 import re
 import sys
@@ -18,8 +19,8 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from imgbuild import process
-from imgbuild.errors import CheckFailed, MissingResource, Offline
-from imgbuild.packages.settings import uv_environment
+from imgbuild.errors import CheckFailed, Error, MissingResource, Offline
+from imgbuild.packages.settings import SLOW_INDEX, index_timeout, uv_environment
 from imgbuild.packages.target import Target
 from imgbuild.recipe.release import Index
 from imgbuild.store.files import Store
@@ -27,9 +28,20 @@ from imgbuild.store.files import Store
 Stated = Mapping[str, Mapping[str, list[str]]]
 """The requirements of source distributions, by project and version."""
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_ATTEMPTS = 4
+_UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Request failed")
+_SILENT = re.compile(r"timed out|timeout")
+
 
 class Unsolvable(CheckFailed):
     """No versions meet the requirements. The message is uv's reasoning."""
+
+
+class DiskFull(MissingResource):
+    def __init__(self, place: str) -> None:
+        advice = "Free disk space, for example with 'imgbuild gc', and run it again."
+        super().__init__(f"the disk is full: no space left for {place}", advice)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,10 @@ class Resolver:
     indexes: tuple[Index, ...]
     store: Store
     as_of: date | None = None
+    undated: tuple[str, ...] = ()
+    """Projects to which `as_of` does not apply."""
+    prereleases: bool = False
+    constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     offline: bool = False
@@ -64,11 +80,13 @@ class Resolver:
             "requirements.txt": requirements,
             "overrides.txt": self.overrides,
             "excludes.txt": self.excluded,
-            "constraints.txt": [f"{name}==={version}" for name, version in fixed.items()],
+            "constraints.txt": [*self.constraints, *(f"{n}==={v}" for n, v in fixed.items())],
             "out.txt": [f"{name}=={version}" for name, version in preferred.items()],
         }
         options = [f"--{name}={name}.txt" for name in ("overrides", "excludes", "constraints")]
         options += ["--only-binary=:all:", *(f"--no-binary={name}" for name in stated)]
+        if self.prereleases:
+            options.append("--prerelease=allow")
         output = self._compile([*options, "--output-file=out.txt"], lists, stated)
         pins = re.findall(r"^([\w.-]+)===?(\S+)", output, re.MULTILINE)
         return {canonicalize_name(name): version for name, version in pins}
@@ -101,21 +119,15 @@ class Resolver:
         command += [f"--python-platform={self.target.uv_platform}", "--no-header", "--no-annotate"]
         if self.as_of:
             command.append(f"--exclude-newer={self.as_of + timedelta(days=1)}T00:00:00Z")
+            command += [f"--exclude-newer-package={name}=false" for name in self.undated]
         with self.store.scratch() as folder:
             for name, lines in lists.items():
                 (folder / name).write_text("".join(f"{line}\n" for line in lines))
             (folder / "uv.toml").write_text(self._config(stated))
-            result = process.run([*command, "--color=never"], env=uv_environment(), cwd=folder)
-        if result.ok:
-            return result.text
-        said = result.err[max(result.err.find("error: "), 0) :]
-        causes = re.findall(r"^\s*cause: (.*)", said, re.MULTILINE) or [said]
-        if "No solution found" in said:
-            raise Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
-        if re.search(r"Failed to (fetch|download)|error sending request|Request failed", said):
-            url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
-            raise MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
-        raise CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
+            result = _run([*command, "--color=never"], folder)
+        if not result.ok:
+            raise _failure(result.err[max(result.err.find("error: "), 0) :])
+        return result.text
 
     def _config(self, stated: Stated) -> str:
         """Each table is flat, and a JSON string or list of them is TOML too."""
@@ -134,3 +146,37 @@ class Resolver:
             + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
             for title, table in tables
         )
+
+
+def _run(command: process.Command, folder: Path) -> process.Result:
+    """uv would retry a silent index too, which multiplies the timeout. So the retries are ours."""
+    seconds = f"{index_timeout():.0f}"
+    env = uv_environment()
+    attempts = 1 if "UV_HTTP_RETRIES" in env else _ATTEMPTS
+    ours = {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": seconds, "UV_HTTP_CONNECT_TIMEOUT": seconds}
+    for attempt in range(attempts):
+        process.pause(attempt**2 / 4)
+        result = process.run(command, env=ours | env, cwd=folder)
+        may_pass = _UNREACHABLE.search(result.err) and not _SILENT.search(result.err)
+        if result.ok or not may_pass or _is_out_of_space(result.err):
+            break
+    return result
+
+
+def _is_out_of_space(said: str) -> bool:
+    return any(f"(os error {number})" in said for number in NO_SPACE)
+
+
+def _failure(said: str) -> Error:
+    causes = re.findall(r"^\s*cause: (.*)", said, re.MULTILINE) or [said]
+    if _is_out_of_space(said):
+        paths = re.findall(r"[`\"\s](/[^\s`\":]+)", said)
+        return DiskFull(paths[-1] if paths else "uv's cache")
+    if "No solution found" in said:
+        return Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
+    if _UNREACHABLE.search(said):
+        url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
+        if _SILENT.search(said):
+            return MissingResource(f"cannot reach {url}: no answer, so it timed out", SLOW_INDEX)
+        return MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
+    return CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")

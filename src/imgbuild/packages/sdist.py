@@ -3,56 +3,93 @@
 import re
 import tarfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
 from email.parser import BytesHeaderParser
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild.errors import CheckFailed
-from imgbuild.packages.project import Requirement, parse_requirement, read_project
+from imgbuild.packages.contents import MAX_METADATA, Summary, extras_in, headers
+from imgbuild.packages.project import Project, read_project
+from imgbuild.packages.requirement import Needs, Requirement, text_of, with_marker
+from imgbuild.packages.toolchain import needs_of
 
-MAX_BYTES = 4 << 20
 _METADATA = re.compile(
-    r"[^/]+/([^/]+\.(toml|cfg|txt)|PKG-INFO|setup\.py|.*requi[^/]*(/[^/]*)?\.txt)"
+    r"[^/]+/([^/]+\.(toml|cfg|txt|in)|PKG-INFO|setup\.py|.*(requi|constr)[^/]*(/[^/]*)?\.txt)"
 )
 
 
-def requirements(
-    path: Path, filename: str
-) -> tuple[tuple[Requirement, ...], tuple[Requirement, ...] | None]:
-    """What it needs to be built, and to run. The second is None if only building would tell."""
+class Sdist(NamedTuple):
+    summary: Summary
+    build_requires: tuple[Requirement, ...]
+    states_requirements: bool
+    """False if only building it would tell them."""
+
+
+def read_sdist(path: Path, filename: str) -> Sdist:
     try:
-        files = _metadata_files(path)
+        paths, files = _members(path)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError) as error:
         raise CheckFailed(f"{filename} is not a source distribution: {error}") from None
-    project = read_project(files.get, filename)
-    listed = BytesHeaderParser().parsebytes(files.get("PKG-INFO", b"")).get_all("Requires-Dist")
+    project = read_project(files.get, filename, with_needs=False)
+    metadata = BytesHeaderParser().parsebytes(files.get("PKG-INFO", b""))
+    requires: list[str] | None = headers(metadata, "Requires-Dist")
     # Before metadata 2.2, setuptools wrote the requirements into the egg-info alone.
     old = [data for name, data in files.items() if name.endswith("egg-info/requires.txt")]
-    if listed is None and old:
-        listed = _egg_requirements(old[0].decode(errors="replace"))
-    if listed is None:
-        return project.build_requires, project.requires
-    return project.build_requires, tuple(parse_requirement(line, filename) for line in listed)
+    if not requires and old:
+        requires = _egg_requirements(text_of(old[0]))
+    elif not requires:
+        requires = _from_project(read_project(files.get, filename))
+    summary = Summary(
+        file=filename,
+        requires=requires or [],
+        extras=extras_in(requires or [], headers(metadata, "Provides-Extra")),
+        modules=[],
+        libraries=[],
+        build_needs=list(needs_of(project, paths)),
+    )
+    return Sdist(summary, project.build_requires, requires is not None)
 
 
-def _metadata_files(path: Path) -> dict[str, bytes]:
+def _from_project(project: Project) -> list[str] | None:
+    if project.needs is None:
+        return None
+    return [*(str(one.requirement) for one in project.needs.requires), *_of_extras(project)]
+
+
+def _of_extras(project: Project) -> Iterator[str]:
+    for extra, read in (project.extras or {}).items():
+        with suppress(CheckFailed):  # Whoever asks for it is then told that it is missing.
+            for one in (read() or Needs()).requires:
+                if not one.requirement.url:
+                    yield with_marker(str(one.requirement), f"extra == '{extra}'")
+
+
+def _members(path: Path) -> tuple[list[str], dict[str, bytes]]:
+    """The paths of all its files, and the content of those that describe it."""
+
     def wanted(name: str, size: int) -> bool:
-        return size < MAX_BYTES and name.count("/") < 4 and bool(_METADATA.fullmatch(name))
+        return size < MAX_METADATA and name.count("/") < 4 and bool(_METADATA.fullmatch(name))
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             members = (m for m in zipped.infolist() if wanted(m.filename, m.file_size))
-            return {m.filename.partition("/")[2]: zipped.read(m) for m in members}
+            files = {m.filename.partition("/")[2]: zipped.read(m) for m in members}
+            return zipped.namelist(), files
     with tarfile.open(path) as archive:
         plain = (m for m in archive if m.isfile() and wanted(m.name, m.size))
-        return {m.name.partition("/")[2]: f.read() for m in plain if (f := archive.extractfile(m))}
+        files = {m.name.partition("/")[2]: f.read() for m in plain if (f := archive.extractfile(m))}
+        return archive.getnames(), files
 
 
 def _egg_requirements(content: str) -> list[str]:
-    lines, markers = [], []
+    lines = []
+    marker = ""
+    extra = ""
     for line in filter(None, map(str.strip, content.splitlines())):
         if line.startswith("["):
             extra, _, marker = line[1:-1].partition(":")
-            markers = [f"({marker})"] * bool(marker) + [f"extra == '{extra}'"] * bool(extra)
         else:
-            lines.append(f"{line}; {' and '.join(markers)}" if markers else line)
+            lines.append(with_marker(with_marker(line, marker), extra and f"extra == '{extra}'"))
     return lines

@@ -7,6 +7,10 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+from imgbuild import process
+
+SLOW_INDEX = "Check the network. For a slow index, raise IMGBUILD_NETWORK_TIMEOUT."
+
 # The release decides what is resolved, so of uv's variables only those for reaching an index pass.
 _TRANSPORT = re.compile("INDEX|HTTP|CACHE|TLS|CERT|KEYRING|INSECURE|FIND_LINKS|CONFIG")
 
@@ -24,6 +28,11 @@ def uv_environment() -> dict[str, str]:
     if bundle := certificates():
         env["SSL_CERT_FILE"] = bundle
     return env | {"UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
+
+
+def index_timeout() -> float:
+    """The default is longer than for other servers: a mirror may fetch a file before it answers."""
+    return process.network_timeout() if os.environ.get("IMGBUILD_NETWORK_TIMEOUT") else 60
 
 
 def certificates() -> str | None:

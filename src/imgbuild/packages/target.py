@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from packaging import tags
-from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from imgbuild.errors import CheckFailed
+from imgbuild.packages.requirement import Requirement
 
 _KNOWN_TO_UV = (17, 28, *range(31, 41))
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -26,8 +28,13 @@ class Target:
         minor = max((known for known in _KNOWN_TO_UV if known <= self._glibc_minor), default=17)
         return f"{self.machine}-manylinux_2_{minor}"
 
-    def needs(self, requirement: Requirement) -> bool:
-        return not requirement.marker or requirement.marker.evaluate(self._markers)
+    def needs(self, one: Requirement, extra: str = "") -> bool:
+        marker = one.requirement.marker
+        try:
+            return not marker or marker.evaluate(self._markers | {"extra": extra})
+        except (ValueError, KeyError) as error:
+            message = f"the marker of {one} cannot be evaluated: {error}"
+            raise CheckFailed(message, "Patch that line.") from None
 
     def rank(self, filename: str) -> int | None:
         """How well a wheel fits, 0 being best; None if it does not."""
@@ -60,12 +67,14 @@ class Target:
     @cached_property
     def _markers(self) -> dict[str, str]:
         return {
-            "extra": "",
             "implementation_name": "cpython",
             "implementation_version": f"{self.python}.0",
             "os_name": "posix",
             "platform_machine": self.machine,
             "platform_python_implementation": "CPython",
+            # The kernel's, which no image knows. Left out, they would be this machine's.
+            "platform_release": "0",
+            "platform_version": "",
             "platform_system": "Linux",
             "python_full_version": f"{self.python}.0",
             "python_version": self.python,

@@ -135,6 +135,8 @@ class Overlap(Model):
 class PythonPins(Model):
     inputs: Sha256
     """A digest of what was asked for. While it stands, nothing is resolved again."""
+    implied: tuple[Line, ...] = ()
+    """What setup.py, Poetry's tables and the extras of sources asked for, besides `inputs`."""
     as_of: Line | None = None
     packages: dict[Project, FilePin]
     overlaps: tuple[Overlap, ...] = ()

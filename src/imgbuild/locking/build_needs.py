@@ -1,0 +1,57 @@
+"""What a build needs and nobody declared. It would otherwise fail only when its turn comes."""
+
+from collections.abc import Mapping
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings, Subject
+from imgbuild.locking.metadata import Metadata
+from imgbuild.packages.contents import Summary
+from imgbuild.packages.toolchain import Need, needs_of
+from imgbuild.recipe.lock import FilePin, PythonPins, in_group
+from imgbuild.recipe.release import Release
+
+_DEBS = {"cmake": "cmake", "ninja": "ninja-build"}
+_BUILDS_WHEELS_ALONE = Version("70.1")
+
+
+def check_build_needs(
+    release: Release,
+    ours: Mapping[str, Metadata],
+    pins: PythonPins,
+    summaries: Mapping[str, Summary],
+    found: Findings,
+) -> None:
+    toolchain = in_group(pins.packages, "build")
+    if toolchain.keys() - summaries.keys():
+        return  # That they could not be read has been reported.
+    modules = {module for name in toolchain for module in summaries[name].modules}
+    debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
+
+    def check(subject: Subject, needs: list[Need], key: str) -> None:
+        for need in [*needs, *_for_old_setuptools(needs, toolchain)]:
+            if canonicalize_name(need.name) in toolchain or need.name in modules:
+                continue
+            detail = f"{need.reason}, which no build requirement provides"
+            if not need.is_program:
+                found.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
+            elif _DEBS[need.name] not in debs:
+                advice = f"Builds have no network. Unless the base has it, add it to '{key}'."
+                found.warn(subject, detail, advice)
+
+    for name, source in ours.items():
+        needs = needs_of(source.project, source.tree.entries)
+        check(Subject(name, "build requirements"), needs, "build.requires")
+    for name, summary in summaries.items():
+        needs = [Need(*need) for need in summary.build_needs]
+        check(Subject("python", item=name), needs, "python.build_packages")
+
+
+def _for_old_setuptools(needs: list[Need], toolchain: Mapping[str, FilePin]) -> list[Need]:
+    pin = toolchain.get("setuptools")
+    is_old = pin and Version(pin.version) < _BUILDS_WHEELS_ALONE
+    if pin and is_old and any(need.name == "setuptools" for need in needs):
+        return [Need("wheel", False, f"setuptools {pin.version} needs the package wheel")]
+    return []

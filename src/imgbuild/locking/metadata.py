@@ -1,0 +1,109 @@
+"""The name, version and requirements of the Python package that a source becomes."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from functools import partial
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.findings import Findings
+from imgbuild.packages.project import Project, read_project
+from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
+from imgbuild.packages.requirement_files import read_requirements
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PackagePin, SourcePin
+from imgbuild.recipe.source import Build
+from imgbuild.sources.resolver import ResolvedSource
+from imgbuild.sources.tree import LINK, Tree
+
+_MAX_LINKS = 40
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    version: str | None
+    project: Project
+    tree: Tree
+    build_requires: tuple[Requirement, ...]
+    needs: Needs
+    is_locked: bool
+    """The previous lock has this very tree."""
+
+
+def read_metadata(
+    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
+) -> Metadata:
+    build = recipe.release.builds[name]
+    where = recipe.where("sources", name, "build")
+    tree = source.trees.result
+    read = partial(_read_through_links, tree)
+    project = read_project(read, name)
+    if project.needs is None and not build.requirements:
+        detail = "its requirements are computed by its build, so they were not read"
+        found.warn(name, detail, "Name its requirement files in 'build.requirements'.")
+    listed = (read_requirements(read, path, name, where) for path in build.requirements)
+    previous = locked.package if locked else None
+    is_locked = bool(locked and locked.result == source.pin.result)
+
+    version = _version(build, project, source.pin.commit, where)
+    if is_locked and previous and not (previous.version or build.version or project.version):
+        version = None  # A lock that leaves the version to the build stays valid.
+    more = (parse_requirement(line, where) for line in build.requires)
+    return Metadata(
+        name=_name(build, project, name, previous, where),
+        version=version,
+        project=project,
+        tree=tree,
+        build_requires=(*project.build_requires, *more),
+        needs=sum(listed, project.needs or Needs()),
+        is_locked=is_locked,
+    )
+
+
+def _name(
+    build: Build, project: Project, source: str, locked: PackagePin | None, where: str
+) -> str:
+    if build.name and project.name and build.name != project.name:
+        message = f"{where}: the name is {build.name}, but the project calls itself {project.name}"
+        raise CheckFailed(message, "Leave out 'build.name', or patch the project's name.")
+    if name := build.name or project.name:
+        return name
+    if locked and locked.name == canonicalize_name(source):
+        return locked.name
+    message = f"{where}: the package's name is computed by its build, so it cannot be read"
+    raise CheckFailed(message, "Give it in 'build.name'.")
+
+
+def _version(build: Build, project: Project, commit: str, where: str) -> str | None:
+    given = build.version and build.version.replace("{commit}", commit[:8])
+    fixed = project.version or project.backend_version
+    default = f"0+g{commit[:8]}" if project.takes_version_from_git else None
+    try:
+        version = Version(text) if (text := given or fixed or default) else None
+        if fixed and version != Version(fixed):
+            file = "pyproject.toml" if project.version else "the project"
+            raise CheckFailed(
+                f"{where}: the version is {version}, but {file} fixes {fixed}",
+                f"Leave out 'build.version', or patch {file}.",
+            )
+    except InvalidVersion as error:
+        raise BadInput(f"{where}: {error}") from None
+    return str(version) if version else None
+
+
+def _read_through_links(tree: Tree, path: str) -> bytes | None:
+    """A file as the build will read it."""
+    for _ in range(_MAX_LINKS):
+        parts = path.split("/")
+        steps = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+        link = next((p for p in steps if p in tree.entries and tree.entries[p].mode == LINK), None)
+        if link is None:
+            return tree.read(path)
+        target = os.fsdecode(tree.objects.read([tree.entries[link].blob])[0])
+        rest = path.removeprefix(link)
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest)
+    return None

@@ -1,0 +1,185 @@
+"""Reports all that is asked of the Python packages and that the resolver cannot see to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from imgbuild.display import some
+from imgbuild.errors import CheckFailed, did_you_mean
+from imgbuild.findings import Findings, Subject
+from imgbuild.locking.metadata import Metadata
+from imgbuild.packages import graph
+from imgbuild.packages.contents import Summary
+from imgbuild.packages.options import unmet_options
+from imgbuild.packages.request import Request
+from imgbuild.packages.requirement import Requirement
+from imgbuild.recipe.lock import FilePin, PythonPins
+
+_PATCH_LEVELS = range(50)
+
+
+@dataclass(frozen=True)
+class RequirementCheck:
+    request: Request
+    ours: Mapping[str, Metadata]
+    pins: PythonPins | None
+    summaries: Mapping[str, Summary]
+    found: Findings
+    is_reused: bool
+
+    @property
+    def packages(self) -> dict[str, FilePin]:
+        return self.pins.packages if self.pins else {}
+
+    def run(self) -> None:
+        request = self.request
+        to_run = graph.reach(request, request.wanted["run"], self.summaries)
+        self._python_versions()
+        self._our_versions([*to_run, *request.applying(request.constraints)])
+        self._base_versions(to_run)
+        self._our_extras(to_run)
+        self._other_extras(to_run)
+        self._build_requirements()
+        self._overrides()
+        self._options()
+
+    def _refuse(self, subject: Subject, origin: str, detail: str, advice: str) -> None:
+        """A tree that is locked as it is may have been built correctly, and must stay buildable."""
+        source = self.ours.get(origin.partition(":")[0])
+        if self.is_reused and source and source.is_locked:
+            self.found.warn(subject, detail, advice)
+        else:
+            self.found.fail(subject, CheckFailed(detail, advice))
+
+    def _python_versions(self) -> None:
+        python = self.request.python.version
+        for name, source in self.ours.items():
+            bound = source.project.requires_python
+            if bound and not any(bound.allows(f"{python}.{patch}") for patch in _PATCH_LEVELS):
+                needed = bound.requirement.specifier
+                detail = f"{bound.origin}: it requires Python {needed}, and the image has {python}"
+                advice = "Choose a base and a 'python.version' that fit, or patch that line."
+                self._refuse(Subject(name, "requirements"), bound.origin, detail, advice)
+
+    def _our_versions(self, wanted: list[Requirement]) -> None:
+        for name, source in self.ours.items():
+            bounds = [
+                one for one in wanted if one.name == source.name and one.requirement.specifier
+            ]
+            advice = f"Correct 'build.version', or put {source.name} in 'python.overrides'."
+            self._bounds(source.name, source.version, f"the source {name}", bounds, advice)
+
+    def _base_versions(self, wanted: list[Requirement]) -> None:
+        for name in sorted({one.name for one in wanted} & self.request.in_base.keys()):
+            advice = (
+                "Name a version in 'python.packages' to replace the base's, "
+                f"or put {name} in 'python.overrides' to keep it."
+            )
+            bounds = [one for one in wanted if one.name == name]
+            self._bounds(name, self.request.in_base[name], "the base", bounds, advice)
+
+    def _bounds(
+        self, name: str, version: str | None, holder: str, bounds: list[Requirement], advice: str
+    ) -> None:
+        unmet = [one for one in dict.fromkeys(bounds) if not (version and one.allows(version))]
+        if not unmet:
+            return
+        subject = Subject("python", item=name)
+        asked = some([str(one) for one in unmet])
+        if not version:
+            detail = f"only its build knows the version of {holder}, so {asked} was not checked"
+            self.found.warn(subject, detail, "Give it in 'build.version'.")
+            return
+        detail = f"{holder} has version {version}, which does not meet {asked}"
+        if all(_may_meet(version, one) for one in unmet):
+            self.found.warn(subject, detail, advice)
+        else:
+            self.found.fail(subject, CheckFailed(detail, advice))
+
+    def _our_extras(self, wanted: list[Requirement]) -> None:
+        asked = {(one.name, extra): one for one in reversed(wanted) for extra in sorted(one.extras)}
+        for (name, extra), one in asked.items():
+            if name not in self.request.ours or graph.our_extra(self.request, name, extra):
+                continue
+            known = self.request.ours[name]
+            advice = (
+                "Add its packages to 'python.packages', "
+                f"and put plain {name} in 'python.overrides'."
+            )
+            if known is None or extra in known:
+                detail = f"{one} asks for the extra '{extra}', which only its build can list"
+            else:
+                detail = f"{one} asks for the extra '{extra}', which the source does not have"
+                advice = f"{did_you_mean(extra, known)} If it was removed: {advice}".strip()
+            self._refuse(Subject("python", item=name), one.origin, detail, advice)
+
+    def _other_extras(self, to_run: list[Requirement]) -> None:
+        request = self.request
+        advice = "Add the packages that you need of it to 'python.packages'."
+        for name in sorted({one.name for one in to_run if one.extras} & request.in_base.keys()):
+            asked = some([str(one) for one in to_run if one.name == name and one.extras])
+            detail = f"stays as the base has it, so no extra is installed for {asked}"
+            self.found.warn(Subject("python", item=name), detail, advice)
+        direct = [*request.wanted["run"], *request.wanted["build"]]
+        for one in request.effective(dict.fromkeys(direct)):
+            summary = self.summaries.get(one.name)
+            if summary and (unknown := sorted(one.extras - set(summary.extras))):
+                detail = f"{summary.file} has no extra '{unknown[0]}', which {one} asks for"
+                advice = did_you_mean(unknown[0], summary.extras)
+                self.found.warn(Subject("python", item=one.name), detail, advice)
+
+    def _build_requirements(self) -> None:
+        for one in self.request.applying(self.request.wanted["build"]):
+            if one.name in self.request.ours:
+                detail = f"{one} is needed to build, but one source's build cannot use another's"
+                advice = f"If the build works without it, add {one.name} to 'python.exclude'."
+                self._refuse(Subject("python", item=one.name), one.origin, detail, advice)
+
+    def _overrides(self) -> None:
+        request = self.request
+        direct = [*request.wanted["run"], *request.wanted["build"]]
+        known = {*self.packages, *request.provided}
+        # What an overlay's base has is known only while resolving.
+        is_complete = self.pins and self.pins.inputs == request.digest
+        for one in request.overrides:
+            subject = Subject("python", item=one.name)
+            active = request.active_overrides.get(one.name, [])
+            kept = {extra for override in active for extra in override.extras}
+            losing = [o for o in direct if o.name == one.name and o.extras - kept]
+            if not active:
+                detail = f"the override {one} does not apply on this platform, so it does nothing"
+                self.found.warn(subject, detail, "To leave a package out, use 'python.exclude'.")
+            elif is_complete and one.name not in known:
+                detail = f"the override {one} matches nothing that is installed"
+                advice = "Correct or remove it. To add a package, use 'python.packages'."
+                self.found.warn(subject, detail, advice)
+            elif losing := list(filter(request.target.needs, losing)):
+                detail = f"the override {one} drops the extras of {some([*map(str, losing)])}"
+                self.found.warn(subject, detail, "If they are needed, name them in the override.")
+        for name in sorted(set(request.python.from_source) - known) if is_complete else ():
+            detail = "is in 'python.from_source', but nothing requires it"
+            self.found.warn(Subject("python", item=name), detail, "Correct or remove it.")
+
+    def _options(self) -> None:
+        for unmet in unmet_options(self.request, self.packages):
+            origin = unmet.option.origin
+            subject = Subject(origin.partition(":")[0], "requirements")
+            if unmet.is_harmless:
+                self.found.warn(subject, unmet.detail, unmet.advice)
+            else:
+                self._refuse(subject, origin, unmet.detail, unmet.advice)
+        for one in filter(self.request.stands, self.request.constraints):
+            if one.requirement.url and one.name in self.packages:
+                detail = f"the constraint {one} is a URL, which no hash pins"
+                advice = "Make it one of the sources, or name a version in 'python.overrides'."
+                self._refuse(Subject("python", item=one.name), one.origin, detail, advice)
+
+
+def _may_meet(version: str, bound: Requirement) -> bool:
+    """`0+gCOMMIT` says nothing of the code, and a fork's `1.2.dev0+fix` is taken for 1.2."""
+    try:
+        parsed = Version(version)
+    except InvalidVersion:
+        return True
+    return parsed.base_version == "0" or bound.allows(parsed.base_version)

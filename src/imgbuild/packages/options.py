@@ -1,0 +1,88 @@
+"""Whether a lock does what the options in a tree's requirements files ask."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from imgbuild.display import redact, some
+from imgbuild.packages.request import Request
+from imgbuild.packages.requirement import Option, Requirement
+from imgbuild.packages.settings import index_urls
+from imgbuild.recipe.lock import FilePin, in_group
+
+# The resolver is told of --pre. Every lock prefers wheels, and holds a hash for each file.
+_HONOURED = ("--pre", "--prefer-binary", "--require-hashes")
+_ADD_INDEX = "If packages should come from there, add it to 'python.indexes'."
+_OVERRIDE = "Patch that line, or replace it in 'python.overrides'."
+
+
+class Unmet(NamedTuple):
+    option: Option
+    detail: str
+    advice: str
+    is_harmless: bool = False
+
+
+def unmet_options(request: Request, packages: Mapping[str, FilePin]) -> Iterator[Unmet]:
+    hashes: dict[Requirement, list[Option]] = {}
+    for option in request.options:
+        if option.of is None:
+            yield from _for_all(option, request, in_group(dict(packages), "run"))
+        elif not request.stands(option.of):
+            continue
+        elif option.name == "--hash":
+            hashes.setdefault(option.of, []).append(option)
+        else:
+            yield Unmet(option, f"{option} is not supported, on {option.of.name}", _OVERRIDE)
+    for one, listed in hashes.items():
+        if one.name in packages:
+            yield from _hashes(listed, packages[one.name])
+
+
+def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> Iterator[Unmet]:
+    if option.name in ("--index-url", "--extra-index-url"):
+        known = [*(index.url for index in request.python.indexes), *index_urls()]
+        if _plain(option.value) not in map(_plain, known):
+            # pip, too, may take any package from the main index when another is only added.
+            only_adds = option.name == "--extra-index-url"
+            advice = f"{_ADD_INDEX} If not, patch that line out."
+            yield Unmet(option, f"{option} is not an index of the release", advice, only_adds)
+    elif option.name in ("--find-links", "--trusted-host", "--use-feature"):
+        detail = f"{option} is not used: only the release and your uv or pip settings name indexes"
+        yield Unmet(option, detail, "Patch that line out.", is_harmless=True)
+    elif option.name in ("--no-binary", "--only-binary"):
+        yield from _binaries(option, request, pins)
+    elif option.name not in _HONOURED:
+        yield Unmet(option, f"{option} is not supported", "Patch that line out.")
+
+
+def _binaries(option: Option, request: Request, pins: Mapping[str, FilePin]) -> Iterator[Unmet]:
+    names: set[str] = set(map(canonicalize_name, option.value.split(",")))
+    if ":all:" in names:  # As in pip, a name under the opposite option is an exception.
+        others = (o.value for o in request.options if o.name.endswith("-binary") and o != option)
+        names = pins.keys() - set(map(canonicalize_name, ",".join(others).split(",")))
+    named = {name: pin for name, pin in pins.items() if name in names}
+    if option.name == "--no-binary":
+        if wheels := [name for name, pin in named.items() if not pin.is_sdist]:
+            detail = f"{option}, but a wheel is locked for {some(wheels)}"
+            yield Unmet(option, detail, "Add each to 'python.from_source', or patch that line out.")
+    elif sdists := [n for n in named if named[n].is_sdist and n not in request.python.from_source]:
+        detail = f"{option}, but no wheel fits for {some(sdists)}"
+        yield Unmet(option, detail, "Add each to 'python.from_source', or choose another version.")
+
+
+def _hashes(listed: list[Option], pin: FilePin) -> Iterator[Unmet]:
+    given = {o.value.lower() for o in listed if re.fullmatch(r"(?i)sha256:[0-9a-f]{64}", o.value)}
+    first = listed[0]
+    if not given:
+        detail = f"{first} is not a SHA-256, so it was not compared with the lock's"
+        yield Unmet(first, detail, "Patch that line.", is_harmless=True)
+    elif f"sha256:{pin.sha256}" not in given:
+        detail = f"{first.origin}: SHA-256 mismatch: no --hash is {pin.sha256}, that of {pin.file}"
+        yield Unmet(first, detail, _OVERRIDE)
+
+
+def _plain(url: str) -> str:
+    return redact(url).rstrip("/")
