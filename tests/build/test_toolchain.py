@@ -94,7 +94,7 @@ def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
     ws, docker, with_nvcc, commands
 ):
     unit = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;"
-    nvcc = "ccache /usr/local/cuda/bin/nvcc -arch=sm_121a -c unit.cu"
+    nvcc = "/usr/local/cuda/bin/nvcc -arch=sm_121a -c unit.cu"
     commands(
         f"echo '{unit}' >unit.cu && export CCACHE_DISABLE=1",
         f"{nvcc} -DLETTER=97 -o a.o && mv a.o first.o",
@@ -105,3 +105,31 @@ def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
     )
     ws.build()
     assert docker.shell(ws.tag, "cat /said") == "ab"
+
+
+def test_patches_to_host_code_or_the_include_path_reach_the_image(ws, docker, with_nvcc, repo):
+    unit = (
+        f'// {ws.name}\n#include "tile.h"\n#ifdef __CUDA_ARCH__\n#else\n'
+        'int main() { __builtin_printf("%d", TILE + 10); }\n#endif\n'
+    )
+    source = repo("tool", {"main.cu": unit, "theirs/tile.h": "#define TILE 1\n"})
+    run = [
+        "export PATH=/usr/local/cuda/bin:$PATH && nvcc -Iours -Itheirs -c main.cu",
+        "g++ main.o -L/usr/local/cuda/lib -lcudart_static -o main && ./main >$OUT/said",
+    ]
+
+    def build(changes):
+        source.change(changes)
+        ws.release(sources={"tool": source.pin() | {"build": {"with": "commands", "run": run}}})
+        ws.build()
+        log = max(ws.root.glob(".imgbuild/r1/logs/*-build.log")).read_text()
+        return docker.shell(ws.tag, "cat /said"), "ccache: 0 compiled, 1 from the cache" in log
+
+    assert build({"README": "first"}) == ("11", False)
+    assert build({"ours/unrelated.h": ""}) == ("11", True)
+    assert build({"ours/tile.h": "#define TILE 2\n"}) == ("12", False)
+    assert build({"main.cu": unit.replace("+ 10", "+ 20")}) == ("22", False)
+    assert docker.shell(ws.tag, "ls /usr/local/cuda/bin | grep ^nvcc").split() == [
+        "nvcc",
+        "nvcc.profile",
+    ]
