@@ -8,9 +8,9 @@ each with the reason. Third-party libraries are counted, and never fail the gate
 import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from gates.lib.binaries import cuda_units
 from gates.lib.probe import Image, ends_with, fail_on
 from imgbuild.cuda import elf, fatbin
 
@@ -19,7 +19,7 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
     ours, faults = {}, []
     for path in image.built():
         try:
-            ours[path] = _units(path)
+            ours[path] = cuda_units(path)
         except (OSError, elf.Damaged) as error:
             faults.append(f"{path} cannot be read: {error}")
     faults += [f"{n} is excused without a reason" for n, why in excused.items() if not why.strip()]
@@ -41,11 +41,6 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
     return f"ours: {_counts(fits)}" + (f"; third-party: {_counts(theirs)}" if theirs else "")
 
 
-def _units(path: Path) -> list[fatbin.Unit]:
-    with path.open("rb") as file:
-        return fatbin.units(file)
-
-
 def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str]) -> Iterator[str]:
     for name in names:
         paths = [path for path in ours if ends_with(path, name)]
@@ -60,10 +55,14 @@ def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str
 def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:
     total: Counter[fatbin.Fit] = Counter()
     for path in sorted(set(Path(sysconfig.get_path("platlib")).rglob("*.so*")) - set(ours)):
-        with suppress(OSError, elf.Damaged):
-            if fits := Counter(unit.fit(image.arch) for unit in _units(path)):
-                print(f"{path}: {_counts(fits)}")
-                total += fits
+        try:
+            units = [] if path.is_dir() else cuda_units(path)
+        except (OSError, elf.Damaged) as error:
+            print(f"{path} is not counted: {error}")
+            continue
+        if fits := Counter(unit.fit(image.arch) for unit in units):
+            print(f"{path}: {_counts(fits)}")
+            total += fits
     return total
 
 

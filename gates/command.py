@@ -3,11 +3,11 @@
 import re
 import subprocess
 
-from gates.lib.probe import Failed, Image
+from gates.lib.probe import Failed, Image, shell
 
 
 def check(image: Image, run: str, expect: str = "") -> str:
-    command = ["bash", "-euo", "pipefail", "-c", run]
+    command = shell(run)
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     output = done.stdout.decode(errors="replace").strip()
     print(output)

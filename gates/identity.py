@@ -6,14 +6,17 @@ import hashlib
 import json
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from gates.lib.probe import RECORDS, Image, fail_on
+from gates.lib.requirements import unmet
 
 SITE = Path(sysconfig.get_path("platlib"))
 
@@ -37,18 +40,45 @@ def check(image: Image) -> str:
         for path, blob in package.get("changed", {}).items()
     }
     faults += [f"{p} is not as it was patched" for p, blob in overlaid.items() if _blob(p) != blob]
-    accounted = {*installed, *image.excluded}
     for name, package in ours.items():
         faults += _tree_faults(name, package["files"])
-        faults += _missing_requirements(installed.get(package["name"]), accounted)
+    sdists = (name.removeprefix("sdist.") for name in image.compiled if name.startswith("sdist."))
+    for name in sorted({*sdists, *(package["name"] for package in ours.values())} & {*installed}):
+        faults += unmet(image, installed[name], installed)
+        faults += _shadowed(installed[name])
+    makers = {path: name for name, files in image.built_by().items() for path in files}
 
     present = versions.keys() & installed.keys()
     recorded = [(name, *row) for name in present for row in _record(installed[name])]
     with ThreadPoolExecutor(4) as pool:
-        verdicts = pool.map(lambda row: _record_fault(overlaid, *row), recorded)
-        faults += sorted(filter(None, verdicts))
+        verdicts = list(pool.map(lambda row: _record_fault(overlaid, *row), recorded))
+    faults += sorted(
+        f"{fault}; the build of {makers[path]} installs a file at that path too"
+        if path in makers and makers[path] not in _builds_of(name, ours)
+        else fault
+        for (name, path, _), fault in zip(recorded, verdicts, strict=True)
+        if fault
+    )
+    unrecorded = makers.keys() - {path for _, path, _ in recorded} - overlaid.keys()
+    faults += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
     fail_on(faults)
+    if not versions and not overlaid:
+        return f"the lock is the release's, and none of the {len(makers):,} built files is missing"
     return f"every version and all {len(recorded) + len(overlaid):,} files are as locked"
+
+
+def _builds_of(project: str, ours: dict[str, Any]) -> list[str]:
+    sources = [source for source, package in ours.items() if package["name"] == project]
+    return [*sources, f"sdist.{project}"]
+
+
+def _is_missing(path: Path) -> bool:
+    """A file in a folder that the image's user may not enter is not known to be."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def _record(found: metadata.Distribution) -> Iterator[tuple[Path, str]]:
@@ -76,14 +106,21 @@ def _version_faults(versions: dict[str, str | None], installed: dict[str, Any]) 
             yield f"{name} has no RECORD of its files"
 
 
-def _missing_requirements(
-    found: metadata.Distribution | None, accounted: set[str]
-) -> Iterator[str]:
-    """A setup.py may ask for more than the files that the release named."""
-    for line in (found and found.requires) or ():
-        name = _normal(re.split(r"[^\w.-]", line)[0])
-        if found and ";" not in line and name not in accounted:
-            yield f"{found.name} requires {name}, which is neither installed nor excluded"
+def _shadowed(project: metadata.Distribution) -> Iterator[str]:
+    """An earlier folder on the image's path, as from PYTHONPATH, may hold a module of that name."""
+    site = Path(str(project.locate_file("")))
+    for path, _ in _record(project):
+        top = path.parent if path.name == "__init__.py" else path
+        if path.suffix == ".py" and top.parent == site:
+            spec = PathFinder.find_spec(top.stem, [f for f in sys.path if not _is_ours(f)])
+            origin = Path(spec.origin).resolve() if spec and spec.origin else path
+            if not origin.is_relative_to(site.resolve()):
+                yield f"'import {top.stem}' gives {origin}, and not our {path}"
+
+
+def _is_ours(folder: str) -> bool:
+    """Whether it came with the probes."""
+    return Path(folder).is_relative_to(Path(__file__).parents[1])
 
 
 def _tree_faults(source: str, locked_digest: str) -> Iterator[str]:

@@ -6,8 +6,9 @@ import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from gates.lib import ports
 from gates.lib.chat import Reply, Server, serving
-from gates.lib.probe import Failed, Image, fail_on
+from gates.lib.probe import Failed, Image, fail_on, shell
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
 RULE = re.compile(r"[-=_*#|:─]+")  # A table or heading repeats these on purpose.
@@ -33,6 +34,7 @@ def check(
         raise ValueError("'answers' cannot be empty, and 'evaluation' and 'at_least' go together")
     with serving(command, port) as server:
         server.wait(ready_within)
+        ports.require_ours(port)
         model = model or server.request("/v1/models")["data"][0]["id"]
 
         def ask(prompt: str) -> tuple[str, Reply]:
@@ -47,6 +49,7 @@ def check(
         said = f"{model}: {len(answers)} of {len(answers)} right, alone and {concurrency} at once"
         if at_least is not None:
             said += f"; scored {_evaluate(server, model, evaluation, score, at_least):g}"
+        ports.require_ours(port)
         fail_on(_log_faults(server.output(), log_has, log_lacks))
     return said
 
@@ -77,8 +80,7 @@ def _log_faults(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
 
 def _evaluate(server: Server, model: str, command: str, pattern: str, at_least: float) -> float:
     env = {**os.environ, "OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_MODEL": model}
-    shell = ["bash", "-euo", "pipefail", "-c", command]
-    done = subprocess.run(shell, env=env, stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run(shell(command), env=env, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout)
     found = re.search(pattern, done.stdout, re.MULTILINE)
     if done.returncode or not found:

@@ -1,17 +1,20 @@
-"""Each library that we compiled finds all its symbols, but for the driver's and Python's.
+"""Each program and library that we compiled finds all its symbols, but for the driver's and
+Python's, and no other copy of a library of ours loads in its place.
 
 `ldd` alone is content with a library that will fail at import. `allow` names further symbols and
 libraries that something else provides at run time; `*` is allowed.
 """
 
-import os
+import filecmp
 import re
-import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from gates.lib import binaries, loader
 from gates.lib.probe import Image, fail_on
 from imgbuild.cuda import elf
 
@@ -19,38 +22,107 @@ PROVIDED = ["Py*", "_Py*", "cu[A-Z]*", "nvml[A-Z]*", "libcuda.so*", "libnvidia-*
 
 
 def check(image: Image, allow: list[str] = []) -> str:
-    libraries = [path for path in image.built() if ".so" in path.suffixes and _is_elf(path)]
+    def is_allowed(name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in PROVIDED + allow)
+
+    ours = _loadable(image.built())
+    in_sites = [path for site in binaries.sites() for path in sorted(site.rglob("*.so*"))]
     # An extension may count on libraries that its package loads first, as those of torch do.
-    sites = [Path(folder) for folder in sys.path if folder.endswith("-packages")]
-    shipped = {path.name: path.parent for site in sites for path in sorted(site.rglob("lib*.so*"))}
-    fail_on(
-        f"{library}: {name} is not found"
-        for library in libraries
-        for name in _unresolved(library, shipped)
-        if not any(fnmatchcase(name, pattern) for pattern in PROVIDED + allow)
-    )
-    return f"all symbols resolve in {len(libraries)} librar{'y' if len(libraries) == 1 else 'ies'}"
+    shipped = {path.name: path.parent for path in in_sites if path.name.startswith("lib")}
+    faults = [
+        f"{path}: {name} is not found"
+        for path in ours
+        for name in _unresolved(path, shipped if _is_library(path) or _in_a_site(path) else {})
+        if not is_allowed(name)
+    ]
+    faults += [fault for name, fault in _displaced(ours, in_sites) if not is_allowed(name)]
+    fail_on(dict.fromkeys(faults))
+
+    libraries = sum(map(_is_library, ours))
+    said = f"all symbols resolve in {libraries} librar{'y' if libraries == 1 else 'ies'}"
+    programs = len(ours) - libraries
+    return f"{said} and {programs} program{'' if programs == 1 else 's'}" if programs else said
 
 
-def _is_elf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return elf.is_elf(file)
+def _is_library(path: Path) -> bool:
+    return ".so" in path.suffixes
 
 
-def _unresolved(library: Path, shipped: dict[str, Path]) -> Iterator[str]:
+def _in_a_site(path: Path) -> bool:
+    return any(path.is_relative_to(site) for site in binaries.sites())
+
+
+def _loadable(built: list[Path]) -> dict[Path, binaries.Linkage | None]:
+    """Libraries and dynamically linked programs. A program for another machine is only data."""
+    python = binaries.linkage(Path(sys.executable))
+    loadable = {}
+    for path in filter(binaries.is_elf, built):
+        try:
+            linkage = binaries.linkage(path)
+        except elf.Damaged as error:
+            raise RuntimeError(f"{path} cannot be read: {error}") from None
+        if _is_library(path) or (linkage and (not python or linkage.machine == python.machine)):
+            loadable[path] = linkage
+    return loadable
+
+
+def _unresolved(path: Path, shipped: dict[str, Path]) -> Iterator[str]:
     folders: list[str] = []
     while True:
-        search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
-        env = {**os.environ, "LD_LIBRARY_PATH": search, "LC_ALL": "C"}
-        command = ["ldd", "-r", str(library)]
-        ldd = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-        missing = re.findall(r"^\s*(\S+) => not found", ldd.stdout, re.MULTILINE)
+        said = loader.ldd(path, "-r", folders=folders)
+        missing = re.findall(r"^\s*(\S+) => not found", said, re.MULTILINE)
         more = sorted({str(shipped[name]) for name in missing if name in shipped} - set(folders))
         if not more:
             break
         folders += more
-    if ldd.returncode:
-        raise RuntimeError(f"ldd cannot read {library}: {(ldd.stderr or ldd.stdout).strip()}")
-    yield from dict.fromkeys(missing)
-    undefined = rf"^undefined symbol: ([^\s,]+).*\({re.escape(str(library))}\)$"
-    yield from re.findall(undefined, ldd.stdout + ldd.stderr, re.MULTILINE)
+    yield from missing
+    yield from re.findall(r": version `(\S+)' not found", said)
+    undefined = rf"^undefined symbol: ([^\s,]+).*\({re.escape(str(path))}\)$"
+    yield from re.findall(undefined, said, re.MULTILINE)
+
+
+def _displaced(
+    ours: dict[Path, binaries.Linkage | None], in_sites: list[Path]
+) -> Iterator[tuple[str, str]]:
+    """Each soname of ours for which something would get another file or none, with the fault."""
+    copies = defaultdict(list)
+    for path, linkage in ours.items():
+        if path.name.startswith("lib") and _is_library(path) and not _in_a_site(path):
+            copies[(linkage and linkage.soname) or path.name].append(path)
+    needed_by_us = {name for linkage in ours.values() if linkage for name in linkage.needed}
+    needs = {path: _needed(path) for path in in_sites} if copies else {}
+    for name, paths in copies.items():
+        if loader.preloaded() & {path.resolve() for path in paths}:
+            continue
+        by_name = loader.found_by_name(name)
+        is_public = _is_one_of(by_name, paths) or any(map(_in_a_system_folder, paths))
+        if name in needed_by_us and not is_public:
+            continue  # It serves our own programs, which are seen to find what they need.
+        users = [path for path, names in needs.items() if name in names]
+        gets = {str(user): loader.loaded_by(user, name) for user in users}
+        if by_name and is_public:
+            gets["a program that asks for it by name"] = by_name
+        for who, place in gets.items():
+            if not _is_one_of(place, paths):
+                got = f"loads {place}" if place else f"does not find {name}"
+                yield name, f"we built {paths[0]}, but {who} {got}"
+        # A copy that nothing links to is there to be loaded by its path.
+        for path in () if users else in_sites:
+            if path.name == name and path.exists() and not _is_one_of(path, paths):
+                yield name, f"we built {paths[0]}, but a wheel has its own: {path}"
+
+
+def _needed(path: Path) -> list[str]:
+    with suppress(OSError, elf.Damaged):  # What cannot be read cannot load our library either.
+        if linkage := binaries.linkage(path):
+            return linkage.needed
+    return []
+
+
+def _in_a_system_folder(path: Path) -> bool:
+    return bool(re.fullmatch(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?", str(path.parent)))
+
+
+def _is_one_of(place: Path | None, paths: list[Path]) -> bool:
+    """By content, so that a link to ours or a copy of it counts."""
+    return place is not None and any(filecmp.cmp(place, path, shallow=False) for path in paths)

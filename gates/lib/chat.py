@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on this container's loopback, started for a gate."""
 
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -12,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gates.lib.probe import Failed
+from gates.lib import ports
+from gates.lib.probe import OPTIMIZE, Failed
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -79,9 +81,13 @@ class Server:
 @contextmanager
 def serving(command: str, port: int) -> Iterator[Server]:
     """The server's output goes to the gate's log as it comes, so a timeout loses none of it."""
+    ports.require_free(port)
+    # The server is the thing under test, so it runs as it will in use.
+    optimize = {"PYTHONOPTIMIZE": level} if (level := os.environ.get(OPTIMIZE)) else {}
+    env = {**os.environ, **optimize}
     log = Path(tempfile.mkdtemp(), "server.log")
     with log.open("wb") as file:
-        process = subprocess.Popen(["bash", "-c", command], stdout=file, stderr=file)
+        process = subprocess.Popen(["bash", "-c", command], env=env, stdout=file, stderr=file)
     follower = subprocess.Popen(["tail", "-n+1", "-f", "-s0.1", f"--pid={process.pid}", log])
     try:
         yield Server(f"http://127.0.0.1:{port}", process, log)

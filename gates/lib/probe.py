@@ -6,7 +6,8 @@ by raising `Failed` or failing an `assert`. Anything else, silence included, is 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,6 +16,8 @@ from typing import Any
 from imgbuild.cuda.arch import Arch
 
 RECORDS = Path("/etc/imgbuild")
+OPTIMIZE = "IMGBUILD_PYTHONOPTIMIZE"
+"""Holds the image's PYTHONOPTIMIZE, which would turn off every assert of a gate."""
 
 seen: list[str] = []
 """What the comparisons have found so far."""
@@ -33,11 +36,30 @@ class Image:
     """The lock that it is checked against, which need not be the one inside it."""
     excluded: list[str]
     """The Python packages that the release leaves out."""
+    overridden: Sequence[str] = ()
+    """The Python packages whose version the release forces."""
+    compiled: Sequence[str] = ()
+    """What the release compiles: its sources, and each source distribution as sdist.NAME."""
+    with_base: bool = True
+    """Whether `built` includes what imgbuild compiled for the base, under another release."""
 
     def built(self) -> list[Path]:
         """The files that the compiling stages made."""
-        lists = sorted(RECORDS.glob("built/*"))
-        return [Path(line) for file in lists for line in file.read_text().splitlines()]
+        return [path for files in self.built_by().values() for path in files]
+
+    def built_by(self) -> dict[str, list[Path]]:
+        folder = RECORDS / "built"
+        names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        fail_on(f"{folder} lacks the list of files of {n}" for n in self.compiled if n not in names)
+        return {
+            name: [Path(os.fsdecode(line)) for line in (folder / name).read_bytes().splitlines()]
+            for name in sorted(names if self.with_base else self.compiled)
+        }
+
+
+def shell(command: str) -> list[str]:
+    """A strict shell. The options come after the image's BASH_ENV, which could undo them."""
+    return ["bash", "-c", f"set -euo pipefail; {command}"]
 
 
 def ends_with(path: Path, pattern: str) -> bool:

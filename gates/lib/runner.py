@@ -20,6 +20,17 @@ from imgbuild.cuda.arch import Arch
 HOME = Path(__file__).parents[2]
 MAX_OUTPUT = 8 << 20
 
+# A probe sees the image's path and site hooks, which may have imported a `gates` of their own.
+_START = """
+import os, sys
+os.environ.pop("PYTHONOPTIMIZE", None)
+for name in [name for name in sys.modules if name.partition(".")[0] in ("gates", "imgbuild")]:
+    del sys.modules[name]
+sys.path[:] = [sys.argv.pop(), *filter(None, sys.path)]
+from gates.lib.runner import run_probe
+run_probe(int(sys.argv.pop()), sys.argv.pop())
+"""
+
 
 def run_all() -> None:
     threading.Thread(target=_leave_with_the_client, daemon=True).start()
@@ -32,7 +43,14 @@ def run_probe(number: int, result: str) -> None:
     """The inside of a gate's process."""
     job = _job()
     gate = job["gates"][number]
-    image = probe.Image(Arch.parse(job["arch"]), job["lock"], job["excluded"])
+    image = probe.Image(
+        arch=Arch.parse(job["arch"]),
+        lock=job["lock"],
+        excluded=job["excluded"],
+        overridden=job["overridden"],
+        compiled=job["compiled"],
+        with_base=not gate["default"],
+    )
     try:
         said = importlib.import_module(f"gates.{gate['probe']}").check(image, **gate["args"])
         detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
@@ -62,12 +80,13 @@ def _leave_with_the_client() -> None:
 
 def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     began, result, log = time.monotonic(), HOME / f"{number}.json", HOME / f"{number}.log"
-    start = f"import sys; sys.path[0] = {str(HOME)!r}; from gates.lib.runner import run_probe"
+    env = {**os.environ, **gate["env"]}
+    env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
     with log.open("wb") as output:
         child = subprocess.Popen(
-            [sys.executable, "-u", "-c", f"{start}; run_probe({number}, {str(result)!r})"],
+            [sys.executable, "-u", "-c", _START, result, str(number), HOME],
             cwd=tempfile.mkdtemp(),
-            env={**os.environ, **gate["env"]},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.load import Recipe
@@ -27,6 +29,20 @@ class Context:
     @property
     def lock_path(self) -> Path:
         return self.recipe.workspace.lock(self.recipe.name)
+
+    @cached_property
+    def candidate(self) -> str:
+        """The tag of an image that has not passed its gates."""
+        return self.scratch_tag("candidate")
+
+    def scratch_tag(self, purpose: str) -> str:
+        """A tag beside the release's that is no other release's."""
+        usual = f"{self.recipe.tag}-{purpose}"
+        releases = self.recipe.workspace.releases(built_in=True)
+        tag = self.engine.scratch_tag(self.recipe.tag, purpose, releases)
+        if tag != usual:
+            events.warn(f"{usual} is the tag of another release, so {tag} is used in its place")
+        return tag
 
     def read_lock(self) -> Lock | None:
         """The workspace's lock, or else the one that a built-in release ships with."""

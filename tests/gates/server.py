@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MOOD = sys.argv[1]
+PORT = int(sys.argv[2]) if sys.argv[2:] else 8000
 REPLIES = {
     "wrong": ({"content": "398"}, "stop"),
     "collapses": ({"content": "The answer " + "is is " * 40}, "length"),
@@ -43,4 +44,4 @@ if MOOD == "dies":
     sys.exit("CUDA error: no kernel image is available")
 if MOOD == "never-ready":
     time.sleep(600)
-ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from imgbuild.context import Context
 
 INTERRUPTED = 130
-_OF_THE_MACHINE = {"ENOSPC", "EDQUOT", "EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
+_OF_THE_MACHINE = {"EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,9 @@ def _answer(work: Callable[[], Answer]) -> tuple[Answer, bool]:
 def _explained(failure: OSError) -> Error:
     code = errno.errorcode.get(failure.errno or 0)
     message = f"{failure.filename or 'a file'}: {failure.strerror or failure}"
-    if code == "ENOSPC":
-        return MissingResource(message, "Make room, for one with 'imgbuild gc', and run it again.")
+    if code in ("ENOSPC", "EDQUOT"):
+        advice = "Free disk space, for example with 'imgbuild gc', and run it again."
+        return MissingResource(f"the disk is full: {message}", advice)
     return MissingResource(message) if code in _OF_THE_MACHINE else BadInput(message)
 
 

@@ -6,6 +6,7 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.display import plural, size
 from imgbuild.engine.client import Engine
+from imgbuild.findings import verdict
 from imgbuild.operations.gc import collect
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
@@ -25,10 +26,16 @@ def gc(workspace: Workspace, keep: int, dry_run: bool) -> cli.Answer:
 
     Git objects stay, and so does BuildKit's cache, which holds the compiler cache.
     """
-    garbage = collect(workspace, Store(), Engine(), keep=keep, dry_run=dry_run)
+    garbage, failures = collect(workspace, Store(), Engine(), keep=keep, dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
     stored = [item for item in garbage if item.kind == "store"]
     images = [item.name for item in garbage if item.kind == "image"]
     lines = draw.listing(f"{verb} {plural(len(images), 'image')}:", images, len(images))
     lines.append(f"{verb} {size(sum(item.size for item in stored))} from the store.")
-    return cli.Answer({"dry_run": dry_run, "garbage": [*map(asdict, garbage)]}, "\n".join(lines))
+    lines += [draw.findings(failures)] if failures else []
+    data = {
+        "dry_run": dry_run,
+        "garbage": [*map(asdict, garbage)],
+        "findings": [*map(asdict, failures)],
+    }
+    return cli.Answer(data, "\n".join(lines), verdict(failures))

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.image import Image
+from imgbuild.engine.image import Image, full_name
 from imgbuild.errors import MissingResource
 from imgbuild.hashing import sha256
 
@@ -99,7 +99,7 @@ class ImageArchive:
             layers=layers,
         )
         entry = Blob(sha256(manifest), len(manifest)).descriptor("manifest.v1+json")
-        entry["annotations"] = {"io.containerd.image.name": _in_full(tag)}
+        entry["annotations"] = {"io.containerd.image.name": full_name(tag)}
         places = [_place(blob.digest) for blob in self.layers]
         classic = _json(Config=_place(config.digest), RepoTags=[tag], Layers=places)
         small = {
@@ -138,14 +138,6 @@ def _json(**fields: Any) -> bytes:
 
 def _place(digest: str) -> str:
     return f"blobs/sha256/{digest}"
-
-
-def _in_full(tag: str) -> str:
-    """The containerd store does not add Docker's default registry to a name by itself."""
-    first, slash, _ = tag.partition("/")
-    if not slash:
-        return f"docker.io/library/{tag}"
-    return tag if first == "localhost" or "." in first or ":" in first else f"docker.io/{tag}"
 
 
 def _add(archive: tarfile.TarFile, name: str, size: int, content: IO[bytes]) -> None:

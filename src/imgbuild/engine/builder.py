@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild import events, process
+from imgbuild.engine import diagnosis
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.progress import Progress, StepTest
 from imgbuild.errors import BuildFailed, MissingResource
@@ -94,14 +95,16 @@ class Builder:
 
         step, said = progress.failed(), "\n".join(progress.other_output)
         see_log = f"The whole log is {log}"
-        self.engine.raise_if_engine_failed("\n".join([said, *(step.lines[-50:] if step else ())]))
+        self.engine.raise_if_engine_failed(said)
+        if step and diagnosis.filled_the_disk(step.error, step.lines):
+            raise self.engine.disk_full()
         self.engine.docker("version")  # Raises if the engine has died without a word.
         if _COLLISION.search(step.error if step else said):
             raise _Collided("the build collided with another on the same builder", see_log)
         if step is None:
             errors = (line for line in progress.other_output if line.startswith("ERROR"))
             raise BuildFailed(f"the build failed: {next(errors, last_line(said))}", see_log)
-        if step.was_killed:
+        if diagnosis.ran_out_of_memory(step.error, step.lines):
             raise OutOfMemory(f"{step.stage} ran out of memory, and was killed", see_log)
         if "exec format error" in step.cause():
             advice = "Build on that platform, name one that is with --builder, or install QEMU."

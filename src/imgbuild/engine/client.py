@@ -6,9 +6,10 @@ import re
 import socket
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from subprocess import Popen
 from typing import Any
@@ -24,6 +25,11 @@ _GONE = re.compile(
     "Cannot connect to the Docker daemon|error during connect|failed to connect to the docker API"
     "|permission denied while trying to connect|context .* (does not exist|not found)"
     "|error reading from server|error waiting for container|code = Unavailable"
+)
+_NOT_THERE = re.compile(
+    "no such (image|container|object)|invalid (reference|repository name|checksum digest)"
+    "|page not found|removal of container .* is already in progress",
+    re.IGNORECASE,
 )
 
 
@@ -81,9 +87,17 @@ class Engine:
     def docker(self, *arguments: str | Path, stdout: process.Stream = process.PIPE) -> str:
         result = self.attempt(*arguments, stdout=stdout)
         if not result.ok:
-            raise MissingResource(
-                f"docker {arguments[0]} failed on {self}: {last_line(result.err)}"
-            )
+            raise self.failed(str(arguments[0]), result.err)
+        return result.text
+
+    def failed(self, command: str, output: str) -> MissingResource:
+        return MissingResource(f"docker {command} failed on {self}: {last_line(output)}")
+
+    def _on_those_here(self, kind: str, verb: str, names: Sequence[str]) -> str:
+        """Run a command on images or containers. Only their absence is no failure."""
+        result = self.attempt(kind, verb, "--", *names)
+        if cause := _cause_beyond_absence(result):
+            raise self.failed(f"{kind} {verb}", cause)
         return result.text
 
     @contextmanager
@@ -102,7 +116,7 @@ class Engine:
             if child.wait():
                 said.seek(0)
                 self.raise_if_engine_failed(cause := said.read().decode(errors="replace"))
-                raise MissingResource(f"docker {arguments[0]} failed on {self}: {last_line(cause)}")
+                raise self.failed(arguments[0], cause)
 
     def raise_if_engine_failed(self, output: str) -> None:
         """Raise if a failure's cause is the engine itself."""
@@ -110,9 +124,11 @@ class Engine:
             advice = "Start Docker, or set DOCKER_HOST. To see what is missing: imgbuild doctor"
             raise MissingResource(f"{self} does not answer: {gone.strip()}", advice)
         if "no space left on device" in output.lower():
-            raise MissingResource(
-                f"the disk of {self} is full", "Make room, for one with: imgbuild gc"
-            )
+            raise self.disk_full()
+
+    def disk_full(self) -> MissingResource:
+        advice = "Free disk space, for example with: imgbuild gc"
+        return MissingResource(f"the disk of {self} is full", advice)
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -141,10 +157,10 @@ class Engine:
         return next(iter(self.inspect([reference])), None)
 
     def inspect(self, references: Sequence[str]) -> list[Image]:
-        """Those of some images that are here."""
+        """Inspect images, leaving out missing ones."""
         if not references:
             return []
-        found = json.loads(self.attempt("image", "inspect", "--", *references).text or "[]")
+        found = json.loads(self._on_those_here("image", "inspect", references) or "[]")
         return [Image.from_inspect(data) for data in found]
 
     def images(self, *filters: str) -> list[Image]:
@@ -155,14 +171,34 @@ class Engine:
     def containers(self, *filters: str, stopped_too: bool = False) -> list[dict[str, Any]]:
         options = [f"--filter={condition}" for condition in filters] + ["--all"] * stopped_too
         names = self.docker("ps", "--quiet", *options).split()
-        return list(json.loads(self.attempt("container", "inspect", *names).text)) if names else []
+        if not names:
+            return []
+        return list(json.loads(self._on_those_here("container", "inspect", names) or "[]"))
 
     def tag(self, image: Image, tag: str) -> None:
         self.docker("tag", image.id, tag)
 
-    def untag(self, tag: str) -> bool:
-        """The image goes with its last tag, unless a container uses it."""
-        return self.attempt("image", "rm", "--", tag).ok
+    def untag(self, tag: str) -> None:
+        """The image goes with its last tag."""
+        self._on_those_here("image", "rm", [tag])
+
+    def discard(self, tag: str) -> None:
+        """Remove a scratch tag. If that fails, the work that it served is not spoilt."""
+        try:
+            self.untag(tag)
+        except MissingResource as error:
+            events.warn(f"{tag} could not be removed: {error.message}")
+
+    def scratch_tag(self, tag: str, purpose: str, releases: Collection[str] = ()) -> str:
+        """TAG-PURPOSE, numbered if one of `releases`, or one built here, has that very name."""
+        name = f"{tag}-{purpose}"
+        for number in count(2):
+            release = name.rpartition(":")[2]
+            holder = self.image(name)
+            if release not in releases and not (holder and holder.release == release):
+                break
+            name = f"{tag}-{purpose}.{number}"
+        return name
 
     def base(self, pin: BasePin, platform: str, *, offline: bool) -> str:
         """Give the pinned base its alias here, pulling it if need be, and return the alias."""
@@ -235,7 +271,9 @@ class Engine:
 
     def remove(self, container: str) -> None:
         command = [*self.command, "rm", "--force", "--volumes", container]
-        process.run(command, env=self.env, timeout=60, detached=True)
+        cause = _cause_beyond_absence(process.run(command, env=self.env, timeout=60, detached=True))
+        if cause and not _GONE.search(cause):  # Whoever needs the engine next reports that.
+            events.warn(f"the container {container} could not be removed: {last_line(cause)}")
 
     def sweep(self) -> None:
         """Remove our own containers whose imgbuild was killed."""
@@ -244,6 +282,15 @@ class Engine:
             ours = container["Name"].startswith("/imgbuild-") and host == socket.gethostname()
             if ours and not Path("/proc", pid).exists():
                 self.remove(container["Id"])
+
+
+def _cause_beyond_absence(result: process.Result) -> str:
+    """Why a command failed, unless only because something that it names does not exist."""
+    if result.ok:
+        return ""
+    errors = [line for line in result.err.splitlines() if line.lower().startswith("error")]
+    lines = errors or [result.err or f"exit status {result.code}"]
+    return "\n".join(line for line in lines if not _NOT_THERE.search(line))
 
 
 def last_line(output: str) -> str:

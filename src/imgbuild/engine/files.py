@@ -12,6 +12,7 @@ from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
 
 # Docker puts these into every container; they are no part of its image.
 _OF_THE_CONTAINER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")
+_NO_SUCH_FILE = re.compile("Could not find the file|No such container:path")
 
 
 def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -28,7 +29,9 @@ def embedded_lock(engine: Engine, image: Image) -> Lock | None:
     with engine.unstarted(image) as container:
         result = engine.attempt("cp", "--follow-link", f"{container}:{IN_IMAGE}", "-")
     if not result.ok:
-        return None
+        if _NO_SUCH_FILE.search(result.err):
+            return None
+        raise engine.failed("cp", result.err)
     with tarfile.open(fileobj=io.BytesIO(result.out)) as archive:
         content = archive.extractfile(archive.getmembers()[0])
         return parse_lock(content.read(), f"{IN_IMAGE} of {image.id[7:19]}") if content else None

@@ -47,7 +47,20 @@ class Image:
         )
 
     @property
+    def release(self) -> str | None:
+        return self.labels.get(RELEASE_LABEL)
+
+    @property
     def identity(self) -> str:
         """A hash of all that decides how it runs. Its ID differs between Docker's two stores."""
         settings = (self.env, self.entrypoint, self.cmd, self.user, self.workdir)
         return digest(self.platform, self.layers, *settings)
+
+
+def full_name(tag: str) -> str:
+    """A tag with Docker's default registry, which some commands add and others leave out."""
+    first, slash, rest = tag.removeprefix("docker.io/").partition("/")
+    if not slash:
+        return f"docker.io/library/{first}"
+    is_host = first == "localhost" or "." in first or ":" in first
+    return tag if is_host else f"docker.io/{first}/{rest}"

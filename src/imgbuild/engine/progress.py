@@ -18,10 +18,6 @@ _CAUSE = re.compile(
     r"undefined reference|^E: |\w+(Error|Exception)\b.*:"
     r"|(: not found|: command not found|\*\*\* .*Stop\.)$"
 )
-_KILLED = re.compile(
-    r"exit code: 137|\bKilled\b|[Ss]ignal:? (9|killed)|SIGKILL|code=137|Error 137"
-    r"|[Oo]ut of memory|[Cc]annot allocate memory|bad_alloc"
-)
 
 
 @dataclass
@@ -39,10 +35,6 @@ class Step:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.began if self.began else 0
-
-    @property
-    def was_killed(self) -> bool:
-        return any(_KILLED.search(line) for line in (self.error, *self.lines[-400:]))
 
     def cause(self) -> str:
         """The first real error with the lines that follow it, or else the end of the output."""

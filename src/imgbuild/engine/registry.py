@@ -11,6 +11,27 @@ from imgbuild.errors import CheckFailed, MissingResource
 
 def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list[str]]:
     """An image's digest, and the platforms that it has."""
+    found = _describe(engine, reference, offline=offline)
+    listed = [entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())]
+    platforms = set(map(_platform, listed or [found["image"]]))
+    digest = found["manifest"]["digest"].removeprefix("sha256:")
+    return digest, sorted(platforms - {"unknown/unknown"})
+
+
+def layers(engine: Engine, reference: str, platform: str, *, offline: bool) -> tuple[str, ...]:
+    """The diff IDs of an image for one platform."""
+    described = _describe(engine, reference, offline=offline)["image"]
+    for config in [described] if "rootfs" in described else described.values():
+        if _platform(config) == platform:
+            return tuple(layer.removeprefix("sha256:") for layer in config["rootfs"]["diff_ids"])
+    raise CheckFailed(f"the registry has no {reference} for {platform}")
+
+
+def _platform(described: dict[str, Any]) -> str:
+    return f"{described.get('os')}/{described.get('architecture')}"
+
+
+def _describe(engine: Engine, reference: str, *, offline: bool) -> dict[str, Any]:
     if offline:
         raise MissingResource(f"offline, so the registry cannot be asked for {reference}")
     command = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
@@ -22,9 +43,4 @@ def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list
         raise MissingResource(
             f"cannot reach the registry of {reference}: {cause}", "Check the network."
         )
-    found = json.loads(result.text)
-    listed = [entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())]
-    described: list[dict[str, Any]] = listed or [found["image"]]
-    platforms = {f"{entry.get('os')}/{entry.get('architecture')}" for entry in described}
-    digest = found["manifest"]["digest"].removeprefix("sha256:")
-    return digest, sorted(platforms - {"unknown/unknown"})
+    return dict(json.loads(result.text))

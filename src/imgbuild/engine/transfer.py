@@ -30,7 +30,7 @@ def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, skip:
         if not (started := engine.run(arrived.id, ["true"])).ok:
             raise CheckFailed(f"the image does not start on {engine}: {last_line(started.err)}")
     except Error:
-        engine.untag(tag)
+        engine.discard(tag)
         raise
     return arrived
 

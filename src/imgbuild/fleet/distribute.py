@@ -1,7 +1,6 @@
 """Puts one image on several nodes, and moves its tag on all of them or on none."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +13,7 @@ from imgbuild.engine.transfer import deliver, shared_layers
 from imgbuild.errors import Error, MissingResource
 from imgbuild.findings import Faults, Findings
 from imgbuild.fleet.node import AT_ONCE, free_disk, node
-from imgbuild.verify.tags import immutable
+from imgbuild.verify.tags import immutable, require_unclaimed
 
 _SPARE = 1 << 28
 
@@ -38,7 +37,7 @@ def distribute(
     approve: Callable[[Engine, Image], None] | None = None,
 ) -> list[NodeState]:
     """`pack` gives the image without its first layers; `approve` may object to a node's copy."""
-    found, incoming = Findings(), f"{tag}-incoming"
+    found = Findings()
 
     def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
         done = process.parallel(lambda v: found.attempt(v.name, partial(work, v)), states, AT_ONCE)
@@ -46,6 +45,7 @@ def distribute(
 
     def inspect(state: NodeState) -> NodeState:
         state.engine.require()
+        require_unclaimed(state.engine, tag, image)
         images = state.engine.images()
         same = next((other for other in images if other.identity == image.identity), None)
         skip = len(image.layers) if same else shared_layers(image, images)
@@ -57,6 +57,7 @@ def distribute(
         count = archive.size(state.skip)
         _check_disk(state.engine, count)
         with events.step(f"send {size(count)} to {state.name}"):
+            incoming = state.engine.scratch_tag(tag, "incoming")
             arrived = deliver(archive, image, state.engine, incoming, state.skip)
             return replace(state, image=arrived, sent=count)
 
@@ -69,10 +70,10 @@ def distribute(
         if approve and state.image:
             found.attempt(state.name, partial(approve, state.engine, state.image))
     if found.all():
-        advice = "Mend that, and run this again. What was sent stays."
+        advice = "Fix that, and run this again. What was sent stays."
         found.warn("tags", f"{tag} has moved on no node", advice)
         raise Faults(found.all())
-    _move_tags(states, tag, incoming)
+    _move_tags(states, tag)
     return states
 
 
@@ -83,10 +84,10 @@ def _check_disk(engine: Engine, count: int) -> None:
         events.warn(f"the free disk of {engine} cannot be asked for")
     elif free < needed:
         message = f"it has {size(free)} of disk free, and needs {size(needed)}"
-        raise MissingResource(message, "Make room there.")
+        raise MissingResource(message, "Free disk space there.")
 
 
-def _move_tags(states: list[NodeState], tag: str, incoming: str) -> None:
+def _move_tags(states: list[NodeState], tag: str) -> None:
     moved = []
     try:
         for state in states:
@@ -96,12 +97,20 @@ def _move_tags(states: list[NodeState], tag: str, incoming: str) -> None:
             state.engine.tag(state.image, tag)
     except BaseException:
         for state in moved:
-            with suppress(Error):
-                if state.previous:
-                    state.engine.tag(state.previous, tag)
-                else:
-                    state.engine.untag(tag)
+            _move_back(state, tag)
         raise
     for state in states:
-        with suppress(Error):
-            state.engine.untag(incoming)
+        try:
+            state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
+        except Error as error:
+            events.warn(f"a scratch tag is left on {state.name}: {error.message}")
+
+
+def _move_back(state: NodeState, tag: str) -> None:
+    try:
+        if state.previous:
+            state.engine.tag(state.previous, tag)
+        else:
+            state.engine.untag(tag)
+    except Error as error:
+        events.warn(f"{tag} could not be moved back on {state.name}: {error.message}")

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from imgbuild import process
-from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.errors import BadInput, MissingResource
 
 AT_ONCE = 16  # Nodes to talk to in parallel.
 
@@ -40,4 +40,7 @@ def free_disk(engine: Engine) -> int | None:
 def _endpoint_of_context(name: str) -> str:
     """Nothing, if there is no such context."""
     command = ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}", "--", name]
-    return process.run(command).text
+    result = process.run(command)
+    if not result.ok and not re.search("not found|does not exist|is invalid", result.err):
+        raise MissingResource(f"cannot read the Docker context {name}: {last_line(result.err)}")
+    return result.text

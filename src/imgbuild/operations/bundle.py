@@ -1,5 +1,6 @@
 """Every input of a release into one archive, and back into a store and a workspace."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from imgbuild.recipe.values import inner_path
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects
 from imgbuild.store.bundle import read_bundle, write_bundle
-from imgbuild.store.files import Store, write
+from imgbuild.store.files import Store, hash_file, replacing
 
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
 
@@ -67,7 +68,8 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         for name in filter(lambda name: name.startswith(_FILES), members):
             store.admit(members[name])
         for destination, file in recipe.items():
-            write(destination, file.read_bytes())
+            with file.open("rb") as content, replacing(destination) as copy:
+                shutil.copyfileobj(content, copy)
         store.add_workspace(workspace.root)
     if (maker := about.get("imgbuild")) != imgbuild.__version__:
         events.warn(f"imgbuild {maker} made this bundle; another version may give another identity")
@@ -107,4 +109,4 @@ def _destination(workspace: Workspace, name: str) -> Path:
 
 
 def _differs(place: Path, file: Path) -> bool:
-    return place.exists() and not (place.is_file() and place.read_bytes() == file.read_bytes())
+    return place.exists() and not (place.is_file() and hash_file(place) == hash_file(file))

@@ -7,7 +7,7 @@ from typing import Any
 
 from imgbuild import process
 from imgbuild.display import plural, size
-from imgbuild.engine.client import Engine
+from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.store.files import Store
@@ -37,8 +37,12 @@ def examine(engine: Engine) -> tuple[Finding, ...]:
 
 def _examine_programs(found: Findings) -> None:
     for name, (command, least, advice) in _PROGRAMS.items():
-        said = process.run(command).text if shutil.which(command[0]) else ""
-        version = re.search(r"(\d+)\.(\d+)[\d.]*", said)
+        result = process.run(command) if shutil.which(command[0]) else None
+        if result and not result.ok and not re.search("not a docker|unknown command", result.err):
+            message = f"'{' '.join(command)}' failed: {last_line(result.err)}"
+            found.fail(name, MissingResource(message, advice))
+            continue
+        version = re.search(r"(\d+)\.(\d+)[\d.]*", result.text if result else "")
         if version and (int(version[1]), int(version[2])) >= least:
             found.ok(name, version[0])
         else:

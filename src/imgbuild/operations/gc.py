@@ -3,18 +3,21 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import RELEASE_LABEL, Image
-from imgbuild.errors import MissingResource
+from imgbuild.engine.image import RELEASE_LABEL, Image, full_name
+from imgbuild.errors import Error, MissingResource
+from imgbuild.findings import Finding, Findings
 from imgbuild.fleet import history
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
+from imgbuild.store.garbage import remade, unused_files
 from imgbuild.verify import tags
 
 
@@ -27,30 +30,40 @@ class Garbage:
 
 def collect(
     workspace: Workspace, store: Store, engine: Engine, *, keep: int, dry_run: bool
-) -> list[Garbage]:
-    """`keep` is the number of images before the present one that a rollback can reach."""
-    with store.locked("store", waiting="waiting for the builds that use this store"):
-        locks = list(_locks(workspace, store))
-        try:
-            kept, old = _sort_images(store, engine, keep)
-        except MissingResource as error:
-            events.warn(f"images and packages are left alone: {error.message}")
-            paths, old = list(_remade(store)), []
-        else:
-            locks += filter(None, (embedded_lock(engine, image) for image in kept))
-            needed = {pin.sha256 for lock in locks for pin in lock.files()}
-            unused = (path for path in store.root.glob("files/*") if path.name not in needed)
-            paths = [*_remade(store), *unused]
+) -> tuple[list[Garbage], tuple[Finding, ...]]:
+    """What was removed, and why the rest of the garbage was not.
 
-        garbage = [Garbage("image", ", ".join(i.tags) or i.id[7:19], i.size) for i in old]
-        garbage += [Garbage("store", str(p.relative_to(store.root)), _size(p)) for p in paths]
-        if not dry_run:
-            for image in old:
-                for name in image.tags or [image.id]:
-                    engine.untag(name)
-            for path in paths:
-                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        return garbage
+    `keep` is the number of images before the present one that a rollback can reach.
+    """
+    with store.locked("store", waiting="waiting for the builds that use this store"):
+        images, paths = _find(workspace, store, engine, keep)
+        removals = [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
+        removals += [(_describe_path(store, path), partial(_remove_path, path)) for path in paths]
+        removed = []
+        failures = Findings()
+        for item, remove in removals:
+            try:
+                if not dry_run:
+                    remove()
+                removed.append(item)
+            except Error as error:
+                failures.fail(item.name, error)
+        return removed, failures.all()
+
+
+def _find(
+    workspace: Workspace, store: Store, engine: Engine, keep: int
+) -> tuple[list[Image], list[Path]]:
+    locks = list(_locks(workspace, store))
+    try:
+        engine.require()
+    except MissingResource as error:
+        events.warn(f"images and packages are left alone: {error.message}")
+        return [], remade(store)
+    kept, old = _sort_images(store, engine, keep)
+    locks += filter(None, (embedded_lock(engine, image) for image in kept))
+    needed = {pin.sha256 for lock in locks for pin in lock.files()}
+    return old, [*remade(store), *unused_files(store, needed)]
 
 
 def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
@@ -63,25 +76,52 @@ def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
 def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], list[Image]]:
     """Our images: those to keep, and the rest. One with a tag that we did not date is kept."""
     used = {container["Image"] for container in engine.containers(stopped_too=True)}
-    expired: set[str] = set()
-    for record in store.records("tags"):
-        tag, built = record["tag"], record["identities"]
-        recent = {*built[-1 - keep :], *history.deployment(store, tag).identities[-1 - keep :]}
-        expired |= {tags.immutable(tag, old).rpartition("/")[2] for old in {*built} - recent}
+    expired = set(_expired(store, keep))
     kept: list[Image] = []
     old: list[Image] = []
     for image in engine.images(f"label={RELEASE_LABEL}"):
-        has_live_tag = any(tag.rpartition("/")[2] not in expired for tag in image.tags)
-        pulled_by_digest = image.digests and not image.tags
-        needed = image.id in used or has_live_tag or pulled_by_digest
-        (kept if needed else old).append(image)
+        if image.tags:
+            is_old = all((full_name(tag), image.identity) in expired for tag in image.tags)
+        else:  # One with a digest was pulled by it.
+            is_old = not image.digests and not _is_derived(engine, image)
+        (old if is_old and image.id not in used else kept).append(image)
     return kept, old
 
 
-def _remade(store: Store) -> Iterator[Path]:
-    """What any build makes again in seconds. Git objects always stay: they may be the last copy."""
-    yield from store.root.glob("trees/*")
-    yield from store.root.glob("scratch/*")
+def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
+    """The immutable tags that nothing needs any longer, each with its identity."""
+    for record in store.records("tags"):
+        tag = record["tag"]
+        built = record["identities"]
+        recent = {*built[-1 - keep :], *history.deployment(store, tag).identities[-1 - keep :]}
+        recent |= {*tags.latest_by_workspace(store, tag).values()}
+        yield from ((full_name(tags.immutable(tag, old)), old) for old in {*built} - recent)
+
+
+def _is_derived(engine: Engine, image: Image) -> bool:
+    """The user's own image inherits our labels, but its history goes on after them."""
+    steps = engine.docker("history", "--no-trunc", "--format={{.CreatedBy}}", image.id)
+    return bool(steps) and not steps.startswith("LABEL imgbuild.")
+
+
+def _describe_image(image: Image) -> Garbage:
+    return Garbage("image", ", ".join(image.tags) or image.id[7:19], image.size)
+
+
+def _describe_path(store: Store, path: Path) -> Garbage:
+    return Garbage("store", str(path.relative_to(store.root)), _size(path))
+
+
+def _remove_image(engine: Engine, image: Image) -> None:
+    for name in image.tags or [image.id]:
+        engine.untag(name)
+
+
+def _remove_path(path: Path) -> None:
+    try:
+        (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+    except OSError as error:
+        raise MissingResource(f"cannot remove {path}: {error.strerror}") from None
 
 
 def _size(path: Path) -> int:

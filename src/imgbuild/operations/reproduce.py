@@ -29,7 +29,7 @@ def reproduce(context: Context, options: Options) -> Reproduction:
         lock, first = candidate(context, options, frozen=False)
         resolve(context, lock)  # An unchanged build has not made sure of the trees.
         plan = plan_of(context.recipe, lock, context.store)
-        tag = f"{context.recipe.tag}-reproduced"
+        tag = context.scratch_tag("reproduced")
         fetch_packages(context, lock)
         uncached = replace(options, no_cache=True)
         second = assemble(context, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))

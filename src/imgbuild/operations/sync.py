@@ -92,7 +92,7 @@ def _from_build_cache(
     if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
         return None
     offline = replace(context, offline=True)
-    tag = f"{context.recipe.tag}-top"
+    tag = context.scratch_tag("top")
     with suppress(Error):
         plan = plan_of(context.recipe, resolve(offline, lock).sound_lock(), context.store)
         if len(image.layers) - skip > len(plan.changing_layers) + 1:

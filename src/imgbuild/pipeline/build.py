@@ -40,7 +40,7 @@ def candidate(context: Context, options: Options, *, frozen: bool) -> tuple[Lock
     plan = plan_of(context.recipe, lock, context.store)
     forecast = last_build.announce(context, plan.lock, last)
     fetch_packages(context, plan.lock)
-    image = assemble(context, plan, context.recipe.candidate, options, forecast)
+    image = assemble(context, plan, context.candidate, options, forecast)
     last_build.remember(context, plan.lock, fingerprint, image)
     return plan.lock, image
 

@@ -1,12 +1,13 @@
 """From an image to its tags: the gates, their reports, and what follows from passing."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.engine.client import last_line
+from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
@@ -36,9 +37,8 @@ class Outcome:
 def run_gates(
     context: Context, lock: Lock, image: Image, *, reuse: bool, only: Collection[str] = ()
 ) -> Outcome:
-    receipt = Gatekeeper(context.recipe, lock, image, context.engine, context.store).run(
-        reuse=reuse, only=only
-    )
+    keeper = Gatekeeper(context.recipe, lock, image, context.engine, context.store, context.offline)
+    receipt = keeper.run(reuse=reuse, only=only)
     if not only:
         folder = context.recipe.workspace.reports(context.recipe.name)
         write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
@@ -49,14 +49,12 @@ def run_gates(
 
 def tag(context: Context, outcome: Outcome) -> Outcome:
     """Promote an image that has passed. One that has not stays as the candidate."""
-    candidate = context.recipe.candidate
+    candidate = context.candidate
     if outcome.exit_code:
         context.engine.tag(outcome.image, candidate)
         return replace(outcome, candidate=candidate)
-    written = tags.promote(
-        context.engine, context.store, context.recipe.tag, outcome.image, outcome.receipt
-    )
-    context.engine.untag(candidate)
+    written = tags.promote(context, outcome.image, outcome.receipt)
+    context.engine.discard(candidate)
     return replace(outcome, tags=tuple(written))
 
 
@@ -64,12 +62,23 @@ def push(context: Context, outcome: Outcome, repository: str) -> Outcome:
     """Push the tags that the image has earned, the moving one last."""
     pushed = tuple(f"{repository}:{name.rpartition(':')[2]}" for name in outcome.tags)
     for name in pushed:
-        with events.step(f"push {name}"):
-            context.engine.tag(outcome.image, name)
+        with events.step(f"push {name}"), _borrowing(context.engine, name, outcome.image):
             result = context.engine.attempt("push", "--quiet", name)
-            if name not in outcome.tags:
-                context.engine.untag(name)
             if not result.ok:
                 advice = "The image is tagged here. Check 'docker login', and run the build again."
                 raise MissingResource(f"cannot push {name}: {last_line(result.err)}", advice)
     return replace(outcome, pushed=pushed)
+
+
+@contextmanager
+def _borrowing(engine: Engine, name: str, image: Image) -> Iterator[None]:
+    """Docker pushes only a local tag, and this one may be in use already."""
+    holder = engine.image(name)
+    engine.tag(image, name)
+    try:
+        yield
+    finally:
+        if holder:
+            engine.tag(holder, name)
+        else:
+            engine.discard(name)

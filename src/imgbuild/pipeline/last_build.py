@@ -82,7 +82,7 @@ def unchanged_image(
     if not (last and now and last.fingerprint == now and last.lock == lock):
         return None
     found = context.engine.inspect(
-        [immutable(context.recipe.tag, last.identity), context.recipe.candidate]
+        [immutable(context.recipe.tag, last.identity), context.candidate]
     )
     return next((image for image in found if image.identity == last.identity), None)
 

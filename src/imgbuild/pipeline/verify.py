@@ -17,7 +17,7 @@ def verify(
 ) -> Outcome:
     """`reference` is the image; without one, the release's tag and else its candidate."""
     recipe = context.recipe
-    own = [recipe.candidate] if promote else [recipe.tag, recipe.candidate]
+    own = [context.candidate] if promote else [recipe.tag, context.candidate]
     names = [reference] if reference else own
     with context.exclusive():
         lock = context.require_lock()

@@ -38,10 +38,6 @@ class Recipe:
         return f"{self.release.name}:{self.name}"
 
     @property
-    def candidate(self) -> str:
-        return f"{self.tag}-candidate"
-
-    @property
     def template(self) -> str:
         """The Dockerfile template of the nearest image that has one."""
         images = (Path(file) for file in self.files if Path(file).stem == "image")
@@ -55,11 +51,17 @@ class Recipe:
 
     @property
     def gates(self) -> dict[str, Gate]:
+        """The gates, as far as they are known without the lock."""
+        return self.gates_for(compiled=bool(self.release.builds))
+
+    def gates_for(self, *, compiled: bool) -> dict[str, Gate]:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
-        defaults = {"identity": Gate()} if release.python or release.overlay else {}
-        if release.python and release.builds:
-            defaults |= {"arch": Gate(), "symbols": Gate()}
+        has_python = bool(release.python or release.overlay)
+        default = Gate(optional=not has_python)  # An image with no Python cannot run a probe.
+        defaults = {"identity": default} if has_python or compiled else {}
+        if compiled:
+            defaults |= {"arch": default, "symbols": default}
         if on_gpu := [gate for gate in release.gates.values() if gate.gpu and not gate.advisory]:
             defaults["capability"] = Gate(gpu=True, optional=all(gate.optional for gate in on_gpu))
         named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}

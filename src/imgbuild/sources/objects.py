@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import re
 import shutil
+import signal
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from imgbuild import process
@@ -14,6 +17,11 @@ from imgbuild.store.files import Store, write
 # These outrank a tree's own .gitattributes, so that a file is always exactly its blob.
 RAW_ATTRIBUTES = (
     "* -text -ident -filter -working-tree-encoding -export-ignore -export-subst !merge\n"
+)
+_OF_THE_MACHINE = re.compile(
+    r"^(fatal|error): .*(Permission denied|insufficient permission|Read-only file system"
+    r"|Input/output error|File too large|Too many open files|Cannot allocate memory).*",
+    re.MULTILINE,
 )
 _NOBODY = {"NAME": "imgbuild", "EMAIL": "", "DATE": "315532800 +0000"}
 _NEUTRAL = {
@@ -59,11 +67,17 @@ class Objects:
         env = {**neutral_environment(), "GIT_DIR": str(self.path), **env}
         command = ["git", *arguments]
         result = process.run(command, env=env, feed=feed, stdout=stdout, cwd=cwd or self.path)
-        if "No space left on device" in result.err:
-            raise MissingResource(
-                f"the disk of the store {self.store.root} is full", "Run: imgbuild gc"
-            )
+        self._raise_if_machine_failed(result.code, result.err)
         return result
+
+    def _raise_if_machine_failed(self, status: int, output: str) -> None:
+        """Such a failure says nothing of the objects, so it must not pass for damage or absence."""
+        self.store.raise_if_disk_full(output)
+        if status < 0:
+            process.check_interrupt()
+            raise MissingResource(f"git was stopped by a signal: {signal.strsignal(-status)}")
+        if status and (cause := _OF_THE_MACHINE.search(output)):
+            raise MissingResource(f"git cannot use {self.path}: {cause[0]}")
 
     def git(
         self,
@@ -131,7 +145,8 @@ class Objects:
         with pack.open("rb") as file:
             env = neutral_environment() | {"GIT_DIR": str(self.path)}
             with process.spawn(["git", "index-pack", "--stdin"], env=env, stdin=file) as child:
-                child.communicate()
+                _, said = child.communicate()
+        self._raise_if_machine_failed(child.returncode, said.decode(errors="replace"))
         return child.returncode == 0
 
     def export(self, commit: str, repository: Path) -> None:
@@ -163,4 +178,5 @@ class Objects:
             if found != loose.parent.name + loose.name:
                 loose.unlink(missing_ok=True)
         # Their refs would tell servers that we have what we have just lost.
-        shutil.rmtree(self.path / "servers", ignore_errors=True)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path / "servers")

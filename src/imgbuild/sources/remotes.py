@@ -125,6 +125,7 @@ class Remotes:
             result = process.run_while_talking(command, env=env, cwd=self.workspace)
             if result.ok:
                 return result
+            self.objects.store.raise_if_disk_full(result.err)
             if _DAMAGE.search(result.err):
                 raise self.objects.damaged(_cause(result.err))
             if _REFUSED.search(result.err):

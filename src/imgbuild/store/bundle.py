@@ -59,6 +59,8 @@ def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Pat
                 if not content or _copy(content, members[name]) != manifest["members"].get(name):
                     raise _damaged(path, f"{name} is not as listed")
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        if error.filename != str(path):
+            raise
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except (tarfile.TarError, EOFError) as error:
         raise _damaged(path, str(error)) from None

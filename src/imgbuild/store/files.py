@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -17,6 +18,10 @@ from imgbuild.hashing import digest
 
 T = TypeVar("T")
 FORMAT = 1
+SCRATCH_PREFIX = "imgbuild-scratch-"
+_DISK_FULL = re.compile(
+    "^(?!remote:).*(No space left on device|Disk quota exceeded|Out of diskspace)", re.MULTILINE
+)
 
 # A file is given this time once its content is known to be right. Any later write changes the
 # time, so gigabytes need not be hashed on every build.
@@ -66,16 +71,32 @@ def _link(file: Path, place: Path) -> None:
         shutil.copy2(file, place)
 
 
+def _read_record(path: Path) -> Any:
+    if not path.exists():
+        return None
+    with suppress(ValueError, KeyError, TypeError):
+        record = json.loads(path.read_bytes())
+        if record["check"] == digest(record["value"]):
+            return record["value"]
+    events.warn(f"the store's record {path} is damaged, and is not used")
+    return None
+
+
 class Store:
     def __init__(self, root: Path | None = None) -> None:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
         self.root = (root or Path(os.environ.get("IMGBUILD_STORE") or data / "imgbuild")).absolute()
         marker = self.root / "format"
         try:
+            # In this order, since another run may be making the store, and writes the marker first.
+            if (self.root / "git").exists() and not marker.exists():
+                message = f"{self.root} is not a store, and a store would write into its git/"
+                raise BadInput(message, "Name an empty folder in IMGBUILD_STORE.")
             if not marker.exists():
                 write(marker, f"{FORMAT}\n")
             found = marker.read_text(errors="replace").strip()
         except OSError as error:
+            self.raise_if_disk_full(str(error))
             advice = "Name another folder in IMGBUILD_STORE."
             raise MissingResource(
                 f"cannot use the store {self.root}: {error.strerror}", advice
@@ -85,6 +106,12 @@ class Store:
                 f"the store {self.root} has format {found}, and this imgbuild reads {FORMAT}",
                 "Upgrade imgbuild, or name another folder in IMGBUILD_STORE.",
             )
+
+    def raise_if_disk_full(self, output: str) -> None:
+        """Raise if a program that wrote to the store says so."""
+        if _DISK_FULL.search(output):
+            advice = "Free disk space, for example with: imgbuild gc"
+            raise MissingResource(f"the disk of the store {self.root} is full", advice)
 
     def path(self, sha256: str) -> Path:
         return self.root / "files" / sha256
@@ -117,7 +144,8 @@ class Store:
         folder = self.root / "trees" / digest(inodes)
         with self.locked(folder.name):
             if not all(is_sealed(folder / sha256 / name) for sha256, name in files):
-                shutil.rmtree(folder, ignore_errors=True)
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(folder)
                 for sha256, name in files:
                     _link(self.path(sha256), folder / sha256 / name)
         return folder
@@ -126,7 +154,9 @@ class Store:
     def scratch(self) -> Iterator[Path]:
         """A folder on the store's own disk. `gc` removes those that a killed run left."""
         (self.root / "scratch").mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
+        with tempfile.TemporaryDirectory(
+            prefix=SCRATCH_PREFIX, dir=self.root / "scratch"
+        ) as folder:
             yield Path(folder)
 
     @contextmanager
@@ -149,11 +179,7 @@ class Store:
 
     def recall(self, kind: str, key: object) -> Any:
         """A record, or None if there is none or it is damaged."""
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            record = json.loads(self._record(kind, key).read_bytes())
-            if record["check"] == digest(record["value"]):
-                return record["value"]
-        return None
+        return _read_record(self._record(kind, key))
 
     def remember(self, kind: str, key: object, value: object) -> None:
         write(self._record(kind, key), json.dumps({"check": digest(value), "value": value}))
@@ -172,9 +198,9 @@ class Store:
             self.remember("workspaces", str(root), str(root))
 
     def records(self, kind: str) -> Iterator[Any]:
-        for path in sorted((self.root / kind).glob("*.json")):
-            with suppress(ValueError, KeyError, TypeError):
-                yield json.loads(path.read_bytes())["value"]
+        for path in sorted((self.root / kind).glob(f"{'[0-9a-f]' * 40}.json")):
+            if (value := _read_record(path)) is not None:
+                yield value
 
     def _record(self, kind: str, key: object) -> Path:
         return self.root / kind / f"{digest(key)[:40]}.json"

@@ -6,40 +6,36 @@ import io
 import json
 import tempfile
 import threading
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from imgbuild import cuda, process
+from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.recipe.load import read
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.verify.payload import Payload
 
 GRACE = 60  # Seconds for a container to start, beyond its gates' own timeouts.
+_SLOWEST_COPY = 1 << 20  # Bytes a second.
+
+ISOLATED = ("-I", "-S", "-Wignore")
+"""With these options, the image's variables and packages have no say in what Python does."""
 
 _BOOTSTRAP = """
-import io, sys, tempfile, zipfile
-payload = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
-sys.path[0] = tempfile.mkdtemp()
-zipfile.ZipFile(io.BytesIO(payload)).extractall(sys.path[0])
+import sys, tarfile, tempfile
+sys.path.insert(0, tempfile.mkdtemp())
+tarfile.open(fileobj=sys.stdin.buffer, mode="r|").extractall(sys.path[0])
 from gates.lib.runner import run_all
 run_all()
 """
+_FIT_FOR_PROBES = "import importlib.metadata, json, sys; sys.exit(sys.version_info < (3, 10))"
+_TOO_OLD, _NOT_FOUND = 1, 127
 
 
-def probe_files(workspace: Workspace) -> dict[str, bytes]:
-    """All that the container is sent."""
-    files = {f"{package}/__init__.py": b"" for package in ("gates", "gates/lib", "imgbuild")}
-    for name in workspace.files("gates") + workspace.files("gates/lib"):
-        if name.endswith((".py", ".sh")):
-            files[name] = read(workspace, name).encode()
-        else:
-            files[name] = workspace.path(name).read_bytes()
-    for path in sorted(Path(cuda.__file__).parent.glob("*.py")):
-        files[f"imgbuild/cuda/{path.name}"] = path.read_bytes()
-    return files
+def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
+    """Whether the built-in probes cannot run. Any other failure is left for them to report."""
+    result = engine.run(image, [interpreter, *ISOLATED, "-c", _FIT_FOR_PROBES])
+    return result.code == _NOT_FOUND or (result.code == _TOO_OLD and "daemon" not in result.err)
 
 
 def bind_mount(source: Path, target: str) -> str:
@@ -54,30 +50,32 @@ def run_in_container(
     image: str,
     interpreter: str,
     options: Sequence[str],
-    files: Mapping[str, bytes],
+    payload: Payload,
     job: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
     """Exactly one outcome for each gate of the job, in order, whatever becomes of the container."""
-    payload = io.BytesIO()
-    with zipfile.ZipFile(payload, "w") as archive:
-        for name, content in {**files, "job.json": json.dumps(job).encode()}.items():
-            archive.writestr(name, content)
     waiting = [gate["name"] for gate in job["gates"]]
     options = ["--interactive", "--workdir=/", "--no-healthcheck", *options]
+    command = [interpreter, *ISOLATED, "-c", _BOOTSTRAP]
+    limit = GRACE + payload.size() / _SLOWEST_COPY + sum(gate["timeout"] for gate in job["gates"])
+    overdue = threading.Event()
+
+    def give_up(container: str) -> None:
+        overdue.set()
+        engine.remove(container)
+
     with (
         tempfile.TemporaryFile() as errors,
-        engine.container(image, [interpreter, "-c", _BOOTSTRAP], options) as (container, arguments),
+        engine.container(image, command, options) as (container, arguments),
         engine.spawn(*arguments, stdin=process.PIPE, stderr=errors) as child,
     ):
         assert child.stdin and child.stdout
-        limit = GRACE + sum(gate["timeout"] for gate in job["gates"])
-        watchdog = threading.Timer(limit, engine.remove, [container])
+        watchdog = threading.Timer(limit, give_up, [container])
         watchdog.daemon = True
         watchdog.start()
         try:
-            with suppress(BrokenPipeError):
-                child.stdin.write(b"%d\n%b" % (payload.tell(), payload.getvalue()))
-                child.stdin.flush()
+            with suppress(BrokenPipeError):  # Its status and output say why it has ended.
+                payload.write(child.stdin, job)
             for line in child.stdout:
                 if waiting and line.startswith(b'{"gate": %b' % json.dumps(waiting[0]).encode()):
                     waiting.pop(0)
@@ -90,6 +88,8 @@ def run_in_container(
     if waiting:
         engine.raise_if_engine_failed(said)
         engine.remove(container)
+    detail = f"its container ended with status {child.returncode}: {last_line(said)}"
+    if overdue.is_set():
+        detail = f"its container gave no result in {limit:.0f} s, and was stopped"
     for name in waiting:
-        detail = f"its container ended with status {child.returncode}: {last_line(said)}"
         yield {"gate": name, "state": "error", "detail": detail, "seconds": 0, "output": said}

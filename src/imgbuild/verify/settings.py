@@ -1,10 +1,10 @@
 """The gate that needs no container: what the engine says of the image, against the release."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from imgbuild.engine.client import Engine
 from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL, Image
+from imgbuild.errors import Error
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.values import around_itself
@@ -13,13 +13,25 @@ from imgbuild.verify.receipt import Result
 NAME = "settings"
 
 
-def check_settings(recipe: Recipe, lock: Lock, image: Image, engine: Engine) -> Result:
-    if faults := list(_faults(recipe, lock, image, engine)):
+def check_settings(
+    recipe: Recipe, lock: Lock, image: Image, base_layers: Callable[[], tuple[str, ...]]
+) -> Result:
+    faults = list(_faults(recipe, lock, image))
+    checked = "lock, base, platform, entry point, environment"
+    try:
+        base = base_layers()
+    except Error as error:  # A host that only runs the image need not have its base.
+        checked = checked.replace("base, ", "")
+        checked += f"\nnot checked: the first layers, since the engine lacks the base: {error}"
+    else:
+        if image.release == recipe.name and image.layers[: len(base)] != base:
+            faults.append("its first layers are not those of the locked base")
+    if faults:
         return Result(gate=NAME, state="fail", detail="\n".join(faults), blocking=True)
-    return Result(gate=NAME, state="pass", detail="lock, base, platform, entry point, environment")
+    return Result(gate=NAME, state="pass", detail=checked)
 
 
-def _faults(recipe: Recipe, lock: Lock, image: Image, engine: Engine) -> Iterator[str]:
+def _faults(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
     release, holds = recipe.release, image.labels.get(RELEASE_LABEL)
     if holds != recipe.name:
         what = f"the release {holds}" if holds else "an image that imgbuild did not build"
@@ -29,11 +41,6 @@ def _faults(recipe: Recipe, lock: Lock, image: Image, engine: Engine) -> Iterato
         yield f"it was built from another lock; see: imgbuild diff {image.id[7:19]} {recipe.name}"
     if image.platform != release.platform:
         yield f"it is for {image.platform}, not {release.platform}"
-    # A host that only runs the image need not have its base.
-    here = None if lock.base.layers else engine.image(lock.base.alias)
-    base = here.layers if here else lock.base.layers
-    if image.layers[: len(base)] != base:
-        yield "its first layers are not those of the locked base"
     for what, wanted, found in (
         ("entry point", release.entrypoint, image.entrypoint),
         ("command", release.cmd, image.cmd),

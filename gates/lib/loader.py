@@ -1,0 +1,48 @@
+"""Questions to the dynamic loader."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def ldd(path: Path, *options: str, folders: Sequence[str] = ()) -> str:
+    search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+    done = _run(["ldd", *options, str(path)], LD_LIBRARY_PATH=search)
+    if done.returncode and "not found" not in done.stdout:
+        raise RuntimeError(f"ldd cannot read {path}: {done.stdout.strip()}")
+    return done.stdout
+
+
+def loaded_by(path: Path, soname: str) -> Path | None:
+    """The file that a program or library gets for a name."""
+    return _place(ldd(path), soname)
+
+
+def found_by_name(soname: str) -> Path | None:
+    """The file that `dlopen` gives a program with no search path of its own."""
+    return _place(_run(["/bin/sh"], LD_TRACE_LOADED_OBJECTS="1", LD_PRELOAD=soname).stdout, soname)
+
+
+def preloaded() -> set[Path]:
+    """The files that every process begins with, which stand for their sonames."""
+    listed = _run(["/bin/sh"], LD_TRACE_LOADED_OBJECTS="1").stdout
+    return {Path(path).resolve() for path in re.findall(r"(/\S+) \(0x", listed)}
+
+
+def _place(listed: str, soname: str) -> Path | None:
+    found = re.search(rf"^\s*{re.escape(soname)} => (/.*) \(0x", listed, re.MULTILINE)
+    return Path(found[1]) if found else None
+
+
+def _run(command: list[str], **env: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        command,
+        env={**os.environ, "LC_ALL": "C", **env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        check=False,
+    )

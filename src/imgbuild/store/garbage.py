@@ -1,0 +1,46 @@
+"""What may be deleted from a store. Its folder may hold the user's files too, so nothing counts
+as garbage for lying there: it must be recognisably ours."""
+
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.display import some
+from imgbuild.store.files import SCRATCH_PREFIX, Store, hash_file, is_sealed
+
+_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def unused_files(store: Store, needed: Collection[str]) -> list[Path]:
+    return [path for path in _ours(store, "files", _is_stored_file) if path.name not in needed]
+
+
+def remade(store: Store) -> list[Path]:
+    """What any build makes again in seconds. Git objects always stay: they may be the last copy."""
+    return [*_ours(store, "trees", _is_tree), *_ours(store, "scratch", _is_scratch)]
+
+
+def _ours(store: Store, folder: str, is_ours: Callable[[Path], bool]) -> list[Path]:
+    paths = sorted(store.root.glob(f"{folder}/*"))
+    ours = [path for path in paths if not path.is_symlink() and is_ours(path)]
+    if others := sorted(path.name for path in {*paths} - {*ours}):
+        place = store.root / folder
+        events.warn(f"left alone in {place}, as not known to be imgbuild's: {some(others)}")
+    return ours
+
+
+def _is_stored_file(path: Path) -> bool:
+    if not (_HASH.fullmatch(path.name) and path.is_file()):
+        return False
+    return is_sealed(path) or hash_file(path) == path.name
+
+
+def _is_tree(path: Path) -> bool:
+    if not (_HASH.fullmatch(path.name) and path.is_dir()):
+        return False
+    return all(_HASH.match(entry.name.removeprefix(".")) for entry in path.iterdir())
+
+
+def _is_scratch(path: Path) -> bool:
+    return path.name.startswith(SCRATCH_PREFIX) and path.is_dir()

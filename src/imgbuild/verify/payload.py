@@ -1,0 +1,58 @@
+"""The files that a gate's container is sent. A probe's data may be large, so it is streamed."""
+
+import io
+import json
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import packaging
+
+from imgbuild import cuda
+from imgbuild.hashing import digest, sha256
+from imgbuild.recipe.load import read
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import hash_file
+
+
+@dataclass(frozen=True)
+class Payload:
+    code: dict[str, bytes]
+    data: dict[str, Path]
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Payload":
+        code = {f"{package}/__init__.py": b"" for package in ("gates", "gates/lib", "imgbuild")}
+        data = {}
+        for name in workspace.files("gates") + workspace.files("gates/lib"):
+            if name.endswith((".py", ".sh")):
+                code[name] = read(workspace, name).encode()
+            else:
+                data[name] = workspace.path(name)
+        for folder, package in (("imgbuild/cuda", cuda), ("vendor/packaging", packaging)):
+            for path in sorted(Path(str(package.__file__)).parent.glob("*.py")):
+                code[f"{folder}/{path.name}"] = path.read_bytes()
+        return cls(code, data)
+
+    def digest(self) -> str:
+        code = {name: sha256(content) for name, content in self.code.items()}
+        return digest(code, {name: hash_file(path) for name, path in self.data.items()})
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.data.values())
+
+    def write(self, stream: IO[bytes], job: dict[str, Any]) -> None:
+        with tarfile.open(fileobj=stream, mode="w|") as archive:
+
+            def add(name: str, size: int, content: IO[bytes]) -> None:
+                member = tarfile.TarInfo(name)
+                member.size = size
+                archive.addfile(member, content)
+
+            for name, content in {**self.code, "job.json": json.dumps(job).encode()}.items():
+                add(name, len(content), io.BytesIO(content))
+            for name, path in self.data.items():
+                with path.open("rb") as file:
+                    add(name, path.stat().st_size, file)
+        stream.flush()

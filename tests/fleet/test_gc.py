@@ -1,0 +1,58 @@
+"""`gc` deletes only what imgbuild wrote, and says what it could not delete."""
+
+import pytest
+
+from imgbuild.store.files import Store
+from support import engines
+from support.workspace import Workspace
+
+
+@pytest.fixture
+def engine(ws, docker, new_engine, monkeypatch):
+    """An engine of the test's own, since `gc` looks at every image."""
+    made = new_engine()
+    docker.give(engines.DEBIAN, made)
+    monkeypatch.setenv("DOCKER_HOST", made.host)
+    ws.defaults["base"] = engines.DEBIAN
+    return made
+
+
+def test_the_users_own_files_in_the_stores_folder_stay(ws, engine, tmp_path):
+    folder = Workspace(tmp_path / "store")
+    names = ["scratch/notes.txt", "scratch/tmpab12cd34/a", "files/thesis.pdf", f"files/{'a' * 64}"]
+    names += ["trees/oak/leaf", f"trees/{'b' * 40}/README", "tags/mine.json", "builds/mine.json"]
+    theirs = [folder.write(name, '{"value": 1}') for name in names]
+    store = Store()
+    ours = [store.path(store.admit(folder.write("download", "no lock needs this")))]
+    ours += [folder.write("scratch/imgbuild-scratch-killed/part", "")]
+    ours += [folder.write(f"trees/{'c' * 40}/{'c' * 40}.tar", "")]
+    assert "thesis.pdf" in ws.run("gc").err
+    assert [path for path in theirs + ours if path.exists()] == theirs
+
+
+def test_a_folder_with_the_users_own_git_folder_is_not_made_a_store(ws, tmp_path):
+    settings = Workspace(tmp_path / "store").write("git/config", "[user]\n")
+    ws.release()
+    assert "is not a store" in ws.run("lock", "r1", code=2).text
+    assert settings.read_text() == "[user]\n"
+
+
+def test_only_our_own_unneeded_images_go(ws, engine, tmp_path):
+    def build(workspace, value, code=0):
+        failing = {"bad": {"probe": "command", "args": {"run": "false"}}} if code else {}
+        workspace.release(env={"A": value}, gates=failing)
+        return f"{ws.tag}-{workspace.build(code=code).json['identity'][:12]}"
+
+    elsewhere = build(Workspace(tmp_path / "second", **ws.defaults), "0")
+    copied = build(ws, "1")
+    old = build(ws, "2")
+    build(ws, "3", code=1)
+    dangling = engine.inspect(f"{ws.tag}-candidate")["Id"]
+    build(ws, "4")
+    copy = copied.replace("localhost/", "localhost/mirror/")
+    engine("tag", copied, copy)
+    derived = engine("buildx", "build", "--quiet", "-", feed=f"FROM {ws.tag}\nENV MINE=1")
+
+    ws.run("gc", "--keep", "0")
+    assert all(map(engine.inspect, (elsewhere, copy, derived, ws.tag)))
+    assert not any(map(engine.inspect, (old, dangling)))

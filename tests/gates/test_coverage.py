@@ -1,0 +1,171 @@
+"""The default gates look at everything that we built."""
+
+import subprocess
+from importlib.metadata import PathDistribution
+
+import pytest
+
+from gates.lib import binaries
+from gates.lib.probe import Image
+from gates.lib.requirements import unmet
+from imgbuild.cuda import elf
+from imgbuild.cuda.arch import Arch
+from support import cuda, engines, projects
+from support.index import sdist
+
+NCCL = "echo 'int version(void) {{ return {}; }}' | gcc -xc - -shared -Wl,-soname,{} -o {}"
+
+
+def test_a_program_that_lacks_a_library_fails_without_a_python_section(ws, docker, commands):
+    commands(
+        NCCL.format(1, "libgone.so", "libgone.so"),
+        "echo 'int version(); int main() { return version(); }' >main.c",
+        "gcc main.c -L. -lgone -o $OUT/broken",
+        "echo 'int main() {}' | gcc -xc - -static -o $OUT/static",
+        "gcc -c main.c -o $OUT/main.o",
+    )
+    said = ws.build(code=1).gates["symbols"]["detail"]
+    assert said == "/broken: libgone.so is not found\n/broken: version is not found"
+
+
+def test_an_image_with_no_python_is_tagged_with_a_word_on_what_was_not_checked(
+    ws, docker, commands
+):
+    commands("cp README $OUT", base=engines.DEBIAN)
+    gates = ws.build().gates
+    for name in ("identity", "arch", "symbols"):
+        assert (gates[name]["state"], gates[name]["blocking"]) == ("not-run", False)
+        assert "not checked" in gates[name]["detail"]
+
+
+def test_what_is_compiled_from_a_source_distribution_is_gated(ws, docker, index):
+    setup = (
+        "from setuptools import Extension, setup\n"
+        "setup(name='dep', version='1.0', ext_modules=[Extension('dep', ['dep.c'])])\n"
+    )
+    files = {
+        "PKG-INFO": "Metadata-Version: 2.2\nName: dep\nVersion: 1.0\n",
+        "setup.py": setup,
+        "dep.c": "void missing(); void f() { missing(); }\n",
+    }
+    index.add(sdist("dep", "1.0", files))
+    ws.release(python=projects.PYTHON | {"packages": ["dep"]})
+    gates = ws.build(code=1).gates
+    assert gates["symbols"]["detail"].endswith(".so: missing is not found")
+    assert (gates["arch"]["state"], gates["identity"]["state"]) == ("pass", "pass")
+
+
+def test_a_wheel_that_displaces_or_shares_a_file_of_ours_is_named(
+    ws, docker, commands, index, tmp_path
+):
+    def user_of(name, *options):
+        subprocess.run(NCCL.format(1, name, name), shell=True, cwd=tmp_path, check=True)
+        (tmp_path / "user.c").write_text("int version(); int f() { return version(); }")
+        link = ["gcc", "-shared", "-fPIC", "user.c", f"./{name}", *options, "-o", "user.so"]
+        subprocess.run(link, cwd=tmp_path, check=True)
+        return (tmp_path / "user.so").read_bytes()
+
+    files = {
+        "dep/with_rpath.so": user_of("libnccl.so.2", "-Wl,-rpath,$ORIGIN"),
+        "dep/libnccl.so.2": (tmp_path / "libnccl.so.2").read_bytes(),
+        "dep/libloaded.so.1": (tmp_path / "libnccl.so.2").read_bytes(),
+        "dep/content.so": user_of("libfound.so.1"),
+        "dep/wanting.so": user_of("liblost.so.1"),
+        "dep/shared.py": "theirs",
+    }
+    index.wheel("dep", "1.0", files)
+    site = "/opt/venv/lib/python3.11/site-packages"
+    found = ("libnccl.so.2", "libloaded.so.1", "libfound.so.1")
+    commands(
+        f"mkdir -p $OUT/usr/local/lib $OUT/opt/lib $OUT{site}/dep",
+        *(NCCL.format(2, name, f"$OUT/usr/local/lib/{name}") for name in found),
+        NCCL.format(2, "liblost.so.1", "$OUT/opt/lib/liblost.so.1"),
+        f"echo ours >$OUT{site}/dep/shared.py",
+        python=projects.PYTHON | {"packages": ["dep"]},
+    )
+    gates = ws.build(code=1).gates
+    assert gates["symbols"]["detail"].replace(f"{site}/", "").split("\n") == [
+        "we built /opt/lib/liblost.so.1, but dep/wanting.so does not find liblost.so.1",
+        "we built /usr/local/lib/libloaded.so.1, but a wheel has its own: dep/libloaded.so.1",
+        "we built /usr/local/lib/libnccl.so.2, but dep/with_rpath.so loads dep/libnccl.so.2",
+    ]
+    assert "the build of tool installs a file at that path too" in gates["identity"]["detail"]
+
+
+def test_a_folder_on_the_path_that_hides_our_package_fails_identity(ws, docker, app):
+    hide = ["install -D -m 644 /dev/null $OUT/workspace/app/__init__.py"]
+    app().release({"build": {"with": "wheel", "run": hide}}, env={"PYTHONPATH": "/workspace"})
+    said = ws.build(code=1).gates["identity"]["detail"]
+    assert said.startswith("'import app' gives /workspace/app/__init__.py")
+
+
+def test_the_cuda_code_in_a_static_archive_is_read(tmp_path):
+    (tmp_path / "a_name_too_long_for_a_header.cu").write_text("__global__ void kernel() {}\n")
+    (tmp_path / "odd.txt").write_text("odd")
+    nvcc = f"{cuda.TOOLKIT}/bin/nvcc -gencode=arch=compute_90,code=sm_90 -c *.cu"
+    subprocess.run(f"{nvcc} && ar rcs lib.a odd.txt *.o", shell=True, cwd=tmp_path, check=True)
+    archive = tmp_path / "lib.a"
+    assert [unit.targets() for unit in binaries.cuda_units(archive)] == [["sm_90"]]
+    archive.write_bytes(archive.read_bytes()[:-100])
+    with pytest.raises(elf.Damaged):
+        binaries.cuda_units(archive)
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("dep>=1", None),
+        ("dep>=2", "app requires dep>=2, and the image has 1.5+cu130"),
+        ("dep==1.5", None),
+        ("absent; python_version >= '3'", "app requires absent, which is neither"),
+        ("absent; sys_platform == 'win32'", None),
+        ("absent; extra == 'test'", None),
+        ("dep[cu13]", "dep[cu13] requires kernels, which is neither"),
+        ("Left_Out>=1", None),
+        ("forced>=2", None),
+    ],
+)
+def test_a_requirement_is_held_to_its_version_marker_and_extras(tmp_path, line, fault):
+    def project(name, *requires):
+        (tmp_path / name).mkdir()
+        needs = "".join(f"Requires-Dist: {one}\n" for one in requires)
+        (tmp_path / name / "METADATA").write_text(f"Name: {name}\nVersion: 1.5+cu130\n{needs}")
+        return PathDistribution(tmp_path / name)
+
+    installed = {"dep": project("dep", "kernels; extra == 'cu13'"), "forced": project("forced")}
+    image = Image(Arch.parse("12.1a"), {}, ["left-out"], ["forced"])
+    faults = list(unmet(image, project("app", line), installed))
+    assert [said.startswith(fault) for said in faults] == ([True] if fault else [])
+
+
+def test_the_base_is_checked_on_an_engine_that_lacks_it(
+    ws, docker, registry, tmp_path, monkeypatch
+):
+    def base_image(name):
+        steps = f"FROM {engines.DEBIAN}\nRUN echo {name} >/name\n"
+        return docker.derive(name, steps)
+
+    def push(name):
+        docker("push", "--quiet", base_image(name))
+        return docker.inspect(name)["RepoDigests"][0]
+
+    ws.release(base=push(f"{registry}/base:1"))
+    ws.build()
+    alias = f"localhost/imgbuild-base:{ws.lock()['base']['digest'][:32]}"
+    docker("rmi", alias, f"{registry}/base:1")
+    labels = docker.inspect(ws.tag)["Config"]["Labels"]
+    other = f"FROM {engines.DEBIAN}\nENV TORCH_CUDA_ARCH_LIST=12.1a\n"
+    docker.derive(f"{ws.name}:other", other, *(f"--label={k}={v}" for k, v in labels.items()))
+
+    def settings(image, *options, code):
+        only = ("--only", "settings", "--json")
+        return ws.run("verify", image, *only, *options, code=code).gates["settings"]["detail"]
+
+    wrong = "its first layers are not those of the locked base"
+    assert settings(f"{ws.name}:other", "--offline", code=1) == wrong  # By the store's note.
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "a-node's-store"))
+    checked, unchecked = settings(ws.tag, "--offline", code=0).split("\n")
+    assert "base" not in checked
+    assert unchecked.startswith("not checked: the first layers")
+    assert settings(f"{ws.name}:other", code=1) == wrong  # By the registry.
+    assert "lock, base, " in settings(ws.tag, "--offline", code=0)
