@@ -173,6 +173,12 @@ def test_a_diff_with_neither_context_nor_hashes_is_applied_once(ws, app, patchin
     assert ws.checkout()["pkg/a.txt"] == CHANGES[change]
 
 
+def test_a_hunk_with_context_only_between_its_changes_is_applied(ws, app, patching):
+    text = FIXED["pkg/a.txt"].replace("line 5\n", "five\n")
+    patching(app.diff({"pkg/a.txt": text}, *NO_CONTEXT, "--inter-hunk-context=3"))
+    assert ws.checkout()["pkg/a.txt"] == text
+
+
 def test_a_replacement_without_context_follows_its_only_match(ws, app, patching):
     diff = app.diff(FIXED, *NO_CONTEXT)
     app.change({"pkg/a.txt": "top\n" + TEXT})
@@ -196,6 +202,24 @@ def test_a_hunk_without_context_is_not_placed_by_guess(
     app.change({"pkg/a.txt": upstream})
     patching(diff)
     assert message in ws.check(code=1).about("app patch fix")
+
+
+@pytest.mark.parametrize(
+    ("hunk", "cause"),
+    [
+        (HUNK.replace("line 2\n", "line 2\r\n"), "differs only in spaces or line ends"),
+        ("@@ -2,2 +2,2 @@\n line 2\n-line 3\n+three\n", "must be at the end of the file"),
+        (HUNK.replace("2,3", "1,3"), "must be at the top of the file"),
+    ],
+)
+def test_a_misfit_that_cannot_be_seen_is_explained(ws, patching, hunk, cause):
+    patching(HEADER + hunk)
+    assert cause in ws.check(code=1).about("app patch fix")
+
+
+def test_a_new_folder_that_may_be_a_prefix_is_a_warning(ws, patching):
+    patching(adding("tools/run"))
+    assert "tools/ is taken for a new folder" in ws.check().about("app patch fix")
 
 
 def test_a_moved_hunk_that_fits_twice_is_a_warning(ws, app, patching):
@@ -236,6 +260,15 @@ def test_a_file_that_an_overlay_adds_lands_where_it_imports(overlaid, top, path)
 def test_an_overlay_deletes_by_a_path_from_above_the_package(overlaid):
     diff = "--- a/eng/old.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n"
     assert overlaid(diff, "old.py", "kept.py") == {"kept.py"}
+
+
+def test_an_overlay_says_that_it_cannot_delete_a_compiled_file(ws, app):
+    app.change({"eng/_C.so": b"\0\1"})
+    ws.write("p.diff", app.diff({"eng/_C.so": None}, "diff", "--binary", "HEAD~"))
+    file = read_patch(Workspace(ws.root), Patch(file="p.diff"))
+    warnings = []
+    apply_one(Tree(Objects(Store()), {}), file, "eng", warnings.append)
+    assert "p.diff:1: if the base has b/eng/_C.so, it stays" in warnings[0]
 
 
 def test_an_overlay_renames_by_a_path_from_above_the_package(overlaid):

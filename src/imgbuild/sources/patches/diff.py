@@ -8,8 +8,8 @@ from imgbuild.recipe.patch import PatchFile
 from imgbuild.sources.patches import no_context, unified
 from imgbuild.sources.patches.drift import Drifted, Warn, nearest, no_file
 from imgbuild.sources.patches.strip import find_strip, stripped
-from imgbuild.sources.patches.unified import FileDiff
-from imgbuild.sources.tree import Tree
+from imgbuild.sources.patches.unified import FileDiff, Hunk
+from imgbuild.sources.tree import LINK, Tree
 
 
 @dataclass
@@ -88,8 +88,7 @@ class _Trial:
             path, line = failed[1], int(failed[2])
             hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
             if hunk := next((hunk for hunk in hunks if hunk.old.start + 1 == line), None):
-                near = nearest(path, self.tree.read(path) or b"", b"".join(hunk.old.lines))
-                return Drifted(f"the hunk for {path}:{line} does not fit\n{near}")
+                return _misfit(path, self.tree.read(path) or b"", hunk)
             if not line:
                 return Drifted(f"{path} is added by the diff, and exists with other content")
         if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
@@ -97,12 +96,26 @@ class _Trial:
         return Drifted(cause.replace("exists in index", "exists, with other content"))
 
 
+def _misfit(path: str, content: bytes, hunk: Hunk) -> Drifted:
+    cause = "does not fit"
+    is_there = no_context.places(no_context.split_lines(content), hunk.old.lines)
+    if is_there and not hunk.text.splitlines()[-1].startswith(b" "):
+        cause += ": with no context below its change, it must be at the end of the file"
+    elif is_there and not hunk.old.start:
+        cause += ": as it starts at line 1, it must be at the top of the file"
+    near = nearest(path, content, b"".join(hunk.old.lines))
+    return Drifted(f"the hunk for {path}:{hunk.old.start + 1} {cause}\n{near}")
+
+
 def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree | None:
     """The patched tree, or None if it has the diff already."""
     name, strip = patch.patch.file, patch.patch.strip
     diff = unified.read(patch.content, name)
     if strip is None:
-        strip = find_strip(tree, diff.files, name, package)
+        strip = find_strip(tree, diff.files, name, package, warn)
+    if package:
+        unseen = [file for file in diff.files if stripped(file.target, strip) not in tree.entries]
+        _warn_of_unseen_deletions(unseen, name, warn)
     for warning in diff.warnings:
         warn(warning)
     forward = _Trial(name, strip, tree, reverse=False)
@@ -118,6 +131,15 @@ def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree
         for warning in forward.warnings:
             warn(warning)
     return None if result.entries == tree.entries else result
+
+
+def _warn_of_unseen_deletions(files: list[FileDiff], name: str, warn: Warn) -> None:
+    """An installed package's tree has no links or compiled files, so these would look deleted."""
+    for file in files:
+        is_link = file.git.get("deleted file mode") == LINK
+        if file.deletes and (is_link or b"GIT binary patch" in file.header):
+            cause = "an overlay sees no links or compiled files"
+            warn(f"{name}:{file.line}: if the base has {file.target}, it stays: {cause}")
 
 
 def _is_missing(tree: Tree, files: list[FileDiff], forward: _Trial, backward: _Trial) -> bool:

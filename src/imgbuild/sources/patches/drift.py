@@ -45,4 +45,7 @@ def nearest(path: str, content: bytes, wanted: bytes) -> str:
     best = max(likely, key=likeness)
     shown = enumerate(lines[best : best + min(height, _SHOWN_LINES)], best + 1)
     numbered = (f"{number:>5} | {line[:200]}" for number, line in shown)
-    return "\n".join([f"The nearest text is at {path}:{best + 1}:", *numbered])
+    said = [f"The nearest text is at {path}:{best + 1}:", *numbered]
+    if wanted not in content and target.split() == " ".join(lines[best : best + height]).split():
+        said.append("It differs only in spaces or line ends.")
+    return "\n".join(said)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from imgbuild.errors import BadInput
+from imgbuild.sources.patches.drift import Warn
 from imgbuild.sources.patches.unified import NO_FILE, FileDiff
 from imgbuild.sources.tree import Tree
 
@@ -12,7 +13,9 @@ def stripped(name: str, strip: int) -> str:
     return "/".join(name.split("/")[strip:])
 
 
-def find_strip(tree: Tree, files: list[FileDiff], diff: str, package: str | None) -> int:
+def find_strip(
+    tree: Tree, files: list[FileDiff], diff: str, package: str | None, warn: Warn
+) -> int:
     """`package` is the import name, if the tree is the inside of an installed package."""
     usual = int(_is_sided(files))
     # A hunk's text checks the choice. Nothing checks it for an added or renamed file.
@@ -20,15 +23,24 @@ def find_strip(tree: Tree, files: list[FileDiff], diff: str, package: str | None
     choices = [usual, *range(max((name.count("/") + 1 for name in edited), default=0))]
     strip = max(choices, key=lambda n: _count_files(tree, edited, n))
     if not _count_files(tree, edited, strip):
-        strip = _by_folders(tree, files, diff, package, usual)
-    tops = {"/".join(file.target.split("/")[usual:strip]): file for file in reversed(files)}
-    if len(tops) > 1:
-        one, other = sorted(tops.values(), key=lambda file: file.line)[:2]
+        strip = _by_folders(tree, files, diff, package, usual, warn)
+    _check_one_tree(files, diff, usual, strip)
+    return strip
+
+
+def _check_one_tree(files: list[FileDiff], diff: str, usual: int, strip: int) -> None:
+    """Taking `python/` from one path would also take `docs/` from another."""
+
+    def top(file: FileDiff) -> list[str]:
+        return file.target.split("/")[usual:strip]
+
+    checked = [file for file in files if _is_edited(file)] or files[:1]
+    tops = [top(file) for file in checked]
+    if other := next((file for file in files if top(file) not in tops), None):
         raise BadInput(
-            f"{diff}:{other.line}: {one.target} and {other.target} are not in the same tree",
+            f"{diff}:{other.line}: {checked[0].target} and {other.target} are not in the same tree",
             "Remove the files that are outside of it from the diff, or set 'strip'.",
         )
-    return strip
 
 
 def _is_sided(files: list[FileDiff]) -> bool:
@@ -58,7 +70,7 @@ def _count_files(tree: Tree, names: Iterable[str], strip: int) -> int:
 
 
 def _by_folders(
-    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int
+    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int, warn: Warn
 ) -> int:
     """For a diff that edits no file of the tree, the folders that exist are all the evidence."""
     folders = {str(parent) for path in tree.entries for parent in PurePosixPath(path).parents}
@@ -82,7 +94,10 @@ def _by_folders(
     if not first.adds and (held := [n for n in deeper if _count_files(tree, first.names, n)]):
         raise _ambiguous(diff, first, usual, held[0])
     if not usual and not first.git:
-        raise _ambiguous(diff, first, usual, max(deeper, key=depth))
+        likelier = max(deeper, key=depth)
+        if depth(likelier) or first.target.startswith("/"):
+            raise _ambiguous(diff, first, usual, likelier)
+        warn(f"{diff}:{first.line}: {parts[0]}/ is taken for a new folder. Set 'strip' to be sure")
     return usual
 
 

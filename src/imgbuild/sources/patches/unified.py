@@ -12,6 +12,7 @@ REMAKE = "Make it with 'git diff', 'git format-patch' or 'diff -ruN'."
 _WITH_BINARY = "Make it with 'git diff --binary', or add the file with 'with' in an edit list."
 
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_CHANGES = {b"+", b"-"}
 _GIT_HEADER = re.compile(
     rb"(index|(?:old|new|new file|deleted file) mode|(?:dis)?similarity index"
     rb"|(?:rename|copy) (?:from|to)) (.*)"
@@ -46,6 +47,7 @@ class Hunk:
     old: Side
     new: Side
     has_context: bool
+    """Whether an unchanged line comes first or last."""
     text: bytes
 
 
@@ -227,7 +229,7 @@ class _Reader:
         old: list[bytes] = []
         new: list[bytes] = []
         sides = {b" ": [old, new], b"": [old, new], b"-": [old], b"+": [new]}
-        marks = set()
+        marks = []
         while (len(old), len(new)) != (old_count, new_count):
             mark = self._peek()[:1]
             is_over = len(old) > old_count or len(new) > new_count
@@ -239,13 +241,14 @@ class _Reader:
             if self._peek().startswith(b"\\ "):  # No newline at end of file.
                 self.at += 1
                 line = line[:-1]
-            marks.add(mark)
+            marks.append(mark)
             for side in sides[mark]:
                 side.append(line)
-        if not marks & {b"+", b"-"}:
+        if _CHANGES.isdisjoint(marks):
             raise self._error("the hunk changes nothing", line=first + 1)
         text = b"\n".join([*self.lines[first : self.at], b""])
-        return Hunk(_side(old_start, old), _side(new_start, new), bool(marks & {b" ", b""}), text)
+        has_context = not _CHANGES.issuperset((marks[0], marks[-1]))
+        return Hunk(_side(old_start, old), _side(new_start, new), has_context, text)
 
 
 def _side(start: int, lines: list[bytes]) -> Side:
