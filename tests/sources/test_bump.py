@@ -1,5 +1,6 @@
 import pytest
 
+from imgbuild.operations import bump
 from support import projects
 
 RELEASE = """\
@@ -107,3 +108,46 @@ def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo
     assert f"source app/lib: {old[:12]} -> {new[:12]}" in ws.run("bump", "r1", "app", "main").out
     assert new in ws.read("versions/r1.yaml")
     ws.run("check", "r1", "--locked")
+
+
+def save_while_resolving(ws, monkeypatch, times):
+    """An editor that adds a line to the release each time that the bump is under way."""
+    resolve = bump.resolve
+    saves = iter(range(times))
+
+    def interrupted(*arguments):
+        if (number := next(saves, None)) is not None:
+            ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + f"# Edit {number}.\n")
+        return resolve(*arguments)
+
+    monkeypatch.setattr(bump, "resolve", interrupted)
+
+
+def test_an_edit_that_is_saved_during_a_bump_is_kept(ws, source, monkeypatch):
+    source.change({"app/new.py": ""})
+    save_while_resolving(ws, monkeypatch, 1)
+    ws.run("bump", "r1", "app", "main")
+    assert ws.read("versions/r1.yaml") == source.text() + "# Edit 0.\n"
+    ws.run("check", "r1", "--locked")
+
+
+def test_a_release_that_keeps_changing_is_left_alone(ws, source, monkeypatch):
+    text, lock = source.text(), ws.lock()
+    source.change({"app/new.py": ""})
+    save_while_resolving(ws, monkeypatch, 3)
+    assert "keeps changing" in ws.run("bump", "r1", "app", "main", code=1).err
+    assert ws.read("versions/r1.yaml") == f"{text}# Edit 0.\n# Edit 1.\n# Edit 2.\n"
+    assert ws.lock() == lock
+
+
+@pytest.mark.parametrize("name", ["r1.yaml", "r1.lock.json"])
+def test_a_private_file_behind_a_link_is_rewritten_as_it_is(ws, source, tmp_path, name):
+    link = ws.root / "versions" / name
+    target = link.rename(tmp_path / name)
+    target.chmod(0o600)
+    link.symlink_to(target)
+    commit = source.change({"app/new.py": ""})
+    ws.run("bump", "r1", "app", "main")
+    assert link.is_symlink()
+    assert commit in target.read_text()
+    assert target.stat().st_mode & 0o777 == 0o600

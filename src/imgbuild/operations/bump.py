@@ -6,7 +6,7 @@ from functools import reduce
 
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, Error, did_you_mean
+from imgbuild.errors import BadInput, CheckFailed, Error, did_you_mean
 from imgbuild.findings import Finding
 from imgbuild.locking.resolve import keep_lock, remotes_of, resolve, resolve_source
 from imgbuild.locking.resolver import Resolved
@@ -23,6 +23,8 @@ from imgbuild.stages.labels import compile_keys
 from imgbuild.store.files import write
 from imgbuild.textfile import saved_like
 
+ATTEMPTS = 3
+
 
 @dataclass(frozen=True)
 class Bump:
@@ -36,37 +38,61 @@ class Bump:
 def bump(
     context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
 ) -> Bump:
-    """If the new pin has faults, it is written and the lock is not, so that they can be mended."""
+    """If the new pin has faults, it is written and the lock is not, so that they can be fixed."""
+    if ref and not is_ref(ref):
+        raise BadInput(f"{ref!r} is not a branch, tag or commit")
+    file = context.recipe.files[0]
+    with context.exclusive():
+        for _ in range(ATTEMPTS):
+            if done := _attempt(context, name, ref, request, dry_run=dry_run):
+                return done
+            events.note(f"{file} was changed meanwhile, so the bump starts again")
+    raise CheckFailed(f"{file} keeps changing, so nothing was written", "Run the bump again.")
+
+
+def _attempt(
+    context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
+) -> Bump | None:
+    """None if the release file was saved before this could write it."""
+    workspace = context.recipe.workspace
+    file = context.recipe.files[0]
+    text = original = read(workspace, file)
+    context = _edited(context, original)
     if name not in context.release.sources:
         advice = did_you_mean(name, context.release.sources)
         raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
-    if ref and not is_ref(ref):
-        raise BadInput(f"{ref!r} is not a branch, tag or commit")
-    with context.exclusive():
-        source = context.release.sources[name]
-        remotes = remotes_of(context)
-        file = context.recipe.files[0]
-        previous = context.read_lock()
-        before = previous or resolve(context, None).lock
-        text = original = read(context.recipe.workspace, file)
-        if ref:
-            text = _with_pin(text, name, source, ref, remotes)
-        if request:
-            text = _with_request(text, name, source, request, remotes)
-        text, moved, resolved = _follow_deps(context, previous, name, text)
+    source = context.release.sources[name]
+    remotes = remotes_of(context)
+    previous = context.read_lock()
+    before = previous or resolve(context, None).lock
+    if ref:
+        text = _with_pin(text, name, source, ref, remotes)
+    if request:
+        text = _with_request(text, name, source, request, remotes)
+    # With no lock, the old pins still show whether a dependency's declaration has moved.
+    pins = previous or (before and before.model_copy(update={"python": None, "apt": None}))
+    text = _follow_deps(context, pins, name, text)
+    moved = _edited(context, text)
+    resolved = resolve(moved, pins)
 
-        old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
-        commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
-        written = []
-        if not dry_run and text != original:
-            saved = context.recipe.workspace.path(file).read_bytes()
-            write(context.recipe.workspace.root / file, saved_like(text, saved))
-            written.append(file)
-        if not dry_run and resolved.is_sound and resolved.lock != previous:
-            keep_lock(moved, previous, resolved.sound_lock(), frozen=False)
-            written.append(f"versions/{context.lock_path.name}")
+    old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
+    commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
+    if read(workspace, file) != original:
+        return None
+    written = []
+    if not dry_run and text != original:
+        write(workspace.root / file, saved_like(text, workspace.path(file).read_bytes()))
+        written.append(file)
+    if not dry_run and resolved.is_sound and resolved.lock != previous:
+        keep_lock(moved, previous, resolved.sound_lock(), frozen=False)
+        written.append(f"versions/{context.lock_path.name}")
     to_compile = _to_compile(context, before, moved, resolved)
     return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
+
+
+def _edited(context: Context, text: str) -> Context:
+    file = context.recipe.files[0]
+    return replace(context, recipe=load(context.recipe.workspace, file, {file: text}))
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
@@ -97,27 +123,23 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     return rewrite.put(text, (*path, index, "commit"), head)
 
 
-def _follow_deps(
-    context: Context, previous: Lock | None, name: str, text: str
-) -> tuple[str, Context, Resolved]:
+def _follow_deps(context: Context, previous: Lock | None, name: str, text: str) -> str:
     """The pins that the release expects of the tree's CMake are part of the source's own pin."""
-    file, deps = context.recipe.files[0], context.release.sources[name].deps
-
-    def edited(content: str) -> Context:
-        return replace(context, recipe=load(context.recipe.workspace, file, {file: content}))
+    deps = context.release.sources[name].deps
 
     def put(content: str, place: tuple[str, str], value: str) -> str:
         return rewrite.put(content, ("sources", name, "deps", *place), value)
 
     expected = [(dep, key) for dep in deps for key in ("commit", "tree") if getattr(deps[dep], key)]
+    if not expected:
+        return text
     unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    source = resolve_source(edited(unexpecting), previous, name)[0] if expected else None
+    source = resolve_source(_edited(context, unexpecting), previous, name)[0]
     for dep, key in expected:
         declared = getattr(source.pin.deps.get(dep), key, None) if source else None
         if declared and declared != getattr(deps[dep], key):
             text = put(text, (dep, key), declared)
-    moved = edited(text)
-    return text, moved, resolve(moved, previous)
+    return text
 
 
 def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> CommitRange:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -30,11 +31,20 @@ _SEALED = 1_000_000_000
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file whole or not at all."""
+    """Write a file whole or not at all. A link to it, its mode and its owner stay as they are."""
+    if path.exists() and not path.is_file():  # A device or a pipe, such as /dev/stdout.
+        with path.open("wb") as file:
+            yield file
+        return
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}")
     try:
         with partial.open("xb") as file:
+            with suppress(FileNotFoundError, PermissionError):  # Only root can give a file away.
+                old = path.stat()
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
             yield file
             file.flush()
             os.fsync(file.fileno())
