@@ -48,6 +48,9 @@ class Findings:
     def fail(self, subject: Subject | str, error: Error) -> None:
         self._add("error", subject, error.message, error.advice, error.exit_code)
 
+    def extend(self, findings: Iterable[Finding]) -> None:
+        self._found.extend(findings)
+
     def attempt(self, subject: Subject | str, work: Callable[[], T]) -> T | None:
         """The result of some work, or None once its failure is on the list."""
         try:

@@ -51,8 +51,26 @@ def tags(text, variables=None, env=None, **others):
             None,
         ),
         (f"if(FOUND)\n{declare('v0')}else()\n{declare('v1')}endif()", None),
-        ("set(T v0)\nstring(REPLACE 0 1 T ${T})\n" + declare("${T}"), None),
+        ("set(T v0)\nstring(REPLACE 0 1 T ${T})\n" + declare("${T}"), "v1"),
         ("FetchContent_Declare(dep URL http://127.0.0.1/dep.tar)", None),
+        ("FetchContent_Declare(dep URL http://127.0.0.1/a/b/-/archive/v1/b-v1.zip)", "v1"),
+        ("if(A)\nset(T v0)\nendif()\nset(T v1 CACHE STRING doc)\n" + declare("${T}"), None),
+        ("if(A)\nset(T v0)\nendif()\nif(NOT T)\nset(T v1)\nendif()\n" + declare("${T}"), None),
+        ("if(A)\nset(END -rc)\nendif()\n" + declare("v1${END}"), None),
+        ("if(A)\nset(T v1)\nendif()\n" + declare("${T}"), "v1"),
+        ("file(STRINGS pin T)\nif(NOT T)\nset(T v0)\nendif()\n" + declare("${T}"), None),
+        ("set(T v0)\nforeach(T ${TAGS})\n" + declare("${T}") + "endforeach()", None),
+        (f"if(A)\n{declare('v1')}{declare('v2')}endif()", "v1"),
+        (
+            "set(T v1)\nfunction(f)\nif(A)\nset(T v0 PARENT_SCOPE)\nreturn()\nendif()\n"
+            "endfunction()\nf()\n" + declare("${T}"),
+            None,
+        ),
+        (
+            f"if(A)\nmacro(f)\n{declare('v0')}endmacro()\nelse()\n"
+            f"macro(f)\n{declare('v1')}endmacro()\nendif()\nf()",
+            None,
+        ),
     ],
 )
 def test_the_pin_is_the_one_that_cmake_would_use_or_none(text, expected):
@@ -110,6 +128,38 @@ def test_where_all_is_known_the_reader_agrees_with_cmake(tmp_path, program):
         ["cmake", "-P", tmp_path / "test.cmake"], capture_output=True, text=True, check=True
     )
     assert tags(text + declare("${T}-${A}-${B}-${C}")) == {"dep": said.stderr.strip()}
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "set(T a)\nfunction(f)\nset(T b PARENT_SCOPE)\nset(T c)\nendfunction()\nf()",
+        "function(f)\nset(T a CACHE STRING doc)\nendfunction()\nf()\nset(T b CACHE STRING doc)",
+        "cmake_minimum_required(VERSION 3.20)\nset(T a)\nset(T b CACHE STRING doc)",
+        "set(T a)\nset(T b CACHE STRING doc FORCE)",
+        "set(ENV{PIN} a)\nset(T $ENV{PIN})",
+        "set(T a)\nblock()\nset(T b)\nendblock()",
+        "set(T a)\nblock(PROPAGATE T)\nset(T b)\nendblock()",
+        "set(X a)\nmacro(f X)\nset(Y ${X})\nendmacro()\nf(b)\nset(T ${X}${Y})",
+        'function(f)\ncmake_parse_arguments(P "" "TAG" "" ${ARGN})\n'
+        "set(T ${P_TAG} PARENT_SCOPE)\nendfunction()\ncmake_language(CALL f TAG a)",
+        'string(REGEX REPLACE "^v([0-9]+)\\\\.x$" "r\\\\1" T v12.x)\nstring(TOUPPER ${T} T)',
+        "list(APPEND L a b)\nset(T t)\nforeach(I IN LISTS L)\ninclude(CMakeParseArguments)\n"
+        "string(APPEND T ${I})\nendforeach()",
+    ],
+)
+def test_a_computed_value_is_the_one_that_cmake_computes(tmp_path, program):
+    text = f"cmake_minimum_required(VERSION 3.25)\n{program}\n"
+    (tmp_path / "test.cmake").write_text(text + 'message("${T}")')
+    said = subprocess.check_output(
+        ["cmake", "-P", tmp_path / "test.cmake"], stderr=subprocess.STDOUT, text=True
+    )
+    assert tags(text + declare("${T}")) == {"dep": said.strip()}
+
+
+def test_a_loop_declares_each_of_its_items():
+    loop = "set(a_TAG v1)\nset(b_TAG v2)\nforeach(N a b)\n" + declare("${${N}_TAG}", "${N}")
+    assert tags(f"{loop}endforeach()") == {"a": "v1", "b": "v2"}
 
 
 WORDS = ["if", "endif", "else", "set", "function", "endfunction", "f", "include", declare("x")]

@@ -78,6 +78,8 @@ class MergePin(Model):
 
 class TreePin(Pin):
     ref: Ref | None = None
+    declared: Line | None = None
+    """What CMake declares, for a dependency whose commit only the release gives."""
     submodules: dict[InnerPath, Pin] = {}
     patches: tuple[PatchPin, ...] = ()
     result: FullHash

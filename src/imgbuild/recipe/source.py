@@ -51,9 +51,9 @@ class CMake(Model):
     """Where to find the sources that the tree's CMake would clone."""
 
     files: tuple[InnerPath, ...] = ("CMakeLists.txt",)
-    """The files to read; `*` is allowed."""
+    """The top file first, and any whose dependencies are always pinned; `*` is allowed."""
     variables: dict[Line, Text] = {}
-    """Values that the build gives CMake, where they decide a pin."""
+    """Values that decide a pin, and that CMake gets or finds outside the release's settings."""
 
 
 class Pinned(Model):
@@ -77,7 +77,7 @@ class Dep(Pinned):
     subdir: InnerPath | None = None
     """A folder inside it to hand over instead of its top."""
     skip: bool = False
-    """This build does not use it."""
+    """This build does not use it, so it is neither pinned nor handed over."""
 
 
 class Build(Model):

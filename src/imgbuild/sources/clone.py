@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from imgbuild import process
@@ -17,6 +18,29 @@ from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
 
 MAX_PATH_DEPTH = 128
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which submodules to fill in."""
+
+    skipped: tuple[str, ...]
+    only: tuple[str, ...] | None = None
+    recurse: bool = True
+    kept: tuple[str, ...] = ()
+    """Filled in whatever `only` and `recurse` say."""
+    met: set[str] = field(default_factory=set)
+
+    def takes(self, path: str, *, is_nested: bool) -> bool:
+        self.met.add(path)
+        folders = ("",) if self.only is None else tuple(f"{o.rstrip('/')}/" for o in self.only)
+        listed = f"{path}/".startswith(folders) and (self.recurse or not is_nested)
+        is_skipped = any(fnmatchcase(path, pattern) for pattern in self.skipped)
+        return (listed or path in self.kept) and not is_skipped
+
+    def unused(self) -> list[str]:
+        """The patterns that matched no submodule."""
+        return [p for p in self.skipped if not any(fnmatchcase(path, p) for path in self.met)]
 
 
 def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
@@ -52,7 +76,7 @@ def fill(
     remotes: Remotes,
     tree: Tree,
     url: str,
-    wanted: Callable[[str], bool],
+    selection: Selection,
     owner: str,
     found: Findings,
     prefix: str = "",
@@ -62,8 +86,12 @@ def fill(
     if not links:
         return tree, {}
     urls = _submodule_urls(tree, url)
-    # A link that .gitmodules does not name was committed by mistake, and has no URL.
-    paths = [path for path in links if path in urls and wanted(prefix + path)]
+    wanted = [path for path in links if selection.takes(prefix + path, is_nested=bool(prefix))]
+    paths = [path for path in wanted if path in urls]
+    for path in sorted(set(wanted) - urls.keys()):
+        subject = Subject(owner, "submodule", prefix + path)
+        advice = "If it was committed by mistake, add it to 'skip_submodules'."
+        found.warn(subject, ".gitmodules gives no URL for it, so it is left out", advice)
 
     def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
         whole = prefix + path
@@ -74,7 +102,7 @@ def fill(
                 raise CheckFailed("its path cannot be used")
             pin = clone(remotes, urls[path], links[path])
             inner = Tree.load(tree.objects, pin.tree)
-            inner, pins = fill(remotes, inner, urls[path], wanted, owner, found, f"{whole}/")
+            inner, pins = fill(remotes, inner, urls[path], selection, owner, found, f"{whole}/")
         except Error as error:
             error.advice += " If it is not needed, add it to 'skip_submodules'."
             error.advice = error.advice.strip()
@@ -88,18 +116,6 @@ def fill(
         changes |= {f"{path}/{name}": entry for name, entry in entries.items()}
         pins |= inner_pins
     return tree.changed(changes), pins
-
-
-def skipping(
-    patterns: tuple[str, ...], only: tuple[str, ...] | None = None
-) -> Callable[[str], bool]:
-    """The test of a submodule's path for `fill`."""
-
-    def wanted(path: str) -> bool:
-        listed = only is None or any(f"{path}/".startswith(f"{o.rstrip('/')}/") for o in only)
-        return listed and not any(fnmatchcase(path, pattern) for pattern in patterns)
-
-    return wanted
 
 
 def as_cloned(objects: Objects, pin: TreePin) -> Tree:

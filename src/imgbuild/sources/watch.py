@@ -8,6 +8,7 @@ from imgbuild.errors import CheckFailed, Error
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import SourcePin
+from imgbuild.recipe.source import Dep
 from imgbuild.sources.remotes import Remotes
 
 
@@ -32,7 +33,8 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
             yield _Watched(name, source.url, pin.ref, pin.commit)
         for dep_name, dep in pin.deps.items():
             if dep.ref:
-                yield _Watched(f"{name}/{dep_name}", dep.url, dep.ref, dep.commit)
+                url = source.deps.get(dep_name, Dep()).url or dep.url  # The lock has no login.
+                yield _Watched(f"{name}/{dep_name}", url, dep.ref, dep.commit)
         for merge in source.merge:
             subject, url = Subject(name, "merge", merge.label), merge.url or source.url
             for head in pin.merges:

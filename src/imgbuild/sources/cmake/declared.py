@@ -1,187 +1,212 @@
 """Walks CMake files as a configure would, taking every branch that cannot be ruled out."""
 
 import posixpath
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import groupby, takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from imgbuild.errors import CheckFailed
-from imgbuild.sources.cmake.scope import PROGRAMS, UNKNOWN, Scope
+from imgbuild.sources.cmake.assignments import Read, assign, forget
+from imgbuild.sources.cmake.declaration import DECLARING, Declared, read_declaration
+from imgbuild.sources.cmake.downloads import CPM, download, must_succeed
+from imgbuild.sources.cmake.flow import Flow
+from imgbuild.sources.cmake.scope import PROGRAMS, Scope, items, key
+from imgbuild.sources.cmake.survey import ROOT, Remark, Survey, folder_of, shown_path
 from imgbuild.sources.cmake.syntax import Command, parse
+from imgbuild.sources.cmake.values import UNKNOWN, alternatives, if_set, shown
 
-MAX_STEPS = 200_000
-MAX_CALLS = 12
+_LISTS = "CMakeLists.txt"
+_NO_NAME = "a dependency's name cannot be worked out"
+_GIVE_A_VALUE = "Give the variable in it a value under 'cmake.variables'."
 
-_DECLARING = ("fetchcontent_declare", "fetchcontent_populate", "externalproject_add")
-ROOT = _ROOT = "/source"
-_KEYWORD = re.compile(r"(?!COMMAND$)[A-Z]+(_[A-Z0-9]+)+|URL|SYSTEM|QUIET|PREFIX|DEPENDS|TIMEOUT")
+_parse = lru_cache(maxsize=1024)(parse)
 
 
-@dataclass(frozen=True)
-class Declared:
-    """A dependency. None stands for a value that cannot be worked out."""
+def survey(
+    listed: Sequence[str],
+    read: Read,
+    variables: Mapping[str, str],
+    env: Mapping[str, str],
+    subdirs: Mapping[str, str] = {},
+) -> Survey:
+    """Walk the listed files, of which the first is the top one, and all that they lead to.
 
-    name: str
-    url: str | None
-    tag: str | None
-    submodules: tuple[str, ...] | None
-    where: str
-    takes_source_dir: bool
-    """Whether FETCHCONTENT_SOURCE_DIR_<NAME> takes the place of its download."""
-    patch: tuple[tuple[str, ...], ...] = ()
-    """The commands of its PATCH_COMMAND."""
+    `subdirs` names the folder that is handed over, for dependencies where that is not the top.
+    """
+    paths = [f"{ROOT}/{name}" for name in listed]
+    top = next((path for path in paths if path.endswith(f"/{_LISTS}")), f"{ROOT}/{_LISTS}")
+    folders = ("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR", "CMAKE_CURRENT_SOURCE_DIR")
+    start = PROGRAMS | dict.fromkeys(folders, posixpath.dirname(top)) | {"CMAKE_MODULE_PATH": ""}
+    scope = Scope({key("CACHE", name): value for name, value in (start | dict(variables)).items()})
+    scope.variables |= {key("ENV", name): value for name, value in env.items()}
+    walk = _Walk(paths, read, variables, subdirs)
+    for path in [top, *paths]:
+        if path not in walk.met and read(path) is not None:
+            walk.include(path, scope, certain=True)
+    return walk.found
 
 
 def declared(
     files: Mapping[str, str], variables: Mapping[str, str], env: Mapping[str, str]
 ) -> dict[str, Declared]:
-    """The dependencies of some files, by lower-case name. The first file is the top one."""
-    walk = _Walk({name: parse(text, name) for name, text in files.items()}, variables)
-    roots = dict.fromkeys(("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR"), _ROOT)
-    scope = Scope({**PROGRAMS, **roots, "CMAKE_CURRENT_SOURCE_DIR": _ROOT, **variables}, env)
-    for name in files:
-        if name not in walk.met:
-            walk.file(name, scope, certain=True)
-    return walk.found
+    """The dependencies that some files declare when no other file is read."""
+    texts = {f"{ROOT}/{name}": text for name, text in files.items()}
+    return survey(list(files), texts.get, variables, env).declared
 
 
-class _Walk:
-    def __init__(self, files: dict[str, list[Command]], given: Mapping[str, str]) -> None:
-        self.files = files
+def _may_be_ours(path: str) -> bool:
+    """Whether a path is unknown, but not for its first folder, which is then most often outside."""
+    return UNKNOWN in path and not path.startswith(f"{UNKNOWN}/")
+
+
+class _Walk(Flow):
+    def __init__(
+        self, listed: list[str], read: Read, given: Mapping[str, str], subdirs: Mapping[str, str]
+    ) -> None:
+        super().__init__()
+        self.listed = set(map(shown_path, listed))
+        self.read = read
         self.given = given
+        self.subdirs = subdirs
         self.met: set[str] = set()
-        self.found: dict[str, Declared] = {}
-        self.settled: set[str] = set()
-        self.routines: dict[str, Command] = {}
-        self.steps = self.calls = 0
+        self.found = Survey()
 
-    def file(self, name: str, scope: Scope, *, certain: bool) -> None:
-        self.met.add(name)
-        outer = scope.variables.get("CMAKE_CURRENT_LIST_DIR", _ROOT)
-        scope.variables["CMAKE_CURRENT_LIST_DIR"] = posixpath.dirname(f"{_ROOT}/{name}")
-        self.call(self.files[name], scope, certain=certain)
-        scope.variables["CMAKE_CURRENT_LIST_DIR"] = outer
+    def include(self, path: str, scope: Scope, *, certain: bool) -> None:
+        self.met.add(path)
+        name = shown_path(path)
+        try:
+            commands = _parse(self.read(path) or "", name)
+        except CheckFailed as error:
+            if name in self.listed:
+                raise
+            where, _, cause = error.message.partition(": ")
+            self.found.doubt(where, f"{cause}, so the file was not read")
+            return
+        own = {"CMAKE_CURRENT_LIST_DIR": posixpath.dirname(path), "CMAKE_CURRENT_LIST_FILE": path}
+        outer = {variable: scope.variables.get(variable, UNKNOWN) for variable in own}
+        scope.variables |= own
+        self.frame(Command("include", [], name, 1, commands), scope, certain=certain)
+        scope.variables |= outer
 
-    def call(self, body: list[Command], scope: Scope, *, certain: bool) -> None:
-        if self.calls < MAX_CALLS:
-            self.calls += 1
-            self.run(body, scope, certain=certain)
-            self.calls -= 1
+    def subdirectory(self, path: str, scope: Scope, *, certain: bool) -> None:
+        inner = scope.enter()
+        inner.variables["CMAKE_CURRENT_SOURCE_DIR"] = posixpath.dirname(path)
+        self.include(path, inner, certain=certain)
+        scope.leave(inner)
 
-    def run(self, commands: list[Command], scope: Scope, *, certain: bool) -> bool:
-        """Whether the commands surely end in a `return()`."""
-        for index, command in enumerate(commands):
-            self.steps += 1
-            if self.steps > MAX_STEPS:
-                raise CheckFailed(f"{command.where}: over the limit of {MAX_STEPS:,} commands")
-            returns = command.name == "if" and self.branch(command, scope, certain)
-            if returns or command.name == "return":
-                self.rule_out(commands[index + 1 :], scope)
-                return True
-            self.command(command, scope, certain)
-        return False
+    def command(self, command: Command, words: list[str], scope: Scope, *, certain: bool) -> None:
+        name = command.name
+        if what := download(name, words):
+            remark = Remark(command.where, what)
+            by_hand = name in CPM and any(n.startswith("CPM_") for n in self.given)
+            is_sure = certain and must_succeed(name, words) and not by_hand
+            self.found.downloads[remark] = is_sure or self.found.downloads.get(remark, False)
+        if name in DECLARING and words[1:]:
+            self.declare(command, words, scope, certain=certain)
+        elif name in ("fetchcontent_makeavailable", "fetchcontent_populate"):
+            for word in words:
+                self.populate(word.lower(), scope, certain=certain, add=name not in DECLARING)
+        elif name == "fetchcontent_getproperties":
+            done = scope.get(key("POPULATED", words[0].lower()))
+            scope.variables[f"{words[0].lower()}_POPULATED"] = done or "False"
+        elif name in ("include", "add_subdirectory", "find_package"):
+            self.follow(command, words[0], scope, certain=certain)
+        elif name == "project":
+            here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
+            scope.variables |= {"PROJECT_SOURCE_DIR": here, f"{words[0]}_SOURCE_DIR": here}
+            scope.variables["PROJECT_NAME"] = words[0]
+        elif name in self.routines and name not in CPM:
+            given = {variable: scope.get(variable) or "" for variable in self.given}
+            self.call(name, words, scope, certain=certain)
+            forget(words, scope, self.given)
+            # The release may say what a function finds out, such as the processor's features.
+            scope.variables |= {v: old for v, old in given.items() if UNKNOWN in str(scope.get(v))}
+        else:
+            assign(name, words, scope, self.read, self.given)
 
-    def branch(self, command: Command, scope: Scope, certain: bool) -> bool:
-        outcomes: list[Scope] = []
-        decided = False
-        for branch in (command, *command.otherwise):
-            truth = not decided and (branch.name == "else" or scope.holds(branch.arguments))
-            if truth is False:
-                self.rule_out(branch.body, scope)
-                continue
-            certain, decided, inner = certain and truth is True, truth is True, scope.copy()
-            if not self.run(branch.body, inner, certain=certain):
-                outcomes.append(inner)
-        if not decided:
-            outcomes.append(scope.copy())
-        scope.join(outcomes)
-        return not outcomes
+    def follow(self, command: Command, target: str, scope: Scope, *, certain: bool) -> None:
+        paths = list(self.files(command, target, scope))
+        enter = self.subdirectory if command.name == "add_subdirectory" else self.include
+        if len(alternatives(target)) == 1 and paths:
+            enter(paths[0], scope, certain=certain)
+        elif paths:
+            branches = [scope.copy() for _ in alternatives(target)]
+            for path, branch in zip(paths, branches, strict=False):
+                enter(path, branch, certain=False)
+            scope.join(branches)
+        elif command.name != "find_package" and self.is_listed(command) and _may_be_ours(target):
+            text = f"{command.name}({shown(target)}) cannot be worked out, so it was not read"
+            self.found.doubt(command.where, text, _GIVE_A_VALUE)
+
+    def files(self, command: Command, target: str, scope: Scope) -> Iterator[str]:
+        """The file that a command leads to, for each value that its argument may have."""
+        here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
+        modules = items(";".join(alternatives(scope.get("CMAKE_MODULE_PATH") or "")))
+        for text in alternatives(target):
+            names = {
+                "include": [*(f"{folder}/{text}.cmake" for folder in modules), text],
+                "add_subdirectory": [f"{text}/{_LISTS}"],
+                "find_package": [f"{folder}/Find{text}.cmake" for folder in modules],
+            }
+            paths = (posixpath.normpath(posixpath.join(here, n)) for n in names[command.name])
+            yield from [path for path in paths if self.read(path) is not None][:1]
 
     def rule_out(self, commands: list[Command], scope: Scope) -> None:
         """A file that is included only where the build never goes declares nothing."""
         for command in commands:
-            self.met.update(self.included(command, scope))
+            target = scope.expand(command.arguments[0].text) if command.arguments else UNKNOWN
+            if command.name in DECLARING:
+                self.found.ruled_out.setdefault(target.lower(), command.where)
+            elif command.name in ("include", "add_subdirectory") and self.is_listed(command):
+                self.met.update(self.files(command, target, scope))
             self.rule_out(command.body + command.otherwise, scope)
 
-    def included(self, command: Command, scope: Scope) -> list[str]:
-        if command.name not in ("include", "add_subdirectory") or not command.arguments:
-            return []
-        folder = scope.variables["CMAKE_CURRENT_SOURCE_DIR"]
-        path = posixpath.join(folder, scope.expand(command.arguments[0].text))
-        path = posixpath.normpath(path).removeprefix(f"{_ROOT}/")
-        return [name for name in (path, f"{path}/CMakeLists.txt") if name in self.files]
+    def cut_short(self, block: Command) -> None:
+        text = "calls nest too deeply here, so later dependencies may be missed"
+        self.found.doubt(block.where, text)
 
-    def command(self, command: Command, scope: Scope, certain: bool) -> None:
-        words = [argument.text for argument in scope.arguments(command.arguments)] or [""]
-        for name in self.included(command, scope):
-            inner = scope
-            if command.name == "add_subdirectory":
-                inner = scope.copy()
-                inner.variables["CMAKE_CURRENT_SOURCE_DIR"] = posixpath.dirname(f"{_ROOT}/{name}")
-            self.file(name, inner, certain=certain)
-        if command.name in ("set", "option"):
-            self.assign(command.name, words, scope)
-        elif command.name in ("function", "macro"):
-            self.routines[words[0].lower()] = command
-        elif command.name in ("foreach", "while", "block"):
-            inner = scope.copy()
-            self.run(command.body, inner, certain=False)
-            scope.join([scope.copy(), inner])
-        elif command.name in _DECLARING:
-            self.declare(command, words, certain)
-        elif routine := self.routines.get(command.name):
-            inner = scope if routine.name == "macro" else scope.copy()
-            parameters = [argument.text for argument in routine.arguments[1:]]
-            inner.variables |= dict(zip(parameters, words, strict=False))
-            inner.variables["ARGN"] = ";".join(words[len(parameters) :])
-            self.call(routine.body, inner, certain=certain)
-            self.forget(words, scope)
-        elif command.name in ("string", "list", "file", "math", "execute_process", "unset"):
-            self.forget(words, scope)
+    def is_listed(self, command: Command) -> bool:
+        running = next(frame for frame in reversed(self.frames) if frame.name == "include")
+        return {command.file, running.file} <= self.listed
 
-    def assign(self, how: str, words: list[str], scope: Scope) -> None:
-        name, *values = words
-        if how == "option":
-            scope.variables.setdefault(name, values[1] if len(values) > 1 else "OFF")
-        elif "CACHE" in values and "FORCE" not in values:
-            scope.variables.setdefault(name, ";".join(values[: values.index("CACHE")]))
-        elif "PARENT_SCOPE" not in values:
-            scope.variables[name] = ";".join(takewhile(lambda word: word != "CACHE", values))
-
-    def forget(self, words: list[str], scope: Scope) -> None:
-        """A command that we do not follow may have written any variable that it names."""
-        for name in scope.variables.keys() & set(words) - self.given.keys():
-            scope.variables[name] = UNKNOWN
-
-    def declare(self, command: Command, words: list[str], certain: bool) -> None:
-        name = words[0].lower()
-        if not {"GIT_REPOSITORY", "URL"} & set(words) or name in self.settled:
+    def declare(self, command: Command, words: list[str], scope: Scope, *, certain: bool) -> None:
+        words = [if_set(words[0]) or UNKNOWN, *words[1:]]
+        new = read_declaration(command, words, is_listed=self.is_listed(command))
+        if UNKNOWN in new.name:
+            if new.is_listed:
+                raise CheckFailed(f"{command.where}: {_NO_NAME}", _GIVE_A_VALUE)
+            if new.origin or new.unclear:
+                self.found.doubt(command.where, _NO_NAME, _GIVE_A_VALUE)
             return
-        if UNKNOWN in name:
-            advice = "Give the variable in its name a value under 'cmake.variables'."
-            raise CheckFailed(f"{command.where}: a dependency's name cannot be worked out", advice)
+        if new.unclear and not new.origin:
+            self.found.doubt(
+                command.where, f"{new.name} was not pinned: {new.unclear}", _GIVE_A_VALUE
+            )
+        if not new.takes_source_dir:
+            self.found.add(new)
+            scope.variables[f"{new.name}_SOURCE_DIR"] = folder_of(new.name)
+            self.found.needed.update([new.name] if certain and new.origin else [])
+        elif scope.get(key("DECLARED", new.name)) != "1":
+            self.found.add(new)
+            scope.variables[key("DECLARED", new.name)] = "1"
 
-        def after(keyword: str) -> list[str]:
-            rest = words[words.index(keyword) + 1 :] if keyword in words else []
-            return list(takewhile(lambda word: not (word.isupper() and "_" in word), rest))
-
-        url, tag = (next(iter(after(key)), None) for key in ("GIT_REPOSITORY", "GIT_TAG"))
-        if url and "GIT_TAG" not in words:
-            tag = "master"  # CMake's default.
-        url, tag = (None if UNKNOWN in (value or "") else value for value in (url, tag))
-        listed = tuple(filter(None, after("GIT_SUBMODULES")))
-        is_known = "GIT_SUBMODULES" in words and UNKNOWN not in "".join(listed)
-        submodules = listed if is_known else None
-        rest = words[words.index("PATCH_COMMAND") + 1 :] if "PATCH_COMMAND" in words else []
-        step = [w for w in takewhile(lambda word: not _KEYWORD.fullmatch(word), rest) if w]
-        groups = groupby(step, lambda word: word == "COMMAND")
-        patch = tuple(tuple(group) for is_joint, group in groups if not is_joint)
-        # CMake keeps the first declaration, but we cannot tell which of two branches it meets.
-        if rival := self.found.get(name):
-            url, tag = (url if url == rival.url else None), (tag if tag == rival.tag else None)
-            patch = patch if patch == rival.patch else ((UNKNOWN,),)
-        is_declare = command.name == "fetchcontent_declare"
-        self.found[name] = Declared(name, url, tag, submodules, command.where, is_declare, patch)
-        if certain:
-            self.settled.add(name)
+    def populate(self, name: str, scope: Scope, *, certain: bool, add: bool) -> None:
+        if scope.get(key("POPULATED", name)) == "1":
+            return
+        scope.variables[key("POPULATED", name)] = "1"
+        if dep := self.found.declared.get(name):
+            override = scope.get(f"FETCHCONTENT_SOURCE_DIR_{name.upper()}")
+            if certain and not (dep.may_be_installed or override or name in self.found.local):
+                self.found.needed.add(name)
+            folder = posixpath.join(folder_of(name), self.subdirs.get(name, ""))
+            below = "" if name in self.subdirs else dep.source_subdir
+        elif name in self.found.local:
+            folder = self.found.local[name][0].source_dir or UNKNOWN
+            below = self.found.local[name][0].source_subdir
+        else:
+            return
+        scope.variables[key("CACHE", f"{name}_SOURCE_DIR")] = posixpath.normpath(folder)
+        path = posixpath.normpath(posixpath.join(folder, below, _LISTS))
+        if add and self.read(path) is not None:
+            self.subdirectory(
+                path, scope, certain=certain and (not dep or name in self.found.needed)
+            )

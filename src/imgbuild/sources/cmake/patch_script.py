@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from imgbuild.errors import CheckFailed
-from imgbuild.sources.cmake.scope import PROGRAMS, UNKNOWN, Scope, definitions
+from imgbuild.sources.cmake.conditions import holds
+from imgbuild.sources.cmake.scope import PROGRAMS, Scope, definitions
 from imgbuild.sources.cmake.syntax import Command, by_keyword, parse
+from imgbuild.sources.cmake.values import UNKNOWN
 
 Program = Callable[[Sequence[str], str], bool]
 """Carries out a command line in a folder, and returns whether it succeeded."""
@@ -30,7 +32,8 @@ def run_script(
     variables["CMAKE_CURRENT_LIST_DIR"] = posixpath.dirname(path)
     for kind in ("SOURCE", "BINARY", "CURRENT_SOURCE", "CURRENT_BINARY"):
         variables[f"CMAKE_{kind}_DIR"] = folder
-    return _Script(Scope(variables, None), folder, program).run(parse(text, shown)) is not False
+    scope = Scope(variables, knows_env=False)
+    return _Script(scope, folder, program).run(parse(text, shown)) is not False
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class _Script:
         return None
 
     def _command(self, command: Command) -> bool | None:
-        words = [argument.text for argument in self.scope.arguments(command.arguments)]
+        words = self.scope.words(command.arguments)
         match [command.name, *words]:
             case ["if", *_]:
                 return self._branch(command)
@@ -69,7 +72,7 @@ class _Script:
 
     def _branch(self, command: Command) -> bool | None:
         for branch in (command, *command.otherwise):
-            truth = branch.name == "else" or self.scope.holds(branch.arguments)
+            truth = branch.name == "else" or holds(branch.arguments, self.scope)
             if truth is None:
                 raise NotUnderstood(f"{branch.where}: this condition cannot be worked out")
             if truth:

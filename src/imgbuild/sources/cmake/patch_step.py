@@ -10,7 +10,7 @@ from imgbuild import hashing
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.lock import PatchPin, PatchState
 from imgbuild.sources.cmake.patch_script import NotUnderstood, run_script
-from imgbuild.sources.cmake.scope import UNKNOWN
+from imgbuild.sources.cmake.values import UNKNOWN
 from imgbuild.sources.tree import Entry, Tree
 
 MAX_NESTING = 8
@@ -92,6 +92,8 @@ class PatchStep:
                 return self._git_apply(rest, folder)
             case ["git", *rest] if _RESETS.fullmatch(" ".join(rest)) and self.tree is self._start:
                 return True
+            case ["git", "submodule", "update", *rest] if set(rest) <= {"--init", "--recursive"}:
+                return True  # The submodules are there already.
             case ["patch", *rest]:
                 return self._patch(rest, folder)
             case ["sh" | "bash", "-c", script] if not re.search(r"[\n()]", script):

@@ -1,0 +1,144 @@
+"""Where a tree's CMake and the release's settings for it do not agree."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from imgbuild.display import some
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings, Subject
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import SourcePin
+from imgbuild.recipe.source import CMake, Dep, Source
+from imgbuild.sources.cmake.declaration import Declared
+from imgbuild.sources.cmake.survey import ROOT, Survey
+from imgbuild.sources.cmake.values import UNKNOWN, alternatives
+from imgbuild.sources.tree import Tree
+
+_NO_NETWORK = "Builds have no network. Take it out with a patch, or bring the files in as a source."
+
+
+@dataclass(frozen=True)
+class Report:
+    recipe: Recipe
+    name: str
+    locked: SourcePin | None
+    found: Findings
+
+    @property
+    def _source(self) -> Source:
+        return self.recipe.release.sources[self.name]
+
+    @property
+    def _subject(self) -> Subject:
+        return Subject(self.name, "cmake")
+
+    def _where(self, *path: str) -> str:
+        return self.recipe.where("sources", self.name, *path)
+
+    def patterns(self, tree: Tree) -> None:
+        patterns = (self._source.cmake or CMake()).files
+        unmatched = [pattern for pattern in patterns if not tree.glob(pattern)]
+        message = f"{self._where('cmake', 'files')}: the tree has none of {', '.join(unmatched)}"
+        if len(unmatched) == len(patterns):
+            raise CheckFailed(message, "Name the top CMakeLists.txt in 'cmake.files'.")
+        if unmatched:
+            self.found.warn(self._subject, message, "Correct 'cmake.files'.")
+
+    def variables(self, defined: Mapping[str, str]) -> None:
+        for name, value in (self._source.cmake or CMake()).variables.items():
+            actual = defined.get(name, value)
+            if actual != value and UNKNOWN not in actual:
+                where = self._where("cmake", "variables", name)
+                message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
+                self.found.warn(self._subject, message, "Take it out of 'cmake.variables'.")
+
+    def without_key(self, surveyed: Survey) -> None:
+        if surveyed.declared:
+            where = next(iter(surveyed.declared.values())).where
+            message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
+            advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
+            self.found.warn(self._subject, message, advice)
+        self._downloads(surveyed, is_built=False)
+
+    def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
+        for where, text, advice in surveyed.doubts:
+            self.found.warn(self._subject, f"{where}: {text}", advice)
+        self._downloads(surveyed, is_built=bool(self._source.build))
+        for dep in wanted:
+            self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
+        for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
+            self._not_pinned(surveyed.declared[name])
+        for name in sorted(self._source.deps.keys() - surveyed.declared.keys()):
+            self._not_declared(name, surveyed)
+
+    def _downloads(self, surveyed: Survey, *, is_built: bool) -> None:
+        for (where, text, _), is_sure in surveyed.downloads.items():
+            if is_sure and is_built:
+                self.found.fail(self._subject, CheckFailed(f"{where}: {text}", _NO_NETWORK))
+            else:
+                message = f"{where}: {text}, if the build reaches it"
+                self.found.warn(self._subject, message, _NO_NETWORK)
+
+    def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
+        subject = f"{self.name}/{dep.name}"
+        if self.locked and dep.name not in self.locked.deps:
+            self.found.warn(subject, f"a new dependency, declared at {dep.where}")
+        if dep.ignored:
+            self.found.warn(subject, f"{dep.where}: not used: {some(list(dep.ignored))}")
+        if self._source.deps.get(dep.name, Dep()).env:
+            return
+        advice = f"Under 'deps.{dep.name}', name in 'env' the variable that gives it its folder."
+        if self._source.build and not dep.takes_source_dir:
+            message = f"{dep.where}: CMake would clone {dep.name} itself, and has no network"
+            self.found.fail(subject, CheckFailed(message, advice))
+        elif dep.source_dir and dep.takes_source_dir:
+            message = f"{dep.where}: {dep.name} is handed over in another folder than SOURCE_DIR"
+            self.found.warn(subject, message, f"Files should use ${{{dep.name}_SOURCE_DIR}}.")
+        for other in local:
+            if any(_is_in(folder, tree) for folder in alternatives(other.source_dir or "")):
+                message = (
+                    f"{other.where} may use the tree's own {dep.name}, and {dep.where} a clone"
+                )
+                advice = f"Decide it with 'cmake.variables', or set 'skip' under 'deps.{dep.name}'."
+                self.found.fail(subject, CheckFailed(message, advice))
+
+    def _not_pinned(self, dep: Declared) -> None:
+        subject = f"{self.name}/{dep.name}"
+        given = self._source.deps.get(dep.name)
+        if not given:
+            message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
+            advice = f"Under 'deps', pin it with '{dep.name}: {{}}', or give it 'skip: true'."
+            self.found.warn(subject, message, advice)
+        elif given.patches:
+            where = self._where("deps", dep.name, "skip")
+            message = f"{where}: {dep.name} is skipped, so its patches are not applied"
+            self.found.warn(subject, message, "Take out either 'skip' or the patches.")
+
+    def _not_declared(self, name: str, surveyed: Survey) -> None:
+        given = self._source.deps[name]
+        others = surveyed.declared.keys() - self._source.deps.keys()
+        close = get_close_matches(name.lower(), others, n=1, cutoff=0.87)
+        advice = f"Take it out of 'deps'. If it is inherited, write '{name}: null' there."
+        if local := surveyed.local.get(name):
+            cause = f"{local[0].where} takes '{name}' from a folder, and downloads nothing"
+        elif name in surveyed.ruled_out:
+            cause = f"this build does not reach the declaration at {surveyed.ruled_out[name]}"
+            advice = f"If it does, correct 'cmake.variables'. Otherwise: {advice}"
+        elif self.locked and name in self.locked.deps:
+            cause = f"the tree's CMake no longer declares '{name}'"
+        else:
+            cause = f"the tree's CMake declares no '{name}'"
+            advice = f"Did you mean '{close[0]}'?" if close else advice
+        subject = f"{self.name}/{name}"
+        message = f"{self._where('deps', name)}: {cause}"
+        if not given.skip and (given.commit or given.tree or given.patches):
+            self.found.fail(subject, CheckFailed(message, advice))
+        elif close or not given.skip:
+            self.found.warn(subject, message, advice)
+
+
+def _is_in(folder: str, tree: Tree) -> bool:
+    inner = posixpath.normpath(folder).removeprefix(f"{ROOT}/")
+    return folder.startswith(ROOT) and any(path.startswith(f"{inner}/") for path in tree.entries)

@@ -1,0 +1,60 @@
+"""What a walk through CMake's files has found."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from imgbuild.sources.cmake.declaration import Declared
+
+ROOT = "/source"
+"""The folder of the source, as the walk calls it."""
+
+
+def folder_of(dependency: str) -> str:
+    return f"/deps/{dependency}"
+
+
+def shown_path(path: str) -> str:
+    return path.removeprefix(f"{ROOT}/").lstrip("/")
+
+
+class Remark(NamedTuple):
+    where: str
+    text: str
+    advice: str = ""
+
+
+@dataclass
+class Survey:
+    """Names are in lower case, as CMake compares them."""
+
+    declared: dict[str, Declared] = field(default_factory=dict)
+    """The dependencies that would be downloaded."""
+    local: dict[str, list[Declared]] = field(default_factory=dict)
+    """The declarations that name a folder and download nothing."""
+    needed: set[str] = field(default_factory=set)
+    """The dependencies that every configure downloads."""
+    ruled_out: dict[str, str] = field(default_factory=dict)
+    """The places of declarations that this build does not reach."""
+    downloads: dict[Remark, bool] = field(default_factory=dict)
+    """Other uses of the network, and whether every configure depends on each."""
+    doubts: list[Remark] = field(default_factory=list)
+
+    def doubt(self, where: str, text: str, advice: str = "") -> None:
+        if (remark := Remark(where, text, advice)) not in self.doubts:
+            self.doubts.append(remark)
+
+    def add(self, new: Declared) -> None:
+        """Take a declaration that CMake may meet first."""
+        if not new.origin:
+            self.local.setdefault(new.name, []).append(new)
+            return
+        old = self.declared.setdefault(new.name, new)
+        if old.is_listed == new.is_listed:
+            self.declared[new.name] = old if old is new else old.or_else(new)
+            return
+        # By listing a file, the release says which of two declarations its build meets.
+        kept, other = (old, new) if old.is_listed else (new, old)
+        self.declared[new.name] = kept
+        if (kept.origin, kept.patch) != (other.origin, other.patch):
+            text = f"another declaration of {new.name} may come first; that at {kept.where} is used"
+            self.doubt(other.where, text, "Decide the conditions around them in 'cmake.variables'.")

@@ -1,0 +1,53 @@
+"""Values that are not wholly known without configuring.
+
+The marks are control characters inside the text, so they survive `set()` and concatenation.
+"""
+
+import re
+from collections.abc import Iterable
+
+UNKNOWN = "\0"
+"""Stands for a part that is not known. A choice holds it too."""
+UNSET = "\5"
+"""The alternative of a choice in which the variable was never set."""
+MAX_ALTERNATIVES = 8
+
+_CHOICE = re.compile("\0\1([^\0\2]*)\2")
+_OR = "\3"
+_SEMICOLON = "\4"  # So that a choice stays one item of a list.
+
+
+def either(values: Iterable[str]) -> str:
+    """A value that is one of several."""
+    distinct = set(values)
+    if len(distinct) == 1:
+        return distinct.pop()
+    choices = {choice for value in distinct for choice in alternatives(value)}
+    if len(choices) > MAX_ALTERNATIVES or any(UNKNOWN in choice for choice in choices):
+        return UNKNOWN
+    return "\0\1" + _OR.join(sorted(choices)).replace(";", _SEMICOLON) + "\2"
+
+
+def alternatives(value: str) -> list[str]:
+    """All that a value may be. Each may still hold UNKNOWN."""
+    if UNKNOWN not in value:
+        return [value]
+    texts = [""]
+    for index, part in enumerate(_CHOICE.split(value)):
+        choices = part.replace(_SEMICOLON, ";").split(_OR) if index % 2 else [part]
+        texts = [text + choice for text in texts for choice in choices]
+        if len(texts) > MAX_ALTERNATIVES:
+            return [UNKNOWN]
+    return texts
+
+
+def if_set(value: str) -> str | None:
+    """The one value that an argument has wherever it has any, or None if that is not known."""
+    choices = set(alternatives(value)) - {UNSET}
+    text = choices.pop() if len(choices) == 1 else UNKNOWN
+    return None if UNKNOWN in text or UNSET in text else text
+
+
+def shown(value: str) -> str:
+    text = _CHOICE.sub(lambda choice: "{" + choice[1].replace(_OR, "|") + "}", value)
+    return text.replace(UNKNOWN, "?").replace(UNSET, "").replace(_SEMICOLON, ";")

@@ -1,0 +1,148 @@
+"""Every repository that a source's CMake would download, its dependencies' own included."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from imgbuild import process
+from imgbuild.errors import CheckFailed
+from imgbuild.findings import Findings, Subject
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import SourcePin
+from imgbuild.recipe.source import CMake, Dep
+from imgbuild.sources.clone import clone
+from imgbuild.sources.cmake import settings
+from imgbuild.sources.cmake.declaration import Declared
+from imgbuild.sources.cmake.declared import declared, survey
+from imgbuild.sources.cmake.files import Files
+from imgbuild.sources.cmake.report import Report
+from imgbuild.sources.cmake.survey import ROOT, Survey, folder_of
+from imgbuild.sources.cmake.values import UNKNOWN
+from imgbuild.sources.dependency import DependencyResolver, ResolvedDep
+from imgbuild.sources.pinning import Pinning
+from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.tree import Tree
+
+MAX_ROUNDS = 16
+
+
+class Dependencies:
+    def __init__(
+        self,
+        recipe: Recipe,
+        name: str,
+        tree: Tree,
+        locked: SourcePin | None,
+        remotes: Remotes,
+        found: Findings,
+    ) -> None:
+        self.recipe = recipe
+        self.name = name
+        self.source = recipe.release.sources[name]
+        self.cmake = self.source.cmake or CMake()
+        self.tree = tree
+        self.locked = locked
+        self.remotes = remotes
+        self.found = found
+        self.report = Report(recipe, name, locked, found)
+        self.files = Files(tree)
+
+    def resolve(self) -> dict[str, ResolvedDep]:
+        if not self.source.cmake:
+            if self.source.build and self._listed(self.tree):
+                self._mention_unpinned()
+            return {}
+        self.report.patterns(self.tree)
+        self.report.variables(self._defined)
+        # A dependency's own CMake can declare more, and can come first. So the walk is repeated
+        # with what has been fetched, and only the findings of its last round count.
+        attempts: dict[Declared, tuple[ResolvedDep | None, Findings]] = {}
+        for _ in range(MAX_ROUNDS):
+            surveyed = self._survey()
+            wanted = self._wanted(surveyed)
+            new = [dep for dep in wanted if dep not in attempts]
+            attempts |= zip(new, process.parallel(self._attempt, new), strict=True)
+            deps = {dep.name: done for dep in wanted if (done := attempts[dep][0])}
+            trees = {ROOT: self.tree} | {folder_of(n): d.trees.result for n, d in deps.items()}
+            if not self.files.replace(trees):
+                break
+        else:
+            raise CheckFailed(f"dependencies nest deeper than the limit of {MAX_ROUNDS}")
+        for dep in wanted:
+            self.found.extend(attempts[dep][1].all())
+        self.report.survey(surveyed, wanted, self.tree)
+        return deps
+
+    def _mention_unpinned(self) -> None:
+        """Such a build may never run CMake, so nothing here is an error."""
+        try:
+            self.report.without_key(self._survey())
+        except CheckFailed as error:
+            self.found.warn(Subject(self.name, "cmake"), error.message, error.advice)
+
+    @cached_property
+    def _defined(self) -> dict[str, str]:
+        pyproject = self.tree.read("pyproject.toml")
+        return settings.defined(self.recipe.release, self.source.build, pyproject)
+
+    def _listed(self, tree: Tree) -> list[str]:
+        return [path for pattern in self.cmake.files for path in tree.glob(pattern)]
+
+    def _survey(self, tree: Tree | None = None) -> Survey:
+        files = Files(tree) if tree else self.files
+        known = {name: value for name, value in self._defined.items() if UNKNOWN not in value}
+        return survey(
+            self._listed(files.trees[ROOT]),
+            files.read,
+            self._defined | self.cmake.variables | known,
+            settings.environment(self.recipe.release, self.source.build),
+            {name: dep.subdir for name, dep in self.source.deps.items() if dep.subdir},
+        )
+
+    @cached_property
+    def _in_listed_files(self) -> dict[str, Declared]:
+        """What the release's own `cmake` settings lead to, with no other file or variable."""
+        texts = {name: self.files.read(f"{ROOT}/{name}") or "" for name in self._listed(self.tree)}
+        env = self.source.build.env if self.source.build else {}
+        return declared(texts, self.cmake.variables, env)
+
+    def _wanted(self, surveyed: Survey) -> list[Declared]:
+        # A default in another file may rule out a dependency that `setup.py` then turns on. One
+        # that the release or its lock names is kept, since a spare folder does no harm.
+        named = {*self.source.deps, *(self.locked.deps if self.locked else ())}
+        for name in sorted(named - surveyed.declared.keys()):
+            if name in self._in_listed_files:
+                surveyed.declared[name] = self._in_listed_files[name]
+        wanted = []
+        for name, dep in surveyed.declared.items():
+            given = self.source.deps.get(name)
+            if given.skip if given else not (dep.is_listed or name in surveyed.needed):
+                continue
+            # Through `env`, the build reaches a declaration of a folder, which CMake does patch.
+            by_cmake = any(local.patch == dep.patch for local in surveyed.local.get(name, ()))
+            wanted.append(replace(dep, patch=()) if given and given.env and by_cmake else dep)
+        return wanted
+
+    def _attempt(self, dep: Declared) -> tuple[ResolvedDep | None, Findings]:
+        found = Findings()
+        subject = f"{self.name}/{dep.name}"
+        given = self.source.deps.get(dep.name, Dep())
+        locked = self.locked.deps.get(dep.name) if self.locked else None
+        resolver = DependencyResolver(
+            dep=dep,
+            given=given,
+            steps=Pinning(self.recipe, subject, given, locked, self.remotes, found),
+            trees=self.files.trees,
+            same_source=bool(self.locked and self.locked.result == self.tree.hash),
+            origin_when_locked=lambda: self._origin_when_locked(dep.name),
+        )
+        return found.attempt(subject, resolver.resolve), found
+
+    def _origin_when_locked(self, name: str) -> str | None:
+        """For a lock that has no record of a declaration, read the tree that it was made for."""
+        if not self.locked:
+            return None
+        tree = self.locked.result
+        if not self.remotes.objects.has(tree):
+            tree = clone(self.remotes, self.source.url, self.locked.commit).tree
+        earlier = self._survey(Tree.load(self.remotes.objects, tree)).declared.get(name)
+        return earlier.origin if earlier else None

@@ -1,0 +1,79 @@
+"""The steps that a source and its dependencies share: clone at a pin, fill submodules, patch."""
+
+from dataclasses import dataclass
+
+from imgbuild.display import plural
+from imgbuild.findings import Findings, Subject
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin, Pin, TreePin
+from imgbuild.recipe.source import Pinned
+from imgbuild.sources import lint
+from imgbuild.sources.clone import Selection, clone, fill, wrong_tree
+from imgbuild.sources.patches.series import apply_all
+from imgbuild.sources.remotes import Remotes, canonical
+from imgbuild.sources.tree import Tree
+
+
+@dataclass(frozen=True)
+class Trees:
+    unpatched: Tree
+    """Merged, with its submodules, and with the patches that CMake would apply."""
+    result: Tree
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """Prepares one repository. A fault that leaves something to go on with is only noted."""
+
+    recipe: Recipe
+    subject: str
+    """SOURCE or SOURCE/DEP."""
+    given: Pinned
+    locked: TreePin | None
+    remotes: Remotes
+    found: Findings
+
+    def where(self, *path: str | int) -> str:
+        source, _, dep = self.subject.partition("/")
+        return self.recipe.where("sources", source, *(("deps", dep) if dep else ()), *path)
+
+    def commit_of(self, url: str, ref: str) -> str:
+        """A ref is looked up once. After that the lock holds it, wherever it moves."""
+        if self.locked and self.locked.ref == ref and canonical(self.locked.url) == canonical(url):
+            return self.locked.commit
+        return self.remotes.resolve(url, ref)
+
+    def clone(self, url: str, commit: str, ref: str | None) -> Pin:
+        expected = {self.where("tree"): self.given.tree}
+        if self.locked and self.locked.commit == commit:
+            expected["the lock"] = self.locked.tree
+        pin = clone(self.remotes, url, commit, ref)
+        # A wrong tree is reported, and the commit's own is still checked for other faults.
+        wrong = [
+            wrong_tree(pin, tree, where)
+            for where, tree in expected.items()
+            if tree and tree != pin.tree
+        ]
+        for fault in wrong:
+            self.found.fail(self.subject, fault)
+        if not wrong:
+            self.found.ok(self.subject, f"commit {commit[:12]}, tree {pin.tree[:12]}")
+        return pin
+
+    def fill(self, tree: Tree, url: str, selection: Selection) -> tuple[Tree, dict[str, Pin]]:
+        subject = Subject(self.subject, "submodules")
+        filled, pins = fill(self.remotes, tree, url, selection, self.subject, self.found)
+        if pins:
+            self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
+        for pattern in selection.unused():
+            message = f"{self.where('skip_submodules')}: no submodule matches '{pattern}'"
+            self.found.warn(subject, message, "Correct it, or take it out of 'skip_submodules'.")
+        return filled, pins
+
+    def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Tree, tuple[PatchPin, ...]]:
+        """Apply the release's patches. Python that parsed in `upstream` must still parse."""
+        workspace = self.recipe.workspace
+        result, pins = apply_all(unpatched, self.given.patches, workspace, self.subject, self.found)
+        lint.check_syntax(upstream, result, Subject(self.subject, "syntax"), self.found)
+        lint.check_lfs(unpatched, self.subject, self.found)
+        return result, pins
