@@ -3,6 +3,10 @@
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
+
+import checkout
+import placeholders
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -15,21 +19,36 @@ def main(hook: str, output: str) -> None:
     project = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
     system = project.get("build-system", {})
     name = system.get("build-backend", "setuptools.build_meta:__legacy__")
-    module, _, attributes = name.partition(":")
+    with placeholders.watching(record=Path(output, placeholders.OPENED)):
+        backend = _import(name, system.get("backend-path", ()))
+        uses_setuptools = name.startswith("setuptools")
+        if uses_setuptools:
+            checkout.give_file_list()
+        if hook == "build_wheel":
+            backend.build_wheel(output, _uncompressed() if uses_setuptools else None)
+        elif hasattr(backend, hook):
+            getattr(backend, hook)(output, None)
+
+
+def _import(name: str, folders: list[str]) -> Any:
     # Our own scripts give way to the project's, which may have the same names.
-    sys.path[:1] = [str(Path(folder).resolve()) for folder in system.get("backend-path", ())]
+    ours = str(Path(__file__).parent)
+    for key, loaded in list(sys.modules.items()):
+        if key != "__main__" and str(getattr(loaded, "__file__", "")).startswith(f"{ours}/"):
+            del sys.modules[key]
+    sys.path[:1] = [str(Path(folder).resolve()) for folder in folders]
+
+    module, _, attributes = name.partition(":")
     backend = importlib.import_module(module)
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
-    if not hasattr(backend, hook):
-        sys.exit(f"error: {module} has no {hook}. Set 'build.packages' to [] to build it whole.")
-    # The wheel is unpacked at once, so compressing it would be time lost.
-    stored = module.startswith("setuptools") and hook == "build_wheel" and _can_store()
-    getattr(backend, hook)(output, {"--build-option": "--compression=stored"} if stored else None)
+    return backend
 
 
-def _can_store() -> bool:
-    return int(importlib.import_module("setuptools").__version__.partition(".")[0]) >= 64
+def _uncompressed() -> dict[str, str] | None:
+    """The wheel is unpacked at once, so compressing it would be time lost."""
+    major = int(importlib.import_module("setuptools").__version__.partition(".")[0])
+    return {"--build-option": "--compression=stored"} if major >= 64 else None
 
 
 if __name__ == "__main__":

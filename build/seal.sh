@@ -3,7 +3,7 @@
 set -euo pipefail
 out=${1:-/out}
 mkdir -p "$out"
-rm -rf /src /deps # Or the build cache would keep every object file.
+rm -rf /src/* /deps # Or the build cache would keep every object file.
 
 # A folder that the base has too must neither replace its link (/bin) nor change its mode (/tmp).
 settle() {

@@ -13,8 +13,7 @@ not_native:
   - "!/vllm/__init__.py"
   - "!/vllm/envs.py"
   - /requirements/**
-  - "!/requirements/common.txt"
-  - "!/requirements/cuda.txt"
+  - "!/requirements/*.txt"
   - /tools/**
   - "!/tools/build_*"
   - /.*

@@ -69,6 +69,19 @@ def record_entry(path: Path) -> list[str]:
     return [f"sha256={text}", str(path.stat().st_size)]
 
 
+def read_record(info: Path) -> dict[str, list[str]]:
+    rows = csv.reader((info / "RECORD").read_text("utf-8").splitlines())
+    return {path: entry for path, *entry in filter(None, rows)}
+
+
+def write_record(info: Path, record: dict[str, list[str]]) -> None:
+    """As uv writes it."""
+    info.mkdir(parents=True, exist_ok=True)
+    with (info / "RECORD").open("w", encoding="utf-8", newline="") as file:
+        rows = ([path, *entry] for path, entry in sorted(record.items()))
+        csv.writer(file, lineterminator="\n").writerows(rows)
+
+
 def mend_record(record: Path) -> None:
     """Some wheels are changed after their RECORD is written. The wheel's own hash has been checked,
     so its files are right, and the RECORD must say so for the identity gate to rely on it."""

@@ -79,7 +79,9 @@ sources:
       version_env: [SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE]
       env: {BUILD_WITH_CUDA: 1, LMCACHE_CUDA_MAJOR: 13, ENABLE_CXX11_ABI: 1}
       requirements: [requirements/common.txt, requirements/cuda13_core.txt]
-      not_native: [/lmcache/**, "!__init__.py", /.*, /*.md, /asset/, /benchmarks/, /docker/, /docs/, /examples/, /operator/, /tests/]
+      # From 0.5.5, setup.py generates gRPC modules under _proto_gen.
+      not_native: [/lmcache/**, "!__init__.py", "!*.proto", "!**/_proto_gen/*", /.*, /*.md,
+                   /asset/, /benchmarks/, /docker/, /docs/, /examples/, /operator/, /tests/]
       outputs: [lmcache/cuda_ops.*so]
 
   b12x:

@@ -35,9 +35,10 @@ def saved_like(text: str, original: bytes) -> bytes:
     """Text with the encoding, byte-order mark and line ends that a file had."""
     if b"\r\n" in as_utf8(original):
         text = text.replace("\n", "\r\n")
-    if original.startswith(codecs.BOM_UTF16_BE):  # Python's "utf-16" would swap the byte order.
-        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
-    return text.encode(json.detect_encoding(original))
+    encoding = json.detect_encoding(original)
+    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        return f"\ufeff{text}".encode(f"{encoding}-be")  # Or Python would swap the byte order.
+    return text.encode(encoding)
 
 
 def _decode(data: bytes, name: str, errors: str = "strict") -> str:

@@ -62,7 +62,7 @@ def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker
     ws.build()
     site = "/opt/venv/lib/python3.11/site-packages"
     said = docker.shell(ws.tag, f"cat {site}/app/model.py {site}/app/templates/chat.jinja")
-    assert said == "x = 1\nlisted by git alone"
+    assert said == "x = 1\na data file"
 
     tampering = (
         f"echo 'x = 3' >{site}/app/model.py; "

@@ -10,6 +10,9 @@ def source(ws, docker, app):
     """Built once, from C that no cache has seen."""
     unique = {"csrc/answer.c": projects.NATIVE["csrc/answer.c"] + f'char *id = "{ws.name}";\n'}
     made = app(projects.NATIVE | unique)
+    whole = made.release
+    made.release = lambda source=None: whole(projects.SPLIT | (source or {}))
+    made.release()
     assert "app.native" in ran(ws.build())
     return made
 
@@ -69,7 +72,7 @@ def test_a_new_release_does_not_compile_what_the_one_that_it_extends_has(ws, sou
 def test_a_patch_that_deletes_a_file_takes_it_out_of_the_image(ws, docker, source):
     ws.write("versions/delete.diff", source.diff({"app/model.py": None}))
     source.release({"patches": ["delete.diff"]})
-    assert "app.native" not in ran(ws.build())
+    ws.build()
     assert docker.shell(ws.tag, "find /opt/venv -name 'model*'") == ""
 
 

@@ -345,15 +345,18 @@ RUN --network=none \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
     --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=sdist.instanttensor.file,target=/in/sdist \
@@ -376,22 +379,25 @@ ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
 ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
-ENV VLLM_VERSION_OVERRIDE="0"
+ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
     --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
@@ -405,10 +411,11 @@ RUN --network=none \
     --mount=from=vllm.dep.tml-fa4,target=/in/deps/tml_fa4 \
     --mount=from=vllm.dep.triton-kernels,target=/in/deps/triton_kernels \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
+    --mount=source=inputs/vllm.native.json,target=/in/source.json \
     bash /imgbuild/unpack.sh && cd /src/vllm \
-    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native vllm \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
     && cd / && bash /imgbuild/outputs.sh vllm 'vllm/_C_stable_libtorch.*so' 'vllm/_moe_C_stable_libtorch.*so' 'vllm/_flashkda_C.*so' 'vllm/_qutlass_C.*so' 'vllm/cumem_allocator.*so' 'vllm/spinloop.*so' 'vllm/fs_io_C.*so' 'vllm/vllm_flash_attn/_vllm_fa2_C.*so' 'vllm/vllm_flash_attn/_vllm_fa3_C.*so' 'vllm/third_party/deep_gemm/_C.*so' \
-    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+    && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS vllm.python
 ENV VLLM_TARGET_DEVICE="cuda"
@@ -426,63 +433,77 @@ ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
+    --mount=source=inputs/vllm.json,target=/in/source.json \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
-    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/vllm \
-    && /opt/venv/bin/python /imgbuild/package.py python 1.0 vllm \
+    --mount=from=vllm.native,source=/made/notes/layout,target=/in/layout \
+    bash /imgbuild/unpack.sh && cd /src/vllm \
+    && /opt/venv/bin/python /imgbuild/split.py python \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS vllm.patched
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.patched-tree,target=/in/src/vllm \
-    --mount=from=vllm.native,source=/made/out,target=/in/native \
-    --mount=from=vllm.native,source=/made/notes,target=/in/native-notes \
-    --mount=from=vllm.python,source=/made/notes,target=/in/python-notes \
+    --mount=from=vllm.native,source=/made/notes/layout,target=/in/layout \
+    --mount=from=vllm.native,source=/made/notes/record,target=/in/record \
+    --mount=from=vllm.python,source=/made/notes/python,target=/in/python \
     bash /imgbuild/unpack.sh && cd /src/vllm \
-    && /opt/venv/bin/python /imgbuild/package.py patched vllm vllm \
+    && /opt/venv/bin/python /imgbuild/split.py patched vllm vllm \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.native
 ENV BUILD_WITH_CUDA="1"
 ENV LMCACHE_CUDA_MAJOR="13"
 ENV ENABLE_CXX11_ABI="1"
-ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="0"
+ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
     --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=lmcache.native-tree,target=/in/src/lmcache \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
+    --mount=source=build/run.sh,target=/imgbuild/run.sh \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
-    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native lmcache \
-    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh bash -euo pipefail /in/run.sh \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
+    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh /in/run.sh \
     && cd / && bash /imgbuild/outputs.sh lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
-    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+    && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.python
 ENV BUILD_WITH_CUDA="1"
@@ -491,88 +512,110 @@ ENV ENABLE_CXX11_ABI="1"
 ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
+    --mount=source=inputs/lmcache.json,target=/in/source.json \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
-    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/lmcache \
-    && /opt/venv/bin/python /imgbuild/package.py python 1.0 lmcache \
+    --mount=from=lmcache.native,source=/made/notes/layout,target=/in/layout \
+    bash /imgbuild/unpack.sh && cd /src/lmcache \
+    && /opt/venv/bin/python /imgbuild/split.py python \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.patched
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
-    --mount=from=lmcache.native,source=/made/out,target=/in/native \
-    --mount=from=lmcache.native,source=/made/notes,target=/in/native-notes \
-    --mount=from=lmcache.python,source=/made/notes,target=/in/python-notes \
+    --mount=from=lmcache.native,source=/made/notes/layout,target=/in/layout \
+    --mount=from=lmcache.native,source=/made/notes/record,target=/in/record \
+    --mount=from=lmcache.python,source=/made/notes/python,target=/in/python \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
-    && /opt/venv/bin/python /imgbuild/package.py patched lmcache lmcache \
+    && /opt/venv/bin/python /imgbuild/split.py patched lmcache lmcache \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.native
-ENV SETUPTOOLS_SCM_PRETEND_VERSION="0"
+ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
     --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
     --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=b12x.native-tree,target=/in/src/b12x \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=inputs/b12x.native.json,target=/in/source.json \
     bash /imgbuild/unpack.sh && cd /src/b12x \
-    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py native b12x \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
     && cd / && bash /imgbuild/outputs.sh b12x \
-    && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+    && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.python
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/memory \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
+    --mount=source=inputs/b12x.json,target=/in/source.json \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
-    ln -s /memory /src && bash /imgbuild/unpack.sh && cd /src/b12x \
-    && /opt/venv/bin/python /imgbuild/package.py python 1.0 b12x \
+    --mount=from=b12x.native,source=/made/notes/layout,target=/in/layout \
+    bash /imgbuild/unpack.sh && cd /src/b12x \
+    && /opt/venv/bin/python /imgbuild/split.py python \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS b12x.patched
 RUN --network=none \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=b12x.patched-tree,target=/in/src/b12x \
-    --mount=from=b12x.native,source=/made/out,target=/in/native \
-    --mount=from=b12x.native,source=/made/notes,target=/in/native-notes \
-    --mount=from=b12x.python,source=/made/notes,target=/in/python-notes \
+    --mount=from=b12x.native,source=/made/notes/layout,target=/in/layout \
+    --mount=from=b12x.native,source=/made/notes/record,target=/in/record \
+    --mount=from=b12x.python,source=/made/notes/python,target=/in/python \
     bash /imgbuild/unpack.sh && cd /src/b12x \
-    && /opt/venv/bin/python /imgbuild/package.py patched b12x b12x \
+    && /opt/venv/bin/python /imgbuild/split.py patched b12x b12x \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM apt.run AS ldconfig
@@ -638,3 +681,6 @@ LABEL imgbuild.release="r27"
 LABEL imgbuild.lock="311a43012d89e0064a6ffa0dd3445cee46e0be5b26c007849121c62f8e426126"
 LABEL imgbuild.jit.caches="~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm"
 LABEL imgbuild.jit.key="04ea77e5ecae"
+
+LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#c04c6067\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#1c6628ab\",\"jit inputs\":\"#ebfd3480\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\"}"
+LABEL imgbuild.key=KEY

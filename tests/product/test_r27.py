@@ -13,7 +13,7 @@ from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.cmake.declared import declared
-from imgbuild.stages.plan import Plan, Split
+from imgbuild.stages.plan import Layout, Plan
 from imgbuild.stages.render import render
 from support.published import files_of
 
@@ -76,13 +76,18 @@ def test_r27s_dockerfile_is_as_it_was(ws):
             "packages": files(ccache_1__deb=["build"], python3_1__deb=["run"]),
         },
     )
-    splits = {
-        name: Split((name,), stand_in(name, "python"), stand_in(name, "patched"))
+    layouts = {
+        name: Layout(
+            stand_in(name, "native"),
+            (name,),
+            {part: stand_in(name, part) for part in ("python", "patched")},
+            {f"{name}/model.py": 0o644},
+        )
         for name in sources
     }
-    dockerfile = render(Plan(recipe, lock, splits, {}, archive_settings(recipe)))[
-        "Dockerfile"
-    ].decode()
+    rendering = render(Plan(recipe, lock, layouts, {}, archive_settings(recipe)))
+    # The key follows every script, which would make this file change with each of them.
+    dockerfile = rendering.files["Dockerfile"].decode().replace(rendering.key, "KEY")
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(dockerfile)
     assert dockerfile == GOLDEN.read_text()

@@ -15,7 +15,8 @@ PURE = {
     "pyproject.toml": PYPROJECT,
     "app/__init__.py": "",
     "app/model.py": "x = 1\n",
-    "app/templates/chat.jinja": "listed by git alone\n",
+    "app/templates/chat.jinja": "a data file\n",
+    "MANIFEST.in": "graft app/templates\n",
 }
 
 # The library is compiled from two C files, of which a Python script generates one.
@@ -37,6 +38,8 @@ ANSWER = (
     "python -c 'import app, ctypes, glob;"
     ' print(ctypes.CDLL(glob.glob(app.__path__[0] + "/lib*.so")[0]).answer())\''
 )
+SPLIT = {"build": {"with": "wheel", "not_native": ["/app/**", "/*.md", "/docs/"]}}
+SITE = "/opt/venv/lib/python3.11/site-packages"
 PYTHON = {"version": "3.11"}
 
 

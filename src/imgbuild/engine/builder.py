@@ -1,7 +1,7 @@
 """BuildKit, through `docker buildx`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +67,7 @@ class Builder:
         named_contexts: Mapping[str, str],
         log: Path,
         *,
+        compiling: Collection[str] = (),
         cached: StepTest | None = None,
     ) -> None:
         """Give up as soon as one of the steps that should be `cached` has to run."""
@@ -76,17 +77,19 @@ class Builder:
         command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
         for _ in range(_ATTEMPTS - 1):
             try:
-                return self._attempt([*command, str(context)], log, cached)
+                return self._attempt([*command, str(context)], log, compiling, cached)
             except _Collided as error:
                 events.warn(f"{error.message}; going on from its cache")
-        return self._attempt([*command, str(context)], log, cached)
+        return self._attempt([*command, str(context)], log, compiling, cached)
 
-    def _attempt(self, command: list[str], log: Path, cached: StepTest | None) -> None:
+    def _attempt(
+        self, command: list[str], log: Path, compiling: Collection[str], cached: StepTest | None
+    ) -> None:
         with (
             log.open("a", encoding="utf-8") as file,
             self.engine.spawn(*command, stderr=process.STDOUT) as child,
         ):
-            progress = Progress(file)
+            progress = Progress(file, compiling)
             for _ in progress.follow(child.stdout or ()):
                 if cached and any(step.lines and cached(step) for step in progress.steps.values()):
                     raise NotCached("the builder's cache no longer has the last build")

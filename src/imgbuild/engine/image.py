@@ -7,6 +7,8 @@ from imgbuild.hashing import digest
 
 RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"
+KEY_LABEL = "imgbuild.key"
+SETTINGS_LABEL = "imgbuild.settings"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 import re
 import time
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -51,8 +51,9 @@ StepTest = Callable[[Step], bool]
 
 
 class Progress:
-    def __init__(self, log: IO[str]) -> None:
+    def __init__(self, log: IO[str], compiling: Collection[str]) -> None:
         self.log = log
+        self.compiling = compiling
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
         self.warned: set[str] = set()
@@ -92,7 +93,7 @@ class Progress:
             found = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
-            step = Step(stage, shown=bool(found or exporting), compiles="sharing=locked" in name)
+            step = Step(stage, shown=bool(found or exporting), compiles=stage in self.compiling)
             self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:

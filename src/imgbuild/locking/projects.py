@@ -3,20 +3,22 @@
 from dataclasses import dataclass
 
 from imgbuild.errors import CheckFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, Subject
 from imgbuild.locking.metadata import Metadata, read_metadata
 from imgbuild.packages.project import read_project
+from imgbuild.packages.requirement import parse_requirement
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.sources.resolver import ResolvedSource
-from imgbuild.sources.split import Parts, split
+from imgbuild.sources.split import files_digest, hidden_files
 from imgbuild.sources.tree import Tree
+from imgbuild.stages.templates import can_hide
 
 
 @dataclass(frozen=True)
 class Buildable:
     pin: SourcePin
-    parts: Parts
+    tree: Tree
     folders: tuple[str, ...] = ()
     metadata: Metadata | None = None
 
@@ -26,8 +28,8 @@ def buildable(
 ) -> Buildable:
     build, tree = recipe.release.builds[name], source.trees.result
     if build.yields == "files":
-        parts = split(source.trees, (), build.not_native)
-        return Buildable(source.pin.model_copy(update={"native": parts.native.hash}), parts)
+        native = _native_tree(recipe, name, tree, (), found)
+        return Buildable(source.pin.model_copy(update={"native": native}), tree)
 
     where = recipe.where("sources", name, "build")
     if not {"pyproject.toml", "setup.py"} & tree.entries.keys():
@@ -36,12 +38,12 @@ def buildable(
     metadata = read_metadata(recipe, name, source, locked, found)
     package_name = metadata.name
     folders = package_folders(recipe, name, tree, package_name)
-    parts = split(source.trees, folders, build.not_native)
+    native = _native_tree(recipe, name, tree, folders, found)
     version = metadata.version
-    package = PackagePin(name=package_name, version=version, files=parts.files)
+    package = PackagePin(name=package_name, version=version, files=files_digest(tree, folders))
     return Buildable(
-        source.pin.model_copy(update={"native": parts.native.hash, "package": package}),
-        parts,
+        source.pin.model_copy(update={"native": native, "package": package}),
+        tree,
         folders,
         metadata,
     )
@@ -57,5 +59,42 @@ def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tupl
                 raise CheckFailed(message, "Correct 'build.packages'.")
         return build.packages
     module = package.replace("-", "_").lower()
-    guesses = (module, f"src/{module}") if read_project(tree.read, name).uses_setuptools else ()
+    guesses = (
+        (module, f"src/{module}")
+        if read_project(tree.read, name, with_needs=False).uses_setuptools
+        else ()
+    )
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
+
+
+def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
+    """The files that the native stage does not see. None is hidden where that cannot be checked."""
+    build = recipe.release.builds[name]
+    if folders and build.not_native and can_hide(recipe.workspace, build.template):
+        return hidden_files(tree, folders, build.not_native)
+    return set()
+
+
+def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
+    """Whether the source's own build requirements make setuptools ask git for its files."""
+    python = recipe.release.python
+    given = (*recipe.release.builds[name].requires, *(python.build_packages if python else ()))
+    asked = [
+        *read_project(tree.read, name, with_needs=False).build_requires,
+        *(parse_requirement(r, name) for r in given),
+    ]
+    return any(requirement.name == "setuptools-scm" for requirement in asked)
+
+
+def _native_tree(
+    recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...], found: Findings
+) -> str:
+    build = recipe.release.builds[name]
+    if hidden := hidden_in(recipe, name, tree, folders):
+        return tree.only(tree.entries.keys() - hidden).hash
+    if build.not_native:
+        where = recipe.where("sources", name, "build", "not_native")
+        detail = f"{where}: 'not_native' hides nothing, so every change rebuilds {name}"
+        advice = "It needs the wheel builder's own template, and folders in 'build.packages'."
+        found.warn(Subject(name, "not_native"), detail, advice)
+    return tree.hash

@@ -88,6 +88,8 @@ class LockResolver:
             apt=self.apt,
         )
         check_names(context.recipe, lock, found)
+        if self.previous and lock.has_same_pins(self.previous):
+            lock = self.previous  # Its hash is in every image that was built from it.
         return Resolved(found.all(), lock, self.sources, self.built, trees)
 
     def _kept(self, entry: str) -> Lock | None:

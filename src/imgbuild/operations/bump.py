@@ -10,6 +10,7 @@ from imgbuild.errors import BadInput, CheckFailed, Error, did_you_mean
 from imgbuild.findings import Finding
 from imgbuild.locking.resolve import keep_lock, remotes_of, resolve, resolve_source
 from imgbuild.locking.resolver import Resolved
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin
@@ -19,7 +20,7 @@ from imgbuild.reports.changes import Change, compare_locks
 from imgbuild.sources.clone import clone
 from imgbuild.sources.history import CommitRange, commit_range
 from imgbuild.sources.remotes import Remotes
-from imgbuild.stages.labels import compile_keys
+from imgbuild.stages.render import render
 from imgbuild.store.files import write
 from imgbuild.textfile import saved_like
 
@@ -165,6 +166,17 @@ def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
 def _to_compile(
     context: Context, before: Lock | None, moved: Context, resolved: Resolved
 ) -> list[str]:
-    old = compile_keys(context.release, before) if before else {}
-    new = compile_keys(moved.release, resolved.lock) if resolved.lock else {}
-    return [name for name, key in new.items() if old.get(name) != key]
+    """Where either side cannot be rendered, every source whose pins differ counts."""
+    if not resolved.lock:
+        return []
+    was = resolve(context, before) if before and resolved.is_sound else None
+    if was and was.is_sound:
+        old = _compile_keys(context, was.sound_lock())
+        new = _compile_keys(moved, resolved.lock)
+        return [name for name, key in new.items() if old.get(name) != key]
+    earlier = before.sources if before else {}
+    return [n for n in moved.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]
+
+
+def _compile_keys(context: Context, lock: Lock) -> dict[str, str]:
+    return render(plan_of(context.recipe, lock, context.store)).compile_keys

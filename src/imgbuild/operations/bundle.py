@@ -13,15 +13,18 @@ from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.locking.resolve import relock
 from imgbuild.pipeline.inputs import fetch_packages
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.values import inner_path
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects
+from imgbuild.stages.render import render
 from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.files import Store, hash_file, replacing
 
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
+_RUN_BY_IMGBUILD = ("build/resources.sh", "fetch/apt.sh", "fetch/installed.py")
 
 
 def make(context: Context, path: Path, *, with_base: bool) -> Lock:
@@ -29,7 +32,8 @@ def make(context: Context, path: Path, *, with_base: bool) -> Lock:
         lock = relock(context, context.read_lock())
         fetch_packages(context, lock, rehash=True)
         members = {
-            _RECIPE + name: context.recipe.workspace.path(name) for name in _recipe_files(context)
+            _RECIPE + name: context.recipe.workspace.path(name)
+            for name in _recipe_files(context, lock)
         }
         members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in lock.files()}
         members[_PACK] = scratch / _PACK
@@ -76,11 +80,13 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
     return str(about.get("release"))
 
 
-def _recipe_files(context: Context) -> Iterator[str]:
+def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     """The release, its patches and lock, and the workspace's own builders and gates."""
     recipe, workspace = context.recipe, context.recipe.workspace
     names = {
         *recipe.files,
+        *filter(workspace.is_own, recipe.builder_files),
+        *filter(workspace.is_own, render(plan_of(recipe, lock, context.store)).read),
         f"versions/{context.lock_path.name}",
         *filter(None, [context.release.apt.key]),
     }
@@ -88,8 +94,7 @@ def _recipe_files(context: Context) -> Iterator[str]:
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # It may read what lies beside it.
             names |= {*workspace.files(patch.file.rpartition("/")[0])}
-    for folder in (*recipe.stage_folders, "gates"):
-        names |= {name for name in workspace.files(folder) if (workspace.root / name).exists()}
+    names |= set(filter(workspace.is_own, [*_RUN_BY_IMGBUILD, *workspace.files_below("gates")]))
     for name in names:
         if name.startswith(("/", "../")):
             message = f"{name} lies outside the workspace, so a bundle cannot hold it"

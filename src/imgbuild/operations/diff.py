@@ -7,9 +7,10 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import Image
+from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.errors import BadInput, Error
 from imgbuild.locking.resolve import resolve
+from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -19,13 +20,14 @@ from imgbuild.reports.changes import (
     compare,
     compare_locks,
     lock_facts,
-    settings_facts,
 )
 from imgbuild.reports.inventory import take_inventory
 from imgbuild.sources.history import CommitRange, commit_range
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
+from imgbuild.stages.render import Rendering, render
+from imgbuild.stages.settings import carried, of_container
 from imgbuild.store.files import Store
 
 
@@ -34,6 +36,13 @@ class Side:
     lock: Lock | None
     settings: Facts | None = None
     image: Image | None = None
+    rendering: Rendering | None = None
+
+    @property
+    def key(self) -> str | None:
+        if self.image:
+            return self.image.labels.get(KEY_LABEL)
+        return self.rendering.key if self.rendering else None
 
 
 @dataclass(frozen=True)
@@ -66,15 +75,27 @@ def difference(
     elif files:
         changed = _source_files(remotes.objects, old.lock, new.lock)
     commits = _commits(remotes, old.lock, new.lock)
-    return Difference(compare_locks(old.lock, new.lock, settings), commits, changed)
+    changes = compare_locks(old.lock, new.lock, settings)
+    is_one_release = old.lock.release == new.lock.release
+    if not changes and is_one_release and old.key and new.key and old.key != new.key:
+        changes = [Change("build key", old.key[:12], new.key[:12])]
+    return Difference(changes, commits, changed)
 
 
 def _comparable_settings(side: Side, other: Side) -> dict[str, str]:
     """A lock has no settings. An image has its base's too, which a release does not speak of."""
     if not (side.settings and other.settings):
         return {}
-    against_release = side.image and not other.image
-    return {k: v for k, v in side.settings.items() if k in other.settings or not against_release}
+    built = _build_settings(side, other) if _build_settings(other, side) else {}
+    if side.image and not other.image:
+        return built or {k: v for k, v in side.settings.items() if k in other.settings}
+    return built | dict(side.settings)
+
+
+def _build_settings(side: Side, other: Side) -> dict[str, str]:
+    if side.image:
+        return carried(side.image, other.rendering.settings if other.rendering else {}) or {}
+    return dict(side.rendering.settings) if side.rendering else {}
 
 
 def _contents(engine: Engine, side: Side, files: bool) -> tuple[dict[str, str], Facts]:
@@ -99,9 +120,11 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
         if not resolved.is_sound and previous:
             events.warn(f"{name} has faults (see 'imgbuild check'), so its lock is taken as it is")
         lock = previous if previous and not resolved.is_sound else resolved.sound_lock()
-        return Side(lock, settings_facts(release.environment, release.entrypoint, release.cmd))
+        settings = of_container(release.environment, release.entrypoint, release.cmd)
+        rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_sound else None
+        return Side(lock, settings, rendering=rendering)
     if image := engine.image(name):
-        settings = settings_facts(image.env, image.entrypoint, image.cmd)
+        settings = of_container(image.env, image.entrypoint, image.cmd)
         return Side(embedded_lock(engine, image), settings | {"user": image.user or "root"}, image)
     raise BadInput(f"'{name}' is no release, no lock file, and no image of {engine}")
 

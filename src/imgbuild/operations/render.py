@@ -25,7 +25,7 @@ def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
         lock = relock(context, context.read_lock(), frozen=frozen)
     plan = plan_of(context.recipe, lock, context.store)
     objects = Objects(context.store)
-    files = render(plan) | dict(_changes(objects, plan))
+    files = dict(render(plan).files) | dict(_changes(objects, plan))
     for ours in ("inputs", "remotes", "run"):
         shutil.rmtree(folder / ours, ignore_errors=True)
     write_files(folder, files)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from imgbuild.context import Context
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.image import Image
-from imgbuild.locking.resolve import resolve
+from imgbuild.locking.resolve import accept
 from imgbuild.pipeline.assemble import Options, assemble
-from imgbuild.pipeline.build import candidate
+from imgbuild.pipeline.build import candidate, preflight
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.last_build import Forecast
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.reports.layers import differences
+from imgbuild.stages.render import render
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,15 @@ class Reproduction:
 
 def reproduce(context: Context, options: Options) -> Reproduction:
     with context.exclusive():
-        lock, first = candidate(context, options, frozen=False)
-        resolve(context, lock)  # An unchanged build has not made sure of the trees.
+        previous = context.read_lock()
+        lock = accept(context, previous, preflight(context, previous), frozen=False)
         plan = plan_of(context.recipe, lock, context.store)
-        tag = context.scratch_tag("reproduced")
+        rendering = render(plan)
+        first = candidate(context, rendering, options)
         fetch_packages(context, lock)
-        uncached = replace(options, no_cache=True)
-        second = assemble(context, plan, tag, uncached, Forecast(bool(plan.builds), installs=True))
+        tag = context.scratch_tag("reproduced")
+        forecast = Forecast(bool(rendering.compiling), installs=True)
+        second = assemble(context, rendering, tag, replace(options, no_cache=True), forecast)
         if second.identity == first.identity:
             context.engine.untag(tag)
             return Reproduction(first.identity, second.identity)

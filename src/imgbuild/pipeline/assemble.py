@@ -21,7 +21,7 @@ from imgbuild.pipeline.last_build import Forecast, built_locks
 from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.plan import Plan
-from imgbuild.stages.render import render
+from imgbuild.stages.render import Rendering, render
 from imgbuild.verify.gpu import driver_cuda_version
 
 
@@ -36,15 +36,18 @@ class Options:
     """Use neither the layer cache nor the compiler cache."""
 
 
-def assemble(context: Context, plan: Plan, tag: str, options: Options, forecast: Forecast) -> Image:
+def assemble(
+    context: Context, rendering: Rendering, tag: str, options: Options, forecast: Forecast
+) -> Image:
     """Build an image into the context's engine, under a tag."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
         # This flag also empties the cache mounts that a build names, so it names another.
-        plan, flags = replace(plan, compiler_cache="imgbuild-no-cache"), ["--no-cache"]
+        rendering = render(replace(rendering.plan, compiler_cache="imgbuild-no-cache"))
+        flags = ["--no-cache"]
     with context.store.scratch() as scratch:
-        run = Run(context, plan, Builder.find(context.engine, options.builder), scratch)
+        run = Run(context, rendering, Builder.find(context.engine, options.builder), scratch)
         if forecast.installs or forecast.compiles:
             run.check_disk(options)
         if not forecast.compiles:
@@ -69,9 +72,13 @@ def assemble(context: Context, plan: Plan, tag: str, options: Options, forecast:
 @dataclass(frozen=True)
 class Run:
     context: Context
-    plan: Plan
+    rendering: Rendering
     builder: Builder
     scratch: Path
+
+    @property
+    def plan(self) -> Plan:
+        return self.rendering.plan
 
     def check_disk(self, options: Options) -> None:
         if not options.ignore_resources:
@@ -100,7 +107,14 @@ class Run:
         base = "--build-context=base" if builder.name else "--build-arg=BASE"
         flags = [f"--platform={self.plan.lock.platform}", f"{base}={self._base}", *flags]
         flags += [builder.image_output(tag), *self._secrets(jobs=str(jobs), driver=driver)]
-        builder.build(self._context, flags, self._inputs, self._log, cached=cached)
+        builder.build(
+            self._context,
+            flags,
+            self._inputs,
+            self._log,
+            compiling=self.rendering.compiling,
+            cached=cached,
+        )
         image = builder.engine.image(tag)
         if not image:
             raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
@@ -128,7 +142,7 @@ class Run:
     def _context(self) -> Path:
         """BuildKit keeps the last inputs for each name of this folder, so releases share them."""
         name = self.context.release.name.rpartition("/")[2]
-        return write_files(self.scratch / "context" / name, render(self.plan))
+        return write_files(self.scratch / "context" / name, self.rendering.files)
 
     @cached_property
     def _inputs(self) -> dict[str, str]:

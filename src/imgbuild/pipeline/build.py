@@ -15,34 +15,33 @@ from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
+from imgbuild.stages.render import Rendering, render
 
 
 def build(
     context: Context, options: Options, *, frozen: bool = False, push_to: str | None = None
 ) -> Outcome:
     with context.exclusive():
-        lock, image = candidate(context, options, frozen=frozen)
+        previous = context.read_lock()
+        lock = accept(context, previous, preflight(context, previous), frozen=frozen)
+        rendering = render(plan_of(context.recipe, lock, context.store))
+        image = candidate(context, rendering, options)
         outcome = run_gates(context, lock, image, reuse=True)
         outcome = tag(context, outcome)
         return push(context, outcome, push_to) if push_to else outcome
 
 
-def candidate(context: Context, options: Options, *, frozen: bool) -> tuple[Lock, Image]:
-    """The image that the release describes, with no gate run yet."""
-    previous = context.read_lock()
-    last, fingerprint = last_build.recall(context), last_build.fingerprint(context)
-    if not options.cache_to and (
-        image := last_build.unchanged_image(context, previous, last, fingerprint)
-    ):
+def candidate(context: Context, rendering: Rendering, options: Options) -> Image:
+    """The image that a rendering describes, with no gate run yet."""
+    last = last_build.recall(context)
+    if not options.cache_to and (image := last_build.unchanged_image(context, last, rendering.key)):
         events.note("nothing has changed since the last build")
-        return context.require_lock(), image
-    lock = accept(context, previous, preflight(context, previous), frozen=frozen)
-    plan = plan_of(context.recipe, lock, context.store)
-    forecast = last_build.announce(context, plan.lock, last)
-    fetch_packages(context, plan.lock)
-    image = assemble(context, plan, context.candidate, options, forecast)
-    last_build.remember(context, plan.lock, fingerprint, image)
-    return plan.lock, image
+        return image
+    forecast = last_build.announce(context, rendering, last)
+    fetch_packages(context, rendering.plan.lock)
+    image = assemble(context, rendering, context.candidate, options, forecast)
+    last_build.remember(context, rendering, image)
+    return image
 
 
 def preflight(context: Context, previous: Lock | None) -> Resolved:

@@ -2,17 +2,12 @@
 
 from dataclasses import dataclass
 
-import imgbuild
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.engine.image import Image
-from imgbuild.errors import Error
-from imgbuild.hashing import digest, sha256
+from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.patch import read_patch
-from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.changes import compare_locks, release_facts
-from imgbuild.stages.labels import compile_keys
+from imgbuild.reports.changes import compare_locks
+from imgbuild.stages.render import Rendering
 from imgbuild.store.files import Store
 from imgbuild.verify.tags import immutable
 
@@ -21,11 +16,10 @@ _MOST_CHANGES = 12
 
 @dataclass(frozen=True)
 class LastBuild:
-    fingerprint: str | None
+    key: str | None
     identity: str
     lock: Lock
-    facts: dict[str, str]
-    compiled: dict[str, str]
+    settings: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -37,8 +31,10 @@ class Forecast:
 
 
 def recall(context: Context) -> LastBuild | None:
-    record = context.store.recall("builds", context.recipe.tag)
-    return LastBuild(**record | {"lock": Lock.model_validate(record["lock"])}) if record else None
+    if not (record := context.store.recall("builds", context.recipe.tag)):
+        return None
+    lock = Lock.model_validate(record["lock"])
+    return LastBuild(record.get("key"), record["identity"], lock, record["facts"])
 
 
 def built_locks(store: Store) -> list[Lock]:
@@ -46,76 +42,42 @@ def built_locks(store: Store) -> list[Lock]:
     return [Lock.model_validate(record["lock"]) for record in store.records("builds")]
 
 
-def remember(context: Context, lock: Lock, fingerprint: str | None, image: Image) -> None:
-    record = {"fingerprint": fingerprint, "identity": image.identity, "lock": lock.plain()}
-    record |= {"facts": _facts(context), "compiled": _compile_keys(context, lock)}
+def remember(context: Context, rendering: Rendering, image: Image) -> None:
+    record = {
+        "key": rendering.key,
+        "identity": image.identity,
+        "lock": rendering.plan.lock.plain(),
+        "facts": dict(rendering.settings),
+        "compiled": rendering.compile_keys,
+    }
     context.store.remember("builds", context.recipe.tag, record)
 
 
-def fingerprint(context: Context) -> str | None:
-    """A digest of every file that decides the image, but for the lock.
-
-    A patch script may read anything, so a release that has one has no fingerprint.
-    """
-    try:
-        patches = [
-            read_patch(context.recipe.workspace, patch) for patch in context.recipe.patches()
-        ]
-    except Error:
+def unchanged_image(context: Context, last: LastBuild | None, key: str) -> Image | None:
+    """The last build's image, if it is here and was built from the same context."""
+    if not last or last.key != key:
         return None
-    if any(file.patch.kind == "script" for file in patches):
-        return None
-    workspace, key = context.recipe.workspace, context.release.apt.key
-    return digest(
-        imgbuild.__version__,
-        context.release.model_dump(mode="json", exclude={"gates"}),
-        [file.sha256 for file in patches],
-        [_folder_digest(workspace, folder) for folder in context.recipe.stage_folders],
-        sha256(path.read_bytes()) if key and (path := workspace.find(key)) else None,
-    )
+    names = [immutable(context.recipe.tag, last.identity), context.candidate]
+    for image in context.engine.inspect(names):
+        if image.identity == last.identity and image.labels.get(KEY_LABEL) == key:
+            return image
+    return None
 
 
-def unchanged_image(
-    context: Context, lock: Lock | None, last: LastBuild | None, now: str | None
-) -> Image | None:
-    """The last build's image, if it is here and nothing that decides it has changed."""
-    if not (last and now and last.fingerprint == now and last.lock == lock):
-        return None
-    found = context.engine.inspect(
-        [immutable(context.recipe.tag, last.identity), context.candidate]
-    )
-    return next((image for image in found if image.identity == last.identity), None)
-
-
-def announce(context: Context, lock: Lock, last: LastBuild | None) -> Forecast:
+def announce(context: Context, rendering: Rendering, last: LastBuild | None) -> Forecast:
     """Say which inputs differ from the last build's, and what no release has compiled yet."""
-    keys = _compile_keys(context, lock)
-    built = {
-        key for record in context.store.records("builds") for key in record["compiled"].values()
-    }
-    to_compile = [name for name, key in keys.items() if key not in built]
-    changes = compare_locks(last.lock, lock, (last.facts, _facts(context))) if last else []
+    lock = rendering.plan.lock
+    records = context.store.records("builds")
+    built = {key for record in records for key in record["compiled"].values()}
+    to_compile = [name for name, key in rendering.compile_keys.items() if key not in built]
+    changes = []
+    if last:
+        # A record with no key names its settings in another way.
+        settings = (last.settings, rendering.settings) if last.key else ({}, {})
+        changes = compare_locks(last.lock, lock, settings)
     for change in changes[:_MOST_CHANGES]:
         events.note(f"changed {change}")
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
     return Forecast(bool(to_compile), installs=not last or last.lock.files() != lock.files())
-
-
-def _facts(context: Context) -> dict[str, str]:
-    scripts = _folder_digest(context.recipe.workspace, "build")
-    return release_facts(context.release) | {"build scripts": scripts[:8]}
-
-
-def _compile_keys(context: Context, lock: Lock) -> dict[str, str]:
-    scripts = _folder_digest(context.recipe.workspace, "build")
-    return {
-        name: digest(name, key, scripts)
-        for name, key in compile_keys(context.release, lock).items()
-    }
-
-
-def _folder_digest(workspace: Workspace, folder: str) -> str:
-    paths = {name: workspace.path(name) for name in workspace.files(folder)}
-    return digest({name: sha256(path.read_bytes()) for name, path in paths.items()})

@@ -1,6 +1,7 @@
 """The plan of a build, from a recipe, a lock and the store alone."""
 
-from imgbuild.locking.projects import package_folders
+from imgbuild import process
+from imgbuild.locking.projects import hidden_in, package_folders, uses_file_list
 from imgbuild.packages.apt import archive_settings
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, SourcePin
@@ -9,29 +10,38 @@ from imgbuild.sources.objects import Objects
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.split import split
 from imgbuild.sources.tree import Tree
-from imgbuild.stages.plan import Plan, Split
+from imgbuild.stages.plan import Layout, Plan
+from imgbuild.stages.templates import can_hide
 from imgbuild.store.files import Store
 
 
 def plan_of(recipe: Recipe, lock: Lock, store: Store) -> Plan:
     """The store must hold the lock's trees, as it does once the release has been resolved."""
     objects = Objects(store)
-    splits = {}
-    for name, build in recipe.release.builds.items():
-        pin = lock.sources[name]
-        trees = _trees(objects, pin)
-        if pin.package and (
-            folders := package_folders(recipe, name, trees.result, pin.package.name)
-        ):
-            parts = split(trees, folders, build.not_native)
-            splits[name] = Split(folders, parts.python.hash, parts.patched.hash)
+    names = list(recipe.release.builds)
+    layouts = process.parallel(lambda n: _layout(recipe, n, lock.sources[n], objects), names)
     overlays = {
         name: Tree.load(objects, pin.result).only(set(pin.changed)).hash
         for name, pin in lock.overlay.items()
     }
-    return Plan(recipe, lock, splits, overlays, archive_settings(recipe))
+    by_name = dict(zip(names, layouts, strict=True))
+    return Plan(recipe, lock, by_name, overlays, archive_settings(recipe))
 
 
-def _trees(objects: Objects, pin: SourcePin) -> Trees:
-    merged = pin.model_copy(update={"tree": pin.merged or pin.tree})
-    return Trees(as_cloned(objects, merged), Tree.load(objects, pin.result))
+def _layout(recipe: Recipe, name: str, pin: SourcePin, objects: Objects) -> Layout:
+    if not pin.package:
+        return Layout(pin.result)
+    tree = Tree.load(objects, pin.result)
+    folders = package_folders(recipe, name, tree, pin.package.name)
+    file_list = uses_file_list(recipe, name, tree)
+    if hidden := hidden_in(recipe, name, tree, folders):
+        merged = pin.model_copy(update={"tree": pin.merged or pin.tree})
+        parts = split(Trees(as_cloned(objects, merged), tree), folders, hidden)
+        trees = {"python": parts.python.hash, "patched": parts.patched.hash}
+        modes = {path: int(tree.entries[path].mode[3:], 8) for path in hidden}
+        return Layout(parts.native.hash, folders, trees, modes, file_list)
+    if folders and not can_hide(recipe.workspace, recipe.release.builds[name].template):
+        # A builder's own template has all three stages, and the first builds the whole tree.
+        trees = {"python": pin.result, "patched": Tree(objects, {}).hash}
+        return Layout(pin.result, folders, trees, file_list=file_list)
+    return Layout(pin.result, folders, file_list=file_list)

@@ -45,9 +45,11 @@ class Recipe:
         return next((name for name in names if self.workspace.find(name)), DEFAULT_TEMPLATE)
 
     @property
-    def stage_folders(self) -> list[str]:
-        """The folders whose templates and scripts go into the build."""
-        return sorted({"build", "fetch", "gates/lib", "images", self.template.rpartition("/")[0]})
+    def builder_files(self) -> set[str]:
+        """The files that give its builders' defaults."""
+        builders = (f"build/{build.with_}" for build in self.release.builds.values())
+        files = filter(None, map(self.workspace.find_yaml, builders))
+        return {node.file for file in files for node in _chain(self.workspace, file)}
 
     @property
     def gates(self) -> dict[str, Gate]:

@@ -101,7 +101,7 @@ class SourcePin(TreePin):
     merged: FullHash | None = None
     deps: dict[Line, TreePin] = {}
     native: FullHash | None = None
-    """The part of the result that a compile can see."""
+    """The part of the result that a compile could see when this was locked. It is no pin."""
     package: PackagePin | None = None
 
 
@@ -170,6 +170,13 @@ class Lock(Model):
     @property
     def sha256(self) -> str:
         return hashing.sha256(self.text().encode())
+
+    def has_same_pins(self, other: "Lock | None") -> bool:
+        """Values that imgbuild derives from the pins may differ from one version to the next."""
+        derived = {"sources": {"__all__": {"native"}}}
+        return other is not None and self.model_dump(exclude=derived) == other.model_dump(
+            exclude=derived
+        )
 
     @property
     def wheels(self) -> dict[str, FilePin]:

@@ -102,9 +102,9 @@ class Build(Model):
     requires: tuple[PythonRequirement, ...] = ()
     """Build requirements besides those in `pyproject.toml`."""
     packages: tuple[InnerPath, ...] | None = None
-    """Folders whose tracked files are installed. Default for setuptools: `NAME` or `src/NAME`."""
+    """The package's folders, for `not_native`. Default for setuptools: `NAME` or `src/NAME`."""
     not_native: tuple[Line, ...] = ()
-    """Paths that no compile reads, written as in `.gitignore`. Changing one compiles nothing."""
+    """Files that the build only copies, as in `.gitignore`. Editing one compiles nothing."""
     options: dict[str, JsonValue] = {}
     """Anything that a builder of your own reads."""
     template: InnerPath

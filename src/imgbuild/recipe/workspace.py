@@ -45,6 +45,16 @@ class Workspace:
         )
         return sorted({name for name in names if self.find(name)})
 
+    def files_below(self, folder: str) -> list[str]:
+        """The names of the files in a folder and in those below it."""
+        places = (self.root, LIBRARY)
+        names = {str(p.relative_to(top)) for top in places for p in (top / folder).rglob("*")}
+        return sorted(name for name in names if self.find(name) and "__pycache__" not in name)
+
+    def is_own(self, name: str) -> bool:
+        """Whether a file is the workspace's, and not the library's."""
+        return self.find(name) not in (None, LIBRARY / name)
+
     def stems(self, folder: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
         """The files of one kind in a folder, as a release names them."""
         return [Path(name).stem for name in self.files(folder) if name.endswith(suffixes)]

@@ -1,13 +1,10 @@
 """The differences between two locks, or between any two sets of named facts."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgbuild.display import redact
 from imgbuild.hashing import digest
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.release import Release
 
 Facts = Mapping[str, str]
 
@@ -63,23 +60,6 @@ def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) ->
             and olds[name].version == pin.version
             and olds[name].sha256 != pin.sha256
         ]
-    if not changes and old.model_copy(update={"release": new.release}) != new:
+    if not changes and not new.has_same_pins(old.model_copy(update={"release": new.release})):
         return [Change("lock", digest(old.plain())[:12], digest(new.plain())[:12])]
     return changes
-
-
-def release_facts(release: Release) -> dict[str, str]:
-    """What a release says of its image, beyond its lock."""
-    facts = settings_facts(release.environment, release.entrypoint, release.cmd)
-    for name, build in release.builds.items():
-        facts |= {f"build {name} {variable}": value for variable, value in build.env.items()}
-        facts[f"build {name} commands"] = "; ".join(build.run) or "none"
-    return facts | {f"toolchain {name}": value for name, value in release.toolchain.env.items()}
-
-
-def settings_facts(
-    env: Mapping[str, str], entrypoint: Sequence[str] | None, cmd: Sequence[str] | None
-) -> dict[str, str]:
-    facts = {f"env {name}": redact(value) or "''" for name, value in env.items()}
-    commands = {"entrypoint": entrypoint, "cmd": cmd}
-    return facts | {key: json.dumps(words) for key, words in commands.items() if words is not None}

@@ -1,5 +1,6 @@
 """A source's tree in the parts that change at different rates, so that each costs the least."""
 
+import functools
 from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
@@ -8,36 +9,59 @@ from imgbuild.hashing import sha256
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 
+# Build backends and git read these by themselves.
+_NEVER_HIDDEN = (
+    *("!/pyproject.toml", "!/setup.py", "!/setup.cfg", "!/MANIFEST.in"),
+    *("!.gitignore", "!.gitattributes", "!/.gitmodules", "!/.git_archival.txt"),
+)
+
 
 @dataclass(frozen=True)
 class Parts:
     native: Tree
     """All that a compile may read."""
     python: Tree
-    """The native part and the package's files, less the changes that `patched` holds."""
+    """The whole tree, less the changes that `patched` holds."""
     patched: Tree
-    """The package's files that patches changed or added, and that no compile reads."""
-    files: str
-    """A digest of the package's tracked files, as the identity gate computes it."""
+    """The hidden files of the package folders that patches changed or added."""
 
 
-def split(trees: Trees, folders: tuple[str, ...], not_native: tuple[str, ...]) -> Parts:
-    """`folders` are those of the installed packages. Every path is native unless named."""
-    result, unpatched = trees.result, trees.unpatched
-    prefixes = tuple(f"{folder}/" for folder in folders)
+def hidden_files(tree: Tree, folders: tuple[str, ...], not_native: tuple[str, ...]) -> set[str]:
+    """The files that `not_native` names. A link is never hidden, though its target may be."""
+    if not not_native:
+        return set()
     patterns = [line for pattern in not_native for line in _for_each_package(pattern, folders)]
-    native = result.entries.keys() - GitIgnoreSpec.from_lines(patterns).match_files(result.entries)
-    installed = {path for path in result.entries if path.startswith(prefixes)}
-    # A layer can replace a file but not delete one, so a deletion stays in the Python part.
-    thin = (installed - native) & result.changes_from(unpatched).keys()
-    python = result.only(native | installed).changed({p: unpatched.entries.get(p) for p in thin})
-    listing = "".join(
-        f"{result.entries[path].blob} {path}\n"
-        for path in sorted(installed)
-        if result.entries[path].is_file
+    files = tuple(path for path, entry in tree.entries.items() if entry.is_file)
+    return set(_matching((*patterns, *_NEVER_HIDDEN), files))
+
+
+def split(trees: Trees, folders: tuple[str, ...], hidden: set[str]) -> Parts:
+    """`folders` are those of the installed packages."""
+    result = trees.result
+    unpatched = trees.unpatched.entries
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    changed = {path for path in hidden if result.entries[path] != unpatched.get(path)}
+    thin = {path for path in changed if path.startswith(prefixes)}
+    earlier = {path: old if (old := unpatched.get(path)) and old.is_file else None for path in thin}
+    return Parts(
+        result.only(result.entries.keys() - hidden), result.changed(earlier), result.only(thin)
     )
-    digest = sha256(listing.encode(errors="surrogateescape"))
-    return Parts(result.only(native), python, result.only(thin), digest)
+
+
+def files_digest(tree: Tree, folders: tuple[str, ...]) -> str:
+    """A digest of the package folders' tracked files, as the identity gate computes it."""
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    listing = "".join(
+        f"{entry.blob} {path}\n"
+        for path, entry in sorted(tree.entries.items())
+        if entry.is_file and path.startswith(prefixes)
+    )
+    return sha256(listing.encode(errors="surrogateescape"))
+
+
+@functools.lru_cache(maxsize=32)  # Locking and planning both ask.
+def _matching(patterns: tuple[str, ...], paths: tuple[str, ...]) -> list[str]:
+    return list(GitIgnoreSpec.from_lines(patterns).match_files(paths))
 
 
 def _for_each_package(pattern: str, folders: tuple[str, ...]) -> list[str]:

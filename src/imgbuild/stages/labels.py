@@ -1,14 +1,13 @@
-"""An image's labels, and the keys that say what depends on what."""
+"""An image's labels."""
 
 from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
 from imgbuild.hashing import digest
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock, in_group
+from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
 
 JIT_CACHES, JIT_KEY = "imgbuild.jit.caches", "imgbuild.jit.key"
-_UNSEEN_BY_THE_COMPILER = {"version", "requirements", "not_native"}
 
 
 def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:
@@ -33,20 +32,3 @@ def jit_key(release: Release, lock: Lock) -> str:
     hashes |= {name: pin.result for name, pin in lock.patched().items()}
     inputs = {name: hashes.get(name) for name in ("torch", *toolkit, *release.jit.inputs)}
     return digest(lock.base.key, lock.platform, lock.cuda_arch, inputs)[:12]
-
-
-def compile_keys(release: Release, lock: Lock) -> dict[str, str]:
-    """For each thing that is built, a digest of all that its compiling stage can see."""
-    tools = in_group(lock.wheels, "build") | in_group(lock.wheels, "installer")
-    files = sorted(pin.sha256 for pin in (*lock.debs.values(), *tools.values()))
-    machine = (lock.base.key, lock.platform, lock.cuda_arch, release.jobs.max)
-    toolchain = digest(machine, release.toolchain.plain(), files)
-    keys = {n: digest(toolchain, pin.sha256) for n, pin in lock.wheels.items() if pin.is_sdist}
-    for name, build in release.builds.items():
-        if pin := lock.sources.get(name):
-            given = release.sources[name].deps
-            trees = {dep: pin.deps[dep].result for dep in pin.deps}
-            handed = {dep: (given[dep].env, given[dep].subdir) for dep in given.keys() & trees}
-            settings = build.model_dump(mode="json", exclude=_UNSEEN_BY_THE_COMPILER)
-            keys[name] = digest(toolchain, pin.native, trees, handed, settings)
-    return keys

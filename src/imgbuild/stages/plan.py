@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,13 +14,24 @@ from imgbuild.recipe.source import Build, Dep
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
 
+# A stage that is given hidden files sees this in the place of the commit. See build/split.py.
+_COMMIT_PLACEHOLDER = "b91e7d4f" * 5
 
-class Split(NamedTuple):
-    """A source's package folders, and the trees of its Python and patched parts."""
 
-    folders: tuple[str, ...]
-    python: str
-    patched: str
+@dataclass(frozen=True)
+class Layout:
+    """How a source's tree reaches its stages."""
+
+    native: str
+    """The tree that the compiling stage is given."""
+    folders: tuple[str, ...] = ()
+    """Those of its Python packages."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """The trees of the `python` and `patched` stages, if it has them."""
+    hidden: Mapping[str, int] = field(default_factory=dict)
+    """The mode of each file that the compiling stage gets a placeholder for."""
+    file_list: bool = False
+    """Its wheel takes files from git's list."""
 
 
 class Layer(NamedTuple):
@@ -55,6 +66,19 @@ class SourceBuild:
     version: str
     folders: tuple[str, ...]
     """If there are any, it must seal /out in STAGE.python and STAGE.patched too."""
+    hidden: bool
+    """Some of its files are placeholders in the native stage."""
+    native_version: str
+    """The version that the native stage sees."""
+
+    @property
+    def description(self) -> str:
+        """The file of the context that describes the source to the wheel builder's scripts."""
+        return f"inputs/{self.stage}.json"
+
+    @property
+    def native_description(self) -> str:
+        return f"inputs/{self.stage}.native.json" if self.hidden else self.description
 
     def versioned(self, version: str) -> dict[str, str]:
         return dict.fromkeys(self.settings.version_env, version) if self.version else {}
@@ -64,7 +88,7 @@ class SourceBuild:
 class Plan:
     recipe: Recipe
     lock: Lock
-    splits: Mapping[str, Split]
+    layouts: Mapping[str, Layout]
     overlay_trees: Mapping[str, str]
     """For each package of an overlay, the tree of its changed files."""
     apt_settings: Mapping[str, str]
@@ -144,9 +168,9 @@ class Plan:
     def clones(self) -> list[Clone]:
         clones = []
         for build in self.builds:
-            pin, split = self.lock.sources[build.name], self.splits.get(build.name)
-            parts = {"native": str(pin.native)}
-            parts |= {"python": split.python, "patched": split.patched} if split else {}
+            pin = self.lock.sources[build.name]
+            layout = self.layouts[build.name]
+            parts = {"native": layout.native, **layout.parts}
             trees = (TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items())
             clones.append(Clone(f"{build.stage}.clone", pin, tuple(trees)))
             clones += [
@@ -181,6 +205,27 @@ class Plan:
         changing = re.compile(r"\.(python|patched)$|^overlay\.")
         return [layer for layer in self.layers if changing.search(layer.stage)]
 
+    def descriptions(self, build: SourceBuild) -> dict[str, object]:
+        """What the wheel builder's scripts are told of a source, by the name of its file."""
+        pin = self.lock.sources[build.name]
+        layout = self.layouts[build.name]
+        if not pin.package:
+            return {}
+        real = {
+            "name": build.name,
+            "package": pin.package.name,
+            "commit": pin.commit,
+            "version": build.version,
+            "version_env": build.settings.version_env,
+            "folders": layout.folders,
+            "file_list": layout.file_list,
+        }
+        if not build.hidden:
+            return {build.description: real}
+        masked = {"commit": _COMMIT_PLACEHOLDER, "version": build.native_version}
+        native = real | masked | {"hidden": dict(layout.hidden)}
+        return {build.description: real, build.native_description: native}
+
     def _build(self, name: str, settings: Build) -> SourceBuild:
         pin, stage, env = self.lock.sources[name], stage_name(name), dict(settings.env)
         for dep_name in sorted(pin.deps):
@@ -191,12 +236,16 @@ class Plan:
             else:
                 option = f"-DFETCHCONTENT_SOURCE_DIR_{dep_name.upper()}={folder}"
                 env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} {option}".strip()
+        layout = self.layouts[name]
+        version = (pin.package and pin.package.version) or ""
         return SourceBuild(
             name=name,
             stage=stage,
             settings=settings,
             env=env,
             deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
-            version=(pin.package and pin.package.version) or "",
-            folders=self.splits[name].folders if name in self.splits else (),
+            version=version,
+            folders=layout.folders if layout.parts else (),
+            hidden=bool(layout.hidden),
+            native_version=version.replace(pin.commit[:8], _COMMIT_PLACEHOLDER[:8]),
         )

@@ -1,88 +1,109 @@
-"""A plan as a Dockerfile and the small files that it mounts."""
+"""A plan as a Dockerfile, the small files that it mounts, and the keys that follow from them."""
 
 import json
-import re
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
-import jinja2
-
-from imgbuild.display import redact
+from imgbuild.engine.image import KEY_LABEL, SETTINGS_LABEL
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
-from imgbuild.recipe.values import around_itself
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.stages import keys, settings, templates
+from imgbuild.stages.dockerfile import Stage, read_stages
 from imgbuild.stages.plan import Plan
 
-_SCRIPT = re.compile(r"\bsource=((?:build|fetch|gates|images)/[^,\s]+)")
+
+@dataclass(frozen=True)
+class Rendering:
+    """All that a build reads from the workspace is read once, into this."""
+
+    plan: Plan
+    files: Mapping[str, bytes]
+    """The context by name, less what only a fetch stage for a tree reads."""
+    read: frozenset[str]
+    """The names of the templates and scripts that went into it."""
+    settings: Mapping[str, str]
+    """What decides the image besides its lock, for people to compare."""
+    key: str
+    stage_keys: Mapping[str, str]
+    compiling: frozenset[str]
+    """The stages that compile."""
+
+    @property
+    def compile_keys(self) -> dict[str, str]:
+        """The key of the stage that compiles each source and source distribution."""
+        stages = {sdist.stage.removeprefix("sdist."): sdist.stage for sdist in self.plan.sdists}
+        stages |= {build.name: f"{build.stage}.native" for build in self.plan.builds}
+        return {name: self.stage_keys[stage] for name, stage in stages.items()}
 
 
-def render(plan: Plan) -> dict[str, bytes]:
-    """The files of the context by name, all but those that only a fetch stage for a tree reads."""
-    workspace = plan.recipe.workspace
-    dockerfile = _dockerfile(plan)
-    files = {"Dockerfile": dockerfile, "lock.json": plan.lock.text()}
-    files |= {name: read(workspace, name) for name in _SCRIPT.findall(dockerfile)}
+def render(plan: Plan) -> Rendering:
+    recipe = plan.recipe
+    values = {"plan": plan, "release": recipe.release, "lock": plan.lock}
+    dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, **values)
+    stages = read_stages(dockerfile)
+    _check_stages(plan, stages)
+    generated = {name: text.encode() for name, text in _generated(plan)}
+    mounted = dict(_mounted(recipe.workspace, stages, generated.keys() | _made_later(plan)))
+    files = generated | mounted
+
+    described = settings.describe(recipe, loaded | mounted)
+    dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
+    key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
+    dockerfile += f"LABEL {KEY_LABEL}={key}\n"
+    return Rendering(
+        plan,
+        files | {"Dockerfile": dockerfile.encode()},
+        read=frozenset(loaded | mounted),
+        settings=described,
+        key=key,
+        stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
+        compiling=frozenset(stage.name for stage in stages if stage.compiles),
+    )
+
+
+def _check_stages(plan: Plan, stages: Iterable[Stage]) -> None:
+    """Docker would take the name of a missing stage for an image, and try to pull it."""
+    names = {stage.name for stage in stages}
+    for build in plan.builds:
+        parts = ("native", "python", "patched") if build.folders else ("native",)
+        if missing := [part for part in parts if f"{build.stage}.{part}" not in names]:
+            message = f"{build.settings.template} has no stage {build.stage}.{missing[0]}"
+            raise BadInput(message, "See 'Adding a builder' in docs/architecture.md.")
+
+
+def _generated(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield "lock.json", plan.lock.text()
     for build in plan.builds:
         if build.settings.run:
-            files[f"run/{build.name}.sh"] = "\n".join(build.settings.run) + "\n"
+            yield f"run/{build.name}.sh", "\n".join(build.settings.run) + "\n"
+        for name, description in plan.descriptions(build).items():
+            yield name, json.dumps(description, sort_keys=True) + "\n"
     for debs in plan.debs:
-        files[debs.listing] = "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
+        yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
     for wheels in plan.wheels:
         lines = (f"{pin.sha256} {name} {pin.file}\n" for name, pin in wheels.pins.items())
-        files[wheels.listing] = "".join(lines)
-    return {name: content.encode() for name, content in files.items()}
+        yield wheels.listing, "".join(lines)
 
 
-def _dockerfile(plan: Plan) -> str:
-    name = plan.recipe.template
-    try:
-        template = _environment(plan.recipe.workspace).get_template(name)
-        text = template.render(plan=plan, release=plan.recipe.release, lock=plan.lock)
-    except jinja2.TemplateSyntaxError as error:
-        raise BadInput(f"{error.name}:{error.lineno}: {error.message}") from None
-    except jinja2.TemplateError as error:
-        raise BadInput(f"{name} or a template that it uses cannot be rendered: {error}") from None
-    return re.sub(r"\n{3,}", "\n\n", text)
+def _made_later(plan: Plan) -> set[str]:
+    """What `imgbuild render` adds, for the stages that `imgbuild build` never runs."""
+    changes = {tree.changes for clone in plan.clones for tree in clone.trees}
+    carried = {repo.carried for clone in plan.clones for repo in clone.repositories if repo.carried}
+    return {*changes, *carried}
 
 
-def _environment(workspace: Workspace) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: read(workspace, name)),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {
-        "sh": _shell_words,
-        "json": lambda words: json.dumps(list(words)),
-        "quoted": _quoted,
-        "assignment": _assignment,
-        "merged": _merged,
-        "redacted": redact,
-    }
-    return environment
+def _mounted(
+    workspace: Workspace, stages: Iterable[Stage], provided: set[str]
+) -> Iterator[tuple[str, bytes]]:
+    paths = {path for stage in stages for path in stage.files} - provided - {"."}
+    for path in sorted(paths):
+        for name in workspace.files_below(path) or [path]:
+            yield name, read(workspace, name).encode()
 
 
-def _one_line(text: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
-        raise BadInput(f"{text!r} cannot stand in a Dockerfile, since it is not one line")
-    return text
-
-
-def _shell_words(words: str | Iterable[str]) -> str:
-    return shlex.join(map(_one_line, [words] if isinstance(words, str) else words))
-
-
-def _quoted(text: str) -> str:
-    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", _one_line(text)) + '"'
-
-
-def _assignment(name: str, value: str) -> str:
-    """Only a variable's own name is expanded, so that a path can be added to."""
-    pieces = around_itself(name, value)
-    return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
-
-
-def _merged(*mappings: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for mapping in mappings for key, value in mapping.items()}
+def _inputs(plan: Plan) -> dict[str, object]:
+    inputs: dict[str, object] = {"base": (plan.lock.base.key, plan.lock.platform)}
+    for files in (*plan.debs, *plan.wheels):
+        inputs[files.stage] = sorted((pin.sha256, pin.file) for pin in files.pins.values())
+    return inputs | {tree.stage: tree.tree for clone in plan.clones for tree in clone.trees}

@@ -1,0 +1,122 @@
+"""The Python project in this folder: its metadata, its wheel, and its tracked files."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+import checkout
+import wheels
+
+SITE = Path(sysconfig.get_path("platlib"))
+LAYER = wheels.in_layer(SITE)
+
+Record = dict[str, list[str]]
+"""The hash and size of each file, by its path from site-packages."""
+
+
+def metadata() -> Path | None:
+    """The dist-info folder, if the backend can make it without building. Asking for it also writes
+    generated files, such as _version.py."""
+    info = next(_call_backend("prepare_metadata_for_build_wheel").glob("*.dist-info"), None)
+    if info:
+        _check(info)
+    return info
+
+
+def build_layer() -> Path:
+    """Build the wheel and install it into /out. Returns its dist-info folder."""
+    wheel = next(_call_backend("build_wheel").glob("*.whl"))
+    wheels.install([wheel])
+    files = wheels.move_to_layer(wheels.files_of([wheel.name]))
+    wheel.unlink()
+    info = next(path.parent for path in files if path.match(f"{LAYER}/*.dist-info/RECORD"))
+    if checkout.source():
+        _check(info)
+    return info
+
+
+def tracked(folders: list[str]) -> dict[str, list[str]]:
+    """Git's hash and the RECORD's hash of each file of the package folders, by its path."""
+    paths = (path for folder in folders for path in checkout.files(folder))
+    return {
+        str(path): [_blob(path), wheels.record_entry(path)[0]]
+        for path in paths
+        if not path.is_symlink()
+    }
+
+
+def write_tracked(
+    name: str, folders: list[str], files: Mapping[str, list[str]], record: Record
+) -> None:
+    """Tell the identity gate which tracked files the wheel holds as they are."""
+    installed = {
+        path
+        for folder in folders
+        for path, (_, digest) in files.items()
+        if path.startswith(f"{folder}/")
+        and record.get(os.path.relpath(path, Path(folder).parent), [""])[0] == digest
+    }
+    replaced = sorted(files.keys() - installed)
+    if replaced:
+        print(f"The wheel leaves out or changes these tracked files of {name}:", *replaced[:200])
+    blobs = {path: blob for path, (blob, _) in files.items()}
+    listing = {"folders": folders, "tracked": blobs, "replaced": replaced}
+    path = wheels.OUT / "etc/imgbuild/tracked" / f"{name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(listing, sort_keys=True, indent=0))
+
+
+def _blob(path: Path) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _call_backend(hook: str) -> Path:
+    output = tempfile.mkdtemp()
+    command = [sys.executable, "-u", str(Path(__file__).with_name("backend.py")), hook, output]
+    if status := subprocess.run(command, check=False).returncode:
+        sys.exit(status if status > 0 else 128 - status)
+    return Path(output)
+
+
+def _check(info: Path) -> None:
+    """The packages were resolved for the name and version in the lock, so both must be true."""
+    given = checkout.source()
+    made = PathDistribution(info)
+    if wheels.project(made.name) != given["package"]:
+        sys.exit(f"error: the project is {made.name}, not {given['package']}. Set 'build.name'.")
+    if given["version"] and _plain(made.version) != _plain(given["version"]):
+        sys.exit(
+            f"error: the release gives the version {given['version']}, "
+            f"but the project makes {made.version}"
+        )
+    if not given["version"] and _holds_the_date(made.version):
+        sys.exit(
+            f"error: the version {made.version} holds today's date, so no build would repeat it.\n"
+            "If the project asks git first, add git to 'apt.build'. If the version is fixed, "
+            "give it in 'build.version'."
+        )
+
+
+def _plain(version: str) -> str:
+    return re.sub(r"(\.0)+(?=$|[^\d.])", "", version)
+
+
+def _holds_the_date(version: str) -> bool:
+    now = datetime.now(timezone.utc)
+    days = (now, now - timedelta(hours=6))  # The build may have begun before midnight.
+    patterns = [rf"{day.year}\D?0?{day.month}\D?0?{day.day}" for day in days]
+    patterns += [rf"(?<!\d){int(now.timestamp()) // 100_000}\d{{5}}"]
+    return any(re.search(pattern, version) for pattern in patterns)

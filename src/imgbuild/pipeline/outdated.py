@@ -1,0 +1,16 @@
+"""Whether an image is the one that its release would build now."""
+
+from imgbuild.engine.image import KEY_LABEL, Image
+from imgbuild.reports.changes import Change, compare
+from imgbuild.stages import settings
+from imgbuild.stages.render import Rendering
+
+
+def changes_since(image: Image, rendering: Rendering) -> list[Change]:
+    """Nothing if their build keys agree. Otherwise the settings that differ, or else the keys."""
+    key = image.labels.get(KEY_LABEL)
+    if key == rendering.key:
+        return []
+    carried = settings.carried(image, rendering.settings)
+    changes = compare(carried, rendering.settings) if carried else []
+    return changes or [Change("build key", key[:12] if key else "none", rendering.key[:12])]

@@ -1,0 +1,110 @@
+"""A Dockerfile's stages, with what each takes from other stages and from the context."""
+
+import csv
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from imgbuild.errors import BadInput
+
+_FLAGS = re.compile(r"""\s*--([\w-]+)(?:=((?:[^\s"']|"[^"]*"|'[^']*')*))?""")
+_QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?:"(?:\\.|[^"\\])*"|'[^']*')""")
+_HEREDOC = re.compile(r"""(?<!\S)\d*<<-?["']?([\w.-]+)""")
+
+
+@dataclass
+class Stage:
+    name: str
+    instructions: list[str]
+    uses: set[str] = field(default_factory=set)
+    """The stages and images that it starts from, mounts or copies from."""
+    files: set[str] = field(default_factory=set)
+    """The files and folders of the context that it mounts or copies. `.` is all of it."""
+    compiles: bool = False
+    """It takes its turn at a locked cache."""
+
+
+def read_stages(dockerfile: str) -> list[Stage]:
+    """The first has no name, and holds what comes before the first FROM."""
+    stages = [Stage("", [])]
+    for instruction in _instructions(dockerfile):
+        keyword, flags, rest = _parts(instruction)
+        if keyword == "FROM":
+            base, *alias = rest.lower().split() or [""]
+            name = alias[-1] if alias else str(len(stages) - 1)
+            stages.append(Stage(name, [], uses={base}))
+        stage = stages[-1]
+        stage.instructions.append(instruction)
+        if keyword == "RUN":
+            for mount in (value for flag, value in flags if flag == "mount"):
+                _add_mount(stage, mount)
+        elif keyword in ("COPY", "ADD"):
+            _add_copy(stage, dict(flags), rest.partition("\n")[0])
+    return stages
+
+
+def _instructions(dockerfile: str) -> Iterator[str]:
+    """Each on one line without comments, and then the lines of its here-documents."""
+    lines = iter(dockerfile.split("\n"))
+    pending = ""
+    for line in lines:
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        pending += line.rstrip()
+        if pending.endswith("\\"):
+            pending = pending[:-1]
+            continue
+        if pending.split()[0].upper() in ("RUN", "COPY", "ADD"):
+            for end in _HEREDOC.findall(_QUOTED.sub("''", pending)):
+                pending += _until(end, lines)
+        yield pending.strip()
+        pending = ""
+
+
+def _until(end: str, lines: Iterator[str]) -> str:
+    body = ""
+    for line in lines:
+        body += f"\n{line}"
+        if line.lstrip("\t") == end:
+            break
+    return body
+
+
+def _parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
+    keyword = instruction.split(maxsplit=1)[0]
+    flags = []
+    at = len(keyword)
+    while flag := _FLAGS.match(instruction, at):
+        flags.append((flag[1], "".join(shlex.split(flag[2] or ""))))
+        at = flag.end()
+    return keyword.upper(), flags, instruction[at:].strip()
+
+
+def _add_mount(stage: Stage, mount: str) -> None:
+    options = dict(option.partition("=")[::2] for option in next(csv.reader([mount])))
+    if "from" in options:
+        stage.uses.add(options["from"].lower())
+    elif options.get("type", "bind") == "bind":
+        stage.files.add(_in_context(options.get("source") or options.get("src") or "."))
+    if options.get("sharing") == "locked":
+        stage.compiles = True
+
+
+def _add_copy(stage: Stage, flags: dict[str, str], paths: str) -> None:
+    if "from" in flags:
+        stage.uses.add(flags["from"].lower())
+        return
+    for source in re.findall(r'"([^"]*)"|([^\s\[\],]+)', paths)[:-1]:
+        path = "".join(source)
+        if re.match(r"\w+://|git@", path):
+            message = f"the stage {stage.name} downloads {path}, which the lock does not pin"
+            raise BadInput(message, "Make it a source, or a file of the workspace.")
+        if not path.startswith("<<"):
+            stage.files.add(_in_context(path))
+
+
+def _in_context(path: str) -> str:
+    """As in Docker, no path leads out of the context."""
+    return posixpath.normpath(f"/{path.lstrip('/')}").lstrip("/") or "."

@@ -1,0 +1,41 @@
+"""Keys that say what a stage and an image are made from, derived from what was rendered."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from imgbuild.hashing import digest, sha256
+from imgbuild.stages.dockerfile import Stage
+
+_JOB_CEILING = re.compile(r"^(ENV TORCH_CUDA_ARCH_LIST=\S+) MAX_JOBS=\d+$")
+
+
+def build_key(files: Mapping[str, bytes]) -> str:
+    """A digest of a whole context, whose Dockerfile and lists name every other input by hash."""
+    return digest({name: sha256(content) for name, content in files.items()})
+
+
+def stage_keys(
+    stages: Sequence[Stage], files: Mapping[str, bytes], inputs: Mapping[str, object]
+) -> dict[str, str]:
+    """For each stage, a digest of its text, the files that it mounts, and the keys of its inputs.
+
+    `inputs` holds the content of each stage that only fetches. How it is fetched does not count.
+    """
+    hashes = {name: sha256(content) for name, content in files.items()}
+    keys: dict[str, str] = {}
+    for stage in stages:
+        if stage.name in inputs:
+            keys[stage.name] = digest(inputs[stage.name])
+            continue
+        text = [_JOB_CEILING.sub(r"\1", instruction) for instruction in stage.instructions]
+        mounted = {name: hashes[name] for path in stage.files for name in below(path, hashes)}
+        used = {name: keys.get(name) for name in stage.uses}
+        keys[stage.name] = digest(text, mounted, used)
+    return keys
+
+
+def below(path: str, names: Mapping[str, object]) -> list[str]:
+    """The names that a file or folder of the context stands for."""
+    if path in names:
+        return [path]
+    return [name for name in names if path == "." or name.startswith(f"{path}/")]

@@ -1,0 +1,65 @@
+"""What decides an image besides its lock, as named facts. The build key says whether two builds
+differ, and these say how."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from imgbuild.display import redact
+from imgbuild.engine.image import SETTINGS_LABEL, Image
+from imgbuild.hashing import sha256
+from imgbuild.recipe.load import Recipe
+
+_IN_THE_LOCK = {"name", "version", "requirements", "requires"}
+
+
+def describe(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
+    """`files` are the templates and scripts that were used."""
+    release = recipe.release
+    given: dict[str, object] = {"toolchain": release.toolchain.plain(), "jit": release.jit.plain()}
+    given["jobs max"] = release.jobs.max
+    for name, build in release.builds.items():
+        given[f"build {name}"] = {k: v for k, v in build.plain().items() if k not in _IN_THE_LOCK}
+    facts = dict(_flattened("", given))
+    facts |= of_container(release.environment, release.entrypoint, release.cmd)
+
+    own = sorted(name for name in files if recipe.workspace.is_own(name))
+    return facts | {f"file {name}": sha256(files[name])[:12] for name in own}
+
+
+def of_container(
+    env: Mapping[str, str], entrypoint: tuple[str, ...] | None, cmd: tuple[str, ...] | None
+) -> dict[str, str]:
+    facts = {f"env {name}": redact(value) or "''" for name, value in env.items()}
+    commands = {"entrypoint": entrypoint, "cmd": cmd}
+    return facts | {key: json.dumps(words) for key, words in commands.items() if words is not None}
+
+
+def _hashed(facts: Mapping[str, str]) -> dict[str, str]:
+    """As an image carries them. A build's variables are not the image's to publish."""
+    return {name: f"#{sha256(value.encode())[:8]}" for name, value in facts.items()}
+
+
+def label(facts: Mapping[str, str]) -> str:
+    """The label's value, quoted for a Dockerfile."""
+    text = json.dumps(_hashed(facts), sort_keys=True, separators=(",", ":"))
+    return json.dumps(text).replace("$", "\\$")
+
+
+def carried(image: Image, known: Mapping[str, str]) -> dict[str, str] | None:
+    """The facts that an image was built with, if it says. A hash that the image's own settings or
+    the `known` facts explain is replaced by its value."""
+    try:
+        hashes = dict(json.loads(image.labels.get(SETTINGS_LABEL, "")))
+    except (ValueError, TypeError):
+        return None
+    values = of_container(image.env, image.entrypoint, image.cmd)
+    values |= {n: known[n] for n, hash_ in _hashed(known).items() if hashes.get(n) == hash_}
+    return {name: values.get(name, hash_) for name, hash_ in hashes.items()}
+
+
+def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flattened(f"{name} {key}".strip(), inner)
+    else:
+        yield name, redact(value if isinstance(value, str) and value else json.dumps(value))

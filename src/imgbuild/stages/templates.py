@@ -1,0 +1,98 @@
+"""The Dockerfile templates, and the filters that keep a value from being anything but text."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import jinja2
+import jinja2.meta
+
+from imgbuild.display import redact
+from imgbuild.errors import BadInput
+from imgbuild.recipe.load import read
+from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.workspace import Workspace
+
+_SPLIT = "build/split.j2"
+
+
+def fill(workspace: Workspace, name: str, **values: object) -> tuple[str, dict[str, bytes]]:
+    """A template's text, and the templates that were loaded for it."""
+    loaded = {}
+
+    def load(other: str) -> str:
+        source = read(workspace, other)
+        loaded[other] = source.encode()
+        return source
+
+    with _explained(name):
+        text = _environment(load).get_template(name).render(**values)
+    return re.sub(r"\n{3,}", "\n\n", text), loaded
+
+
+def can_hide(workspace: Workspace, name: str) -> bool:
+    """Whether a builder's template includes the stages that check a build with hidden files."""
+    environment = _environment(lambda other: read(workspace, other))
+    seen = [name]
+    with _explained(name):
+        for template in seen:
+            tree = environment.parse(read(workspace, template), template)
+            named = set(filter(None, jinja2.meta.find_referenced_templates(tree)))
+            if _SPLIT in named:
+                return True
+            seen += [other for other in named if other not in seen and workspace.find(other)]
+    return False
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except jinja2.TemplateSyntaxError as error:
+        raise BadInput(f"{error.name}:{error.lineno}: {error.message}") from None
+    except jinja2.TemplateError as error:
+        raise BadInput(f"{name} or a template that it uses cannot be rendered: {error}") from None
+
+
+def _environment(load: Callable[[str], str]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(load),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "sh": _shell_words,
+        "json": lambda words: json.dumps(list(words)),
+        "quoted": _quoted,
+        "assignment": _assignment,
+        "merged": _merged,
+        "redacted": redact,
+    }
+    return environment
+
+
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise BadInput(f"{text!r} cannot stand in a Dockerfile, since it is not one line")
+    return text
+
+
+def _shell_words(words: str | Iterable[str]) -> str:
+    return shlex.join(map(_one_line, [words] if isinstance(words, str) else words))
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", _one_line(text)) + '"'
+
+
+def _assignment(name: str, value: str) -> str:
+    """Only a variable's own name is expanded, so that a path can be added to."""
+    pieces = around_itself(name, value)
+    return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
+
+
+def _merged(*mappings: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
