@@ -24,7 +24,7 @@ sources:
       version: 0.28.0
   lmcache:
     build:
-      version: 0.5.4
+      version: 0.5.5
       run: null
       outputs: [lmcache/cuda_ops.*so]
 

@@ -1,6 +1,7 @@
 """Put the rehearsal's sources into git: remotes.py DOWNLOADS FOLDER. Writes FOLDER/pins.yaml."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 from zipfile import ZipFile
@@ -10,7 +11,7 @@ import yaml
 from scripts.lib.repository import Repository
 from scripts.rehearsal import stand_ins
 
-SOURCES = {"vllm": "0.28.0", "b12x": "1.3.0", "lmcache": "0.5.4"}
+SOURCES = {"vllm": "0.28.0", "b12x": "1.3.0", "lmcache": "0.5.5"}
 
 
 def point_at_stand_ins(vllm: Repository, pins: dict[str, dict[str, str]]) -> None:
@@ -25,6 +26,15 @@ def point_at_stand_ins(vllm: Repository, pins: dict[str, dict[str, str]]) -> Non
         file.write_text(text)
 
 
+def patch_from_cmake(vllm: Repository) -> None:
+    """As the fork's r28 does with FlashKDA. The stand-in does not compile without the patch."""
+    shutil.copytree(stand_ins.OURS / "vllm", vllm.path, dirs_exist_ok=True)
+    file = vllm.path / "cmake/external_projects/flashkda.cmake"
+    last = "    GIT_SUBMODULES cutlass\n"
+    command = "    PATCH_COMMAND git apply ${CMAKE_CURRENT_LIST_DIR}/../patches/flashkda.patch\n"
+    file.write_text(file.read_text().replace(last, last + command))
+
+
 def main(downloads: Path, folder: Path) -> None:
     def wheel(pattern: str) -> ZipFile:
         return ZipFile(next(downloads.glob(f"*/{pattern}.whl")))
@@ -36,6 +46,7 @@ def main(downloads: Path, folder: Path) -> None:
         repo.unpack_sdist(next(downloads.glob(f"*/{name}-{version}.tar.gz")))
         if name == "vllm":
             point_at_stand_ins(repo, deps)
+            patch_from_cmake(repo)
         repo.commit(f"{name} {version}")
         sources[name] = {**repo.pin(), "ref": None}
     sources["vllm"]["deps"] = deps
