@@ -94,6 +94,8 @@ class Index:
                 part = content[int(start or 0) : int(end) + 1 if end else None]
                 if mishap == "503":
                     self.reply(503, b"")
+                elif mishap == "silence":
+                    self.rfile.read(1)  # Until the client hangs up.
                 elif mishap == "other bytes":
                     self.reply(200, content[::-1])
                 else:

@@ -27,13 +27,14 @@ class _Cause:
     """The failures that come down to one package."""
 
     reasonings: list[str] = field(default_factory=list)
-    dependencies: list[str] = field(default_factory=list)
+    dependencies: dict[str, str] = field(default_factory=dict)
+    """For each package that depends on it, uv's last statement, which sums up the others."""
     asked: list[Requirement] = field(default_factory=list)
 
     def message(self, name: str) -> str:
         summary = self.reasonings[0]
         if self.dependencies and (self.reasonings[1:] or len(summary) > _LONGEST_REASONING):
-            lines = _first(list(dict.fromkeys(self.dependencies)))
+            lines = _first(list(self.dependencies.values()))
             missing = re.search(r"[\w.-]+ was not found in the package registry", summary)
             title = missing[0] if missing else f"no available version of {name} meets all of these"
             summary = "\n".join([f"{title}:", *lines])
@@ -90,10 +91,11 @@ class Conflicts:
         name = next((end for end in ends if end in self._causes), ends[0])
         cause = self._causes[name]
         cause.reasonings.append(reasoning)
-        cause.dependencies += [text for _, target, text in dependencies if target == name]
+        cause.dependencies |= {who: text for who, target, text in dependencies if target == name}
         cause.asked += [*culprits, *(one for one in constraints if one.name == name)]
-        # The pin that they clash with stays, so that all the others that clash with it are found.
-        return [one for one in culprits if one.name != name] or culprits
+        # Only one goes, and the pin that it clashes with stays, so that all who share it are found.
+        first = min(culprits, key=lambda one: one.name == name, default=None)
+        return [one for one in culprits if first and one.name == first.name]
 
     def report(self, found: Findings) -> None:
         for name, fault in self._plain.items():
@@ -116,8 +118,13 @@ def _dependencies(reasoning: str) -> list[tuple[str, str, str]]:
         dependent, dependent_name, *targets = match.groups()
         for target, name in zip(targets[::2], targets[1::2], strict=True):
             if target and name != "Python":
-                found.append((dependent_name, name, f"{dependent} depends on {target}"))
+                text = f"{_short(dependent)} depends on {_short(target)}"
+                found.append((dependent_name, name, text))
     return found
+
+
+def _short(ranges: str) -> str:
+    return re.sub(r"\|.*\|", "|...|", ranges)
 
 
 def _first(lines: list[str]) -> list[str]:

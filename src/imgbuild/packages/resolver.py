@@ -31,6 +31,7 @@ Stated = Mapping[str, Mapping[str, list[str]]]
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _ATTEMPTS = 4
 _UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Request failed")
+_LIST = re.compile(r"(?:one|all) of:((?:\n[^\s{]+(?:\{.*\}\S*)?$)+)(\n(?=[a-z]))?", re.MULTILINE)
 _SILENT = re.compile(r"timed out|timeout")
 
 
@@ -173,10 +174,18 @@ def _failure(said: str) -> Error:
         paths = re.findall(r"[`\"\s](/[^\s`\":]+)", said)
         return DiskFull(paths[-1] if paths else "uv's cache")
     if "No solution found" in said:
-        return Unsolvable(re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said))
+        reasoning = re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said)
+        return Unsolvable(_LIST.sub(_on_one_line, reasoning))
     if _UNREACHABLE.search(said):
         url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
         if _SILENT.search(said):
             return MissingResource(f"cannot reach {url}: no answer, so it timed out", SLOW_INDEX)
         return MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
     return CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
+
+
+def _on_one_line(match: re.Match[str]) -> str:
+    """uv lists the ranges of one package a line each. `a<1|>2` keeps a statement in one piece."""
+    first, *others = match[1].strip().split("\n")
+    ranges = (re.sub(r"^[\w.-]+(\[.*\])?(\{.*\})?", "", other) for other in others)
+    return "|".join([first, *ranges]) + (" " if match[2] else "")
