@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imgbuild.errors import CheckFailed
-from imgbuild.sources.cmake.declared import declared
+from imgbuild.sources.cmake.declared import declared, survey
+from support.published import files_of
 
 
 def declare(tag, name="dep", url="u"):
@@ -160,6 +161,24 @@ def test_a_computed_value_is_the_one_that_cmake_computes(tmp_path, program):
 def test_a_loop_declares_each_of_its_items():
     loop = "set(a_TAG v1)\nset(b_TAG v2)\nforeach(N a b)\n" + declare("${${N}_TAG}", "${N}")
     assert tags(f"{loop}endforeach()") == {"a": "v1", "b": "v2"}
+
+
+@pytest.mark.parametrize("version", ["0.28.0", "0.34.0"])
+def test_vllms_cmake_is_read_with_no_false_alarm(version):
+    files = files_of(f"vllm-{version}", r"CMakeLists\.txt|cmake/.*\.cmake")
+    texts = {f"/source/{name}": text for name, text in files.items()}
+    listed = [name for name in files if name == "CMakeLists.txt" or "external_projects" in name]
+    found = survey(listed, texts.get, {"VLLM_TARGET_DEVICE": "cuda"}, {})
+    assert (found.doubts, found.downloads) == ([], {})
+    assert all(dep.url and dep.tag and not dep.unclear for dep in found.declared.values())
+    triton = found.declared["triton_kernels"]
+    assert (triton.url, triton.tag) == ("https://github.com/triton-lang/triton.git", "v3.5.1")
+
+
+def test_calls_that_nest_too_deeply_are_refused_by_line():
+    chain = "".join(f"function(f{n})\nf{n + 1}()\nendfunction()\n" for n in range(1500))
+    with pytest.raises(CheckFailed, match=r"CMakeLists.txt:\d+: over the limit of 80"):
+        tags(chain + "f0()")
 
 
 WORDS = ["if", "endif", "else", "set", "function", "endfunction", "f", "include", declare("x")]

@@ -101,6 +101,24 @@ def test_a_file_that_is_reached_is_read_without_being_listed(ws, source, lib, li
     assert pins(ws) == {"lib": lib.tags["v1"]}
 
 
+def test_an_archive_that_the_tree_holds_is_left_to_cmake(ws, source):
+    source.release("include(a.cmake)", {"a.cmake": by_url("${CMAKE_SOURCE_DIR}/lib.tar")})
+    assert not ws.check().about("app/lib")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("include(${FILE})", "CMakeLists.txt:1: include(?) cannot be worked out"),
+        ("include(broken.cmake)", "broken.cmake:1: this if() has no end"),
+        ('cmake_language(EVAL CODE "FetchContent_Declare(${A})")', "CMakeLists.txt:1: the code"),
+    ],
+)
+def test_code_that_was_not_read_is_mentioned(ws, source, text, said):
+    source.release(text, {"broken.cmake": "if(A)"})
+    assert f"warning: {said}" in ws.check().about("app cmake")
+
+
 def test_an_unlisted_file_decides_the_pin_of_a_listed_one(ws, source, lib):
     cmake = "set(TAG v1)\ninclude(pins.cmake)\n" + use("lib", lib.url, "${TAG}")
     source.release(cmake, {"pins.cmake": "set(TAG v2)"})

@@ -128,10 +128,11 @@ def _read(command: Command, name: str, given: dict[str, list[str]], *, is_listed
     extra = _strays(given)
     submodules = given.get("GIT_SUBMODULES", [UNKNOWN])
     settings = [s for s in given.get("GIT_CONFIG", ()) if not s.startswith(("advice.", "http."))]
+    is_on_disk = (_first(given, "URL") or "").startswith(("/", "file://"))
     declared = Declared(
         name=name.lower(),
         where=command.where,
-        origin=_origin(given),
+        origin="" if is_on_disk and not is_listed else _origin(given),
         has_hash=bool(given.keys() & {"URL_HASH", "URL_MD5"}),
         submodules=None if UNKNOWN in "".join(submodules) else tuple(filter(None, submodules)),
         recurse=not is_false(_first(given, "GIT_SUBMODULES_RECURSE") or "ON"),

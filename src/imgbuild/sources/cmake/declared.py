@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from imgbuild.errors import CheckFailed
 from imgbuild.sources.cmake.assignments import Read, assign, forget
+from imgbuild.sources.cmake.conditions import is_false
 from imgbuild.sources.cmake.declaration import DECLARING, Declared, read_declaration
 from imgbuild.sources.cmake.downloads import CPM, download, must_succeed
 from imgbuild.sources.cmake.flow import Flow
@@ -110,6 +111,8 @@ class _Walk(Flow):
             scope.variables[f"{words[0].lower()}_POPULATED"] = done or "False"
         elif name in ("include", "add_subdirectory", "find_package"):
             self.follow(command, words[0], scope, certain=certain)
+        elif name == "cmake_language" and "fetchcontent_" in " ".join(words).lower():
+            self.found.doubt(command.where, "the code that cmake_language() runs was not read")
         elif name == "project":
             here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
             scope.variables |= {"PROJECT_SOURCE_DIR": here, f"{words[0]}_SOURCE_DIR": here}
@@ -194,7 +197,8 @@ class _Walk(Flow):
             return
         scope.variables[key("POPULATED", name)] = "1"
         if dep := self.found.declared.get(name):
-            override = scope.get(f"FETCHCONTENT_SOURCE_DIR_{name.upper()}")
+            settings = (f"SOURCE_DIR_{name.upper()}", "FULLY_DISCONNECTED", "TRY_FIND_PACKAGE_MODE")
+            override = not all(is_false(scope.get(f"FETCHCONTENT_{s}") or "") for s in settings)
             if certain and not (dep.may_be_installed or override or name in self.found.local):
                 self.found.needed.add(name)
             folder = posixpath.join(folder_of(name), self.subdirs.get(name, ""))

@@ -12,7 +12,7 @@ from imgbuild.sources.cmake.syntax import Argument, Command, by_keyword
 from imgbuild.sources.cmake.values import UNKNOWN, UNSET, alternatives
 
 MAX_STEPS = 200_000
-MAX_NESTING = 150
+MAX_NESTING = 80
 MAX_RECURSION = 2
 
 _FETCHING = ("fetchcontent_", "externalproject_add", "include", "add_subdirectory", "cpm")
@@ -72,10 +72,11 @@ class Flow(ABC):
             own["CMAKE_CURRENT_FUNCTION_LIST_DIR"] = folder
             inner = outcome if routine.name == "macro" else outcome.enter()
             inner.variables |= own
-            results = self._results(routine, inner) if UNKNOWN in "".join(words) else None
-            if results is None:
+            results = self._results(routine, inner)
+            if results is None or (results and UNKNOWN not in "".join(words)):
                 self.frame(routine, inner, certain=certain and len(possible) == 1)
-            inner.variables |= {key("PARENT", result): UNKNOWN for result in results or ()}
+            else:
+                inner.variables |= {key("PARENT", result): UNKNOWN for result in results}
             if routine.name == "macro":
                 _restore(outcome, scope, list(own))
             else:
@@ -93,13 +94,15 @@ class Flow(ABC):
         names = [scope.expand(command.arguments[0].text) for command in returning]
         return None if UNKNOWN in "".join(names) else names
 
-    def _is_pure(self, routine: Command) -> bool:
+    def _is_pure(self, routine: Command, depth: int = 0) -> bool:
+        if depth > MAX_NESTING:
+            return False
         if routine.where not in self._pure:
             self._pure[routine.where] = False  # For a function that calls itself.
             commands = list(_within(routine.body))
             called = [inner for c in commands for inner, _ in self.routines.get(c.name, ())]
             self._pure[routine.where] = not any(map(_has_effect, commands)) and all(
-                inner.name == "function" and self._is_pure(inner) for inner in called
+                inner.name == "function" and self._is_pure(inner, depth + 1) for inner in called
             )
         return self._pure[routine.where]
 
