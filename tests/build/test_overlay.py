@@ -99,6 +99,15 @@ def test_what_the_base_lacks_is_reported(ws, docker, base):
     assert "VERSION = '1.0'" in ran.about("server patch tiles")
 
 
+def test_a_bound_that_a_package_of_the_base_misses_is_refused(ws, docker, base, index):
+    base(wheel("kept", "1.0"))
+    index.wheel("extra", "1.0", requires=["kept[fast]>=2"])
+    ws.release(overlay={}, python=projects.PYTHON | {"packages": ["extra"]})
+    said = ws.check(code=1).about("python kept")
+    assert "error: the base has version 1.0, which does not meet kept[fast]>=2" in said
+    assert "no extra is installed" in said
+
+
 def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
     path = published.download("sglang-*.whl")
     base((path.name, path.read_bytes()))

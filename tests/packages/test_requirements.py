@@ -202,6 +202,12 @@ def test_an_override_counts_only_where_its_marker_holds(ws, index):
     assert "matches nothing" in ran.about("python tow")
 
 
+def test_an_override_that_drops_an_extra_is_mentioned(ws, index):
+    index.wheel("dsl", "1.0", requires=["libs; extra == 'cu13'"])
+    ws.release(python=projects.PYTHON | {"packages": ["dsl[cu13]"], "overrides": ["dsl==1.0"]})
+    assert "drops the extras of dsl[cu13]" in ws.check().about("python dsl")
+
+
 def test_a_project_for_another_python_is_refused_by_line(ws, app):
     source = app(
         projects.PURE | {"pyproject.toml": projects.PYPROJECT + 'requires-python=">=3.12"'}

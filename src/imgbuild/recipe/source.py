@@ -92,7 +92,7 @@ class Build(Model):
     outputs: tuple[Line, ...] = ()
     """Files that the build must yield, as the ends of their paths; `*` is allowed."""
     name: Project | None = None
-    """The Python package's name. Default: that in `pyproject.toml`, else the source's."""
+    """The Python package's name. Needed only where its build computes the name."""
     version: Text | None = None
     """Its version, if git would give it; `{commit}` is 8 digits. Default: `0+g{commit}`."""
     version_env: tuple[Variable, ...] = ()
