@@ -57,4 +57,5 @@ def test_a_push_puts_back_the_local_tag_that_it_borrows(ws, docker, registry, st
     stack.callback(docker, "rmi", name)
     ws.release(base=engines.DEBIAN)
     ws.build("--push", f"{registry}/image")
+    stack.callback(docker, "rmi", "--force", docker.inspect(ws.tag)["Id"])
     assert docker.inspect(name)["Id"] == docker.inspect(engines.DEBIAN)["Id"]
