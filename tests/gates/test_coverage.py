@@ -33,9 +33,18 @@ def test_an_image_with_no_python_is_tagged_with_a_word_on_what_was_not_checked(
 ):
     commands("cp README $OUT", base=engines.DEBIAN)
     gates = ws.build().gates
-    for name in ("identity", "arch", "symbols"):
+    assert gates["arch"]["state"] == "pass"
+    for name in ("identity", "symbols"):
         assert (gates[name]["state"], gates[name]["blocking"]) == ("not-run", False)
         assert "not checked" in gates[name]["detail"]
+
+
+def test_code_for_another_gpu_fails_in_an_image_with_no_python(ws, docker, repo, tmp_path):
+    library = cuda.library(tmp_path / "libk.so", "sm_121a", "sm_90")
+    build = {"with": "commands", "run": ["cp libk.so $OUT"]}
+    source = repo("tool", {"libk.so": library.read_bytes()}).pin() | {"build": build}
+    ws.release(sources={"tool": source}, base=engines.DEBIAN)
+    assert "/libk.so: 1 of 2 units cannot run" in ws.build(code=1).gates["arch"]["detail"]
 
 
 def test_what_is_compiled_from_a_source_distribution_is_gated(ws, docker, index):

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild import events
+from imgbuild.cuda.arch import Arch
 from imgbuild.display import redact
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
@@ -24,6 +25,7 @@ from imgbuild.verify import probes, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.container import bind_mount, lacks_python, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
+from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 
@@ -57,10 +59,11 @@ class Gatekeeper:
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
             if gate.gpu and not access.gpu:
                 results[name] = self._result(name, "not-run", access.why_not)
-            elif self._wants_absent_python(name):
-                results[name] = self._result(name, "not-run", _NO_PYTHON)
             elif earlier and earlier["state"] == "pass":
                 results[name] = Result.model_validate(earlier | {"reused": True})
+            elif self._wants_absent_python(name):
+                results[name] = self._without_python(name)
+                self.store.remember("receipts", self._key(name, access), results[name].plain())
             else:
                 containers[self._options(name, access)].append(name)
         if containers:
@@ -101,6 +104,13 @@ class Gatekeeper:
             return False
         ask = partial(lacks_python, self.engine, self.image.id, release.interpreter)
         return self.store.memo("lacks-python", self.image.identity, ask)
+
+    def _without_python(self, name: str) -> Result:
+        if name != "arch":
+            return self._result(name, "not-run", _NO_PYTHON)
+        with events.step(f"gate {name}"):
+            state, detail = check_arch(self.engine, self.image, Arch.parse(self.lock.cuda_arch))
+        return self._result(name, state, detail)
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
