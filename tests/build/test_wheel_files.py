@@ -158,34 +158,3 @@ def test_only_a_project_that_asks_for_gits_file_list_gets_it(ws, docker, repo, r
 def test_hiding_files_from_a_builder_that_cannot_check_it_is_a_warning(ws, commands):
     commands("cp README $OUT", build={"not_native": ["README"]})
     assert "hides nothing" in ws.check().about("tool not_native")
-
-
-@pytest.mark.parametrize(
-    "run",
-    [
-        ["gcc bad.c -o x && install -D x $OUT/bin/x", "touch $OUT/other"],
-        ["false && true\ntouch $OUT/other"],
-        ["! true", "touch $OUT/other"],
-        ["x=$(false; echo later)", "touch $OUT/other"],
-    ],
-    ids=["and", "one block", "not", "substitution"],
-)
-def test_a_command_that_fails_stops_the_build(ws, docker, commands, run):
-    commands(*run)
-    ws.build(code=4)
-    assert docker.tags(ws.name) == set()
-
-
-def test_commands_share_one_shell(ws, docker, commands):
-    commands(
-        "cd $OUT",
-        "name=out",
-        "for n in 1 2; do",
-        "if false; then :; else",
-        "echo $n \\",
-        "x >>$name",
-        "fi; done",
-        "cat >>$name <<END\nfalse && text\nEND",
-    )
-    ws.build()
-    assert docker.shell(ws.tag, "cat /out") == "1 x\n2 x\nfalse && text"

@@ -378,7 +378,7 @@ ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
 ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
-ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
@@ -429,7 +429,7 @@ ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
 ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
-ENV CMAKE_ARGS="-DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \

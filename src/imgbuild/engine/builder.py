@@ -114,4 +114,5 @@ class Builder:
             raise MissingResource(
                 "the builder cannot run programs of the release's platform", advice
             )
-        raise BuildFailed(f"{step.stage} failed:\n{step.cause()}", see_log)
+        advice = diagnosis.advice(step.stage, step.lines)
+        raise BuildFailed(f"{step.stage} failed:\n{step.cause()}", f"{advice} {see_log}".strip())

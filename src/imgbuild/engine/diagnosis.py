@@ -1,6 +1,6 @@
-"""Whether a step failed for want of memory or disk.
+"""Why a step failed, from its output.
 
-A compiler quotes source code, which may mention either. So only the words in which a tool reports
+A compiler quotes source code, which may mention anything. So only the words in which a tool reports
 its own end count, and never a diagnostic about a line of code.
 """
 
@@ -27,6 +27,70 @@ _KILLED = re.compile(
     )
 )
 _DISK_FULL = re.compile(r"(: |\[Errno 28\] )[Nn]o space left on device($|: | \(os error 28\))")
+_CAUSE = re.compile(
+    r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|"
+    r"undefined reference|^E: |\w+(Error|Exception)\b.*:"
+    r"|(: not found|: command not found|\*\*\* .*Stop\.)$"
+)
+_TRACEBACK = "Traceback (most recent call last):"
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|Name or service not known|Network is unreachable"
+    r"|Could(n't| not) resolve (host|proxy)|unable to resolve host|Failed to establish a new conn"
+)
+_NO_MODULE = re.compile(r"No module named '?(\w+)")
+_NO_PROGRAM = re.compile(
+    r"No such file or directory: '([\w+-]+)'$|([\w+-]+): (?:command )?not found$"
+    r"|command '([\w+-]+)' failed: No such file|(?i:cannot find (\w+) executable)"
+)
+
+
+def cause(output: Sequence[str]) -> str:
+    """The first real error with the lines that follow it, or else the end of the output."""
+    lines = [line for line in output if line.strip()]
+    real = (i for i, line in enumerate(lines) if _CAUSE.search(line) and "arning" not in line)
+    # Tools that recover from an error print one too, so ninja's own mark counts for more.
+    failed = next((i for i, line in enumerate(lines) if line.startswith("FAILED: ")), 0)
+    first = next((index for index in real if index >= failed), None)
+    if first is None:
+        shown = lines[-6:]
+    elif _TRACEBACK in lines[failed:first] and _ends_in_a_traceback(lines):
+        shown = _last_exception(lines)
+    else:
+        shown = lines[first : first + 4]
+    return "\n".join(line[:400] for line in shown)
+
+
+def advice(stage: str, output: Sequence[str]) -> str:
+    """What to set, where the output shows that a build needs something undeclared."""
+    said = list(_reports(output))[::-1]
+    is_sdist = stage.startswith("sdist.")
+    packages = "python.build_packages" if is_sdist else "build.requires"
+    if any(map(_NO_NETWORK.search, said)):
+        if is_sdist:
+            return "Builds have no network. To patch the download out, make this package a source."
+        return "Builds have no network. Patch the download out, or turn it off in 'build.env'."
+    if found := next(filter(None, map(_NO_MODULE.search, said[:20])), None):
+        return f"If the build needs {found[1]}, add its package to '{packages}'."
+    if found := next(filter(None, map(_NO_PROGRAM.search, said[:20])), None):
+        program = "".join(found.groups("")).lower()
+        return f"If the build needs {program}, add it to '{packages}' or 'apt.build'."
+    return ""
+
+
+def _ends_in_a_traceback(lines: Sequence[str]) -> bool:
+    return not any(line.startswith("error: ") for line in lines[_last_traceback(lines) :])
+
+
+def _last_traceback(lines: Sequence[str]) -> int:
+    return max(index for index, line in enumerate(lines) if line == _TRACEBACK)
+
+
+def _last_exception(lines: Sequence[str]) -> list[str]:
+    """Python's last exception is the one that ended it. It comes with the project's own line."""
+    rest = lines[_last_traceback(lines) + 1 :]
+    at = next((index for index, line in enumerate(rest) if not line.startswith(" ")), len(rest))
+    own = [line.strip() for line in rest[:at] if re.match(r'  File "(/src/|<string>|\w)', line)]
+    return [*own[-1:], *rest[at : at + 3]]
 
 
 def ran_out_of_memory(error: str, lines: Sequence[str]) -> bool:

@@ -9,15 +9,11 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from imgbuild import display, events
+from imgbuild.engine import diagnosis
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
 _WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
 _COUNT = re.compile(r"\[ *(\d+/\d+|\d+%)\]")
-_CAUSE = re.compile(
-    r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|"
-    r"undefined reference|^E: |\w+(Error|Exception)\b.*:"
-    r"|(: not found|: command not found|\*\*\* .*Stop\.)$"
-)
 
 
 @dataclass
@@ -37,14 +33,7 @@ class Step:
         return time.monotonic() - self.began if self.began else 0
 
     def cause(self) -> str:
-        """The first real error with the lines that follow it, or else the end of the output."""
-        lines = [line for line in self.lines if line.strip()]
-        real = (i for i, line in enumerate(lines) if _CAUSE.search(line) and "arning" not in line)
-        # Tools that recover from an error print one too, so ninja's own mark counts for more.
-        failed = next((i for i, line in enumerate(lines) if line.startswith("FAILED: ")), 0)
-        first = next((index for index in real if index >= failed), None)
-        shown = lines[-6:] if first is None else lines[first : first + 4]
-        return "\n".join(line[:400] for line in shown) or self.error
+        return diagnosis.cause(self.lines) or self.error
 
 
 StepTest = Callable[[Step], bool]

@@ -235,7 +235,7 @@ class Plan:
                 env[dep.env] = folder
             else:
                 option = f"-DFETCHCONTENT_SOURCE_DIR_{dep_name.upper()}={folder}"
-                env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} {option}".strip()
+                env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '$CMAKE_ARGS')} {option}".strip()
         layout = self.layouts[name]
         version = (pin.package and pin.package.version) or ""
         return SourceBuild(
