@@ -69,7 +69,7 @@ def _check_stages(plan: Plan, stages: Iterable[Stage]) -> None:
         parts = ("native", "python", "patched") if build.folders else ("native",)
         if missing := [part for part in parts if f"{build.stage}.{part}" not in names]:
             message = f"{build.settings.template} has no stage {build.stage}.{missing[0]}"
-            raise BadInput(message, "See 'Adding a builder' in docs/architecture.md.")
+            raise BadInput(message, "See 'Adding a builder' in docs/building.md.")
 
 
 def _generated(plan: Plan) -> Iterator[tuple[str, str]]:
