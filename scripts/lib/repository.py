@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -35,13 +35,14 @@ class Repository:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_bytes(content)
 
-    def unpack_sdist(self, sdist: Path) -> None:
+    def unpack_sdist(self, sdist: Path, keep: Collection[str] = ()) -> None:
         """Write what a checkout would hold: none of the files that packaging generated."""
         with tarfile.open(sdist) as archive:
             for member in archive:
                 name = member.name.partition("/")[2]
                 generated = ".egg-info" in name or Path(name).name in ("PKG-INFO", "_version.py")
-                if member.isfile() and not generated and (file := archive.extractfile(member)):
+                wanted = name in keep or not generated
+                if member.isfile() and wanted and (file := archive.extractfile(member)):
                     self.write(name, file.read())
                     (self.path / name).chmod(0o755 if member.mode & 0o100 else 0o644)
 

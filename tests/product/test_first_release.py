@@ -1,0 +1,97 @@
+"""What the first release wrote, and what users wrote for it, works in this one."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from support import projects
+from support.installed import install
+from support.workspace import PROJECT, Workspace
+
+FIRST_RELEASE = "c165707f5e04ea4c6615b4e562b1bc81f639592b"
+
+COPY_BUILDER = """
+    {{ m.compiling(build.stage ~ ".native", build.env) }} \\
+        --mount=source=build/copy.sh,target=/copy.sh {{ m.unpack_native(build) }} \\
+        && sh /copy.sh {{ build.settings.options.to | sh }} \\
+        {{ m.finish_native(build) }}
+    """
+PROBE = """
+    from gates.lib.probe import Image, compare, fail_on
+
+    def check(image: Image, answer: int) -> str:
+        import ctypes
+        [library] = [path for path in image.built() if path.suffix == ".so"]
+        compare("answer", [ctypes.CDLL(library).answer()], [answer])
+        app = image.lock["sources"]["app"]
+        fail_on(key for key in ("native", "package", "result") if key not in app)
+        return f"{image.arch} without {image.excluded}"
+    """
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    """Its files, and a function that runs it."""
+    folder = tmp_path_factory.mktemp("first")
+    archive = folder / "first.tar"
+    subprocess.run(
+        ["git", "archive", f"--output={archive}", FIRST_RELEASE], cwd=PROJECT, check=True
+    )
+    shutil.unpack_archive(archive, folder / "source")
+    return folder / "source", install(folder / "source", folder / "venv")
+
+
+@pytest.fixture
+def built(ws, docker, app, repo, index, first_release):
+    """A workspace with a builder and a probe of its own, which the first release has built."""
+    files, old = first_release
+    index.wheel("dep", "1.0")
+    source = app(projects.NATIVE | {"pyproject.toml": projects.requiring("dep")})
+    other = {
+        "pyproject.toml": projects.PYPROJECT.replace('"app"', '"other"'),
+        "other/__init__.py": "",
+        "other/model.py": "print('other')",
+    }
+    ws.write("build/copy.yaml", {"template": "build/copy.j2"})
+    ws.write("build/copy.j2", COPY_BUILDER)
+    ws.write("build/copy.sh", 'install -D README "/out$1"')
+    ws.write("build/adapted.yaml", {"extends": "build/wheel", "template": "build/adapted.j2"})
+    ws.write("build/adapted.j2", (files / "build/wheel.j2").read_bytes())
+    ws.write("gates/mine.py", PROBE)
+    patches = [ws.edits("fix", ("app/model.py", "1", "2"))]
+    sources = {
+        "app": source.pin() | {"build": "wheel", "patches": patches},
+        "other": repo("other", other).pin() | {"build": {"with": "adapted", "version": "1.0"}},
+        "tool": repo("tool").pin() | {"build": {"with": "copy", "options": {"to": "/opt/tool"}}},
+    }
+    ws.release(sources=sources, python=projects.PYTHON, gates={"mine": {"args": {"answer": 42}}})
+    old("build", "r1", cwd=ws.root)
+    old("bundle", "r1", "-o", "r1.tar", cwd=ws.root)
+    index.files.clear()
+    shutil.rmtree(source.path.parent)
+    return old
+
+
+def assert_whole(docker, tag):
+    said = docker.shell(
+        tag, "python -m other.model; cat /opt/tool; cat /opt/venv/lib/*/*/app/model.py"
+    )
+    assert said == "other\ntoolx = 2"
+
+
+def test_its_lock_store_image_and_bundle_still_serve(ws, docker, built, tmp_path, monkeypatch):
+    lock = ws.read("versions/r1.lock.json")
+    ws.run("check", "r1", "--locked", "--offline")
+    assert ws.run("verify", "r1", "--offline", "--json").gates["mine"]["state"] == "pass"
+    identity = ws.build("--locked", "--offline").json["identity"]
+    assert ws.run("verify", "r1", "--offline", "--json").gates["mine"]["state"] == "pass"
+    assert_whole(docker, ws.tag)
+    assert ws.read("versions/r1.lock.json") == lock
+
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "another-store"))
+    loaded = Workspace(tmp_path / "loaded")
+    loaded.run("bundle", "--load", ws.root / "r1.tar")
+    loaded.run("check", "r1", "--locked", "--offline")
+    assert loaded.build("--locked", "--offline").json["identity"] == identity
+    loaded.run("verify", "r1", "--offline")
