@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from imgbuild.engine.client import Engine
 from imgbuild.pipeline import build as pipeline
 from support import projects
 from support.workspace import Workspace
@@ -154,3 +155,22 @@ def test_a_lock_stays_up_to_date_when_only_a_derived_value_differs(ws, app):
     ws.run("check", "r1", "--locked")
     ws.run("lock", "r1")
     assert ws.read("versions/r1.lock.json") == locked
+
+
+def test_a_bundle_holds_the_folders_beside_a_patch_script(ws, tmp_path, repo):
+    ws.write("versions/patches/fix.sh", 'cp "$(dirname "$0")/files/new.txt" README')
+    ws.write("versions/patches/files/new.txt", "new")
+    ws.release(sources={"app": repo().pin() | {"patches": ["patches/fix.sh"]}})
+    ws.run("bundle", "r1", "-o", tmp_path / "r1.tar")
+    other = Workspace(tmp_path / "other")
+    other.run("bundle", "--load", tmp_path / "r1.tar")
+    assert other.checkout() == {"README": "new"}
+
+
+def test_an_image_that_another_build_left_under_the_tag_is_not_gated(ws, docker, monkeypatch):
+    ws.release(env={"A": "theirs"})
+    ws.build()
+    theirs = Engine().image(ws.tag)
+    ws.release()
+    monkeypatch.setattr(pipeline, "assemble", lambda *given: theirs)
+    assert "another build took the tag" in ws.build(code=4).json["error"]

@@ -85,16 +85,17 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     recipe, workspace = context.recipe, context.recipe.workspace
     names = {
         *recipe.files,
-        *filter(workspace.is_own, recipe.builder_files),
-        *filter(workspace.is_own, render(plan_of(recipe, lock, context.store)).read),
         f"versions/{context.lock_path.name}",
         *filter(None, [context.release.apt.key]),
     }
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # It may read what lies beside it.
-            names |= {*workspace.files(patch.file.rpartition("/")[0])}
-    names |= set(filter(workspace.is_own, [*_RUN_BY_IMGBUILD, *workspace.files_below("gates")]))
+            folder = patch.file.rpartition("/")[0]
+            names |= {*(workspace.files_below(folder) if folder else workspace.files(""))}
+    used = [*recipe.builder_files, *render(plan_of(recipe, lock, context.store)).read]
+    used += [*_RUN_BY_IMGBUILD, *workspace.files_below("gates")]
+    names |= {name for name in used if not workspace.is_built_in(name)}
     for name in names:
         if name.startswith(("/", "../")):
             message = f"{name} lies outside the workspace, so a bundle cannot hold it"

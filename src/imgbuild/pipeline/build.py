@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.engine.image import Image
+from imgbuild.engine.image import KEY_LABEL, Image
+from imgbuild.errors import BuildFailed
 from imgbuild.findings import Findings
 from imgbuild.locking.resolve import accept, resolve
 from imgbuild.locking.resolver import Resolved
@@ -40,6 +41,9 @@ def candidate(context: Context, rendering: Rendering, options: Options) -> Image
     forecast = last_build.announce(context, rendering, last)
     fetch_packages(context, rendering.plan.lock)
     image = assemble(context, rendering, context.candidate, options, forecast)
+    if image.labels.get(KEY_LABEL) != rendering.key:
+        message = f"another build took the tag {context.candidate} before this one could be gated"
+        raise BuildFailed(message, "Run it again, and give each workspace its own 'name'.")
     last_build.remember(context, rendering, image)
     return image
 

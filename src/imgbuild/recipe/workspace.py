@@ -1,6 +1,7 @@
 """The user's folder, laid over the built-in library."""
 
 import os
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ _PACKAGE = Path(imgbuild.__file__).parent
 # The wheel carries the five folders inside the package, and a checkout has them at its top.
 LIBRARY = _PACKAGE / "library" if (_PACKAGE / "library").is_dir() else _PACKAGE.parents[1]
 FOLDERS = ("versions", "images", "fetch", "build", "gates")
+_NOT_CONTENT = re.compile(r"/(\.git|__pycache__)/")
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -49,11 +51,7 @@ class Workspace:
         """The names of the files in a folder and in those below it."""
         places = (self.root, LIBRARY)
         names = {str(p.relative_to(top)) for top in places for p in (top / folder).rglob("*")}
-        return sorted(name for name in names if self.find(name) and "__pycache__" not in name)
-
-    def is_own(self, name: str) -> bool:
-        """Whether a file is the workspace's, and not the library's."""
-        return self.find(name) not in (None, LIBRARY / name)
+        return sorted(name for name in names if self.find(name) and not _NOT_CONTENT.search(name))
 
     def stems(self, folder: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
         """The files of one kind in a folder, as a release names them."""

@@ -22,7 +22,7 @@ def describe(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
     facts = dict(_flattened("", given))
     facts |= of_container(release.environment, release.entrypoint, release.cmd)
 
-    own = sorted(name for name in files if recipe.workspace.is_own(name))
+    own = sorted(name for name in files if not recipe.workspace.is_built_in(name))
     return facts | {f"file {name}": sha256(files[name])[:12] for name in own}
 
 
