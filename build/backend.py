@@ -19,7 +19,7 @@ def main(hook: str, output: str) -> None:
     project = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
     system = project.get("build-system", {})
     name = system.get("build-backend", "setuptools.build_meta:__legacy__")
-    with placeholders.watching(record=Path(output, placeholders.OPENED)):
+    with placeholders.watching(".", record=Path(output, placeholders.OPENED)):
         backend = _import(name, system.get("backend-path", ()))
         uses_setuptools = name.startswith("setuptools")
         if uses_setuptools:

@@ -4,9 +4,10 @@ import functools
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -65,16 +66,28 @@ def _commit(commit: str, version: str) -> None:
     def git(*arguments: str) -> str:
         return subprocess.check_output(["git", *arguments], env=env, text=True).strip()
 
-    git("init", "--quiet", "--template=", "--initial-branch=main")
+    git("init", "--quiet", "--template=")
+    _write("HEAD", "ref: refs/heads/main")
     git("config", "core.compression", "0")
     git("config", "core.trustctime", "false")
     _write("info/attributes", "* -text -ident -filter -working-tree-encoding")
     git("add", "--all", "--force")
+    for name, path in _absent_submodules(git):  # So that `git submodule update` passes them over.
+        Path(path).mkdir(parents=True)
+        git("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+        git("config", f"submodule.{name}.update", "none")
     # The pinned commit lacks our patches, so it is the name of a commit that has them.
     _write(f"refs/replace/{commit}", git("commit-tree", "-m", "imgbuild", git("write-tree")))
     _write("refs/heads/main", commit)
     if version:
         _write(f"refs/tags/v{version}", commit)
+
+
+def _absent_submodules(git: Callable[..., str]) -> Iterator[tuple[str, str]]:
+    listed = git("config", "--file=.gitmodules", "--list") if Path(".gitmodules").exists() else ""
+    for name, path in re.findall(r"^submodule\.(.*)\.path=(.*?)/?$", listed, re.MULTILINE):
+        if not os.path.lexists(path) and Path(path).resolve().is_relative_to(Path.cwd()):
+            yield name, path
 
 
 def _write(name: str, line: str) -> None:

@@ -28,7 +28,11 @@ _WHEEL_WRITERS = ("wheel.wheelfile", "._wheelfile", "hatchling.builders.wheel", 
 # What these read ends up in the metadata, which is made again from the real files.
 _METADATA_READERS = ("setuptools.config.expand", "hatchling.metadata.core", "flit_core.config")
 
-_CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN, _OVERFLOW = 0x8, 0x10, 0x20, 0x4000
+_ACCESS = 0x1
+_CLOSE_WRITE = 0x8
+_CLOSE_NOWRITE = 0x10
+_OPEN = 0x20
+_OVERFLOW = 0x4000
 
 
 def content(path: str) -> bytes:
@@ -74,12 +78,13 @@ def refuse(what: str, names: list[str]) -> NoReturn:
 
 
 @contextmanager
-def watching(record: Path | None = None) -> Iterator[None]:
-    """Fail if the block reads a placeholder. `record` gets the names of all that it opened."""
+def watching(*folders: str, record: Path | None = None) -> Iterator[None]:
+    """Fail if the block reads a placeholder in one of the folders, or a copy that it makes of one.
+    `record` gets the names of all that it opened."""
     if not checkout.source().get("hidden"):
         yield
         return
-    watch = _Watch()
+    watch = _Watch(folders)
     sys.addaudithook(watch.audit)
     try:
         yield
@@ -94,19 +99,20 @@ def watching(record: Path | None = None) -> Iterator[None]:
 class _Watch:
     """inotify counts each open of a placeholder or its copy, and an audit hook the safe ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, folders: tuple[str, ...]) -> None:
         self.libc = ctypes.CDLL(None, use_errno=True)
         self.descriptor = self._checked(self.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self.names: dict[int, str] = {}
         self.inodes: dict[int, int] = {}
         self.opens: Counter[int] = Counter()
         self.harmless: Counter[int] = Counter()
+        self.being_read: set[int] = set()
         self.overwritten: set[int] = set()
         self.copying: str | None = None
         self.new_copy: tuple[Any, str] | None = None
         self.active = True
         self.overflowed = False
-        for path in checkout.files():
+        for path in (path for folder in folders for path in checkout.files(folder)):
             if name := original(path):
                 self._add(path, name)
 
@@ -149,7 +155,7 @@ class _Watch:
 
     def _add(self, path: Any, name: str) -> None:
         # Closes are asked for too, or inotify would merge two opens in a row into one.
-        mask = _OPEN | _CLOSE_NOWRITE | _CLOSE_WRITE
+        mask = _OPEN | _ACCESS | _CLOSE_NOWRITE | _CLOSE_WRITE
         file = self._checked(self.libc.inotify_add_watch(self.descriptor, os.fsencode(path), mask))
         self.overwritten.discard(file)
         self.names[file] = name
@@ -164,13 +170,17 @@ class _Watch:
     def _count(self, file: int, mask: int) -> None:
         if mask & _OVERFLOW:
             self.overflowed = True
-        elif file in self.overwritten or mask & _CLOSE_NOWRITE:
+        elif file in self.overwritten:
             return
         elif mask & _OPEN:
             self.opens[file] += 1
+        elif mask & _ACCESS:
+            self.being_read.add(file)
+        elif mask & _CLOSE_NOWRITE:
+            self.being_read.discard(file)
         else:  # It was written or deleted, and is no placeholder any more.
             self.overwritten.add(file)
-            if mask & _CLOSE_WRITE:
+            if mask & _CLOSE_WRITE and file not in self.being_read:
                 self.harmless[file] += 1
 
     def _checked(self, result: int) -> int:

@@ -118,5 +118,8 @@ def _holds_the_date(version: str) -> bool:
     now = datetime.now(timezone.utc)
     days = (now, now - timedelta(hours=6))  # The build may have begun before midnight.
     patterns = [rf"{day.year}\D?0?{day.month}\D?0?{day.day}" for day in days]
+    patterns += [
+        rf"(?<!\d)({day:%y%m%d}|0?{day.day}{day:%m%Y}|0?{day.month}{day:%d%Y})" for day in days
+    ]
     patterns += [rf"(?<!\d){int(now.timestamp()) // 100_000}\d{{5}}"]
     return any(re.search(pattern, version) for pattern in patterns)

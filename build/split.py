@@ -13,6 +13,7 @@ alone compiles nothing. The stages leave notes for one another in /notes.
 import json
 import mmap
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,7 @@ import wheels
 from project import LAYER
 
 NOTES = Path("/notes")
+_LARGEST_TEXT = 1 << 20
 _FROM_METADATA = Path("/tmp/imgbuild-from-metadata.json")
 
 
@@ -52,7 +54,7 @@ def build() -> None:
 
 
 def watch(*command: str) -> None:
-    with placeholders.watching():
+    with placeholders.watching(".", str(wheels.OUT)):
         if status := subprocess.run(command, check=False).returncode:
             sys.exit(status if status > 0 else 128 - status)
 
@@ -142,11 +144,18 @@ def _collect_metadata(info: Path, prepared: dict[str, str]) -> None:
 
 
 def _is_marked(path: Path) -> bool:
-    return _holds(path, placeholders.MARK) or _holds(path, _commit_mark())
+    return _holds(path, placeholders.MARK) or _holds_the_commit(path)
 
 
-def _commit_mark() -> bytes:
-    return str(checkout.source()["commit"][:7]).encode()
+def _holds_the_commit(path: Path) -> bool:
+    """Six digits could turn up by chance in a large library, so there it takes seven."""
+    commit = checkout.source()["commit"].encode()
+    if not path.is_file() or path.stat().st_size > _LARGEST_TEXT:
+        return _holds(path, commit[:7])
+    text = path.read_bytes().lower()
+    return commit[:6] in text and bool(
+        re.search(rb"(?<![0-9a-f])%b|%b" % (commit[:6], commit[:7]), text)
+    )
 
 
 def _holds(path: Path, text: bytes) -> bool:

@@ -58,8 +58,8 @@ class Image:
 
 
 def shell(command: str) -> list[str]:
-    """A strict shell. The options come after the image's BASH_ENV, which could undo them."""
-    return ["bash", "-c", f"set -euo pipefail; {command}"]
+    """A strict shell, in which any complete command that fails is the end."""
+    return ["bash", str(Path(__file__).with_name("run.sh")), command]
 
 
 def ends_with(path: Path, pattern: str) -> bool:

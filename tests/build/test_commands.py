@@ -1,40 +1,44 @@
 """`build.run`, and what is said when a build step fails."""
 
+import subprocess
+
 import pytest
 
+from gates.lib.probe import shell
 from support import projects
 from support.index import sdist
 
 
-@pytest.mark.parametrize(
-    "run",
-    [
-        ["gcc bad.c -o x && install -D x $OUT/bin/x", "touch $OUT/other"],
-        ["false && true\ntouch $OUT/other"],
-        ["! true", "touch $OUT/other"],
-        ["x=$(false; echo later)", "touch $OUT/other"],
-    ],
-    ids=["and", "one block", "not", "substitution"],
-)
-def test_a_command_that_fails_stops_the_build(ws, docker, commands, run):
-    commands(*run)
+def run_in(folder, *lines):
+    return subprocess.run(shell("\n".join(lines)), cwd=folder, check=False).returncode
+
+
+def test_a_command_that_fails_stops_the_build(ws, docker, commands):
+    commands("gcc bad.c -o x && install -D x $OUT/bin/x", "touch $OUT/other")
     ws.build(code=4)
     assert docker.tags(ws.name) == set()
 
 
-def test_commands_share_one_shell(ws, docker, commands):
-    commands(
-        "cd $OUT",
-        "name=out",
-        "for n in 1 2; do",
-        "if false; then :; else",
-        "echo $n \\",
-        "x >>$name",
-        "fi; done",
-        "cat >>$name <<END\nfalse && text\nEND",
-    )
-    ws.build()
-    assert docker.shell(ws.tag, "cat /out") == "1 x\n2 x\nfalse && text"
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["false && true"],
+        ["! true"],
+        ["x=$(false; echo later)"],
+        ["false | true"],
+        ["export LC_ALL=xx_XX.UTF-8", "false && true"],
+        ["set +e", "false", "# A comment.", "status=$?", "set -e", "[ $status = 0 ]"],
+    ],
+)
+def test_no_failure_is_passed_over(tmp_path, lines):
+    assert run_in(tmp_path, *lines, "touch later") == 1
+    assert not (tmp_path / "later").exists()
+
+
+def test_commands_share_one_shell(tmp_path):
+    loop = ["for n in 1 2; do", "if false; then :; else", "echo $n \\", "x >>$name", "fi; done"]
+    assert run_in(tmp_path, "name=out", *loop, "cat >>$name <<END\nfalse && text\n\nEND") == 0
+    assert (tmp_path / "out").read_text() == "1 x\n2 x\nfalse && text\n\n"
 
 
 @pytest.mark.parametrize(

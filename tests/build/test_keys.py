@@ -23,6 +23,13 @@ def image_template(value):
     return '{% extends "images/Dockerfile.j2" %}\n' + block
 
 
+def with_steps(ws, steps):
+    block = f"{{% block layers %}}\n{steps}\n{{% endblock %}}"
+    ws.write("images/own/image.yaml", {})
+    ws.write("images/own/Dockerfile.j2", '{% extends "images/Dockerfile.j2" %}' + block)
+    ws.release(extends="images/own")
+
+
 @pytest.fixture
 def own_files(ws, repo):
     """A release whose image extends another's template, and whose builder mounts a script."""
@@ -127,16 +134,43 @@ def test_a_value_that_looks_like_a_mount_is_text(ws, tmp_path, commands, text):
 
 
 def test_a_template_may_copy_a_folder_and_hold_a_here_document(ws):
-    ws.write("images/own/image.yaml", {})
     ws.write("images/own/files/a/b.txt", "b")
-    steps = "COPY images/own/files /files\nCOPY <<END /notes\nCOPY no/such/file /x\nEND\n"
-    template = (
-        f'{{% extends "images/Dockerfile.j2" %}}{{% block layers %}}\n{steps}{{% endblock %}}'
-    )
-    ws.write("images/own/Dockerfile.j2", template)
-    ws.release(extends="images/own")
+    with_steps(ws, "COPY images/own/files /files\nCOPY <<END /notes\nCOPY no/such/file /x\nEND")
     ws.run("render", "r1", "-o", ws.root / "out")
     assert ws.read("out/images/own/files/a/b.txt") == "b"
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("COPY images/own/tool.sh /", "is executable"),
+        ("COPY images/own/linked /", "is a link to a folder"),
+        ("COPY . /", "copies the whole context"),
+        ("ADD https://example.invalid/a /", "which the lock does not pin"),
+    ],
+)
+def test_a_copy_that_would_lose_something_is_refused(ws, step, message):
+    ws.write("images/own/tool.sh", "").chmod(0o755)
+    ws.write("images/own/linked/a", "").with_name("b").symlink_to(ws.root / "versions")
+    with_steps(ws, step)
+    assert message in ws.run("render", "r1", "-o", ws.root / "out", code=2).err
+
+
+def test_a_template_that_names_an_image_by_its_tag_is_built_every_time(ws, docker):
+    with_steps(ws, f"COPY --from={ws.name}:tools /which /")
+    for version in ("one", "two"):
+        docker.derive(f"{ws.name}:tools", f"FROM {ws.defaults['base']}\nRUN echo {version} >/which")
+        assert "which nothing pins" in ws.build().err
+    assert docker.shell(ws.tag, "cat /which") == "two"
+
+
+def test_an_image_that_was_built_on_ours_is_not_promoted(ws, docker):
+    ws.release()
+    ws.build()
+    ours = docker.layers(ws.tag)
+    derived = docker.derive(f"{ws.name}:derived", f"FROM {ws.tag}\nRUN touch /more")
+    assert "built on top of r1" in ws.run("verify", derived, "--promote", code=1).text
+    assert docker.layers(ws.tag) == ours
 
 
 def test_a_template_that_lacks_its_stage_is_refused(ws, repo):

@@ -88,9 +88,19 @@ def test_a_build_may_run_a_file_of_its_package(ws, docker, app):
         ("setup(packages=['app']); import os; os.system('cksum build/lib/app/model.py')", []),
         ("setup(packages=['app'], scripts=['app/model.py'])", []),
         ("open('app/model.py', 'a').write('#'); setup(packages=['app'])", []),
-        ("setup(packages=['app'])", ["wc -l app/model.py >$OUT/lines"]),
+        ("f = open('app/model.py', 'r+'); f.read(); f.truncate(0); f.close(); setup()", []),
+        ("setup(packages=['app'])", [f"sed -i s/1/2/ $OUT{SITE}/app/model.py"]),
     ],
-    ids=["runs", "reads", "child reads", "reads a copy", "script", "appends", "commands read"],
+    ids=[
+        "runs",
+        "reads",
+        "child reads",
+        "reads a copy",
+        "script",
+        "appends",
+        "rewrites",
+        "commands",
+    ],
 )
 def test_a_build_that_uses_a_hidden_file_fails_with_its_name(ws, docker, app, code, run):
     app(with_setup(code)).release({"build": SPLIT["build"] | {"run": run}})
@@ -133,6 +143,24 @@ def test_a_patched_file_that_the_metadata_holds_cannot_be_a_thin_layer(ws, docke
     source = app(projects.PURE | {"pyproject.toml": project, "app/README.md": "old\n"})
     source.release(SPLIT | {"patches": [ws.edits("fix", ("app/README.md", "old", "new"))]})
     assert "metadata comes from the patched app/README.md" in ws.build(code=4).json["error"]
+
+
+def test_a_short_commit_in_a_text_file_cannot_be_split(ws, docker, app):
+    command = "git rev-parse HEAD | cut -c-6 | tr a-f A-F >app/build.py"
+    setup = f"import sys, os\nif 'bdist_wheel' in sys.argv: os.system({command!r})\n"
+    app(with_setup(setup + "setup(packages=['app'])")).release(SPLIT)
+    assert f"writes the commit into {SITE}/app/build.py" in ws.build(code=4).json["error"]
+
+
+def test_a_build_may_ask_git_for_a_submodule_that_is_left_out(ws, docker, app):
+    command = "git submodule update --init csrc/rocm && git diff --exit-code HEAD"
+    source = app(
+        with_setup(f"import os; assert not os.system({command!r}); setup(packages=['app'])")
+    )
+    source.submodules["csrc/rocm"] = ("../no-such-repository", source.head)
+    source.commit("submodule")
+    source.release({"skip_submodules": ["csrc/rocm"]})
+    assert ws.build().json["tags"]
 
 
 def test_a_version_that_falls_back_to_the_clock_is_refused(ws, docker, app):

@@ -46,12 +46,9 @@ def test_a_bad_byte_in_a_comment_is_harmless():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-e git+https://example.invalid/x.git", "is a URL or a path"),
-        ("-e ./vendor/x", "is a URL or a path"),
         ("vendor/x", "is a URL or a path"),
         ("x-1.0-py3-none-any.whl", "is a URL or a path"),
         (".[cuda]", "is a URL or a path"),
-        ("-r https://example.invalid/r.txt", "is a URL"),
         ("-c gone.txt", "has no file gone.txt"),
         ("-r ../outside.txt", "has no file ../outside.txt"),
         ("-r ${FLAVOUR}.txt", "${FLAVOUR} is an environment variable"),

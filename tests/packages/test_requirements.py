@@ -83,6 +83,24 @@ def test_an_editable_url_is_refused_unless_the_release_settles_its_name(ws, list
     assert installed(ws) == {}
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["-e git+https://example.invalid/x.git", "-e ./vendor/x", "-c https://example.invalid/c"],
+)
+def test_an_option_that_names_a_url_or_a_path_is_refused_by_line(ws, listing, line):
+    listing(f"\n{line}\n")
+    said = ws.check(code=1).about("app requirements")
+    assert "app:r.txt:2" in said
+    assert "is a URL or a path" in said
+
+
+def test_setup_requires_alone_does_not_make_the_version_gits(ws, app, index):
+    index.wheel("setuptools-scm", "8.0")
+    app({"setup.py": "setup(name='app', version=read(), setup_requires=['setuptools_scm'])"})
+    ws.run("lock", "r1")
+    assert "version" not in ws.lock()["sources"]["app"]["package"]
+
+
 def test_a_linked_requirements_file_is_read(ws, index, listing):
     index.wheel("dep", "1.0")
     (listing.source.path / "r.txt").symlink_to("real/r.txt")
@@ -229,9 +247,9 @@ def test_a_project_with_only_setup_py_is_locked_from_its_literals(ws, app, index
     assert (package["name"], package["version"]) == ("real-name", "2.1")
 
 
-def test_a_computed_name_is_asked_for_unless_the_lock_has_it(ws, app):
+def test_a_computed_name_is_assumed_with_a_warning(ws, app):
     source = app({"setup.py": "setup(name=name(), version='1.0')"})
-    assert "'build.name'" in ws.check(code=1).about("app")
+    assert "'build.name'" in ws.check().about("app")
     source.release({"build": WHEEL | {"name": "app"}})
     ws.run("lock", "r1")
     rewrite_lock(ws, lambda lock: lock["sources"]["app"]["package"].pop("version"))

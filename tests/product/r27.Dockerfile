@@ -498,10 +498,10 @@ RUN --network=none \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
-    --mount=source=build/run.sh,target=/imgbuild/run.sh \
+    --mount=source=gates/lib/run.sh,target=/imgbuild/run.sh \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
-    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh /in/run.sh \
+    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh "$(cat /in/run.sh)" \
     && cd / && bash /imgbuild/outputs.sh lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
     && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 

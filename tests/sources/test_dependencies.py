@@ -67,6 +67,9 @@ CHOOSING = "set(TAG v1 CACHE STRING doc)\nif(DEFINED ENV{TAG})\nset(TAG $ENV{TAG
         ({"CMAKE_ARGS": "-DTAG=v2"}, {}),
         ({}, {"env": {"CMAKE_ARGS": "-G Ninja -D TAG:STRING=v2"}}),
         ({}, {"run": ['cmake -DTAG="v2" -B build $CMAKE_ARGS']}),
+        ({}, {"run": ["(cd build && cmake .. -DTAG=v2) # Not -DTAG=v1."]}),
+        ({}, {"run": ['export CFLAGS="-O2 -DTAG=1"', 'cmake "-DA=b c" \\', '"-DTAG=v2"']}),
+        ({}, {"env": {"FLAGS": "-DA=b -DTAG=v2"}, "run": ["cmake $FLAGS ."]}),
     ],
 )
 def test_the_pin_is_the_one_that_the_builds_settings_choose(ws, source, lib, toolchain, build):
@@ -75,10 +78,18 @@ def test_the_pin_is_the_one_that_the_builds_settings_choose(ws, source, lib, too
     assert pins(ws) == {"lib": lib.tags["v2"]}
 
 
-@pytest.mark.parametrize("run", ["cmake -DTAG=$(cat tag) .", "TAG=v2 cmake ."])
+@pytest.mark.parametrize(
+    "run", ["cmake -DTAG=$(cat tag) .", "TAG=v2 cmake .", "args=(-DTAG=v2); cmake ${args[@]}"]
+)
 def test_a_pin_that_only_the_shell_knows_is_refused(ws, source, lib, run):
     source.release(CHOOSING + use("lib", lib.url, "${TAG}"), build=BUILD | {"run": [run]})
     assert "CMakeLists.txt:5: the pin of lib cannot be" in ws.check(code=1).about("app/lib")
+
+
+@pytest.mark.parametrize("run", ["cmake --preset gpu", "bash build.sh"])
+def test_arguments_that_cannot_be_read_are_mentioned(ws, source, lib, run):
+    source.release(CHOOSING + use("lib", lib.url, "${TAG}"), build=BUILD | {"run": [run]})
+    assert "gives CMake is not read" in ws.check().about("app cmake")
 
 
 def test_a_variable_that_the_build_contradicts_is_reported(ws, source, lib):

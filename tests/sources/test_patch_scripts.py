@@ -38,6 +38,7 @@ def test_a_script_that_times_out_is_an_error_with_its_output(ws, scripted, monke
     ("content", "message"),
     [
         ("true\nsedd -i s/a/b/ README\ntrue\n", "fix.sh:2: the command could not be run"),
+        ("true\nsedd README && echo done\ntrue\n", "fix.sh:2: the command could not be run"),
         ("#!/bin/bash -e\nfalse\necho bye >README\n", "ended with status 1"),
         ("kill -KILL $$\n", "got signal 9"),
         ("git init -q lib\necho x >lib/x\n", "leaves a git repository in lib"),

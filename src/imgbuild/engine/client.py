@@ -175,6 +175,11 @@ class Engine:
             return []
         return list(json.loads(self._on_those_here("container", "inspect", names) or "[]"))
 
+    def is_derived(self, image: Image) -> bool:
+        """An image built on one of ours inherits our labels, but its history goes on after them."""
+        steps = self.docker("history", "--no-trunc", "--format={{.CreatedBy}}", image.id)
+        return bool(steps) and not steps.startswith("LABEL imgbuild.")
+
     def tag(self, image: Image, tag: str) -> None:
         self.docker("tag", image.id, tag)
 

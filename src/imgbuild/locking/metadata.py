@@ -54,7 +54,7 @@ def read_metadata(
         version = None  # A lock that leaves the version to the build stays valid.
     more = (parse_requirement(line, where) for line in build.requires)
     return Metadata(
-        name=_name(build, project, name, previous, where),
+        name=_name(build, project, where) or _assumed_name(name, previous, where, found),
         version=version,
         project=project,
         tree=tree,
@@ -64,18 +64,20 @@ def read_metadata(
     )
 
 
-def _name(
-    build: Build, project: Project, source: str, locked: PackagePin | None, where: str
-) -> str:
+def _name(build: Build, project: Project, where: str) -> str | None:
     if build.name and project.name and build.name != project.name:
         message = f"{where}: the name is {build.name}, but the project calls itself {project.name}"
         raise CheckFailed(message, "Leave out 'build.name', or patch the project's name.")
-    if name := build.name or project.name:
-        return name
-    if locked and locked.name == canonicalize_name(source):
-        return locked.name
-    message = f"{where}: the package's name is computed by its build, so it cannot be read"
-    raise CheckFailed(message, "Give it in 'build.name'.")
+    return build.name or project.name
+
+
+def _assumed_name(source: str, locked: PackagePin | None, where: str, found: Findings) -> str:
+    """The build checks it before it compiles the source."""
+    name = canonicalize_name(source)
+    if not (locked and locked.name == name):
+        detail = f"{where}: the package's name is computed by its build, and is taken to be {name}"
+        found.warn(source, detail, "If it is another, give it in 'build.name'.")
+    return name
 
 
 def _version(build: Build, project: Project, commit: str, where: str) -> str | None:

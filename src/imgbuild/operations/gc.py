@@ -83,7 +83,7 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
         if image.tags:
             is_old = all((full_name(tag), image.identity) in expired for tag in image.tags)
         else:  # One with a digest was pulled by it.
-            is_old = not image.digests and not _is_derived(engine, image)
+            is_old = not image.digests and not engine.is_derived(image)
         (old if is_old and image.id not in used else kept).append(image)
     return kept, old
 
@@ -96,12 +96,6 @@ def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
         recent = {*built[-1 - keep :], *history.deployment(store, tag).identities[-1 - keep :]}
         recent |= {*tags.latest_by_workspace(store, tag).values()}
         yield from ((full_name(tags.immutable(tag, old)), old) for old in {*built} - recent)
-
-
-def _is_derived(engine: Engine, image: Image) -> bool:
-    """The user's own image inherits our labels, but its history goes on after them."""
-    steps = engine.docker("history", "--no-trunc", "--format={{.CreatedBy}}", image.id)
-    return bool(steps) and not steps.startswith("LABEL imgbuild.")
 
 
 def _describe_image(image: Image) -> Garbage:

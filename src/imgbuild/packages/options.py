@@ -54,6 +54,9 @@ def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> I
         yield Unmet(option, detail, "Patch that line out.", is_harmless=True)
     elif option.name in ("--no-binary", "--only-binary"):
         yield from _binaries(option, request, pins)
+    elif option.name in ("--editable", "--requirement", "--constraint"):
+        advice = "Patch that line out, and name what it brings in 'sources' or 'python.packages'."
+        yield Unmet(option, f"{option} is a URL or a path, which no hash pins", advice)
     elif option.name not in _HONOURED:
         yield Unmet(option, f"{option} is not supported", "Patch that line out.")
 

@@ -53,7 +53,10 @@ class Project:
 
     @property
     def takes_version_from_git(self) -> bool:
-        return any(wanted.name in ("setuptools-scm", "hatch-vcs") for wanted in self.build_requires)
+        # In `setup_requires`, setuptools-scm may be there for its list of files alone.
+        asked = self.setup.gives("use_scm_version")
+        names = {wanted.name for wanted in self.build_requires if asked or not wanted.implied}
+        return bool(names & {"setuptools-scm", "hatch-vcs"})
 
 
 def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:

@@ -91,7 +91,7 @@ def _included(option: Option, parent: _File) -> _File | None:
         return None
     _refuse_variables(option.value, option.origin)
     if "://" in option.value:
-        raise CheckFailed(f"{option} is a URL, which no hash pins", "Patch the file into the tree.")
+        return None
     path = posixpath.normpath(posixpath.join(posixpath.dirname(parent.path), option.value))
     return _File(path, is_constraints=option.name == "--constraint")
 
@@ -99,10 +99,12 @@ def _included(option: Option, parent: _File) -> _File | None:
 def _parse(line: str, origin: str) -> tuple[tuple[Requirement, ...], list[Option]]:
     text, *rest = re.split(r"(?:^|\s+)(?=--?[A-Za-z])", line, maxsplit=1)
     options = _options("".join(rest), origin)
-    if not text and options[0].name == "--editable":
+    if is_editable := not text and options[0].name == "--editable":
         text = options.pop(0).value
     if text in ("", ".", "./"):  # The folder is the project itself, which is installed anyway.
         return (), options
+    if is_editable and _LOCATION.match(text) and "egg=" not in text:
+        return (), [Option("--editable", text, origin), *options]
     one = _requirement(text, origin)
     return (one,), [option._replace(of=one) for option in options]
 

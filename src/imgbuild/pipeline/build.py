@@ -35,7 +35,12 @@ def build(
 def candidate(context: Context, rendering: Rendering, options: Options) -> Image:
     """The image that a rendering describes, with no gate run yet."""
     last = last_build.recall(context)
-    if not options.cache_to and (image := last_build.unchanged_image(context, last, rendering.key)):
+    for name in rendering.unpinned:
+        events.warn(
+            f"a template uses the image {name}, which nothing pins; give its @sha256 digest"
+        )
+    can_skip = not (options.cache_to or rendering.unpinned)
+    if can_skip and (image := last_build.unchanged_image(context, last, rendering.key)):
         events.note("nothing has changed since the last build")
         return image
     forecast = last_build.announce(context, rendering, last)

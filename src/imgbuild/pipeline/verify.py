@@ -46,7 +46,10 @@ def _faults(context: Context, lock: Lock, image: Image, *, promote: bool) -> tup
         return errors
     found = Findings()
     name = context.recipe.name
-    if changes := changes_since(image, render(plan_of(context.recipe, lock, context.store))):
+    if promote and context.engine.is_derived(image):
+        message = f"this image was built on top of {name}, and is not {name} itself"
+        found.fail("image", CheckFailed(message, f"Run: imgbuild build {name}"))
+    elif changes := changes_since(image, render(plan_of(context.recipe, lock, context.store))):
         message = f"this image is not what {name} would build now"
         if promote:
             listed = "\n".join([f"{message}:", *map(str, changes)])

@@ -70,7 +70,18 @@ class Dependencies:
         for dep in wanted:
             self.found.extend(attempts[dep][1].all())
         self.report.survey(surveyed, wanted, self.tree)
+        if deps and not self.cmake.variables:
+            self._mention_hidden_arguments()
         return deps
+
+    def _mention_hidden_arguments(self) -> None:
+        if word := settings.hidden_arguments(self.source.build):
+            where = self.recipe.where("sources", self.name, "build", "run")
+            detail = (
+                f"{where}: what {word} gives CMake is not read, so the pins follow its defaults"
+            )
+            advice = "Repeat the values that decide a pin in 'cmake.variables'."
+            self.found.warn(Subject(self.name, "cmake"), detail, advice)
 
     def _mention_unpinned(self) -> None:
         """Such a build may never run CMake, so nothing here is an error."""

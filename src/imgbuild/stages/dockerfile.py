@@ -22,6 +22,8 @@ class Stage:
     """The stages and images that it starts from, mounts or copies from."""
     files: set[str] = field(default_factory=set)
     """The files and folders of the context that it mounts or copies. `.` is all of it."""
+    copies: set[str] = field(default_factory=set)
+    """Those of them that it copies with the modes that they have in the context."""
     compiles: bool = False
     """It takes its turn at a locked cache."""
 
@@ -101,8 +103,12 @@ def _add_copy(stage: Stage, flags: dict[str, str], paths: str) -> None:
         if re.match(r"\w+://|git@", path):
             message = f"the stage {stage.name} downloads {path}, which the lock does not pin"
             raise BadInput(message, "Make it a source, or a file of the workspace.")
+        if _in_context(path) == ".":
+            message = f"the stage {stage.name} copies the whole context, which is not the workspace"
+            raise BadInput(message, "Name the files or folders to copy.")
         if not path.startswith("<<"):
             stage.files.add(_in_context(path))
+            stage.copies |= set() if "chmod" in flags else {_in_context(path)}
 
 
 def _in_context(path: str) -> str:

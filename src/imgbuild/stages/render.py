@@ -28,6 +28,8 @@ class Rendering:
     stage_keys: Mapping[str, str]
     compiling: frozenset[str]
     """The stages that compile."""
+    unpinned: list[str]
+    """Images that its templates name, and that neither the lock nor the key holds."""
 
     @property
     def compile_keys(self) -> dict[str, str]:
@@ -59,6 +61,7 @@ def render(plan: Plan) -> Rendering:
         key=key,
         stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
         compiling=frozenset(stage.name for stage in stages if stage.compiles),
+        unpinned=_unpinned(stages),
     )
 
 
@@ -94,12 +97,27 @@ def _made_later(plan: Plan) -> set[str]:
 
 
 def _mounted(
-    workspace: Workspace, stages: Iterable[Stage], provided: set[str]
+    workspace: Workspace, stages: list[Stage], provided: set[str]
 ) -> Iterator[tuple[str, bytes]]:
     paths = {path for stage in stages for path in stage.files} - provided - {"."}
+    copied = {path for stage in stages for path in stage.copies}
     for path in sorted(paths):
+        places = (workspace.root / path).rglob("*")
+        if link := next((p for p in places if p.is_symlink() and not p.is_file()), None):
+            message = f"{link} is a link to a folder or to nothing, which a build cannot be given"
+            raise BadInput(message, "Put the files themselves there.")
         for name in workspace.files_below(path) or [path]:
+            if path in copied and workspace.path(name).stat().st_mode & 0o100:
+                message = f"{name} is executable, and a COPY of it would not be"
+                raise BadInput(message, "Give that COPY a mode, as in --chmod=755.")
             yield name, read(workspace, name).encode()
+
+
+def _unpinned(stages: list[Stage]) -> list[str]:
+    """The images that a template names by a tag, which may come to mean another."""
+    used = {name for stage in stages if stage.name != "base" for name in stage.uses}
+    images = used - {stage.name for stage in stages} - {"scratch"}
+    return sorted(name for name in images if "@sha256:" not in name and not name.isdecimal())
 
 
 def _inputs(plan: Plan) -> dict[str, object]:

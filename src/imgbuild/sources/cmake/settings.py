@@ -1,17 +1,21 @@
 """The environment and the -D values that a source's build gives CMake."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Build
 from imgbuild.recipe.values import around_itself
+from imgbuild.sources.cmake.scope import definitions
 from imgbuild.sources.cmake.values import UNKNOWN, either
 
-_VALUE = r"""((?:"[^"]*"|'[^']*'|[^\s"';&|])*)"""
-_DEFINITION = re.compile(rf"""(?<!\S)["']?-D ?([\w.+-]+)(?::\w+)?={_VALUE}""")
+_DEFINED = re.compile(r"(?<![\w-])-D ?([\w.+-]+)(?::\w+)?=")
+_FOR_A_COMPILER = re.compile(r"\b(C|CXX|CPP|CUDA|NVCC)\w*FLAGS\+?=|(^|/)(gcc|g\+\+|cc|c\+\+|nvcc) ")
+_HIDES_ARGUMENTS = re.compile(r"--preset(=.*)?|.*\.(sh|cmake)")
 _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])([A-Za-z_]\w*)=")
 
 
@@ -30,13 +34,12 @@ def defined(release: Release, build: Build | None, pyproject: bytes | None) -> d
     """From scikit-build-core's settings, CMAKE_ARGS and `run`. Later ones win, as they do there."""
     env = environment(release, build)
     variables = dict(_from_pyproject(pyproject)) if build and build.yields == "wheel" else {}
-    variables |= _definitions(env.get("SKBUILD_CMAKE_ARGS", "").replace(";", " "))
+    variables |= definitions(env.get("SKBUILD_CMAKE_ARGS", "").split(";"))
     pairs = (item.partition("=") for item in env.get("SKBUILD_CMAKE_DEFINE", "").split(";"))
     variables |= {name.strip(): value for name, equals, value in pairs if equals}
-    variables |= _definitions(env.get("CMAKE_ARGS", ""))
-    for command in _cmake_commands(build):
-        for name, value in _definitions(command).items():
-            variables[name] = either([variables.get(name, value), value])
+    variables |= _definitions(_words(env.get("CMAKE_ARGS", "")))
+    for name, value in _from_commands("\n".join(_cmake_commands(build)), env):
+        variables[name] = either([variables.get(name, value), value])
     return variables
 
 
@@ -46,11 +49,43 @@ def _cmake_commands(build: Build | None) -> tuple[str, ...]:
     return build.run if build and runs_cmake else ()
 
 
-def _definitions(line: str) -> dict[str, str]:
-    return {
-        name: UNKNOWN if re.search(r"[$`]", value) else re.sub(r"""["']""", "", value)
-        for name, value in _DEFINITION.findall(line)
-    }
+def hidden_arguments(build: Build | None) -> str | None:
+    """The word of `run` that may give CMake values which cannot be read here."""
+    words = _words("\n".join(build.run)) if build and build.yields == "files" else []
+    return next(filter(_HIDES_ARGUMENTS.fullmatch, words), None)
+
+
+def _from_commands(script: str, env: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """A -D counts on CMake's own line. Elsewhere it may be on its way there, or be a compiler's."""
+    for is_command, group in groupby(_words(script), lambda word: bool(word.strip("();&|\n"))):
+        words = list(group) if is_command else []
+        if any(re.fullmatch(r"(.*/)?cmake3?", word) for word in words):
+            yield from _definitions([part for word in words for part in _expand(word, env)]).items()
+        elif not _FOR_A_COMPILER.search(" ".join(words)):
+            yield from ((name, UNKNOWN) for name in _DEFINED.findall(" ".join(words)))
+
+
+def _words(script: str) -> list[str]:
+    """As the shell splits it, with each separator a word and with no comments."""
+    text = re.sub(r"(?m)(^|\s)#.*", r"\1", script.replace("\\\n", " "))
+    lexer = shlex.shlex(text, posix=True, punctuation_chars="();&|\n")
+    lexer.whitespace = " \t"
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    try:
+        return [word for word in lexer if word.strip("()")]
+    except ValueError:  # An odd quote, as in a here-document.
+        return re.findall(r"""[^\s"'()]+|\n""", text)
+
+
+def _expand(word: str, env: dict[str, str]) -> list[str]:
+    name = re.fullmatch(r"\$\{?(\w+)\}?", word)
+    return env[name[1]].split() if name and name[1] in env else [word]
+
+
+def _definitions(words: list[str]) -> dict[str, str]:
+    found = definitions(words).items()
+    return {name: UNKNOWN if re.search(r"[$`]", value) else value for name, value in found}
 
 
 def _from_pyproject(content: bytes | None) -> Iterator[tuple[str, str]]:
@@ -59,4 +94,4 @@ def _from_pyproject(content: bytes | None) -> Iterator[tuple[str, str]]:
         cmake = tomllib.loads((content or b"").decode())["tool"]["scikit-build"]["cmake"]
         for name, value in cmake.get("define", {}).items():
             yield name, str(value) if isinstance(value, str | bool) else UNKNOWN
-        yield from _definitions(" ".join(cmake.get("args", ()))).items()
+        yield from definitions(cmake.get("args", ())).items()

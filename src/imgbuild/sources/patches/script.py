@@ -24,6 +24,11 @@ unset BASH_ENV
 _imgbuild_failures=${BASH_SOURCE[0]}.log
 set -E
 trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
+command_not_found_handle() {
+  echo "$1: command not found" >&2
+  echo "127 ${BASH_LINENO[0]}" >>"$_imgbuild_failures"
+  return 127
+}
 """
 _CANNOT_RUN = ("126", "127")
 _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
@@ -116,7 +121,8 @@ def _run(patch: PatchFile, scratch: Path, folder: Path) -> _Run:
     except subprocess.TimeoutExpired:
         message = f"the script {patch.patch.file} timed out after {TIMEOUT:g} s"
         raise CheckFailed("\n".join([message, *_tail(log)]), _ADVICE) from None
-    failures = {line: status for status, line in map(str.split, noted.read_text().splitlines())}
+    noted_lines = map(str.split, reversed(noted.read_text().splitlines()))  # A line's first counts.
+    failures = {line: status for status, line in noted_lines}
     return _Run(code, _tail(log), failures)
 
 
