@@ -30,6 +30,9 @@ sources:
     cmake:
       files: [CMakeLists.txt, cmake/cpu_extension.cmake]
       variables: {VLLM_TARGET_DEVICE: cpu, ASIMD_FOUND: "OFF"}
+    deps:
+      onednn:
+        patches: [patches/onednn-matmul-only.yaml]
     build:
       with: vllm
       version: 0.28.0+cpu # vLLM chooses its platform by this suffix.
