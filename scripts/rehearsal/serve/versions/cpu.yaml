@@ -24,6 +24,7 @@ sources:
   vllm:
     patches:
       - patches/avx2-only.yaml
+      - patches/dense-models-only.yaml
       - patches/one-head-size.yaml
       - patches/onednn-from-debian.yaml
       - patches/torch-without-cuda.yaml
@@ -41,8 +42,6 @@ sources:
         VLLM_TARGET_DEVICE: cpu
         # oneDNN's portable C++, without the 244 files of its x86 code generators.
         CMAKE_ARGS: -DDNNL_TARGET_ARCH=ARCH_GENERIC
-      # The builder's own list hides requirements/cpu.txt, which this build reads.
-      not_native: [/vllm/**, "!/vllm/__init__.py", "!/vllm/envs.py"]
       outputs: [vllm/_C_AVX2.*so, vllm/spinloop.*so, vllm/fs_io_C.*so]
 
 gates:
