@@ -16,6 +16,7 @@ BASE = "localhost/imgbuild-debian:13"
 VLLM = "vllm-0.28.0.tar.gz"
 ONEDNN_TAG = "v3.7.2"
 ONEDNN_SHA256 = "0cc51ca26c1af6a2bb1e71e378e7046f3ceb3e71791ee9d4e246d50f904a6ea6"
+MADE_FROM = f"# Made from {VLLM} and oneDNN {ONEDNN_SHA256}.\n"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 MODEL_FILES = [
@@ -38,7 +39,7 @@ def make_workspace(home: Path) -> Path:
     workspace = home / "serve/workspace"
     pins = home / "serve/remotes/pins.yaml"
     subprocess.run([HERE.parents[1] / "debian-base", "13"], check=True)
-    if not pins.exists():
+    if not (pins.exists() and pins.read_text().startswith(MADE_FROM)):
         make_remotes(pins, home / "downloads")
     if not all((workspace / "model" / name).exists() for name in MODEL_FILES):
         download_model(workspace / "model")
@@ -58,7 +59,7 @@ def make_remotes(pins: Path, downloads: Path) -> None:
     onednn.commit(f"oneDNN {ONEDNN_TAG}")
     onednn.git("tag", ONEDNN_TAG)
     source = {**vllm.pin(), "deps": {"onednn": onednn.pin()}}
-    pins.write_text(yaml.safe_dump({"sources": {"vllm": source}}))
+    pins.write_text(MADE_FROM + yaml.safe_dump({"sources": {"vllm": source}}))
 
 
 def download_vllm(downloads: Path) -> Path:

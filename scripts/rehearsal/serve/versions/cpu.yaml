@@ -48,12 +48,16 @@ gates:
   serving:
     timeout: 20m
     mounts: {/model: model}
+    env:
+      OMP_WAIT_POLICY: passive # Threads that spin are very slow on a busy machine.
+      VLLM_HOST_IP: 127.0.0.1 # The gate has no network.
+      VLLM_ENABLE_V1_MULTIPROCESSING: 0 # Worker processes need more than Docker's 64 MiB of /dev/shm.
     args:
       command: >-
         exec vllm serve /model --served-model-name SmolLM2-135M-Instruct
         --dtype float32 --enforce-eager --max-model-len 512 --kv-cache-memory-bytes 256M
       ready_within: 900
-      max_tokens: 128
+      max_tokens: 32
       answers:
         What is the capital of France?: \bParis\b
       log_lacks: [Traceback, Failed to import from vllm]
