@@ -30,7 +30,8 @@ class Build:
 
     @property
     def serving(self) -> dict[str, Any]:
-        return next(gate for gate in self.report["gates"] if gate["gate"] == "serving")
+        gates: list[dict[str, Any]] = self.report["gates"]
+        return next(gate for gate in gates if gate["gate"] == "serving")
 
 
 def build(workspace: Path) -> Build:
