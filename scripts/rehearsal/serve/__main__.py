@@ -76,7 +76,7 @@ def check_corrupt_build(workspace: Path) -> None:
     before = tagged_images()
     shutil.copy(workspace / "versions/corrupt.yaml", workspace / f"versions/{RELEASE}.yaml")
     result = build(workspace)
-    expect("[vllm.native]" not in result.log, "the patch compiles nothing")
+    expect("[vllm.native] cached" in result.log, "the patch compiles nothing")
     expect(result.blocking == {"serving": "fail"}, "the serving gate fails, and no other")
     # A server that crashes fails the gate too, but says nothing about the arithmetic.
     detail = result.serving["detail"]
