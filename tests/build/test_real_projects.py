@@ -25,7 +25,7 @@ PROJECTS = {
     "meson_python-0.18.0": None,  # meson-python, which is its own backend.
 }
 THEIR_NEEDS = ("meson-", "mesonbuild/", "packaging", "pyproject_metadata")
-READ_FOR_THE_VERSION = ["!__init__.py", "!_version.py", "!package_data.py"]
+READ_FOR_THE_VERSION = ["!__init__.py", "!_version.py", "!/idna/*.py", "/idna/uts46data.py"]
 COMPILERS = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ python3-dev"
 PIP_WHEEL = """
 for pair; do

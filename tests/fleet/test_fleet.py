@@ -4,7 +4,7 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import MissingResource
-from support import engines
+from support import engines, projects
 from support.registry import tags_in
 from support.servers import daemon, free_port
 from support.ssh import reach_over_ssh
@@ -128,9 +128,10 @@ def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
 ):
     monkeypatch.setattr("imgbuild.operations.sync._WORTH_A_SHORT_CUT", 0)
     node, source = new_engine(store), app()
+    source.release(projects.SPLIT)
     ws.build()
     ws.run("sync", "r1", "--to", node.host)
-    source.release({"patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})
+    source.release(projects.SPLIT | {"patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})
     identity = ws.build().json["identity"]
     ws.run("sync", "r1", "--to", node.host)
     assert node.shell(ws.tag, "python -c 'import app.model; print(app.model.x)'") == "2"

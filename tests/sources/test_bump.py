@@ -49,10 +49,14 @@ def test_bump_rewrites_the_pin_alone_and_relocks_what_follows(ws, source, index)
     ws.run("check", "r1", "--locked")
 
 
-def test_a_bump_of_python_files_says_that_nothing_is_compiled(ws, source):
-    commit = source.change({"app/new.py": ""})
-    assert ws.run("bump", "r1", "app", commit[:9], "--json").json["compile"] == []
-    assert ws.lock()["sources"]["app"]["commit"] == commit
+def test_a_bump_that_only_edits_hidden_files_says_that_nothing_is_compiled(ws, source):
+    source.change({"app/old.py": ""})
+    ws.write("build/split.yaml", {"extends": "build/wheel", "not_native": ["/app/**"]})
+    ws.release("r2", extends="versions/r1", sources={"app": {"build": "split"}})
+    assert ws.run("bump", "r2", "app", source.head, "--json").json["compile"] == ["app"]
+    commit = source.change({"app/old.py": "x = 1"})
+    assert ws.run("bump", "r2", "app", commit[:9], "--json").json["compile"] == []
+    assert ws.lock("r2")["sources"]["app"]["commit"] == commit
 
 
 def test_a_bump_to_a_diverged_line_counts_what_it_loses_and_a_dry_run_writes_nothing(ws, source):

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -59,6 +59,9 @@ class Project:
         return bool(names & {"setuptools-scm", "hatch-vcs"})
 
 
+_parsed = lru_cache(maxsize=64)(SetupPy)  # Locking and planning each ask twice.
+
+
 def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:
     with _reading(owner):
         files = _Files(read, owner)
@@ -107,7 +110,7 @@ class _Files:
         self.dynamic = self.tool.get("setuptools", {}).get("dynamic", {})
         # Other backends never run a setup.py that the tree still has.
         runs_setup = self.backend.startswith("setuptools") or "backend-path" in self.system
-        self.setup = SetupPy(read("setup.py") if runs_setup else None)
+        self.setup = _parsed(read("setup.py") if runs_setup else None)
         self.cfg_text = text_of(read("setup.cfg"))
         self.cfg = configparser.ConfigParser(interpolation=None)
         self.cfg.read_string(self.cfg_text)

@@ -2,8 +2,9 @@
 
 import ast
 import sys
-import warnings
 from collections import Counter
+
+from imgbuild import python_source
 
 # The image's Python may be older or newer than the one that runs imgbuild.
 _IN_SOME_VERSIONS = {"cgi", "crypt", "distutils", "imp", "lib2to3", "pipes", "compression"}
@@ -13,8 +14,7 @@ class SetupPy:
     def __init__(self, content: bytes | None) -> None:
         self.exists = content is not None
         try:
-            with warnings.catch_warnings(action="ignore"):
-                self._module = ast.parse(content or b"")
+            self._module = python_source.parse(content or b"")
         except (SyntaxError, ValueError, RecursionError):
             self._module = ast.Module([], [])
         self._nodes = list(ast.walk(self._module))

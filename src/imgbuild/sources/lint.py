@@ -1,10 +1,9 @@
 """Faults in a tree's files that a build would meet only an hour later, or an image at boot."""
 
-import ast
 import os
 import sys
-import warnings
 
+from imgbuild import python_source
 from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
@@ -39,8 +38,7 @@ def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
 
 def _syntax_fault(source: bytes) -> str | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
+        python_source.parse(source)
     except SyntaxError as error:
         return f"{error.lineno or 1}: does not parse: {error.msg}"
     except (ValueError, RecursionError, MemoryError) as error:

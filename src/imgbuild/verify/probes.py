@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from imgbuild import python_source
 from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.release import Gate
@@ -51,7 +52,7 @@ def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, b
         advice = did_you_mean(probe, recipe.workspace.stems("gates", (".py",)))
         raise BadInput(f"{recipe.where('gates', gate, 'probe')}: there is no {file}", advice)
     try:
-        module = ast.parse(read(recipe.workspace, file))
+        module = python_source.parse(read(recipe.workspace, file))
     except SyntaxError as error:
         raise BadInput(f"{file}:{error.lineno}: {error.msg}") from None
     checks = [n.args for n in module.body if isinstance(n, ast.FunctionDef) and n.name == "check"]
