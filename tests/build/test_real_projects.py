@@ -82,7 +82,7 @@ def test_real_projects_are_installed_as_pip_wheel_builds_them(ws, docker, real_i
             "build_packages": ["cmake", "ninja", "patchelf"],
         }
         ws.release(base=base, as_of="2026-09-07", python=python, sources=named)
-        return ws.build()
+        ws.build()
 
     build()
     wheels = pip_wheels(ws, docker, base, tmp_path)
@@ -94,5 +94,7 @@ def test_real_projects_are_installed_as_pip_wheel_builds_them(ws, docker, real_i
     for sdist, folder in split.items():
         hidden = [f"/{folder}/**/*.py", *READ_FOR_THE_VERSION, "/docs/", "/tests/"]
         sources[sdist]["build"] |= {"packages": [folder], "not_native": hidden}
-    assert build().err.count(".python: done") == len(split)
+    layers = len(docker.layers(ws.tag))
+    build()
+    assert len(docker.layers(ws.tag)) == layers + 2 * len(split)
     assert installed(ws, docker) == expected
