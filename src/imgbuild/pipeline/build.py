@@ -25,7 +25,8 @@ def build(
     with context.exclusive():
         previous = context.read_lock()
         lock = accept(context, previous, preflight(context, previous), frozen=frozen)
-        rendering = render(plan_of(context.recipe, lock, context.store))
+        plan = plan_of(context.recipe, lock, context.store)
+        rendering = render(plan, context.store)
         image = candidate(context, rendering, options)
         outcome = run_gates(context, lock, image, reuse=True)
         outcome = tag(context, outcome)

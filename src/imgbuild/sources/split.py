@@ -1,9 +1,8 @@
 """A source's tree in the parts that change at different rates, so that each costs the least."""
 
-import functools
 from dataclasses import dataclass
 
-from pathspec import GitIgnoreSpec
+import pathspec
 
 from imgbuild.hashing import sha256
 from imgbuild.sources.resolver import Trees
@@ -31,8 +30,15 @@ def hidden_files(tree: Tree, folders: tuple[str, ...], not_native: tuple[str, ..
     if not not_native:
         return set()
     patterns = [line for pattern in not_native for line in _for_each_package(pattern, folders)]
-    files = tuple(path for path, entry in tree.entries.items() if entry.is_file)
-    return set(_matching((*patterns, *_NEVER_HIDDEN), files))
+    patterns += _NEVER_HIDDEN
+    files = sorted(path for path, entry in tree.entries.items() if entry.is_file)
+
+    def matching() -> list[str]:
+        return list(pathspec.GitIgnoreSpec.from_lines(patterns).match_files(files))
+
+    # This is slow for a large tree, and most patches leave the list of files as it is.
+    key = (pathspec.__version__, patterns, files)
+    return set(tree.objects.store.memo("hidden", key, matching))
 
 
 def split(trees: Trees, folders: tuple[str, ...], hidden: set[str]) -> Parts:
@@ -57,11 +63,6 @@ def files_digest(tree: Tree, folders: tuple[str, ...]) -> str:
         if entry.is_file and path.startswith(prefixes)
     )
     return sha256(listing.encode(errors="surrogateescape"))
-
-
-@functools.lru_cache(maxsize=32)  # Locking and planning both ask.
-def _matching(patterns: tuple[str, ...], paths: tuple[str, ...]) -> list[str]:
-    return list(GitIgnoreSpec.from_lines(patterns).match_files(paths))
 
 
 def _for_each_package(pattern: str, folders: tuple[str, ...]) -> list[str]:

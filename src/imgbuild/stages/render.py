@@ -11,6 +11,7 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages import keys, settings, templates
 from imgbuild.stages.dockerfile import Stage, read_stages
 from imgbuild.stages.plan import Plan
+from imgbuild.store.files import Store
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,10 @@ class Rendering:
         return {name: self.stage_keys[stage] for name, stage in stages.items()}
 
 
-def render(plan: Plan) -> Rendering:
+def render(plan: Plan, store: Store | None = None) -> Rendering:
     recipe = plan.recipe
     values = {"plan": plan, "release": recipe.release, "lock": plan.lock}
-    dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, **values)
+    dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, store, **values)
     stages = read_stages(dockerfile)
     _check_stages(plan, stages)
     generated = {name: text.encode() for name, text in _generated(plan)}

@@ -1,5 +1,6 @@
 """The Dockerfile templates, and the filters that keep a value from being anything but text."""
 
+import functools
 import json
 import re
 import shlex
@@ -8,18 +9,40 @@ from contextlib import contextmanager
 
 import jinja2
 import jinja2.meta
+from jinja2.bccache import Bucket
 
+import imgbuild
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.values import around_itself
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
 
 _SPLIT = "build/split.j2"
 
 
-def fill(workspace: Workspace, name: str, **values: object) -> tuple[str, dict[str, bytes]]:
-    """A template's text, and the templates that were loaded for it."""
+class _Compiled(jinja2.BytecodeCache):
+    """Compiled templates. The store notices damage, and Jinja a source that has changed."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        if saved := self.store.recall("memo/template", self._key(bucket)):
+            bucket.bytecode_from_string(bytes.fromhex(saved))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self.store.remember("memo/template", self._key(bucket), bucket.bytecode_to_string().hex())
+
+    def _key(self, bucket: Bucket) -> object:
+        return [imgbuild.__version__, bucket.key]
+
+
+def fill(
+    workspace: Workspace, name: str, store: Store | None, **values: object
+) -> tuple[str, dict[str, bytes]]:
+    """A template's text, and the templates that were loaded for it. A store saves time."""
     loaded = {}
 
     def load(other: str) -> str:
@@ -27,23 +50,29 @@ def fill(workspace: Workspace, name: str, **values: object) -> tuple[str, dict[s
         loaded[other] = source.encode()
         return source
 
+    environment = _environment(load)
+    environment.bytecode_cache = _Compiled(store) if store else None
     with _explained(name):
-        text = _environment(load).get_template(name).render(**values)
+        text = environment.get_template(name).render(**values)
     return re.sub(r"\n{3,}", "\n\n", text), loaded
 
 
 def can_hide(workspace: Workspace, name: str) -> bool:
     """Whether a builder's template includes the stages that check a build with hidden files."""
-    environment = _environment(lambda other: read(workspace, other))
     seen = [name]
     with _explained(name):
         for template in seen:
-            tree = environment.parse(read(workspace, template), template)
-            named = set(filter(None, jinja2.meta.find_referenced_templates(tree)))
+            named = _included(template, read(workspace, template))
             if _SPLIT in named:
                 return True
             seen += [other for other in named if other not in seen and workspace.find(other)]
     return False
+
+
+@functools.cache
+def _included(name: str, source: str) -> frozenset[str]:
+    tree = jinja2.Environment().parse(source, name)
+    return frozenset(filter(None, jinja2.meta.find_referenced_templates(tree)))
 
 
 @contextmanager
