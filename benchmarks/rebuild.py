@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -101,7 +100,7 @@ class Bench:
             shutil.copy(PROJECT / "build" / script, context)
         dockerfile = (rendered / "Dockerfile").read_text()
         stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
-        variables = [word for word in shlex.split(stage) if word != "ENV"]
+        variables = [line.removeprefix("ENV ") for line in stage.splitlines()]
         variables += ["CUDA_HOME=/usr/local/cuda", "SOURCE_DATE_EPOCH=315532800"]
         (context / "env").write_text("\n".join(variables))
 
