@@ -18,8 +18,6 @@ from imgbuild.stages.templates import can_hide
 @dataclass(frozen=True)
 class Buildable:
     pin: SourcePin
-    tree: Tree
-    folders: tuple[str, ...] = ()
     metadata: Metadata | None = None
 
 
@@ -29,24 +27,18 @@ def buildable(
     build, tree = recipe.release.builds[name], source.trees.result
     if build.yields == "files":
         native = _native_tree(recipe, name, tree, (), found)
-        return Buildable(source.pin.model_copy(update={"native": native}), tree)
+        return Buildable(source.pin.model_copy(update={"native": native}))
 
     where = recipe.where("sources", name, "build")
     if not {"pyproject.toml", "setup.py"} & tree.entries.keys():
         message = f"{where}: the tree has neither pyproject.toml nor setup.py"
         raise CheckFailed(message, "Choose another builder.")
     metadata = read_metadata(recipe, name, source, locked, found)
-    package_name = metadata.name
-    folders = package_folders(recipe, name, tree, package_name)
+    folders = package_folders(recipe, name, tree, metadata.name)
     native = _native_tree(recipe, name, tree, folders, found)
-    version = metadata.version
-    package = PackagePin(name=package_name, version=version, files=files_digest(tree, folders))
-    return Buildable(
-        source.pin.model_copy(update={"native": native, "package": package}),
-        tree,
-        folders,
-        metadata,
-    )
+    files = files_digest(tree, folders)
+    package = PackagePin(name=metadata.name, version=metadata.version, files=files)
+    return Buildable(source.pin.model_copy(update={"native": native, "package": package}), metadata)
 
 
 def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
