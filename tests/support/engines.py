@@ -68,11 +68,10 @@ class Docker:
     def stop(self):
         _script("private-engine", "stop", self.home)
 
-    def start(self, store="classic", *, isolated=False):
+    def start(self, store="classic", version="28", *, isolated=False):
         """An isolated engine has no network at all."""
-        said = _script(
-            "private-engine", "start", self.home, store, before=["unshare", "--net"] * isolated
-        )
+        before = ["unshare", "--net"] if isolated else []
+        said = _script("private-engine", "start", self.home, store, version, before=before)
         return re.search(r"DOCKER_HOST=(\S+)", said)[1]
 
 
@@ -105,10 +104,10 @@ def in_memory(folder, size):
 
 
 @contextmanager
-def private_engine(home, store="classic", size="6g", **options):
+def private_engine(home, store="classic", version="28", size="6g", **options):
     """On a disk, syncing and deleting its files would take most of a test's time."""
     with in_memory(home, size):
-        docker = Docker(Docker(home=home).start(store, **options), home)
+        docker = Docker(Docker(home=home).start(store, version, **options), home)
         try:
             yield docker
         finally:
