@@ -4,6 +4,7 @@ import pytest
 
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
+from support import engines
 
 A, B, C = (hashlib.sha1(letter).hexdigest() for letter in (b"a", b"b", b"c"))
 CLEAN = f"""\
@@ -101,3 +102,27 @@ def test_two_variables_for_one_key_are_ambiguous(ws, line, message):
 def test_a_hash_sign_inside_a_word_is_no_comment(ws):
     ws.run("init", "--from", ws.write("versions.env", f"{CLEAN}VLLM_REF=fix#12 # the 'fix'\n"))
     assert load(Workspace(ws.root), "r1").release.sources["vllm"].ref == "fix#12"
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_the_python_version_is_that_of_the_base(ws, docker, from_file):
+    script = r"printf '#!/bin/sh\necho 3.13\n' | install /dev/stdin /usr/local/bin/python3"
+    base = docker.derive(f"{ws.name}:base", f"FROM {engines.DEBIAN}\nRUN {script}")
+    pins = ws.write("versions.env", f"TOOL_REPO=http://127.0.0.1:1/tool\nTOOL_PIN={A}\n")
+    ws.run("init", "--base", base, *(["--from", pins] if from_file else []))
+    assert load(Workspace(ws.root), "r1").release.python.version == "3.13"
+
+
+def test_a_base_with_no_python_gets_apts_and_check_refuses_another_version(ws, docker, index):
+    image = {"sources": {"tool": {}}, "apt": {"run": ["python3"]}, "python": {"version": "3.9"}}
+    ws.write("images/tool/image.yaml", image)
+    pins = ws.write("versions.env", f"TOOL_REPO=http://127.0.0.1:1/tool\nTOOL_PIN={A}\n")
+    ws.run("init", "--base", engines.DEBIAN, "--from", pins)
+    assert load(Workspace(ws.root), "r1").release.python.version == "3.11"
+
+    ws.release(base=engines.DEBIAN, apt={"run": ["python3"]}, python={"version": "3.12"})
+    assert "will have Python 3.11, not 3.12" in ws.check(code=1).about("python")
+
+
+def test_init_says_when_it_cannot_ask_the_base(ws):
+    assert "check 'python.version'" in ws.run("init", "--base", "localhost/mine:1").err

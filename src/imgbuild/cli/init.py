@@ -22,7 +22,7 @@ def init(
 ) -> cli.Answer:
     """Write a small workspace that builds, with the release RELEASE (r1 by default).
 
-    No file is overwritten.
+    No file is overwritten. With --base, that image is pulled and asked for its Python version.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", release, re.ASCII):
         raise BadInput("the release must have a plain name, such as r1")
@@ -39,6 +39,8 @@ def init(
     else:
         started = operation.start(workspace, Store(), release, base)
         then = f"Next: imgbuild build {release}"
+    if base:
+        operation.match_python(workspace, Store(), release)
     left = [f"{name}: {why}" for name, why in started.left.items()]
     lines = draw.listing("Wrote:", started.files)
     lines += draw.listing("Not carried over:", left, len(left))

@@ -13,6 +13,7 @@ from imgbuild.locking.names import check_names
 from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
 from imgbuild.locking.unused import check_unused
+from imgbuild.packages import interpreter
 from imgbuild.packages.apt import Apt
 from imgbuild.packages.base import check_platform, pin_base
 from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
@@ -111,6 +112,13 @@ class LockResolver:
         self.base = self.found.attempt("base", self._base)
         if self.base:
             self.apt = self.found.attempt("apt", partial(self._apt, self.base))
+            self.found.attempt("python", partial(self._interpreter, self.base))
+
+    def _interpreter(self, base: BasePin) -> None:
+        try:
+            interpreter.check_version(self.context, base, self.apt)
+        except MissingResource as error:
+            self.found.warn("python", f"'python.version' was not checked: {error.message}")
 
     def _base(self) -> BasePin:
         context = self.context

@@ -10,9 +10,14 @@ from typing import Any
 import yaml
 
 import imgbuild
-from imgbuild import textfile
-from imgbuild.errors import BadInput
-from imgbuild.recipe import document, envfile
+from imgbuild import events, textfile
+from imgbuild.context import Context
+from imgbuild.engine.client import Engine
+from imgbuild.errors import BadInput, Error
+from imgbuild.packages import interpreter
+from imgbuild.packages.apt import Apt
+from imgbuild.packages.base import pin_base
+from imgbuild.recipe import document, envfile, rewrite
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects, make_repository
@@ -74,6 +79,25 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
         error.advice = f"{file} has been written. Correct it there."
         raise
     return Started([file], left | carried.left)
+
+
+def match_python(workspace: Workspace, store: Store, name: str) -> None:
+    """Set a new release's 'python.version' to what its base has, or gets from apt."""
+    context = Context(load(workspace, name), store, Engine())
+    python = context.release.python
+    if not python:
+        return
+    file = context.recipe.files[0]
+    try:
+        base = pin_base(context, None)
+        version = interpreter.of_base(context, base)
+        version = version or interpreter.of_apt(Apt(context, base).lock(None))
+    except Error as error:
+        events.warn(f"check 'python.version' in {file}: cannot ask the base: {error.message}")
+        return
+    if version and version != python.version:
+        text = rewrite.put(read(workspace, file), ("python", "version"), f'"{version}"')
+        write(workspace.root / file, text)
 
 
 def add_workflow(workspace: Workspace) -> Started:
