@@ -88,8 +88,9 @@ def real_index(isolated, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def main_engine(tmp_path_factory):
-    return engines.main_engine(tmp_path_factory.getbasetemp().parent)
+def main_engine():
+    with engines.main_engine() as docker:
+        yield docker
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def docker(main_engine, isolated, ws, monkeypatch):
         monkeypatch.setenv("DOCKER_HOST", host)
     ws.name = f"localhost/test-{uuid.uuid4().hex[:8]}"
     ws.tag = f"{ws.name}:r1"
-    ws.defaults = {"name": ws.name, "base": engines.BASE, "jobs": {"memory": "256M"}}
+    ws.defaults = {"name": ws.name, "base": main_engine.base, "jobs": {"memory": "256M"}}
     yield main_engine
     for tag in main_engine.tags(ws.name):
         main_engine.attempt("rmi", f"{ws.name}:{tag}")

@@ -27,7 +27,7 @@ def test_jobs_are_the_least_of_ceiling_cores_and_what_fits(cores, free, asked, j
 
 def test_a_cgroup_limit_counts(docker, ws):
     script = (PROJECT / "build/resources.sh").read_text()
-    options = ["--rm", "--network=none", "--cgroupns=host", "--memory=200m"]
+    options = ["--rm", "--network=none", "--cgroupns=host", "--memory=200m", "--entrypoint="]
     _, free, total, _ = map(
         int, docker("run", *options, ws.defaults["base"], "bash", "-c", script).split()
     )

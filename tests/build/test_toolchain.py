@@ -1,30 +1,10 @@
 import os
-import shutil
 import uuid
 
 import pytest
 
-from support import cuda, engines
 
-TOOLKIT = "localhost/imgbuild-test-toolkit:2"
-
-
-@pytest.fixture
-def with_nvcc(ws, docker, tmp_path):
-    """A base whose toolkit has the compiler and no library but the runtime."""
-    if not docker.inspect(TOOLKIT):
-        shutil.copytree(cuda.TOOLKIT, tmp_path / "context/cuda")
-        install = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ ccache"
-        (tmp_path / "context/Dockerfile").write_text(
-            f"FROM {engines.BASE}\nRUN {install}\nCOPY cuda /usr/local/cuda\n"
-        )
-        docker("buildx", "build", "--network=host", f"--tag={TOOLKIT}", tmp_path / "context")
-    ws.defaults["base"] = TOOLKIT
-
-
-def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(
-    ws, with_nvcc, commands
-):
+def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(ws, docker, commands):
     """K6"""
     commands(
         "echo the long step",
@@ -40,7 +20,7 @@ def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(
 
 @pytest.mark.parametrize(("driver", "warned"), [("12.8", True), ("13.0", False)])
 def test_a_driver_older_than_the_toolkit_is_a_warning(
-    ws, with_nvcc, commands, monkeypatch, driver, warned
+    ws, docker, commands, monkeypatch, driver, warned
 ):
     """K8"""
     ws.write(
@@ -52,7 +32,7 @@ def test_a_driver_older_than_the_toolkit_is_a_warning(
     assert (warning in ws.build().err) == warned
 
 
-def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, with_nvcc, commands, index):
+def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, docker, commands, index):
     """B1, G1"""
 
     def unit(code):
@@ -91,7 +71,7 @@ def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, with_nvcc
 
 
 def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
-    ws, docker, with_nvcc, commands
+    ws, docker, commands
 ):
     unit = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;"
     nvcc = "/usr/local/cuda/bin/nvcc -arch=sm_121a -c unit.cu"
@@ -107,7 +87,7 @@ def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
     assert docker.shell(ws.tag, "cat /said") == "ab"
 
 
-def test_patches_to_host_code_or_the_include_path_reach_the_image(ws, docker, with_nvcc, repo):
+def test_patches_to_host_code_or_the_include_path_reach_the_image(ws, docker, repo):
     unit = (
         f'// {ws.name}\n#include "tile.h"\n#ifdef __CUDA_ARCH__\n#else\n'
         'int main() { __builtin_printf("%d", TILE + 10); }\n#endif\n'

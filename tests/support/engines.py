@@ -4,21 +4,29 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
 
+from support.cuda import TOOLKIT
+from support.registry import digest_of, registry, tags_in
 from support.workspace import PROJECT
 
 OUTSIDE = dict(os.environ)
 """The environment before any test changed it."""
 
 DEBIAN = "localhost/imgbuild-debian:12"
-BASE = "localhost/imgbuild-test-base:1"
-_DOCKERFILE = f"""
-FROM {DEBIAN}
-RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
-    ccache gcc git libc6-dev make python3-pip >/dev/null && rm -r /var/lib/apt/lists
-"""
+CACHE = Path(
+    OUTSIDE.get("IMGBUILD_DEV_CACHE")
+    or Path(OUTSIDE.get("XDG_CACHE_HOME") or Path.home() / ".cache", "imgbuild-dev")
+)
+_BASE_FILES = Path(__file__).with_name("base")
+_BASE_TAG = sha256(b"".join(map(Path.read_bytes, sorted(_BASE_FILES.iterdir())))).hexdigest()[:12]
+BASE = f"localhost/imgbuild-test-base:{_BASE_TAG}"
+"""The main base under a local name, for FROM lines."""
 
 
 class Docker:
@@ -81,16 +89,39 @@ def _script(name, *arguments, before=()):
     )
 
 
-def main_engine(folder):
-    """The engine with the tests' base images. A missing engine is a failure, never a skip."""
+@contextmanager
+def main_engine():
+    """The engine with the tests' base images. A missing engine is a failure, never a skip.
+
+    Its `base` is the main base as a release names it. The registry's files are kept between runs.
+    """
     docker = Docker()
     assert docker.attempt("version").returncode == 0, "no Docker engine answers; run scripts/test"
-    with (folder / "base.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _script("debian-base")
-        if not docker.inspect(BASE):
-            docker.derive(BASE, _DOCKERFILE, "--network=host")
-    return docker
+    with registry(CACHE / "registry") as address:
+        repository = f"{address.replace('127.0.0.1', 'localhost')}/nvidia/cuda"
+        with (CACHE / "base.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            _script("debian-base")
+            if _BASE_TAG not in tags_in(repository):
+                _publish_base(docker, f"{repository}:{_BASE_TAG}")
+            pinned = f"{repository}@{digest_of(repository, _BASE_TAG)}"
+            docker("pull", pinned)
+            docker("tag", pinned, BASE)
+        docker.base = pinned.replace("@", f":{_BASE_TAG}@")
+        try:
+            yield docker
+        finally:
+            docker.attempt("rmi", pinned)
+
+
+def _publish_base(docker, tag):
+    with tempfile.TemporaryDirectory() as folder:
+        # Only programs that compile at run time use libnvvm, which is a quarter of the toolkit.
+        shutil.copytree(TOOLKIT, f"{folder}/cuda", ignore=shutil.ignore_patterns("libnvvm.*"))
+        options = ("--network=host", "--provenance=false", f"--build-context=toolkit={folder}/cuda")
+        docker("buildx", "build", *options, f"--tag={tag}", f"--tag={BASE}", _BASE_FILES)
+    docker("push", tag)
+    docker("rmi", tag)
 
 
 @contextmanager
