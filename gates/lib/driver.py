@@ -3,6 +3,7 @@
 import ctypes
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +37,22 @@ class Driver:
         self.call("cuDeviceGetUuid", uuid, self.device)
         major = self.number("cuDeviceGetAttribute", _MAJOR, self.device)
         minor = self.number("cuDeviceGetAttribute", _MINOR, self.device)
-        cuda = self.number("cuDriverGetVersion")
-        # The library's file name holds the driver's version.
-        found = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_text())
-        version = found[1] if found else "unknown"
         return {
             "name": name.value.decode(),
             "uuid": uuid.raw.hex(),
             "capability": f"{major}.{minor}",
-            "driver": f"{version} (CUDA {cuda // 1000}.{cuda % 1000 // 10})",
+            "driver": self.version(),
         }
+
+    def version(self) -> str:
+        """The kernel driver's, with the library's if that is another, as cuda-compat's is."""
+        number = self.number("cuDriverGetVersion")
+        cuda = f"CUDA {number // 1000}.{number % 1000 // 10}"
+        kernel = kernel_driver()
+        library = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", Path("/proc/self/maps").read_text())
+        if library and library[1] != kernel:
+            return f"{kernel} ({cuda} through libcuda {library[1]})"
+        return f"{kernel} ({cuda})"
 
     def open_context(self) -> None:
         context = ctypes.c_void_p()
@@ -56,6 +63,17 @@ class Driver:
         module = ctypes.c_void_p()
         self.call("cuModuleLoadData", ctypes.byref(module), code)
         self.call("cuModuleUnload", module)
+
+
+def kernel_driver() -> str:
+    with suppress(OSError):
+        return Path("/sys/module/nvidia/version").read_text().strip()
+    with suppress(OSError):  # WSL and gVisor show no module. NVML always comes from the host.
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        version = ctypes.create_string_buffer(80)
+        if not (nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version))):
+            return version.value.decode()
+    return "unknown"
 
 
 if __name__ == "__main__":

@@ -110,3 +110,9 @@ def test_a_probe_reads_the_data_beside_it(ws, docker):
     ws.write("gates/reads.py", f"import pathlib\ndef check(image):\n    return {size}\n")
     ws.release(gates={"reads": {}})
     assert ws.build().gates["reads"]["detail"] == "3000001"
+
+
+def test_a_gate_with_no_gpu_has_more_shared_memory_than_dockers_default(ws, docker, index):
+    fill = "head -c 100M /dev/zero >/dev/shm/tensor"
+    ws.release(python={"version": "3.11"}, gates={"workers": command(fill)})
+    assert ws.build().gates["workers"]["state"] == "pass"

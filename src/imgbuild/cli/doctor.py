@@ -11,6 +11,6 @@ from imgbuild.recipe.workspace import Workspace
 @cli.command
 def doctor(workspace: Workspace) -> cli.Answer:
     """Say what this machine lacks for building, and how to get it."""
-    findings = examine(Engine())
+    findings = examine(Engine(), workspace)
     data = {"findings": [*map(asdict, findings)]}
     return cli.Answer(data, draw.findings(findings), verdict(findings))

@@ -33,6 +33,10 @@ class Arch(NamedTuple):
             return self[:2] == gpu[:2]
         return self.major == gpu.major and self.minor <= gpu.minor
 
+    def is_meant_for(self, gpu: "Arch") -> bool:
+        """Whether the GPU is this very architecture, or with `f` a later one of its family."""
+        return self.runs_on(gpu) if self.suffix == "f" else self[:2] == gpu[:2]
+
     def compiles_for(self, gpu: "Arch") -> bool:
         """Whether the driver can compile PTX of this architecture for the GPU."""
         return self.runs_on(gpu) if self.suffix else self[:2] <= gpu[:2]

@@ -2,16 +2,15 @@
 
 import re
 import shutil
-from pathlib import Path
-from typing import Any
 
 from imgbuild import process
 from imgbuild.display import plural, size
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
+from imgbuild.operations.doctor_gpu import examine_gpu
+from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.gpu import driver_cuda_version
 
 _DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both."
 _PROGRAMS = {
@@ -22,7 +21,7 @@ _PROGRAMS = {
 _ROOM_FOR_VLLM = 60 << 30
 
 
-def examine(engine: Engine) -> tuple[Finding, ...]:
+def examine(engine: Engine, workspace: Workspace) -> tuple[Finding, ...]:
     found = Findings()
     _examine_programs(found)
     if store := found.attempt("store", Store):
@@ -31,7 +30,7 @@ def examine(engine: Engine) -> tuple[Finding, ...]:
         kind = "containerd" if engine.uses_containerd else "classic"
         what = f"{info['ServerVersion']} on {info['Architecture']}, {kind} store"
         found.ok("engine", f"{what}, {plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}")
-        _examine_gpu(found, info)
+        found.attempt("gpu", lambda: examine_gpu(found, engine, workspace))
     return found.all()
 
 
@@ -58,16 +57,3 @@ def _examine_store(found: Findings, store: Store) -> None:
         found.warn("store", detail, f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.")
     else:
         found.ok("store", detail)
-
-
-def _examine_gpu(found: Findings, info: dict[str, Any]) -> None:
-    specs = (spec for folder in info.get("CDISpecDirs") or () for spec in Path(folder).glob("*.*"))
-    has_cdi = any(b"nvidia.com/gpu" in spec.read_bytes() for spec in specs)
-    if not (cuda := driver_cuda_version()):
-        advice = "Build here, and on a machine with one run: imgbuild verify --promote"
-        found.warn("gpu", "no NVIDIA driver, so the GPU's gates cannot run", advice)
-    elif has_cdi or shutil.which("nvidia-container-runtime-hook"):
-        found.ok("gpu", f"the driver knows CUDA {cuda}")
-    else:
-        advice = "Install nvidia-container-toolkit, or give Docker a CDI specification."
-        found.warn("gpu", f"the driver knows CUDA {cuda}, but containers may not reach it", advice)

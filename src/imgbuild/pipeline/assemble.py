@@ -1,7 +1,7 @@
 """From a plan to an image, on a builder."""
 
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import Rendering, render
-from imgbuild.verify.gpu import driver_cuda_version
+from imgbuild.verify.host import driver_cuda_version
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,14 @@ class Options:
 
 
 def assemble(
-    context: Context, rendering: Rendering, tag: str, options: Options, forecast: Forecast
+    context: Context,
+    rendering: Rendering,
+    tag: str,
+    options: Options,
+    forecast: Forecast,
+    driver_cuda: Callable[[], str] = driver_cuda_version,
 ) -> Image:
-    """Build an image into the context's engine, under a tag."""
+    """Build an image into the context's engine, under a tag. Only a compile calls `driver_cuda`."""
     flags = [f"--cache-from={spec}" for spec in options.cache_from]
     flags += [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
@@ -59,7 +64,7 @@ def assemble(
         jobs = run.budget(options)
         while True:
             try:
-                return run.build(tag, flags, jobs=jobs, driver=driver_cuda_version())
+                return run.build(tag, flags, jobs=jobs, driver=driver_cuda())
             except OutOfMemory as error:
                 if jobs == 1:
                     error.advice = f"That was with one job. Free some memory. {error.advice}"

@@ -1,7 +1,9 @@
 """A build, from the release file to the tag."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 
 from imgbuild import events
 from imgbuild.context import Context
@@ -13,10 +15,12 @@ from imgbuild.locking.resolver import Resolved
 from imgbuild.pipeline import last_build
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
+from imgbuild.pipeline.gpu import check_gpu
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
 from imgbuild.stages.render import Rendering, render
+from imgbuild.verify.host import driver_cuda_version
 
 
 def build(
@@ -27,13 +31,19 @@ def build(
         lock = accept(context, previous, preflight(context, previous), frozen=frozen)
         plan = plan_of(context.recipe, lock, context.store)
         rendering = render(plan, context.store)
-        image = candidate(context, rendering, options)
+        gpu_check = cache(partial(check_gpu, context, lock, options))
+        image = candidate(context, rendering, options, gpu_check)
         outcome = run_gates(context, lock, image, reuse=True)
         outcome = tag(context, outcome)
         return push(context, outcome, push_to) if push_to else outcome
 
 
-def candidate(context: Context, rendering: Rendering, options: Options) -> Image:
+def candidate(
+    context: Context,
+    rendering: Rendering,
+    options: Options,
+    gpu_check: Callable[[], str] = driver_cuda_version,
+) -> Image:
     """The image that a rendering describes, with no gate run yet."""
     last = last_build.recall(context)
     for name in rendering.unpinned:
@@ -45,8 +55,10 @@ def candidate(context: Context, rendering: Rendering, options: Options) -> Image
         events.note("nothing has changed since the last build")
         return image
     forecast = last_build.announce(context, rendering, last)
+    if forecast.compiles:
+        gpu_check()  # Before the downloads, which are long too.
     fetch_packages(context, rendering.plan.lock)
-    image = assemble(context, rendering, context.candidate, options, forecast)
+    image = assemble(context, rendering, context.candidate, options, forecast, gpu_check)
     if image.labels.get(KEY_LABEL) != rendering.key:
         message = f"another build took the tag {context.candidate} before this one could be gated"
         raise BuildFailed(message, "Run it again, and give each workspace its own 'name'.")

@@ -138,11 +138,13 @@ class Gatekeeper:
 
     def _options(self, name: str, access: Access) -> tuple[str, ...]:
         gate = self._gates[name]
-        options = [f"--network={gate.network}"]
+        # torch's and vLLM's workers need more than Docker's 64 MiB. A host's own limit is half its
+        # memory, of which only what is written is used.
+        options = [f"--network={gate.network}", f"--shm-size={self.engine.info['MemTotal'] // 2}"]
         if self.image.user and self._reads_every_file(name):
             options.append("--user=0")
         if gate.gpu:
-            options += [access.option, "--shm-size=8g"]
+            options.append(access.option)
         for target, source in gate.mounts.items():
             place = self.recipe.workspace.root / Path(source).expanduser()
             options.append(bind_mount(place, target))

@@ -1,21 +1,25 @@
 """Whether containers on an engine can have a GPU, and how they ask for it."""
 
+import os
 import re
-import shutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from imgbuild import events, process
+from imgbuild.cuda.arch import Arch
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify.container import ISOLATED
+from imgbuild.verify.host import cuda_version_in
 from imgbuild.verify.receipt import Gpu
+from imgbuild.verify.refusal import Refusal, explain, refused
 
-# Hosts offer one way or the other: NVIDIA's container toolkit, or a CDI specification.
+# Hosts offer one way or both: NVIDIA's container toolkit, or a CDI file.
 _WAYS = ("--gpus=all", "--device=nvidia.com/gpu=all")
-_NOT_OFFERED = re.compile(
-    "could not select device driver|unresolvable CDI devices|no known GPU vendor found"
-)
+_PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+_NO_PROGRAM = "/imgbuild-no-program"
 
 
 @dataclass(frozen=True)
@@ -25,29 +29,74 @@ class Access:
     why_not: str = ""
 
 
+@dataclass(frozen=True)
+class BaseAccess:
+    """What a container of a base sees. A base may lack the means to tell either."""
+
+    cuda: str
+    capability: Arch | None
+
+
+@dataclass(frozen=True)
+class _Granted:
+    option: str
+    output: str
+
+
 def find_gpu(recipe: Recipe, image: Image, engine: Engine) -> Access:
     """Ask the driver itself, from inside the image."""
     script = read(recipe.workspace, "gates/lib/driver.py")
-    command = [recipe.release.interpreter, *ISOLATED, "-c", script]
-    why_not = "no GPU"
-    for option in _WAYS:
-        result = engine.run(image.id, command, ["--network=none", option])
-        if result.ok:
-            return Access(Gpu.model_validate_json(last_line(result.text)), option)
-        if "Traceback" in result.err:  # The container had its device, and the driver failed it.
-            why_not = f"no usable GPU: {last_line(result.err).partition(': ')[2]}"
-        elif not _NOT_OFFERED.search(result.err):
-            why_not = f"no usable GPU: with {option}: {last_line(result.err)}"
-    return Access(why_not=why_not)
+    answer = _run(engine, image.id, [recipe.release.interpreter, *ISOLATED, "-c", script])
+    if isinstance(answer, Refusal):
+        return Access(why_not=answer.cause)
+    return Access(Gpu.model_validate_json(last_line(answer.output)), answer.option)
 
 
-def driver_cuda_version() -> str:
-    """The newest CUDA that this machine's driver knows, or nothing if it has no driver."""
-    if not shutil.which("nvidia-smi"):
-        return ""
-    result = process.run(["nvidia-smi"], timeout=10)
-    if not result.ok:
-        cause = (result.err or result.text).partition("\n")[0]
-        events.warn(f"nvidia-smi failed, so the driver's version is unknown: {cause}")
-    found = re.search(r"CUDA Version: *(\d+\.\d+)", result.text)
-    return found[1] if found else ""
+def try_base(
+    workspace: Workspace, engine: Engine, base: str, env: Mapping[str, str]
+) -> BaseAccess | Refusal:
+    """Use the GPU from a base, which may have no Python."""
+    options = [f"--env={name}={value}" for name, value in env.items()]
+    answer = _run(engine, base, ["bash", "-c", read(workspace, "build/driver.sh")], options)
+    if isinstance(answer, Refusal):
+        return answer
+    capability = re.search(r"^Capability: (\d+)\.(\d+)$", answer.output, re.MULTILINE)
+    arch = Arch(int(capability[1]), int(capability[2])) if capability else None
+    return BaseAccess(cuda_version_in(answer.output), arch)
+
+
+def try_empty_image(engine: Engine) -> Refusal | None:
+    """This needs no image and no network, since Docker adds the GPU before it looks for the
+    program. If only the program is missing, the GPU was added."""
+    tag = f"localhost/imgbuild-empty:{os.urandom(6).hex()}"
+    imported = engine.attempt("import", "-", tag, feed=bytes(1024))
+    if not imported.ok:
+        raise engine.failed("import", imported.err)
+    try:
+        answer = _run(engine, tag, [_NO_PROGRAM], worked=lambda result: _NO_PROGRAM in result.err)
+    finally:
+        engine.discard(tag)
+    return answer if isinstance(answer, Refusal) else None
+
+
+def is_emulated(engine: Engine, platform: str) -> bool:
+    """An image of another platform cannot load the machine's driver."""
+    return _PLATFORMS.get(engine.info["Architecture"]) != platform
+
+
+def _run(
+    engine: Engine,
+    image: str,
+    command: Sequence[str],
+    options: Sequence[str] = (),
+    worked: Callable[[process.Result], bool] = lambda result: result.ok,
+) -> _Granted | Refusal:
+    errors: dict[str, str] = {}
+    for way in _WAYS:
+        result = engine.run(image, command, ["--network=none", *options, way])
+        if worked(result):
+            for cause in refused(errors):  # The user's own `docker run` may well ask that way.
+                events.warn(f"the GPU works with {way}, but not {cause}")
+            return _Granted(way, result.text)
+        errors[way] = result.err
+    return explain(engine, errors)

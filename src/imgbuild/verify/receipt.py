@@ -16,6 +16,7 @@ class Gpu(Model):
     uuid: str
     capability: str
     driver: str
+    """The kernel driver's version, and then the CUDA version that the container has."""
 
 
 class Result(Model):

@@ -1,0 +1,34 @@
+"""Whether containers on an engine can use its GPU, as `doctor` reports it."""
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.findings import Findings
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.verify.gpu import is_emulated, try_base, try_empty_image
+from imgbuild.verify.host import driver_cuda_version, is_local
+from imgbuild.verify.refusal import NO_GPU, Refusal
+
+_BASES = "localhost/imgbuild-base"
+_ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify --promote"
+
+
+def examine_gpu(found: Findings, engine: Engine, workspace: Workspace) -> None:
+    """Each is a warning at most, since a machine with no GPU can still build."""
+    if refusal := try_empty_image(engine):
+        cause = "no GPU, so the GPU's gates cannot run" if refusal == NO_GPU else refusal.cause
+        found.warn("gpu", cause, refusal.advice or _ELSEWHERE)
+        return
+    # A base states which driver it needs, and only a base can load the driver's library.
+    bases = [b for b in engine.images(f"reference={_BASES}") if not is_emulated(engine, b.platform)]
+    answers = {_name(base): try_base(workspace, engine, base.id, {}) for base in bases}
+    refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
+    for name, refusal in refusals.items():
+        found.warn("gpu", f"the base {name} has {refusal.cause}", refusal.advice)
+    if not refusals:
+        cuda = driver_cuda_version() if is_local(engine) else ""
+        driver = f", and the driver knows CUDA {cuda}" if cuda else ""
+        found.ok("gpu", f"containers get the GPU{driver}")
+
+
+def _name(base: Image) -> str:
+    return min((*base.tags, *base.digests), key=lambda name: name.startswith(_BASES))

@@ -1,0 +1,67 @@
+"""Whether the gates will have their GPU, found out before the compile."""
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.cuda.arch import Arch
+from imgbuild.errors import MissingResource
+from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.values import around_itself
+from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
+from imgbuild.verify.host import driver_cuda_version, is_local
+from imgbuild.verify.refusal import NO_GPU, Refusal
+
+_DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
+_OVERRIDE = "To build a candidate anyway, add --ignore-resources."
+
+
+def check_gpu(context: Context, lock: Lock, options: Options) -> str:
+    """Return the newest CUDA version that the image's containers will have, if that is known."""
+    on_host = driver_cuda_version() if is_local(context.engine) else ""
+    if not on_host and not any(gate.gpu for gate in context.recipe.gates.values()):
+        return ""
+    answer = _try_base(context, lock, options)
+    if isinstance(answer, Refusal):
+        _report(context, answer, options)
+        return on_host
+    target = Arch.parse(lock.cuda_arch)
+    gpu = answer.capability
+    if gpu and not target.is_meant_for(gpu) and "capability" in context.recipe.gates:
+        events.warn(f"the image is for {target} and this GPU is {gpu}, so its gates will fail here")
+    return answer.cuda or on_host
+
+
+def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Refusal:
+    """The base stands in for the image, with those of its variables that the driver reads."""
+    engine = context.engine
+    if is_emulated(engine, lock.platform):
+        return Refusal(f"no GPU for {lock.platform} on {engine.info['Architecture']}")
+    try:
+        base = context.base(lock.base)
+    except MissingResource as error:
+        if not options.builder:
+            raise
+        events.warn(f"the GPU is not checked before the compile: {error.message}")
+        return BaseAccess("", None)
+    inherited = engine.inspect([base])[0].env
+    env = {
+        name: inherited.get(name, "").join(around_itself(name, value))
+        for name, value in context.release.environment.items()
+        if name.startswith(_DRIVER_VARIABLES)
+    }
+    return try_base(context.recipe.workspace, engine, base, env)
+
+
+def _report(context: Context, refusal: Refusal, options: Options) -> None:
+    """Stop only where the user expects a tag and cannot get one: the GPU is there, and needed."""
+    gates = {name: gate for name, gate in context.recipe.gates.items() if gate.gpu}
+    if not gates:
+        return
+    is_required = any(not (gate.optional or gate.advisory) for gate in gates.values())
+    if refusal.has_gpu and is_required and not options.ignore_resources:
+        raise MissingResource(refusal.cause, f"{refusal.advice} {_OVERRIDE}".strip())
+    effect = "the image will stay a candidate" if is_required else "the GPU's gates will not run"
+    if refusal == NO_GPU:
+        events.note(f"{effect}: {refusal.cause}")
+    else:
+        events.warn(f"{effect}: {refusal.cause}\n{refusal.advice}".strip())

@@ -1,0 +1,59 @@
+"""What this machine says of its own NVIDIA GPU, with no container."""
+
+import re
+import shutil
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild import events, process
+from imgbuild.engine.client import Engine
+
+SYS = Path("/sys")
+_NVIDIA_DISPLAY_CONTROLLER = re.compile(r"pci:v000010DE\w*bc03")
+_CUDA_VERSION = re.compile(r"CUDA (?:UMD )?Version *: *(\d+\.\d+)")  # "UMD" from driver 610 on.
+
+
+@dataclass(frozen=True)
+class Host:
+    has_gpu: bool
+    cuda: str = ""
+    """The newest CUDA version that its driver supports."""
+    fault: str = ""
+    """Why its driver does not work."""
+
+
+def is_local(engine: Engine) -> bool:
+    return bool(engine.info.get("Name") == socket.gethostname())
+
+
+def examine_host() -> Host:
+    if not shutil.which("nvidia-smi"):
+        is_loaded = (SYS / "module/nvidia").exists()
+        return Host(_has_card(), fault="" if is_loaded else "the NVIDIA driver is not loaded")
+    result = process.run(["nvidia-smi"], timeout=30)
+    if not result.ok:
+        cause = (result.err or result.text).partition("\n")[0]
+        return Host(_has_card(), fault=f"nvidia-smi failed: {cause}")
+    return Host(has_gpu=True, cuda=cuda_version_in(result.text))
+
+
+def driver_cuda_version() -> str:
+    """The newest CUDA version that this machine's driver supports, or nothing if it has none."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    host = examine_host()
+    if host.fault:
+        events.warn(f"the driver's version is unknown: {host.fault}")
+    return host.cuda
+
+
+def cuda_version_in(header: str) -> str:
+    """Read the header that nvidia-smi prints."""
+    found = _CUDA_VERSION.search(header)
+    return found[1] if found else ""
+
+
+def _has_card() -> bool:
+    aliases = (path.read_text() for path in SYS.glob("bus/pci/devices/*/modalias"))
+    return any(map(_NVIDIA_DISPLAY_CONTROLLER.match, aliases))
