@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.engine import bases
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.load import Recipe
@@ -51,7 +52,7 @@ class Context:
 
     def base(self, pin: BasePin) -> str:
         """Make sure that the engine has the pinned base, and return its name there."""
-        return self.engine.base(pin, self.release.platform, offline=self.offline)
+        return bases.provide(self.engine, pin, self.release.platform, offline=self.offline)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

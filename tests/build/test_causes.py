@@ -5,10 +5,6 @@ import os
 import pytest
 
 from imgbuild.engine import diagnosis
-from imgbuild.engine.client import Engine
-from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import Image
-from imgbuild.errors import MissingResource
 from support import engines
 
 FAILED = 'process "/bin/sh -c make" did not complete successfully: exit code: 2'
@@ -66,38 +62,6 @@ def test_a_step_that_fills_the_disk_is_known_by_the_systems_message():
     full = "a.c:9:1: fatal error: error writing to /tmp/cc.s: No space left on device"
     assert diagnosis.filled_the_disk(FAILED, [full])
     assert not diagnosis.filled_the_disk(FAILED, ['    puts("a: No space left on device");'])
-
-
-@pytest.fixture
-def failing_docker(ws, monkeypatch):
-    """A client whose daemon fails the commands that match a pattern, and is silent otherwise."""
-
-    def install(pattern, message):
-        fail = f"echo '[]'; echo 'Error response from daemon: {message}' >&2; exit 1"
-        ws.write("bin/docker", f'#!/bin/sh\ncase "$*" in {pattern}) {fail};; esac\n').chmod(0o755)
-        monkeypatch.setenv("PATH", f"{ws.root}/bin{os.pathsep}{os.environ['PATH']}")
-
-    return install
-
-
-IMAGE = Image.from_inspect({"Id": "sha256:" + "0" * 64, "RootFS": {}})
-
-
-@pytest.mark.parametrize(
-    ("pattern", "call", "absent"),
-    [
-        ("image?inspect*", lambda engine: engine.image("a:1"), "No such image: a:1"),
-        ("image?rm*", lambda engine: engine.untag("a:1"), "No such image: a:1"),
-        ("cp*", lambda engine: embedded_lock(engine, IMAGE), "Could not find the file /a"),
-    ],
-    ids=["inspect", "rm", "cp"],
-)
-def test_an_unknown_daemon_error_does_not_pass_for_absence(failing_docker, pattern, call, absent):
-    failing_docker(pattern, absent)
-    assert call(Engine()) is None
-    failing_docker(pattern, "layer does not exist")
-    with pytest.raises(MissingResource, match="layer does not exist"):
-        call(Engine())
 
 
 @pytest.fixture

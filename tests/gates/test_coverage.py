@@ -160,7 +160,8 @@ def test_the_base_is_checked_on_an_engine_that_lacks_it(
 
     ws.release(base=push(f"{registry}/base:1"))
     ws.build()
-    alias = f"localhost/imgbuild-base:{ws.lock()['base']['digest'][:32]}"
+    arch = ws.lock()["platform"].removeprefix("linux/")
+    alias = f"localhost/imgbuild-base:{ws.lock()['base']['digest'][:32]}-{arch}"
     docker("rmi", alias, f"{registry}/base:1")
     labels = docker.inspect(ws.tag)["Config"]["Labels"]
     other = f"FROM {engines.DEBIAN}\nENV TORCH_CUDA_ARCH_LIST=12.1a\n"

@@ -1,5 +1,5 @@
 """The only code that talks to Docker.
 
-It uses the `docker` command alone, so that builds, containers and tags reach the same endpoint
-and honour the same contexts, ssh settings and credentials as the user's shell.
+The Docker SDK makes the calls that return data. The `docker` command builds, runs, pulls, pushes,
+saves and loads, and also carries the SDK's connection, so both reach the same engine.
 """

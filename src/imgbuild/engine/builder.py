@@ -101,7 +101,6 @@ class Builder:
         self.engine.raise_if_engine_failed(said)
         if step and diagnosis.filled_the_disk(step.error, step.lines):
             raise self.engine.disk_full()
-        self.engine.docker("version")  # Raises if the engine has died without a word.
         if _COLLISION.search(step.error if step else said):
             raise _Collided("the build collided with another on the same builder", see_log)
         if step is None:

@@ -1,42 +1,50 @@
 """One Docker engine: its images, tags and containers."""
 
-import json
 import os
 import re
 import socket
 import tarfile
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from subprocess import Popen
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgbuild import events, process
+from imgbuild.engine.errors import (
+    BY_STATUS,
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    Refused,
+    Unreachable,
+)
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed, MissingResource
-from imgbuild.recipe.lock import BasePin
+from imgbuild.errors import MissingResource
+
+if TYPE_CHECKING:
+    from imgbuild.engine.sdk import Client
 
 OWNER_LABEL = "imgbuild.owner"
 
-_GONE = re.compile(
-    "Cannot connect to the Docker daemon|error during connect|failed to connect to the docker API"
-    "|permission denied while trying to connect|context .* (does not exist|not found)"
-    "|error reading from server|error waiting for container|code = Unavailable"
-)
-_NOT_THERE = re.compile(
-    "no such (image|container|object)|invalid (reference|repository name|checksum digest)"
-    "|page not found|removal of container .* is already in progress",
-    re.IGNORECASE,
-)
+# A reference becomes part of a URL, where a path such as ../x would name something else.
+_REFERENCE = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*")
+
+
+class Endpoint(NamedTuple):
+    context: str
+    """The name of a Docker context, which is also that of the engine's own builder."""
+    url: str
 
 
 class Engine:
     def __init__(self, host: str | None = None) -> None:
         """`host` is a Docker context or a URL. Without one, it is whatever `docker` reaches."""
         self.host = host
+        self._client: Client | None = None
         option = "--host" if "://" in (host or "") else "--context"
         self.command = ["docker", *([f"{option}={host}"] if host else [])]
         self.env = dict(os.environ)
@@ -53,6 +61,38 @@ class Engine:
     @property
     def may_use_ssh(self) -> bool:
         return bool(self.host) or self.env.get("DOCKER_HOST", "").startswith("ssh:")
+
+    @cached_property
+    def endpoint(self) -> Endpoint | None:
+        """What the `docker` command connects to. None if it knows no such context."""
+        template = "--format={{.Name}} {{.Endpoints.docker.Host}}"
+        result = process.run([*self.command, "context", "inspect", template], env=self.env)
+        return Endpoint(*result.text.split(" ", 1)) if result.ok else None
+
+    @property
+    def context(self) -> str:
+        if not self.endpoint:
+            raise self._unreachable("its Docker context cannot be read")
+        return self.endpoint.context
+
+    @contextmanager
+    def api(self, action: str) -> Iterator["Client"]:
+        """The SDK's client. Its errors leave the block as those of `engine.errors`."""
+        from imgbuild.engine import sdk
+
+        client = self._client or sdk.Client(self.command, self.env)
+        try:
+            if not self._client:
+                client.handshake()
+                self._client = client
+            yield client
+        except sdk.APIError as error:
+            cause = str(error.explanation)
+            self._raise_if_disk_full(cause)
+            kind = BY_STATUS.get(error.status_code, Refused)
+            raise kind(f"docker {action} failed on {self}: {cause}") from None
+        except sdk.RequestException as error:
+            raise self._unreachable(last_line(client.cause(error))) from None
 
     def attempt(
         self,
@@ -93,13 +133,6 @@ class Engine:
     def failed(self, command: str, output: str) -> MissingResource:
         return MissingResource(f"docker {command} failed on {self}: {last_line(output)}")
 
-    def _on_those_here(self, kind: str, verb: str, names: Sequence[str]) -> str:
-        """Run a command on images or containers. Only their absence is no failure."""
-        result = self.attempt(kind, verb, "--", *names)
-        if cause := _cause_beyond_absence(result):
-            raise self.failed(f"{kind} {verb}", cause)
-        return result.text
-
     @contextmanager
     def reading(self, *arguments: str) -> Iterator[tarfile.TarFile]:
         """The tar that a command writes, read as it comes."""
@@ -119,73 +152,86 @@ class Engine:
                 raise self.failed(arguments[0], cause)
 
     def raise_if_engine_failed(self, output: str) -> None:
-        """Raise if a failure's cause is the engine itself."""
-        if gone := next(filter(_GONE.search, output.splitlines()), None):
-            advice = "Start Docker, or set DOCKER_HOST. To see what is missing: imgbuild doctor"
-            raise MissingResource(f"{self} does not answer: {gone.strip()}", advice)
+        """After a `docker` command has failed, raise if the engine itself is the cause."""
+        self._raise_if_disk_full(output)
+        self.require()
+
+    def _raise_if_disk_full(self, output: str) -> None:
         if "no space left on device" in output.lower():
             raise self.disk_full()
+
+    def _unreachable(self, cause: str) -> Unreachable:
+        url = self.endpoint.url if self.endpoint else ""
+        path = url.removeprefix("unix://")
+        if os.access(path, os.F_OK) and not os.access(path, os.W_OK):
+            advice = "Join the docker group, and log in again: sudo usermod -aG docker $USER"
+            return Unreachable(f"your account may not use {path}, the socket of {self}", advice)
+        advice = "Start Docker, or set DOCKER_HOST. To see what is missing: imgbuild doctor"
+        if url.startswith("ssh://"):
+            advice = (
+                "Check that ssh logs in there without a prompt, that Docker runs there, "
+                "and that the account is in the docker group."
+            )
+        return Unreachable(f"{self} does not answer: {cause}", advice)
 
     def disk_full(self) -> MissingResource:
         advice = "Free disk space, for example with: imgbuild gc"
         return MissingResource(f"the disk of {self} is full", advice)
 
-    @cached_property
-    def info(self) -> dict[str, Any]:
-        result = self.attempt("info", "--format", "{{json .}}", timeout=process.network_timeout())
-        info: dict[str, Any] = json.loads(result.text.splitlines()[0]) if result.text else {}
-        if not info.get("ServerVersion"):
-            cause = "\n".join(info.get("ServerErrors") or [result.err])
-            self.raise_if_engine_failed(cause)
-            raise MissingResource(f"{self} does not answer: {last_line(cause)}")
-        return info
-
     def require(self) -> None:
         """Raise, within a time limit, if it does not answer."""
-        _ = self.info
+        with self.api("ping") as api:
+            api.handshake()
 
-    @property
-    def context(self) -> str:
-        """The name of its Docker context, which is also that of its own builder."""
-        return str(self.info.get("ClientInfo", {}).get("Context") or "default")
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with self.api("info") as api:
+            return dict(api.info())
 
     @property
     def uses_containerd(self) -> bool:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     def image(self, reference: str) -> Image | None:
-        return next(iter(self.inspect([reference])), None)
+        if _REFERENCE.fullmatch(reference):
+            with suppress(NotFound, InvalidRequest), self.api("image inspect") as api:
+                return Image.from_inspect(api.inspect_image(reference))  # type: ignore[no-untyped-call]
+        return None
 
     def inspect(self, references: Sequence[str]) -> list[Image]:
         """Inspect images, leaving out missing ones."""
-        if not references:
-            return []
-        found = json.loads(self._on_those_here("image", "inspect", references) or "[]")
-        return [Image.from_inspect(data) for data in found]
+        return list(filter(None, map(self.image, references)))
 
     def images(self, *filters: str) -> list[Image]:
-        options = [f"--filter={condition}" for condition in filters]
-        ids = self.docker("images", "--quiet", "--no-trunc", *options).split()
-        return self.inspect(sorted(set(ids)))
+        """With the untagged ones. A filter is written as for `docker images`."""
+        with self.api("images") as api:
+            listed = api.images(filters=_by_key(filters))
+        return self.inspect(sorted({image["Id"] for image in listed}))
 
     def containers(self, *filters: str, stopped_too: bool = False) -> list[dict[str, Any]]:
-        options = [f"--filter={condition}" for condition in filters] + ["--all"] * stopped_too
-        names = self.docker("ps", "--quiet", *options).split()
-        if not names:
-            return []
-        return list(json.loads(self._on_those_here("container", "inspect", names) or "[]"))
+        with self.api("ps") as api:
+            listed = api.containers(all=stopped_too, filters=_by_key(filters))
+        found = []
+        for container in listed:
+            with suppress(NotFound), self.api("container inspect") as api:
+                found.append(api.inspect_container(container["Id"]))
+        return found
 
     def is_derived(self, image: Image) -> bool:
         """An image built on one of ours inherits our labels, but its history goes on after them."""
-        steps = self.docker("history", "--no-trunc", "--format={{.CreatedBy}}", image.id)
-        return bool(steps) and not steps.startswith("LABEL imgbuild.")
+        with self.api("history") as api:
+            steps = api.history(image.id)  # type: ignore[no-untyped-call]
+        return bool(steps) and not steps[0]["CreatedBy"].startswith("LABEL imgbuild.")
 
     def tag(self, image: Image, tag: str) -> None:
-        self.docker("tag", image.id, tag)
+        repository, _, name = tag.rpartition(":")
+        with self.api("tag") as api:
+            api.tag(image.id, repository, name)
 
     def untag(self, tag: str) -> None:
         """The image goes with its last tag."""
-        self._on_those_here("image", "rm", [tag])
+        with suppress(NotFound), self.api("image rm") as api:
+            api.remove_image(tag)
 
     def discard(self, tag: str) -> None:
         """Remove a scratch tag. If that fails, the work that it served is not spoilt."""
@@ -204,26 +250,6 @@ class Engine:
                 break
             name = f"{tag}-{purpose}.{number}"
         return name
-
-    def base(self, pin: BasePin, platform: str, *, offline: bool) -> str:
-        """Give the pinned base its alias here, pulling it if need be, and return the alias."""
-        if self.image(pin.alias):
-            return pin.alias
-        image = self.image(pin.reference if pin.digest else pin.image)
-        if pin.digest and not (image and image.platform == platform):
-            if offline:
-                advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
-                raise MissingResource(f"offline, and {self} lacks {pin.reference}", advice)
-            image = self.pull(pin.reference, platform)
-        if not image or (pin.identity and image.identity != pin.identity):
-            raise MissingResource(
-                f"{self} lacks the local image that was {pin.image} when it was locked",
-                "Load it, or take the present one with: imgbuild lock --update base",
-            )
-        if image.platform != platform:
-            raise CheckFailed(f"the base {pin.image} is for {image.platform}, not {platform}")
-        self.tag(image, pin.alias)
-        return pin.alias
 
     def pull(self, reference: str, platform: str | None) -> Image | None:
         with events.step(f"pull {reference.partition('@')[0]}"):
@@ -275,10 +301,12 @@ class Engine:
             self.remove(name)
 
     def remove(self, container: str) -> None:
-        command = [*self.command, "rm", "--force", "--volumes", container]
-        cause = _cause_beyond_absence(process.run(command, env=self.env, timeout=60, detached=True))
-        if cause and not _GONE.search(cause):  # Whoever needs the engine next reports that.
-            events.warn(f"the container {container} could not be removed: {last_line(cause)}")
+        # A conflict is a removal in progress. Whoever needs the engine next reports its absence.
+        try:
+            with suppress(NotFound, Conflict, Unreachable), self.api("rm") as api:
+                api.remove_container(container, v=True, force=True)
+        except MissingResource as error:
+            events.warn(f"the container {container} could not be removed: {error.message}")
 
     def sweep(self) -> None:
         """Remove our own containers whose imgbuild was killed."""
@@ -289,13 +317,11 @@ class Engine:
                 self.remove(container["Id"])
 
 
-def _cause_beyond_absence(result: process.Result) -> str:
-    """Why a command failed, unless only because something that it names does not exist."""
-    if result.ok:
-        return ""
-    errors = [line for line in result.err.splitlines() if line.lower().startswith("error")]
-    lines = errors or [result.err or f"exit status {result.code}"]
-    return "\n".join(line for line in lines if not _NOT_THERE.search(line))
+def _by_key(filters: Sequence[str]) -> dict[str, Any]:
+    grouped: dict[str, Any] = {}
+    for key, _, value in (condition.partition("=") for condition in filters):
+        grouped.setdefault(key, []).append(value)
+    return grouped
 
 
 def last_line(output: str) -> str:

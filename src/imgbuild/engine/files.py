@@ -4,15 +4,16 @@ import io
 import re
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from imgbuild.engine.client import Engine
+from imgbuild.engine.errors import NotFound
 from imgbuild.engine.image import Image
 from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
 
 # Docker puts these into every container; they are no part of its image.
 _OF_THE_CONTAINER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")
-_NO_SUCH_FILE = re.compile("Could not find the file|No such container:path")
 
 
 def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -25,13 +26,19 @@ def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[byt
                 yield member, archive.extractfile(member) if member.isfile() else None
 
 
+def read(engine: Engine, image: Image, path: str) -> bytes | None:
+    """The content of one file, if the image has it. A link is followed."""
+    with engine.unstarted(image) as container, suppress(NotFound), engine.api("cp") as api:
+        chunks, stat = api.get_archive(container, path)
+        packed = b"".join(chunks)
+        if target := (stat or {}).get("linkTarget"):
+            packed = b"".join(api.get_archive(container, target)[0])
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            content = archive.extractfile(archive.getmembers()[0])
+            return content.read() if content else None
+    return None
+
+
 def embedded_lock(engine: Engine, image: Image) -> Lock | None:
-    with engine.unstarted(image) as container:
-        result = engine.attempt("cp", "--follow-link", f"{container}:{IN_IMAGE}", "-")
-    if not result.ok:
-        if _NO_SUCH_FILE.search(result.err):
-            return None
-        raise engine.failed("cp", result.err)
-    with tarfile.open(fileobj=io.BytesIO(result.out)) as archive:
-        content = archive.extractfile(archive.getmembers()[0])
-        return parse_lock(content.read(), f"{IN_IMAGE} of {image.id[7:19]}") if content else None
+    content = read(engine, image, IN_IMAGE)
+    return None if content is None else parse_lock(content, f"{IN_IMAGE} of {image.id[7:19]}")

@@ -18,6 +18,15 @@ def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list
     return digest, sorted(platforms - {"unknown/unknown"})
 
 
+def platform_digest(engine: Engine, reference: str, platform: str) -> str:
+    """The digest of one platform's image, which is the reference's own if it has no others."""
+    manifest = _describe(engine, reference, offline=False)["manifest"]
+    entries = manifest.get("manifests", ())
+    fitting = [entry for entry in entries if _platform(entry.get("platform", {})) == platform]
+    # Among several variants of one architecture, the engine chooses.
+    return str((fitting[0] if len(fitting) == 1 else manifest)["digest"])
+
+
 def layers(engine: Engine, reference: str, platform: str, *, offline: bool) -> tuple[str, ...]:
     """The diff IDs of an image for one platform."""
     described = _describe(engine, reference, offline=offline)["image"]
@@ -35,7 +44,8 @@ def _describe(engine: Engine, reference: str, *, offline: bool) -> dict[str, Any
     if offline:
         raise MissingResource(f"offline, so the registry cannot be asked for {reference}")
     command = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
-    result = engine.attempt(*command, timeout=process.network_timeout())
+    timeout = process.network_timeout()
+    result = process.run([*engine.command, *command], env=engine.env, timeout=timeout)
     if not result.ok:
         cause = last_line(result.err).removeprefix("ERROR: ")
         if re.search(r"not found$|manifest unknown", cause):

@@ -1,11 +1,14 @@
 """What a builder has to work with. It is asked itself, since it need not be this machine."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from imgbuild.display import size
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.errors import NotFound
 from imgbuild.errors import MissingResource
 from imgbuild.recipe.values import parse_size
 
@@ -53,10 +56,17 @@ def gpu_containers(engine: Engine) -> list[str]:
 
 
 def largest_container(engine: Engine) -> str | None:
-    rows = engine.docker("stats", "--no-stream", "--format={{.MemPerc}} {{.Name}} ({{.MemUsage}})")
-    used = [
-        (float(row.partition("%")[0]), row.partition(" ")[2])
-        for row in rows.splitlines()
-        if row[0].isdigit()
-    ]
-    return max(used)[1] if used else None
+    """The name of the running container that uses most memory, and how much."""
+    used = [(_memory_used(engine, c["Id"]), c["Name"].lstrip("/")) for c in engine.containers()]
+    count, name = max(used, default=(0, ""))
+    return f"{name} ({size(count)})" if count else None
+
+
+def _memory_used(engine: Engine, container: str) -> int:
+    """Less the cache that the kernel can take back, as `docker stats` counts it."""
+    with suppress(NotFound), engine.api("stats") as api:
+        memory = api.stats(container, stream=False, one_shot=True)["memory_stats"]
+        kinds = memory.get("stats", {})
+        cache = kinds.get("total_inactive_file", kinds.get("inactive_file", 0))  # cgroup 1 or 2
+        return int(memory.get("usage", 0) - cache)
+    return 0

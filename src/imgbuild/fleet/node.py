@@ -16,14 +16,13 @@ AT_ONCE = 16  # Nodes to talk to in parallel.
 def node(name: str) -> Engine:
     if not re.fullmatch(r"\w\S*", name):
         raise BadInput(f"{name!r} is no Docker context, URL or ssh host")
-    is_context = "://" not in name and _endpoint_of_context(name)
-    return Engine(name if is_context or "://" in name else f"ssh://{name}")
+    return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
 
 
 def free_disk(engine: Engine) -> int | None:
     """The room in a node's Docker folder, or None where there is no way to ask."""
-    host, folder = str(engine.host), str(engine.info["DockerRootDir"])
-    url = urlsplit(host if "://" in host else _endpoint_of_context(host))
+    folder = str(engine.info["DockerRootDir"])
+    url = urlsplit(engine.endpoint.url if engine.endpoint else "")
     if url.scheme == "unix" and Path(folder).exists():
         return shutil.disk_usage(folder).free
     if url.scheme != "ssh":
@@ -37,10 +36,8 @@ def free_disk(engine: Engine) -> int | None:
     return int(found[1]) * 1024 if found else None
 
 
-def _endpoint_of_context(name: str) -> str:
-    """Nothing, if there is no such context."""
-    command = ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}", "--", name]
-    result = process.run(command)
-    if not result.ok and not re.search("not found|does not exist|is invalid", result.err):
-        raise MissingResource(f"cannot read the Docker context {name}: {last_line(result.err)}")
-    return result.text
+def _contexts() -> list[str]:
+    result = process.run(["docker", "context", "ls", "--quiet"])
+    if not result.ok:
+        raise MissingResource(f"cannot list the Docker contexts: {last_line(result.err)}")
+    return result.text.split()

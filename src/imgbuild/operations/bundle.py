@@ -8,6 +8,7 @@ import imgbuild
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import some
+from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
@@ -44,7 +45,7 @@ def make(context: Context, path: Path, *, with_base: bool) -> Lock:
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
                 archive = ImageArchive.save(context.engine, base, scratch / "base", base.layers)
-                archive.write(file, lock.base.alias)
+                archive.write(file, bases.alias(lock.base, lock.platform))
         with events.step("write the bundle"):
             about = {"release": context.recipe.name, "imgbuild": imgbuild.__version__}
             write_bundle(path, about, members)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from imgbuild.context import Context
+from imgbuild.engine import bases
 from imgbuild.engine.registry import look_up
 from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.recipe.lock import BasePin, Lock
@@ -55,8 +56,7 @@ def check_platform(context: Context, pin: BasePin) -> None:
 def _check_platform(context: Context, pin: BasePin) -> None:
     """Ask the registry before anything is pulled. A base that is here already needs no asking."""
     with suppress(MissingResource):
-        images = context.engine.inspect([pin.alias, pin.reference])
-        if any(image.platform == context.release.platform for image in images):
+        if bases.find(context.engine, pin, context.release.platform):
             return
     _digest_for(context, pin.reference)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import plural, size
-from imgbuild.engine import resources
+from imgbuild.engine import bases, resources
 from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
 from imgbuild.engine.progress import StepTest
@@ -160,8 +160,10 @@ class Run:
         if builder.name and pin.digest and not context.offline:
             return f"docker-image://{pin.reference}"
         elsewhere = builder.engine is not context.engine
-        if elsewhere and (builder.engine.image(pin.alias) or (pin.digest and not context.offline)):
-            return builder.engine.base(pin, context.release.platform, offline=context.offline)
+        platform = context.release.platform
+        can_pull = pin.digest and not context.offline
+        if elsewhere and (can_pull or bases.find(builder.engine, pin, platform)):
+            return bases.provide(builder.engine, pin, platform, offline=context.offline)
         alias = context.base(pin)
         if builder.name:
             context.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)

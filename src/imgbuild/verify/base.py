@@ -1,6 +1,6 @@
 """The layers of a locked base. The lock of a registry's image has only its digest."""
 
-from imgbuild.engine import registry
+from imgbuild.engine import bases, registry
 from imgbuild.engine.client import Engine
 from imgbuild.recipe.lock import Lock
 from imgbuild.store.files import Store
@@ -10,9 +10,9 @@ def base_layers(lock: Lock, engine: Engine, store: Store, *, offline: bool) -> t
     """From the lock, the store's note of an earlier answer, the engine, or else the registry."""
 
     def ask() -> list[str]:
-        for image in engine.inspect([lock.base.reference, lock.base.alias]):
-            if image.platform == lock.platform and image.layers:
-                return list(image.layers)
+        image = bases.find(engine, lock.base, lock.platform)
+        if image and image.layers:
+            return list(image.layers)
         return list(registry.layers(engine, lock.base.reference, lock.platform, offline=offline))
 
     return lock.base.layers or tuple(store.memo("base-layers", [lock.base.key, lock.platform], ask))
