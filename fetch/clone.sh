@@ -9,11 +9,32 @@ if [[ -s /run/secrets/ca ]]; then export GIT_SSL_CAINFO=/run/secrets/ca; fi
 if [[ -s /run/secrets/gitconfig ]]; then export GIT_CONFIG_GLOBAL=/run/secrets/gitconfig; fi
 [[ -d $GIT_DIR ]] || git init --quiet --bare
 
+# A server that throttles may answer 401 for a public repository, so that is waited for too.
+fetch() {
+  local depth=$1 delay
+  shift
+  for delay in 2 4 8 16 32 ""; do
+    if said=$(LC_ALL=C git fetch --quiet --no-tags "--depth=$depth" -- "$url" "$@" 2>&1); then
+      git cat-file -e "$commit"
+      return
+    fi
+    echo "$said" >&2
+    grep -qiE 'temporarily limiting|rate limit|(error:|HTTP) 429|could not read Username' <<<"$said" ||
+      return 1
+    [[ -z $delay ]] || sleep "$delay"
+  done
+  echo "error: $url wants a login, or is throttling anonymous requests." \
+    "Authenticate with http.URL.extraHeader in: --secret id=gitconfig,src=FILE" >&2
+  exit 1
+}
+
 # Not every server gives out a commit by its hash. Whatever is asked, only the pin is taken.
-fetch() { git fetch --quiet --no-tags "--depth=$1" -- "$url" "$2" && git cat-file -e "$commit"; }
-everything=2147483647
-fetch 1 "$commit" || { [[ -n $ref ]] && fetch $everything "$ref"; } ||
-  fetch $everything '+refs/*:refs/all/*' || {
+search() {
+  [[ -n $ref ]] && fetch 2147483647 "$ref" && return
+  [[ $1 != *"not our ref"* ]] &&
+    fetch 2147483647 '+refs/heads/*:refs/all/heads/*' '+refs/tags/*:refs/all/tags/*'
+}
+fetch 1 "$commit" || search "$said" || {
   echo "error: cannot get the commit $commit from $url" >&2
   exit 1
 }

@@ -43,6 +43,14 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def waits(monkeypatch):
+    """The seconds of each pause between attempts, which is noted and not waited for."""
+    noted = []
+    monkeypatch.setattr("imgbuild.process.pause", lambda seconds: seconds and noted.append(seconds))
+    return noted
+
+
+@pytest.fixture
 def stack():
     with ExitStack() as exits:
         yield exits

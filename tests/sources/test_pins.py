@@ -109,6 +109,7 @@ def test_a_submodule_at_a_lost_commit_is_named(ws, repo):
 
 
 @pytest.mark.parametrize("login", ["", "me:s3cret@"])
+@pytest.mark.usefixtures("waits")
 def test_a_remote_that_wants_a_password_is_named_without_the_secret(ws, repo, git_server, login):
     """S6"""
     app = repo()

@@ -1,11 +1,14 @@
 """Real repositories, and real servers for them on loopback."""
 
+import base64
 import os
 import subprocess
 from http.server import BaseHTTPRequestHandler
 
 from scripts.lib.repository import Repository
 from support.servers import serve
+
+THROTTLING = b"ERR GitHub is temporarily limiting some unauthenticated downloads"
 
 
 class Repo(Repository):
@@ -54,6 +57,11 @@ class GitServer:
         self.wants_password = False
         self.old_protocol = False  # In which a server refuses to give out a commit by its hash.
         self.requests = 0
+        self.sent = 0
+        self.throttled = 0  # So many anonymous POSTs are refused, as GitHub does it.
+        self.refusal = "message"  # Or an HTTP status.
+        self.retry_after = None
+        self.logins = []
         server = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -64,6 +72,13 @@ class GitServer:
                     self.send_header("WWW-Authenticate", 'Basic realm="git"')
                     self.end_headers()
                     server.failures = max(server.failures - 1, 0)
+                    return
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                if login := self.headers.get("Authorization"):
+                    server.logins.append(base64.b64decode(login.split()[1]).decode())
+                elif server.throttled and self.command == "POST":
+                    server.throttled -= 1
+                    self.refuse()
                     return
                 path, _, query = self.path.partition("?")
                 env = {
@@ -79,12 +94,22 @@ class GitServer:
                     "CONTENT_TYPE": self.headers.get("Content-Type", ""),
                     "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
                 }
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 reply = subprocess.run(
                     ["git", "http-backend"], env=env, input=body, capture_output=True
                 ).stdout
                 status = b"404 Not Found" if reply.startswith(b"Status: 404") else b"200 OK"
                 self.wfile.write(b"HTTP/1.0 %b\r\n%b" % (status, reply))
+                server.sent += len(reply)
+
+            def refuse(self):
+                self.send_response(200 if server.refusal == "message" else server.refusal)
+                self.send_header("Content-Type", "application/x-git-upload-pack-result")
+                if server.refusal == 401:
+                    self.send_header("WWW-Authenticate", 'Basic realm="git"')
+                if server.retry_after:
+                    self.send_header("Retry-After", server.retry_after)
+                self.end_headers()
+                self.wfile.write(b"%04x%b" % (len(THROTTLING) + 4, THROTTLING))
 
             do_POST = do_GET  # noqa: N815
 

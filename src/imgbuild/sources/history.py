@@ -16,8 +16,8 @@ class CommitRange(NamedTuple):
 
 
 def commit_range(remotes: Remotes, old: Pin, new: Pin) -> CommitRange:
-    for pin in (new, old):
-        remotes.fetch_history(pin.url, pin.commit)
+    remotes.fetch_history(new.url, new.commit, beyond=old.commit)
+    remotes.fetch_history(old.url, old.commit, beyond=new.commit)
     log = remotes.objects.log
     return CommitRange(gained=log(new.commit, old.commit), lost=log(old.commit, new.commit))
 
@@ -27,7 +27,7 @@ def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
     heads = [(pin.url, pin.commit, pin.ref, "the pinned commit")]
     heads += [(m.url, m.commit, m.ref, f"the merged {m.ref or m.commit[:12]}") for m in pin.merges]
     for url, head, ref, what in heads:
-        remotes.fetch_history(url, head, ref)
+        remotes.fetch_history(url, head, ref, beyond=pin.commit)
         full = remotes.objects.parse(f"{commit}^{{commit}}")
         if full and remotes.objects.is_ancestor(full, head):
             return f"in the history of {what}"
@@ -42,7 +42,7 @@ def holds_request(remotes: Remotes, pin: SourcePin, number: int) -> str | None:
     try:
         head = remotes.resolve(pin.url, ref)
         remotes.fetch_history(pin.url, pin.commit, pin.ref)
-        remotes.fetch_history(pin.url, head, ref)
+        remotes.fetch_history(pin.url, head, ref, beyond=pin.commit)
         state = merge_commits(remotes.objects, pin.commit, head)[1]
     except CheckFailed:
         return None

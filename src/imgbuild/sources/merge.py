@@ -51,7 +51,7 @@ def merge_all(
                 state = known[position].state
             else:
                 remotes.fetch_history(source.url, base.commit, source.ref)
-                remotes.fetch_history(url, head, merge.head)
+                remotes.fetch_history(url, head, merge.head, beyond=base.commit)
                 current, state = merge_commits(objects, current, head)
         except Error as error:
             found.fail(subject, error)

@@ -46,12 +46,12 @@ def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
     subject, url, ref, pin, is_merge = watched
     stands = f"the pin {pin[:12]} stands"
     try:
-        head = remotes.resolve(url, ref)
+        head = remotes.resolve(url, ref, waits=False)
         if head == pin:
             return
         how = "has moved"
         if is_merge:
-            remotes.fetch_history(url, head, ref)
+            remotes.fetch_history(url, head, ref, beyond=pin)
             how = "has gone on" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
         found.warn(subject, f"{ref} {how} to {head[:12]}; {stands}", "To follow it: imgbuild bump")
     except CheckFailed:
