@@ -1,8 +1,8 @@
-"""Download Python packages by file name and SHA-256: download.py LIST FOLDER.
+"""Download Python packages by file name and SHA-256: download.py LIST FOLDER [PROJECT=INDEX...].
 
 LIST has a line `SHA256 PROJECT FILENAME` for each, which lands in FOLDER/SHA256/FILENAME. The
-indexes are PIP_INDEX_URL (else pip's default) and PIP_EXTRA_INDEX_URL. Unlike `pip download`,
-this runs no code of a source distribution.
+indexes are the project's own, PIP_EXTRA_INDEX_URL and PIP_INDEX_URL (else pip's default). Unlike
+`pip download`, this runs no code of a source distribution.
 """
 
 import errno
@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
 from base64 import b64encode
@@ -22,13 +23,16 @@ from importlib import import_module
 from pathlib import Path
 
 ATTEMPTS = 4
+THROTTLED_DELAYS = (2, 4, 8, 16, 32)
+LONGEST_DELAY = 120
 
 
-def indexes() -> list[str]:
+def indexes(project: str) -> list[str]:
+    own = [pair.partition("=")[2] for pair in sys.argv[3:] if pair.startswith(f"{project}=")]
     main = os.environ.get("PIP_INDEX_URL")
     if not main:
         main = import_module("pip._internal.models.index").PyPI.simple_url
-    return [*os.environ.get("PIP_EXTRA_INDEX_URL", "").split(), str(main)]
+    return [*own, *os.environ.get("PIP_EXTRA_INDEX_URL", "").split(), str(main)]
 
 
 def get(url: str) -> HTTPResponse:
@@ -38,12 +42,23 @@ def get(url: str) -> HTTPResponse:
     if login:
         token = b64encode(urllib.parse.unquote(login).encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {token}")
-    response: HTTPResponse = urllib.request.urlopen(request, timeout=120)
-    return response
+    delays = list(THROTTLED_DELAYS)
+    while True:
+        try:
+            response: HTTPResponse = urllib.request.urlopen(request, timeout=120)
+            return response
+        except urllib.error.HTTPError as error:
+            header = error.headers.get("Retry-After", "")
+            asked = int(header) if header.isdecimal() else 0
+            if error.code != 429 and not header:
+                raise
+            if not delays or asked > LONGEST_DELAY:
+                sys.exit(f"error: {host} is throttling requests. Try later, or log in to it.")
+            time.sleep(max(delays.pop(0), asked))
 
 
 def links(project: str, filename: str, faults: list[str]) -> Iterator[str]:
-    for index in indexes():
+    for index in indexes(project):
         page = f"{index.rstrip('/')}/{project}/"
         try:
             text = get(page).read().decode()

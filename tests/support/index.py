@@ -73,6 +73,9 @@ class Index:
         self.mishaps = {}  # For a file, what happens at each of its next downloads.
         self.downloads = []
         self.password = None
+        self.asked = set()  # The projects whose pages were asked for.
+        self.throttled = {}  # For "simple" or "files", how many requests are answered with 429.
+        self.speaks_json = True
         index = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -81,8 +84,13 @@ class Index:
                 login = base64.b64encode(f"user:{index.password}".encode()).decode()
                 if index.password and self.headers.get("Authorization") != f"Basic {login}":
                     self.reply(401, b"", {"WWW-Authenticate": 'Basic realm="index"'})
+                elif index.throttled.get(kind):
+                    index.throttled[kind] -= 1
+                    self.reply(429, b"", {"Retry-After": 3})
                 elif kind == "simple":
-                    self.reply(*index.page(name, "json" in self.headers.get("Accept", "")))
+                    index.asked.add(name)
+                    as_json = index.speaks_json and "json" in self.headers.get("Accept", "")
+                    self.reply(*index.page(name, as_json))
                 else:
                     self.download(name.replace("%2B", "+"))
 

@@ -209,6 +209,10 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
     sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
     found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
+    for index in python.indexes:
+        if unused := [name for name in index.packages or () if name not in pins.packages]:
+            detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
+            found.warn("python", detail, "Correct the name, or take it out.")
     for overlap in pins.overlaps:
         subject = Subject("python", item=overlap.winner)
         paths = list(overlap.paths)

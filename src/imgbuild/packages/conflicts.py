@@ -12,6 +12,11 @@ from imgbuild.findings import Findings, Subject
 from imgbuild.packages.requirement import Requirement
 
 _ADVICE = "Settle it with 'python.overrides' or 'python.exclude', or change the pin."
+_ON_A_LATER_INDEX = "may be available on a subsequent index"
+_LIMIT_INDEX = (
+    "Only the first index that has a package is used. "
+    "Check which should serve this one, with 'packages' in 'python.indexes'."
+)
 _LONGEST_REASONING = 700
 _MOST_LINES = 12
 _TERM = r"(\w[\w.-]*\w|\w)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:[<>=!~][^\s]*[\w*+])?"
@@ -101,7 +106,9 @@ class Conflicts:
         for name, fault in self._plain.items():
             found.fail(Subject("python", item=name), fault)
         for name, cause in self._causes.items():
-            found.fail(Subject("python", item=name), CheckFailed(cause.message(name), _ADVICE))
+            is_hidden = any(_ON_A_LATER_INDEX in reasoning for reasoning in cause.reasonings)
+            advice = _LIMIT_INDEX if is_hidden else _ADVICE
+            found.fail(Subject("python", item=name), CheckFailed(cause.message(name), advice))
 
 
 def blamed(reasoning: str, wanted: list[Requirement]) -> list[Requirement]:

@@ -1,19 +1,20 @@
 """Files from a package index: retried, resumed, and taken only if their hash is right."""
 
 import io
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import requests
 from urllib3.exceptions import ReadTimeoutError
 
-from imgbuild import process
+from imgbuild import backoff, process
 from imgbuild.errors import CheckFailed, MissingResource
-from imgbuild.packages.resolver import NO_SPACE, DiskFull, IndexFile
+from imgbuild.packages.resolver import NO_SPACE, DiskFull, IndexFile, Throttled
 from imgbuild.packages.settings import SLOW_INDEX, certificates, index_timeout, index_urls
 from imgbuild.store.files import Store, hash_file
 
@@ -21,6 +22,15 @@ ATTEMPTS = 5
 _TAIL = 1 << 18
 _BLOCK = 1 << 16
 _NO_RANGES = (400, 403, 405, 416, 501)
+_PAGE_TYPES = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+
+class Page(NamedTuple):
+    """A project's page on an index: its files as JSON has them, or else HTML."""
+
+    url: str
+    files: list[dict[str, Any]] | None = None
+    html: str = ""
 
 
 class Downloader:
@@ -37,16 +47,43 @@ class Downloader:
 
     def get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         parts = urlsplit(url)
-        response = self.session.get(
-            url,
-            headers={"Accept-Encoding": "identity", **headers},
-            auth=self.logins.get((parts.hostname, parts.port)),
-            stream=True,
-            timeout=index_timeout(),
-            verify=self.certificates or True,
-        )
+        for attempt in itertools.count():
+            response = self.session.get(
+                url,
+                headers={"Accept-Encoding": "identity", **headers},
+                auth=self.logins.get((parts.hostname, parts.port)),
+                stream=True,
+                timeout=index_timeout(),
+                verify=self.certificates or True,
+            )
+            if not _is_throttled(response):
+                break
+            response.close()
+            asked = backoff.retry_after(response.headers.get("Retry-After", ""))
+            if not backoff.wait(f"{parts.hostname} is throttling requests", attempt, asked):
+                raise Throttled(url)
         response.raise_for_status()
         return response
+
+    def page(self, url: str) -> Page:
+        """A page that the index lacks is an empty one."""
+        if url.startswith("file:"):
+            path = Path(unquote(urlsplit(url).path), "index.html")
+            return Page(url, html=path.read_text() if path.exists() else "")
+        for attempt in range(ATTEMPTS):
+            process.pause(attempt**2 / 4)
+            try:
+                with self.get(url, {"Accept": _PAGE_TYPES}) as response:
+                    if "json" in response.headers.get("Content-Type", ""):
+                        return Page(response.url, files=response.json().get("files", []))
+                    return Page(response.url, html=response.text)
+            except requests.RequestException as error:
+                if error.response is not None and error.response.status_code == 404:
+                    return Page(url)
+                failure = _failure(url, error)
+                if _is_silence(error):
+                    break
+        raise failure
 
     def fetch(self, index_file: IndexFile) -> str:
         """Put a file into the store, and return its hash."""
@@ -170,6 +207,10 @@ class _Ranges(io.RawIOBase):
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
+
+
+def _is_throttled(response: requests.Response) -> bool:
+    return response.status_code == 429 or (not response.ok and "Retry-After" in response.headers)
 
 
 def _is_silence(error: requests.RequestException) -> bool:

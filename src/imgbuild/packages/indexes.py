@@ -11,6 +11,7 @@ from imgbuild import display, events, process
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.packages import contents, sdist
 from imgbuild.packages.contents import Summary
+from imgbuild.packages.limited import copy_pages
 from imgbuild.packages.resolver import DiskFull, IndexFile, Resolver, Unsolvable
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import FilePin
@@ -26,15 +27,22 @@ _SUMMARIES = "memo/package-summary"
 class Indexes:
     def __init__(self, python: Python, target: Target, store: Store, *, offline: bool) -> None:
         self.store = store
-        self.resolver = Resolver(target, python.indexes, store, offline=offline)
-        self.urls = [index.url for index in python.indexes]
+        self.target = target
+        self.offline = offline
+        self.indexes = python.indexes
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        limited = [index for index in self.indexes if index.packages and not self.offline]
+        pages = {index: copy_pages(index, self.downloader) for index in limited}
+        return Resolver(self.target, self.indexes, self.store, offline=self.offline, pages=pages)
 
     @cached_property
     def downloader(self) -> "Downloader":
         # Not at the top, since `requests` is slow to import and most runs download nothing.
         from imgbuild.packages.download import Downloader
 
-        return Downloader(self.store, self.urls)
+        return Downloader(self.store, [index.url for index in self.indexes])
 
     def locate(self, pins: Mapping[str, FilePin]) -> dict[str, IndexFile]:
         """Where locked files are today. The hash to expect is always the lock's."""

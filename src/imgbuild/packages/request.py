@@ -117,7 +117,10 @@ class Request:
             [python.version, python.glibc, self.target.platform, str(self.as_of)],
             wanted,
             [sorted(python.overrides), self.excluded, sorted(python.from_source), python.prefer],
-            [(redact(index.url), index.as_of) for index in python.indexes],
+            [
+                (redact(index.url), index.as_of, *sorted(index.packages or ()))
+                for index in python.indexes
+            ],
         )
 
 

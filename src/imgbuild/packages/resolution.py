@@ -11,6 +11,7 @@ from imgbuild.findings import Findings, Subject
 from imgbuild.packages import contents, graph
 from imgbuild.packages.conflicts import Conflicts, blamed, lacking_wheels
 from imgbuild.packages.indexes import Indexes
+from imgbuild.packages.old_copies import report_old_copies
 from imgbuild.packages.request import Request
 from imgbuild.packages.requirement import Requirement, parse_requirement
 from imgbuild.packages.resolver import IndexFile, Resolver, Unsolvable
@@ -61,6 +62,7 @@ class Resolution:
         if pins is None:
             return None
         self._mention_surprises(pins)
+        self._mention_old_copies({name: pin.version for name, pin in pins.items()})
         listings = {
             name: self.indexes.listing(name, pin)
             for name, pin in pins.items()
@@ -90,6 +92,7 @@ class Resolution:
         versions = self._solve(everything, {name: pin.version for name, pin in locked.items()})
         if versions is None:
             return None
+        self._check_origins(versions)
         asked["build"] += self._needs_of_sdists(versions)
         members = {group: self._closure(ws, versions) for group, ws in asked.items() if ws}
         index_files = self.resolver.index_files(versions)
@@ -106,6 +109,15 @@ class Resolution:
             )
 
         return dict(zip(versions, process.parallel(pin, versions), strict=True))
+
+    def _check_origins(self, versions: dict[str, str]) -> None:
+        """The user's uv settings can put another index before a limited one."""
+        for index, folder in self.resolver.pages.items():
+            own = {name: versions[name] for name in index.packages or () if name in versions}
+            for name, url in self.resolver.origins(own).items():
+                if not url.rstrip("/").endswith(folder.name):
+                    advice = "Unset UV_INDEX, UV_EXTRA_INDEX_URL or uv's index strategy."
+                    raise CheckFailed(f"{name} would come from {url}, not {index.url}", advice)
 
     def _closure(self, wanted: list[Requirement], versions: dict[str, str]) -> dict[str, str]:
         """Those of the chosen versions that some requirements lead to."""
@@ -176,6 +188,11 @@ class Resolution:
             same = (index_file for _, file, index_file in ranked if locked and file == locked.file)
             best = next(same, min(ranked, key=lambda row: row[:2])[2])
         return replace(best, sha256=locked.sha256) if locked and locked.file == best.file else best
+
+    def _mention_old_copies(self, versions: dict[str, str]) -> None:
+        wanted = self.request.effective(one for ws in self.request.wanted.values() for one in ws)
+        lines = [str(one.requirement) for one in wanted + self._needs_of_sdists(versions)]
+        report_old_copies(self.resolver, lines, self.stated, versions, self.found)
 
     def _mention_surprises(self, pins: dict[str, FilePin]) -> None:
         request = self.request

@@ -5,12 +5,13 @@ machine. So it may use wheels only, except for projects whose requirements we st
 """
 
 import errno
+import itertools
 import json
 import re
 import sys
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -18,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from imgbuild import process
+from imgbuild import backoff, process
 from imgbuild.errors import CheckFailed, Error, MissingResource, Offline
 from imgbuild.packages.settings import SLOW_INDEX, index_timeout, uv_environment
 from imgbuild.packages.target import Target
@@ -33,6 +34,7 @@ _ATTEMPTS = 4
 _UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Request failed")
 _LIST = re.compile(r"(?:one|all) of:((?:\n[^\s{]+(?:\{.*\}\S*)?$)+)(\n(?=[a-z]))?", re.MULTILINE)
 _SILENT = re.compile(r"timed out|timeout")
+_THROTTLED = "429 Too Many Requests"
 
 
 class Unsolvable(CheckFailed):
@@ -43,6 +45,12 @@ class DiskFull(MissingResource):
     def __init__(self, place: str) -> None:
         advice = "Free disk space, for example with 'imgbuild gc', and run it again."
         super().__init__(f"the disk is full: no space left for {place}", advice)
+
+
+class Throttled(MissingResource):
+    def __init__(self, url: str) -> None:
+        advice = "Try again later, or put a login for the index in its URL or in ~/.netrc."
+        super().__init__(f"{url} is throttling requests", advice)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,10 @@ class Resolver:
     overrides: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     offline: bool = False
+    pages: Mapping[Index, Path] = field(default_factory=dict)
+    """The local copy of each index that is limited to some packages."""
+    merges_indexes: bool = False
+    """Take the newest version on any index, and not only on the first that has the package."""
 
     def versions(
         self,
@@ -88,6 +100,8 @@ class Resolver:
         options += ["--only-binary=:all:", *(f"--no-binary={name}" for name in stated)]
         if self.prereleases:
             options.append("--prerelease=allow")
+        if self.merges_indexes:
+            options.append("--index-strategy=unsafe-best-match")
         output = self._compile([*options, "--output-file=out.txt"], lists, stated)
         pins = re.findall(r"^([\w.-]+)===?(\S+)", output, re.MULTILINE)
         return {canonicalize_name(name): version for name, version in pins}
@@ -104,6 +118,13 @@ class Resolver:
                 sha256 = file.get("hashes", {}).get("sha256")
                 index_files[package["name"]].append(IndexFile(name, url, sha256, file.get("size")))
         return index_files
+
+    def origins(self, versions: Mapping[str, str]) -> dict[str, str]:
+        """The URL of the index that each comes from, without its login."""
+        lists = {"requirements.txt": [f"{name}==={version}" for name, version in versions.items()]}
+        stated: Stated = {name: {} for name in versions}
+        output = self._compile(["--no-deps", "--emit-index-annotation"], lists, stated)
+        return dict(re.findall(r"^([\w.-]+)==.*\n +# from (\S+)", output, re.MULTILINE))
 
     def _local_url(self, path: str) -> str:
         """uv gives a file of a local index relative to the scratch folder that it ran in."""
@@ -133,8 +154,12 @@ class Resolver:
     def _config(self, stated: Stated) -> str:
         """Each table is flat, and a JSON string or list of them is TOML too."""
         tables: list[tuple[str, dict[str, object]]] = []
-        for number, index in enumerate(self.indexes):
+        for number, index in sorted(enumerate(self.indexes), key=lambda pair: not pair[1].packages):
             table: dict[str, object] = {"name": f"release-{number}", "url": index.url}
+            if index.packages:
+                # uv asks an explicit index for nothing, but learns the login for its files.
+                tables.append(("index", table | {"explicit": True}))
+                table = {"name": f"pages-{number}", "url": self.pages[index].as_uri()}
             tables.append(("index", table if index.as_of else table | {"exclude-newer": False}))
         for name, versions in stated.items():
             # An entry with no version answers for all the versions that we have not read yet.
@@ -155,12 +180,18 @@ def _run(command: process.Command, folder: Path) -> process.Result:
     env = uv_environment()
     attempts = 1 if "UV_HTTP_RETRIES" in env else _ATTEMPTS
     ours = {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": seconds, "UV_HTTP_CONNECT_TIMEOUT": seconds}
-    for attempt in range(attempts):
-        process.pause(attempt**2 / 4)
+    for attempt in itertools.count():
         result = process.run(command, env=ours | env, cwd=folder)
         may_pass = _UNREACHABLE.search(result.err) and not _SILENT.search(result.err)
         if result.ok or not may_pass or _is_out_of_space(result.err):
             break
+        if _THROTTLED in result.err:
+            if not backoff.wait("a package index is throttling requests", attempt):
+                break
+        elif attempt + 1 >= attempts:
+            break
+        else:
+            process.pause((attempt + 1) ** 2 / 4)
     return result
 
 
@@ -178,6 +209,8 @@ def _failure(said: str) -> Error:
         return Unsolvable(_LIST.sub(_on_one_line, reasoning))
     if _UNREACHABLE.search(said):
         url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
+        if _THROTTLED in said:
+            return Throttled(url)
         if _SILENT.search(said):
             return MissingResource(f"cannot reach {url}: no answer, so it timed out", SLOW_INDEX)
         return MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")

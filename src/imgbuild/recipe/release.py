@@ -51,6 +51,8 @@ class Index(Model):
     """Its simple API."""
     as_of: bool = True
     """False for an index that gives no upload times."""
+    packages: tuple[Project, ...] | None = Field(None, min_length=1)
+    """It serves only these, and they come from no other. Default: whatever it has."""
 
 
 class Python(Model):
@@ -74,6 +76,13 @@ class Python(Model):
     """Which wins a path that two wheels own. Otherwise the later name does."""
     indexes: tuple[Index, ...] = ()
     """Further indexes."""
+
+    @model_validator(mode="after")
+    def _one_index_each(self) -> Self:
+        names = [name for index in self.indexes for name in {*(index.packages or ())}]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"{min(twice)} is in the 'packages' of two indexes")
+        return self
 
 
 class Apt(Model):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Group, Lock, in_group
@@ -115,7 +116,14 @@ class Plan:
     @property
     def indexes(self) -> list[str]:
         python = self.recipe.release.python
-        return [index.url for index in python.indexes] if python else []
+        return [index.url for index in python.indexes if not index.packages] if python else []
+
+    @property
+    def own_indexes(self) -> list[str]:
+        """PROJECT=URL for each package that an index is limited to."""
+        python = self.recipe.release.python
+        indexes = python.indexes if python else ()
+        return [f"{name}={redact(index.url)}" for index in indexes for name in index.packages or ()]
 
     @cached_property
     def debs(self) -> list[Files]:
