@@ -13,6 +13,7 @@ from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
+from imgbuild.reports.system import system_of
 from imgbuild.store.files import write
 from imgbuild.verify import tags
 from imgbuild.verify.gates import Gatekeeper
@@ -42,7 +43,8 @@ def run_gates(
     if not only:
         folder = context.recipe.workspace.reports(context.recipe.name)
         write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
-        materials = sbom(lock, context.release.name, image.identity)
+        system = system_of(context.engine, image, context.store)
+        materials = sbom(lock, context.release.name, image.identity, system)
         write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")
     return Outcome(image, receipt)
 

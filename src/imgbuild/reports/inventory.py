@@ -51,7 +51,8 @@ def take_inventory(
                 found.torch = _torch_flavour(text.decode(errors="replace"))
             elif content and path == "/var/lib/dpkg/status":
                 text = content.read(_MAX_TEXT)
-                found.packages |= _debs(text.decode(errors="replace"))
+                debs = installed_debs(text.decode(errors="replace"))
+                found.packages |= {f"apt {deb['Package']}": deb.get("Version", "") for deb in debs}
             elif content and gpu:
                 found.cuda += audit_stream(path, content, gpu)
             if files and member.islnk():
@@ -78,8 +79,9 @@ def _torch_flavour(version_file: str) -> str:
     return f"{values.get('__version__', 'unknown')}, {flavour}"
 
 
-def _debs(status_file: str) -> Iterator[tuple[str, str]]:
+def installed_debs(status_file: str) -> Iterator[dict[str, str]]:
+    """The one-line fields of each package that dpkg has installed."""
     for paragraph in status_file.split("\n\n"):
-        fields = dict(re.findall(r"^(Package|Status|Version): (.*)", paragraph, re.MULTILINE))
-        if fields.get("Status", "").endswith(" installed"):
-            yield f"apt {fields.get('Package')}", fields.get("Version", "")
+        fields = dict(re.findall(r"^([\w-]+): (.*)", paragraph, re.MULTILINE))
+        if "Package" in fields and fields.get("Status", "").endswith(" installed"):
+            yield fields

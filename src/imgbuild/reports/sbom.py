@@ -1,5 +1,6 @@
 """A CycloneDX 1.6 bill of materials, from the lock. It lists what is added to the base."""
 
+import re
 from typing import Any
 from urllib.parse import quote
 from uuid import UUID
@@ -7,19 +8,26 @@ from uuid import UUID
 from imgbuild import __version__
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.lock import FilePin, Lock, OverlayPin, PatchPin, Pin, SourcePin, TreePin
+from imgbuild.reports.system import System
 
 Json = dict[str, Any]
 
 
-def sbom(lock: Lock, name: str, identity: str) -> Json:
+def sbom(lock: Lock, name: str, identity: str, system: System) -> Json:
     base = _component("container", "base", lock.base.image)
     components = [
         base | {"hashes": _hashes("SHA-256", lock.base.key)},
         *(_repository(subject, pin) for subject, pin in lock.pins()),
         *(_overlay(package, pin) for package, pin in lock.overlay.items()),
         *(_package("pypi", project, pin) for project, pin in lock.wheels.items()),
-        *(_package("deb", package, pin) for package, pin in lock.debs.items()),
     ]
+    debs = [_deb(package, pin, system) for package, pin in lock.debs.items()]
+    if system.name:
+        version = {"version": system.version} if system.version else {}
+        components.append(_component("operating-system", "os", system.name) | version)
+        dependencies = [_depends("image", components), _depends("os", debs)]
+    else:
+        dependencies = [_depends("image", components + debs)]
     about = _properties(identity=identity, platform=lock.platform, cuda_arch=lock.cuda_arch)
     image = _component("container", "image", name) | {"version": lock.release, "properties": about}
     tool = {"type": "application", "name": "imgbuild", "version": __version__}
@@ -29,9 +37,20 @@ def sbom(lock: Lock, name: str, identity: str) -> Json:
         "serialNumber": UUID(identity[:32], version=4).urn,
         "version": 1,
         "metadata": {"component": image, "tools": {"components": [tool]}},
-        "components": components,
-        "dependencies": [{"ref": "image", "dependsOn": [c["bom-ref"] for c in components]}],
+        "components": components + debs,
+        "dependencies": dependencies,
     }
+
+
+def _depends(reference: str, components: list[Json]) -> Json:
+    return {"ref": reference, "dependsOn": [component["bom-ref"] for component in components]}
+
+
+def _purl(kind: str, name: str, version: str, **qualifiers: str | None) -> str:
+    """In the canonical form: a colon stays as it is, and qualifiers are sorted."""
+    given = sorted((key, value) for key, value in qualifiers.items() if value)
+    query = "&".join(f"{key}={quote(value, safe=':')}" for key, value in given)
+    return f"pkg:{kind}/{quote(name)}@{quote(version, safe=':')}" + (query and f"?{query}")
 
 
 def _component(kind: str, reference: str, name: str) -> Json:
@@ -42,8 +61,8 @@ def _hashes(algorithm: str, value: str) -> list[Json]:
     return [{"alg": algorithm, "content": value}]
 
 
-def _properties(**values: str) -> list[Json]:
-    return [{"name": f"imgbuild:{name}", "value": value} for name, value in values.items()]
+def _properties(owner: str = "imgbuild", **values: str) -> list[Json]:
+    return [{"name": f"{owner}:{name}", "value": value} for name, value in values.items()]
 
 
 def _patches(patches: tuple[PatchPin, ...]) -> Json:
@@ -70,7 +89,7 @@ def _repository(subject: str, pin: Pin) -> Json:
         commits = [{"uid": merge.commit, "message": merge.ref or ""} for merge in merged]
         component["pedigree"]["commits"] = commits
         if pin.package and pin.package.version:
-            component["purl"] = f"pkg:pypi/{pin.package.name}@{quote(pin.package.version)}"
+            component["purl"] = _purl("pypi", pin.package.name, pin.package.version)
     return component
 
 
@@ -81,7 +100,25 @@ def _overlay(name: str, pin: OverlayPin) -> Json:
 def _package(kind: str, name: str, pin: FilePin) -> Json:
     return _component("library", f"{kind}:{name}", name) | {
         "version": pin.version,
-        "purl": f"pkg:{kind}/{quote(name)}@{quote(pin.version, safe=':')}",
+        "purl": _purl(kind, name, pin.version),
         "hashes": _hashes("SHA-256", pin.sha256),
         "scope": "required" if "run" in pin.groups else "excluded",
     }
+
+
+def _deb(name: str, pin: FilePin, system: System) -> Json:
+    """Grype reads the source package from `upstream`, and Trivy from properties of its own."""
+    source = re.fullmatch(r"(\S+)(?: \((.+)\))?", system.sources.get(name, ""))
+    purl = _purl(
+        "deb",
+        f"{system.name or 'debian'}/{name}",
+        pin.version,
+        arch=pin.file.removesuffix(".deb").rpartition("_")[2],
+        distro=system.name and system.version and f"{system.name}-{system.version}",
+        upstream="@".join(filter(None, source.groups())) if source else None,
+    )
+    component = _package("deb", name, pin) | {"purl": purl}
+    if source:
+        values = {"SrcName": source[1], "SrcVersion": source[2] or pin.version}
+        component["properties"] = _properties("aquasecurity:trivy", **values)
+    return component
