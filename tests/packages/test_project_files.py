@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from imgbuild.errors import CheckFailed
@@ -138,3 +140,14 @@ def test_poetrys_tables_become_standard_requirements():
 def test_a_fault_in_pyproject_toml_has_its_line(toml):
     with pytest.raises(CheckFailed, match=r"^app:pyproject\.toml:2: "):
         read_project(reader({"pyproject.toml": toml}), "app")
+
+
+def test_a_pyproject_that_is_a_link_still_asks_for_gits_file_list(ws, app, index):
+    index.wheel("setuptools-scm", "8.0")
+    project = projects.requiring(to_build=["setuptools-scm"])
+    source = app({"packaging/project.toml": project, "app/__init__.py": ""})
+    (source.path / "pyproject.toml").symlink_to("packaging/project.toml")
+    source.commit("link it")
+    source.release()
+    ws.run("render", "r1", "-o", ws.root / "rendered")
+    assert json.loads(ws.read("rendered/inputs/app.json"))["file_list"] is True

@@ -1,9 +1,6 @@
 """The name, version and requirements of the Python package that a source becomes."""
 
-import os
-import posixpath
 from dataclasses import dataclass
-from functools import partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -17,9 +14,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.source import Build
 from imgbuild.sources.resolver import ResolvedSource
-from imgbuild.sources.tree import LINK, Tree
-
-_MAX_LINKS = 40
+from imgbuild.sources.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ def read_metadata(
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     tree = source.trees.result
-    read = partial(_read_through_links, tree)
+    read = tree.read_through_links
     project = read_project(read, name)
     if project.needs is None and not build.requirements:
         detail = "its requirements are computed by its build, so they were not read"
@@ -95,17 +90,3 @@ def _version(build: Build, project: Project, commit: str, where: str) -> str | N
     except InvalidVersion as error:
         raise BadInput(f"{where}: {error}") from None
     return str(version) if version else None
-
-
-def _read_through_links(tree: Tree, path: str) -> bytes | None:
-    """A file as the build will read it."""
-    for _ in range(_MAX_LINKS):
-        parts = path.split("/")
-        steps = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
-        link = next((p for p in steps if p in tree.entries and tree.entries[p].mode == LINK), None)
-        if link is None:
-            return tree.read(path)
-        target = os.fsdecode(tree.objects.read([tree.entries[link].blob])[0])
-        rest = path.removeprefix(link)
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest)
-    return None

@@ -53,7 +53,7 @@ def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tupl
     module = package.replace("-", "_").lower()
     guesses = (
         (module, f"src/{module}")
-        if read_project(tree.read, name, with_needs=False).uses_setuptools
+        if read_project(tree.read_through_links, name, with_needs=False).uses_setuptools
         else ()
     )
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
@@ -72,7 +72,7 @@ def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
     python = recipe.release.python
     given = (*recipe.release.builds[name].requires, *(python.build_packages if python else ()))
     asked = [
-        *read_project(tree.read, name, with_needs=False).build_requires,
+        *read_project(tree.read_through_links, name, with_needs=False).build_requires,
         *(parse_requirement(r, name) for r in given),
     ]
     return any(requirement.name == "setuptools-scm" for requirement in asked)

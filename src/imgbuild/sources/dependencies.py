@@ -92,7 +92,7 @@ class Dependencies:
 
     @cached_property
     def _defined(self) -> dict[str, str]:
-        pyproject = self.tree.read("pyproject.toml")
+        pyproject = self.tree.read_through_links("pyproject.toml")
         return settings.defined(self.recipe.release, self.source.build, pyproject)
 
     def _listed(self, tree: Tree) -> list[str]:

@@ -1,6 +1,7 @@
 """A git tree as a value: a path for each file, and no checkout."""
 
 import os
+import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -12,6 +13,7 @@ from imgbuild.sources.objects import Objects
 from imgbuild.store.files import is_sealed, replacing, seal
 
 FILE, LINK, SUBMODULE = "100644", "120000", "160000"
+_MAX_LINKS = 40
 
 
 class Entry(NamedTuple):
@@ -74,6 +76,19 @@ class Tree:
         """A file's content; None for a link or for no file."""
         entry = self.entries.get(path)
         return self.objects.read([entry.blob])[0] if entry and entry.is_file else None
+
+    def read_through_links(self, path: str) -> bytes | None:
+        """A file as the build will read it. None if a link leads out of the tree."""
+        for _ in range(_MAX_LINKS):
+            parts = path.split("/")
+            steps = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+            links = (p for p in steps if p in self.entries and self.entries[p].mode == LINK)
+            if (link := next(links, None)) is None:
+                return self.read(path)
+            target = os.fsdecode(self.objects.read([self.entries[link].blob])[0])
+            rest = path.removeprefix(link)
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest)
+        return None
 
     def read_all(self, paths: list[str]) -> dict[str, bytes]:
         files = [path for path in paths if path in self.entries and self.entries[path].is_file]
