@@ -5,6 +5,7 @@ import pytest
 from imgbuild.errors import CheckFailed
 from imgbuild.packages.project import read_project
 from imgbuild.packages.requirement_files import read_requirements
+from support import projects
 
 
 def reader(files):
