@@ -1,8 +1,10 @@
 """Debian's docker-registry on loopback."""
 
+import json
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from hashlib import sha256
 
 import requests
 import yaml
@@ -28,13 +30,53 @@ def registry(folder):
 
 
 def tags_in(repository):
-    address, _, name = repository.partition("/")
-    return set(requests.get(f"http://{address}/v2/{name}/tags/list").json().get("tags") or ())
+    return set(requests.get(_url(repository, "tags", "list")).json().get("tags") or ())
 
 
 def digest_of(repository, tag):
-    address, _, name = repository.partition("/")
+    return _manifest(repository, tag).headers["Docker-Content-Digest"]
+
+
+def manifest_of(repository, tag):
+    return _manifest(repository, tag).json()
+
+
+def _manifest(repository, tag):
     kinds = "application/vnd.docker.distribution.manifest.v2+json, "
     kinds += "application/vnd.oci.image.manifest.v1+json"
-    answer = requests.head(f"http://{address}/v2/{name}/manifests/{tag}", headers={"Accept": kinds})
-    return answer.headers["Docker-Content-Digest"]
+    return requests.get(_url(repository, "manifests", tag), headers={"Accept": kinds})
+
+
+def publish_for_platforms(repository, tag, architectures):
+    """The digest of an index with an image's files under the name of each architecture.
+
+    They all run here, and each has its architecture in the variable FOR."""
+    manifest = manifest_of(repository, tag)
+    config = requests.get(_url(repository, "blobs", manifest["config"]["digest"])).json()
+    entries = []
+    for architecture in architectures:
+        settings = {"architecture": architecture, "config": {"Env": [f"FOR={architecture}"]}}
+        own = manifest["config"] | _put(repository, "blobs", config | settings)
+        entry = _put(repository, "manifests", manifest | {"config": own})
+        platform = {"os": "linux", "architecture": architecture}
+        entries.append(entry | {"mediaType": manifest["mediaType"], "platform": platform})
+    kind = "application/vnd.docker.distribution.manifest.list.v2+json"
+    index = {"schemaVersion": 2, "mediaType": kind, "manifests": entries}
+    return _put(repository, "manifests", index)["digest"]
+
+
+def _put(repository, kind, document):
+    content = json.dumps(document).encode()
+    digest = f"sha256:{sha256(content).hexdigest()}"
+    url = _url(repository, kind, digest)
+    if kind == "blobs":
+        upload = requests.post(_url(repository, kind, "uploads/")).headers["Location"]
+        url = f"{upload}&digest={digest}"
+    headers = {"Content-Type": document.get("mediaType", "application/octet-stream")}
+    requests.put(url, content, headers=headers).raise_for_status()
+    return {"digest": digest, "size": len(content)}
+
+
+def _url(repository, kind, name):
+    address, _, path = repository.partition("/")
+    return f"http://{address}/v2/{path}/{kind}/{name}"

@@ -2,11 +2,14 @@ from pathlib import Path
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
+from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.pipeline import build as pipeline
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.values import check_repository
 from imgbuild.recipe.workspace import Workspace
+
+_LOCAL_CACHES = {"type=local", "type=inline"}
 
 
 @cli.command
@@ -42,8 +45,19 @@ def build(
         push = push and check_repository(push)
     except ValueError as error:
         raise BadInput(f"--push: {error}") from None
+    if offline:
+        _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to})
     context = cli.context(workspace, release, offline=offline)
     how = Options(jobs, builder, cache_from, cache_to, ignore_resources)
     result = pipeline.build(context, how, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
     return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
+
+
+def _refuse_network(push: str | None, caches: dict[str, tuple[str, ...]]) -> None:
+    given = [f"--push {push}"] if push else []
+    for flag, specs in caches.items():
+        given += [f"{flag} {spec}" for spec in specs if not _LOCAL_CACHES & {*spec.split(",")}]
+    if given:
+        message = f"--offline allows no network, and {redact(given[0])} needs one"
+        raise BadInput(message, "Leave out one of the two.")

@@ -5,7 +5,7 @@ import json
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +18,27 @@ from imgbuild.errors import MissingResource
 from imgbuild.hashing import sha256
 
 _OCI = "application/vnd.oci.image"
-_COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+_LARGEST_DOCUMENT = 4 << 20
 
 
 class Blob(NamedTuple):
     digest: str
     size: int
+    compression: str = ""
     path: Path | None = None
+    """Where its bytes are. A layer that the receiver holds needs none."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Blob":
+        with path.open("rb") as file:
+            return cls(path.name, path.stat().st_size, _COMPRESSIONS.get(file.read(2), ""), path)
+
+    @classmethod
+    def of_descriptor(cls, descriptor: dict[str, Any]) -> "Blob":
+        kinds = (kind for kind in _COMPRESSIONS.values() if descriptor["mediaType"].endswith(kind))
+        digest = descriptor["digest"].removeprefix("sha256:")
+        return cls(digest, descriptor["size"], next(kinds, ""))
 
     @property
     def file(self) -> Path:
@@ -32,9 +46,7 @@ class Blob(NamedTuple):
         return self.path
 
     def descriptor(self, kind: str) -> dict[str, Any]:
-        if self.path and kind.startswith("layer"):
-            with self.path.open("rb") as file:
-                kind += _COMPRESSIONS.get(file.read(2), "")
+        kind += f"+{self.compression}" if self.compression else ""
         return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{self.digest}", "size": self.size}
 
 
@@ -56,9 +68,9 @@ class ImageArchive:
                 blobs[name] = Blob(name, member.size)
                 unwanted = name in image.layers and name not in wanted
                 if member.isfile() and not unwanted and (content := archive.extractfile(member)):
-                    blobs[name] = Blob(name, member.size, folder / name)
                     with (folder / name).open("wb") as file:
                         shutil.copyfileobj(content, file, 1 << 20)
+                    blobs[name] = Blob.of_file(folder / name)
         for manifest in json.loads((folder / "manifest.json").read_bytes()):
             config = folder / Path(manifest["Config"]).name
             names = [Path(layer).name for layer in manifest["Layers"]]
@@ -85,11 +97,16 @@ class ImageArchive:
         layers = tuple(has.get(layer, Blob(layer, 0)) for layer in image.layers)
         return cls(json.dumps(config).encode(), layers)
 
-    def size(self, skip: int) -> int:
-        return sum(blob.size for blob in self.layers[skip:])
+    def on_top_of(self, held: Sequence[Blob]) -> "ImageArchive":
+        """For a receiver that holds the first layers, and knows them by these names."""
+        return ImageArchive(self.config, (*held, *self.layers[len(held) :]))
 
-    def write(self, stream: IO[bytes], tag: str, skip: int = 0) -> None:
-        """An archive for `docker load`, without the first layers, which the receiver has."""
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in set(self.layers) if blob.path)
+
+    def write(self, stream: IO[bytes], tag: str) -> None:
+        """An archive for `docker load`."""
         config = Blob(sha256(self.config), len(self.config))
         layers = [blob.descriptor("layer.v1.tar") for blob in self.layers]
         manifest = _json(
@@ -112,24 +129,41 @@ class ImageArchive:
         with tarfile.open(fileobj=stream, mode="w|", bufsize=1 << 20) as archive:
             for name, content in small.items():
                 _add(archive, name, len(content), io.BytesIO(content))
-            for blob in dict.fromkeys(self.layers[skip:]):
+            for blob in dict.fromkeys(blob for blob in self.layers if blob.path):
                 with blob.file.open("rb") as file:
                     _add(archive, _place(blob.digest), blob.size, file)
 
-    def load(self, engine: Engine, tag: str, skip: int = 0) -> None:
+    def load(self, engine: Engine, tag: str) -> None:
         with (
             tempfile.TemporaryFile() as said,
             engine.spawn("load", "--quiet", stdin=process.PIPE, stderr=said) as child,
         ):
             assert child.stdin and child.stdout
             with suppress(BrokenPipeError), child.stdin:
-                self.write(child.stdin, tag, skip)
+                self.write(child.stdin, tag)
             output = child.stdout.read()
             said.seek(0)
             if child.wait() or b"Error" in output:
                 cause = (said.read() + output).decode(errors="replace")
                 engine.raise_if_engine_failed(cause)
                 raise MissingResource(f"{engine} cannot load the image: {last_line(cause)}")
+
+
+def stored_layers(engine: Engine, image: Image) -> tuple[Blob, ...]:
+    """The layers in an image's manifest, or none if the engine gives no manifest for it."""
+    documents: dict[str, Any] = {}
+    with engine.reading("save", image.id) as archive:
+        for member in archive:
+            is_small = member.isfile() and member.size <= _LARGEST_DOCUMENT
+            content = archive.extractfile(member) if is_small else None
+            if content and (data := content.read()).startswith(b"{"):
+                with suppress(ValueError):
+                    documents[f"sha256:{sha256(data)}"] = json.loads(data)
+    for manifest in (document for document in documents.values() if "layers" in document):
+        config = documents.get(manifest["config"]["digest"], {})
+        if config.get("rootfs", {}).get("diff_ids") == image.details["RootFS"]["Layers"]:
+            return tuple(map(Blob.of_descriptor, manifest["layers"]))
+    return ()
 
 
 def _json(**fields: Any) -> bytes:

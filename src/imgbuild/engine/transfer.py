@@ -1,42 +1,76 @@
 """Copies an image between engines, sending only the layers that the receiver lacks."""
 
+from collections.abc import Sequence
 from itertools import takewhile
 
 from imgbuild import events
-from imgbuild.engine.archive import ImageArchive
+from imgbuild.engine.archive import Blob, ImageArchive, stored_layers
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.store.files import Store
 
+_MEMO = "memo/stored-layers"
 
-def shared_layers(image: Image, others: list[Image]) -> int:
-    """How many of an image's first layers an engine has. Order counts."""
+
+class IdentityMismatch(CheckFailed):
+    """An engine shows another image than the one that it was sent."""
+
+
+def held_layers(
+    image: Image, engine: Engine, others: Sequence[Image], store: Store
+) -> tuple[Blob, ...]:
+    """The first layers of an image that an engine has in one of its `others`, as it names them."""
 
     def shared(other: Image) -> int:
         pairs = zip(image.layers, other.layers, strict=False)
         return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    return max(map(shared, others), default=0)
+    count = max(map(shared, others), default=0)
+    if not (count and engine.uses_containerd):
+        return tuple(Blob(layer, 0) for layer in image.layers[:count])
+    holders = [other for other in others if shared(other) == count]
+    return _blobs_of_any(holders, engine, store)[:count]
 
 
-def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, skip: int) -> Image:
+def _blobs_of_any(images: Sequence[Image], engine: Engine, store: Store) -> tuple[Blob, ...]:
+    """The containerd store names a layer by the digest of its download, which is usually gzipped.
+    Only `docker save` tells that digest. An ID there covers the manifest, so the answer is kept."""
+    for image in images:
+        if known := store.recall(_MEMO, [image.id, image.platform]):
+            return tuple(Blob(*fields) for fields in known)
+    smallest = min(images, key=lambda image: image.size)
+    with events.step(f"read the layers of {smallest.id[7:19]} on {engine.host or 'this engine'}"):
+        blobs = stored_layers(engine, smallest)
+    _remember(store, smallest, blobs)
+    return blobs
+
+
+def _remember(store: Store, image: Image, blobs: Sequence[Blob]) -> None:
+    fields = [[blob.digest, blob.size, blob.compression] for blob in blobs]
+    store.remember(_MEMO, [image.id, image.platform], fields)
+
+
+def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store: Store) -> Image:
     """Load under a tag, which stays only if the image has the same identity and starts."""
     try:
-        archive.load(engine, tag, skip)
+        archive.load(engine, tag)
         arrived = engine.image(tag)
         if not arrived or arrived.identity != image.identity:
-            raise CheckFailed(f"what arrived on {engine} lacks the identity {image.identity[:12]}")
+            message = f"what arrived on {engine} lacks the identity {image.identity[:12]}"
+            raise IdentityMismatch(message)
         if not (started := engine.run(arrived.id, ["true"])).ok:
             raise CheckFailed(f"the image does not start on {engine}: {last_line(started.err)}")
     except Error:
         engine.discard(tag)
         raise
+    if engine.uses_containerd:
+        _remember(store, arrived, archive.layers)
     return arrived
 
 
 def transfer(image: Image, source: Engine, target: Engine, tag: str, store: Store) -> Image:
-    skip = shared_layers(image, target.images())
+    held = held_layers(image, target, target.images(), store)
     with events.step(f"copy from {source.host or 'here'}"), store.scratch() as scratch:
-        archive = ImageArchive.save(source, image, scratch, image.layers[skip:])
-        return deliver(archive, image, target, tag, skip)
+        archive = ImageArchive.save(source, image, scratch, image.layers[len(held) :])
+        return deliver(archive.on_top_of(held), image, target, tag, store)

@@ -6,13 +6,14 @@ from functools import partial
 
 from imgbuild import events, process
 from imgbuild.display import size
-from imgbuild.engine.archive import ImageArchive
+from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.engine.transfer import deliver, shared_layers
+from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
 from imgbuild.errors import Error, MissingResource
 from imgbuild.findings import Faults, Findings
 from imgbuild.fleet.node import AT_ONCE, free_disk, node
+from imgbuild.store.files import Store
 from imgbuild.verify.tags import immutable, require_unclaimed
 
 _SPARE = 1 << 28
@@ -22,10 +23,11 @@ _SPARE = 1 << 28
 class NodeState:
     name: str
     engine: Engine
-    previous: Image | None
+    previous: Image | None = None
     """What the moving tag stood for."""
-    image: Image | None
-    skip: int
+    image: Image | None = None
+    held: tuple[Blob, ...] = ()
+    """The image's first layers, which need not be sent."""
     sent: int = 0
 
 
@@ -33,6 +35,7 @@ def distribute(
     image: Image,
     tag: str,
     names: Sequence[str],
+    store: Store,
     pack: Callable[[int], ImageArchive],
     approve: Callable[[Engine, Image], None] | None = None,
 ) -> list[NodeState]:
@@ -48,23 +51,14 @@ def distribute(
         require_unclaimed(state.engine, tag, image)
         images = state.engine.images()
         same = next((other for other in images if other.identity == image.identity), None)
-        skip = len(image.layers) if same else shared_layers(image, images)
-        return replace(state, previous=state.engine.image(tag), image=same, skip=skip)
+        held = () if same else held_layers(image, state.engine, images, store)
+        return replace(state, previous=state.engine.image(tag), image=same, held=held)
 
-    def send(archive: ImageArchive, state: NodeState) -> NodeState:
-        if state.image:
-            return state
-        count = archive.size(state.skip)
-        _check_disk(state.engine, count)
-        with events.step(f"send {size(count)} to {state.name}"):
-            incoming = state.engine.scratch_tag(tag, "incoming")
-            arrived = deliver(archive, image, state.engine, incoming, state.skip)
-            return replace(state, image=arrived, sent=count)
+    def send(whole: ImageArchive, state: NodeState) -> NodeState:
+        return state if state.image else _send(whole, image, tag, state, store)
 
-    states = each(
-        inspect, [NodeState(name, node(name), None, None, 0) for name in dict.fromkeys(names)]
-    )
-    if skips := [state.skip for state in states if not state.image]:
+    states = each(inspect, [NodeState(name, node(name)) for name in dict.fromkeys(names)])
+    while skips := [len(state.held) for state in states if not state.image]:
         states = each(partial(send, pack(min(skips))), states)
     for state in states:
         if approve and state.image:
@@ -75,6 +69,23 @@ def distribute(
         raise Faults(found.all())
     _move_tags(states, tag)
     return states
+
+
+def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: Store) -> NodeState:
+    """A node that cannot use the layers it holds comes back with no image, and holding none."""
+    archive = whole.on_top_of(state.held)
+    sent = state.sent + archive.size
+    _check_disk(state.engine, archive.size)
+    try:
+        with events.step(f"send {size(archive.size)} to {state.name}"):
+            incoming = state.engine.scratch_tag(tag, "incoming")
+            arrived = deliver(archive, image, state.engine, incoming, store)
+    except IdentityMismatch:
+        if not state.held:
+            raise
+        events.warn(f"{state.name} could not use the layers that it has, so all are sent")
+        return replace(state, held=(), sent=sent)
+    return replace(state, image=arrived, sent=sent)
 
 
 def _check_disk(engine: Engine, count: int) -> None:

@@ -99,7 +99,7 @@ def _distribute(
     with context.store.scratch() as scratch:
         pack = partial(_pack, context, image, rendering, scratch)
         approve = partial(_approve, context) if verify else None
-        return distribute(image, context.recipe.tag, nodes, pack, approve)
+        return distribute(image, context.recipe.tag, nodes, context.store, pack, approve)
 
 
 def _pack(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.compression import compressed
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
@@ -63,13 +64,24 @@ def tag(context: Context, outcome: Outcome) -> Outcome:
 def push(context: Context, outcome: Outcome, repository: str) -> Outcome:
     """Push the tags that the image has earned, the moving one last."""
     pushed = tuple(f"{repository}:{name.rpartition(':')[2]}" for name in outcome.tags)
-    for name in pushed:
-        with events.step(f"push {name}"), _borrowing(context.engine, name, outcome.image):
-            result = context.engine.attempt("push", "--quiet", name)
-            if not result.ok:
-                advice = "The image is tagged here. Check 'docker login', and run the build again."
-                raise MissingResource(f"cannot push {name}: {last_line(result.err)}", advice)
+    if not pushed:
+        return outcome
+    log = context.recipe.workspace.log(context.recipe.name, "push")
+    with (
+        context.store.scratch() as scratch,
+        compressed(context.engine, outcome.image, scratch, log) as image,
+    ):
+        for name in pushed:
+            _push(context.engine, image, name)
     return replace(outcome, pushed=pushed)
+
+
+def _push(engine: Engine, image: Image, name: str) -> None:
+    with events.step(f"push {name}"), _borrowing(engine, name, image):
+        result = engine.attempt("push", "--quiet", name)
+        if not result.ok:
+            advice = "The image is tagged here. Check 'docker login', and run the build again."
+            raise MissingResource(f"cannot push {name}: {last_line(result.err)}", advice)
 
 
 @contextmanager
