@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.recipe.document import Node
+from imgbuild.recipe.drop import drop_patch, edit_list, is_drop, is_edit
 from imgbuild.recipe.workspace import beside
 
 _PATCH_LISTS = ("sources.*.patches", "sources.*.deps.*.patches", "overlay.packages.*.patches")
 _PINS = ("sources.*", "sources.*.deps.*")
+_FREE_FORM = ("gates.*.args", "sources.*.build.options", "options")
 _URLS = ("sources.*.url", "sources.*.merge.*.url", "sources.*.deps.*.url")
 
 
@@ -29,7 +30,7 @@ def anchor_paths(root: Node) -> Node:
 
 
 def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
-    """Mappings merge by key, patches add up, and all else is replaced."""
+    """Mappings merge by key, patches and edited lists add up, and all else is replaced."""
     if above.value is None:
         removed = below.removes if below and below.value is None else below
         return replace(above, removes=above.removes or removed)
@@ -40,8 +41,13 @@ def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
     if isinstance(above.value, list) and any(_fits(path, pattern) for pattern in _PATCH_LISTS):
         patches = below.value if below and isinstance(below.value, list) else []
         for entry in above.value:
-            patches = _drop(patches, entry) if list(entry.fields) == ["drop"] else [*patches, entry]
+            patches = drop_patch(patches, entry) if is_drop(entry) else [*patches, entry]
         return replace(above, value=patches, blanks=_blanks(below, above))
+    # In a probe's arguments or a builder's options, with nothing inherited, it is plain data.
+    is_data = below is None and any(_fits(path[: key.count(".") + 1], key) for key in _FREE_FORM)
+    if isinstance(above.value, list) and is_edit(above) and not is_data:
+        entries = edit_list(below, above.value, can_wait=_fits(path[:3], "sources.*.build"))
+        return replace(above, value=entries, blanks=_blanks(below, above))
     return above
 
 
@@ -67,35 +73,6 @@ def _outdated(below: Node, above: Node) -> tuple[str, ...]:
     if new.get("ref") and (new["ref"] != old.get("ref") or "url" in moved):
         return ("commit", "tree") if old.get("commit") or old.get("ref") else ()
     return ()
-
-
-def _drop(patches: list[Node], entry: Node) -> list[Node]:
-    name = entry.fields["drop"].value
-    if not isinstance(name, str):
-        raise BadInput(f"{entry.where}: 'drop' takes the name or path of one patch")
-    files = [patch.nearest("file") for patch in patches]
-    named = _named(files, name, entry.file)
-    if not named:
-        advice = did_you_mean(name, {PurePosixPath(str(file.value)).stem for file in files})
-        raise BadInput(f"{entry.where}: there is no patch '{name}' to drop", advice)
-    if len(named) > 1:
-        message = f"{entry.where}: '{name}' could be {' or '.join(sorted(named))}"
-        raise BadInput(message, "Give the path of the one to drop.")
-    return [
-        patch for patch, file in zip(patches, files, strict=True) if str(file.value) not in named
-    ]
-
-
-def _named(files: list[Node], name: str, dropping: str) -> set[str]:
-    """The patches that `drop` names: by a path from either file, or else by the end of one."""
-    paths = {str(file.value) for file in files}
-    as_added = {beside(file.file, name) for file in files if beside(file.file, name) == file.value}
-    ends = {
-        path
-        for path in paths
-        if any(f"/{whole}".endswith(f"/{name}") for whole in (path, path.rpartition(".")[0]))
-    }
-    return paths & {beside(dropping, name)} or as_added or ends
 
 
 def _patch_entry(entry: Node) -> Node:

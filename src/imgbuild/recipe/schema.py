@@ -5,20 +5,28 @@ from typing import Any
 from imgbuild.recipe.release import Release
 
 _NULL = {"type": "null"}
+_EDIT = {
+    "type": "object",
+    "properties": {
+        "drop": {"description": "An inherited entry to take out."},
+        "keep": {"const": "all", "description": "Add to the inherited list."},
+    },
+    "additionalProperties": False,
+}
 
 
 def editor_schema() -> dict[str, Any]:
     """Any key may be inherited, so none is required, and any may be removed with `null`."""
     schema = Release.model_json_schema()
     models = schema["$defs"]
-    drop = {"type": "string", "description": "An inherited patch to take out."}
-    models["Patch"]["properties"]["drop"] = drop
     for model in (schema, *models.values()):
         model.pop("required", None)
         for name, field in model.get("properties", {}).items():
             about = {"description": field.pop("description", "")}
             if isinstance(field.get("additionalProperties"), dict):
                 field["additionalProperties"] = {"anyOf": [field["additionalProperties"], _NULL]}
+            if "items" in field:
+                field["items"] = {"anyOf": [field["items"], _EDIT]}
             model["properties"][name] = about | {"anyOf": [field, _NULL]}
     for short in ("Patch", "Build"):  # A path alone, and a builder's name alone.
         models[short] = {"anyOf": [models[short], {"type": "string"}]}
