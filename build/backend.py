@@ -24,6 +24,8 @@ def main(hook: str, output: str) -> None:
         uses_setuptools = name.startswith("setuptools")
         if uses_setuptools:
             checkout.give_file_list()
+        if hook == "build_wheel" and checkout.source().get("expect_extensions"):
+            _note_extensions()
         if hook == "build_wheel":
             backend.build_wheel(output, _uncompressed() if uses_setuptools else None)
         elif hasattr(backend, hook):
@@ -43,6 +45,22 @@ def _import(name: str, folders: list[str]) -> Any:
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
     return backend
+
+
+def _note_extensions() -> None:
+    """Tell outputs.sh of the extension modules that setup.py requires."""
+    distribution = importlib.import_module("setuptools").Distribution
+    run_commands = distribution.run_commands
+    expected = Path("/notes/outputs/expected")
+    expected.parent.mkdir(parents=True, exist_ok=True)
+    expected.write_text("an extension module that setup.py requires\n")  # Unless it names some.
+
+    def note_and_run(self: Any) -> None:
+        if names := [module.name for module in self.ext_modules or () if not module.optional]:
+            expected.write_text("".join(f"{name.replace('.', '/')}.*so\n" for name in names))
+        run_commands(self)
+
+    distribution.run_commands = note_and_run
 
 
 def _uncompressed() -> dict[str, str] | None:

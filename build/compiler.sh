@@ -81,6 +81,18 @@ compile_with_seed() {
   done
 }
 
+# For dry-run.sh: finds the source's headers, and writes an object with nothing in it.
+leave_out() {
+  local flag query=()
+  for flag in "${flags[@]}"; do
+    case $flag in -c | -d[cw] | --device-[cw]) ;; *) query+=("$flag") ;; esac
+  done
+  echo "${sources[0]}" >>"$state/dry-run"
+  "$compiler" -M "${query[@]}" "${sources[0]}" >/dev/null
+  if [[ $wants_depfile ]]; then echo "$output:" >"${depfile:-${output%.*}.d}"; fi
+  cc -c -xc /dev/null -o "$output"
+}
+
 arguments=("$@")
 parse "$@"
 if [[ $compiles && ${#sources[@]} -gt 1 && ! $output$depfile$uncacheable ]]; then
@@ -94,6 +106,13 @@ if [[ ${#sources[@]} == 0 && ! $is_nvcc ]]; then exec "$compiler" "$@"; fi
 if [[ $compiles && ! $output && ${#sources[@]} == 1 ]]; then
   output=${sources[0]##*/}
   output=${output%.*}.o
+fi
+
+# Build tools try the compiler on a file with a main function, and need the real result.
+if [[ -e $state/dry-run && $is_nvcc && $compiles && ! $uncacheable && ${#sources[@]} == 1 ]] &&
+  ! grep -qE '\bmain *\(' "${sources[0]}"; then
+  leave_out
+  exit
 fi
 
 # shellcheck source=build/ccache.sh

@@ -13,6 +13,7 @@ from pathlib import Path
 from gates.lib.binaries import cuda_units
 from gates.lib.probe import Image, ends_with, fail_on
 from imgbuild.cuda import elf, fatbin
+from imgbuild.cuda.arch import Arch
 
 
 def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
@@ -47,9 +48,14 @@ def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str
         if not paths:
             yield f"{name} was not built"
         for path in paths:
-            if not any(image.arch in unit.machine_code for unit in ours[path]):
+            if not any(_is_for(image.arch, code) for u in ours[path] for code in u.machine_code):
                 has = sorted({target for unit in ours[path] for target in unit.targets()})
                 yield f"{path} holds no sm_{image.arch.code} code, only: {', '.join(has) or 'none'}"
+
+
+def _is_for(target: Arch, code: Arch) -> bool:
+    """A target with no suffix leaves it to the build to add one."""
+    return code == target or (not target.suffix and code[:2] == target[:2])
 
 
 def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:

@@ -5,6 +5,9 @@ name: glm53-jovian
 as_of: 2026-09-07
 
 python:
+  packages:
+    - torch==2.13.0
+    - instanttensor==0.1.9 # The weight loader. It has no wheel for aarch64.
   overrides:
     - flashinfer-python==0.6.17
     - nvidia-cutlass-dsl[cu13]==4.6.2
@@ -16,7 +19,9 @@ sources:
     commit: 63a82f8d323e8538cbe6f88ae1812a1c01577a0f
     tree: f54cd9ca2b9434727715197d32150b75e82a9ebf
     patches:
-      - {file: ../images/vllm-gb10/patches/b12x-sparse-mla.yaml, optional: true}
+      - file: ../images/vllm-gb10/patches/b12x-sparse-mla.yaml
+        optional: true
+        only_when: {file: vllm/v1/attention/backends/registry.py, contains: "B12X ="}
       - {file: ../images/vllm-gb10/patches/draft-head-on-sm121.yaml, optional: true}
       - {file: ../images/vllm-gb10/patches/cast-checkpoint-scalars.yaml, optional: true}
     # What the tree's CMake is expected to declare. fmha_sm100 and vllm-flash-attn are taken as
@@ -49,7 +54,7 @@ sources:
     commit: 822330db1160d2847538d53f9e6f4eeee2404f4d
     tree: 008ac3e09ae5917aa0849147480d7bd5b9f8b37a
     build:
-      version: 0.5.5.dev0+glm53cache.engine.822330db
+      version: 0.5.5.dev0+glm53cache.engine.{commit}
       run:
         - make -C csrc/cumem_ipc_interposer CUDA_HOME=/usr/local/cuda
         - install -D -t "$OUT/opt/lmcache/lib" "$(find . -name liblmcache_cumem_shareable.so -print -quit)"
@@ -63,10 +68,12 @@ sources:
 
 gates:
   lmcache-interposer:
+    source: lmcache
     probe: command
     args:
       run: nm -D --defined-only /opt/lmcache/lib/liblmcache_cumem_shareable.so | grep -w cuMemCreate
   b12x-roce:
+    source: b12x
     probe: imports
     gpu: true
     args:

@@ -144,7 +144,7 @@ def test_commands_compile_with_the_arch_and_job_limit_and_without_a_network(ws, 
 def test_a_build_that_leaves_out_an_expected_file_fails_naming_it(ws, docker, commands):
     """B6"""
     commands("touch $OUT/liba.so", build={"outputs": ["liba.so", "app/_C.*so"]})
-    assert "made no app/_C.*so" in ws.build(code=4).json["error"]
+    assert "does not produce app/_C.*so" in ws.build(code=4).json["error"]
     assert docker.tags(ws.name) == set()
 
 

@@ -366,6 +366,58 @@ RUN --network=none \
 
 FROM toolchain.packages AS toolchain
 
+FROM toolchain AS vllm.dry-run
+ENV VLLM_TARGET_DEVICE="cuda"
+ENV CMAKE_BUILD_TYPE="Release"
+ENV NVCC_THREADS="1"
+ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
+ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
+ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
+ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
+ENV QUTLASS_SRC_DIR="/deps/qutlass"
+ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
+ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
+ENV VLLM_VERSION_OVERRIDE="1.0"
+ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
+RUN --network=none \
+    --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
+    --mount=type=secret,id=jobs --mount=type=secret,id=driver \
+    --mount=from=probe,source=/out,target=/probe \
+    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=from=python.installer,target=/in/installer \
+    --mount=source=build/split.py,target=/imgbuild/split.py \
+    --mount=source=build/project.py,target=/imgbuild/project.py \
+    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
+    --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
+    --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
+    --mount=from=vllm.dep.flashmla,target=/in/deps/flashmla \
+    --mount=from=vllm.dep.fmha-sm100,target=/in/deps/fmha_sm100 \
+    --mount=from=vllm.dep.qutlass,target=/in/deps/qutlass \
+    --mount=from=vllm.dep.tml-fa4,target=/in/deps/tml_fa4 \
+    --mount=from=vllm.dep.triton-kernels,target=/in/deps/triton_kernels \
+    --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
+    --mount=source=inputs/vllm.native.json,target=/in/source.json \
+    --mount=from=vllm.native-tree,target=/in/src/vllm \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/dry-run.sh,target=/imgbuild/dry-run.sh \
+    bash /imgbuild/dry-run.sh vllm 'bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build' 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so'
+
+FROM scratch AS dry-runs
+COPY --from=vllm.dry-run /passed/ /passed/
+
 FROM toolchain AS vllm.native
 ENV VLLM_TARGET_DEVICE="cuda"
 ENV CMAKE_BUILD_TYPE="Release"
@@ -400,8 +452,6 @@ RUN --network=none \
     --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=from=vllm.native-tree,target=/in/src/vllm \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
@@ -412,9 +462,12 @@ RUN --network=none \
     --mount=from=vllm.dep.triton-kernels,target=/in/deps/triton_kernels \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
     --mount=source=inputs/vllm.native.json,target=/in/source.json \
+    --mount=from=vllm.native-tree,target=/in/src/vllm \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
-    && cd / && bash /imgbuild/outputs.sh vllm 'vllm/_C_stable_libtorch.*so' 'vllm/_moe_C_stable_libtorch.*so' 'vllm/_flashkda_C.*so' 'vllm/_qutlass_C.*so' 'vllm/cumem_allocator.*so' 'vllm/spinloop.*so' 'vllm/fs_io_C.*so' 'vllm/vllm_flash_attn/_vllm_fa2_C.*so' 'vllm/vllm_flash_attn/_vllm_fa3_C.*so' 'vllm/third_party/deep_gemm/_C.*so' \
+    && cd / && bash /imgbuild/outputs.sh vllm \
     && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS vllm.python
@@ -494,15 +547,16 @@ RUN --network=none \
     --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=from=lmcache.native-tree,target=/in/src/lmcache \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
     --mount=source=gates/lib/run.sh,target=/imgbuild/run.sh \
+    --mount=from=lmcache.native-tree,target=/in/src/lmcache \
+    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
     && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh "$(cat /in/run.sh)" \
-    && cd / && bash /imgbuild/outputs.sh lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
+    && cd / && bash /imgbuild/outputs.sh lmcache \
     && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM toolchain AS lmcache.python
@@ -570,9 +624,10 @@ RUN --network=none \
     --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=inputs/b12x.native.json,target=/in/source.json \
     --mount=from=b12x.native-tree,target=/in/src/b12x \
     --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=inputs/b12x.native.json,target=/in/source.json \
+    --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
     && cd / && bash /imgbuild/outputs.sh b12x \
@@ -618,6 +673,20 @@ RUN --network=none \
     && /opt/venv/bin/python /imgbuild/split.py patched b12x b12x \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
+FROM root AS vllm.outputs
+RUN --network=none \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=from=vllm.native,source=/made/notes/outputs,target=/in/outputs \
+    bash /imgbuild/outputs.sh --check /in/outputs vllm 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so' \
+    && mkdir -p /made/passed
+
+FROM root AS lmcache.outputs
+RUN --network=none \
+    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=from=lmcache.native,source=/made/notes/outputs,target=/in/outputs \
+    bash /imgbuild/outputs.sh --check /in/outputs lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
+    && mkdir -p /made/passed
+
 FROM apt.run AS ldconfig
 RUN --network=none \
     --mount=source=build/ldconfig.sh,target=/imgbuild/ldconfig.sh \
@@ -631,6 +700,8 @@ RUN --network=none \
 FROM root AS lock
 RUN --network=none \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=vllm.outputs,source=/made/passed,target=/in/outputs/vllm \
+    --mount=from=lmcache.outputs,source=/made/passed,target=/in/outputs/lmcache \
     --mount=source=lock.json,target=/in/lock.json \
     install -D -m 644 /in/lock.json /out/etc/imgbuild/lock.json \
     && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
@@ -669,6 +740,7 @@ ENV TORCH_CUDA_ARCH_LIST="12.1a"
 ENV MAX_JOBS="2"
 ENV CUDA_HOME="/usr/local/cuda"
 ENV TORCHINDUCTOR_CACHE_DIR="/root/.cache/torchinductor"
+ENV CUDA_CACHE_MAXSIZE="4294967296"
 ENTRYPOINT []
 CMD ["bash"]
 LABEL org.opencontainers.image.title="glm53-jovian"
@@ -679,8 +751,8 @@ LABEL org.opencontainers.image.revision="63a82f8d323e8538cbe6f88ae1812a1c01577a0
 LABEL org.opencontainers.image.source="https://github.com/voipmonitor/vllm"
 LABEL imgbuild.release="r27"
 LABEL imgbuild.lock="311a43012d89e0064a6ffa0dd3445cee46e0be5b26c007849121c62f8e426126"
-LABEL imgbuild.jit.caches="~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm"
+LABEL imgbuild.jit.caches="~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm:~/.triton:~/.tilelang:~/.nv:~/.cache/b12x"
 LABEL imgbuild.jit.key="04ea77e5ecae"
 
-LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#c04c6067\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#1c6628ab\",\"jit inputs\":\"#ebfd3480\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\"}"
+LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm expect_extensions\":\"#b5bea41b\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#10c6cad0\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_CACHE_MAXSIZE\":\"#6c1ca400\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#0eb00acf\",\"jit inputs\":\"#0eb60dfc\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\"}"
 LABEL imgbuild.key=KEY

@@ -1,15 +1,11 @@
 """What the first release wrote, and what users wrote for it, works in this one."""
 
 import shutil
-import subprocess
 
 import pytest
 
 from support import projects
-from support.installed import install
-from support.workspace import PROJECT, Workspace
-
-FIRST_RELEASE = "c165707f5e04ea4c6615b4e562b1bc81f639592b"
+from support.workspace import Workspace
 
 COPY_BUILDER = """
     {{ m.compiling(build.stage ~ ".native", build.env) }} \\
@@ -28,18 +24,6 @@ PROBE = """
         fail_on(key for key in ("native", "package", "result") if key not in app)
         return f"{image.arch} without {image.excluded}"
     """
-
-
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    """Its files, and a function that runs it."""
-    folder = tmp_path_factory.mktemp("first")
-    archive = folder / "first.tar"
-    subprocess.run(
-        ["git", "archive", f"--output={archive}", FIRST_RELEASE], cwd=PROJECT, check=True
-    )
-    shutil.unpack_archive(archive, folder / "source")
-    return folder / "source", install(folder / "source", folder / "venv")
 
 
 @pytest.fixture

@@ -82,6 +82,7 @@ def test_r27s_dockerfile_is_as_it_was(ws):
             (name,),
             {part: stand_in(name, part) for part in ("python", "patched")},
             {f"{name}/model.py": 0o644},
+            cuda_files=100 if name == "vllm" else 0,
         )
         for name in sources
     }
@@ -99,7 +100,7 @@ def test_r27s_dockerfile_is_as_it_was(ws):
     compiling = [stage for stage in built.split("\nFROM ") if "/ccache" in stage]
     assert [stage.count("ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16") for stage in compiling] == [
         1
-    ] * 4
+    ] * 5
 
 
 def test_r27s_python_packages_lock_for_aarch64(ws, repo, real_index):
@@ -205,8 +206,8 @@ def test_a_bump_from_0_28_to_0_29_reports_the_moved_pins_and_each_patchs_state(w
     }
     assert {patch["name"]: patch["state"] for patch in ws.lock()["sources"]["vllm"]["patches"]} == {
         **dict.fromkeys(
-            ("keep-sm121-target", "topk-fallback", "no-fused-norm-over-ipc", "b12x-sparse-mla"),
-            "applied",
+            ("keep-sm121-target", "topk-fallback", "no-fused-norm-over-ipc"), "applied"
         ),
+        **dict.fromkeys(("indexer-topk-fallback", "b12x-sparse-mla"), "skipped"),
         **dict.fromkeys(("draft-head-on-sm121", "cast-checkpoint-scalars"), "skipped"),
     }

@@ -72,8 +72,8 @@ def test_patches_add_up_can_be_dropped_and_are_relative_to_their_file(ws):
 
 def test_a_workspace_file_overrides_the_built_in_one(ws):
     assert loaded(ws, name="r27").jobs.runtime == 2
-    built_in = (PROJECT / "images/vllm-gb10/image.yaml").read_text()
-    ws.write("images/vllm-gb10/image.yaml", built_in.replace("runtime: 2", "runtime: 5"))
+    built_in = (PROJECT / "images/vllm/image.yaml").read_text()
+    ws.write("images/vllm/image.yaml", built_in.replace("runtime: 2", "runtime: 5"))
     assert loaded(ws, name="r27").jobs.runtime == 5
 
 

@@ -13,6 +13,7 @@ from support.workspace import PROJECT
 
 _CACHE = OUTSIDE.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 FOLDER = Path(OUTSIDE.get("IMGBUILD_DEV_CACHE") or f"{_CACHE}/imgbuild-dev", "downloads")
+LIST = Path(__file__).with_name("downloads.txt")
 
 
 @functools.cache
@@ -23,7 +24,7 @@ def download(pattern):
         command = [
             sys.executable,
             PROJECT / "fetch/download.py",
-            Path(__file__).with_name("downloads.txt"),
+            LIST,
             FOLDER,
         ]
         subprocess.run(command, env=OUTSIDE, check=True)

@@ -16,9 +16,15 @@ from imgbuild.store.files import Store
 @click.argument("release", default="r1")
 @options.value("--base", "IMAGE", f"The base image. For a new example: {operation.DEFAULT_BASE}.")
 @options.value("--from env_file", "FILE", "Carry over a versions.env's pins.", type=options.FILE)
+@options.value("--vllm", "TAG", "Instead, write a release of upstream vLLM at this tag.")
 @options.flag("--ci", "Instead, write the workflow for GitHub Actions and Gitea.")
 def init(
-    workspace: Workspace, release: str, base: str | None, env_file: Path | None, ci: bool
+    workspace: Workspace,
+    release: str,
+    base: str | None,
+    env_file: Path | None,
+    vllm: str | None,
+    ci: bool,
 ) -> cli.Answer:
     """Write a small workspace that builds, with the release RELEASE (r1 by default).
 
@@ -30,9 +36,14 @@ def init(
         raise BadInput("the base must be an image, such as debian:12-slim")
     if ci and (env_file or base):
         raise BadInput("--ci takes neither --from nor --base")
+    if vllm is not None and (ci or env_file):
+        raise BadInput("--vllm takes neither --ci nor --from")
     if ci:
         started = operation.add_workflow(workspace)
         then = "Its first lines name the variables to set."
+    elif vllm is not None:
+        started = operation.start_vllm(workspace, release, vllm, base)
+        then = f"Next: imgbuild check {release}"
     elif env_file:
         started = operation.start_from(workspace, env_file, release, base)
         then = f"Next: imgbuild check {release}"

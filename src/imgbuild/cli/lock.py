@@ -1,22 +1,34 @@
+from dataclasses import replace
+
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.locking import resolve
+from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.changes import compare_locks
+
+_ALL = "*"
 
 
 @cli.command
 @options.release
 @options.value(
     "--update",
-    "NAME",
-    "Work this out afresh: base, apt, python, a source or a Python package. May be repeated.",
+    "[NAME]",
+    "Resolve this again: base, apt, python, built-in, a source or a Python package. May be "
+    "repeated. With no name, all of them.",
     multiple=True,
+    is_flag=False,
+    flag_value=_ALL,
 )
 @options.offline
 def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: bool) -> cli.Answer:
     """Write versions/RELEASE.lock.json. An entry changes only when what it follows from has."""
     context = cli.context(workspace, release, offline=offline)
+    if _ALL in update:
+        update = (*resolve.entries(context), *(name for name in update if name != _ALL))
+    if resolve.BUILT_IN in update:
+        context = replace(context, recipe=load(workspace, release, latest=True))
     with context.exclusive():
         previous = context.read_lock()
         new = resolve.relock(context, previous, update=update)

@@ -37,6 +37,8 @@ _NO_NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable"
     r"|Could(n't| not) resolve (host|proxy)|unable to resolve host|Failed to establish a new conn"
 )
+_NO_HEADER = re.compile(r"fatal error: (\S+): No such file or directory")
+_NO_OUTPUT = re.compile(r"^error: the build of (\S+) succeeds but does not produce ")
 _NO_MODULE = re.compile(r"No module named '?(\w+)")
 _NO_PROGRAM = re.compile(
     r"No such file or directory: '([\w+-]+)'$|([\w+-]+): (?:command )?not found$"
@@ -69,6 +71,10 @@ def advice(stage: str, output: Sequence[str]) -> str:
         if is_sdist:
             return "Builds have no network. To patch the download out, make this package a source."
         return "Builds have no network. Patch the download out, or turn it off in 'build.env'."
+    if found := next(filter(None, map(_NO_HEADER.search, output)), None):
+        return f"If {found[1]} is a system header, add its -dev package to 'apt.build'."
+    if found := next(filter(None, map(_NO_OUTPUT.search, said[:20])), None):
+        return f"If this version does not make it, correct 'sources.{found[1]}.build.outputs'."
     if found := next(filter(None, map(_NO_MODULE.search, said[:20])), None):
         return f"If the build needs {found[1]}, add its package to '{packages}'."
     if found := next(filter(None, map(_NO_PROGRAM.search, said[:20])), None):

@@ -66,7 +66,7 @@ def check_clashes(
     }
     for name, build in builds.items():
         tops = {_module(path) for path in (files[name].paths if name in files else ())}
-        tops |= {_module(_in_site(pattern)) for pattern in build.outputs}
+        tops |= {_module(_in_site(pattern)) for pattern in build.expected()}
         for wheel, summary in wheels.items():
             listing = (
                 indexes.listing(wheel, installed[wheel]) if tops & set(summary.modules) else {}
@@ -76,7 +76,7 @@ def check_clashes(
                 _report(
                     name, summary.file, paths, files[name].surely_installs(paths), advice, found
                 )
-            elif paths := [p for p in listing if any(_is_output(p, o) for o in build.outputs)]:
+            elif paths := [p for p in listing if any(_is_output(p, o) for o in build.expected())]:
                 _report(name, summary.file, paths, True, advice, found)
             else:
                 _check_libraries(name, build, summary, advice, found)
@@ -86,7 +86,7 @@ def check_clashes(
 
 def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found: Findings) -> None:
     """A process loads one library of a name, and a wheel's users find the wheel's first."""
-    for pattern in build.outputs:
+    for pattern in build.expected():
         ours = posixpath.basename(pattern)
         if not re.match(r"lib[\w+.-]+\*?\.so", ours):
             continue
@@ -121,7 +121,7 @@ def _check_sources(
         if paths := [path for path in shared if one.blob(path) != two.blob(path)]:
             is_certain = one.surely_installs(paths) and two.surely_installs(paths)
             _report(first, other, paths, is_certain, advice, found)
-    both = set(builds[first].outputs) & set(builds[second].outputs)
+    both = set(builds[first].expected()) & set(builds[second].expected())
     if paths := sorted(path for path in both if not re.search(r"[*?\[]", path)):
         _report(first, other, paths, any(path.startswith("/") for path in paths), advice, found)
 

@@ -44,7 +44,7 @@ def read_metadata(
     previous = locked.package if locked else None
     is_locked = bool(locked and locked.result == source.pin.result)
 
-    version = _version(build, project, source.pin.commit, where)
+    version = _version(build, project, source.pin, where)
     if is_locked and previous and not (previous.version or build.version or project.version):
         version = None  # A lock that leaves the version to the build stays valid.
     more = (parse_requirement(line, where) for line in build.requires)
@@ -75,10 +75,12 @@ def _assumed_name(source: str, locked: PackagePin | None, where: str, found: Fin
     return name
 
 
-def _version(build: Build, project: Project, commit: str, where: str) -> str | None:
-    given = build.version and build.version.replace("{commit}", commit[:8])
+def _version(build: Build, project: Project, pin: SourcePin, where: str) -> str | None:
+    commit = pin.commit[:8]
+    given = build.version and build.version.replace("{commit}", commit)
+    given = given and given.replace("{tag}", _tagged_version(pin.ref))
     fixed = project.version or project.backend_version
-    default = f"0+g{commit[:8]}" if project.takes_version_from_git else None
+    default = f"0+g{commit}" if project.takes_version_from_git else None
     try:
         version = Version(text) if (text := given or fixed or default) else None
         if fixed and version != Version(fixed):
@@ -90,3 +92,10 @@ def _version(build: Build, project: Project, commit: str, where: str) -> str | N
     except InvalidVersion as error:
         raise BadInput(f"{where}: {error}") from None
     return str(version) if version else None
+
+
+def _tagged_version(ref: str | None) -> str:
+    try:
+        return Version((ref or "").removeprefix("refs/tags/")).public
+    except InvalidVersion:
+        return "0"

@@ -11,11 +11,13 @@ from imgbuild.findings import Findings
 from imgbuild.locking.unused import OWNER
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.source import Output
 
 
 def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
     _check_jit_inputs(recipe, lock, found)
     _check_new_refs(recipe, lock, found)
+    _check_conditions(recipe, lock, found)
     if lock.python:
         _check_packages(recipe, lock, found)
 
@@ -30,6 +32,30 @@ def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
             update = f"imgbuild lock {recipe.name} --update {name}"
             advice = f"If that is meant, give it as 'commit'. If not, run: {update}"
             found.warn(OWNER, message, advice)
+
+
+def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    """A misspelt name would leave an output unchecked, or keep a gate that should leave."""
+    release = recipe.release
+    named: dict[tuple[str | int, ...], str] = {
+        ("gates", name, "source"): gate.source
+        for name, gate in release.gates.items()
+        if gate.source
+    }
+    for name, build in release.builds.items():
+        for index, output in enumerate(build.outputs):
+            if isinstance(output, Output):
+                named["sources", name, "build", "outputs", index] = f"{name}/{output.dep}"
+    known = [*dict(lock.trees())]
+    for path, name in named.items():
+        source, _, dep = name.partition("/")
+        if name in known or recipe.has_removed(source):
+            continue
+        has_failed = source in release.sources and source not in lock.sources
+        if not (has_failed or (source in release.sources and recipe.names_dep(source, dep))):
+            message = f"{recipe.where(*path)}: '{name}' is no source or dependency of the release"
+            advice = "If only some versions have it, give it 'optional: true' under 'deps'."
+            found.fail(OWNER, BadInput(message, _near(name, known) or advice))
 
 
 def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
@@ -57,7 +83,9 @@ def _is_left_out(recipe: Recipe, name: str) -> bool:
     if recipe.root.nearest("sources", source, "deps", dep).removes:
         return True
     given = release.sources[source].deps.get(dep) if source in release.sources else None
-    return bool(given and given.skip) or name in (release.python.exclude if release.python else ())
+    return bool(given and (given.skip or given.optional)) or name in (
+        release.python.exclude if release.python else ()
+    )
 
 
 def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:

@@ -8,6 +8,8 @@ from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, Findings
 from imgbuild.locking.resolver import LockResolver, Resolved
+from imgbuild.recipe import revisions
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.changes import compare_locks
 from imgbuild.sources.objects import Objects
@@ -15,17 +17,23 @@ from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver
 from imgbuild.store.files import write
 
+BUILT_IN = "built-in"
+
 
 def remotes_of(context: Context) -> Remotes:
     return Remotes(Objects(context.store), context.recipe.workspace.root, offline=context.offline)
+
+
+def entries(context: Context) -> list[str]:
+    """The parts of a lock that can be updated, apart from single Python packages."""
+    return ["base", "apt", "python", BUILT_IN, *context.release.sources]
 
 
 def resolve(
     context: Context, previous: Lock | None, *, update: Collection[str] = (), watch: bool = False
 ) -> Resolved:
     """`update` names entries of the lock to resolve again; `watch` also looks for moved refs."""
-    packages = previous.wheels if previous else {}
-    known = ["base", "apt", "python", *context.release.sources, *packages]
+    known = [*entries(context), *(previous.wheels if previous else {})]
     for name in set(update) - set(known):
         raise BadInput(f"the lock has nothing called '{name}' to update", did_you_mean(name, known))
     return LockResolver(context, previous, remotes_of(context), update).run(watch=watch)
@@ -48,10 +56,18 @@ def check(
     found = Findings()
     with context.store.in_use():
         resolved = resolve(context, previous, watch=watch)
+    _mention_newer_revisions(context.recipe, found)
     if frozen and resolved.is_sound:
         lock = resolved.sound_lock()
         found.attempt("lock", partial(keep_lock, context, previous, lock, frozen=True))
     return resolved.findings + found.all()
+
+
+def _mention_newer_revisions(recipe: Recipe, found: Findings) -> None:
+    advice = f"To take it, run: imgbuild lock {recipe.name} --update {BUILT_IN}"
+    for later in revisions.newer(recipe.workspace, recipe.setting_files):
+        kept = f"the lock keeps revision {recipe.workspace.revision} of the built-in files"
+        found.warn(BUILT_IN, f"{kept}. In {later.number}: {'; '.join(later.fixes)}", advice)
 
 
 def relock(

@@ -80,6 +80,7 @@ class LockResolver:
         lock = Lock(
             format=FORMAT,
             release=context.recipe.name,
+            revision=context.recipe.workspace.revision,
             platform=release.platform,
             cuda_arch=release.cuda_arch,
             base=self.base,

@@ -17,7 +17,10 @@ _ARCH = "TORCH_CUDA_ARCH_LIST"
 _KEYS_OF_KINDS = {"strip": "diff", "env": "script", "present_when": "script"}
 # A template of the user's own is given every key, and may read any.
 _UNREAD = {
-    "build/commands.j2": ("name", "version", "version_env", "requirements", "requires", "options"),
+    "build/commands.j2": (
+        *("name", "version", "version_env", "requirements", "requires"),
+        *("expect_extensions", "options"),
+    ),
     "build/wheel.j2": ("options",),
 }
 
@@ -128,7 +131,9 @@ def _build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
         if variable in build.env and build.yields == "wheel":
             message = f"{variable} is replaced by the package's version, where that is known"
             yield _Unused((*path, "env", variable), message, "Set 'build.version' instead.")
-    if not recipe.workspace.is_built_in(build.template):
+    if not recipe.has_standard_template(build):
+        if build.dry_run:
+            yield _Unused((*path, "dry_run"), f"{build.template} has no dry run")
         return
     for key in _UNREAD.get(build.template, ()):
         if getattr(build, key):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -18,7 +18,7 @@ from imgbuild.packages import interpreter
 from imgbuild.packages.apt import Apt
 from imgbuild.packages.base import pin_base
 from imgbuild.recipe import document, envfile, rewrite
-from imgbuild.recipe.load import load, read
+from imgbuild.recipe.load import load, read, stacked
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects, make_repository
 from imgbuild.sources.tree import Tree
@@ -53,6 +53,21 @@ def start(workspace: Workspace, store: Store, name: str, base: str | None) -> St
     return Started([*files, "hello.git"])
 
 
+def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> Started:
+    if not re.fullmatch(r"\w[\w./+-]*", tag, re.ASCII):
+        raise BadInput(f"'{tag}' is not a tag", "Give one such as v0.35.0.")
+    pin = f"ref: {tag}"
+    if re.fullmatch(r"[0-9a-f]{40}", tag):
+        pin = f"commit: {tag}"
+    elif re.match(r"\d+\.\d+\.\d", tag):  # As the package index spells a version.
+        pin = f"ref: v{tag}"
+    file = f"versions/{name}.yaml"
+    _refuse_to_overwrite(workspace, [file])
+    text = Template((_STARTER / "vllm.yaml").read_text()).substitute(as_of=_yesterday(), pin=pin)
+    _write(workspace, {file: text + (f"base: {base}\n" if base else "")})
+    return Started([file])
+
+
 def start_from(workspace: Workspace, path: Path, name: str, base: str | None) -> Started:
     source = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), str(path))
     variables, left = envfile.read_variables(source, str(path))
@@ -63,7 +78,7 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
 
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
     release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
-    release["as_of"] = datetime.now(UTC).date() - timedelta(days=1)  # A day that is over.
+    release["as_of"] = _yesterday()
     if not image:
         release |= _PLAIN_PYTHON
     release |= carried.release | ({"base": base} if base else {})
@@ -111,19 +126,27 @@ def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:
     sources = image.nearest("sources").fields
     absent = tuple(name for name in sources if name not in release["sources"])
     release["sources"] |= dict.fromkeys(absent)
-    if gates := [gate for gate in image.nearest("gates").fields if gate.startswith(absent)]:
-        release["gates"] = dict.fromkeys(gates)
+    gates = image.nearest("gates").fields
+    # One that names its source leaves with it.
+    if named := [n for n in gates if n.startswith(absent) and "source" not in gates[n].fields]:
+        release["gates"] = dict.fromkeys(named)
 
 
 def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | None:
-    """The first image whose main source is among these."""
+    """Of the images whose main source is among these, the first that has the most of them."""
+    fitting = []
     for name in sorted(workspace.extendable()):
         if name.startswith("images/") and (file := workspace.find_yaml(name)):
-            image = document.parse(read(workspace, file), file)
-            main = next(iter(image.fields.get("sources", image).fields), "")
-            if main.upper() in sources:
-                return image
-    return None
+            image = stacked(workspace, file)
+            has = [source.upper() for source in image.fields.get("sources", image).fields]
+            if has and has[0] in sources:
+                fitting.append((len({*has} & {*sources}), image))
+    return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
+
+
+def _yesterday() -> date:
+    """The last day that is over, so that no package can still be added to it."""
+    return datetime.now(UTC).date() - timedelta(days=1)
 
 
 def _refuse_to_overwrite(workspace: Workspace, names: list[str]) -> None:

@@ -1,5 +1,7 @@
 """The plan of a build, from a recipe, a lock and the store alone."""
 
+from dataclasses import replace
+
 from imgbuild import process
 from imgbuild.locking.projects import hidden_in, package_folders, uses_file_list
 from imgbuild.packages.apt import archive_settings
@@ -29,9 +31,15 @@ def plan_of(recipe: Recipe, lock: Lock, store: Store) -> Plan:
 
 
 def _layout(recipe: Recipe, name: str, pin: SourcePin, objects: Objects) -> Layout:
+    tree = Tree.load(objects, pin.result)
+    cuda_files = sum(path.endswith(".cu") for path in tree.entries)
+    return replace(_parts(recipe, name, pin, tree), cuda_files=cuda_files)
+
+
+def _parts(recipe: Recipe, name: str, pin: SourcePin, tree: Tree) -> Layout:
     if not pin.package:
         return Layout(pin.result)
-    tree = Tree.load(objects, pin.result)
+    objects = tree.objects
     folders = package_folders(recipe, name, tree, pin.package.name)
     file_list = uses_file_list(recipe, name, tree)
     if hidden := hidden_in(recipe, name, tree, folders):

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from imgbuild import textfile
 from imgbuild.errors import BadInput, did_you_mean
-from imgbuild.recipe import document, inherit
+from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.document import Node
+from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Gate, Release
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.recipe.source import Build
+from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 
 MAX_EXTENDS = 32
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
@@ -52,24 +54,54 @@ class Recipe:
         return {node.file for file in files for node in _chain(self.workspace, file)}
 
     @property
+    def setting_files(self) -> set[str]:
+        """All the files of settings and patches that it reads."""
+        return {*self.files, *self.builder_files, *(patch.file for patch in self.patches())}
+
+    @property
     def gates(self) -> dict[str, Gate]:
         """The gates, as far as they are known without the lock."""
         return self.gates_for(compiled=bool(self.release.builds))
 
-    def gates_for(self, *, compiled: bool) -> dict[str, Gate]:
+    def gates_for(self, *, compiled: bool, lock: Lock | None = None) -> dict[str, Gate]:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
+        own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
         has_python = bool(release.python or release.overlay)
         default = Gate(optional=not has_python)  # An image with no Python cannot run a probe.
         defaults = {"identity": default} if has_python or compiled else {}
         if compiled:
             defaults |= {"arch": default, "symbols": default}
-        if on_gpu := [gate for gate in release.gates.values() if gate.gpu and not gate.advisory]:
+        if on_gpu := [gate for gate in own.values() if gate.gpu and not gate.advisory]:
             defaults["capability"] = Gate(gpu=True, optional=all(gate.optional for gate in on_gpu))
         named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
         removed = named.keys() - release.gates.keys()
         kept = {name: gate for name, gate in defaults.items() if name not in removed}
-        return kept | release.gates
+        return kept | own
+
+    def _applies(self, gate: Gate, lock: Lock | None) -> bool:
+        """Only a name that the release knows can take a gate away, so a misspelling cannot."""
+        if not gate.source:
+            return True
+        source, _, dep = gate.source.partition("/")
+        if source not in self.release.sources:
+            return not self.has_removed(source)
+        if dep and lock and self.names_dep(source, dep):
+            return gate.source in dict(lock.trees())
+        return True
+
+    def has_removed(self, source: str) -> bool:
+        """Whether a null has removed an inherited source."""
+        return _is_removed(self.root, "sources", source)
+
+    def names_dep(self, source: str, dep: str) -> bool:
+        """Whether it is under `deps`, or was until a null removed it."""
+        is_there = dep in self.release.sources[source].deps
+        return is_there or _is_removed(self.root, "sources", source, "deps", dep)
+
+    def has_standard_template(self, build: Build) -> bool:
+        """Whether it uses a built-in template, and so runs the commands that imgbuild knows."""
+        return self.workspace.is_built_in(build.template)
 
     def where(self, *path: str | int) -> str:
         """The file and line of a key."""
@@ -83,19 +115,61 @@ class Recipe:
             yield from package.patches
 
 
-def load(workspace: Workspace, release: str, edited: Mapping[str, str] = {}) -> Recipe:
-    """Read a release. `edited` holds text to read in the place of a file, by name."""
+def _is_removed(node: Node, *path: str) -> bool:
+    """Whether a path led somewhere before a null, at its end or on the way, took that out."""
+    is_removed = False
+    for key in path:
+        if key not in node.fields:
+            return False
+        node = node.fields[key]
+        is_removed = is_removed or bool(node.removes)
+        node = node.removes or node
+    return is_removed
+
+
+def load(
+    workspace: Workspace, release: str, edited: Mapping[str, str] = {}, *, latest: bool = False
+) -> Recipe:
+    """Read a release, with the revision of the built-in files that its lock has, or the `latest`.
+
+    `edited` holds text to read in the place of a file, by name.
+    """
     file = workspace.release_file(release)
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", Path(file).stem):
         advice = "Rename it with letters, digits, '.', '_' and '-' only."
         raise BadInput(f"the name of {file} cannot be an image's tag", advice)
+    revision = LATEST_REVISION if latest else _locked_revision(workspace, Path(file).stem)
+    workspace = replace(workspace, revision=revision)
     chain = _chain(workspace, file, edited)
+    if (needed := revisions.first_with(workspace, [node.file for node in chain])) != revision:
+        workspace = replace(workspace, revision=needed)
+        chain = _chain(workspace, file, edited)
     root = _with_builders(workspace, _stack([inherit.anchor_paths(node) for node in chain]))
     return Recipe(workspace, validate(Release, root), tuple(node.file for node in chain), root)
 
 
+def _locked_revision(workspace: Workspace, release: str) -> int:
+    path = workspace.lock(release)
+    try:
+        lock = read_lock(path)
+    except BadInput:  # A command that needs the lock reports this.
+        lock = None
+    if lock and lock.revision > LATEST_REVISION:
+        message = (
+            f"{path} was made with revision {lock.revision} of the built-in files, "
+            f"and this imgbuild has up to {LATEST_REVISION}"
+        )
+        raise BadInput(message, "Upgrade imgbuild.")
+    return lock.revision if lock else LATEST_REVISION
+
+
 def read(workspace: Workspace, name: str) -> str:
     return textfile.decode(textfile.read_bytes(workspace.path(name), document.MAX_BYTES), name)
+
+
+def stacked(workspace: Workspace, name: str) -> Node:
+    """What a file says, laid over all that it extends."""
+    return _stack([inherit.anchor_paths(node) for node in _chain(workspace, name)])
 
 
 def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import PositiveInt, ValidationError
 
 from imgbuild import hashing, textfile
 from imgbuild.errors import BadInput
@@ -156,6 +156,8 @@ class AptPins(Model):
 class Lock(Model):
     format: int
     release: Line
+    revision: PositiveInt = 1
+    """That of the built-in releases, images and patches."""
     platform: Platform
     cuda_arch: CudaArch
     base: BasePin

@@ -39,14 +39,19 @@ def validate(model: type[M], root: Node) -> M:
         return model.model_validate(root.plain())
     except ValidationError as error:
         faults = sorted(
-            ((root.nearest(*fault["loc"]), _explain(model, fault)) for fault in error.errors()),
+            ((root.nearest(*_path(fault)), _explain(model, fault)) for fault in error.errors()),
             key=lambda pair: (pair[0].file, pair[0].line),
         )
         raise BadInput("\n".join(f"{node.where}: {text}" for node, text in faults)) from None
 
 
+def _path(fault: ErrorDetails) -> list[str | int]:
+    """Where a fault is, without the labels in brackets that pydantic puts between the keys."""
+    return [key for key in fault["loc"] if not str(key).startswith("[")]
+
+
 def _explain(model: type[BaseModel], fault: ErrorDetails) -> str:
-    path = [key for key in fault["loc"] if key != "[key]"]
+    path = _path(fault)
     if fault["type"] == "extra_forbidden":
         return f"unknown key '{path[-1]}'. {did_you_mean(str(path[-1]), _keys(model, path[:-1]))}"
     name = ".".join(key for key in path if isinstance(key, str))

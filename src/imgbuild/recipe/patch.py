@@ -36,6 +36,8 @@ class Patch(Model):
     """A diff (`.diff`, `.patch`), an edit list (`.yaml`) or a script (`.py`, `.sh`)."""
     optional: bool = False
     """If it has drifted, warn and build without it."""
+    only_when: Condition | None = None
+    """It is for trees in which this holds. In any other it is `skipped`, with no warning."""
     obsolete_when: Condition | None = None
     """When it does not apply and this holds, it is no longer needed."""
     present_when: Condition | None = None

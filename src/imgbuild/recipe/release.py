@@ -158,6 +158,8 @@ class Gate(Model):
     """The file in `gates/`, without `.py`. Default: the gate's own name."""
     args: dict[Variable, JsonValue] = {}
     """The probe's arguments."""
+    source: Line | None = None
+    """The source or `SOURCE/DEP` that it checks. An image without that does not have the gate."""
     gpu: bool = False
     """It needs the GPU, and is `not-run` without one."""
     optional: bool = False
@@ -178,7 +180,7 @@ class Release(Model):
     """A release, or an image that releases extend."""
 
     extends: Line | None = None
-    """An image (`images/vllm-gb10`) or another release (`versions/r27`)."""
+    """An image (`images/vllm`) or another release (`versions/r27`)."""
     name: Repository
     """The image repository."""
     base: ImageReference

@@ -1,8 +1,9 @@
 """The `sources` section of a release."""
 
-from typing import Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Discriminator, Field, JsonValue, PositiveInt, Tag, model_validator
 
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.patch import Patch
@@ -78,6 +79,23 @@ class Dep(Pinned):
     """A folder inside it to hand over instead of its top."""
     skip: bool = False
     """This build does not use it, so it is neither pinned nor handed over."""
+    optional: bool = False
+    """The tree need not declare it, so one file can serve several versions of the source."""
+
+
+class Output(Model):
+    """A file that the build must yield only if the source has a certain dependency."""
+
+    path: Line
+    """The end of its path; `*` is allowed."""
+    dep: Line
+    """The dependency, by FetchContent name."""
+
+
+_PathOrOutput = Annotated[
+    Annotated[Line, Tag("[path]")] | Annotated[Output, Tag("[output]")],
+    Discriminator(lambda entry: "[output]" if isinstance(entry, dict | Output) else "[path]"),
+]
 
 
 class Build(Model):
@@ -89,12 +107,16 @@ class Build(Model):
     """The environment of the build."""
     run: tuple[str, ...] = ()
     """Shell commands, run in the source's folder. What they put under `$OUT` enters the image."""
-    outputs: tuple[Line, ...] = ()
+    outputs: tuple[_PathOrOutput, ...] = ()
     """Files that the build must yield, as the ends of their paths; `*` is allowed."""
+    expect_extensions: bool = False
+    """It must also yield each extension module that `setup.py` does not call optional."""
+    dry_run: bool | None = None
+    """First build with CUDA files only preprocessed. Default: if the tree has five or more."""
     name: Project | None = None
     """The Python package's name. Needed only where its build computes the name."""
     version: Text | None = None
-    """Its version, if git would give it; `{commit}` is 8 digits. Default: `0+g{commit}`."""
+    """Its version, if git would give it. May hold `{commit}`, `{tag}`. Default: `0+g{commit}`."""
     version_env: tuple[Variable, ...] = ()
     """The variables that pass the version to the build."""
     requirements: tuple[InnerPath, ...] = ()
@@ -111,6 +133,14 @@ class Build(Model):
     """The builder's stage template."""
     yields: Literal["wheel", "files"] = "files"
     """Whether the builder installs a Python package, or only leaves files."""
+
+    def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
+        """The paths of `outputs`, for a source that has these dependencies."""
+        return tuple(
+            output if isinstance(output, str) else output.path
+            for output in self.outputs
+            if isinstance(output, str) or output.dep in deps
+        )
 
 
 class Source(Pinned):

@@ -13,6 +13,8 @@ _PACKAGE = Path(imgbuild.__file__).parent
 # The wheel carries the five folders inside the package, and a checkout has them at its top.
 LIBRARY = _PACKAGE / "library" if (_PACKAGE / "library").is_dir() else _PACKAGE.parents[1]
 FOLDERS = ("versions", "images", "fetch", "build", "gates")
+REVISIONS = LIBRARY / "revisions"
+LATEST_REVISION = max(int(path.stem) for path in REVISIONS.glob("*.yaml"))
 _NOT_CONTENT = re.compile(r"/(\.git|__pycache__)/")
 _SUFFIXES = (".yaml", ".yml")
 
@@ -22,14 +24,22 @@ class Workspace:
     """Files go by their *name*: their path from the workspace, or from the library's top."""
 
     root: Path
+    revision: int = LATEST_REVISION
+    """That of the built-in files."""
 
     def find(self, name: str) -> Path | None:
-        built_in = name.partition("/")[0] in FOLDERS
-        places = (self.root, LIBRARY) if built_in else (self.root,)
+        places = [self.root]
+        if name.partition("/")[0] in FOLDERS:
+            places = self._library if self.root == LIBRARY else [self.root, *self._library]
         return next((place / name for place in places if (place / name).is_file()), None)
 
     def is_built_in(self, name: str) -> bool:
-        return self.find(name) == LIBRARY / name
+        return self.find(name) in [place / name for place in self._library]
+
+    @property
+    def _library(self) -> list[Path]:
+        earlier = (REVISIONS / str(number) for number in range(self.revision, LATEST_REVISION))
+        return [*earlier, LIBRARY]
 
     def path(self, name: str) -> Path:
         if path := self.find(name):

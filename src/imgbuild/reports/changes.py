@@ -52,6 +52,8 @@ def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) ->
     # A new source has a URL and a tree too, and saying so would only be noise.
     noise = {fact for fact in before.keys() ^ after.keys() if fact.startswith(("url ", "tree "))}
     changes = [change for change in compare(before, after) if change.subject not in noise]
+    if old.revision != new.revision:
+        changes.append(Change("built-in revision", str(old.revision), str(new.revision)))
     for kind, olds, news in (("python", old.wheels, new.wheels), ("apt", old.debs, new.debs)):
         changes += [
             Change(f"{kind} {name}", f"file {olds[name].sha256[:12]}", f"file {pin.sha256[:12]}")

@@ -7,6 +7,7 @@ from imgbuild.hashing import digest, sha256
 from imgbuild.stages.dockerfile import Stage
 
 _JOB_CEILING = re.compile(r"^(ENV TORCH_CUDA_ARCH_LIST=\S+) MAX_JOBS=\d+$")
+_WAITED_FOR = "dry-runs"  # A compile mounts this stage only to run after it.
 
 
 def build_key(files: Mapping[str, bytes]) -> str:
@@ -29,7 +30,7 @@ def stage_keys(
             continue
         text = [_JOB_CEILING.sub(r"\1", instruction) for instruction in stage.instructions]
         mounted = {name: hashes[name] for path in stage.files for name in below(path, hashes)}
-        used = {name: keys.get(name) for name in stage.uses}
+        used = {name: keys.get(name) for name in stage.uses if name != _WAITED_FOR}
         keys[stage.name] = digest(text, mounted, used)
     return keys
 

@@ -17,6 +17,8 @@ from imgbuild.stages.labels import labels
 
 # A stage that is given hidden files sees this in the place of the commit. See build/split.py.
 _COMMIT_PLACEHOLDER = "b91e7d4f" * 5
+# With fewer, the compile itself takes little longer than a dry run.
+_CUDA_FILES_FOR_A_DRY_RUN = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Layout:
     """The mode of each file that the compiling stage gets a placeholder for."""
     file_list: bool = False
     """Its wheel takes files from git's list."""
+    cuda_files: int = 0
 
 
 class Layer(NamedTuple):
@@ -80,6 +83,10 @@ class SourceBuild:
     @property
     def native_description(self) -> str:
         return f"inputs/{self.stage}.native.json" if self.hidden else self.description
+
+    @property
+    def expects_outputs(self) -> bool:
+        return bool(self.settings.outputs or self.settings.expect_extensions)
 
     def versioned(self, version: str) -> dict[str, str]:
         return dict.fromkeys(self.settings.version_env, version) if self.version else {}
@@ -164,6 +171,17 @@ class Plan:
         return [self._build(name, build) for name, build in self.recipe.release.builds.items()]
 
     @cached_property
+    def dry_runs(self) -> list[SourceBuild]:
+        """The builds that build/dry-run.j2 runs first."""
+        dry_runs = []
+        for build in self.builds:
+            is_long = self.layouts[build.name].cuda_files >= _CUDA_FILES_FOR_A_DRY_RUN
+            wanted = is_long if build.settings.dry_run is None else build.settings.dry_run
+            if wanted and self.recipe.has_standard_template(build.settings):
+                dry_runs.append(build)
+        return dry_runs
+
+    @cached_property
     def overlays(self) -> list[Overlay]:
         overlays = []
         for name, pin in sorted(self.lock.overlay.items()):
@@ -227,6 +245,7 @@ class Plan:
             "version_env": build.settings.version_env,
             "folders": layout.folders,
             "file_list": layout.file_list,
+            "expect_extensions": build.settings.expect_extensions,
         }
         if not build.hidden:
             return {build.description: real}
@@ -249,7 +268,7 @@ class Plan:
         return SourceBuild(
             name=name,
             stage=stage,
-            settings=settings,
+            settings=settings.model_copy(update={"outputs": settings.expected(pin.deps)}),
             env=env,
             deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
             version=version,

@@ -1,5 +1,5 @@
 # Build it with:  imgbuild build $release
-# To build a vLLM fork for a DGX Spark instead, start from:  extends: images/vllm-gb10
+# For vLLM on a DGX Spark instead, start with:  imgbuild init NAME --vllm TAG
 name: localhost/hello
 base: $base
 

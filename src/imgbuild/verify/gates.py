@@ -81,7 +81,7 @@ class Gatekeeper:
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
-        return self.recipe.gates_for(compiled=bool(self._compiled))
+        return self.recipe.gates_for(compiled=bool(self._compiled), lock=self.lock)
 
     @cached_property
     def _compiled(self) -> list[str]:

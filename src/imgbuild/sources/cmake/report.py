@@ -135,7 +135,7 @@ class Report:
         message = f"{self._where('deps', name)}: {cause}"
         if not given.skip and (given.commit or given.tree or given.patches):
             self.found.fail(subject, CheckFailed(message, advice))
-        elif close or not given.skip:
+        elif close or not (given.skip or given.optional):
             self.found.warn(subject, message, advice)
 
 

@@ -22,6 +22,8 @@ def apply_one(
     `package` is the import name, if the tree is the inside of an installed package.
     """
     patch = file.patch
+    if patch.only_when and not _holds(tree, patch.only_when):
+        return tree, "skipped", ""
     try:
         patched = _apply(tree, file, package, warn)
     except Drifted as drift:
@@ -58,6 +60,8 @@ def apply_all(
         refresh = f"Refresh {patch.file} from 'imgbuild checkout', or drop it."
         if state == "drifted":
             found.fail(subject, CheckFailed(f"drifted: {reason}", refresh))
+        elif state == "skipped" and (wanted := patch.only_when) and not reason:
+            found.ok(subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'")
         elif state == "skipped":
             found.warn(subject, f"skipped, as it is optional and has drifted: {reason}", refresh)
         else:

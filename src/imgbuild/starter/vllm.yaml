@@ -1,0 +1,5 @@
+extends: images/vllm
+name: vllm
+as_of: $as_of
+sources:
+  vllm: {$pin}

@@ -1,0 +1,106 @@
+"""Faults that would show only after a long compile are found before it."""
+
+import uuid
+
+import pytest
+
+from support import projects
+
+# This compiles only for real, so a build that reaches it has passed its dry run.
+KERNELS = {f"k{n}.cu": f"__global__ void k{n}() {{}}\n" for n in range(5)}
+NEVER_COMPILES = {"k0.cu": 'static_assert(false, "the long compile has begun");\n'}
+COMPILE = "for f in k*.cu; do nvcc -arch=sm_121a -Xcompiler=-fPIC -c $f; done"
+LINK = "gcc -shared k*.o -o $OUT/libk.so"
+
+
+@pytest.fixture
+def cuda_project(ws, docker, repo):
+    source = repo("tool", KERNELS | {"unique": str(uuid.uuid4())})
+
+    def release(files, *run, **build):
+        source.change(files | {"note": "x"})
+        settings = {"with": "commands", "run": [COMPILE, LINK, *run]} | build
+        settings["env"] = {"PATH": "/usr/local/cuda/bin:$PATH"}
+        gates = {"symbols": None}
+        ws.release(sources={"tool": source.pin() | {"build": settings}}, gates=gates)
+
+    return release
+
+
+@pytest.mark.parametrize(
+    ("files", "run"),
+    [
+        ({"k4.cu": "#include <elfutils/libdwfl.h>\n"}, []),
+        ({"late.c": "#include <elfutils/libdwfl.h>\n"}, ["gcc -c late.c"]),
+    ],
+    ids=["CUDA", "host"],
+)
+def test_a_missing_header_is_found_before_the_compile(ws, cuda_project, files, run):
+    cuda_project(NEVER_COMPILES | files, *run)
+    ran = ws.build(code=4)
+    assert "tool.dry-run failed" in ran.json["error"]
+    assert "If elfutils/libdwfl.h is a system header, add its -dev package" in ran.text
+    assert "tool.native" not in ran.err
+
+
+def test_a_missing_output_is_found_before_the_compile(ws, cuda_project):
+    cuda_project(NEVER_COMPILES, outputs=["libk.so", "librenamed.so"])
+    ran = ws.build(code=4)
+    assert "does not produce librenamed.so" in ran.json["error"]
+    assert "tool.native" not in ran.err
+
+    cuda_project({"x": "1"}, outputs=["libk.so"])
+    assert "the long compile has begun" in ws.build(code=4).json["error"]
+
+
+def test_a_build_that_needs_its_cuda_code_is_not_refused(ws, docker, cuda_project):
+    cuda_project({}, "grep -q k3 $OUT/libk.so")
+    ws.build()
+    assert docker.shell(ws.tag, "grep -c nv_fatbin /libk.so") != "0"
+
+
+def test_an_edit_inside_a_kernel_costs_no_second_dry_run(ws, cuda_project):
+    def dry_ran():
+        ws.build()
+        log = max((ws.root / ".imgbuild/r1/logs").glob("*-build.log")).read_text()
+        return "[tool.dry-run] MAX_JOBS=" in log
+
+    cuda_project({})
+    assert dry_ran()
+    cuda_project({"k1.cu": "__global__ void k1(int* x) { *x = 1; }\n"})
+    assert not dry_ran()
+
+
+def test_a_failed_check_of_the_outputs_keeps_the_compile(ws, docker, commands):
+    run = f"touch $OUT/liba.txt # {uuid.uuid4()}"
+    commands(run, build={"outputs": ["libb.txt"]})
+    ran = ws.build(code=4)
+    assert "tool.native: done" in ran.err
+    assert "does not produce libb.txt" in ran.json["error"]
+    assert docker.tags(ws.name) == set()
+
+    commands(run, build={"outputs": ["liba.txt"]})
+    assert "tool.native" not in ws.build().err
+
+
+@pytest.mark.parametrize(("optional", "code"), [(False, 4), (True, 0)])
+def test_an_extension_that_setup_py_requires_is_expected(ws, docker, app, optional, code):
+    setup = f"""
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+class Forgetful(build_ext):
+    def build_extension(self, module):
+        if module.name != "app.lost":
+            super().build_extension(module)
+
+modules = [Extension("app.lib", ["lib.c"]), Extension("app.lost", [], optional={optional})]
+setup(packages=["app"], ext_modules=modules, cmdclass={{"build_ext": Forgetful}})
+"""
+    module = "#include <stddef.h>\nvoid* PyInit_lib(void) { return NULL; }\n"
+    source = app(projects.PURE | {"setup.py": setup, "lib.c": module})
+    build = projects.SPLIT["build"] | {"expect_extensions": True, "dry_run": True}
+    source.release({"build": build})
+    ran = ws.build(code=code)
+    assert ("does not produce app/lost.*so" in ran.text) != optional
+    assert ("app.native" in ran.err) == optional

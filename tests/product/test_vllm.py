@@ -1,0 +1,79 @@
+"""images/vllm on vLLM's real source distributions. ALL_VLLM=1 takes every version, not just two."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from imgbuild.sources.cmake.declared import declared
+from support import published
+from support.git import Repo
+from support.workspace import UNBUILT_BASE
+
+VERSIONS = re.findall(r"vllm-([\d.]+)\.tar", published.LIST.read_text())
+OLDEST_AND_NEWEST = [VERSIONS[0], VERSIONS[-1]]
+GITHUB = "https://github.com/"
+
+
+@pytest.fixture
+def github(tmp_path):
+    """Puts a version of vLLM where git looks for GitHub, with a stand-in for each dependency."""
+    root = tmp_path / "github"
+    Path(os.environ["GIT_CONFIG_GLOBAL"]).write_text(f'[url "{root}/"]\ninsteadOf = {GITHUB}\n')
+
+    def publish(version):
+        vllm = Repo(root / "vllm-project/vllm")
+        vllm.unpack_sdist(published.download(f"vllm-{version}.tar.gz"))
+        paths = [vllm.path / "CMakeLists.txt", *vllm.path.glob("cmake/external_projects/*")]
+        texts = {str(path.relative_to(vllm.path)): path.read_text() for path in paths}
+        deps = declared(texts, {"VLLM_TARGET_DEVICE": "cuda"}, {})
+        for dep in deps.values():
+            stand_in = Repo(root / dep.url.removeprefix(GITHUB))
+            if dep.name == "vllm-flash-attn":
+                for path in ("csrc/composable_kernel", "third_party/aiter"):
+                    stand_in.submodules[path] = ("../only-for-rocm", "1" * 40)
+            commit = stand_in.change({"python/triton_kernels/triton_kernels/a.py": dep.name})
+            if re.fullmatch("[0-9a-f]{40}", dep.tag):
+                texts = {name: text.replace(dep.tag, commit) for name, text in texts.items()}
+            else:
+                stand_in.git("tag", dep.tag)
+        vllm.change(texts)
+        vllm.git("tag", f"v{version}")
+        return set(deps)
+
+    return publish
+
+
+@pytest.mark.parametrize("version", VERSIONS if os.environ.get("ALL_VLLM") else OLDEST_AND_NEWEST)
+def test_five_lines_check_lock_and_render(ws, github, real_index, tmp_path, version):
+    deps = github(version)
+    ws.run("init", "--vllm", f"v{version}")
+    five_lines = ws.read("versions/r1.yaml")
+    assert len(five_lines.splitlines()) == 5
+    # NVIDIA's registry and Ubuntu's snapshots are not asked by a test.
+    ws.write("versions/r1.yaml", f"{five_lines}base: {UNBUILT_BASE}\napt: null\n")
+
+    warnings = [f for f in ws.check().findings if f["level"] != "ok" and f["subject"] != "base"]
+    assert [f["detail"] for f in warnings if "--extra-index-url" not in f["detail"]] == []
+
+    ws.run("lock", "r1")
+    lock = ws.lock()
+    vllm, packages = lock["sources"]["vllm"], lock["python"]["packages"]
+    assert set(vllm["deps"]) == deps
+    assert vllm["package"]["version"] == f"{version}+g{vllm['commit'][:8]}"
+    pyproject = published.files_of(f"vllm-{version}", r"pyproject\.toml")["pyproject.toml"]
+    assert f'"torch == {packages["torch"]["version"]}"' in pyproject
+    assert packages["torch"]["file"].endswith("aarch64.whl")
+    states = [patch["state"] for patch in vllm["patches"] if "topk" in patch["name"]]
+    assert states.count("applied") == 1
+
+    ws.run("render", "r1", "--locked", "-o", tmp_path / "out")
+    dockerfile = (tmp_path / "out/Dockerfile").read_text()
+    assert ("vllm/*qutlass*.so" in dockerfile) == ("qutlass" in deps)
+    assert "AS vllm.dry-run" in dockerfile
+
+    rtx_pro_6000 = 'platform: linux/amd64\ncuda_arch: "12.0"\n'
+    ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + rtx_pro_6000)
+    ws.run("lock", "r1")
+    assert ws.lock()["python"]["packages"]["torch"]["file"].endswith("x86_64.whl")
