@@ -1,5 +1,6 @@
 # Stands in for nvidia/cuda's devel image. The context is what toolkit.sh lays out.
-FROM localhost/imgbuild-debian:12
+ARG DEBIAN=12
+FROM localhost/imgbuild-debian:$DEBIAN
 COPY . /
 RUN --network=none ldconfig
 ENV PATH=/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \

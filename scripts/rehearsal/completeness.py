@@ -12,6 +12,7 @@ ACCOUNTED_FOR = {
     "vllm/vllm-rs": "the Rust front end",
     "vllm/_rust_tool_parser.*": "the Rust front end",
     "vllm/_flashmla_*C.*": "FlashMLA has no kernels for sm_121",
+    "vllm/_deepselect_C.*": "DeepSelect has no kernels for sm_121",
     "vllm/third_party/deep_gemm/_C.cpython-*": "built for the image's Python alone",
 }
 LIST = 'cd /opt/venv/lib/python*/site-packages && find vllm -type f ! -name "*.pyc"'

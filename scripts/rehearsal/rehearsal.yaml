@@ -17,7 +17,6 @@ python:
 sources:
   vllm:
     patches:
-      - drop: b12x-sparse-mla
       - drop: draft-head-on-sm121
       - drop: cast-checkpoint-scalars
     build:

@@ -1,4 +1,4 @@
-"""Repositories for the nine projects that vLLM's CMake clones, none of which is on a registry.
+"""Repositories for the projects that vLLM's CMake clones, none of which is on a registry.
 
 CUTLASS's headers are real, and so is the Python that vLLM's published wheel carries. The native
 code of the others is the few lines in stand-ins/, with an empty kernel for each CUDA file.
@@ -23,8 +23,7 @@ KERNELS = {
     "qutlass": [f"qutlass/csrc/{name}.cu" for name in QUTLASS_KERNELS],
     "vllm-flash-attn": ["csrc/fa2.cu", "csrc/fa3.cu"],
 }
-TAGS = {"cutlass": "v4.4.2", "triton_kernels": "v3.5.1"}
-NAMES = [*TAGS, *KERNELS, "deepgemm", "flashmla", "fmha_sm100", "tml_fa4"]
+NAMES = ["cutlass", "triton_kernels", "deepgemm", "deepselect", "flashmla", "fmha_sm100", "tml_fa4"]
 
 
 def undo(installed: bytes, original: bytes) -> Callable[[bytes], bytes]:
@@ -43,18 +42,19 @@ def cutlass_revisions(folder: Path, wheel: ZipFile) -> tuple[str, str]:
     return first, cutlass.commit("CUTLASS as MSA has it")
 
 
-def make(folder: Path, wheel: ZipFile, flashinfer: ZipFile) -> dict[str, dict[str, str]]:
-    """Write the repositories, and return their pins by FetchContent name."""
-    repos = {name: Repository(folder / name) for name in NAMES}
+def make(folder: Path, wheel: ZipFile, cutlass: tuple[ZipFile, str]) -> dict[str, Repository]:
+    """Write the repositories, by FetchContent name. `cutlass` is a wheel and a folder in it."""
+    repos = {name: Repository(folder / name) for name in (*NAMES, *KERNELS)}
     older, newer = (("../cutlass-revisions", commit) for commit in cutlass_revisions(folder, wheel))
 
-    data = "flashinfer/data/cutlass"
-    repos["cutlass"].copy(flashinfer, {f"{data}/{n}/": f"{n}/" for n in ("include", "tools/util")})
+    headers, data = cutlass
+    repos["cutlass"].copy(headers, {f"{data}/{n}/": f"{n}/" for n in ("include", "tools/util")})
     repos["triton_kernels"].copy(
         wheel, {f"{VENDORED}/triton_kernels/": "python/triton_kernels/triton_kernels/"}
     )
-    parts = ["__init__.py", "include/deep_gemm/", "legacy/", "mega/", "testing/", "utils/"]
-    repos["deepgemm"].copy(wheel, {f"{VENDORED}/deep_gemm/{p}": f"deep_gemm/{p}" for p in parts})
+    repos["deepgemm"].copy(wheel, {f"{VENDORED}/deep_gemm/": "deep_gemm/"})
+    for name in ("cute", "cutlass"):
+        shutil.rmtree(folder / "deepgemm/deep_gemm/include" / name)
     repos["deepgemm"].submodules["third-party/cutlass"] = older
     repos["fmha_sm100"].copy(wheel, {f"{VENDORED}/fmha_sm100/": "python/fmha_sm100/"})
     shutil.rmtree(folder / "fmha_sm100/python/fmha_sm100/cutlass")
@@ -90,6 +90,4 @@ def make(folder: Path, wheel: ZipFile, flashinfer: ZipFile) -> dict[str, dict[st
         for kernel in KERNELS.get(name, []):
             repo.write(kernel, f"__global__ void {Path(kernel).stem}() {{}}\n".encode())
         repo.commit(f"Stand in for {name}")
-        if name in TAGS:
-            repo.git("tag", TAGS[name])
-    return {name: repo.pin() for name, repo in repos.items()}
+    return repos

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Lays NVIDIA's wheels out as the toolkit of an nvidia/cuda devel image: toolkit.sh ROOT
+# Lays NVIDIA's wheels out as the toolkit of an nvidia/cuda devel image: toolkit.sh ROOT VERSION
 set -euo pipefail
 root=$1
 cuda=$root/usr/local/cuda
 
 parts=nvcc,cccl,crt,nvvm,cudart,nvrtc,nvjitlink,nvtx,cublas,cufft,cufile,curand,cusolver,cusparse
-python -m pip install --quiet --no-compile --target "$root/wheels" "cuda-toolkit[$parts]==13.0.3"
+python -m pip install --quiet --no-compile --target "$root/wheels" "cuda-toolkit[$parts]==$2"
 mkdir -p "$root/usr/local" "$root/etc/ld.so.conf.d"
 mv "$root/wheels/nvidia/cu13" "$cuda"
 rm -r "$root/wheels"
