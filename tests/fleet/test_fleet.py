@@ -29,7 +29,9 @@ def test_a_release_goes_to_three_nodes_and_back(
     ws, docker, version, new_engine, tmp_path, stack, monkeypatch
 ):
     """F1, F3"""
-    nodes = classic, containerd, remote = new_engine(), new_engine("containerd"), new_engine()
+    classic, containerd = new_engine("classic", "26"), new_engine("containerd")
+    remote = new_engine("containerd", "26")
+    nodes = classic, containerd, remote
     context = f"node-{ws.name[-8:]}"
     docker("context", "create", context, f"--docker=host={containerd.host}")
     stack.callback(docker, "context", "rm", context)
@@ -66,7 +68,7 @@ def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
     ws, version, new_engine
 ):
     """F2"""
-    healthy, flaky = new_engine(), new_engine(size="900m")
+    healthy, flaky = new_engine("containerd"), new_engine(size="900m")
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
     version("one")
     ws.run(*sync)
@@ -88,7 +90,7 @@ def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
 def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
     ws, version, new_engine, monkeypatch
 ):
-    old, new, failing = nodes = new_engine(), new_engine(), new_engine()
+    old, new, failing = nodes = new_engine("containerd"), new_engine("classic", "26"), new_engine()
     version("one")
     ws.run("sync", "r1", "--to", old.host)
     version("two")
@@ -166,7 +168,8 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
 def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
     ws, docker, version, new_engine, registry, index, stack, monkeypatch
 ):
-    builder, consumer, name = new_engine("containerd"), new_engine(), f"builder-{ws.name[-8:]}"
+    builder, consumer = new_engine("containerd"), new_engine("classic", "26")
+    name = f"builder-{ws.name[-8:]}"
     docker("context", "create", name, f"--docker=host={builder.host}")
     stack.callback(docker, "context", "rm", name)
     cache = f"type=local,dest={ws.root}/cache"

@@ -1,5 +1,8 @@
 """`gc` deletes only what imgbuild wrote, and says what it could not delete."""
 
+import os
+import shutil
+
 import pytest
 
 from imgbuild.store.files import Store
@@ -8,9 +11,9 @@ from support.workspace import Workspace
 
 
 @pytest.fixture
-def engine(ws, docker, new_engine, monkeypatch):
+def engine(request, ws, docker, new_engine, monkeypatch):
     """An engine of the test's own, since `gc` looks at every image."""
-    made = new_engine()
+    made = new_engine(getattr(request, "param", "classic"))
     docker.give(engines.DEBIAN, made)
     monkeypatch.setenv("DOCKER_HOST", made.host)
     ws.defaults["base"] = engines.DEBIAN
@@ -37,7 +40,16 @@ def test_a_folder_with_the_users_own_git_folder_is_not_made_a_store(ws, tmp_path
     assert settings.read_text() == "[user]\n"
 
 
-def test_only_our_own_unneeded_images_go(ws, engine, tmp_path):
+@pytest.fixture
+def listing_of_docker_29(ws, monkeypatch):
+    """A `docker` command that lists untagged images only with --all."""
+    hide = 'case " $* " in *" --all "*) ;; *" images "*) set -- "$@" --filter=dangling=false;; esac'
+    ws.write("bin/docker", f'#!/bin/sh\n{hide}\nexec {shutil.which("docker")} "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{ws.root}/bin{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.mark.parametrize("engine", ["classic", "containerd"], indirect=True)
+def test_only_our_own_unneeded_images_go(ws, engine, tmp_path, listing_of_docker_29):
     def build(workspace, value, code=0):
         failing = {"bad": {"probe": "command", "args": {"run": "false"}}} if code else {}
         workspace.release(env={"A": value}, gates=failing)

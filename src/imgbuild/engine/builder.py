@@ -55,6 +55,16 @@ class Builder:
         limit = re.search(r'\bmemory="(\w+)"', result.text)
         return cls(engine, name, limit[1] if limit else None)
 
+    def cache_mount_lifetime(self) -> str | None:
+        """The idle time after which a rule of its collector that is aimed at cache mounts applies.
+
+        Before Docker 29.6 the default rule joined its filters with commas, and so matched nothing.
+        """
+        result = self.engine.attempt("buildx", "inspect", "--", self.name or self.engine.context)
+        rule = r"Filters:.*\stype==exec\.cachemount(?: .*)?\n\s*Keep Duration:\s*(\S+)"
+        found = re.search(rule, result.text)
+        return re.sub(r"(?<=h)0m0(\.\d+)?s$", "", found[1]) if found else None
+
     def image_output(self, tag: str) -> str:
         # The containerd store would spend ten times as long on gzip as on the export itself.
         plain = self.name or self.engine.uses_containerd

@@ -5,6 +5,7 @@ import shutil
 
 from imgbuild import process
 from imgbuild.display import plural, size
+from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
@@ -18,6 +19,7 @@ _PROGRAMS = {
     "docker": (["docker", "--version"], (26, 0), _DOCKER),
     "buildx": (["docker", "buildx", "version"], (0, 13), _DOCKER),
 }
+_KEEP_CACHE = '"builder": {"gc": {"policy": [{"reservedSpace": "200GB", "all": true}]}}'
 _ROOM_FOR_VLLM = 60 << 30
 
 
@@ -30,6 +32,7 @@ def examine(engine: Engine, workspace: Workspace) -> tuple[Finding, ...]:
         kind = "containerd" if engine.uses_containerd else "classic"
         what = f"{info['ServerVersion']} on {info['Architecture']}, {kind} store"
         found.ok("engine", f"{what}, {plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}")
+        found.attempt("compiler cache", lambda: _examine_collector(found, engine))
         found.attempt("gpu", lambda: examine_gpu(found, engine, workspace))
     return found.all()
 
@@ -44,10 +47,26 @@ def _examine_programs(found: Findings) -> None:
         version = re.search(r"(\d+)\.(\d+)[\d.]*", result.text if result else "")
         if version and (int(version[1]), int(version[2])) >= least:
             found.ok(name, version[0])
+        elif name == "buildx" and version and version[0] == "0.0.0" and _is_recent_buildx():
+            found.ok(name, f"{least[0]}.{least[1]} or later; it does not say which")
         else:
             has = f"this is {version[0]}" if version else "it is not installed"
             message = f"{least[0]}.{least[1]} or later is needed, and {has}"
             found.fail(name, MissingResource(message, advice))
+
+
+def _is_recent_buildx() -> bool:
+    """Some distributions build it without its version. This command came with 0.13."""
+    return "dial-stdio" in process.run(["docker", "buildx", "--help"]).text
+
+
+def _examine_collector(found: Findings, engine: Engine) -> None:
+    if idle := Builder(engine).cache_mount_lifetime():
+        found.warn(
+            "compiler cache",
+            f"Docker may delete it when it has not been used for {idle}",
+            f"To keep it, put this into /etc/docker/daemon.json and restart Docker: {_KEEP_CACHE}",
+        )
 
 
 def _examine_store(found: Findings, store: Store) -> None:

@@ -14,6 +14,7 @@ from imgbuild.recipe.release import VENV
 from imgbuild.recipe.source import Build, Dep
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
+from imgbuild.stages.wheel_layers import group_wheels
 
 # A stage that is given hidden files sees this in the place of the commit. See build/split.py.
 _COMMIT_PLACEHOLDER = "b91e7d4f" * 5
@@ -214,11 +215,23 @@ class Plan:
         which changes most, comes last within each kind."""
         builds = self.builds[::-1]
         layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
-        layers += [Layer("python.run", "/out")] if self.lock.python else []
+        layers += self.wheel_layers
         layers += [*self.compiled_layers, Layer("ldconfig")] if self.compiled_layers else []
         for part in ("python", "patched"):
             layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
         return layers + [Layer(overlay.stage) for overlay in self.overlays]
+
+    @cached_property
+    def wheels_set_apart(self) -> list[str]:
+        """The wheels of each layer but the last, which has the rest, as NAME[,NAME...]."""
+        pins = in_group(self.lock.wheels, "run")
+        groups = group_wheels({name: pin.size for name, pin in pins.items() if not pin.is_sdist})
+        return [",".join(group) for group in groups[:-1]]
+
+    @property
+    def wheel_layers(self) -> list[Layer]:
+        folders = [f"/layers/{number}" for number, _ in enumerate(self.wheels_set_apart, 1)]
+        return [Layer("python.run", f) for f in (*folders, "/out")] if self.lock.python else []
 
     @property
     def compiled_layers(self) -> list[Layer]:
