@@ -132,8 +132,9 @@ def _from_build_cache(run: Run, image: Image, skip: int) -> ImageArchive | None:
 
 def _approve(context: Context, engine: Engine, image: Image) -> None:
     """The bytes are known by their identity, so only the GPU's gates can tell something new."""
-    on_gpu = [name for name, gate in context.recipe.gates.items() if gate.gpu]
     lock = embedded_lock(engine, image) or context.require_lock()
+    gates = context.recipe.gates_for(compiled=False, lock=lock)
+    on_gpu = [name for name, gate in gates.items() if gate.gpu]
     gatekeeper = Gatekeeper(context.recipe, lock, image, engine, context.store)
     receipt = gatekeeper.run(reuse=False, only=on_gpu or ["settings"])
     if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
