@@ -42,6 +42,9 @@ update() {
 resolve() {
   update
   local list names install=(apt-get "${options[@]}" --no-install-recommends --no-upgrade install)
+  # apt would not list a file that the base has kept in its cache.
+  mkdir -p "$work/archives/partial"
+  install+=("-oDir::Cache::archives=$work/archives")
   for list; do
     read -ra names <<<"$list"
     echo =====

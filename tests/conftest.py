@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import engines, projects
+from support.apt import Archive
 from support.git import GitServer, Repo
 from support.index import Index, real_tools
 from support.registry import registry as start_registry
@@ -24,7 +25,9 @@ settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if "matrix" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("matrix")]
     for item in items:
         if "main_engine" in item.fixturenames:
             item.add_marker("engine")
@@ -140,6 +143,18 @@ def app(ws, repo, index):
         return made
 
     return make
+
+
+@pytest.fixture
+def archive(ws, tmp_path, stack):
+    made = Archive(tmp_path / "archive", stack)
+    ws.write("versions/archive.asc", made.gpg("--armor", "--export"))
+    made.release = lambda *run, **keys: ws.release(
+        as_of="2026-09-07",
+        apt={"snapshot": made.url, "key": "archive.asc", "run": list(run)},
+        **keys,
+    )
+    return made
 
 
 @pytest.fixture

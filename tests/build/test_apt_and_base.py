@@ -1,89 +1,7 @@
 import hashlib
-import subprocess
-from functools import partialmethod
-from http.server import SimpleHTTPRequestHandler
-
-import pytest
+import json
 
 from support import engines
-from support.servers import serve
-
-
-class Archive:
-    """A signed apt archive with one day's snapshot, on loopback."""
-
-    def __init__(self, root, stack):
-        self.root, self.day = root, root / "20260907T235959Z"
-        (root / "keys").mkdir(mode=0o700, parents=True)
-        stack.callback(subprocess.run, ["gpgconf", "--homedir", root / "keys", "--kill", "all"])
-        self.gpg("--passphrase", "", "--quick-generate-key", "archive", "ed25519")
-
-        class Files(SimpleHTTPRequestHandler):
-            __init__ = partialmethod(SimpleHTTPRequestHandler.__init__, directory=root)
-
-        self.url = f"http://{stack.enter_context(serve(Files))}/{{timestamp}}/"
-        self.entries = []
-
-    def gpg(self, *arguments):
-        command = ["gpg", f"--homedir={self.root}/keys", "--batch", "--yes", "--quiet", *arguments]
-        return subprocess.run(command, capture_output=True, check=True).stdout
-
-    def add(self, name, version, file, depends=""):
-        folder = self.root / f"{name}-{version}"
-        deb = self.day / f"pool/{name}_{version.replace(':', '')}.deb"
-        control = (
-            f"Package: {name}\nVersion: {version}\n"
-            "Architecture: all\nMaintainer: tests\nDescription: x\n"
-        )
-        control += f"Depends: {depends}\n" * bool(depends)
-        for path, content in (
-            (folder / "DEBIAN/control", control),
-            (folder / file, version),
-            (deb, ""),
-        ):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content)
-        subprocess.run(
-            ["dpkg-deb", "--root-owner-group", "--build", folder, deb],
-            check=True,
-            capture_output=True,
-        )
-        data = deb.read_bytes()
-        self.entries.append(
-            f"{control}Filename: pool/{deb.name}\nSize: {len(data)}\n"
-            f"SHA256: {hashlib.sha256(data).hexdigest()}\n"
-        )
-        self._publish("\n".join(self.entries).encode())
-        return deb
-
-    def _publish(self, packages):
-        suite = self.day / "dists/bookworm"
-        arch = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
-        (suite / f"main/binary-{arch}").mkdir(parents=True, exist_ok=True)
-        (suite / f"main/binary-{arch}/Packages").write_bytes(packages)
-        listed = (
-            f" {hashlib.sha256(packages).hexdigest()} {len(packages)} main/binary-{arch}/Packages"
-        )
-        head = (
-            "Suite: bookworm\nDate: Thu, 01 Jan 2026 00:00:00 UTC\n"
-            "Valid-Until: Fri, 02 Jan 2026 00:00:00 UTC\n"
-        )
-        (suite / "Release").write_text(
-            f"{head}Architectures: {arch}\nComponents: main\nSHA256:\n{listed}\n"
-        )
-        self.gpg("--clearsign", "--output", suite / "InRelease", suite / "Release")
-
-
-@pytest.fixture
-def archive(ws, tmp_path, stack):
-    made = Archive(tmp_path / "archive", stack)
-    ws.write("versions/archive.asc", made.gpg("--armor", "--export"))
-    made.release = lambda *run, **keys: ws.release(
-        as_of="2026-09-07",
-        apt={"snapshot": made.url, "key": "archive.asc", "run": list(run)},
-        **keys,
-    )
-    return made
 
 
 def test_a_snapshot_replaces_the_bases_sources_and_its_packages_install_offline(
@@ -119,19 +37,6 @@ def test_an_archive_with_other_bytes_is_refused(ws, docker, archive):
     assert "does not have the SHA-256" in ws.run("fetch", "r1", code=1).err
 
 
-def test_an_upgrade_of_the_base_deletes_its_old_files_and_is_mentioned(ws, docker, archive):
-    old = archive.add("libtool1", "1.0", "usr/share/old")
-    (old.parent / "Dockerfile").write_text(
-        f"FROM {engines.DEBIAN}\nCOPY {old.name} /tmp\nRUN --network=none dpkg -i /tmp/*.deb"
-    )
-    docker("buildx", "build", f"--tag={ws.name}:base", old.parent)
-    archive.add("libtool1", "2.0", "usr/share/new")
-    archive.add("tool", "1.0", "usr/share/tool", "libtool1 (>= 2)")
-    archive.release("tool", base=f"{ws.name}:base")
-    assert "upgrades libtool1 of the base" in ws.build().err
-    assert docker.shell(ws.tag, "ls /usr/share | grep -xE 'old|new'") == "new"
-
-
 def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
     ws, docker, registry
 ):
@@ -152,3 +57,19 @@ def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
     # One that has been pulled by its tag gets the same pin.
     docker("pull", base)
     assert "is up to date" in ws.run("lock", "r1", "--update", "base").out
+
+
+def test_a_libc_that_only_the_compiler_gets_is_a_warning(ws, docker):
+    ws.release(apt={"build": ["libc6-dbg", "zlib1g-dev"], "run": ["zlib1g-dev"]})
+    ws.run("lock", "r1")
+    in_the_image, for_the_compiler = sorted(ws.check().about("apt").split("\n")[1:], reverse=True)
+    assert in_the_image.startswith("warning: upgrades zlib1g of the base")
+    assert for_the_compiler.startswith(
+        "warning: 'apt.build' upgrades libc-bin, libc-dev-bin, libc6, libc6-dev "
+    )
+
+    earlier = ws.lock()
+    del earlier["apt"]["build_replaces"]
+    ws.write("versions/r1.lock.json", json.dumps(earlier))
+    said = ws.run("check", "r1", "--locked", "--json").about("apt")
+    assert "'apt.build' upgrades libc6 of the base for the compiler only" in said

@@ -2,6 +2,7 @@
 #
 # The stages under "Fetch" obtain the inputs and check their hashes. No other stage has a network.
 ARG BASE=nvidia/cuda:13.2.0-devel-ubuntu24.04@sha256:a5b6256e470196fc1d5f8f62139d57d3662867746dfe1cb352d7652024047020
+ARG TRIMMED_BASE
 FROM ${BASE} AS base
 
 FROM base AS root
@@ -297,10 +298,12 @@ COPY --from=b12x.patched-tree.make /out/ /
 
 FROM root AS apt.run
 RUN --network=none \
+    --mount=source=build/apt-layer.sh,target=/imgbuild/apt-layer.sh \
     --mount=source=build/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/per-run-files.txt,target=/imgbuild/per-run-files.txt \
     --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=apt.run-debs,target=/in/debs \
-    bash /imgbuild/apt-install.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
+    bash /imgbuild/apt-layer.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
 
 FROM apt.run AS python.run
 RUN --network=none \
@@ -718,7 +721,28 @@ COPY --link --from=lock /made/out/ /
 
 # ---- The image: layers from the most stable to the most changing ----
 
-FROM base
+FROM root AS deletions.list
+RUN --network=none \
+    --mount=source=build/deletions.sh,target=/imgbuild/deletions.sh \
+    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=from=apt.run,source=/apt-layer/deleted,target=/in/deleted \
+    cp /in/deleted /deleted \
+    && bash /imgbuild/deletions.sh </deleted && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+
+# Right on every engine, but what `rm` deletes is recorded with the time and in the store's own way.
+# The mount is under /dev, where it leaves no trace in the layer.
+FROM base AS deletions.run
+RUN --network=none --mount=from=deletions.list,source=/made/notes,target=/dev/notes \
+    if [ -w /etc ]; then cp --archive /dev/notes/out/. /; fi && xargs -0 rm -rf -- </dev/notes/paths
+
+# `imgbuild build` uses these instead, since copied whiteouts are the same bytes everywhere. The
+# classic store would show them as files, so there it loads the layer and names the result.
+FROM base AS deletions.copy
+COPY --link --from=deletions.list /made/out/ /
+FROM scratch AS deletions.layer
+COPY --link --from=deletions.list /made/out/ /
+
+FROM ${TRIMMED_BASE:-deletions.run}
 COPY --link --from=apt.run /apt-layer/files/ /
 COPY --link --from=python.run /out/ /
 COPY --link --from=sdist.instanttensor /out/ /

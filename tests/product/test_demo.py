@@ -5,35 +5,46 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from itertools import product
+from pathlib import Path
 
 import pytest
 import yaml
 
 from support import engines
+from support.installed import install
 from support.registry import tags_in
 from support.servers import daemon, free_port
 from support.workspace import PROJECT, Workspace
 
-ENVIRONMENT = engines.OUTSIDE | {"PYTHONPATH": str(PROJECT)}
+ENVIRONMENT = engines.OUTSIDE | {"PYTHONPATH": f"{PROJECT}/src{os.pathsep}{PROJECT}"}
+NAME = f"localhost/test-demo-{os.getpid()}"
 
 
 @pytest.fixture(scope="module")
 def demo(main_engine, tmp_path_factory):
-    """Built once, from repositories behind a real git daemon."""
+    """Built once, from repositories behind a real git daemon.
+
+    Its base is the tests' own, whose toolkit compiles it. apt upgrades two packages of that base.
+    """
     ws, port = Workspace(tmp_path_factory.mktemp("demo") / "workspace"), free_port()
     subprocess.run(
         [sys.executable, PROJECT / "examples/demo/make.py", ws.root], env=ENVIRONMENT, check=True
     )
     remotes = shutil.move(ws.root / "remotes", ws.root.parent)
     release = ws.read("versions/demo.yaml").replace("../remotes", f"git://127.0.0.1:{port}")
-    ws.write("versions/demo.yaml", release.replace("localhost/saxpy", "localhost/test-demo"))
+    release = yaml.safe_load(release) | {"name": NAME, "base": main_engine.base}
+    release["apt"]["run"] += ["libexpat1-dev", "zlib1g-dev"]
+    del release["toolchain"], release["python"]["build_packages"]
+    ws.write("versions/demo.yaml", release)
     ws.env = ENVIRONMENT | {"IMGBUILD_STORE": str(ws.root.parent / "store")}
     command = ["git", "daemon", "--export-all", "--listen=127.0.0.1"]
     with daemon([*command, f"--port={port}", f"--base-path={remotes}"], port):
         ws.built = imgbuild(ws, "build", "demo", "--json")
         yield ws
-    for tag in main_engine.tags("localhost/test-demo"):
-        main_engine("rmi", f"localhost/test-demo:{tag}")
+    for tag in main_engine.tags(NAME):
+        main_engine("rmi", f"{NAME}:{tag}")
 
 
 def imgbuild(ws, *arguments, code=0, **options):
@@ -46,20 +57,55 @@ def test_the_demo_is_compiled_for_the_spark_gated_and_tagged(demo):
     gates = demo.built.gates
     assert gates["arch"]["detail"] == "ours: 2 native"
     assert gates["kernel"]["state"] in ("not-run", "pass")
-    assert "localhost/test-demo:demo" in demo.built.json["tags"]
+    assert f"{NAME}:demo" in demo.built.json["tags"]
     source = demo.lock("demo")["sources"]["saxpy"]
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
 
 
-def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_identity(
+def test_the_demo_has_the_upgraded_packages_and_lacks_their_old_files(demo, main_engine):
+    assert demo.lock("demo")["apt"]["replaces"] == ["libexpat1", "zlib1g"]
+    old = "find /usr/lib /usr/share -maxdepth 1 -name '*-old*' | sort"
+    assert main_engine.shell(main_engine.base, old) == "/usr/lib/libz-old.txt\n/usr/share/zlib-old"
+    assert main_engine.shell(f"{NAME}:demo", old) == ""
+
+
+@pytest.mark.parametrize(
+    ("version", "store", "user"),
+    [
+        pytest.param(*case, marks=() if case == ("26", "classic", "nobody") else pytest.mark.matrix)
+        for case in product(("26", "28"), ("classic", "containerd"), ("root", "nobody"))
+    ],
+)
+def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
+    demo, wheel, new_engine, stack, version, store, user
+):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    installed = install(wheel, folder / "venv", "/usr/bin/python3")
+    imgbuild(demo, "bundle", "demo", "-o", folder / "demo.tar")
+    engine = new_engine(store, version)
+    env = engine.admit(user, folder) | {"IMGBUILD_STORE": "", "XDG_DATA_HOME": ""}
+    account = {"user": user, "group": "nogroup", "extra_groups": []} if user != "root" else {}
+    options = {"cwd": folder, "env": env | {"GIT_CONFIG_GLOBAL": os.devnull}, **account}
+
+    installed("-C", "workspace", "bundle", "--load", folder / "demo.tar", **options)
+    both = installed("-C", "workspace", "reproduce", "demo", "--json", **options).json
+    assert both["first"] == both["second"] == demo.built.json["identity"]
+    assert engine.shell(f"{NAME}:demo-candidate", "find /usr/lib /usr/share -name '*z*-old*'") == ""
+
+
+def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_layers(
     demo, main_engine, tmp_path
 ):
+    """All but the one that deletes files of the base."""
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 200_000
-    build = ("buildx", "build", "--network=host", "-t=localhost/test-demo:plain", tmp_path / "out")
+    build = ("buildx", "build", "--network=host", f"-t={NAME}:plain", tmp_path / "out")
     main_engine(*build)
-    verified = imgbuild(demo, "verify", "localhost/test-demo:plain", "--json").json["releases"][0]
-    assert verified["identity"] == demo.built.json["identity"]
+    imgbuild(demo, "verify", f"{NAME}:plain")
+    plain, ours = (main_engine.layers(f"{NAME}:{tag}") for tag in ("plain", "demo"))
+    deletions = len(main_engine.layers(main_engine.base))
+    del plain[deletions], ours[deletions]
+    assert plain == ours
 
     dockerfile, tree = tmp_path / "out/Dockerfile", demo.lock("demo")["sources"]["saxpy"]["tree"]
     dockerfile.write_text(dockerfile.read_text().replace(tree, tree[::-1]))

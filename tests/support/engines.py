@@ -73,6 +73,23 @@ class Docker:
         names = self("ps", "--all", '--format={{.Label "imgbuild.owner"}}').split()
         return [name for name in names if name.endswith(f":{pid}")]
 
+    def admit(self, user, home):
+        """Give a user a home and this private engine, as the docker group would. The result is
+        that user's environment. The client is copied, since it may lie in root's own home."""
+        plugins = home / ".docker/cli-plugins"
+        plugins.mkdir(parents=True)
+        (home / "bin").mkdir()
+        buildx = (self.home / "client/cli-plugins/docker-buildx").resolve()
+        shutil.copy(buildx, plugins)
+        shutil.copy(buildx.parents[3] / "bin/docker", home / "bin")
+        subprocess.run(["chown", "-R", user, home, self.host.removeprefix("unix://")], check=True)
+        return {
+            "HOME": str(home),
+            "PATH": f"{home}/bin:/usr/bin:/bin",
+            "DOCKER_HOST": self.host,
+            "DOCKER_CONFIG": str(plugins.parent),
+        }
+
     def stop(self):
         _script("private-engine", "stop", self.home)
 

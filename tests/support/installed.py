@@ -13,7 +13,7 @@ def install(source, folder, python="python3"):
     """imgbuild in an environment of its own, and a function that runs it."""
     for command in (
         ["venv", "--no-project", f"--python={python}", folder],
-        ["pip", "install", f"--python={folder}", source],
+        ["pip", "install", "--link-mode=copy", f"--python={folder}", source],
     ):
         subprocess.run(
             [uv.find_uv_bin(), "--quiet", "--no-python-downloads", *command],

@@ -14,7 +14,7 @@ from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
-from imgbuild.packages.apt import Apt
+from imgbuild.packages.apt import Apt, warn_of_upgrades
 from imgbuild.packages.base import check_platform, pin_base
 from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
 from imgbuild.sources.overlay import prepare_overlay, read_installed
@@ -141,10 +141,7 @@ class LockResolver:
         live = "the live mirror, which drops old versions"
         archive = "the snapshot" if context.release.apt.snapshot else live
         self.found.ok("apt", f"{plural(len(apt.packages), 'package')}, from {archive}")
-        if apt.replaces:
-            upgrades = f"upgrades {', '.join(apt.replaces)} of the base"
-            advice = "A snapshot of the base's own date avoids that."
-            self.found.warn("apt", f"{upgrades}, so one layer may differ between engines", advice)
+        warn_of_upgrades(apt, self.found)
         return apt
 
     def _overlays(self) -> dict[str, tuple[OverlayPin, Trees]]:

@@ -14,8 +14,9 @@ from imgbuild import display, events, hashing, process, textfile
 from imgbuild.context import Context
 from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed, MissingResource, Offline
+from imgbuild.findings import Findings
 from imgbuild.recipe.load import Recipe, read
-from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group
+from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group, in_group
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _UNREACHABLE = 100  # The status with which fetch/apt.sh says that the lists could not be had.
@@ -39,6 +40,22 @@ def archive_settings(recipe: Recipe) -> dict[str, str]:
         "APT_KEY": b64encode(key).decode(),
     }
     return {name: value for name, value in settings.items() if value}
+
+
+def warn_of_upgrades(pins: AptPins, found: Findings) -> None:
+    snapshot = "an 'apt.snapshot' of the base's own date"
+    if pins.replaces:
+        upgrades = f"upgrades {', '.join(pins.replaces)} of the base"
+        found.warn("apt", upgrades, f"To keep the base's versions, use {snapshot}.")
+    # Every base has a libc, so that much is known of a lock that does not record the rest.
+    newer = {*pins.build_replaces, *({"libc6"} & in_group(pins.packages, "build").keys())}
+    if newer:
+        found.warn(
+            "apt",
+            f"'apt.build' upgrades {', '.join(sorted(newer))} of the base for the compiler only, "
+            "so what is compiled may need newer libraries than the image has",
+            f"Move the package that needs them to 'apt.run', or use {snapshot}.",
+        )
 
 
 @dataclass(frozen=True)
@@ -70,8 +87,13 @@ class Apt:
                 version = unquote(version)
                 pin = FilePin(version=version, file=file, sha256=sha256, size=size, groups=(group,))
                 packages.setdefault(name, pin)  # The compiler's are installed over the image's.
-        replaces = tuple(sorted(_REPLACED.findall(plan_of["run"])))
-        return AptPins(inputs=inputs, packages=packages, replaces=replaces)
+        replaced = {group: set(_REPLACED.findall(plan)) for group, plan in plan_of.items()}
+        return AptPins(
+            inputs=inputs,
+            packages=packages,
+            replaces=tuple(sorted(replaced["run"])),
+            build_replaces=tuple(sorted(replaced["build"] - replaced["run"])),
+        )
 
     def fetch(self, pins: list[FilePin]) -> None:
         wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]

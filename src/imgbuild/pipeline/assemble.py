@@ -16,6 +16,7 @@ from imgbuild.engine.progress import StepTest
 from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
 from imgbuild.pipeline import budget
+from imgbuild.pipeline.deletions import TrimmedBase
 from imgbuild.pipeline.inputs import from_store, write_files
 from imgbuild.pipeline.last_build import Forecast, built_locks
 from imgbuild.recipe.load import read
@@ -55,6 +56,9 @@ def assemble(
         run = Run(context, rendering, Builder.find(context.engine, options.builder), scratch)
         if forecast.installs or forecast.compiles:
             run.check_disk(options)
+        if rendering.plan.deletes:
+            trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
+            flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
         if not forecast.compiles:
             # No budget is needed, unless the builder has lost its cache since.
             try:
@@ -99,6 +103,13 @@ class Run:
         events.note(f"{plural(jobs, 'job')}: {room}")
         return jobs
 
+    def trimmed_base(self, flags: Sequence[str], *, reuse: bool) -> str:
+        def build(stage: str, tag: str) -> Image:
+            return self._build_there(tag, [f"--target={stage}", *flags])
+
+        trimmed = TrimmedBase(self.rendering, self.builder, self._base, build, self.scratch)
+        return trimmed.provide(self.context.scratch_tag("deletions"), reuse=reuse)
+
     def build(
         self,
         tag: str,
@@ -109,9 +120,18 @@ class Run:
         cached: StepTest | None = None,
     ) -> Image:
         context, builder = self.context, self.builder
+        flags = [*flags, *self._secrets(jobs=str(jobs), driver=driver)]
+        image = self._build_there(tag, flags, cached)
+        if builder.engine is not context.engine:
+            return transfer(image, builder.engine, context.engine, tag, context.store)
+        return image
+
+    def _build_there(self, tag: str, flags: Sequence[str], cached: StepTest | None = None) -> Image:
+        """Leave the image on the builder's own engine."""
+        builder = self.builder
         base = "--build-context=base" if builder.name else "--build-arg=BASE"
         flags = [f"--platform={self.plan.lock.platform}", f"{base}={self._base}", *flags]
-        flags += [builder.image_output(tag), *self._secrets(jobs=str(jobs), driver=driver)]
+        flags.append(builder.image_output(tag))
         builder.build(
             self._context,
             flags,
@@ -123,8 +143,6 @@ class Run:
         image = builder.engine.image(tag)
         if not image:
             raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
-        if builder.engine is not context.engine:
-            return transfer(image, builder.engine, context.engine, tag, context.store)
         return image
 
     def _secrets(self, **values: str) -> list[str]:

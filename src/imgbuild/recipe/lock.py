@@ -151,6 +151,8 @@ class AptPins(Model):
     packages: dict[Line, FilePin]
     replaces: tuple[Line, ...] = ()
     """Packages of the base that are upgraded or removed in the image."""
+    build_replaces: tuple[Line, ...] = ()
+    """Those that are upgraded or removed only for the compiler."""
 
 
 class Lock(Model):

@@ -11,6 +11,8 @@ from imgbuild.errors import BadInput
 
 _FLAGS = re.compile(r"""\s*--([\w-]+)(?:=((?:[^\s"']|"[^"]*"|'[^']*')*))?""")
 _QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?:"(?:\\.|[^"\\])*"|'[^']*')""")
+# What `imgbuild build` puts in the place of this default follows from the same stages.
+_DEFAULTED = re.compile(r"^\$\{trimmed_base:-(.+)\}$")
 _HEREDOC = re.compile(r"""(?<!\S)\d*<<-?["']?([\w.-]+)""")
 
 
@@ -36,7 +38,7 @@ def read_stages(dockerfile: str) -> list[Stage]:
         if keyword == "FROM":
             base, *alias = rest.lower().split() or [""]
             name = alias[-1] if alias else str(len(stages) - 1)
-            stages.append(Stage(name, [], uses={base}))
+            stages.append(Stage(name, [], uses={_DEFAULTED.sub(r"\1", base)}))
         stage = stages[-1]
         stage.instructions.append(instruction)
         if keyword == "RUN":

@@ -191,6 +191,12 @@ class Plan:
             overlays.append(Overlay(stage, pin.folder, tuple(sorted(gone)), tree))
         return overlays
 
+    @property
+    def deletes(self) -> bool:
+        """The image may lack files of the base. Any apt package's scripts can delete some."""
+        replaces = bool(self.lock.python and self.lock.python.replaces)
+        return replaces or self.has("apt.run-debs") or any(o.deleted for o in self.overlays)
+
     @cached_property
     def clones(self) -> list[Clone]:
         clones = []

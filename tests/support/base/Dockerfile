@@ -2,7 +2,8 @@
 # that few tests have to install anything.
 FROM localhost/imgbuild-debian:12
 RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
-    ccache g++ git make python3-pip >/dev/null && rm -r /var/lib/apt/lists
+    ccache g++ git make python3-pip >/dev/null && rm -r /var/lib/apt/lists \
+    && find /var/cache/apt -type f ! -name 'libexpat1_*' -delete # One that an upgrade needs stays.
 
 COPY --from=toolkit / /usr/local/cuda-13.0
 RUN --network=none ln -s lib /usr/local/cuda-13.0/lib64 \

@@ -1,0 +1,87 @@
+#!/usr/bin/env bash
+# Installs the packages under /in/debs, and makes a layer of the result: apt-layer.sh FOLDER
+#
+# The paths that the install changes are copied to FOLDER/files, and those that it deletes are listed
+# in FOLDER/deleted. The layer of an install differs between Docker's two stores; a copy of its files
+# does not.
+set -euo pipefail
+here=$(dirname "$0")
+files=$1/files
+work=$(mktemp -d)
+
+sorted() { LC_ALL=C sort -zu; }
+only_in() { LC_ALL=C comm -z -23 "$@"; }
+
+# A folder ends in a slash, so one that becomes a link or a file counts as deleted.
+paths() {
+  find / -xdev \( -path /in -o -path /imgbuild -o -path /tmp -o -path /var/tmp -o -path /run \
+    -o -path /proc -o -path /sys -o -path /dev -o -path /var/cache/apt -o -path /var/lib/apt/lists \
+    -o -path /etc/hosts -o -path /etc/resolv.conf -o -path /etc/hostname \) -prune \
+    -o ! -path / "$@" \( -type d -printf '/%P/\0' -o -printf '/%P\0' \) | sorted
+}
+
+# Each path comes with the folders above it, so that they keep their modes.
+copy_changes() {
+  local attributes=(--xattrs --xattrs-include=security.capability --numeric-owner)
+  sed -z -n 's|^/||; s|/$||; :up; p; s|/[^/]*$||; t up' "$work/changed" | sorted |
+    tar --create "${attributes[@]}" --directory / --no-recursion --null --files-from - |
+    tar --extract "${attributes[@]}" --preserve-permissions --directory "$files"
+}
+
+is_private_key() {
+  [[ $1 == /@(etc|home|root|var)/* && -f $1 ]] && grep -qsx -- '-----BEGIN .*PRIVATE KEY-----' "$1"
+}
+
+# Only what the packages' scripts wrote is a candidate. A file that a package ships always stays.
+remove_per_run_files() {
+  local path pattern patterns keys=()
+  mapfile -t patterns < <(grep '^/' "$here/per-run-files.txt")
+  cat /var/lib/dpkg/info/*.list | tr '\n' '\0' | sorted >"$work/shipped"
+  while IFS= read -rd '' path; do
+    if is_private_key "$path"; then
+      rm "$files$path"
+      [[ -L $path ]] || keys+=("$path")
+    fi
+    for pattern in "${patterns[@]}"; do
+      # shellcheck disable=SC2053 # It is a pattern.
+      if [[ $path == $pattern && $path != */ ]]; then rm -f "$files$path"; fi
+    done
+  done < <(only_in "$work/changed" "$work/shipped")
+  if ((${#keys[@]})); then
+    echo "imgbuild: warning: private keys that apt packages generated are left out of the image:" \
+      "${keys[*]}. Mount or generate them when the container starts"
+  fi
+}
+
+# An empty file tells systemd to make an ID at boot.
+clear_machine_id() {
+  local id
+  [[ -s $files/etc/machine-id && ! -L $files/etc/machine-id ]] || return 0
+  id=$(<"$files/etc/machine-id")
+  find "$files" -name "$id" -prune -exec rm -r {} +
+  : >"$files/etc/machine-id"
+}
+
+# Not every tool that adds a user takes the day of its password from SOURCE_DATE_EPOCH.
+fix_shadow_dates() {
+  [[ -f $files/etc/shadow ]] || return 0
+  awk -F: -v OFS=: -v day=$((SOURCE_DATE_EPOCH / 86400)) \
+    'FILENAME == ARGV[1] { before[$1] = $3; next } $3 != before[$1] && $3 > day { $3 = day } 1' \
+    "$work/shadow" /etc/shadow >"$files/etc/shadow"
+}
+
+cp /etc/shadow "$work/shadow" 2>/dev/null || : >"$work/shadow"
+paths >"$work/before"
+touch "$work/started"
+sleep 0.05 # File times move in ticks.
+bash "$here/apt-install.sh"
+paths >"$work/after"
+{ paths -cnewer "$work/started" && only_in "$work/after" "$work/before"; } | sorted >"$work/changed"
+
+mkdir -p "$files"
+only_in "$work/before" "$work/after" | sed -z 's|/$||' >"$1/deleted"
+copy_changes
+remove_per_run_files
+clear_machine_id
+fix_shadow_dates
+rm -r "$work"
