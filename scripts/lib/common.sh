@@ -37,6 +37,29 @@ debian_mirror() {
   [[ -n $mirror ]] && echo "$mirror"
 }
 
+# download_debs FOLDER MIRROR SUITE ARGUMENT...: runs apt-get there as if nothing were installed.
+# This machine's own sources and lists are left alone.
+download_debs() {
+  local work=$1
+  mkdir -p "$work/lists/partial" "$work/partial"
+  echo "deb [signed-by=$debian_keyring] $2 $3 main" >"$work/sources.list"
+  local apt=(apt-get -qq -oDir::Etc::SourceList="$work/sources.list" -oDir::Etc::SourceParts=-
+    -oDir::State::Lists="$work/lists" -oDir::State::status=/dev/null -oDir::Cache="$work"
+    -oDir::Cache::archives="$work" -oAPT::Sandbox::User=root -oAcquire::Retries=3)
+  if [[ ${DEB_ARCH:-} ]]; then apt+=("-oAPT::Architecture=$DEB_ARCH" "-oAPT::Architectures=$DEB_ARCH"); fi
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" "${@:4}") >&2
+}
+
+# unpack_debs FOLDER MIRROR SUITE PACKAGE...: the files of some packages, without their dependencies.
+unpack_debs() {
+  local work package
+  work=$(mktemp -d "$cache/unpack.XXXXXX")
+  download_debs "$work" "$2" "$3" download "${@:4}"
+  for package in "$work"/*.deb; do dpkg -x "$package" "$work/root"; done
+  mv -T "$work/root" "$1"
+  rm -rf "$work"
+}
+
 # Puts this checkout's imgbuild and the pinned development tools on PATH.
 use_venv() {
   local venv=$project/.venv wanted
