@@ -3,7 +3,7 @@
 # newest CUDA version of the driver's library, which may be the base's own cuda-compat.
 set -euo pipefail
 
-if [[ $(LD_PRELOAD=libcuda.so.1 "$BASH" -c : 2>&1) == *libcuda.so.1* ]]; then
+if [[ $(LD_PRELOAD=libcuda.so.1 "$BASH" -c : 2>&1) == *"'libcuda.so.1' from LD_PRELOAD"* ]]; then
   echo "the container was not given the driver's library, libcuda.so.1" >&2
   exit 1
 fi

@@ -82,7 +82,6 @@ class Machine:
 def cdi_engine(main_engine, tmp_path_factory):
     with engines.private_engine(tmp_path_factory.mktemp("cdi") / "engine") as docker:
         main_engine.give(engines.DEBIAN, docker)
-        main_engine.give(engines.BASE, docker)
         yield docker
 
 
@@ -193,6 +192,15 @@ def test_a_machine_with_no_gpu_says_so_early_and_keeps_a_candidate(ws, machine, 
     ran = ws.build(code=3)
     assert ran.err.index("the image will stay a candidate") < ran.err.index("tool.native")
     assert (ran.gates["kernel"]["detail"] == "no GPU") != leftover
+    assert machine.docker.tags(ws.name) == {"r1-candidate"}
+
+
+def test_this_machines_gpu_says_nothing_of_an_engine_elsewhere(ws, machine, release, monkeypatch):
+    machine.add_driver()
+    monkeypatch.setattr("socket.gethostname", lambda: "laptop")
+    release()
+    ran = ws.build(code=3)
+    assert ran.err.index("no NVIDIA Container Toolkit") < ran.err.index("tool.native")
     assert machine.docker.tags(ws.name) == {"r1-candidate"}
 
 

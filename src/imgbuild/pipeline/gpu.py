@@ -1,32 +1,38 @@
 """Whether the gates will have their GPU, found out before the compile."""
 
+from collections.abc import Iterable
+
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.cuda.arch import Arch
 from imgbuild.errors import MissingResource
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.release import Gate
 from imgbuild.recipe.values import around_itself
 from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.refusal import NO_GPU, Refusal
 
 _DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
-_OVERRIDE = "To build a candidate anyway, add --ignore-resources."
+_OVERRIDE = "Fix this, or build a candidate anyway with --ignore-resources."
 
 
 def check_gpu(context: Context, lock: Lock, options: Options) -> str:
     """Return the newest CUDA version that the image's containers will have, if that is known."""
     on_host = driver_cuda_version() if is_local(context.engine) else ""
-    if not on_host and not any(gate.gpu for gate in context.recipe.gates.values()):
+    every_gate = context.recipe.gates_for(compiled=True, lock=lock)
+    gates = {name: gate for name, gate in every_gate.items() if gate.gpu}
+    if not gates and not on_host:
         return ""
     answer = _try_base(context, lock, options)
     if isinstance(answer, Refusal):
-        _report(context, answer, options)
+        if gates:
+            _report(answer, gates.values(), options)
         return on_host
     target = Arch.parse(lock.cuda_arch)
     gpu = answer.capability
-    if gpu and not target.is_meant_for(gpu) and "capability" in context.recipe.gates:
+    if gpu and not target.is_meant_for(gpu) and "capability" in gates:
         events.warn(f"the image is for {target} and this GPU is {gpu}, so its gates will fail here")
     return answer.cuda or on_host
 
@@ -52,14 +58,11 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
     return try_base(context.recipe.workspace, engine, base, env)
 
 
-def _report(context: Context, refusal: Refusal, options: Options) -> None:
+def _report(refusal: Refusal, gates: Iterable[Gate], options: Options) -> None:
     """Stop only where the user expects a tag and cannot get one: the GPU is there, and needed."""
-    gates = {name: gate for name, gate in context.recipe.gates.items() if gate.gpu}
-    if not gates:
-        return
-    is_required = any(not (gate.optional or gate.advisory) for gate in gates.values())
+    is_required = any(not (gate.optional or gate.advisory) for gate in gates)
     if refusal.has_gpu and is_required and not options.ignore_resources:
-        raise MissingResource(refusal.cause, f"{refusal.advice} {_OVERRIDE}".strip())
+        raise MissingResource(refusal.cause, f"{_OVERRIDE} {refusal.advice}".strip())
     effect = "the image will stay a candidate" if is_required else "the GPU's gates will not run"
     if refusal == NO_GPU:
         events.note(f"{effect}: {refusal.cause}")
