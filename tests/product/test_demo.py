@@ -22,16 +22,21 @@ ENVIRONMENT = engines.OUTSIDE | {"PYTHONPATH": f"{PROJECT}/src{os.pathsep}{PROJE
 NAME = f"localhost/test-demo-{os.getpid()}"
 
 
+def make_demo(ws):
+    subprocess.run(
+        [sys.executable, PROJECT / "examples/demo/make.py", ws.root], env=ENVIRONMENT, check=True
+    )
+
+
 @pytest.fixture(scope="module")
 def demo(main_engine, tmp_path_factory):
     """Built once, from repositories behind a real git daemon.
 
     Its base is the tests' own, whose toolkit compiles it. apt upgrades two packages of that base.
     """
-    ws, port = Workspace(tmp_path_factory.mktemp("demo") / "workspace"), free_port()
-    subprocess.run(
-        [sys.executable, PROJECT / "examples/demo/make.py", ws.root], env=ENVIRONMENT, check=True
-    )
+    ws = Workspace(tmp_path_factory.mktemp("demo") / "workspace")
+    port = free_port()
+    make_demo(ws)
     remotes = shutil.move(ws.root / "remotes", ws.root.parent)
     release = ws.read("versions/demo.yaml").replace("../remotes", f"git://127.0.0.1:{port}")
     release = yaml.safe_load(release) | {"name": NAME, "base": main_engine.base}
@@ -60,6 +65,14 @@ def test_the_demo_is_compiled_for_the_spark_gated_and_tagged(demo):
     assert f"{NAME}:demo" in demo.built.json["tags"]
     source = demo.lock("demo")["sources"]["saxpy"]
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
+
+
+def test_the_demo_as_it_is_shipped_takes_its_compilers_from_packages(ws, docker, real_index):
+    make_demo(ws)
+    ws.write(
+        "versions/demo.yaml", ws.read("versions/demo.yaml").replace("localhost/saxpy", ws.name)
+    )
+    assert ws.build(release="demo").gates["arch"]["detail"] == "ours: 2 native"
 
 
 def test_the_demo_has_the_upgraded_packages_and_lacks_their_old_files(demo, main_engine):

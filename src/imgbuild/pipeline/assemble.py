@@ -16,7 +16,7 @@ from imgbuild.engine.progress import StepTest
 from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
 from imgbuild.pipeline import budget
-from imgbuild.pipeline.deletions import TrimmedBase
+from imgbuild.pipeline.deletions import TrimmedBase, has_deletions
 from imgbuild.pipeline.inputs import from_store, write_files
 from imgbuild.pipeline.last_build import Forecast, built_locks
 from imgbuild.recipe.load import read
@@ -56,7 +56,7 @@ def assemble(
         run = Run(context, rendering, Builder.find(context.engine, options.builder), scratch)
         if forecast.installs or forecast.compiles:
             run.check_disk(options)
-        if rendering.plan.deletes:
+        if has_deletions(rendering):
             trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
         if not forecast.compiles:
