@@ -10,6 +10,19 @@ from support.servers import daemon, free_port
 from support.ssh import reach_over_ssh
 
 
+@pytest.fixture(scope="module")
+def python_base(main_engine):
+    """A base for releases with Python. The main one would take minutes to send to each node."""
+    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
+    steps = f"FROM {engines.DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists"
+    return main_engine.derive("localhost/imgbuild-test-python:1", steps, "--network=host")
+
+
+@pytest.fixture(autouse=True)
+def on_the_small_base(ws, docker, python_base):
+    ws.defaults["base"] = python_base
+
+
 @pytest.fixture
 def version(ws, docker, commands):
     """Builds the release with some content, and returns its identity."""
@@ -111,7 +124,7 @@ def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
     ws, docker, version, new_engine, index
 ):
     node = new_engine()
-    keys = {"base": engines.BASE, "python": {"version": "3.11"}}
+    keys = {"base": ws.defaults["base"], "python": {"version": "3.11"}}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate}, code=3, **keys)
     docker("tag", f"{ws.tag}-candidate", ws.tag)
@@ -146,7 +159,7 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
 ):
     """F3"""
     engine = new_engine()
-    docker.give(engines.BASE, engine)
+    docker.give(ws.defaults["base"], engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
     identities, files = [], []
     for number in range(4):
@@ -175,7 +188,7 @@ def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
     cache = f"type=local,dest={ws.root}/cache"
     options = ("--builder", name, "--push", f"{registry}/image", "--cache-to", cache)
     keys = {
-        "base": engines.BASE,
+        "base": ws.defaults["base"],
         "python": {"version": "3.11"},
         "gates": {"command": {"args": {"run": "grep good /version"}}},
     }
