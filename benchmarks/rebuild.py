@@ -96,8 +96,7 @@ class Bench:
         (context / "requirements.txt").write_text("".join(pins))
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
-        for script in ("compile.sh", "wrappers.sh", "compiler.sh", "ccache.sh", "headers.awk"):
-            shutil.copy(PROJECT / "build" / script, context)
+        shutil.copytree(PROJECT / "build", context / "scripts")
         dockerfile = (rendered / "Dockerfile").read_text()
         stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
         variables = [line.removeprefix("ENV ") for line in stage.splitlines()]

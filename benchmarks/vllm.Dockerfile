@@ -17,10 +17,9 @@ WORKDIR /src/vllm
 COPY patches.diff /
 RUN git apply /patches.diff
 # compile.sh only gives ccache the settings that imgbuild uses, so that both have one warm cache.
-RUN --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked --mount=source=compile.sh,target=/compile.sh \
-    --mount=source=wrappers.sh,target=/wrappers.sh --mount=source=compiler.sh,target=/compiler.sh \
-    --mount=source=ccache.sh,target=/ccache.sh --mount=source=headers.awk,target=/headers.awk --mount=source=env,target=/env \
-    set -a && . /env && bash /compile.sh pip wheel --no-build-isolation --no-deps --wheel-dir /wheels .
+RUN --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked --mount=source=scripts,target=/scripts \
+    --mount=source=env,target=/env \
+    set -a && . /env && bash /scripts/compile.sh pip wheel --no-build-isolation --no-deps --wheel-dir /wheels .
 
 FROM tools
 RUN --mount=from=wheel,source=/wheels,target=/wheels uv pip install --no-cache --no-deps /wheels/*.whl

@@ -7,6 +7,12 @@
 
 digest() { sha1sum | cut -d ' ' -f 1; }
 
+note_result() {
+  # shellcheck disable=SC2034 # For profile.sh.
+  result=$1
+  echo "$1" >>"$state/results"
+}
+
 # Hashes programs with their shared libraries, once in a stage.
 hash_tools() {
   local memo libraries
@@ -98,7 +104,7 @@ run_ccache() (
   if [[ $recache ]]; then export CCACHE_RECACHE=1; fi
   CCACHE_CONFIGPATH=/dev/null CCACHE_DIR=$state/cache CCACHE_MAXSIZE=20G CCACHE_DEPEND=1 CCACHE_NOINODECACHE=1 \
     CCACHE_COMPILERCHECK=string:$1 CCACHE_SLOPPINESS=$sloppiness CCACHE_STATSLOG=$work/log \
-    exec "$state/ccache" "$compiler" "${@:2}" >"$work/stdout" 2>"$work/stderr"
+    exec "${measure[@]}" "$state/ccache" "$compiler" "${@:2}" >"$work/stdout" 2>"$work/stderr"
 )
 
 # fetch_or_compile ARGUMENT... After a stale hit it tries a second key, which leaves both variants
@@ -112,15 +118,16 @@ fetch_or_compile() {
     name=$(marker 2>/dev/null) || name=''
     if [[ -s $work/log ]] && ! grep -q '_cache_hit$' "$work/log"; then
       if [[ $name ]]; then mkdir -p "$state/cache/markers" && : >"$state/cache/markers/$name"; fi
-      echo compiled >>"$state/results"
+      note_result compiled
       return 0
     elif [[ $name && -f $state/cache/markers/$name ]]; then
-      echo cached >>"$state/results"
+      touch "$state/cache/markers/$name" # As ccache does with its entries. See compile.sh.
+      note_result cached
       return 0
     fi
     key+=$name
   done
-  "$compiler" "$@" >"$work/stdout" 2>"$work/stderr"
+  "${measure[@]}" "$compiler" "$@" >"$work/stdout" 2>"$work/stderr"
 }
 
 # compile_cached [FLAG]
@@ -131,8 +138,8 @@ compile_cached() {
   trap 'rm -rf "$work"' EXIT
   command=("$@" "${flags[@]}" -MD -MF "$work/depfile" "${depfile_flags[@]}" "${sources[0]}" -o "$output")
   if [[ -e $output && ! -f $output ]] || ! describe "${command[@]}" >"$work/description" 2>/dev/null; then
-    "$compiler" "$@" "${arguments[@]}"
-    echo compiled >>"$state/results"
+    "${measure[@]}" "$compiler" "$@" "${arguments[@]}"
+    note_result compiled
     return
   fi
   fetch_or_compile "${command[@]}" || status=$?

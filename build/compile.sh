@@ -39,8 +39,21 @@ within_the_limit() {
   done
 }
 
+# Copies the cache's entries that this command made or used, for the store to keep.
+keep_used_entries() {
+  local cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
+  mkdir -p "$cache.used"
+  (cd "$cache" && find . -type f -newer "$state/began" \( -path './?/?/*' -o -path './markers/*' \) ! -name stats \
+    -exec cp --parents -t "$cache.used" {} +)
+}
+
 status=0
+: >"$state/began"
 "$@" 2>&1 | within_the_limit || status=$?
+if [[ -d $state/queue ]]; then # See share.sh.
+  find "$state/queue" -type f | sort -r | xargs -r -P "$compilers" -I {} sh -c 'bash {}; rm {}' 2>&1 | within_the_limit
+fi
+if [[ -s $state/results ]]; then keep_used_entries; fi
 if [[ $status != 0 && -f "$state/held-back.log" ]]; then
   grep -m 1 -A 300 '^FAILED: ' "$state/held-back.log" || tail -n 300 "$state/held-back.log"
 fi

@@ -54,7 +54,7 @@ compile() {
   if [[ $compiles && ! $uncacheable && ! ${CCACHE_DISABLE:-} && -e $state/ccache && ${#sources[@]} == 1 ]]; then
     compile_cached "$@"
   else
-    "$compiler" "$@" "${arguments[@]}"
+    "${measure[@]}" "$compiler" "$@" "${arguments[@]}"
   fi
 }
 
@@ -89,10 +89,37 @@ leave_out() {
   done
   echo "${sources[0]}" >>"$state/dry-run"
   "$compiler" -M "${query[@]}" "${sources[0]}" >/dev/null
+  write_empty_object
+}
+
+write_empty_object() {
   if [[ $wants_depfile ]]; then echo "$output:" >"${depfile:-${output%.*}.d}"; fi
   cc -c -xc /dev/null -o "$output"
 }
 
+# For share.sh: whether this worker must compile the unit now. One of its own goes into a queue, so
+# that the longest can start first, unless the build may delete the folder by then.
+is_due_now() {
+  local name me slots owner='' seconds=0
+  name=$(unit_name)
+  read -r me slots <"$state/share"
+  read -ra slots <<<"$slots"
+  read -r owner seconds < <(name=$name awk -F '\t' '$1 == ENVIRON["name"] { print $2, $3 }' "$state/share") || true
+  owner=${owner:-${slots[$(cksum <<<"$name" | cut -d ' ' -f 1) % ${#slots[@]}]}}
+  if [[ $owner == "$me" && $PWD != /src/* ]]; then return 0; fi
+  write_empty_object
+  if [[ $owner == "$me" ]]; then
+    {
+      export -p
+      printf 'mkdir -p %q && cd %q && mkdir -p %q && IMGBUILD_IN_COMPILER= IMGBUILD_DEQUEUED=1 exec' \
+        "$PWD" "$PWD" "$(dirname "$output")"
+      printf ' %q' "$BASH" "$0" "$state" "$compiler" "${given[@]}"
+    } >"$state/queue/$(printf %08d "${seconds:-0}").$$"
+  fi
+  return 1
+}
+
+given=("$@")
 arguments=("$@")
 parse "$@"
 if [[ $compiles && ${#sources[@]} -gt 1 && ! $output$depfile$uncacheable ]]; then
@@ -108,11 +135,24 @@ if [[ $compiles && ! $output && ${#sources[@]} == 1 ]]; then
   output=${output%.*}.o
 fi
 
+if [[ $is_nvcc && -e $state/retarget ]]; then
+  # shellcheck source=build/retarget.sh
+  source "${0%/*}/retarget.sh"
+  retarget
+  named_output=$output
+  parse "${arguments[@]}"
+  output=$named_output
+fi
+# shellcheck source=build/profile.sh
+source "${0%/*}/profile.sh"
+
 # Build tools try the compiler on a file with a main function, and need the real result.
-if [[ -e $state/dry-run && $is_nvcc && $compiles && ! $uncacheable && ${#sources[@]} == 1 ]] &&
-  ! grep -qE '\bmain *\(' "${sources[0]}"; then
-  leave_out
-  exit
+if [[ $is_nvcc && $compiles && ! $uncacheable && ${#sources[@]} == 1 ]] && ! grep -qE '\bmain *\(' "${sources[0]}"; then
+  if [[ -e $state/dry-run ]]; then
+    leave_out
+    exit
+  fi
+  if [[ -e $state/share && ! ${IMGBUILD_DEQUEUED:-} ]] && ! is_due_now; then exit; fi
 fi
 
 # shellcheck source=build/ccache.sh
@@ -123,3 +163,4 @@ if [[ $is_nvcc && ! $has_seed && ${NVCC_PREPEND_FLAGS:-}${NVCC_APPEND_FLAGS:-} !
 else
   compile
 fi
+report_unit

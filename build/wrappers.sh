@@ -41,6 +41,9 @@ wrap_compilers() {
   local ccache
   mkdir -p "$state/bin" "$state/seeds" "$state/tools"
   : >"$state/results"
+  ln -sfn "/proc/$$/fd/1" "$state/report"
+  cc -o "$state/measure" "$scripts/measure.c" 2>/dev/null || true # Without a compiler there are no units.
+  if [[ ${IMGBUILD_RETARGET:-} ]]; then echo "$TORCH_CUDA_ARCH_LIST" >"$state/retarget"; fi
   write_wrapper "$state/launcher"
   if ccache=$(type -p ccache); then
     ln -sfn "$ccache" "$state/ccache"

@@ -84,7 +84,7 @@ class Stage:
             command, cwd=self.tree, env=environment, capture_output=True, text=True, check=False
         )
         assert ran.returncode == code, ran.stdout + ran.stderr
-        lines = ran.stdout.splitlines()[1:]
+        lines = [line for line in ran.stdout.splitlines()[1:] if "imgbuild: unit: " not in line]
         counts = re.fullmatch(r"ccache: (\d+) compiled, (\d+) from the cache", "".join(lines[-1:]))
         if not counts:
             return SimpleNamespace(out="\n".join(lines), compiled=0, cached=0)

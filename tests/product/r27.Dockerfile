@@ -354,6 +354,8 @@ RUN --network=none \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/measure.c,target=/imgbuild/measure.c \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/package.py,target=/imgbuild/package.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -395,6 +397,8 @@ RUN --network=none \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/measure.c,target=/imgbuild/measure.c \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -447,6 +451,8 @@ RUN --network=none \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/measure.c,target=/imgbuild/measure.c \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -542,6 +548,8 @@ RUN --network=none \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/measure.c,target=/imgbuild/measure.c \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -619,6 +627,8 @@ RUN --network=none \
     --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
     --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/measure.c,target=/imgbuild/measure.c \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \

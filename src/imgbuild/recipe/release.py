@@ -111,6 +111,8 @@ class Toolchain(Model):
     """Headers that the probe includes."""
     libraries: tuple[Name, ...] = ()
     """Libraries that it links, named as after `-l`."""
+    retarget: bool = False
+    """Assemble PTX for `cuda_arch` while building, and make no machine code for other GPUs."""
 
 
 class Jit(Model):
