@@ -31,6 +31,7 @@ python:
     - torch-c-dlpack-ext # It and FlashInfer both ship a stray build_backend.py.
 
 toolchain:
+  retarget: true # FlashAttention 2 and some of vLLM's own kernels would be PTX only.
   env:
     CUDA_HOME: /usr/local/cuda # The Python packages bring a second nvcc.
   headers: &headers [nvrtc.h, cusparse.h]
@@ -41,6 +42,7 @@ sources:
     url: https://github.com/vllm-project/vllm
     patches:
       - ../vllm-gb10/patches/keep-sm121-target.yaml
+      - {file: patches/fa3-only-on-hopper.yaml, optional: true}
       - file: ../vllm-gb10/patches/topk-fallback.yaml
         optional: true
         obsolete_when: &topk_moved {file: vllm/model_executor/layers/indexer_topk.py, contains: persistent}
@@ -89,7 +91,7 @@ gates:
   arch:
     args:
       contains: [vllm/_*_C*.so, vllm/_C*.so]
-      excused:
+      excused: # For a fork that builds it in spite of the patch.
         _vllm_fa3_C.*so: FlashAttention 3 is for Hopper, and vLLM does not choose it on this GPU.
   torch:
     probe: torch_flavour
@@ -112,6 +114,6 @@ gates:
     gpu: true
     args: {kernels: [rms_norm, silu_and_mul, moe_sum, fp4_mm]}
   triton: {probe: triton_kernel, gpu: true}
-  # Driver 580 is reported to refuse PTX from a toolkit newer than 13.0. That breaks only the
-  # models that use those kernels.
+  # For units that could not be retargeted. Driver 580 is reported to refuse PTX from a toolkit
+  # newer than 13.0, which breaks only the models that use those kernels.
   ptx: {probe: units, gpu: true, advisory: true, args: {ptx: true}}

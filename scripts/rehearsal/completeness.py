@@ -11,6 +11,7 @@ from zipfile import ZipFile
 ACCOUNTED_FOR = {
     "vllm/vllm-rs": "the Rust front end",
     "vllm/_rust_tool_parser.*": "the Rust front end",
+    "vllm/vllm_flash_attn/_vllm_fa3_C.*": "FlashAttention 3 is only for Hopper",
     "vllm/_flashmla_*C.*": "FlashMLA has no kernels for sm_121",
     "vllm/_deepselect_C.*": "DeepSelect has no kernels for sm_121",
     "vllm/third_party/deep_gemm/_C.cpython-*": "built for the image's Python alone",

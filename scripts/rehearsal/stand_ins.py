@@ -21,7 +21,7 @@ QUTLASS_KERNELS = [
 KERNELS = {
     "flashkda": ["csrc/smxx/fwd_launch.cu"],
     "qutlass": [f"qutlass/csrc/{name}.cu" for name in QUTLASS_KERNELS],
-    "vllm-flash-attn": ["csrc/fa2.cu", "csrc/fa3.cu"],
+    "vllm-flash-attn": ["csrc/fa2.cu"],
 }
 NAMES = ["cutlass", "triton_kernels", "deepgemm", "deepselect", "flashmla", "fmha_sm100", "tml_fa4"]
 

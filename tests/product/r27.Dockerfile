@@ -342,6 +342,7 @@ RUN --network=none \
         'nvrtc.h cusparse.h' nvrtc >/out/toolkit
 
 FROM toolchain.packages AS sdist.instanttensor
+ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
@@ -356,6 +357,7 @@ RUN --network=none \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/package.py,target=/imgbuild/package.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -385,6 +387,7 @@ ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
 ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
+ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
@@ -399,6 +402,7 @@ RUN --network=none \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -439,6 +443,7 @@ ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
 ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
+ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
@@ -453,6 +458,7 @@ RUN --network=none \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -536,6 +542,7 @@ ENV BUILD_WITH_CUDA="1"
 ENV LMCACHE_CUDA_MAJOR="13"
 ENV ENABLE_CXX11_ABI="1"
 ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
+ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
@@ -550,6 +557,7 @@ RUN --network=none \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -615,6 +623,7 @@ RUN --network=none \
 
 FROM toolchain AS b12x.native
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
+ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
 RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
@@ -629,6 +638,7 @@ RUN --network=none \
     --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
     --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/split.py,target=/imgbuild/split.py \
     --mount=source=build/project.py,target=/imgbuild/project.py \
@@ -788,5 +798,5 @@ LABEL imgbuild.lock="311a43012d89e0064a6ffa0dd3445cee46e0be5b26c007849121c62f8e4
 LABEL imgbuild.jit.caches="~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm:~/.triton:~/.tilelang:~/.nv:~/.cache/b12x"
 LABEL imgbuild.jit.key="04ea77e5ecae"
 
-LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm expect_extensions\":\"#b5bea41b\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#10c6cad0\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_CACHE_MAXSIZE\":\"#6c1ca400\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#0eb00acf\",\"jit inputs\":\"#0eb60dfc\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\"}"
+LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm expect_extensions\":\"#b5bea41b\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#10c6cad0\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_CACHE_MAXSIZE\":\"#6c1ca400\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#0eb00acf\",\"jit inputs\":\"#0eb60dfc\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\",\"toolchain retarget\":\"#b5bea41b\"}"
 LABEL imgbuild.key=KEY

@@ -19,7 +19,7 @@ from support.published import files_of
 
 GOLDEN = Path(__file__).with_name("r27.Dockerfile")
 CMAKE = r"CMakeLists\.txt|cmake/external_projects/.*"
-PATCHED = r"vllm/platforms/cuda\.py|vllm/.*/(sparse_attn_indexer|rms_norm_tp)\.py"
+PATCHED = r"setup\.py|vllm/platforms/cuda\.py|vllm/.*/(sparse_attn_indexer|rms_norm_tp)\.py"
 
 
 def stand_in(*words, digits=40):
@@ -206,7 +206,8 @@ def test_a_bump_from_0_28_to_0_29_reports_the_moved_pins_and_each_patchs_state(w
     }
     assert {patch["name"]: patch["state"] for patch in ws.lock()["sources"]["vllm"]["patches"]} == {
         **dict.fromkeys(
-            ("keep-sm121-target", "topk-fallback", "no-fused-norm-over-ipc"), "applied"
+            ("keep-sm121-target", "fa3-only-on-hopper", "topk-fallback", "no-fused-norm-over-ipc"),
+            "applied",
         ),
         **dict.fromkeys(("indexer-topk-fallback", "b12x-sparse-mla"), "skipped"),
         **dict.fromkeys(("draft-head-on-sm121", "cast-checkpoint-scalars"), "skipped"),

@@ -32,6 +32,9 @@ def states(ws):
 
 
 def test_a_lock_of_the_first_release_stands_until_it_is_moved_on(ws, locked_by_the_first_release):
+    def retargets():
+        return load(Workspace(ws.root), "r1").release.toolchain.retarget
+
     def rdma():
         ws.write("versions/r1.yaml", release.replace("apt: null", ""))
         has = "rdma-core" in load(Workspace(ws.root), "r1").release.apt.run
@@ -44,9 +47,11 @@ def test_a_lock_of_the_first_release_stands_until_it_is_moved_on(ws, locked_by_t
     ws.run("lock", "r1")
     assert ws.read("versions/r1.lock.json") == lock
     assert (rdma(), states(ws)["b12x-sparse-mla"]) == (True, "applied")
+    assert not retargets() and "fa3-only-on-hopper" not in states(ws)
 
     assert "built-in revision: 1 -> 2" in ws.run("lock", "r1", "--update", "built-in").out
     assert (rdma(), states(ws)["b12x-sparse-mla"]) == (False, "skipped")
+    assert retargets() and states(ws)["fa3-only-on-hopper"] == "applied"
     lmcache = ws.lock()["sources"]["lmcache"]
     assert lmcache["package"]["version"].endswith(lmcache["commit"][:8])
     assert ws.run("check", "r1", "--locked", "--json").about("built-in") == ""
@@ -83,5 +88,5 @@ def test_the_built_in_settings_change_only_with_a_new_revision():
     settings = repr([yaml.load(path.read_text(), yaml.BaseLoader) for path in paths])
     assert (LATEST_REVISION, hashlib.sha256(settings.encode()).hexdigest()[:12]) == (
         2,
-        "6464ed45709d",
+        "946220fe1292",
     )

@@ -67,11 +67,12 @@ def test_five_lines_check_lock_and_render(ws, github, real_index, tmp_path, vers
     assert packages["torch"]["file"].endswith("aarch64.whl")
     states = [patch["state"] for patch in vllm["patches"] if "topk" in patch["name"]]
     assert states.count("applied") == 1
+    assert {"name": "fa3-only-on-hopper", "state": "applied"}.items() <= vllm["patches"][1].items()
 
     ws.run("render", "r1", "--locked", "-o", tmp_path / "out")
     dockerfile = (tmp_path / "out/Dockerfile").read_text()
     assert ("vllm/*qutlass*.so" in dockerfile) == ("qutlass" in deps)
-    assert "AS vllm.dry-run" in dockerfile
+    assert "AS vllm.dry-run" in dockerfile and "IMGBUILD_RETARGET=1" in dockerfile
 
     rtx_pro_6000 = 'platform: linux/amd64\ncuda_arch: "12.0"\n'
     ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + rtx_pro_6000)
