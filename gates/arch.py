@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gates.lib.binaries import cuda_units
+from gates.lib.binaries import cuda_units, libraries_in
 from gates.lib.probe import Image, ends_with, fail_on
 from imgbuild.cuda import elf, fatbin
 from imgbuild.cuda.arch import Arch
@@ -60,7 +60,7 @@ def _is_for(target: Arch, code: Arch) -> bool:
 
 def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:
     total: Counter[fatbin.Fit] = Counter()
-    for path in sorted(set(Path(sysconfig.get_path("platlib")).rglob("*.so*")) - set(ours)):
+    for path in sorted(set(libraries_in(Path(sysconfig.get_path("platlib")))) - set(ours)):
         try:
             units = [] if path.is_dir() else cuda_units(path)
         except (OSError, elf.Damaged) as error:

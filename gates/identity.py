@@ -1,7 +1,5 @@
 """The image holds what the lock says: each package at its version, and each file as it was made."""
 
-import base64
-import csv
 import hashlib
 import json
 import os
@@ -9,16 +7,16 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from gates.lib import records
 from gates.lib.probe import RECORDS, Image, fail_on
 from gates.lib.requirements import unmet
 
-SITE = Path(sysconfig.get_path("platlib"))
+SITE = sysconfig.get_path("platlib")
 
 
 def check(image: Image) -> str:
@@ -35,7 +33,7 @@ def check(image: Image) -> str:
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
         faults.append("the lock inside the image is not the release's")
     overlaid = {
-        Path(package["folder"], path): blob
+        str(Path(package["folder"], path)): blob
         for package in image.lock.get("overlay", {}).values()
         for path, blob in package.get("changed", {}).items()
     }
@@ -45,21 +43,18 @@ def check(image: Image) -> str:
     sdists = (name.removeprefix("sdist.") for name in image.compiled if name.startswith("sdist."))
     for name in sorted({*sdists, *(package["name"] for package in ours.values())} & {*installed}):
         faults += unmet(image, installed[name], installed)
-        faults += _shadowed(installed[name])
-    makers = {path: name for name, files in image.built_by().items() for path in files}
+        faults += _shadowed(name, installed[name])
+    makers = {str(path): name for name, files in image.built_by().items() for path in files}
 
     present = versions.keys() & installed.keys()
-    recorded = [(name, *row) for name in present for row in _record(installed[name])]
-    with ThreadPoolExecutor(4) as pool:
-        verdicts = list(pool.map(lambda row: _record_fault(overlaid, *row), recorded))
+    recorded = [entry for name in present for entry in records.entries(name, installed[name])]
     faults += sorted(
         f"{fault}; the build of {makers[path]} installs a file at that path too"
         if path in makers and makers[path] not in _builds_of(name, ours)
         else fault
-        for (name, path, _), fault in zip(recorded, verdicts, strict=True)
-        if fault
+        for (name, path, _), fault in records.faults(e for e in recorded if e.path not in overlaid)
     )
-    unrecorded = makers.keys() - {path for _, path, _ in recorded} - overlaid.keys()
+    unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid.keys()
     faults += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
     fail_on(faults)
     if not versions and not overlaid:
@@ -72,21 +67,13 @@ def _builds_of(project: str, ours: dict[str, Any]) -> list[str]:
     return [*sources, f"sdist.{project}"]
 
 
-def _is_missing(path: Path) -> bool:
+def _is_missing(path: str) -> bool:
     """A file in a folder that the image's user may not enter is not known to be."""
     try:
-        path.lstat()
+        os.lstat(path)
     except OSError as error:
         return not isinstance(error, PermissionError)
     return False
-
-
-def _record(found: metadata.Distribution) -> Iterator[tuple[Path, str]]:
-    """Each file that a project's RECORD gives a hash for."""
-    lines = (found.read_text("RECORD") or "").splitlines()
-    for path, digest, *_ in filter(None, csv.reader(lines)):
-        if digest:
-            yield Path(os.path.normpath(str(found.locate_file(path)))), digest
 
 
 def _normal(name: str) -> str:
@@ -106,16 +93,16 @@ def _version_faults(versions: dict[str, str | None], installed: dict[str, Any]) 
             yield f"{name} has no RECORD of its files"
 
 
-def _shadowed(project: metadata.Distribution) -> Iterator[str]:
+def _shadowed(name: str, project: metadata.Distribution) -> Iterator[str]:
     """An earlier folder on the image's path, as from PYTHONPATH, may hold a module of that name."""
     site = Path(str(project.locate_file("")))
-    for path, _ in _record(project):
-        top = path.parent if path.name == "__init__.py" else path
-        if path.suffix == ".py" and top.parent == site:
-            spec = PathFinder.find_spec(top.stem, [f for f in sys.path if not _is_ours(f)])
-            origin = Path(spec.origin).resolve() if spec and spec.origin else path
+    top_level = re.compile(rf"{re.escape(str(site))}/([^/]+)(/__init__)?\.py")
+    for _, path, _ in records.entries(name, project):
+        if top := top_level.fullmatch(path):
+            spec = PathFinder.find_spec(top[1], [f for f in sys.path if not _is_ours(f)])
+            origin = Path(spec.origin).resolve() if spec and spec.origin else Path(path)
             if not origin.is_relative_to(site.resolve()):
-                yield f"'import {top.stem}' gives {origin}, and not our {path}"
+                yield f"'import {top[1]}' gives {origin}, and not our {path}"
 
 
 def _is_ours(folder: str) -> bool:
@@ -129,27 +116,15 @@ def _tree_faults(source: str, locked_digest: str) -> Iterator[str]:
     lines = "".join(f"{blob} {name}\n" for name, blob in sorted(listing["tracked"].items()))
     if hashlib.sha256(os.fsencode(lines)).hexdigest() != locked_digest:
         yield f"the files of {source} are not those of the locked tree"
+    replaced = set(listing.get("replaced", ()))
     for name, blob in listing["tracked"].items():
         folder = next(folder for folder in listing["folders"] if name.startswith(f"{folder}/"))
-        installed = SITE / Path(name).relative_to(Path(folder).parent)
-        if name not in listing["replaced"] and _blob(installed) != blob:
+        installed = f"{SITE}/{folder.rpartition('/')[2]}{name.removeprefix(folder)}"
+        if name not in replaced and _blob(installed) != blob:
             yield f"{installed} is not the {name} of the locked tree"
 
 
-def _blob(path: Path) -> str | None:
-    data = path.read_bytes() if path.is_file() else None
+def _blob(path: str) -> str | None:
+    file = Path(path)
+    data = file.read_bytes() if file.is_file() else None
     return None if data is None else hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
-
-
-def _record_fault(overlaid: dict[Path, Any], name: str, path: Path, recorded: str) -> str | None:
-    if path in overlaid or path.suffix == ".pyc":
-        return None
-    if not path.is_file():
-        return f"{path} of {name} is missing"
-    algorithm, _, expected = recorded.partition("=")
-    digest = hashlib.new(algorithm)
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    found = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
-    return None if found == expected else f"{path} differs from the RECORD of {name}"

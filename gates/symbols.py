@@ -6,7 +6,9 @@ libraries that something else provides at run time; `*` is allowed.
 """
 
 import filecmp
+import os
 import re
+import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ from pathlib import Path
 
 from gates.lib import binaries, loader
 from gates.lib.probe import Image, fail_on
+from gates.lib.reuse import checks
 from imgbuild.cuda import elf
 
 PROVIDED = ["Py*", "_Py*", "cu[A-Z]*", "nvml[A-Z]*", "libcuda.so*", "libnvidia-*"]
@@ -26,7 +29,7 @@ def check(image: Image, allow: list[str] = []) -> str:
         return any(fnmatchcase(name, pattern) for pattern in PROVIDED + allow)
 
     ours = _loadable(image.built())
-    in_sites = [path for site in binaries.sites() for path in sorted(site.rglob("*.so*"))]
+    in_sites = [path for site in binaries.sites() for path in binaries.libraries_in(site)]
     # An extension may count on libraries that its package loads first, as those of torch do.
     shipped = {path.name: path.parent for path in in_sites if path.name.startswith("lib")}
     faults = [
@@ -69,16 +72,27 @@ def _loadable(built: list[Path]) -> dict[Path, binaries.Linkage | None]:
 def _unresolved(path: Path, shipped: dict[str, Path]) -> Iterator[str]:
     folders: list[str] = []
     while True:
-        said = loader.ldd(path, "-r", folders=folders)
+        said = loader.ldd(path, folders=folders)
         missing = re.findall(r"^\s*(\S+) => not found", said, re.MULTILINE)
         more = sorted({str(shipped[name]) for name in missing if name in shipped} - set(folders))
         if not more:
             break
         folders += more
     yield from missing
+    if _has_resolved(path, said):
+        return
+    said = loader.ldd(path, "-r", folders=folders)
     yield from re.findall(r": version `(\S+)' not found", said)
     undefined = rf"^undefined symbol: ([^\s,]+).*\({re.escape(str(path))}\)$"
     yield from re.findall(undefined, said, re.MULTILINE)
+
+
+def _has_resolved(path: Path, listed: str) -> bool:
+    """Asking the loader which files it takes is quick. Binding their symbols is the slow part."""
+    files = [str(path), shutil.which("ldd") or "", *loader.files_in(listed)]
+    origins = list(map(checks.origin, files))
+    env = sorted(item for item in os.environ.items() if item[0] != "HOSTNAME")
+    return all(origins) and checks.has_passed([files, origins, env])
 
 
 def _displaced(

@@ -1,6 +1,7 @@
 """What the probes read from programs, libraries and static archives."""
 
 import io
+import os
 import struct
 import sys
 from collections.abc import Iterator
@@ -24,6 +25,16 @@ class Linkage(NamedTuple):
 
 def sites() -> list[Path]:
     return [Path(folder) for folder in sys.path if folder.endswith("-packages")]
+
+
+def libraries_in(folder: Path) -> list[Path]:
+    """All that is named like a shared library."""
+    return sorted(
+        Path(place, name)
+        for place, folders, files in os.walk(folder)
+        for name in (*folders, *files)
+        if ".so" in name
+    )
 
 
 def is_elf(path: Path) -> bool:

@@ -31,6 +31,11 @@ def preloaded() -> set[Path]:
     return {Path(path).resolve() for path in re.findall(r"(/\S+) \(0x", listed)}
 
 
+def files_in(listed: str) -> list[str]:
+    """The files that `ldd` has listed, in the order of loading."""
+    return re.findall(r"^\s*(?:\S+ => )?(.*/.*) \(0x", listed, re.MULTILINE)
+
+
 def _place(listed: str, soname: str) -> Path | None:
     found = re.search(rf"^\s*{re.escape(soname)} => (/.*) \(0x", listed, re.MULTILINE)
     return Path(found[1]) if found else None

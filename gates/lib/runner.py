@@ -10,11 +10,13 @@ import tempfile
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gates.lib import probe
+from gates.lib.reuse import checks
 from imgbuild.cuda.arch import Arch
 
 HOME = Path(__file__).parents[2]
@@ -34,8 +36,12 @@ run_probe(int(sys.argv.pop()), sys.argv.pop())
 
 def run_all() -> None:
     threading.Thread(target=_leave_with_the_client, daemon=True).start()
-    for number, gate in enumerate(_job()["gates"]):
-        print(json.dumps(_run(number, gate)), flush=True)
+    job = _job()
+    # A second at least, so that one that waits for the disk leaves no core idle.
+    workers = max(len(os.sched_getaffinity(0)), 2) if job["side_by_side"] else 1
+    with ThreadPoolExecutor(workers) as pool:
+        for done in as_completed(pool.submit(_run, *gate) for gate in enumerate(job["gates"])):
+            print(json.dumps(done.result()), flush=True)
     os._exit(0)
 
 
@@ -51,6 +57,8 @@ def run_probe(number: int, result: str) -> None:
         compiled=job["compiled"],
         with_base=not gate["default"],
     )
+    if "earlier" in gate:
+        checks.start(job["layers"], gate["earlier"], (HOME / "job.json").stat().st_ctime_ns)
     try:
         said = importlib.import_module(f"gates.{gate['probe']}").check(image, **gate["args"])
         detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
@@ -64,7 +72,7 @@ def run_probe(number: int, result: str) -> None:
     except Exception as error:
         traceback.print_exc()
         outcome = ("error", f"{type(error).__name__}: {error}")
-    Path(result).write_text(json.dumps(outcome))
+    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused]))
 
 
 def _job() -> dict[str, Any]:
@@ -82,6 +90,8 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     began, result, log = time.monotonic(), HOME / f"{number}.json", HOME / f"{number}.log"
     env = {**os.environ, **gate["env"]}
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
+    made: list[str] = []
+    reused = 0
     with log.open("wb") as output:
         child = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, result, str(number), HOME],
@@ -99,7 +109,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         elif status or not result.exists():
             state, detail = "error", f"the probe exited with status {status} and no result"
         else:
-            state, detail = json.loads(result.read_text())
+            state, detail, made, reused = json.loads(result.read_text())
     except subprocess.TimeoutExpired:
         state, detail = "error", f"no result in {gate['timeout']:g} s"
     with suppress(ProcessLookupError):
@@ -113,4 +123,6 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         "detail": detail,
         "seconds": time.monotonic() - began,
         "output": said,
+        "checks": made,
+        "reused_checks": reused,
     }

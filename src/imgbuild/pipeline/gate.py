@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from imgbuild import events
 from imgbuild.context import Context
@@ -12,6 +14,7 @@ from imgbuild.engine.compression import compressed
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
+from imgbuild.pipeline.top_layers import list_top_layers
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
 from imgbuild.reports.system import system_of
@@ -39,14 +42,20 @@ class Outcome:
 def run_gates(
     context: Context, lock: Lock, image: Image, *, reuse: bool, only: Collection[str] = ()
 ) -> Outcome:
-    keeper = Gatekeeper(context.recipe, lock, image, context.engine, context.store, context.offline)
-    receipt = keeper.run(reuse=reuse, only=only)
-    if not only:
-        folder = context.recipe.workspace.reports(context.recipe.name)
-        write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
-        system = system_of(context.engine, image, context.store)
-        materials = sbom(lock, context.release.name, image.identity, system)
-        write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")
+    engine = context.engine
+    top_layers = partial(list_top_layers, context, lock, image)
+    keeper = Gatekeeper(
+        context.recipe, lock, image, engine, context.store, context.offline, top_layers
+    )
+    if only:
+        return Outcome(image, keeper.run(reuse=reuse, only=only))
+    with ThreadPoolExecutor(1) as meanwhile:
+        system = meanwhile.submit(system_of, engine, image, context.store)
+        receipt = keeper.run(reuse=reuse)
+    folder = context.recipe.workspace.reports(context.recipe.name)
+    write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
+    materials = sbom(lock, context.release.name, image.identity, system.result())
+    write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")
     return Outcome(image, receipt)
 
 

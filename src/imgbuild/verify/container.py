@@ -53,7 +53,7 @@ def run_in_container(
     payload: Payload,
     job: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
-    """Exactly one outcome for each gate of the job, in order, whatever becomes of the container."""
+    """Exactly one outcome for each gate, as it ends, whatever becomes of the container."""
     waiting = [gate["name"] for gate in job["gates"]]
     options = ["--interactive", "--workdir=/", "--no-healthcheck", *options]
     command = [interpreter, *ISOLATED, "-c", _BOOTSTRAP]
@@ -77,10 +77,13 @@ def run_in_container(
             with suppress(BrokenPipeError):  # Its status and output say why it has ended.
                 payload.write(child.stdin, job)
             for line in child.stdout:
-                if waiting and line.startswith(b'{"gate": %b' % json.dumps(waiting[0]).encode()):
-                    waiting.pop(0)
-                    yield json.loads(line)
+                for name in waiting:
+                    if line.startswith(b'{"gate": %b' % json.dumps(name).encode()):
+                        waiting.remove(name)
+                        yield json.loads(line)
+                        break
             child.wait()
+            process.check_interrupt()
         finally:
             watchdog.cancel()
         errors.seek(0)

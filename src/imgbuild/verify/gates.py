@@ -1,7 +1,6 @@
-"""Runs a release's gates on an image, in as few containers as their settings allow."""
+"""Runs a release's gates on an image, and reuses what has passed before."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild import events
+from imgbuild import events, process
 from imgbuild.cuda.arch import Arch
 from imgbuild.display import redact
 from imgbuild.engine.client import Engine
@@ -21,13 +20,16 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.recipe.release import Gate
 from imgbuild.store.files import Store, write
-from imgbuild.verify import probes, settings
+from imgbuild.verify import checks, probes, settings
 from imgbuild.verify.base import base_layers
+from imgbuild.verify.checks import PassedChecks
 from imgbuild.verify.container import bind_mount, lacks_python, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
+from imgbuild.verify.layers import Listings
 from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
+from imgbuild.verify.schedule import Batch, batches, is_self_contained
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
@@ -40,20 +42,44 @@ class Gatekeeper:
     engine: Engine
     store: Store
     offline: bool = True
+    top_layers: Callable[[], Listings] = dict
 
     def run(self, *, reuse: bool, only: Collection[str] = ()) -> Receipt:
         """With `reuse`, a gate that has passed on this image, GPU and driver is not run again,
-        unless it can see more than the image."""
+        unless it can see more than the image. One that does run may skip unchanged files."""
         everything = self._gates
         for name in set(only) - {settings.NAME, *everything}:
             advice = did_you_mean(name, [settings.NAME, *everything])
             raise BadInput(f"{self.recipe.name} has no gate '{name}'", advice)
         gates = {name: gate for name, gate in everything.items() if not only or name in only}
-        wants_gpu = any(gate.gpu for gate in gates.values())
-        access = find_gpu(self.recipe, self.image, self.engine) if wants_gpu else Access()
+        contained = {name: gate for name, gate in gates.items() if is_self_contained(gate)}
+        results, waiting = self._sort(contained, Access(), reuse=reuse)
 
-        results: dict[str, Result] = {}
-        containers: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        passed = PassedChecks(self.image, self.store, self.top_layers) if reuse else None
+        wants_gpu = any(gate.gpu for gate in gates.values())
+        find = partial(find_gpu, self.recipe, self.image, self.engine) if wants_gpu else Access
+        work: list[Callable[[], Any]] = [find]
+        work += [partial(self._run, batch, Access(), passed) for batch in waiting]
+        access, *ended = process.parallel(lambda job: job(), work)
+
+        # These would compete for the GPU, a port or a model's memory.
+        others = {name: gate for name, gate in gates.items() if name not in contained}
+        settled, waiting = self._sort(others, access, reuse=reuse)
+        ended += [self._run(batch, access, None) for batch in waiting]
+        for more in (settled, *ended):
+            results |= more
+
+        base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
+        first = settings.check_settings(self.recipe, self.lock, self.image, base)
+        ordered = (first, *(results[name] for name in gates))
+        identity = self.image.identity
+        return Receipt(release=self.recipe.name, identity=identity, gpu=access.gpu, gates=ordered)
+
+    def _sort(
+        self, gates: Mapping[str, Gate], access: Access, *, reuse: bool
+    ) -> tuple[dict[str, Result], list[Batch]]:
+        """The results that need no container, and the containers for the rest."""
+        results = {}
         for name, gate in gates.items():
             reusable = reuse and not gate.mounts and gate.network == "none"
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
@@ -64,20 +90,11 @@ class Gatekeeper:
             elif self._wants_absent_python(name):
                 results[name] = self._without_python(name)
                 self.store.remember("receipts", self._key(name, access), results[name].plain())
-            else:
-                containers[self._options(name, access)].append(name)
-        if containers:
+        waiting = {name: gate for name, gate in gates.items() if name not in results}
+        if waiting:
             self.engine.sweep()
-        for options, names in containers.items():
-            for result in self._run_together(names, options):
-                self.store.remember("receipts", self._key(result.gate, access), result.plain())
-                results[result.gate] = result
-
-        base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
-        first = settings.check_settings(self.recipe, self.lock, self.image, base)
-        ordered = (first, *(results[name] for name in gates))
-        identity = self.image.identity
-        return Receipt(release=self.recipe.name, identity=identity, gpu=access.gpu, gates=ordered)
+        options = {name: self._options(name, access) for name in waiting}
+        return results, batches(self.recipe.workspace, waiting, options)
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
@@ -126,8 +143,12 @@ class Gatekeeper:
 
     @cached_property
     def _common(self) -> str:
+        return digest(self._facts, self._code)
+
+    @cached_property
+    def _code(self) -> str:
         """Any probe may import any other file, so each is part of every gate's definition."""
-        return digest(self._facts, self._payload.digest())
+        return self._payload.digest()
 
     def _definition(self, name: str) -> str:
         return digest(name, self._gates[name].plain(), self._is_default(name), self._common)
@@ -154,18 +175,44 @@ class Gatekeeper:
         """Some files that we built may be meant for root alone."""
         return (self._gates[name].probe or name) in ("arch", "symbols")
 
-    def _run_together(self, names: list[str], options: tuple[str, ...]) -> Iterator[Result]:
-        job = self._facts | {"gates": [self._order(name) for name in names]}
+    def _run(self, batch: Batch, access: Access, passed: PassedChecks | None) -> dict[str, Result]:
+        orders = {name: self._order(name) for name in batch.names}
+        job = self._facts | {"gates": list(orders.values()), "side_by_side": batch.side_by_side}
+        reusing = [name for name, order in orders.items() if order["probe"] in checks.PROBES]
+        if passed and batch.side_by_side and reusing and (layers := passed.layers()):
+            job["layers"] = layers
+            for name in reusing:
+                orders[name]["earlier"] = passed.recall(self._checks_definition(name))
+
         python = self.recipe.release.interpreter
+        options = self._options(batch.names[0], access)
         outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
-        for name in names:
-            with events.step(f"gate {name}"):
-                outcome = next(outcomes)
-            log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
-            state, detail = outcome["state"], outcome["detail"]
-            write(log, redact(f"{outcome['output']}{state}: {detail}\n"))
-            yield self._result(name, state, detail, outcome["seconds"], str(log))
-        next(outcomes, None)  # Lets the container end by itself.
+        results = {}
+        for outcome in _with_progress(batch, outcomes):
+            name = outcome["gate"]
+            results[name] = self._logged(outcome)
+            self.store.remember("receipts", self._key(name, access), results[name].plain())
+            if passed and "earlier" in orders[name] and outcome["state"] == "pass":
+                passed.remember(self._checks_definition(name), outcome.get("checks", []))
+            elif name in reusing and "earlier" not in orders[name] and outcome["state"] != "pass":
+                checks.forget_all(self.store)
+        return results
+
+    def _checks_definition(self, name: str) -> str:
+        """Without the lock, which each patch changes. A check's own key holds what it expects."""
+        return digest(name, self._gates[name].plain(), self.recipe.release.interpreter, self._code)
+
+    def _logged(self, outcome: dict[str, Any]) -> Result:
+        name = outcome["gate"]
+        state = outcome["state"]
+        detail = outcome["detail"]
+        reused = outcome.get("reused_checks", 0) if state == "pass" else 0
+        if reused:
+            detail += f" ({reused:,} reused from unchanged layers)"
+        log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
+        write(log, redact(f"{outcome['output']}{state}: {detail}\n"))
+        result = self._result(name, state, detail, outcome["seconds"], str(log))
+        return result.model_copy(update={"reused_checks": reused})
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]
@@ -195,3 +242,18 @@ class Gatekeeper:
             definition=self._definition(name),
             log=log,
         )
+
+
+def _with_progress(batch: Batch, outcomes: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    unstarted = list(batch.names)
+
+    def start(count: int) -> None:
+        for name in unstarted[:count]:
+            events.emit(events.Event("start", f"gate {name}"))
+        del unstarted[:count]
+
+    start(len(unstarted) if batch.side_by_side else 1)
+    for outcome in outcomes:
+        events.emit(events.Event("done", f"gate {outcome['gate']}", seconds=outcome["seconds"]))
+        start(1)
+        yield outcome

@@ -1,6 +1,8 @@
 """What the gates found, bound to the image's identity, the gates' definitions and the GPU."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import exit_code
@@ -29,7 +31,15 @@ class Result(Model):
     definition: str = ""
     """A digest of the gate's settings and its probe."""
     reused: bool = False
+    """The gate did not run, since it had passed on this very image."""
     log: str | None = None
+    reused_checks: int = 0
+    """The gate ran, and skipped this many files, which had passed in the same layers."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A result that reused no check is written as the first release wrote it."""
+        return {key: value for key, value in dump(self).items() if key != "reused_checks" or value}
 
 
 class Receipt(Model):

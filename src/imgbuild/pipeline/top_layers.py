@@ -1,0 +1,58 @@
+"""Lists the layers that a change to Python files touches, so that gates can reuse their checks.
+
+`docker save` writes out every layer, however few are wanted. The builder gives the top ones alone,
+if it still has them cached, and their diff IDs show whether they are the image's.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.engine import bases
+from imgbuild.engine.archive import ImageArchive
+from imgbuild.engine.builder import Builder
+from imgbuild.engine.image import Image
+from imgbuild.errors import Error
+from imgbuild.pipeline.assemble import Run
+from imgbuild.pipeline.planning import plan_of
+from imgbuild.recipe.lock import Lock, in_group
+from imgbuild.stages.render import render
+from imgbuild.verify.layers import Listings, listing
+
+WORTH_LISTING = 500 << 20
+"""With fewer bytes of wheels, hashing every file takes no longer than listing the layers."""
+
+_MEMO = "memo/layer-paths"
+
+
+def list_top_layers(context: Context, lock: Lock, image: Image) -> Listings:
+    """Nothing if they cannot be had. The gates then check everything."""
+    is_large = sum(pin.size for pin in in_group(lock.wheels, "run").values()) >= WORTH_LISTING
+    if not (is_large and bases.find(context.engine, lock.base, lock.platform)):
+        return {}
+    with events.step("list the top layers"), suppress(Error):
+        return _from_build_cache(context, lock, image)
+    events.note("the builder did not give the top layers, so the gates check every file")
+    return {}
+
+
+def _from_build_cache(context: Context, lock: Lock, image: Image) -> Listings:
+    engine = context.engine
+    store = context.store
+    rendering = render(plan_of(context.recipe, lock, store), store)
+    tag = context.scratch_tag("top")
+    with store.scratch() as scratch:
+        run = Run(replace(context, offline=True), rendering, Builder(engine), scratch)
+        try:
+            top = run.build(tag, ["--target=changing-layers"], cached=lambda _: True)
+            known = {layer: store.recall(_MEMO, layer) for layer in {*top.layers} & {*image.layers}}
+            if new := [layer for layer, paths in known.items() if paths is None]:
+                saved = ImageArchive.save(engine, top, scratch / "top", new)
+                blobs = dict(zip(top.layers, saved.layers, strict=True))
+                for layer in new:
+                    known[layer] = listing(blobs[layer].file, layer)
+                    store.remember(_MEMO, layer, known[layer])
+        finally:
+            engine.discard(tag)
+    return {layer: paths for layer, paths in known.items() if paths is not None}

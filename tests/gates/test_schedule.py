@@ -1,0 +1,49 @@
+"""Independent gates run side by side, and all others keep their order."""
+
+from imgbuild.recipe.release import Gate
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.verify.schedule import batches
+
+
+def containers(ws, **gates):
+    options = {name: (str(gate.gpu), gate.network) for name, gate in gates.items()}
+    return {
+        batch.names: batch.side_by_side for batch in batches(Workspace(ws.root), gates, options)
+    }
+
+
+def test_a_built_in_probe_leaves_the_order_unless_a_command_comes_before_it(ws):
+    assert containers(
+        ws,
+        identity=Gate(),
+        imports=Gate(),
+        jit=Gate(),
+        on_gpu=Gate(probe="jit", gpu=True),
+        command=Gate(),
+        afterwards=Gate(probe="identity"),
+    ) == {
+        ("identity", "jit"): True,
+        ("imports", "command", "afterwards"): False,
+        ("on_gpu",): False,
+    }
+
+
+def test_a_users_probe_with_a_built_in_name_keeps_its_place(ws):
+    ws.write("gates/arch.py", "def check(image):\n    return 'mine'\n")
+    found = containers(ws, identity=Gate(), arch=Gate(), symbols=Gate())
+    assert found == {("identity",): True, ("arch", "symbols"): False}
+
+
+def test_own_gates_share_a_container_in_order_and_those_on_the_host_wait_for_them(ws, docker):
+    def command(run, **keys):
+        return {"probe": "command", "args": {"run": run}, **keys}
+
+    ws.release(
+        gates={
+            "networked": command("date +%s%N", network="host"),
+            "prepares": command("sleep 0.5; touch /tmp/ready"),
+            "uses": command("test -e /tmp/ready; date +%s%N"),
+        }
+    )
+    gates = ws.build().gates
+    assert int(gates["uses"]["detail"]) < int(gates["networked"]["detail"])
