@@ -43,6 +43,13 @@ sources:
     patches:
       - ../vllm-gb10/patches/keep-sm121-target.yaml
       - {file: patches/fa3-only-on-hopper.yaml, optional: true}
+      # One patch in two forms, since vLLM 0.32 moved the files. The condition is what makes it safe.
+      - file: patches/drop-c2x-after-ada.yaml
+        optional: true
+        only_when: {file: csrc/cutlass_extensions/common.hpp, contains: &sm80_guard "__CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 890"}
+      - file: patches/drop-c2x-after-ada-until-0-31.yaml
+        optional: true
+        only_when: {file: csrc/libtorch_stable/cutlass_extensions/common.hpp, contains: *sm80_guard}
       - file: ../vllm-gb10/patches/topk-fallback.yaml
         optional: true
         obsolete_when: &topk_moved {file: vllm/model_executor/layers/indexer_topk.py, contains: persistent}

@@ -65,9 +65,9 @@ def test_five_lines_check_lock_and_render(ws, github, real_index, tmp_path, vers
     pyproject = published.files_of(f"vllm-{version}", r"pyproject\.toml")["pyproject.toml"]
     assert f'"torch == {packages["torch"]["version"]}"' in pyproject
     assert packages["torch"]["file"].endswith("aarch64.whl")
-    states = [patch["state"] for patch in vllm["patches"] if "topk" in patch["name"]]
-    assert states.count("applied") == 1
-    assert {"name": "fa3-only-on-hopper", "state": "applied"}.items() <= vllm["patches"][1].items()
+    for subject in ("topk", "fa3", "c2x"):
+        states = [patch["state"] for patch in vllm["patches"] if subject in patch["name"]]
+        assert states.count("applied") == 1
 
     ws.run("render", "r1", "--locked", "-o", tmp_path / "out")
     dockerfile = (tmp_path / "out/Dockerfile").read_text()
