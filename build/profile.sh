@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 # Sourced by compiler.sh, whose variables it reads. Measures a unit, and reports it in the stage's log.
 
 usage=$state/usage.$$

@@ -22,6 +22,8 @@ Stream = int | IO[bytes]
 PIPE, STDOUT, DEVNULL = subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL
 
 _running: dict["subprocess.Popen[bytes]", bool] = {}
+_owners: dict["subprocess.Popen[bytes]", threading.Thread] = {}
+_cancelled: set[threading.Thread] = set()
 _stopping = threading.Event()
 
 
@@ -67,11 +69,12 @@ def spawn(
     except FileNotFoundError:
         raise MissingResource(f"{command[0]} is not installed", "Run: imgbuild doctor") from None
     _running[child] = detached
+    _owners[child] = threading.current_thread()
     try:
         yield child
     finally:
         stop(child)
-        del _running[child]
+        del _running[child], _owners[child]
         for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
             with suppress(OSError):
                 pipe.close()
@@ -128,8 +131,17 @@ def pause(seconds: float) -> None:
 
 def check_interrupt() -> None:
     """Python interrupts only the main thread. The others learn of it here."""
-    if _stopping.is_set() and threading.current_thread() is not threading.main_thread():
+    thread = threading.current_thread()
+    if thread in _cancelled or (_stopping.is_set() and thread is not threading.main_thread()):
         raise KeyboardInterrupt
+
+
+def cancel(thread: threading.Thread) -> None:
+    """Interrupt one thread, and stop the processes that it started."""
+    _cancelled.add(thread)
+    for child, owner in list(_owners.items()):
+        if owner is thread:
+            stop(child)
 
 
 def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:

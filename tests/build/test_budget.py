@@ -1,3 +1,7 @@
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 from imgbuild.engine import resources
@@ -90,7 +94,8 @@ def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, command
     commands("sleep 2", env={"A": "1"})
     assert "job" not in ws.build("--jobs", "3").err
 
-    # To the store all is as it was, and this engine has none of the last build.
+    # The store knows of the last build but has no artifact, and this engine has none of it.
+    shutil.rmtree(Path(os.environ["IMGBUILD_STORE"], "artifacts"))
     other = new_engine()
     docker.give(ws.defaults["base"], other)
     with pytest.MonkeyPatch.context() as patch:

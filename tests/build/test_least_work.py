@@ -18,7 +18,8 @@ def source(ws, docker, app):
 
 
 def ran(build):
-    return set(re.findall(r"^(\S+): done in", build.err, re.MULTILINE)) - {"export", "lock"}
+    stages = set(re.findall(r"^(\S+): done in", build.err, re.MULTILINE))
+    return {s for s in stages - {"export", "lock"} if not s.endswith((".save", ".unpack"))}
 
 
 def last_log(ws):

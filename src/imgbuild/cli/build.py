@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import click
+
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.pipeline import build as pipeline
 from imgbuild.pipeline.assemble import Options
+from imgbuild.pipeline.exchange import Place
 from imgbuild.recipe.values import check_repository
 from imgbuild.recipe.workspace import Workspace
 
@@ -18,6 +21,20 @@ _LOCAL_CACHES = {"type=local", "type=inline"}
 @options.offline
 @options.jobs
 @options.builder
+@options.value("--on", "HOST...", "Also compile on these nodes or buildx builders.", multiple=True)
+@click.argument("more_hosts", nargs=-1, metavar="")
+@options.value(
+    "--artifacts-from",
+    "PLACE",
+    "A registry's repository or a node to take compiled artifacts from.",
+    multiple=True,
+)
+@options.value(
+    "--artifacts-to",
+    "PLACE",
+    "A registry's repository or a node to send compiled artifacts to.",
+    multiple=True,
+)
 @options.value("--cache-from", "SPEC", "A BuildKit cache to read, as for buildx.", multiple=True)
 @options.value("--cache-to", "SPEC", "A BuildKit cache to write, as for buildx.", multiple=True)
 @options.value("--push", "REPO", "Push the tags to this repository, once the gates have passed.")
@@ -30,6 +47,10 @@ def build(
     offline: bool,
     jobs: int | None,
     builder: str | None,
+    on: tuple[str, ...],
+    more_hosts: tuple[str, ...],
+    artifacts_from: tuple[str, ...],
+    artifacts_to: tuple[str, ...],
     cache_from: tuple[str, ...],
     cache_to: tuple[str, ...],
     push: str | None,
@@ -38,17 +59,29 @@ def build(
 ) -> cli.Answer:
     """Check, lock, fetch and build RELEASE, run its gates, and tag it if they pass.
 
-    An image that does not pass stays as NAME:RELEASE-candidate. The receipt, the bill of materials
-    and the logs are under .imgbuild/RELEASE.
+    An image that does not pass stays as NAME:RELEASE-candidate. The receipt, the bill of materials,
+    the compile profile and the logs are under .imgbuild/RELEASE.
     """
+    if more_hosts and not on:
+        raise click.UsageError(f"Got unexpected extra argument ({more_hosts[0]})")
     try:
         push = push and check_repository(push)
     except ValueError as error:
         raise BadInput(f"--push: {error}") from None
     if offline:
-        _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to})
+        remote = {"--on": on, "--artifacts-from": artifacts_from, "--artifacts-to": artifacts_to}
+        _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to} | remote)
     context = cli.context(workspace, release, offline=offline)
-    how = Options(jobs, builder, cache_from, cache_to, ignore_resources)
+    how = Options(
+        jobs,
+        builder,
+        cache_from,
+        cache_to,
+        ignore_resources,
+        workers=on + more_hosts,
+        artifacts_from=[*map(Place.parse, artifacts_from)],
+        artifacts_to=[*map(Place.parse, artifacts_to)],
+    )
     result = pipeline.build(context, how, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
     return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)

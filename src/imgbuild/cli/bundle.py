@@ -14,6 +14,7 @@ from imgbuild.store.files import Store
 @options.optional_release
 @options.value("-o --output", "FILE", "The archive to write.", type=options.FILE)
 @options.flag("--with-base", "Put the base image in too.")
+@options.flag("--with-artifacts", "Put the compiled artifacts in too, so that nothing is compiled.")
 @options.value("--load", "FILE", "Check this archive, and load it.", type=options.FILE)
 @options.offline
 def bundle(
@@ -21,18 +22,22 @@ def bundle(
     release: str | None,
     output: Path | None,
     with_base: bool,
+    with_artifacts: bool,
     load: Path | None,
     offline: bool,
 ) -> cli.Answer:
     """Pack the recipe, lock, git objects and packages of RELEASE into one archive, or load one."""
-    if load and not (release or output or with_base):
+    if load and not (release or output or with_base or with_artifacts):
         name = operation.load(load, workspace, Store(), Engine())
         text = f"Loaded {name}. Build it with: imgbuild build {name} --offline"
         return cli.Answer({"release": name}, text)
     if load or not (release and output):
         raise BadInput("give either RELEASE and -o FILE, or --load FILE")
     lock = operation.make(
-        cli.context(workspace, release, offline=offline), output, with_base=with_base
+        cli.context(workspace, release, offline=offline),
+        output,
+        with_base=with_base,
+        with_artifacts=with_artifacts,
     )
     count = output.stat().st_size
     data = {"release": lock.release, "file": str(output), "bytes": count}

@@ -6,8 +6,10 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.display import plural, size
 from imgbuild.engine.client import Engine
+from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
 from imgbuild.operations.gc import collect
+from imgbuild.recipe.values import parse_size
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 
@@ -20,13 +22,25 @@ from imgbuild.store.files import Store
     type=click.IntRange(min=0),
     default=2,
 )
+@options.value(
+    "--keep-compiled",
+    "SIZE",
+    "The most recently used artifacts and compiler caches to keep. Default: 20GiB.",
+    default="20GiB",
+)
 @options.flag("--dry-run", "List what would go, and remove nothing.")
-def gc(workspace: Workspace, keep: int, dry_run: bool) -> cli.Answer:
+def gc(workspace: Workspace, keep: int, keep_compiled: str, dry_run: bool) -> cli.Answer:
     """Remove old images and stored packages that no release, rollback or container needs.
 
-    Git objects stay, and so does BuildKit's cache, which holds the compiler cache.
+    Git objects stay, and so does BuildKit's own cache.
     """
-    garbage, failures = collect(workspace, Store(), Engine(), keep=keep, dry_run=dry_run)
+    try:
+        limit = 0 if keep_compiled == "0" else parse_size(keep_compiled)
+    except ValueError as error:
+        raise BadInput(f"--keep-compiled: {error}") from None
+    garbage, failures = collect(
+        workspace, Store(), Engine(), keep=keep, limit=limit, dry_run=dry_run
+    )
     verb = "Would remove" if dry_run else "Removed"
     stored = [item for item in garbage if item.kind == "store"]
     images = [item.name for item in garbage if item.kind == "image"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from imgbuild import events
-from imgbuild.display import redact
+from imgbuild.display import duration, redact
 from imgbuild.events import Event
 
 if TYPE_CHECKING:
@@ -28,15 +28,10 @@ def showing_progress() -> Iterator[None]:
             yield
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes else f"{seconds:.1f}s"
-
-
 def _line(event: Event) -> str | None:
     """What stays on the screen."""
     if event.kind in ("done", "failed"):
-        return f"{event.subject}: {event.kind} in {_duration(event.seconds)}"
+        return f"{event.subject}: {event.kind} in {duration(event.seconds)}"
     if event.kind == "warning":
         return f"{click.style('warning', fg='yellow')}: {redact(event.subject)}"
     return redact(event.subject) if event.kind == "note" else None
@@ -51,7 +46,7 @@ class _Plain:
         is_due = event.seconds > self.last_shown.get(event.subject, 0) + _PLAIN_INTERVAL
         if event.kind == "progress" and is_due:
             self.last_shown[event.subject] = event.seconds
-            line = f"{event.subject}: {event.detail} after {_duration(event.seconds)}"
+            line = f"{event.subject}: after {duration(event.seconds)}, {event.detail}"
         if line:
             click.echo(line, err=True)
 
@@ -88,5 +83,5 @@ class _Terminal:
 
         grid = Table.grid(padding=(0, 2))
         for subject, (began, count) in list(self.running.items()):
-            grid.add_row(Text(subject, "bold"), Text(count), _duration(time.monotonic() - began))
+            grid.add_row(Text(subject, "bold"), Text(count), duration(time.monotonic() - began))
         return grid

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from imgbuild import events, process
 from imgbuild.engine import diagnosis
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.progress import Progress, StepTest
+from imgbuild.engine.progress import Observer, Progress, StepTest
 from imgbuild.errors import BuildFailed, MissingResource
 
 
@@ -55,6 +56,10 @@ class Builder:
         limit = re.search(r'\bmemory="(\w+)"', result.text)
         return cls(engine, name, limit[1] if limit else None)
 
+    @staticmethod
+    def exists(engine: Engine, name: str) -> bool:
+        return engine.attempt("buildx", "inspect", "--", name).ok
+
     def cache_mount_lifetime(self) -> str | None:
         """The idle time after which a rule of its collector that is aimed at cache mounts applies.
 
@@ -79,27 +84,34 @@ class Builder:
         *,
         compiling: Collection[str] = (),
         cached: StepTest | None = None,
+        observer: Observer | None = None,
     ) -> None:
         """Give up as soon as one of the steps that should be `cached` has to run."""
         command = ["buildx", "build", "--progress=rawjson"]
         # Whichever builder the user has made the default, the one that was asked for builds.
         command += [f"--builder={self.name or self.engine.context}", "--provenance=false", *options]
         command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
+        attempt = partial(self._attempt, [*command, str(context)], log, compiling, cached, observer)
         for _ in range(_ATTEMPTS - 1):
             try:
-                return self._attempt([*command, str(context)], log, compiling, cached)
+                return attempt()
             except _Collided as error:
                 events.warn(f"{error.message}; going on from its cache")
-        return self._attempt([*command, str(context)], log, compiling, cached)
+        return attempt()
 
     def _attempt(
-        self, command: list[str], log: Path, compiling: Collection[str], cached: StepTest | None
+        self,
+        command: list[str],
+        log: Path,
+        compiling: Collection[str],
+        cached: StepTest | None,
+        observer: Observer | None,
     ) -> None:
         with (
             log.open("a", encoding="utf-8") as file,
             self.engine.spawn(*command, stderr=process.STDOUT) as child,
         ):
-            progress = Progress(file, compiling)
+            progress = Progress(file, compiling, observer)
             for _ in progress.follow(child.stdout or ()):
                 if cached and any(step.lines and cached(step) for step in progress.steps.values()):
                     raise NotCached("the builder's cache no longer has the last build")

@@ -9,6 +9,7 @@ RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"
 KEY_LABEL = "imgbuild.key"
 SETTINGS_LABEL = "imgbuild.settings"
+ARTIFACT_LABEL = "imgbuild.artifact"
 
 
 @dataclass(frozen=True)

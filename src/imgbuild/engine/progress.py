@@ -1,6 +1,7 @@
 """BuildKit's progress stream, turned into events and a log."""
 
 import json
+import math
 import re
 import time
 from base64 import b64decode
@@ -13,7 +14,10 @@ from imgbuild.engine import diagnosis
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
 _WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
-_COUNT = re.compile(r"\[ *(\d+/\d+|\d+%)\]")
+_UNIT = "imgbuild: unit: "
+_HEARTBEAT = "imgbuild: working"
+_COUNT = re.compile(r"\[ *((\d+)(?:/(\d+)|%))\]")
+_BEFORE_AN_ESTIMATE = 60  # Seconds.
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Step:
     error: str = ""
     lines: list[str] = field(default_factory=list)
     unfinished: bytes = b""
+    count: str = ""
+    """The build tool's own count, such as 12/80."""
+    fraction: float = 0
 
     @property
     def seconds(self) -> float:
@@ -39,9 +46,30 @@ class Step:
 StepTest = Callable[[Step], bool]
 
 
+class Observer:
+    """Is told what one run of BuildKit compiles."""
+
+    def __init__(self, worker: str | None = None) -> None:
+        self.worker = worker
+        self.last_heard = time.monotonic()
+
+    def unit(self, stage: str, report: str) -> None:
+        pass
+
+    def finished(self, stage: str) -> None:
+        pass
+
+    def fraction_done(self, stage: str) -> float | None:
+        """A better measure than the build tool's count, if it has one."""
+        return None
+
+
 class Progress:
-    def __init__(self, log: IO[str], compiling: Collection[str]) -> None:
+    def __init__(
+        self, log: IO[str], compiling: Collection[str], observer: Observer | None = None
+    ) -> None:
         self.log = log
+        self.observer = observer or Observer()
         self.compiling = compiling
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
@@ -50,6 +78,7 @@ class Progress:
     def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
         """Take in the stream, pausing after each message."""
         for status in self._documents(stream):
+            self.observer.last_heard = time.monotonic()
             for vertex in status.get("vertexes", ()):
                 self._register(vertex)
             for entry in status.get("logs", ()):
@@ -99,6 +128,8 @@ class Progress:
             self.log.write(f"[{step.stage}] {step.error or state}\n")
             if step.began is not None:
                 self._tell(step, "failed" if step.error else "done")
+            if step.compiles and not step.error:
+                self.observer.finished(step.stage)
 
     def _begin(self, step: Step) -> None:
         if step.began is None:
@@ -110,14 +141,32 @@ class Progress:
         *lines, step.unfinished = (step.unfinished + data).split(b"\n")
         for raw in lines:
             line = display.redact(raw.decode(errors="replace").rstrip())
-            step.lines.append(line)
+            if line == _HEARTBEAT:
+                continue
             self.log.write(f"[{step.stage}] {line}\n")
+            if line.startswith(_UNIT):
+                self.observer.unit(step.stage, line.removeprefix(_UNIT))
+                self._tell_progress(step)
+                continue
+            step.lines.append(line)
             if line.startswith(_WARNING) and line not in self.warned:
                 self.warned.add(line)
                 events.warn(line.removeprefix(_WARNING))
             if count := _COUNT.match(line):
-                self._tell(step, "progress", count[1])
+                step.count = count[1]
+                step.fraction = int(count[2]) / max(int(count[3] or 100), 1)
+                self._tell_progress(step)
+
+    def _tell_progress(self, step: Step) -> None:
+        details = [step.count] if step.count else []
+        done = self.observer.fraction_done(step.stage) or step.fraction
+        if 0 < done < 1 and step.seconds > _BEFORE_AN_ESTIMATE:
+            minutes = math.ceil(step.seconds * (1 - done) / done / 60)
+            details.append(f"about {display.plural(minutes, 'minute')} left")
+        if details:
+            self._tell(step, "progress", ", ".join(details))
 
     def _tell(self, step: Step, kind: events.Kind, detail: str = "") -> None:
         if step.shown:
-            events.emit(events.Event(kind, step.stage, detail, step.seconds))
+            place = f" on {self.observer.worker}" if self.observer.worker else ""
+            events.emit(events.Event(kind, step.stage + place, detail, step.seconds))

@@ -1,5 +1,6 @@
 """Every input of a release into one archive, and back into a store and a workspace."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.locking.resolve import relock
+from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
@@ -22,13 +24,15 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects
 from imgbuild.stages.render import render
 from imgbuild.store.bundle import read_bundle, write_bundle
+from imgbuild.store.compiled import artifacts
 from imgbuild.store.files import Store, hash_file, replacing
 
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
+_ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 _RUN_BY_IMGBUILD = ("build/resources.sh", "fetch/apt.sh", "fetch/installed.py")
 
 
-def make(context: Context, path: Path, *, with_base: bool) -> Lock:
+def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
     with context.exclusive(), context.store.scratch() as scratch:
         lock = relock(context, context.read_lock())
         fetch_packages(context, lock, rehash=True)
@@ -37,6 +41,7 @@ def make(context: Context, path: Path, *, with_base: bool) -> Lock:
             for name in _recipe_files(context, lock)
         }
         members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in lock.files()}
+        members |= _artifacts(context, lock) if with_artifacts else {}
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
             merged = [source.merged for source in lock.sources.values() if source.merged]
@@ -72,6 +77,8 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
             raise CheckFailed(f"the git objects of {path} cannot be read")
         for name in filter(lambda name: name.startswith(_FILES), members):
             store.admit(members[name])
+        for found in filter(None, map(_ARTIFACT.fullmatch, members)):
+            artifacts(store).add(found[1], found[2], members[found[0]])
         for destination, file in recipe.items():
             with file.open("rb") as content, replacing(destination) as copy:
                 shutil.copyfileobj(content, copy)
@@ -79,6 +86,16 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
     if (maker := about.get("imgbuild")) != imgbuild.__version__:
         events.warn(f"imgbuild {maker} made this bundle; another version may give another identity")
     return str(about.get("release"))
+
+
+def _artifacts(context: Context, lock: Lock) -> dict[str, Path]:
+    store = context.store
+    rendering = render(plan_of(context.recipe, lock, store))
+    stored = stored_artifacts(store, rendering).items()
+    whole = {source: entry for source, entry in stored if store.has(entry.sha256, rehash=True)}
+    if missing := sorted(rendering.compile_stages.keys() - whole.keys()):
+        raise context.not_built(f"the store has no artifact of {some(missing)}")
+    return {f"artifacts/{e.key}/{source}": store.path(e.sha256) for source, e in whole.items()}
 
 
 def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:

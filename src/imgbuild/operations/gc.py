@@ -3,19 +3,22 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import RELEASE_LABEL, Image, full_name
+from imgbuild.engine.image import ARTIFACT_LABEL, RELEASE_LABEL, Image, full_name
 from imgbuild.errors import Error, MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.fleet import history
+from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.compiled import Entry, artifacts, compiler_caches
 from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
 from imgbuild.verify import tags
@@ -29,14 +32,15 @@ class Garbage:
 
 
 def collect(
-    workspace: Workspace, store: Store, engine: Engine, *, keep: int, dry_run: bool
+    workspace: Workspace, store: Store, engine: Engine, *, keep: int, limit: int, dry_run: bool
 ) -> tuple[list[Garbage], tuple[Finding, ...]]:
     """What was removed, and why the rest of the garbage was not.
 
-    `keep` is the number of images before the present one that a rollback can reach.
+    `keep` is the number of images before the present one that a rollback can reach. `limit` is
+    the bytes of artifacts and compiler caches to keep.
     """
     with store.locked("store", waiting="waiting for the builds that use this store"):
-        images, paths = _find(workspace, store, engine, keep)
+        images, paths = _find(workspace, store, engine, keep, limit)
         removals = [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
         removals += [(_describe_path(store, path), partial(_remove_path, path)) for path in paths]
         removed = []
@@ -48,11 +52,13 @@ def collect(
                 removed.append(item)
             except Error as error:
                 failures.fail(item.name, error)
+        if not dry_run:
+            _forget_removed(store)
         return removed, failures.all()
 
 
 def _find(
-    workspace: Workspace, store: Store, engine: Engine, keep: int
+    workspace: Workspace, store: Store, engine: Engine, keep: int, limit: int
 ) -> tuple[list[Image], list[Path]]:
     locks = list(_locks(workspace, store))
     try:
@@ -63,7 +69,40 @@ def _find(
     kept, old = _sort_images(store, engine, keep)
     locks += filter(None, (embedded_lock(engine, image) for image in kept))
     needed = {pin.sha256 for lock in locks for pin in lock.files()}
+    received = _received_artifacts(engine)
+    entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
+    recent = _most_recent(entries, limit)
+    needed |= {entry.sha256 for entry in recent}
+    old += engine.inspect([image for image, entry in received.items() if entry not in recent])
     return old, [*remade(store), *unused_files(store, needed)]
+
+
+def _received_artifacts(engine: Engine) -> dict[str, Entry]:
+    """The images that another machine's `build --artifacts-to` left here, by ID."""
+    received = {}
+    for image in engine.images(f"label={ARTIFACT_LABEL}"):
+        key = image.labels[ARTIFACT_LABEL]
+        if all(tag == Place("", engine).tag(key) for tag in image.tags):
+            arrived = datetime.fromisoformat(image.details["Metadata"]["LastTagTime"]).timestamp()
+            received[image.id] = Entry(key, "", image.id, image.size, arrived)
+    return received
+
+
+def _most_recent(entries: list[Entry], limit: int) -> list[Entry]:
+    recent = []
+    for entry in sorted(entries, key=lambda entry: -entry.last_used):
+        limit -= entry.size
+        if limit < 0:
+            break
+        recent.append(entry)
+    return recent
+
+
+def _forget_removed(store: Store) -> None:
+    for collection in (artifacts(store), compiler_caches(store)):
+        for entry in collection.entries():
+            if not store.path(entry.sha256).exists():
+                collection.forget(entry)
 
 
 def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:

@@ -34,7 +34,7 @@ def reproduce(context: Context, options: Options) -> Reproduction:
         first = candidate(context, rendering, options)
         fetch_packages(context, lock)
         tag = context.scratch_tag("reproduced")
-        forecast = Forecast(bool(rendering.compiling), installs=True)
+        forecast = Forecast(tuple(plan.compile_stages), installs=True)
         second = assemble(context, rendering, tag, replace(options, no_cache=True), forecast)
         if second.identity == first.identity:
             context.engine.untag(tag)

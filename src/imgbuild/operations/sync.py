@@ -19,9 +19,10 @@ from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute
 from imgbuild.locking.resolve import resolve
-from imgbuild.pipeline.assemble import Run
+from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
+from imgbuild.pipeline.run import Run
 from imgbuild.stages.render import Rendering, render
 from imgbuild.verify import tags
 from imgbuild.verify.gates import Gatekeeper
@@ -108,7 +109,9 @@ def _pack(
     with events.step("pack the layers"):
         large = image.size > _WORTH_A_SHORT_CUT
         if rendering and large and rendering.key == image.labels.get(KEY_LABEL):
-            run = Run(replace(context, offline=True), rendering, Builder(context.engine), scratch)
+            stored = stored_artifacts(context.store, rendering)
+            builder = Builder(context.engine)
+            run = Run(replace(context, offline=True), rendering, builder, scratch, stored)
             if archive := _from_build_cache(run, image, skip):
                 return archive
         return ImageArchive.save(context.engine, image, scratch / "layers", image.layers[skip:])

@@ -12,7 +12,8 @@ from imgbuild.errors import BuildFailed
 from imgbuild.findings import Findings
 from imgbuild.locking.resolve import accept, resolve
 from imgbuild.locking.resolver import Resolved
-from imgbuild.pipeline import last_build
+from imgbuild.pipeline import exchange, last_build
+from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
 from imgbuild.pipeline.gpu import check_gpu
@@ -35,7 +36,10 @@ def build(
         image = candidate(context, rendering, options, gpu_check)
         outcome = run_gates(context, lock, image, reuse=True)
         outcome = tag(context, outcome)
-        return push(context, outcome, push_to) if push_to else outcome
+        if push_to:
+            outcome = push(context, outcome, push_to)
+        failures = exchange.send(context, rendering, options.artifacts_to)
+        return replace(outcome, findings=outcome.findings + failures)
 
 
 def candidate(
@@ -50,15 +54,19 @@ def candidate(
         events.warn(
             f"a template uses the image {name}, which nothing pins; give its @sha256 digest"
         )
-    can_skip = not (options.cache_to or rendering.unpinned)
+    can_skip = not (options.cache_to or options.artifacts_to or rendering.unpinned)
     if can_skip and (image := last_build.unchanged_image(context, last, rendering.key)):
         events.note("nothing has changed since the last build")
         return image
-    forecast = last_build.announce(context, rendering, last)
+    stored = {}
+    if not options.cache_to:  # That cache must get the compile itself.
+        exchange.receive(context, rendering, options.artifacts_from)
+        stored = stored_artifacts(context.store, rendering)
+    forecast = last_build.announce(context, rendering, last, stored)
     if forecast.compiles:
         gpu_check()  # Before the downloads, which are long too.
     fetch_packages(context, rendering.plan.lock)
-    image = assemble(context, rendering, context.candidate, options, forecast, gpu_check)
+    image = assemble(context, rendering, context.candidate, options, forecast, gpu_check, stored)
     if image.labels.get(KEY_LABEL) != rendering.key:
         message = f"another build took the tag {context.candidate} before this one could be gated"
         raise BuildFailed(message, "Run it again, and give each workspace its own 'name'.")

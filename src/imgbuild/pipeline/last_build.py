@@ -1,5 +1,6 @@
 """What the last build of a release was made from, so that the next can do and say the least."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from imgbuild import events
@@ -26,7 +27,8 @@ class LastBuild:
 class Forecast:
     """The costly things that a build will do."""
 
-    compiles: bool
+    compiles: tuple[str, ...]
+    """The sources."""
     installs: bool
 
 
@@ -64,12 +66,19 @@ def unchanged_image(context: Context, last: LastBuild | None, key: str) -> Image
     return None
 
 
-def announce(context: Context, rendering: Rendering, last: LastBuild | None) -> Forecast:
-    """Say which inputs differ from the last build's, and what no release has compiled yet."""
+def announce(
+    context: Context, rendering: Rendering, last: LastBuild | None, compiled: Collection[str]
+) -> Forecast:
+    """Say which inputs differ from the last build's, and what no release has compiled yet.
+    `compiled` names the sources that have an artifact."""
     lock = rendering.plan.lock
     records = context.store.records("builds")
     built = {key for record in records for key in record["compiled"].values()}
-    to_compile = [name for name, key in rendering.compile_keys.items() if key not in built]
+    to_compile = [
+        name
+        for name, key in rendering.compile_keys.items()
+        if key not in built and name not in compiled
+    ]
     changes = []
     if last:
         # A record with no key names its settings in another way.
@@ -80,4 +89,4 @@ def announce(context: Context, rendering: Rendering, last: LastBuild | None) -> 
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
-    return Forecast(bool(to_compile), installs=not last or last.lock.files() != lock.files())
+    return Forecast(tuple(to_compile), installs=not last or last.lock.files() != lock.files())

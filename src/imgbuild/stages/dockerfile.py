@@ -4,7 +4,7 @@ import csv
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from imgbuild.errors import BadInput
@@ -20,8 +20,10 @@ _HEREDOC = re.compile(r"""(?<!\S)\d*<<-?["']?([\w.-]+)""")
 class Stage:
     name: str
     instructions: list[str]
-    uses: set[str] = field(default_factory=set)
-    """The stages and images that it starts from, mounts or copies from."""
+    line: int = 0
+    """The index of its first line."""
+    takes: set[tuple[str, str]] = field(default_factory=set)
+    """Each stage or image that it starts from, mounts or copies from, with the path there."""
     files: set[str] = field(default_factory=set)
     """The files and folders of the context that it mounts or copies. `.` is all of it."""
     copies: set[str] = field(default_factory=set)
@@ -29,16 +31,20 @@ class Stage:
     compiles: bool = False
     """It takes its turn at a locked cache."""
 
+    @property
+    def uses(self) -> set[str]:
+        return {name for name, _ in self.takes}
+
 
 def read_stages(dockerfile: str) -> list[Stage]:
     """The first has no name, and holds what comes before the first FROM."""
     stages = [Stage("", [])]
-    for instruction in _instructions(dockerfile):
+    for line, instruction in _instructions(dockerfile):
         keyword, flags, rest = _parts(instruction)
         if keyword == "FROM":
             base, *alias = rest.lower().split() or [""]
             name = alias[-1] if alias else str(len(stages) - 1)
-            stages.append(Stage(name, [], uses={_DEFAULTED.sub(r"\1", base)}))
+            stages.append(Stage(name, [], line, {(_DEFAULTED.sub(r"\1", base), "/")}))
         stage = stages[-1]
         stage.instructions.append(instruction)
         if keyword == "RUN":
@@ -49,13 +55,25 @@ def read_stages(dockerfile: str) -> list[Stage]:
     return stages
 
 
-def _instructions(dockerfile: str) -> Iterator[str]:
-    """Each on one line without comments, and then the lines of its here-documents."""
-    lines = iter(dockerfile.split("\n"))
+def replace_stages(dockerfile: str, stages: Sequence[Stage], texts: Mapping[str, str]) -> str:
+    lines = dockerfile.split("\n")
+    ends = [*(stage.line for stage in stages[1:]), len(lines)]
+    return "\n".join(
+        texts.get(stage.name) or "\n".join(lines[stage.line : end])
+        for stage, end in zip(stages, ends, strict=True)
+        if stage.line < end
+    )
+
+
+def _instructions(dockerfile: str) -> Iterator[tuple[int, str]]:
+    """Where each begins, and its text: one line without comments, then its here-documents."""
+    lines = enumerate(dockerfile.split("\n"))
     pending = ""
-    for line in lines:
+    for number, line in lines:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
+        if not pending:
+            first = number
         pending += line.rstrip()
         if pending.endswith("\\"):
             pending = pending[:-1]
@@ -63,13 +81,13 @@ def _instructions(dockerfile: str) -> Iterator[str]:
         if pending.split()[0].upper() in ("RUN", "COPY", "ADD"):
             for end in _HEREDOC.findall(_QUOTED.sub("''", pending)):
                 pending += _until(end, lines)
-        yield pending.strip()
+        yield first, pending.strip()
         pending = ""
 
 
-def _until(end: str, lines: Iterator[str]) -> str:
+def _until(end: str, lines: Iterator[tuple[int, str]]) -> str:
     body = ""
-    for line in lines:
+    for _, line in lines:
         body += f"\n{line}"
         if line.lstrip("\t") == end:
             break
@@ -88,20 +106,21 @@ def _parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
 
 def _add_mount(stage: Stage, mount: str) -> None:
     options = dict(option.partition("=")[::2] for option in next(csv.reader([mount])))
+    source = _in_context(options.get("source") or options.get("src") or ".")
     if "from" in options:
-        stage.uses.add(options["from"].lower())
+        stage.takes.add((options["from"].lower(), f"/{source}"))
     elif options.get("type", "bind") == "bind":
-        stage.files.add(_in_context(options.get("source") or options.get("src") or "."))
+        stage.files.add(source)
     if options.get("sharing") == "locked":
         stage.compiles = True
 
 
 def _add_copy(stage: Stage, flags: dict[str, str], paths: str) -> None:
+    sources = ["".join(found) for found in re.findall(r'"([^"]*)"|([^\s\[\],]+)', paths)[:-1]]
     if "from" in flags:
-        stage.uses.add(flags["from"].lower())
+        stage.takes |= {(flags["from"].lower(), f"/{_in_context(path)}") for path in sources}
         return
-    for source in re.findall(r'"([^"]*)"|([^\s\[\],]+)', paths)[:-1]:
-        path = "".join(source)
+    for path in sources:
         if re.match(r"\w+://|git@", path):
             message = f"the stage {stage.name} downloads {path}, which the lock does not pin"
             raise BadInput(message, "Make it a source, or a file of the workspace.")

@@ -29,6 +29,10 @@ def stage_keys(
             keys[stage.name] = digest(inputs[stage.name])
             continue
         text = [_JOB_CEILING.sub(r"\1", instruction) for instruction in stage.instructions]
+        if any(instruction.upper().startswith("ARG") for instruction in text):
+            text += stages[
+                0
+            ].instructions  # An argument's default may stand before the first stage.
         mounted = {name: hashes[name] for path in stage.files for name in below(path, hashes)}
         used = {name: keys.get(name) for name in stage.uses if name != _WAITED_FOR}
         keys[stage.name] = digest(text, mounted, used)

@@ -171,6 +171,12 @@ class Plan:
     def builds(self) -> list[SourceBuild]:
         return [self._build(name, build) for name, build in self.recipe.release.builds.items()]
 
+    @property
+    def compile_stages(self) -> dict[str, str]:
+        """The stage that compiles each source and source distribution."""
+        stages = {sdist.stage.removeprefix("sdist."): sdist.stage for sdist in self.sdists}
+        return stages | {build.name: f"{build.stage}.native" for build in self.builds}
+
     @cached_property
     def dry_runs(self) -> list[SourceBuild]:
         """The builds that build/dry-run.j2 runs first."""

@@ -8,9 +8,9 @@ from imgbuild.engine.image import KEY_LABEL, SETTINGS_LABEL
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.stages import keys, settings, templates
+from imgbuild.stages import artifacts, keys, settings, templates
 from imgbuild.stages.dockerfile import Stage, read_stages
-from imgbuild.stages.plan import Plan
+from imgbuild.stages.plan import Plan, SourceBuild
 from imgbuild.store.files import Store
 
 
@@ -31,13 +31,21 @@ class Rendering:
     """The stages that compile."""
     unpinned: list[str]
     """Images that its templates name, and that neither the lock nor the key holds."""
+    replaceable: frozenset[str]
+    """The compiling stages that an artifact can stand in for."""
+
+    @property
+    def compile_stages(self) -> dict[str, str]:
+        return self.plan.compile_stages
 
     @property
     def compile_keys(self) -> dict[str, str]:
-        """The key of the stage that compiles each source and source distribution."""
-        stages = {sdist.stage.removeprefix("sdist."): sdist.stage for sdist in self.plan.sdists}
-        stages |= {build.name: f"{build.stage}.native" for build in self.plan.builds}
-        return {name: self.stage_keys[stage] for name, stage in stages.items()}
+        return {name: self.stage_keys[stage] for name, stage in self.compile_stages.items()}
+
+    @property
+    def artifact_keys(self) -> dict[str, str]:
+        stages = self.compile_stages
+        return {n: key for n, key in self.compile_keys.items() if stages[n] in self.replaceable}
 
 
 def render(plan: Plan, store: Store | None = None) -> Rendering:
@@ -54,6 +62,8 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
     dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
+    unpinned = _unpinned(stages)
+    replaceable = artifacts.replaceable(stages, () if unpinned else plan.compile_stages.values())
     return Rendering(
         plan,
         files | {"Dockerfile": dockerfile.encode()},
@@ -62,8 +72,18 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         key=key,
         stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
         compiling=frozenset(stage.name for stage in stages if stage.compiles),
-        unpinned=_unpinned(stages),
+        unpinned=unpinned,
+        replaceable=replaceable,
     )
+
+
+def render_shares(plan: Plan, builds: Iterable[SourceBuild]) -> tuple[str, dict[str, bytes]]:
+    """The stages that a worker adds to the Dockerfile, and the scripts that they mount."""
+    workspace = plan.recipe.workspace
+    values = {"plan": plan, "release": plan.recipe.release, "lock": plan.lock}
+    text, _ = templates.fill(workspace, "build/share.j2", None, builds=list(builds), **values)
+    paths = {path for stage in read_stages(text) for path in stage.files}
+    return text, {path: read(workspace, path).encode() for path in paths if workspace.find(path)}
 
 
 def _check_stages(plan: Plan, stages: Iterable[Stage]) -> None:

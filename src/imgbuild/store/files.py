@@ -194,6 +194,9 @@ class Store:
     def remember(self, kind: str, key: object, value: object) -> None:
         write(self._record(kind, key), json.dumps({"check": digest(value), "value": value}))
 
+    def forget(self, kind: str, key: object) -> None:
+        self._record(kind, key).unlink(missing_ok=True)
+
     def memo(self, kind: str, key: object, work: Callable[[], T]) -> T:
         """The result of work that depends on its key alone, and returns plain data."""
         value: T | None = self.recall(f"memo/{kind}", key)

@@ -1,0 +1,150 @@
+"""Artifacts to and from registries and nodes. Each travels as an image with one layer."""
+
+import gzip
+import json
+import shutil
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.engine.archive import Blob, ImageArchive
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.image import ARTIFACT_LABEL, Image
+from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource
+from imgbuild.findings import Finding, Findings
+from imgbuild.fleet.node import node
+from imgbuild.pipeline.artifacts import stored_artifacts
+from imgbuild.recipe.values import check_repository
+from imgbuild.stages.render import Rendering
+from imgbuild.store.compiled import Entry, artifacts
+from imgbuild.store.files import hash_file
+
+_ON_A_NODE = "localhost/imgbuild-artifact"
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    node: Engine | None
+    """None for a repository in a registry."""
+
+    @classmethod
+    def parse(cls, name: str) -> "Place":
+        if "://" in name or "/" not in name:
+            return cls(name, node(name))
+        try:
+            return cls(check_repository(name), None)
+        except ValueError as error:
+            raise BadInput(str(error), "Name a node, or a repository with no tag.") from None
+
+    def tag(self, key: str) -> str:
+        return f"{_ON_A_NODE if self.node else self.name}:artifact-{key}"
+
+
+def receive(context: Context, rendering: Rendering, places: Sequence[Place]) -> None:
+    """Take the artifacts that the store lacks from this engine, or from the first place that has
+    them. A failure only costs the compile."""
+    places = [Place("this engine", context.engine), *places]
+    for source, key in rendering.artifact_keys.items():
+        for place in places:
+            if artifacts(context.store).find(key):
+                break
+            try:
+                _receive(context, place, source, key)
+            except Error as error:
+                events.warn(f"no artifact of {source} from {place.name}: {error.message}")
+
+
+def send(context: Context, rendering: Rendering, places: Sequence[Place]) -> tuple[Finding, ...]:
+    """Send every artifact of a build to each place, and return what went wrong."""
+    failures = Findings()
+    stored = stored_artifacts(context.store, rendering) if places else {}
+    for place in places:
+        for source in rendering.compile_stages:
+            failures.attempt(place.name, partial(_send, context, place, source, stored.get(source)))
+    return failures.all()
+
+
+def _receive(context: Context, place: Place, source: str, key: str) -> None:
+    engine = place.node or context.engine
+    with _image_at(context, place, key) as image, context.store.scratch() as scratch:
+        if not image:
+            if place.node is not context.engine:
+                events.note(f"{place.name} has no artifact of {source}")
+            return
+        if image.labels.get(ARTIFACT_LABEL) != key or len(image.layers) != 1:
+            raise CheckFailed(f"{place.tag(key)} was made for another stage key")
+        with events.step(f"take the artifact of {source} from {place.name}"):
+            [layer] = ImageArchive.save(engine, image, scratch, image.layers).layers
+            file = _uncompressed(layer)
+            if (found := hash_file(file)) != image.layers[0]:
+                raise CheckFailed(f"SHA-256 mismatch: expected {image.layers[0]}, got {found}")
+            artifacts(context.store).add(key, source, file)
+
+
+@contextmanager
+def _image_at(context: Context, place: Place, key: str) -> Iterator[Image | None]:
+    tag = place.tag(key)
+    if place.node:
+        yield place.node.image(tag)
+        return
+    try:
+        image = context.engine.pull(tag, context.release.platform)
+    except MissingResource as error:
+        if not error.message.endswith(("not found", "manifest unknown")):
+            raise
+        image = None
+    try:
+        yield image
+    finally:
+        context.engine.discard(tag)
+
+
+def _uncompressed(layer: Blob) -> Path:
+    if not layer.compression:
+        return layer.file
+    plain = layer.file.with_name("artifact.tar")
+    try:
+        with gzip.open(layer.file) as content, plain.open("wb") as file:
+            shutil.copyfileobj(content, file, 1 << 20)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CheckFailed(f"its layer cannot be unpacked: {error}") from None
+    return plain
+
+
+def _send(context: Context, place: Place, source: str, entry: Entry | None) -> None:
+    if not entry or not context.store.has(entry.sha256, rehash=True):
+        advice = "See 'Artifacts' in docs/compiling.md."
+        raise MissingResource(f"the store has no artifact of {source} to send", advice)
+    engine = place.node or context.engine
+    tag = place.tag(entry.key)
+    held = engine.image(tag) if place.node else None
+    if held and held.layers == (entry.sha256,):
+        return
+    with events.step(f"send the artifact of {source} to {place.name}"):
+        _as_image(context, entry).load(engine, tag)
+        if place.node:
+            return
+        try:
+            if not (pushed := engine.attempt("push", "--quiet", tag)).ok:
+                advice = "Check 'docker login', and run the build again."
+                raise MissingResource(f"cannot push {tag}: {last_line(pushed.err)}", advice)
+        finally:
+            engine.discard(tag)
+
+
+def _as_image(context: Context, entry: Entry) -> ImageArchive:
+    system, _, architecture = context.release.platform.partition("/")
+    config = {
+        "architecture": architecture,
+        "os": system,
+        "config": {"Labels": {ARTIFACT_LABEL: entry.key}},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{entry.sha256}"]},
+    }
+    layer = Blob(entry.sha256, entry.size, path=context.store.path(entry.sha256))
+    return ImageArchive(json.dumps(config).encode(), (layer,))

@@ -1,0 +1,203 @@
+"""A rendering on one builder: its base, inputs and resources there, and the calls to BuildKit."""
+
+import tarfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.display import plural, size
+from imgbuild.engine import bases, resources
+from imgbuild.engine.builder import Builder
+from imgbuild.engine.image import Image
+from imgbuild.engine.progress import Observer, StepTest
+from imgbuild.engine.transfer import transfer
+from imgbuild.errors import BuildFailed
+from imgbuild.pipeline import budget
+from imgbuild.pipeline.deletions import TrimmedBase
+from imgbuild.pipeline.inputs import from_store, write_files
+from imgbuild.pipeline.last_build import built_locks
+from imgbuild.recipe.load import read
+from imgbuild.sources.objects import Objects
+from imgbuild.stages import artifacts
+from imgbuild.stages.dockerfile import read_stages
+from imgbuild.stages.inputs import stage_name
+from imgbuild.stages.plan import Plan
+from imgbuild.stages.render import Rendering
+from imgbuild.store.compiled import Entry
+
+
+@dataclass(frozen=True)
+class Run:
+    context: Context
+    rendering: Rendering
+    builder: Builder
+    scratch: Path
+    artifacts: Mapping[str, Entry] = field(default_factory=dict)
+    """By source. Each takes the place of that source's compile."""
+    worker: str | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.rendering.plan
+
+    def check_disk(self, *, cached: bool) -> None:
+        earlier = built_locks(self.context.store) if cached else []
+        budget.check_disk(self.plan.lock, earlier, self._resources)
+
+    def budget(self, asked: int | None, *, check: bool) -> int:
+        release, has = self.context.release, self._resources
+        if check:
+            budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
+        jobs = budget.jobs_that_fit(release, has, asked)
+        room = f"{plural(has.cores, 'core')}, {size(has.free_memory)} of memory free"
+        place = f" on {self.worker}" if self.worker else ""
+        events.note(f"{plural(jobs, 'job')}{place}: {room}")
+        return jobs
+
+    def trimmed_base(self, flags: Sequence[str], *, reuse: bool) -> str:
+        def build(stage: str, tag: str) -> Image:
+            return self._build_there(tag, [f"--target={stage}", *flags])
+
+        trimmed = TrimmedBase(self.rendering, self.builder, self._base, build, self.scratch)
+        return trimmed.provide(self.context.scratch_tag("deletions"), reuse=reuse)
+
+    def build(
+        self,
+        tag: str,
+        flags: Sequence[str],
+        *,
+        jobs: int = 1,
+        driver: str = "",
+        cached: StepTest | None = None,
+        observer: Observer | None = None,
+    ) -> Image:
+        context, builder = self.context, self.builder
+        flags = [*flags, *self._secrets(jobs=str(jobs), driver=driver)]
+        image = self._build_there(tag, flags, cached, observer)
+        if builder.engine is not context.engine:
+            return transfer(image, builder.engine, context.engine, tag, context.store)
+        return image
+
+    def build_stage(
+        self,
+        target: str,
+        added: str = "",
+        *,
+        files: Mapping[str, bytes] = {},
+        inputs: Mapping[str, str] = {},
+        output: Path | None = None,
+        flags: Sequence[str] = (),
+        jobs: int = 1,
+        cached: StepTest | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """Run a stage that no image is made from. It may be `added` to the Dockerfile, and read
+        more `files` and `inputs`. Its files go into the folder `output`."""
+        dockerfile = f"{self._dockerfile}\n{added}".encode()
+        write_files(self.scratch, {"Dockerfile": dockerfile})
+        write_files(
+            self._context, {n: f for n, f in files.items() if n not in self.rendering.files}
+        )
+        flags = [*flags, f"--file={self.scratch / 'Dockerfile'}", f"--target={target}"]
+        flags += self._secrets(jobs=str(jobs))
+        flags.append(f"--output=type=local,dest={output}" if output else "--output=type=cacheonly")
+        compiling = {stage.name for stage in read_stages(added) if stage.compiles}
+        self._call(flags, inputs, compiling, cached, observer)
+
+    def _call(
+        self,
+        flags: Sequence[str],
+        inputs: Mapping[str, str],
+        compiling: Collection[str],
+        cached: StepTest | None,
+        observer: Observer | None,
+    ) -> None:
+        base = "--build-context=base" if self.builder.name else "--build-arg=BASE"
+        replaced = {self.plan.compile_stages[source] for source in self.artifacts}
+        self.builder.build(
+            self._context,
+            [f"--platform={self.plan.lock.platform}", f"{base}={self._base}", *flags],
+            self._inputs | dict(inputs),
+            self._log,
+            compiling={*self.rendering.compiling, *compiling} - replaced,
+            cached=cached,
+            observer=observer,
+        )
+
+    def _build_there(
+        self,
+        tag: str,
+        flags: Sequence[str],
+        cached: StepTest | None = None,
+        observer: Observer | None = None,
+    ) -> Image:
+        """Leave the image on the builder's own engine."""
+        builder = self.builder
+        self._call([*flags, builder.image_output(tag)], {}, (), cached, observer)
+        image = builder.engine.image(tag)
+        if not image:
+            raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
+        return image
+
+    def _secrets(self, **values: str) -> list[str]:
+        """Flags for settings that must not be part of the cache key."""
+        given = {name: value.encode() for name, value in values.items() if value}
+        folder = write_files(self.scratch / "secrets", given)
+        return [f"--secret=id={name},src={folder / name}" for name in given]
+
+    @cached_property
+    def _resources(self) -> resources.Resources:
+        script = read(self.context.recipe.workspace, "build/resources.sh")
+        platform = self.plan.lock.platform
+        return resources.measure(self.builder, self._base, platform, script, self.scratch)
+
+    @cached_property
+    def _log(self) -> Path:
+        what = f"worker-{stage_name(self.worker)}" if self.worker else "build"
+        return self.context.recipe.workspace.log(self.context.recipe.name, what)
+
+    @cached_property
+    def _dockerfile(self) -> str:
+        stages = self.plan.compile_stages
+        hashes = {stages[source]: entry.sha256 for source, entry in self.artifacts.items()}
+        return artifacts.with_artifacts(self.rendering.files["Dockerfile"].decode(), hashes)
+
+    @cached_property
+    def _context(self) -> Path:
+        """BuildKit keeps the last inputs for each name of this folder, so releases share them."""
+        name = self.context.release.name.rpartition("/")[2]
+        files = {**self.rendering.files, "Dockerfile": self._dockerfile.encode()}
+        return write_files(self.scratch / "context" / name, files)
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        store = self.context.store
+        inputs = from_store(Objects(store), self.plan)
+        for source, entry in self.artifacts.items():
+            name = artifacts.input_of(self.plan.compile_stages[source])
+            inputs[name] = str(store.lay_out([(entry.sha256, "artifact.tar")]))
+        return inputs
+
+    @cached_property
+    def _base(self) -> str:
+        """How the builder names the base: by its alias on an engine, else as a context."""
+        context, builder, pin = self.context, self.builder, self.plan.lock.base
+        if builder.name and pin.digest and not context.offline:
+            return f"docker-image://{pin.reference}"
+        elsewhere = builder.engine is not context.engine
+        platform = context.release.platform
+        can_pull = pin.digest and not context.offline
+        if elsewhere and (can_pull or bases.find(builder.engine, pin, platform)):
+            return bases.provide(builder.engine, pin, platform, offline=context.offline)
+        alias = context.base(pin)
+        if builder.name:
+            context.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)
+            with tarfile.open(self.scratch / "base.tar") as archive:
+                archive.extractall(self.scratch / "base", filter="data")
+            return f"oci-layout://{self.scratch / 'base'}:{alias.rpartition(':')[2]}"
+        if elsewhere and (image := context.engine.image(alias)):
+            transfer(image, context.engine, builder.engine, alias, context.store)
+        return alias

@@ -1,0 +1,147 @@
+"""A compile spread over several builders.
+
+Each worker compiles a share of the CUDA units into compiler cache entries, and the real compile
+then runs once, unchanged, on the merged cache. So a lost worker costs only cache misses.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from imgbuild import events, process
+from imgbuild.engine.builder import Builder
+from imgbuild.engine.client import Engine
+from imgbuild.engine.resources import gpu_containers
+from imgbuild.errors import Error, MissingResource
+from imgbuild.fleet.node import node
+from imgbuild.pipeline import artifacts
+from imgbuild.pipeline.profile import Profile
+from imgbuild.pipeline.run import Run
+from imgbuild.stages.render import render_shares
+from imgbuild.stages.shares import divide
+from imgbuild.verify.gpu import is_emulated
+
+_SHARES = "shares"  # The last stage of build/share.j2.
+
+
+class Worker:
+    def __init__(self, name: str, main: Run, profile: Profile, scratch: Path) -> None:
+        self.name = name
+        self.observer = profile.observer(name)
+        # With an engine of its own, since its connections are cut if it stalls.
+        context = replace(main.context, engine=Engine(main.context.engine.host))
+        self.run = replace(main, context=context, scratch=scratch, worker=name)
+        self.jobs = 0
+        self.share: Mapping[str, bytes] = {}
+        self.succeeded = False
+
+    def prepare(self) -> None:
+        builder = self._builder()
+        if not builder.name:
+            if serving := gpu_containers(builder.engine):
+                raise MissingResource(f"it is serving: {', '.join(serving)} holds the GPU")
+            if is_emulated(builder.engine, self.run.plan.lock.platform):
+                raise MissingResource(f"it would have to emulate {self.run.plan.lock.platform}")
+        self.run = replace(self.run, builder=builder)
+        self.run.check_disk(cached=True)
+        self.jobs = self.run.budget(None, check=True)
+        artifacts.fill_compiler_cache(self.run)
+
+    def compile(self, stages: str) -> None:
+        self.run.build_stage(
+            _SHARES,
+            stages,
+            files=self.share,
+            output=self.run.scratch / "entries",
+            jobs=self.jobs,
+            observer=self.observer,
+        )
+
+    def _builder(self) -> Builder:
+        engine = self.run.context.engine
+        if "://" not in self.name and Builder.exists(engine, self.name):
+            return Builder.find(engine, self.name)
+        return Builder(node(self.name))
+
+
+def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -> None:
+    """Fill the compiler cache of a run's builder, which takes a share itself."""
+    to_compile = [build for build in run.plan.builds if build.name not in run.artifacts]
+    builds = [b for b in to_compile if run.context.recipe.has_standard_template(b.settings)]
+    if not names:
+        return
+    if own := [build.name for build in to_compile if build not in builds]:
+        events.warn(f"not shared, since only the built-in templates can be: {', '.join(own)}")
+    if not builds:
+        return
+    workers = [
+        Worker(name, run, profile, run.scratch / f"worker-{number}")
+        for number, name in enumerate(dict.fromkeys(names))
+    ]
+    with _meanwhile(workers, Worker.prepare, "is passed over"):
+        pass
+    if not (workers := [worker for worker in workers if worker.succeeded]):
+        return
+
+    stages, scripts = render_shares(run.plan, builds)
+    times = {build.stage: profile.known_times(f"{build.stage}.native") for build in builds}
+    ours, *theirs = divide(times, [jobs, *(worker.jobs for worker in workers)])
+    for worker, share in zip(workers, theirs, strict=True):
+        worker.share = scripts | share
+    with _meanwhile(workers, lambda worker: worker.compile(stages), "is lost, with its share"):
+        if "dry-runs" in run.rendering.stage_keys:
+            run.build_stage("dry-runs", jobs=jobs, observer=profile.observer())
+        run.build_stage(
+            _SHARES, stages, files=scripts | ours, jobs=jobs, observer=profile.observer()
+        )
+    folders = [worker.run.scratch / "entries" for worker in workers if worker.succeeded]
+    artifacts.add_to_compiler_cache(run, [file for f in folders for file in f.glob("*.tar")])
+
+
+@contextmanager
+def _meanwhile(
+    workers: Sequence[Worker], work: Callable[[Worker], None], on_failure: str
+) -> Iterator[None]:
+    """Work on each during the block, and then wait for those that neither fail nor fall silent."""
+    given_up = threading.Event()
+    stalled: set[Worker] = set()
+
+    def attempt(worker: Worker) -> None:
+        with suppress(KeyboardInterrupt):
+            try:
+                worker.run.scratch.mkdir(exist_ok=True)
+                work(worker)
+                worker.succeeded = worker not in stalled
+            except Error as error:
+                if worker not in stalled and not given_up.is_set():
+                    events.warn(f"{worker.name} {on_failure}: {error.message}")
+
+    threads = {w: threading.Thread(target=attempt, args=[w], daemon=True) for w in workers}
+    try:
+        for worker, thread in threads.items():
+            worker.succeeded = False
+            worker.observer.last_heard = time.monotonic()
+            thread.start()
+        yield
+        for worker, thread in threads.items():
+            while thread.is_alive() and time.monotonic() - worker.observer.last_heard < _patience():
+                thread.join(0.2)
+            if thread.is_alive():
+                stalled.add(worker)
+                events.warn(f"{worker.name} {on_failure}: no progress in {_patience()} s")
+                process.cancel(thread)
+    finally:
+        given_up.set()
+        for thread in filter(threading.Thread.is_alive, threads.values()):
+            process.cancel(thread)
+            thread.join(5)
+
+
+def _patience() -> int:
+    """Seconds. Pulling the base and installing torch both take minutes, and print nothing."""
+    setting = os.environ.get("IMGBUILD_WORKER_TIMEOUT", "")
+    return int(setting) if setting.isdecimal() and int(setting) else 900
