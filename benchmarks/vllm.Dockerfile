@@ -2,9 +2,10 @@
 # does not change has its own cached stage, and the compiler cache is warm.
 #
 # It leaves out LMCache, b12x, the run-time packages and bytecode, which only makes it faster.
-FROM localhost/imgbuild-cuda:13.0 AS tools
+ARG BASE
+FROM $BASE AS tools
 RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
-    build-essential ccache git patch pkg-config python3-dev python3-venv libibverbs-dev libnuma-dev
+    build-essential ccache git patch pkg-config python3-dev python3-venv libdw-dev libibverbs-dev libnuma-dev
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 COPY requirements.txt /
 RUN python3 -m venv /opt/venv && pip install --quiet uv && uv pip install --no-cache --compile-bytecode -r /requirements.txt

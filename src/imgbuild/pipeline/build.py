@@ -54,14 +54,15 @@ def candidate(
         events.warn(
             f"a template uses the image {name}, which nothing pins; give its @sha256 digest"
         )
-    can_skip = not (options.cache_to or options.artifacts_to or rendering.unpinned)
+    stored = stored_artifacts(context.store, rendering)
+    lacks_artifacts = options.artifacts_to and stored.keys() != rendering.artifact_keys.keys()
+    can_skip = not (options.cache_to or lacks_artifacts or rendering.unpinned)
     if can_skip and (image := last_build.unchanged_image(context, last, rendering.key)):
         events.note("nothing has changed since the last build")
         return image
-    stored = {}
-    if not options.cache_to:  # That cache must get the compile itself.
-        exchange.receive(context, rendering, options.artifacts_from)
-        stored = stored_artifacts(context.store, rendering)
+    exchange.receive(context, rendering, options.artifacts_from)
+    # A cache that is exported must get the compile itself.
+    stored = {} if options.cache_to else stored_artifacts(context.store, rendering)
     forecast = last_build.announce(context, rendering, last, stored)
     if forecast.compiles:
         gpu_check()  # Before the downloads, which are long too.
