@@ -105,7 +105,7 @@ is_due_now() {
   read -r me slots <"$state/share"
   read -ra slots <<<"$slots"
   read -r owner seconds < <(name=$name awk -F '\t' '$1 == ENVIRON["name"] { print $2, $3 }' "$state/share") || true
-  owner=${owner:-${slots[$(cksum <<<"$name" | cut -d ' ' -f 1) % ${#slots[@]}]}}
+  owner=${owner:-${slots[0x$(sha1sum <<<"$name" | cut -c 1-7) % ${#slots[@]}]}}
   if [[ $owner == "$me" && $PWD != /src/* ]]; then return 0; fi
   write_empty_object
   if [[ $owner == "$me" ]]; then
@@ -113,13 +113,12 @@ is_due_now() {
       export -p
       printf 'mkdir -p %q && cd %q && mkdir -p %q && IMGBUILD_IN_COMPILER= IMGBUILD_DEQUEUED=1 exec' \
         "$PWD" "$PWD" "$(dirname "$output")"
-      printf ' %q' "$BASH" "$0" "$state" "$compiler" "${given[@]}"
+      printf ' %q' "$BASH" "$0" "$state" "$compiler" "${arguments[@]}"
     } >"$state/queue/$(printf %08d "${seconds:-0}").$$"
   fi
   return 1
 }
 
-given=("$@")
 arguments=("$@")
 parse "$@"
 if [[ $compiles && ${#sources[@]} -gt 1 && ! $output$depfile$uncacheable ]]; then
