@@ -78,7 +78,8 @@ def test_a_damaged_artifact_is_made_again(ws, docker, commands, keeps_its_time):
     commands("echo right >$OUT/made", f"# {ws.name}", env={"A": "1"})
     assert "was damaged" in ws.build().err
     assert docker.shell(ws.tag, "cat /made") == "right"
-    assert b"right" in file.read_bytes()
+    commands("echo right >$OUT/made", f"# {ws.name}", env={"A": "2"})
+    assert "tool.unpack: done" in ws.build().err
 
 
 def test_artifacts_reach_other_engines_through_a_registry_or_a_node(

@@ -87,6 +87,10 @@ class Profile:
         for unit in self.units[stage]:
             ahead = self.ahead[stage, unit.name]
             units.append(ahead.pop() if unit.cached and ahead else unit)
+        seen = {unit.name for unit in units}
+        for (owner, name), ahead in self.ahead.items():
+            if owner == stage and name not in seen and ahead and not ahead[0].targets:
+                units.append(ahead[0])  # A hit on a host unit is too quick to be reported.
         return sorted(units, key=lambda unit: -unit.cpu_seconds)
 
     def _times_key(self, stage: str) -> object:

@@ -178,7 +178,9 @@ class Run:
         inputs = from_store(Objects(store), self.plan)
         for source, entry in self.artifacts.items():
             name = artifacts.input_of(self.plan.compile_stages[source])
-            inputs[name] = str(store.lay_out([(entry.sha256, "artifact.tar")]))
+            # BuildKit would take a damaged file that it has seen for the one that replaces it.
+            file = f"{store.path(entry.sha256).stat().st_ino}.tar"
+            inputs[name] = str(store.lay_out([(entry.sha256, file)]))
         return inputs
 
     @cached_property

@@ -22,12 +22,14 @@ def replaceable(stages: Sequence[Stage], compiling: Collection[str]) -> frozense
     taken = {pair for stage in stages for pair in stage.takes}
     if any(name.isdecimal() for name, _ in taken):
         return frozenset()  # The keys do not follow a stage that is named by its number.
+    if any("." in stage.files for stage in stages):
+        return frozenset()  # Such a stage could see that the Dockerfile has changed.
     needed_whole = {name for name, path in taken if not _IN_AN_ARTIFACT.fullmatch(path)}
     return frozenset({*compiling} - needed_whole)
 
 
 def input_of(stage: str) -> str:
-    """The named context that holds a stage's artifact, as HASH/artifact.tar."""
+    """The named context that holds a stage's artifact, in a folder named by its hash."""
     return f"{stage}.artifact"
 
 
@@ -36,10 +38,10 @@ def with_artifacts(dockerfile: str, hashes: Mapping[str, str]) -> str:
     texts = {}
     for stage, sha256 in hashes.items():
         stem = stage.removesuffix(".native")
-        file = f"/in/{sha256}/artifact.tar"
+        file = f"/in/{sha256}/*.tar"
         texts[stage] = _as_root(f"{stem}.unpack") + (
             f"RUN --network=none --mount=from={input_of(stage)},target=/in"
-            f" echo '{sha256}  {file}' | sha256sum --check --quiet && rm -rf /made /out"
+            f" echo {sha256} {file} | sha256sum --check --quiet && rm -rf /made /out"
             f" && tar {_ATTRIBUTES} --extract --file {file} --directory /\n"
             f"FROM {stem}.unpack AS {stage}\n"
         )
