@@ -33,7 +33,7 @@ def test_awkward_values_reach_the_build_and_the_image_as_they_were_written(ws, d
     assert config["Cmd"] == AWKWARD
     assert docker.shell(ws.tag, "cat /seen; echo $PATH | cut -d: -f1,2").split("\n") == [
         *AWKWARD,
-        "/mine:/usr/local/sbin",
+        "/mine:/usr/local/cuda/bin",
     ]
 
 

@@ -25,7 +25,7 @@ def built(ws, commands):
 
 
 @pytest.fixture
-def move(docker, new_engine, tmp_path, monkeypatch):
+def move(docker, tmp_path, monkeypatch):
     """Go on at another machine, with an empty store and an engine that has only the base."""
 
     def to(other):
@@ -154,7 +154,8 @@ def test_a_bundle_is_refused_without_the_artifacts_that_were_asked_for(ws, comma
     assert "no artifact of tool" in said and not (tmp_path / "r1.tar").exists()
 
 
-def test_gc_keeps_the_most_recent_artifacts_within_its_limit(ws, docker, commands):
+def test_gc_keeps_the_most_recent_artifacts_within_its_limit(ws, commands, new_engine, move):
+    move(new_engine())
     keys = []
     for number in range(3):
         commands(f"head -c 1M /dev/urandom >$OUT/{number}")

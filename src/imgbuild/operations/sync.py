@@ -11,7 +11,6 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import some
 from imgbuild.engine.archive import ImageArchive
-from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
@@ -19,7 +18,7 @@ from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute
 from imgbuild.locking.resolve import resolve
-from imgbuild.pipeline.artifacts import stored_artifacts
+from imgbuild.pipeline.artifacts import as_built
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.pipeline.run import Run
@@ -109,9 +108,7 @@ def _pack(
     with events.step("pack the layers"):
         large = image.size > _WORTH_A_SHORT_CUT
         if rendering and large and rendering.key == image.labels.get(KEY_LABEL):
-            stored = stored_artifacts(context.store, rendering)
-            builder = Builder(context.engine)
-            run = Run(replace(context, offline=True), rendering, builder, scratch, stored)
+            run = as_built(context, rendering, scratch)
             if archive := _from_build_cache(run, image, skip):
                 return archive
         return ImageArchive.save(context.engine, image, scratch / "layers", image.layers[skip:])

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.context import Context
 from imgbuild.display import some
+from imgbuild.engine.builder import Builder
 from imgbuild.errors import Damaged, Error
 from imgbuild.pipeline.run import Run
 from imgbuild.stages import artifacts as stages
@@ -21,6 +24,12 @@ def stored_artifacts(store: Store, rendering: Rendering) -> dict[str, Entry]:
     """By source."""
     found = {name: artifacts(store).find(key) for name, key in rendering.artifact_keys.items()}
     return {name: entry for name, entry in found.items() if entry}
+
+
+def as_built(context: Context, rendering: Rendering, scratch: Path) -> Run:
+    """A run on the engine's own builder, for taking parts of a finished build from its cache."""
+    stored = stored_artifacts(context.store, rendering)
+    return Run(replace(context, offline=True), rendering, Builder(context.engine), scratch, stored)
 
 
 def raise_if_damaged(run: Run) -> None:

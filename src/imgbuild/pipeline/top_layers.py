@@ -5,16 +5,14 @@ if it still has them cached, and their diff IDs show whether they are the image'
 """
 
 from contextlib import suppress
-from dataclasses import replace
 
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
-from imgbuild.engine.builder import Builder
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
-from imgbuild.pipeline.assemble import Run
+from imgbuild.pipeline.artifacts import as_built
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.stages.render import render
@@ -43,7 +41,7 @@ def _from_build_cache(context: Context, lock: Lock, image: Image) -> Listings:
     rendering = render(plan_of(context.recipe, lock, store), store)
     tag = context.scratch_tag("top")
     with store.scratch() as scratch:
-        run = Run(replace(context, offline=True), rendering, Builder(engine), scratch)
+        run = as_built(context, rendering, scratch)
         try:
             top = run.build(tag, ["--target=changing-layers"], cached=lambda _: True)
             known = {layer: store.recall(_MEMO, layer) for layer in {*top.layers} & {*image.layers}}
