@@ -34,7 +34,8 @@ def build(
         rendering = render(plan, context.store)
         gpu_check = cache(partial(check_gpu, context, lock, options))
         image = candidate(context, rendering, options, gpu_check)
-        outcome = run_gates(context, lock, image, reuse=True)
+        built_here = None if options.builder else rendering
+        outcome = run_gates(context, lock, image, reuse=True, rendering=built_here)
         outcome = tag(context, outcome)
         if push_to:
             outcome = push(context, outcome, push_to)

@@ -18,6 +18,7 @@ from imgbuild.pipeline.top_layers import list_top_layers
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
 from imgbuild.reports.system import system_of
+from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
 from imgbuild.verify import tags
 from imgbuild.verify.gates import Gatekeeper
@@ -40,10 +41,17 @@ class Outcome:
 
 
 def run_gates(
-    context: Context, lock: Lock, image: Image, *, reuse: bool, only: Collection[str] = ()
+    context: Context,
+    lock: Lock,
+    image: Image,
+    *,
+    reuse: bool,
+    only: Collection[str] = (),
+    rendering: Rendering | None = None,
 ) -> Outcome:
+    """With the `rendering` that the engine's own builder built, unchanged layers can be told."""
     engine = context.engine
-    top_layers = partial(list_top_layers, context, lock, image)
+    top_layers = partial(list_top_layers, context, rendering, image) if rendering else dict
     keeper = Gatekeeper(
         context.recipe, lock, image, engine, context.store, context.offline, top_layers
     )

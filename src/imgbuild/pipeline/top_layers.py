@@ -13,9 +13,8 @@ from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
 from imgbuild.pipeline.artifacts import as_built
-from imgbuild.pipeline.planning import plan_of
-from imgbuild.recipe.lock import Lock, in_group
-from imgbuild.stages.render import render
+from imgbuild.recipe.lock import in_group
+from imgbuild.stages.render import Rendering
 from imgbuild.verify.layers import Listings, listing
 
 WORTH_LISTING = 500 << 20
@@ -24,21 +23,21 @@ WORTH_LISTING = 500 << 20
 _MEMO = "memo/layer-paths"
 
 
-def list_top_layers(context: Context, lock: Lock, image: Image) -> Listings:
+def list_top_layers(context: Context, rendering: Rendering, image: Image) -> Listings:
     """Nothing if they cannot be had. The gates then check everything."""
+    lock = rendering.plan.lock
     is_large = sum(pin.size for pin in in_group(lock.wheels, "run").values()) >= WORTH_LISTING
     if not (is_large and bases.find(context.engine, lock.base, lock.platform)):
         return {}
     with events.step("list the top layers"), suppress(Error):
-        return _from_build_cache(context, lock, image)
+        return _from_build_cache(context, rendering, image)
     events.note("the builder did not give the top layers, so the gates check every file")
     return {}
 
 
-def _from_build_cache(context: Context, lock: Lock, image: Image) -> Listings:
+def _from_build_cache(context: Context, rendering: Rendering, image: Image) -> Listings:
     engine = context.engine
     store = context.store
-    rendering = render(plan_of(context.recipe, lock, store), store)
     tag = context.scratch_tag("top")
     with store.scratch() as scratch:
         run = as_built(context, rendering, scratch)
