@@ -43,9 +43,14 @@ sources:
     patches:
       - ../vllm-gb10/patches/keep-sm121-target.yaml
       - {file: patches/fa3-only-on-hopper.yaml, optional: true}
-      # One patch in two forms, since vLLM 0.32 moved the files. The condition is what makes it safe.
+      # One patch in three forms: vLLM 0.32 moved the files, and 0.36 rewrote the CMake.
+      # Each applies only where the sm80 kernels trap on later GPUs.
       - file: patches/drop-c2x-after-ada.yaml
         optional: true
+        only_when: &c2x_rewritten {file: CMakeLists.txt, contains: optional_cuda_sources(scaled_mm_c2x}
+      - file: patches/drop-c2x-after-ada-until-0-35.yaml
+        optional: true
+        obsolete_when: *c2x_rewritten
         only_when: {file: csrc/cutlass_extensions/common.hpp, contains: &sm80_guard "__CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 890"}
       - file: patches/drop-c2x-after-ada-until-0-31.yaml
         optional: true

@@ -15,7 +15,7 @@ from scripts.lib.repository import Repository
 from scripts.rehearsal import stand_ins
 
 R27 = {"vllm": "0.28.0", "b12x": "1.3.0", "lmcache": "0.5.5"}
-UPSTREAM = "0.35.0"
+UPSTREAM = "0.36.0"
 FLASHKDA_PATCH = stand_ins.OURS / "vllm/cmake/patches/flashkda.patch"
 
 Pins = dict[str, dict[str, str]]

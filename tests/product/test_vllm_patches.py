@@ -17,8 +17,9 @@ from support.workspace import PROJECT
 
 ATTENTION = PROJECT / "scripts/rehearsal/stand-ins/vllm-flash-attn"
 BUILD_FILES = (
-    r"setup\.py|CMakeLists\.txt|cmake/utils\.cmake|vllm/envs\.py|tools/build_rust\.py"
-    r"|requirements/.*txt|csrc/.*/(scaled_mm_entry\.cu|marlin.*/generate_kernels\.py)"
+    r"setup\.py|CMakeLists\.txt|cmake/[^/]*\.cmake|vllm/envs\.py|tools/build_rust\.py"
+    r"|requirements/.*txt"
+    r"|csrc/.*/(common\.hpp|scaled_mm_entry\.cu|marlin.*/generate_kernels\.py)"
 )
 # setup.py runs as it is, on stand-ins for the packages that it imports.
 SETUP = """
@@ -90,7 +91,7 @@ def targets(path):
 
 
 @pytest.mark.parametrize(
-    ("version", "arch", "fa3"), [("0.28.0", "12.1a", None), ("0.35.0", "9.0a", ["sm_90a"])]
+    ("version", "arch", "fa3"), [("0.28.0", "12.1a", None), ("0.36.0", "9.0a", ["sm_90a"])]
 )
 def test_flash_attention_3_is_built_only_for_hopper(tmp_path, version, arch, fa3):
     tree_of(version, tmp_path, "images/vllm/patches/fa3-only-on-hopper.yaml")
@@ -102,7 +103,7 @@ def test_flash_attention_3_is_built_only_for_hopper(tmp_path, version, arch, fa3
 
 
 def test_without_the_patch_the_stand_in_fails_for_a_gb10(tmp_path):
-    tree_of("0.35.0", tmp_path)
+    tree_of("0.36.0", tmp_path)
     ran = build_attention(tmp_path, "12.1a")
     assert ran.returncode != 0
     assert "built for a GPU other than Hopper" in ran.stdout + ran.stderr
@@ -111,13 +112,16 @@ def test_without_the_patch_the_stand_in_fails_for_a_gb10(tmp_path):
 def scaled_mm(tree, arch):
     """The sources that vLLM's CMake adds for CUTLASS 2, and the entry point's calls into them."""
     entry = next(tree.rglob("scaled_mm_entry.cu"))
-    block = r"cuda_archs_loose_intersection\(SCALED_MM_2X_ARCHS.*?\n  endif\(\)"
+    start = r"cuda_archs_loose_intersection\(SCALED_MM_2X|optional_cuda_sources\(scaled_mm_c2x"
+    block = rf"({start}).*?\n  endif\(\)"
     block = re.search(block, (tree / "CMakeLists.txt").read_text(), re.DOTALL)[0]
     (tree / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.26)\nproject(vllm NONE)\ninclude(cmake/utils.cmake)\n"
         f"set(CUDA_ARCHS {arch})\nset(SCALED_MM_3X_ARCHS 9.0a 12.1a)\n{block}\n"
         f"get_property(own SOURCE {entry} PROPERTY COMPILE_DEFINITIONS)\n"
-        'list(TRANSFORM own PREPEND -D)\nfile(WRITE sources "${VLLM_STABLE_EXT_SRC}")\n'
+        "list(APPEND own ${VLLM_STABLE_EXT_DEFINES})\n"
+        'list(TRANSFORM own PREPEND -D)\nlist(JOIN own " " own)\n'
+        'file(WRITE sources "${VLLM_STABLE_EXT_SRC}")\n'
         'file(WRITE flags "${VLLM_GPU_FLAGS} ${own}")'
     )
     subprocess.run(["cmake", "-B", "build"], cwd=tree, check=True, capture_output=True)
@@ -130,14 +134,19 @@ def scaled_mm(tree, arch):
 
 
 @pytest.mark.parametrize("arch", ["12.1a", "12.0", "9.0a", "8.9", "8.0"])
-@pytest.mark.parametrize(("version", "form"), [("0.28.0", "-until-0-31"), ("0.35.0", "")])
+@pytest.mark.parametrize(
+    ("version", "form"), [("0.28.0", "-until-0-31"), ("0.35.0", "-until-0-35"), ("0.36.0", "")]
+)
 def test_scaled_mm_c2x_and_the_calls_into_it_stay_only_up_to_ada(tmp_path, version, form, arch):
+    tree_of(version, tmp_path)
+    unpatched = scaled_mm(tmp_path, arch)
+    assert unpatched[0] and unpatched[1] >= 4
     tree_of(version, tmp_path, f"images/vllm/patches/drop-c2x-after-ada{form}.yaml")
-    assert scaled_mm(tmp_path, arch) == ((True, 6) if arch.startswith("8") else (False, 0))
+    assert scaled_mm(tmp_path, arch) == (unpatched if arch.startswith("8") else (False, 0))
 
 
 @pytest.mark.parametrize(
-    ("version", "form", "rehearsal"), [("0.28.0", "-until-0-31", ""), ("0.35.0", "", "upstream/")]
+    ("version", "form", "rehearsal"), [("0.28.0", "-until-0-31", ""), ("0.36.0", "", "upstream/")]
 )
 def test_the_rehearsals_patch_applies_on_top(tmp_path, version, form, rehearsal):
     ours = f"images/vllm/patches/drop-c2x-after-ada{form}.yaml"

@@ -55,7 +55,7 @@ def start(workspace: Workspace, store: Store, name: str, base: str | None) -> St
 
 def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> Started:
     if not re.fullmatch(r"\w[\w./+-]*", tag, re.ASCII):
-        raise BadInput(f"'{tag}' is not a tag", "Give one such as v0.35.0.")
+        raise BadInput(f"'{tag}' is not a tag", "Give one such as v0.36.0.")
     pin = f"ref: {tag}"
     if re.fullmatch(r"[0-9a-f]{40}", tag):
         pin = f"commit: {tag}"
