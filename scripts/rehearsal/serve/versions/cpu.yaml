@@ -51,7 +51,7 @@ gates:
     env:
       OMP_WAIT_POLICY: passive # Threads that spin are very slow on a busy machine.
       VLLM_HOST_IP: 127.0.0.1 # The gate has no network.
-      VLLM_ENABLE_V1_MULTIPROCESSING: 0 # Worker processes need more than Docker's 64 MiB of /dev/shm.
+      VLLM_ENABLE_V1_MULTIPROCESSING: 0 # One process is enough for this model.
     args:
       command: >-
         exec vllm serve /model --served-model-name SmolLM2-135M-Instruct
