@@ -209,7 +209,7 @@ def test_a_bump_from_0_28_to_0_29_reports_the_moved_pins_and_each_patchs_state(w
             ("keep-sm121-target", "fa3-only-on-hopper", "topk-fallback", "no-fused-norm-over-ipc"),
             "applied",
         ),
-        **dict.fromkeys(("drop-c2x-after-ada", "drop-c2x-after-ada-until-0-31"), "skipped"),
+        **{f"drop-c2x-after-ada{form}": "skipped" for form in ("", "-until-0-35", "-until-0-31")},
         **dict.fromkeys(("indexer-topk-fallback", "b12x-sparse-mla"), "skipped"),
         **dict.fromkeys(("draft-head-on-sm121", "cast-checkpoint-scalars"), "skipped"),
     }
