@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from imgbuild.engine import files, resources
+from imgbuild.engine import files, resources, sdk
 from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import Refused, Unreachable
 from imgbuild.engine.image import Image
@@ -54,6 +54,19 @@ def test_the_engine_is_chosen_as_the_docker_command_chooses_it(client, tmp_path,
     assert Engine("real").image(engines.DEBIAN)
     with pytest.raises(Unreachable, match="context not found"):
         Engine("unknown").require()
+
+
+def test_two_callers_may_connect_at_once(docker, monkeypatch):
+    """The second connects while the first is still making its client, as a thread may."""
+    engine, make = Engine(), sdk.Client
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(sdk, "Client", make)
+        assert engine.image(engines.DEBIAN)
+        return make(*arguments)
+
+    monkeypatch.setattr(sdk, "Client", overtaken)
+    assert engine.image(engines.DEBIAN)
 
 
 def test_a_context_with_tls_uses_its_certificates(client, tmp_path, stack):

@@ -80,9 +80,10 @@ class Engine:
         """The SDK's client. Its errors leave the block as those of `engine.errors`."""
         from imgbuild.engine import sdk
 
-        client = self._client or sdk.Client(self.command, self.env)
+        connected = self._client  # Read once: another thread may connect meanwhile.
+        client = connected or sdk.Client(self.command, self.env)
         try:
-            if not self._client:
+            if not connected:
                 client.handshake()
                 self._client = client
             yield client
