@@ -1,6 +1,7 @@
-"""Calls a hook of the build backend of the project in this folder: backend.py HOOK FOLDER."""
+"""Calls a hook of the build backend of the project in this tree: backend.py HOOK FOLDER."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ else:
 
 
 def main(hook: str, output: str) -> None:
-    file = Path("pyproject.toml")
+    folder = checkout.source().get("subdir", ".")
+    file = Path(folder, "pyproject.toml")
     project = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
     system = project.get("build-system", {})
     name = system.get("build-backend", "setuptools.build_meta:__legacy__")
     with placeholders.watching(".", record=Path(output, placeholders.OPENED)):
+        os.chdir(folder)
         backend = _import(name, system.get("backend-path", ()))
         uses_setuptools = name.startswith("setuptools")
         if uses_setuptools:

@@ -41,7 +41,8 @@ def repository() -> Iterator[None]:
         os.environ["SETUPTOOLS_SCM_IGNORE_VCS_ROOTS"] = str(Path.cwd())
     if not shutil.which("git"):
         if given["file_list"]:
-            _FILE_LIST.write_text(json.dumps([*map(str, files())]))
+            folder = given.get("subdir", ".")
+            _FILE_LIST.write_text(json.dumps([os.path.relpath(p, folder) for p in files(folder)]))
         yield
         return
     _commit(given["commit"], given["version"])

@@ -8,7 +8,7 @@ fits=$(cat /run/secrets/jobs 2>/dev/null || nproc)
 MAX_JOBS=$((fits < MAX_JOBS ? fits : MAX_JOBS))
 # Each of nvcc's threads needs the memory of a job.
 compilers=$((MAX_JOBS / ${NVCC_THREADS:-1} > 0 ? MAX_JOBS / ${NVCC_THREADS:-1} : 1))
-export MAX_JOBS MAKEFLAGS=-j$compilers CMAKE_BUILD_PARALLEL_LEVEL=$compilers
+export MAX_JOBS MAKEFLAGS=-j$compilers CMAKE_BUILD_PARALLEL_LEVEL=$compilers CARGO_BUILD_JOBS=$compilers
 echo "MAX_JOBS=$MAX_JOBS TORCH_CUDA_ARCH_LIST=$TORCH_CUDA_ARCH_LIST"
 
 toolkit=$(cat /probe/toolkit 2>/dev/null || true) driver=$(cat /run/secrets/driver 2>/dev/null || true)

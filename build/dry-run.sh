@@ -21,6 +21,7 @@ key() {
     cat /var/lib/dpkg/status /in/source.json /in/run.sh
     ls "${VIRTUAL_ENV:-/usr/local}"/lib/python*/*-packages
     find /src /deps
+    find /in/needs -type f -exec sha1sum {} +
     find /src /deps -type f ! "${code[@]}" -exec sha1sum {} +
     find /src /deps -type f "${code[@]}" -exec grep -aHE '^\s*#\s*(include|if|el)' {} +
   } 2>/dev/null | LC_ALL=C sort | sha1sum | cut -d ' ' -f 1 || true

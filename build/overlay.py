@@ -2,11 +2,10 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import bytecode
 import wheels
 
-layer = wheels.in_layer(Path(sys.argv[1]))
+layer = wheels.in_layer(wheels.site(sys.argv[1]))
 shutil.copytree(".", layer, symlinks=True)
 bytecode.compile_files(layer.rglob("*.py"), str(wheels.OUT))

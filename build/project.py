@@ -47,10 +47,11 @@ def build_layer() -> Path:
 def tracked(folders: list[str]) -> dict[str, list[str]]:
     """Git's hash and the RECORD's hash of each file of the package folders, by its path."""
     paths = (path for folder in folders for path in checkout.files(folder))
+    downloads = set(checkout.source().get("downloads", ()))
     return {
         str(path): [_blob(path), wheels.record_entry(path)[0]]
         for path in paths
-        if not path.is_symlink()
+        if not (path.is_symlink() or str(path) in downloads)
     }
 
 

@@ -1,5 +1,6 @@
-# The builder for vLLM and its forks. The optional Rust front end is left out.
+# The builder for vLLM and its forks. `rust: true` adds its Rust front end.
 extends: build/wheel
+recognized_by: vllm/envs.py
 packages: [vllm]
 requirements: [requirements/cuda.txt]
 # With setuptools-scm's own variable, vLLM would append its CUDA version.
@@ -26,3 +27,10 @@ not_native:
   - /rust/
   - /scripts/
   - /tests/
+rust:
+  enabled: false
+  locks: [rust/Cargo.lock]
+  env:
+    VLLM_REQUIRE_RUST_FRONTEND: 1
+    VLLM_RS_BUILD_VERSION: 0 # Or the commit would be compiled in, and each bump would compile.
+  outputs: [vllm/vllm-rs]

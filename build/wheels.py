@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable
 from importlib import metadata
@@ -26,6 +27,11 @@ def project(name: str) -> str:
 
 def in_layer(path: Path) -> Path:
     return OUT / path.relative_to("/")
+
+
+def site(folder: str) -> Path:
+    """A folder that a template names, or else this Python's site-packages."""
+    return Path(folder or sysconfig.get_path("platlib"))
 
 
 @functools.cache

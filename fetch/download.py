@@ -1,8 +1,8 @@
-"""Download Python packages by file name and SHA-256: download.py LIST FOLDER [PROJECT=INDEX...].
+"""Download files by name and SHA-256: download.py LIST FOLDER [PROJECT=INDEX...].
 
-LIST has a line `SHA256 PROJECT FILENAME` for each, which lands in FOLDER/SHA256/FILENAME. The
-indexes are the project's own, PIP_EXTRA_INDEX_URL and PIP_INDEX_URL (else pip's default). Unlike
-`pip download`, this runs no code of a source distribution.
+LIST has a line `SHA256 PROJECT FILENAME [URL]` for each, which lands in FOLDER/SHA256/FILENAME.
+Without a URL, the indexes are the project's own, PIP_EXTRA_INDEX_URL and PIP_INDEX_URL (else pip's
+default). Unlike `pip download`, this runs no code of a source distribution.
 """
 
 import errno
@@ -80,7 +80,7 @@ def save(url: str, path: Path) -> str:
     return digest.hexdigest()
 
 
-def download(sha256: str, project: str, filename: str, folder: Path) -> Path:
+def download(folder: Path, sha256: str, project: str, filename: str, *urls: str) -> Path:
     path = folder / sha256 / filename
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name("partial")
@@ -89,7 +89,7 @@ def download(sha256: str, project: str, filename: str, folder: Path) -> Path:
         if path.exists():
             break
         time.sleep(attempt)
-        for url in links(project, filename, faults):
+        for url in urls or links(project, filename, faults):
             try:
                 found = save(url, partial)
             except (OSError, HTTPException) as error:
@@ -101,7 +101,7 @@ def download(sha256: str, project: str, filename: str, folder: Path) -> Path:
                 return partial.rename(path)
             faults.append(f"its SHA-256 is {found}, and the lock has {sha256}")
     if not path.exists():
-        sys.exit(f"error: cannot download {filename}: {faults[-1]}")
+        sys.exit(f"error: cannot download {urls[0] if urls else filename}: {faults[-1]}")
     return path
 
 
@@ -112,4 +112,4 @@ if __name__ == "__main__":
     target = Path(sys.argv[2])
     target.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda row: download(row[0], row[1], row[2], target), rows))
+        list(pool.map(lambda row: download(target, *row), rows))

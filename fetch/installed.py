@@ -1,11 +1,13 @@
 """Says what a base image's Python has installed.
 
-installed.py list           its version, and its projects with theirs, as JSON
+installed.py list           its version and its projects, as JSON
 installed.py package NAME   the text files of a package, as a tar with its folder in the header
 """
 
+import csv
 import json
 import os
+import re
 import sys
 import tarfile
 from importlib import metadata, util
@@ -16,9 +18,21 @@ BINARY = {".a", ".cubin", ".o", ".pyc", ".so"}
 
 
 def describe() -> None:
-    projects = {found.metadata["Name"]: found.version for found in metadata.distributions()}
-    projects.pop(None, None)  # type: ignore[call-overload]
-    print(json.dumps({"python": "{}.{}".format(*sys.version_info), "projects": projects}))
+    found = reversed([*metadata.distributions()])  # Of two with one name, Python uses the first.
+    projects = {name: project for project in found if (name := project.metadata["Name"])}
+    versions = {name: project.version for name, project in projects.items()}
+    details = {name: details_of(project) for name, project in projects.items()}
+    python = "{}.{}".format(*sys.version_info)
+    print(json.dumps({"python": python, "projects": versions, "details": details}))
+
+
+def details_of(project: metadata.Distribution) -> tuple[list[str], list[str], bool]:
+    """Its requirements, its top-level modules, and whether it has compiled files."""
+    paths = [row[0] for row in csv.reader((project.read_text("RECORD") or "").splitlines()) if row]
+    modules = {path.partition("/")[0] for path in paths if path.endswith((".py", ".so"))}
+    modules |= set((project.read_text("top_level.txt") or "").split())
+    is_compiled = any(re.search(r"\.(so[\d.]*|cubin)$", path) for path in paths)
+    return project.requires or [], sorted(modules), is_compiled
 
 
 def pack(name: str) -> None:

@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from gates.lib import records
+from gates.lib import changes, records
 from gates.lib.probe import RECORDS, Image, fail_on
 from gates.lib.requirements import unmet
 
@@ -32,12 +32,10 @@ def check(image: Image) -> str:
     faults = list(_version_faults(versions, installed))
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
         faults.append("the lock inside the image is not the release's")
-    overlaid = {
-        str(Path(package["folder"], path)): blob
-        for package in image.lock.get("overlay", {}).values()
-        for path, blob in package.get("changed", {}).items()
-    }
-    faults += [f"{p} is not as it was patched" for p, blob in overlaid.items() if _blob(p) != blob]
+    removed = set(image.lock.get("python", {}).get("replaces", ())) - versions.keys()
+    faults += [f"{name} is still installed" for name in sorted(removed & installed.keys())]
+    overlaid = {*changes.patched(image), *changes.replaced(image)}
+    faults += changes.faults(image, installed)
     for name, package in ours.items():
         faults += _tree_faults(name, package["files"])
     sdists = (name.removeprefix("sdist.") for name in image.compiled if name.startswith("sdist."))
@@ -48,18 +46,19 @@ def check(image: Image) -> str:
 
     present = versions.keys() & installed.keys()
     recorded = [entry for name in present for entry in records.entries(name, installed[name])]
+    own = image.lock.get("files", {})
     faults += sorted(
         f"{fault}; the build of {makers[path]} installs a file at that path too"
         if path in makers and makers[path] not in _builds_of(name, ours)
-        else fault
+        else fault + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
         for (name, path, _), fault in records.faults(e for e in recorded if e.path not in overlaid)
     )
-    unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid.keys()
+    unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid
     faults += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
     fail_on(faults)
-    if not versions and not overlaid:
+    if not (versions or overlaid or own):
         return f"the lock is the release's, and none of the {len(makers):,} built files is missing"
-    return f"every version and all {len(recorded) + len(overlaid):,} files are as locked"
+    return f"every version and all {len(recorded) + len(overlaid) + len(own):,} files are as locked"
 
 
 def _builds_of(project: str, ours: dict[str, Any]) -> list[str]:
@@ -120,11 +119,5 @@ def _tree_faults(source: str, locked_digest: str) -> Iterator[str]:
     for name, blob in listing["tracked"].items():
         folder = next(folder for folder in listing["folders"] if name.startswith(f"{folder}/"))
         installed = f"{SITE}/{folder.rpartition('/')[2]}{name.removeprefix(folder)}"
-        if name not in replaced and _blob(installed) != blob:
+        if name not in replaced and changes.blob(installed) != blob:
             yield f"{installed} is not the {name} of the locked tree"
-
-
-def _blob(path: str) -> str | None:
-    file = Path(path)
-    data = file.read_bytes() if file.is_file() else None
-    return None if data is None else hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()

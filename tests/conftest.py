@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import uuid
+import zipfile
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,7 @@ from support.apt import Archive
 from support.git import GitServer, Repo
 from support.index import Index, real_tools
 from support.registry import registry as start_registry
+from support.servers import FileServer
 from support.workspace import PROJECT, Workspace
 
 settings.register_profile(
@@ -143,6 +145,43 @@ def app(ws, repo, index):
         return made
 
     return make
+
+
+@pytest.fixture
+def base(ws, docker):
+    """A published image, with an environment of its own that holds some wheels."""
+
+    def make(*wheels):
+        for name, content in wheels:
+            zipfile.ZipFile(ws.write(f"base/{name}", content)).extractall(ws.root / "base/site")
+        steps = (
+            "RUN --network=none python3 -m venv --without-pip /opt/theirs\n"
+            f"COPY site {projects.BASE_SITE}\nENV PATH=/opt/theirs/bin:$PATH"
+        )
+        ws.write("base/Dockerfile", f"FROM {engines.BASE}\n{steps}\n")
+        docker("buildx", "build", f"--tag={ws.name}:base", ws.root / "base")
+        ws.defaults["base"] = f"{ws.name}:base"
+
+    return make
+
+
+@pytest.fixture
+def server(stack):
+    return FileServer(stack)
+
+
+@pytest.fixture
+def elsewhere(ws, tmp_path, monkeypatch):
+    """Bundles the release, and loads it into an empty workspace with an empty store."""
+
+    def move(*options):
+        ws.run("bundle", "r1", "-o", tmp_path / "moved.tar", *options)
+        monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "other-store"))
+        other = Workspace(tmp_path / "other-workspace")
+        other.run("bundle", "--load", tmp_path / "moved.tar")
+        return other
+
+    return move
 
 
 @pytest.fixture

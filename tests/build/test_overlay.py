@@ -1,29 +1,6 @@
-import zipfile
-
-import pytest
-
-from support import engines, projects, published
+from support import projects, published
 from support.index import wheel
-
-SITE = "/opt/theirs/lib/python3.11/site-packages"
-
-
-@pytest.fixture
-def base(ws, docker):
-    """A published image, with an environment of its own that holds some wheels."""
-
-    def make(*wheels):
-        for name, content in wheels:
-            zipfile.ZipFile(ws.write(f"base/{name}", content)).extractall(ws.root / "base/site")
-        steps = (
-            "RUN --network=none python3 -m venv --without-pip /opt/theirs\n"
-            f"COPY site {SITE}\nENV PATH=/opt/theirs/bin:$PATH"
-        )
-        ws.write("base/Dockerfile", f"FROM {engines.BASE}\n{steps}\n")
-        docker("buildx", "build", f"--tag={ws.name}:base", ws.root / "base")
-        ws.defaults["base"] = f"{ws.name}:base"
-
-    return make
+from support.projects import BASE_SITE as SITE
 
 
 def test_an_overlay_patches_replaces_and_adds_with_the_same_lock_states_and_gates(

@@ -189,9 +189,9 @@ def test_a_bound_that_our_own_package_misses_is_refused_until_overridden(ws, ind
     assert ws.check().about("python kernels") == ""
 
 
-def test_a_build_requirement_on_another_source_is_refused(ws, pair):
+def test_a_build_requirement_on_another_source_must_be_in_needs(ws, pair):
     pair(to_build=["kernels"])
-    assert "cannot use another's" in ws.check(code=1).about("python kernels")
+    assert "Add kernels to the 'build.needs'" in ws.check(code=1).about("python kernels")
 
 
 def test_extras_count_in_build_requirements_and_source_distributions(ws, app, index):

@@ -126,3 +126,38 @@ def test_a_base_with_no_python_gets_apts_and_check_refuses_another_version(ws, d
 
 def test_init_says_when_it_cannot_ask_the_base(ws):
     assert "check 'python.version'" in ws.run("init", "--base", "localhost/mine:1").err
+
+
+def test_a_base_with_its_digest_and_the_versions_of_packages_are_carried_over(ws):
+    digest = hashlib.sha256().hexdigest()
+    more = (
+        f"CUDA_BASE_IMAGE=localhost/cuda:13\nCUDA_BASE_DIGEST=sha256:{digest}\nPYTHON_VERSION=3.13.1\n"
+        "TORCH_VERSION=2.11.0\nTVM_FFI_VERSION=0.1.9\nRAY_VERSION=latest\nCUDA_VERSION=13.2\n"
+        "VLLM_VERSION=0.28.0\n"
+    )
+    left = ws.run("init", "--from", ws.write("versions.env", CLEAN + more), "--json").json["left"]
+    release = load(Workspace(ws.root), "r1").release
+    assert (release.base, release.python.version) == (f"localhost/cuda:13@sha256:{digest}", "3.13")
+    assert release.python.packages == ("torch==2.11.0", "apache-tvm-ffi==0.1.9")
+    assert left.keys() - {"NCCL_PIN", "MODEL"} == {"RAY_VERSION", "CUDA_VERSION", "VLLM_VERSION"}
+
+
+def test_the_builder_is_chosen_from_the_tree(ws, repo):
+    trees = {
+        "A": ["src/nccl.h.in", "Makefile"],
+        "B": ["python/pyproject.toml", "python/sglang/launch_server.py"],
+        "C": ["lib/setup.py"],
+        "D": ["CMakeLists.txt"],
+        "E": ["pyproject.toml", "CMakeLists.txt"],
+    }
+    urls = {name: repo(name, dict.fromkeys(paths, "")).url for name, paths in trees.items()}
+    pins = "".join(f"{name}_REPO={url}\n{name}_REF=main\n" for name, url in urls.items())
+    ws.run("init", "--from", ws.write("versions.env", pins))
+    builds = load(Workspace(ws.root), "r1").release.builds.values()
+    assert [(build.with_, build.subdir) for build in builds] == [
+        ("nccl", None),
+        ("sglang", "python"),
+        ("wheel", "lib"),
+        ("commands", None),
+        ("wheel", None),
+    ]

@@ -40,6 +40,7 @@ ANSWER = (
 )
 SPLIT = {"build": {"with": "wheel", "not_native": ["/app/**", "/*.md", "/docs/"]}}
 SITE = "/opt/venv/lib/python3.11/site-packages"
+BASE_SITE = "/opt/theirs/lib/python3.11/site-packages"
 PYTHON = {"version": "3.11"}
 
 

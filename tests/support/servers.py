@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
@@ -47,3 +47,25 @@ def daemon(command, port, **options):
     finally:
         process.terminate()
         process.wait()
+
+
+class FileServer:
+    def __init__(self, stack):
+        self.files = {}
+        self.requests = []
+        server = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                server.requests.append(self.path)
+                content = server.files.get(self.path.partition("?")[0][1:])
+                self.send_response(404 if content is None else 200)
+                self.send_header("Content-Length", len(content or b""))
+                self.end_headers()
+                self.wfile.write(content or b"")
+
+        self.url = f"http://{stack.enter_context(serve(Handler))}"
+
+    def add(self, name, content):
+        self.files[name] = content if isinstance(content, bytes) else content.encode()
+        return f"{self.url}/{name}"

@@ -19,8 +19,8 @@ def checkout(
 ) -> cli.Answer:
     """Write the tree of SOURCE that would be built into DIR: merged, patched, with its submodules.
 
-    SOURCE may also be SOURCE/DEPENDENCY, or a package of an overlay. DIR is a git repository, so
-    `git diff` there gives a patch.
+    SOURCE may also be SOURCE/DEPENDENCY, a package of an overlay, or python/PACKAGE.
+    DIR is a git repository, so `git diff` there gives a patch.
     """
     tree = operation.checkout(
         cli.context(workspace, release, offline=offline), source, target, edit

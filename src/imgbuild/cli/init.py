@@ -45,7 +45,7 @@ def init(
         started = operation.start_vllm(workspace, release, vllm, base)
         then = f"Next: imgbuild check {release}"
     elif env_file:
-        started = operation.start_from(workspace, env_file, release, base)
+        started = operation.start_from(workspace, Store(), env_file, release, base)
         then = f"Next: imgbuild check {release}"
     else:
         started = operation.start(workspace, Store(), release, base)

@@ -15,15 +15,15 @@ _ALL = "*"
 @options.value(
     "--update",
     "[NAME]",
-    "Resolve this again: base, apt, python, built-in, a source or a Python package. May be "
-    "repeated. With no name, all of them.",
+    "Resolve this again: base, apt, python, files, built-in, a source or a Python package. "
+    "May be repeated. With no name, all of them.",
     multiple=True,
     is_flag=False,
     flag_value=_ALL,
 )
 @options.offline
 def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: bool) -> cli.Answer:
-    """Write versions/RELEASE.lock.json. An entry changes only when what it follows from has."""
+    """Write versions/RELEASE.lock.json. Entries are resolved again when their inputs change."""
     context = cli.context(workspace, release, offline=offline)
     if _ALL in update:
         update = (*resolve.entries(context), *(name for name in update if name != _ALL))

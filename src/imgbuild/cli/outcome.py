@@ -60,7 +60,8 @@ def _row(result: Result) -> tuple[str, str, str]:
 
 def _jit_mounts(outcome: Outcome) -> list[str]:
     image = outcome.image
-    default_home = "/root" if image.user in ("", "0", "root") else f"/home/{image.user}"
+    user = image.user.partition(":")[0]
+    default_home = "/root" if user in ("", "0", "root") else f"/home/{user}"
     home = image.env.get("HOME") or default_home
     folders = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
     cache = f"$HOME/.cache/jit/{image.labels.get(JIT_KEY)}"

@@ -30,20 +30,25 @@ def check_build_needs(
     modules = {module for name in toolchain for module in summaries[name].modules}
     debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
 
-    def check(subject: Subject, needs: list[Need], key: str) -> None:
+    def check(subject: Subject, needs: list[Need], key: str, *, may_be_ours: bool = False) -> None:
         for need in [*needs, *_for_old_setuptools(needs, toolchain)]:
             if canonicalize_name(need.name) in toolchain or need.name in modules:
                 continue
             detail = f"{need.reason}, which no build requirement provides"
-            if not need.is_program:
+            if not need.is_program and may_be_ours:
+                found.warn(subject, detail, f"Unless 'build.needs' gives it, add it to '{key}'.")
+            elif not need.is_program:
                 found.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
             elif _DEBS[need.name] not in debs:
                 advice = f"Builds have no network. Unless the base has it, add it to '{key}'."
                 found.warn(subject, detail, advice)
 
     for name, source in ours.items():
-        needs = needs_of(source.project, source.tree.entries)
-        check(Subject(name, "build requirements"), needs, "build.requires")
+        needed = release.needed_by(name)
+        trees = [source.tree, *(ours[other].tree for other in needed if other in ours)]
+        needs = needs_of(source.project, (path for tree in trees for path in tree.entries))
+        subject = Subject(name, "build requirements")
+        check(subject, needs, "build.requires", may_be_ours=bool(needed))
     for name, summary in summaries.items():
         needs = [Need(*need) for need in summary.build_needs]
         check(Subject("python", item=name), needs, "python.build_packages")

@@ -90,9 +90,11 @@ def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found
         ours = posixpath.basename(pattern)
         if not re.match(r"lib[\w+.-]+\*?\.so", ours):
             continue
-        theirs = (p for p in wheel.libraries if _same_library(posixpath.basename(p), ours))
+        staying = (path for path in wheel.libraries if path not in build.replaces)
+        theirs = (path for path in staying if _same_library(posixpath.basename(path), ours))
         if path := next(theirs, None):
             detail = f"it builds {pattern}, and {wheel.file} has {path}, which would load instead"
+            advice = f"Add {path} to 'build.replaces'. Or: {advice}"
             # A library inside our own Python package may just share its name with another.
             if build.yields == "files" or pattern.startswith("/"):
                 found.fail(Subject(name, "files"), CheckFailed(detail, advice))
@@ -139,7 +141,8 @@ def _report(
 
 
 def _files(build: Build, source: Metadata) -> _Files:
-    entries = source.tree.entries
+    tree = source.tree.below(build.subdir)
+    entries = tree.entries
     named = build.packages or tuple(_named_after(source.name, entries))[:1]
     paths = {
         path.removeprefix(f"{posixpath.dirname(root)}/"): path
@@ -147,7 +150,7 @@ def _files(build: Build, source: Metadata) -> _Files:
         for path, entry in entries.items()
         if (path == root or path.startswith(f"{root}/")) and entry.is_file
     }
-    return _Files(source.tree, paths, is_certain=bool(named))
+    return _Files(tree, paths, is_certain=bool(named))
 
 
 def _named_after(project: str, paths: Collection[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.findings import Findings
 from imgbuild.packages.project import Project, read_project
-from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
+from imgbuild.packages.requirement import Needs, Read, Requirement, parse_requirement
 from imgbuild.packages.requirement_files import read_requirements
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
@@ -35,7 +35,7 @@ def read_metadata(
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     tree = source.trees.result
-    read = tree.read_through_links
+    read = project_reader(tree, build)
     project = read_project(read, name)
     if project.needs is None and not build.requirements:
         detail = "its requirements are computed by its build, so they were not read"
@@ -57,6 +57,10 @@ def read_metadata(
         needs=sum(listed, project.needs or Needs()),
         is_locked=is_locked,
     )
+
+
+def project_reader(tree: Tree, build: Build) -> Read:
+    return lambda path: tree.read_through_links(build.in_tree(path))
 
 
 def _name(build: Build, project: Project, where: str) -> str | None:

@@ -60,7 +60,8 @@ def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
 
 def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
     release = recipe.release
-    known = [*lock.wheels, *lock.patched()]
+    built = [pin.package.name for pin in lock.sources.values() if pin.package]
+    known = [*lock.wheels, *lock.patched(), *built]
     failed = {finding.owner for finding in found.all() if finding.level == "error"}
     lacks_packages = bool(release.python and not lock.python)
     for where, name in _own(recipe, ("jit", "inputs"), release.jit.inputs):
@@ -112,7 +113,7 @@ def _own(
     """Each name with its place. A built-in image's lists serve releases that differ."""
     for index, name in enumerate(names):
         node = recipe.root.nearest(*path, index)
-        if not recipe.workspace.is_built_in(node.file):
+        if not recipe.workspace.is_as_shipped(node.file):
             yield node.where, name
 
 

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
-from imgbuild.locking.metadata import Metadata, read_metadata
+from imgbuild.locking.metadata import Metadata, project_reader, read_metadata
 from imgbuild.packages.project import read_project
 from imgbuild.packages.requirement import parse_requirement
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
+from imgbuild.recipe.wheel import direct_wheel
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.split import files_digest, hidden_files
 from imgbuild.sources.tree import Tree
 from imgbuild.stages.templates import can_hide
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -25,18 +29,27 @@ def buildable(
     recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
 ) -> Buildable:
     build, tree = recipe.release.builds[name], source.trees.result
+    if build.subdir and not tree.below(build.subdir).entries:
+        where = recipe.where("sources", name, "build", "subdir")
+        raise CheckFailed(
+            f"{where}: the tree has no folder {build.subdir}", "Correct 'build.subdir'."
+        )
     if build.yields == "files":
         native = _native_tree(recipe, name, tree, (), found)
         return Buildable(source.pin.model_copy(update={"native": native}))
 
     where = recipe.where("sources", name, "build")
-    if not {"pyproject.toml", "setup.py"} & tree.entries.keys():
-        message = f"{where}: the tree has neither pyproject.toml nor setup.py"
-        raise CheckFailed(message, "Choose another builder.")
+    if not {*map(build.in_tree, _PROJECT_FILES)} & tree.entries.keys():
+        message = f"{where}: {build.subdir or 'the tree'} has neither pyproject.toml nor setup.py"
+        others = sorted(
+            {p.rpartition("/")[0] or "." for n in _PROJECT_FILES for p in tree.glob(f"*/{n}")}
+        )
+        advice = f"Set 'build.subdir' to one of: {some(others)}." if others else ""
+        raise CheckFailed(message, advice or "Choose another builder.")
     metadata = read_metadata(recipe, name, source, locked, found)
     folders = package_folders(recipe, name, tree, metadata.name)
     native = _native_tree(recipe, name, tree, folders, found)
-    files = files_digest(tree, folders)
+    files = files_digest(tree.only(tree.entries.keys() - build.downloads.keys()), folders)
     package = PackagePin(name=metadata.name, version=metadata.version, files=files)
     return Buildable(source.pin.model_copy(update={"native": native, "package": package}), metadata)
 
@@ -45,15 +58,15 @@ def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tupl
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     if build.packages is not None:
-        for folder in build.packages:
+        for folder in map(build.in_tree, build.packages):
             if not any(path.startswith(f"{folder}/") for path in tree.entries):
                 message = f"{where}: the tree has no folder {folder}"
                 raise CheckFailed(message, "Correct 'build.packages'.")
-        return build.packages
+        return tuple(map(build.in_tree, build.packages))
     module = package.replace("-", "_").lower()
     guesses = (
-        (module, f"src/{module}")
-        if read_project(tree.read_through_links, name, with_needs=False).uses_setuptools
+        (build.in_tree(module), build.in_tree(f"src/{module}"))
+        if read_project(project_reader(tree, build), name, with_needs=False).uses_setuptools
         else ()
     )
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
@@ -63,17 +76,18 @@ def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -
     """The files that the native stage does not see. None is hidden where that cannot be checked."""
     build = recipe.release.builds[name]
     if folders and build.not_native and can_hide(recipe.workspace, build.template):
-        return hidden_files(tree, folders, build.not_native)
+        return hidden_files(tree, folders, build) - build.downloads.keys()
     return set()
 
 
 def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
     """Whether the source's own build requirements make setuptools ask git for its files."""
     python = recipe.release.python
-    given = (*recipe.release.builds[name].requires, *(python.build_packages if python else ()))
+    build = recipe.release.builds[name]
+    given = (*build.requires, *(python.build_packages if python else ()))
     asked = [
-        *read_project(tree.read_through_links, name, with_needs=False).build_requires,
-        *(parse_requirement(r, name) for r in given),
+        *read_project(project_reader(tree, build), name, with_needs=False).build_requires,
+        *(parse_requirement(r, name) for r in given if not direct_wheel(r)),
     ]
     return any(requirement.name == "setuptools-scm" for requirement in asked)
 

@@ -1,15 +1,11 @@
 """The Python packages of a release: what it and its trees ask for, and the lock that answers."""
 
-import json
 from collections.abc import Collection, Mapping
 from functools import cached_property
-
-from packaging.utils import canonicalize_name
 
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import plural, some
-from imgbuild.engine.client import last_line
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.hashing import digest
@@ -18,16 +14,19 @@ from imgbuild.locking.clashes import check_clashes
 from imgbuild.locking.metadata import Metadata
 from imgbuild.locking.projects import Buildable
 from imgbuild.locking.requirements import RequirementCheck
+from imgbuild.locking.wheels import pin_wheels
 from imgbuild.packages import graph
 from imgbuild.packages.contents import Summary
+from imgbuild.packages.direct import DirectFiles
 from imgbuild.packages.indexes import Indexes
+from imgbuild.packages.installed import installed_projects
 from imgbuild.packages.request import Request
 from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
 from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
-from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
+from imgbuild.recipe.wheel import direct_wheel
 
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER = "uv>=0.7"
@@ -41,15 +40,22 @@ def lock_python(
     base: BasePin | None,
     locked: PythonPins | None,
     update: Collection[str],
-    found: Findings,
+    files: DirectFiles,
 ) -> PythonPins | None:
+    found = files.found
+    known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
+    if (direct := pin_wheels(files, python, _target(context, python), known)) is None:
+        return None
     ours = {name: source.metadata for name, source in built.items() if source.metadata}
-    locker = _Locker(context, _request(context, python, ours), ours, base, found)
+    if twice := direct.keys() & {source.name for source in ours.values()}:
+        raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
+    locker = _Locker(context, _request(context, python, ours), ours, direct, base, found)
     kept = locked if locked and locker.still_fits(locked, update) else None
     pins = kept or locker.resolve(locked, update)
     summaries = locker.summaries(pins) if pins else {}
     request = graph.with_our_extras(locker.request, summaries)
-    RequirementCheck(request, ours, pins, summaries, found, is_reused=bool(kept)).run()
+    needed = {name: context.release.needed_by(name) for name in ours}
+    RequirementCheck(request, ours, needed, pins, summaries, found, is_reused=bool(kept)).run()
     if not pins:
         return None
     _report(python, pins, found)
@@ -60,7 +66,7 @@ def lock_python(
 
 
 def fetch_python(context: Context, pins: Mapping[str, FilePin]) -> None:
-    _indexes(context).fetch(pins)
+    indexes_of(context).fetch(pins)
 
 
 class _Locker:
@@ -69,6 +75,7 @@ class _Locker:
         context: Context,
         request: Request,
         ours: Mapping[str, Metadata],
+        direct: Mapping[str, FilePin],
         base: BasePin | None,
         found: Findings,
     ) -> None:
@@ -77,13 +84,17 @@ class _Locker:
         self.ours = ours
         self.base = base if context.release.overlay else None
         self.found = found
-        self.indexes = _indexes(context)
+        self.indexes = indexes_of(context, direct)
         self.inputs = digest(request.digest, self.base.key) if self.base else request.digest
+        if removed := request.python.remove:
+            self.inputs = digest(self.inputs, sorted(removed))
         self._summaries: dict[str, Summary] = {}
         self._summarised: PythonPins | None = None
 
     def still_fits(self, locked: PythonPins, update: Collection[str]) -> bool:
         if locked.inputs != self.inputs or locked.packages.keys() & set(update):
+            return False
+        if _direct(locked.packages) != _direct(self.indexes.direct):
             return False
         summaries = self.summaries(locked)
         request = graph.with_our_extras(self.request, summaries)
@@ -111,7 +122,7 @@ class _Locker:
         versions = {name: pin.version for name, pin in in_group(locked.packages, group).items()}
         for one in graph.reach(self.request, [wanted], summaries):
             if one.name not in self.request.ours:
-                version = versions.get(one.name) or self.installed.get(one.name)
+                version = versions.get(one.name) or self.staying.get(one.name)
                 if one.requirement.url or not (version and one.allows(version)):
                     return False
         return True
@@ -120,14 +131,23 @@ class _Locker:
         as_of = self.request.as_of
         same_day = locked and locked.as_of == (str(as_of) if as_of else None)
         earlier = locked.packages if locked and same_day else {}
-        kept = {name: pin for name, pin in earlier.items() if name not in update}
-        resolution = Resolution(self.request, self.installed, self.indexes, self.found)
+        kept = {name: pin for name, pin in earlier.items() if not (name in update or pin.origin)}
+        resolution = Resolution(self.request, self.staying, self.indexes, self.found)
         with events.step("resolve Python packages"):
             pins = resolution.lock(kept)
         self.request = resolution.request
         if not pins:
             return None
-        replaces = self.installed.keys() & {*self.request.ours, *in_group(pins.packages, "run")}
+        added = {*self.request.ours, *in_group(pins.packages, "run")}
+        removed = set(self.request.python.remove)
+        if (
+            back := (removed & added)
+            - {one.name for one in self.request.wanted["run"]}
+            - {*self.request.ours}
+        ):
+            message = f"{min(back)} is removed, but a package that is added requires it"
+            raise CheckFailed(message, "To do without it, add it to 'python.exclude' too.")
+        replaces = self.installed.keys() & (added | removed)
         return pins.model_copy(update={"inputs": self.inputs, "replaces": tuple(sorted(replaces))})
 
     def summaries(self, pins: PythonPins) -> dict[str, Summary]:
@@ -151,45 +171,53 @@ class _Locker:
         """The projects of an overlay's base."""
         if not self.base:
             return {}
-        context = self.context
-        script = read(context.recipe.workspace, "fetch/installed.py")
-        image = context.base(self.base)
-        result = context.engine.run(image, [context.release.interpreter, "-c", script, "list"])
-        if not result.ok:
-            where = context.recipe.where("overlay", "python")
-            raise CheckFailed(f"{where}: {last_line(result.err)}")
-        said = json.loads(result.text)
-        expected = self.request.python.version
-        if said["python"] != expected:
-            where = context.recipe.where("python", "version")
-            raise CheckFailed(f"{where}: the base has Python {said['python']}, not {expected}")
-        return {canonicalize_name(name): version for name, version in said["projects"].items()}
+        projects = installed_projects(self.context, self.base)
+        return {name: project.version for name, project in projects.items()}
+
+    @property
+    def staying(self) -> dict[str, str]:
+        removed = self.request.python.remove
+        return {name: version for name, version in self.installed.items() if name not in removed}
 
 
 def _described(pins: PythonPins) -> dict[str, FilePin]:
     return {name: pin for name, pin in pins.packages.items() if pin.groups != ("installer",)}
 
 
-def _indexes(context: Context) -> Indexes:
+def _direct(pins: Mapping[str, FilePin]) -> set[tuple[str | None, str]]:
+    return {(pin.origin, pin.sha256) for pin in pins.values() if pin.origin}
+
+
+def _target(context: Context, python: Python) -> Target:
+    return Target(python.version, python.glibc, context.release.platform)
+
+
+def indexes_of(context: Context, direct: Mapping[str, FilePin] = {}) -> Indexes:
     python = context.release.python
     assert python
-    target = Target(python.version, python.glibc, context.release.platform)
-    return Indexes(python, target, context.store, offline=context.offline)
+    target = _target(context, python)
+    return Indexes(python, target, context.store, offline=context.offline, direct=direct)
 
 
 def _request(context: Context, python: Python, ours: Mapping[str, Metadata]) -> Request:
     def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
         return [
-            parse_requirement(line, context.recipe.where("python", key, i))
+            parse_requirement(
+                wheel.requirement if (wheel := direct_wheel(line)) else line,
+                context.recipe.where("python", key, i),
+            )
             for i, line in enumerate(lines)
         ]
 
     needs = sum((source.needs for source in ours.values()), Needs())
     to_build = own("build_packages", python.build_packages)
     to_build += [wanted for source in ours.values() for wanted in source.build_requires]
+    names = {source.name for source in ours.values()}
+    for name in filter(ours.__contains__, context.release.needed_by(*ours)):
+        to_build += [wanted for wanted in ours[name].needs.requires if wanted.name not in names]
     request = Request(
         python,
-        Target(python.version, python.glibc, context.release.platform),
+        _target(context, python),
         context.release.as_of,
         wanted={
             "build": [*to_build, parse_requirement(_TOML_READER, "imgbuild")],

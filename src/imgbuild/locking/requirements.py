@@ -1,6 +1,6 @@
 """Reports all that is asked of the Python packages and that the resolver cannot see to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
@@ -23,6 +23,8 @@ _PATCH_LEVELS = range(50)
 class RequirementCheck:
     request: Request
     ours: Mapping[str, Metadata]
+    needed: Mapping[str, Sequence[str]]
+    """The sources that each one's build needs."""
     pins: PythonPins | None
     summaries: Mapping[str, Summary]
     found: Findings
@@ -36,7 +38,8 @@ class RequirementCheck:
         request = self.request
         to_run = graph.reach(request, request.wanted["run"], self.summaries)
         self._python_versions()
-        self._our_versions([*to_run, *request.applying(request.constraints)])
+        to_build = request.applying([*request.constraints, *request.wanted["build"]])
+        self._our_versions([*to_run, *to_build])
         self._base_versions(to_run)
         self._our_extras(to_run)
         self._other_extras(to_run)
@@ -130,10 +133,18 @@ class RequirementCheck:
                 self.found.warn(Subject("python", item=one.name), detail, advice)
 
     def _build_requirements(self) -> None:
-        for one in self.request.applying(self.request.wanted["build"]):
-            if one.name in self.request.ours:
-                detail = f"{one} is needed to build, but one source's build cannot use another's"
-                advice = f"If the build works without it, add {one.name} to 'python.exclude'."
+        makers = {source.name: name for name, source in self.ours.items()}
+        askers = {one: name for name, source in self.ours.items() for one in source.build_requires}
+        for wanted in self.request.wanted["build"]:
+            maker = makers.get(wanted.name)
+            if not maker or maker in self.needed.get(askers.get(wanted, ""), ()):
+                continue
+            for one in self.request.applying([wanted]):
+                detail = f"{one} is needed to build, and the source {maker} builds it"
+                advice = (
+                    f"Add {maker} to the 'build.needs' of the source that needs it. "
+                    f"If the build works without it, add {one.name} to 'python.exclude'."
+                )
                 self._refuse(Subject("python", item=one.name), one.origin, detail, advice)
 
     def _overrides(self) -> None:

@@ -26,7 +26,7 @@ def remotes_of(context: Context) -> Remotes:
 
 def entries(context: Context) -> list[str]:
     """The parts of a lock that can be updated, apart from single Python packages."""
-    return ["base", "apt", "python", BUILT_IN, *context.release.sources]
+    return ["base", "apt", "python", "files", BUILT_IN, *context.release.sources]
 
 
 def resolve(
@@ -36,7 +36,7 @@ def resolve(
     known = [*entries(context), *(previous.wheels if previous else {})]
     for name in set(update) - set(known):
         raise BadInput(f"the lock has nothing called '{name}' to update", did_you_mean(name, known))
-    return LockResolver(context, previous, remotes_of(context), update).run(watch=watch)
+    return LockResolver(context, previous, remotes_of(context), update, watch=watch).run()
 
 
 def resolve_source(
@@ -44,9 +44,15 @@ def resolve_source(
 ) -> tuple[ResolvedSource | None, tuple[Finding, ...]]:
     """One source alone, which needs neither engine nor index."""
     found = Findings()
+    origin = None
+    if other := context.release.sources[name].from_:
+        origin, findings = resolve_source(context, previous, other)
+        found.extend(findings)
+        if not origin:
+            return None, findings
     locked = previous.sources.get(name) if previous else None
     resolver = SourceResolver(context.recipe, name, locked, remotes_of(context), found)
-    return found.attempt(name, resolver.source), found.all()
+    return found.attempt(name, partial(resolver.source, origin)), found.all()
 
 
 def check(

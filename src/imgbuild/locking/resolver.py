@@ -1,7 +1,7 @@
 """One pass over all the inputs of a release: a new lock, and all that stands in its way."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from imgbuild import process
@@ -9,15 +9,30 @@ from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Faults, Finding, Findings, Subject
+from imgbuild.locking.base_packages import check_base_packages
+from imgbuild.locking.files import pin_downloads, pin_files
 from imgbuild.locking.names import check_names
+from imgbuild.locking.overlay import OverlayResolver
+from imgbuild.locking.package_patches import check_replaces, patch_packages
 from imgbuild.locking.projects import Buildable, buildable
 from imgbuild.locking.python import lock_python
+from imgbuild.locking.rust import mention_unpinned, pin_rust
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
 from imgbuild.packages.apt import Apt, warn_of_upgrades
 from imgbuild.packages.base import check_platform, pin_base
-from imgbuild.recipe.lock import FORMAT, AptPins, BasePin, Lock, OverlayPin, PythonPins
-from imgbuild.sources.overlay import prepare_overlay, read_installed
+from imgbuild.packages.direct import DirectFiles
+from imgbuild.packages.installed import installed_projects
+from imgbuild.recipe.lock import (
+    FORMAT,
+    AptPins,
+    BasePin,
+    DownloadPin,
+    Lock,
+    OverlayPin,
+    PythonPins,
+    SourcePin,
+)
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
 from imgbuild.sources.watch import watch_refs
@@ -31,7 +46,8 @@ class Resolved:
     """As much of it as could be worked out; None if even the base could not."""
     sources: Mapping[str, ResolvedSource]
     built: Mapping[str, Buildable]
-    overlays: Mapping[str, Trees] = field(default_factory=dict)
+    packages: Mapping[str, Trees] = field(default_factory=dict)
+    """Those of an overlay, and python/NAME for each locked one that is patched."""
 
     @property
     def is_sound(self) -> bool:
@@ -47,8 +63,15 @@ class LockResolver:
     """Each part goes as far as it can without those that failed, so that one run finds all."""
 
     def __init__(
-        self, context: Context, previous: Lock | None, remotes: Remotes, update: Collection[str]
+        self,
+        context: Context,
+        previous: Lock | None,
+        remotes: Remotes,
+        update: Collection[str],
+        *,
+        watch: bool,
     ) -> None:
+        self.watch = watch
         self.context = context
         self.previous = previous
         self.remotes = remotes
@@ -58,23 +81,32 @@ class LockResolver:
         self.built: dict[str, Buildable] = {}
         self.base: BasePin | None = None
         self.apt: AptPins | None = None
+        self.files: dict[str, DownloadPin] = {}
 
-    def run(self, *, watch: bool) -> Resolved:
+    def run(self) -> Resolved:
         context, release, found = self.context, self.context.release, self.found
-        tasks: list[Callable[[], None]] = [partial(self._source, name) for name in release.sources]
-        process.parallel(lambda task: task(), [self._system, *tasks])
+        own = [
+            partial(self._source, n) for n, source in release.sources.items() if not source.from_
+        ]
+        tasks: list[Callable[[], None]] = [self._system, self._files, *own]
+        process.parallel(lambda task: task(), tasks)
+        shared = [name for name, source in release.sources.items() if source.from_ in self.sources]
+        process.parallel(self._source, shared)
         for name, gate in context.recipe.gates.items():
             found.attempt(
                 Subject("gate", item=name), partial(probes.arguments, context.recipe, name, gate)
             )
         check_unused(context.recipe, found)
-        overlays = self._overlays()
+        overlays, trees = self._overlays()
         python = self._python()
+        patched = patch_packages(context, python, found) if python else {}
+        trees |= {f"python/{name}": package for name, (_, package) in patched.items()}
+        if python:
+            found.attempt("python", partial(check_replaces, context, python, found))
 
         pins = {name: (self.built.get(name) or source).pin for name, source in self.sources.items()}
-        if watch and not context.offline:
+        if self.watch and not context.offline:
             watch_refs(context.recipe, pins, self.remotes, found)
-        trees = {name: trees for name, (_, trees) in overlays.items()}
         if not self.base:
             return Resolved(found.all(), None, self.sources, self.built, trees)
         lock = Lock(
@@ -85,10 +117,13 @@ class LockResolver:
             cuda_arch=release.cuda_arch,
             base=self.base,
             sources=dict(sorted(pins.items())),
-            overlay={name: pin for name, (pin, _) in overlays.items()},
+            overlay=overlays,
             python=python,
+            patched_packages={name: pin for name, (pin, _) in patched.items()},
             apt=self.apt,
+            files=self.files,
         )
+        found.attempt("python", partial(self._base_packages, lock))
         check_names(context.recipe, lock, found)
         if self.previous and lock.has_same_pins(self.previous):
             lock = self.previous  # Its hash is in every image that was built from it.
@@ -103,11 +138,37 @@ class LockResolver:
         kept = self._kept(name)
         locked = kept.sources.get(name) if kept else None
         resolver = SourceResolver(context.recipe, name, locked, self.remotes, found)
-        if source := found.attempt(name, resolver.source):
+        origin = self.sources.get(context.release.sources[name].from_ or "")
+        if source := found.attempt(name, partial(resolver.source, origin)):
             self.sources[name] = source
             work = partial(buildable, context.recipe, name, source, locked, found)
             if name in context.release.builds and (built := found.attempt(name, work)):
-                self.built[name] = built
+                self.built[name] = replace(built, pin=self._with_inputs(name, built, locked))
+
+    def _with_inputs(self, name: str, built: Buildable, locked: SourcePin | None) -> SourcePin:
+        """A source's pin, with all that its build would download."""
+        build = self.context.release.builds[name]
+        tree = self.sources[name].trees.result
+        direct = self._direct(name)
+        downloads = pin_downloads(direct, name, tree, locked.downloads if locked else {})
+        update: dict[str, object] = {"downloads": downloads, "replaces": build.replaces}
+        work = partial(pin_rust, direct, name, tree, locked.rust if locked else None, self.remotes)
+        if build.rust and (pins := self.found.attempt(Subject(name, "rust"), work)):
+            update |= {"rust": pins[0], "deps": built.pin.deps | pins[1]}
+        elif built.metadata:
+            requires = {one.name for one in built.metadata.build_requires}
+            where = self.context.recipe.where("sources", name, "build")
+            mention_unpinned(name, build, requires, where, self.found)
+        return built.pin.model_copy(update=update)
+
+    def _direct(self, entry: str) -> DirectFiles:
+        return DirectFiles(self.context, entry, self.found, self.watch)
+
+    def _files(self) -> None:
+        kept = self._kept("files")
+        self.files = pin_files(self._direct("files"), kept.files if kept else {})
+        if self.files:
+            self.found.ok("files", plural(len(self.files), "file"))
 
     def _system(self) -> None:
         self.base = self.found.attempt("base", self._base)
@@ -144,20 +205,24 @@ class LockResolver:
         warn_of_upgrades(apt, self.found)
         return apt
 
-    def _overlays(self) -> dict[str, tuple[OverlayPin, Trees]]:
-        context, base, found = self.context, self.base, self.found
-        if not (context.release.overlay and base):
-            return {}
-        packages = context.release.overlay.packages
+    def _overlays(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
+        if not self.base:
+            return {}, {}
+        kept = self._kept("base")
+        locked = kept.overlay if kept else {}
+        return OverlayResolver(
+            self.context, self.base, locked, self.sources, self.remotes, self.found
+        ).run()
 
-        def resolve(name: str) -> tuple[OverlayPin, Trees]:
-            installed = read_installed(context, name, base, self.remotes.objects)
-            return prepare_overlay(
-                context.recipe, name, packages[name], installed, self.sources, found
-            )
-
-        attempts = {name: found.attempt(name, partial(resolve, name)) for name in packages}
-        return {name: overlay for name, overlay in attempts.items() if overlay}
+    def _base_packages(self, lock: Lock) -> None:
+        python = self.context.release.python
+        if python and lock.python and (lock.python.replaces or python.remove):
+            try:
+                installed = installed_projects(self.context, lock.base)
+            except MissingResource as error:
+                self.found.warn("python", f"the base's packages were not checked: {error.message}")
+            else:
+                check_base_packages(self.context.recipe, lock, installed, self.found)
 
     def _python(self) -> PythonPins | None:
         context, python = self.context, self.context.release.python
@@ -173,6 +238,13 @@ class LockResolver:
         kept = self._kept("python")
         locked = kept.python if kept else None
         work = partial(
-            lock_python, context, python, built, self.base, locked, self.update, self.found
+            lock_python,
+            context,
+            python,
+            built,
+            self.base,
+            locked,
+            self.update,
+            self._direct("python"),
         )
         return self.found.attempt("python", work)

@@ -8,13 +8,12 @@ from imgbuild.errors import BadInput
 from imgbuild.findings import Findings
 from imgbuild.recipe.empty import Path, empty_values
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.patch import KEYS_OF_KINDS, Patch
 from imgbuild.recipe.source import Build, Source
 from imgbuild.recipe.values import around_itself
 
 OWNER = "release"
 _ARCH = "TORCH_CUDA_ARCH_LIST"
-_KEYS_OF_KINDS = {"strip": "diff", "env": "script", "present_when": "script"}
 # A template of the user's own is given every key, and may read any.
 _UNREAD = {
     "build/commands.j2": (
@@ -68,11 +67,21 @@ def _unused(recipe: Recipe) -> Iterator[_Unused]:
             yield from _build(recipe, (*path, "build"), source.build)
     for name, package in release.overlay.packages.items() if release.overlay else ():
         yield from _patches(("overlay", "packages", name), package.patches)
+    for name, patches in release.python.patches.items() if release.python else ():
+        yield from _patches(("python",), patches, name)
     yield from _compile_env(recipe, ("toolchain", "env"), release.toolchain.env)
     yield from _image_env(recipe)
     for key in ("suites", "components", "key"):
         if getattr(release.apt, key) and not release.apt.snapshot:
             yield _Unused(("apt", key), f"'apt.{key}' has no effect without 'apt.snapshot'")
+    is_root = (release.user or "0").partition(":")[0] in ("0", "root")
+    if (
+        not is_root
+        and "HOME" not in release.env
+        and any(c.startswith("~") for c in release.jit.caches)
+    ):
+        message = f"the JIT caches are under ~, and the user {release.user} may have no home"
+        yield _Unused(("user",), message, "Set HOME in 'env' to a folder that it can write to.")
     if release.jit.inputs and not release.jit.caches:
         yield _Unused(("jit", "inputs"), "'jit.inputs' has no effect without 'jit.caches'")
 
@@ -81,6 +90,9 @@ def _merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
     url = recipe.root.nearest(*path, "url")
     for index, merge in enumerate(source.merge):
         place = (*path, "merge", index)
+        if merge.base and merge.how == "merge":
+            message = "'base' does not limit a merge, which brings all the commits of its history"
+            yield _Unused((*place, "base"), message, "Add 'how: pick'.")
         if merge.commit:
             continue
         if merge.pr and merge.ref and merge.ref != f"refs/pull/{merge.pr}/head":
@@ -94,13 +106,14 @@ def _merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
             yield _Unused(place, message, "Give the merge its own 'url' or 'commit'.")
 
 
-def _patches(path: Path, patches: tuple[Patch, ...]) -> Iterator[_Unused]:
+def _patches(path: Path, patches: tuple[Patch, ...], *inner: str) -> Iterator[_Unused]:
     files: dict[str, str] = {}
     for index, patch in enumerate(patches):
-        place = (*path, "patches", index)
-        for key, kind in _KEYS_OF_KINDS.items():
+        place = (*path, "patches", *inner, index)
+        for key, kind in KEYS_OF_KINDS.items():
             if key in patch.model_fields_set and patch.kind != kind:
-                yield _Unused((*place, key), f"'{key}' has no effect, as {patch.file} is no {kind}")
+                message = f"'{key}' has no effect, as {patch.file} is no {kind}"
+                yield _Unused((*place, key), message, is_error=key == "exclude")
         if (first := files.setdefault(patch.name, patch.file)) != patch.file:
             message = f"{first} and {patch.file} are both called '{patch.name}'"
             yield _Unused(place, message, "Both apply. Rename one, to tell them apart in reports.")

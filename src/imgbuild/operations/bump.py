@@ -63,6 +63,8 @@ def _attempt(
         advice = did_you_mean(name, context.release.sources)
         raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
     source = context.release.sources[name]
+    if source.from_:
+        raise BadInput(f"{name} has the pin of {source.from_}", f"Bump {source.from_} instead.")
     remotes = remotes_of(context)
     previous = context.read_lock()
     before = previous or resolve(context, None).lock
@@ -131,7 +133,9 @@ def _follow_deps(context: Context, previous: Lock | None, name: str, text: str) 
     def put(content: str, place: tuple[str, str], value: str) -> str:
         return rewrite.put(content, ("sources", name, "deps", *place), value)
 
-    expected = [(dep, key) for dep in deps for key in ("commit", "tree") if getattr(deps[dep], key)]
+    followed = [dep for dep in deps if not deps[dep].override]
+    keys = ("commit", "tree")
+    expected = [(dep, key) for dep in followed for key in keys if getattr(deps[dep], key)]
     if not expected:
         return text
     unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)

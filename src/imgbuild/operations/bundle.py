@@ -29,7 +29,12 @@ from imgbuild.store.files import Store, hash_file, replacing
 
 _RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
-_RUN_BY_IMGBUILD = ("build/resources.sh", "fetch/apt.sh", "fetch/installed.py")
+_RUN_BY_IMGBUILD = (
+    "build/resources.sh",
+    "fetch/apt.sh",
+    "fetch/installed.py",
+    "fetch/run_script.py",
+)
 
 
 def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
@@ -40,12 +45,13 @@ def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool)
             _RECIPE + name: context.recipe.workspace.path(name)
             for name in _recipe_files(context, lock)
         }
-        members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in lock.files()}
+        programs = sorted(name for name, path in members.items() if path.stat().st_mode & 0o100)
+        stored = (pin for pin in lock.stored() if not pin.is_in_workspace)
+        members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in stored}
         members |= _artifacts(context, lock) if with_artifacts else {}
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
-            merged = [source.merged for source in lock.sources.values() if source.merged]
-            Objects(context.store).pack([*(pin.commit for _, pin in lock.pins()), *merged], file)
+            Objects(context.store).pack(_commits_and_trees(lock), file)
         if with_base and (base := context.engine.image(context.base(lock.base))):
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
@@ -53,7 +59,7 @@ def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool)
                 archive.write(file, bases.alias(lock.base, lock.platform))
         with events.step("write the bundle"):
             about = {"release": context.recipe.name, "imgbuild": imgbuild.__version__}
-            write_bundle(path, about, members)
+            write_bundle(path, {**about, "executable": programs}, members)
     return lock
 
 
@@ -82,10 +88,20 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         for destination, file in recipe.items():
             with file.open("rb") as content, replacing(destination) as copy:
                 shutil.copyfileobj(content, copy)
+        for name in members.keys() & set(about.get("executable", ())):
+            program = _destination(workspace, name.removeprefix(_RECIPE))
+            program.chmod(program.stat().st_mode | 0o100)
         store.add_workspace(workspace.root)
     if (maker := about.get("imgbuild")) != imgbuild.__version__:
         events.warn(f"imgbuild {maker} made this bundle; another version may give another identity")
     return str(about.get("release"))
+
+
+def _commits_and_trees(lock: Lock) -> Iterator[str]:
+    yield from (pin.commit for _, pin in lock.pins())
+    yield from (source.merged for source in lock.sources.values() if source.merged)
+    origins = (package.built_from for package in lock.overlay.values())
+    yield from (origin.commit for origin in origins if origin and origin.commit)
 
 
 def _artifacts(context: Context, lock: Lock) -> dict[str, Path]:
@@ -103,9 +119,12 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     recipe, workspace = context.recipe, context.recipe.workspace
     names = {
         *recipe.files,
+        *recipe.patch_lists,
         f"versions/{context.lock_path.name}",
         *filter(None, [context.release.apt.key]),
     }
+    names |= {str(pin.origin) for pin in lock.stored() if pin.is_in_workspace}
+    names |= {*recipe.copied_files()}
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # It may read what lies beside it.

@@ -1,25 +1,23 @@
 """The exact tree that would be built, as a repository to make or refresh a patch in."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
-from imgbuild.findings import Faults, Finding, Findings
+from imgbuild.findings import Faults, Finding
 from imgbuild.locking.resolve import resolve, resolve_source
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
 from imgbuild.sources.objects import RAW_ATTRIBUTES
-from imgbuild.sources.patches.series import apply_all
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
 
 
 def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str:
-    """`name` is a source, SOURCE/DEP, or a package of the overlay. Returns the tree's hash.
+    """`name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE. Returns its hash.
 
     With `edit`, the commit is the tree before that patch, and the patch is the uncommitted change.
     """
@@ -31,14 +29,7 @@ def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str
         names = [patch.name for patch in patches]
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
-        index, workspace = names.index(edit), context.recipe.workspace
-        overlay = context.release.overlay
-        package = name if overlay and name in overlay.packages else None
-        apply = partial(
-            apply_all, workspace=workspace, owner=name, found=Findings(), package=package
-        )
-        committed = apply(trees.unpatched, patches[:index])[0]
-        files = apply(committed, patches[index : index + 1])[0]
+        committed, files = trees.steps[names.index(edit) :][:2]
     with context.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
@@ -48,10 +39,13 @@ def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str
 def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
     release, (owner, _, dep) = context.release, name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
-    if name in overlay:
+    locked = release.python.patches if release.python else {}
+    packages = {key: package.patches for key, package in overlay.items()}
+    packages |= {f"python/{key}": patches for key, patches in locked.items()}
+    if name in packages:
         resolved = resolve(context, context.read_lock())
-        trees, findings = resolved.overlays.get(name), resolved.findings
-        patches = overlay[name].patches
+        trees, findings = resolved.packages.get(name), resolved.findings
+        patches = packages[name]
     elif owner in release.sources:
         source, findings = resolve_source(context, context.read_lock(), owner)
         known = {"": source.trees, **source.deps} if source else {}
@@ -60,8 +54,10 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
             raise BadInput(f"{owner} has no dependency '{dep}'", advice)
         trees, given = known.get(dep), release.sources[owner]
         patches = given.deps.get(dep, Dep()).patches if dep else given.patches
+        if given.from_ and not dep:
+            return _find(context, given.from_)
     else:
-        advice = did_you_mean(name, [*release.sources, *overlay])
+        advice = did_you_mean(name, [*release.sources, *packages])
         raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
 
     own = [finding for finding in findings if finding.owner in (name, owner)]

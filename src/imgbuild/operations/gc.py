@@ -68,7 +68,7 @@ def _find(
         return [], remade(store)
     kept, old = _sort_images(store, engine, keep)
     locks += filter(None, (embedded_lock(engine, image) for image in kept))
-    needed = {pin.sha256 for lock in locks for pin in lock.files()}
+    needed = {pin.sha256 for lock in locks for pin in lock.stored()}
     received = _received_artifacts(engine)
     entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
     recent = _most_recent(entries, limit)

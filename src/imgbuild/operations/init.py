@@ -14,6 +14,7 @@ from imgbuild import events, textfile
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, Error
+from imgbuild.operations.builders import choose_builder
 from imgbuild.packages import interpreter
 from imgbuild.packages.apt import Apt
 from imgbuild.packages.base import pin_base
@@ -21,6 +22,7 @@ from imgbuild.recipe import document, envfile, rewrite
 from imgbuild.recipe.load import load, read, stacked
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.objects import Objects, make_repository
+from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store, write
 
@@ -68,12 +70,14 @@ def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> S
     return Started([file])
 
 
-def start_from(workspace: Workspace, path: Path, name: str, base: str | None) -> Started:
+def start_from(
+    workspace: Workspace, store: Store, path: Path, name: str, base: str | None
+) -> Started:
     source = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), str(path))
     variables, left = envfile.read_variables(source, str(path))
     image = _fitting_image(workspace, envfile.source_names(variables))
     carried = envfile.carry_over(variables, image)
-    if "sources" not in carried.release:
+    if not {"sources", "python"} & carried.release.keys():
         raise BadInput(f"{path} pins no source", "Expected pairs such as VLLM_REPO and VLLM_PIN.")
 
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
@@ -81,11 +85,17 @@ def start_from(workspace: Workspace, path: Path, name: str, base: str | None) ->
     release["as_of"] = _yesterday()
     if not image:
         release |= _PLAIN_PYTHON
+    python = release.get("python", {}) | carried.release.get("python", {})
     release |= carried.release | ({"base": base} if base else {})
+    release |= {"python": python} if python else {}
     if image:
         _leave_out_unpinned(release, image)
     file = f"versions/{name}.yaml"
     _refuse_to_overwrite(workspace, [file])
+    remotes = Remotes(Objects(store), workspace.root)
+    for new in carried.new_sources:
+        pin = release["sources"][new]
+        pin["build"] = choose_builder(workspace, remotes, new, pin)
     content = yaml.safe_dump(release, sort_keys=False, width=200)
     write(workspace.root / file, f"# Carried over from {path.name}.\n{content}")
     try:

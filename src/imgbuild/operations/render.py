@@ -29,6 +29,10 @@ def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
     for ours in ("inputs", "remotes", "run"):
         shutil.rmtree(folder / ours, ignore_errors=True)
     write_files(folder, files)
+    for stored in plan.stored:
+        for sha256 in stored.local:
+            (folder / stored.carried).mkdir(exist_ok=True)
+            shutil.copyfile(context.store.path(sha256), folder / stored.carried / sha256)
     for repository in {r.carried: r for clone in plan.clones for r in clone.repositories}.values():
         if repository.carried:
             make_repository(folder / repository.carried)

@@ -97,6 +97,17 @@ class Downloader:
                 raise DiskFull(f"{index_file.file} in the store {self.store.root}") from None
             raise
 
+    def size(self, url: str) -> int | None:
+        """What the server says of a file, if it does."""
+        try:
+            with self.get(url, {}) as response:
+                length = response.headers.get("Content-Length", "")
+        except requests.exceptions.InvalidSchema:
+            return None
+        except requests.RequestException as error:
+            raise _failure(url, error) from None
+        return int(length) if length.isdecimal() else None
+
     def _verified(self, index_file: IndexFile, path: Path) -> Path:
         """Wrong bytes may be an accident of the network, but not twice."""
         for _ in range(2):
@@ -224,9 +235,9 @@ def _failure(url: str, error: requests.RequestException) -> MissingResource:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         cause = f"it answers {error.response.status_code} {error.response.reason}"
         if error.response.status_code in (401, 403):
-            advice = "Check your login for the index."
+            advice = "Check your login for that server."
         elif error.response.status_code in (404, 410):
-            advice = "The index lists a file that it does not serve. Load a bundle that has it."
+            advice = "If the file is gone from there, load a bundle that has it."
     elif isinstance(error, requests.exceptions.ChunkedEncodingError):
         cause = "the download was cut short"
     elif _is_silence(error):

@@ -11,7 +11,7 @@ from imgbuild import display, events, process
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.packages import contents, sdist
 from imgbuild.packages.contents import Summary
-from imgbuild.packages.limited import copy_pages
+from imgbuild.packages.limited import copy_pages, index_of
 from imgbuild.packages.resolver import DiskFull, IndexFile, Resolver, Unsolvable
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import FilePin
@@ -25,7 +25,17 @@ _SUMMARIES = "memo/package-summary"
 
 
 class Indexes:
-    def __init__(self, python: Python, target: Target, store: Store, *, offline: bool) -> None:
+    def __init__(
+        self,
+        python: Python,
+        target: Target,
+        store: Store,
+        *,
+        offline: bool,
+        direct: Mapping[str, FilePin] = {},
+    ) -> None:
+        """`direct` holds wheels of the store, which come before every index."""
+        self.direct = direct
         self.store = store
         self.target = target
         self.offline = offline
@@ -35,7 +45,12 @@ class Indexes:
     def resolver(self) -> Resolver:
         limited = [index for index in self.indexes if index.packages and not self.offline]
         pages = {index: copy_pages(index, self.downloader) for index in limited}
-        return Resolver(self.target, self.indexes, self.store, offline=self.offline, pages=pages)
+        indexes = self.indexes
+        if self.direct:
+            own, folder = index_of(self.direct, self.store)
+            pages[own] = folder
+            indexes = (own, *indexes)
+        return Resolver(self.target, indexes, self.store, offline=self.offline, pages=pages)
 
     @cached_property
     def downloader(self) -> "Downloader":

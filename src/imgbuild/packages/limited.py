@@ -11,8 +11,9 @@ from urllib.parse import urljoin
 
 from imgbuild.display import redact
 from imgbuild.hashing import digest
+from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Index
-from imgbuild.store.files import write
+from imgbuild.store.files import Store, write
 
 if TYPE_CHECKING:
     from imgbuild.packages.download import Downloader
@@ -33,6 +34,17 @@ def copy_pages(index: Index, downloader: "Downloader") -> Path:
         own_base = "" if "<base " in links else f'<base href="{html.escape(base)}">\n'
         write(folder / name / "index.html", own_base + links)
     return folder
+
+
+def index_of(wheels: Mapping[str, FilePin], store: Store) -> tuple[Index, Path]:
+    """A local index of some wheels of the store, which serves their projects and no others."""
+    files = store.lay_out([(pin.sha256, pin.file) for pin in wheels.values()])
+    folder = store.root / "memo/index-pages" / files.name
+    for name, pin in wheels.items():
+        url = (files / pin.sha256 / pin.file).as_uri()
+        file = {"filename": pin.file, "url": url, "hashes": {"sha256": pin.sha256}}
+        write(folder / name / "index.html", _link("", file))
+    return Index(url=files.as_uri(), as_of=False, packages=tuple(wheels)), folder
 
 
 def _link(base: str, file: Mapping[str, Any]) -> str:

@@ -25,8 +25,8 @@ class Resolution:
     def __init__(
         self, request: Request, installed: Mapping[str, str], indexes: Indexes, found: Findings
     ) -> None:
-        self.request = graph.with_our_extras(request, {}).over(installed)
-        self.installed = installed
+        self.installed = {n: v for n, v in installed.items() if n not in indexes.direct}
+        self.request = graph.with_our_extras(request, {}).over(self.installed)
         self.indexes = indexes
         self.found = found
         self.conflicts = Conflicts()
@@ -98,10 +98,12 @@ class Resolution:
         index_files = self.resolver.index_files(versions)
 
         def pin(name: str) -> FilePin:
+            groups: tuple[Group, ...] = tuple(group for group in members if name in members[group])
+            if direct := self.indexes.direct.get(name):
+                return direct.model_copy(update={"groups": groups})
             chosen = self._choose(name, index_files[name], locked.get(name))
             sha256 = (chosen.size and chosen.sha256) or self.indexes.downloader.fetch(chosen)
             size = chosen.size or self.indexes.store.path(sha256).stat().st_size
-            groups: tuple[Group, ...] = tuple(group for group in members if name in members[group])
             if groups != ("installer",):
                 self.indexes.read([replace(chosen, sha256=sha256)])
             return FilePin(

@@ -9,6 +9,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from imgbuild.errors import CheckFailed
 from imgbuild.packages.requirement import Requirement
 
+MACHINES = {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}
 _KNOWN_TO_UV = (17, 28, *range(31, 41))
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
@@ -21,7 +22,7 @@ class Target:
 
     @property
     def machine(self) -> str:
-        return {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}[self.platform]
+        return MACHINES[self.platform]
 
     @property
     def uv_platform(self) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from imgbuild import process
 from imgbuild.context import Context
-from imgbuild.errors import CheckFailed
+from imgbuild.errors import CheckFailed, Damaged
 from imgbuild.locking.python import fetch_python
 from imgbuild.packages.apt import Apt
 from imgbuild.recipe.lock import FilePin, Lock
@@ -19,6 +19,12 @@ def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> Non
         return {
             n: pin for n, pin in pins.items() if not context.store.has(pin.sha256, rehash=rehash)
         }
+
+    for pin in lock.stored():
+        if pin.origin and not context.store.has(pin.sha256, rehash=rehash):
+            raise Damaged(
+                f"the store has lost {pin.origin}", repair=lambda: None
+            )  # Resolving fetches it.
 
     def debs() -> None:
         if pins := missing(lock.debs):
@@ -45,8 +51,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
 def from_store(objects: Objects, plan: Plan) -> dict[str, str]:
     """A named context for each fetch stage, which then never runs."""
     contexts = {}
-    for files in (*plan.debs, *plan.wheels):
-        named = [(pin.sha256, pin.file) for pin in files.pins.values()]
+    for files in plan.stored:
+        named = [*dict.fromkeys((pin.sha256, pin.file) for pin in files.pins.values())]
         contexts[files.stage] = objects.store.lay_out(named)
     trees = [tree for clone in plan.clones for tree in clone.trees]
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)

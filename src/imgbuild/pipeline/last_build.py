@@ -89,4 +89,4 @@ def announce(
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
-    return Forecast(tuple(to_compile), installs=not last or last.lock.files() != lock.files())
+    return Forecast(tuple(to_compile), installs=not last or last.lock.stored() != lock.stored())

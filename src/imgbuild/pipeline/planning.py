@@ -6,7 +6,8 @@ from imgbuild import process
 from imgbuild.locking.projects import hidden_in, package_folders, uses_file_list
 from imgbuild.packages.apt import archive_settings
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock, SourcePin
+from imgbuild.recipe.lock import Lock, PatchedPin, SourcePin
+from imgbuild.sources import cargo
 from imgbuild.sources.clone import as_cloned
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.resolver import Trees
@@ -24,7 +25,8 @@ def plan_of(recipe: Recipe, lock: Lock, store: Store) -> Plan:
     layouts = process.parallel(lambda n: _layout(recipe, n, lock.sources[n], objects), names)
     overlays = {
         name: Tree.load(objects, pin.result).only(set(pin.changed)).hash
-        for name, pin in lock.overlay.items()
+        for name, pin in lock.patched().items()
+        if isinstance(pin, PatchedPin)
     }
     by_name = dict(zip(names, layouts, strict=True))
     return Plan(recipe, lock, by_name, overlays, archive_settings(recipe))
@@ -33,7 +35,13 @@ def plan_of(recipe: Recipe, lock: Lock, store: Store) -> Plan:
 def _layout(recipe: Recipe, name: str, pin: SourcePin, objects: Objects) -> Layout:
     tree = Tree.load(objects, pin.result)
     cuda_files = sum(path.endswith(".cu") for path in tree.entries)
-    return replace(_parts(recipe, name, pin, tree), cuda_files=cuda_files)
+    build = recipe.release.builds[name]
+    git = cargo.read_locks(tree, build, name).git if build.rust else {}
+    places = {
+        source: cargo.locate(Tree.load(objects, pin.deps[source.dep].result), crates, name)
+        for source, crates in git.items()
+    }
+    return replace(_parts(recipe, name, pin, tree), cuda_files=cuda_files, git_crates=places)
 
 
 def _parts(recipe: Recipe, name: str, pin: SourcePin, tree: Tree) -> Layout:

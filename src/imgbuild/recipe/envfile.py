@@ -2,14 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from imgbuild.cuda.arch import Arch
 from imgbuild.errors import BadInput
+from imgbuild.recipe import envsettings
 from imgbuild.recipe.document import Node
-from imgbuild.recipe.values import matching
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)")
 _REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
@@ -22,11 +20,6 @@ _SOURCE_KEYS = {
     "REF": "ref",
     "BRANCH": "ref",
 }
-_SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[str], str]]] = {
-    "BASE_IMAGE": (("base",), str),
-    "TORCH_CUDA_ARCH_LIST": (("cuda_arch",), lambda text: str(Arch.parse(text))),
-    "MAX_JOBS": (("jobs", "max"), matching(r"[1-9][0-9]*", "a number of jobs")),
-}
 _MAX_VALUE = 4096
 
 
@@ -35,6 +28,8 @@ class Carried:
     release: dict[str, Any] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)
     """What could not be placed, and why."""
+    new_sources: list[str] = field(default_factory=list)
+    """Those that the image does not have, and so have no builder yet."""
 
 
 def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]]:
@@ -122,15 +117,18 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
             _put(carried.release, place, pin)
         else:
             name = prefix.lower().replace("_", "-")
-            _put(carried.release, ("sources", name), pin | {"build": "wheel"})
-    for name, value in unused.items():
-        try:
-            path, convert = _SETTINGS[name]
-            _put(carried.release, path, convert(value))
-        except KeyError:
-            carried.left[name] = "no key of a release is known for it"
-        except ValueError as error:
-            carried.left[name] = str(error)
+            _put(carried.release, ("sources", name), pin)
+            carried.new_sources.append(name)
+    pinned = [prefix for prefix in prefixes.values() if f"{prefix}_REPO" in variables]
+    packages = []
+    for path, value in envsettings.settings(unused, pinned, carried.left):
+        if path == envsettings.PACKAGES:
+            packages.append(value)
+        else:
+            _put(carried.release, path, value)
+    if packages:
+        inherited = [{"keep": "all"}] if image else []
+        _put(carried.release, envsettings.PACKAGES, [*inherited, *packages])
     return carried
 
 

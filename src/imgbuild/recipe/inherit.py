@@ -7,10 +7,17 @@ from pathlib import Path
 
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.drop import drop_patch, edit_list, is_drop, is_edit
+from imgbuild.recipe.wheel import WRITTEN
 from imgbuild.recipe.workspace import beside
 
-_PATCH_LISTS = ("sources.*.patches", "sources.*.deps.*.patches", "overlay.packages.*.patches")
+PATCH_LISTS = (
+    "sources.*.patches",
+    "sources.*.deps.*.patches",
+    "overlay.packages.*.patches",
+    "python.patches.*",
+)
 _PINS = ("sources.*", "sources.*.deps.*")
+_DOWNLOADS = ("files.*", "sources.*.build.downloads.*", "downloads.*")
 _FREE_FORM = ("gates.*.args", "sources.*.build.options", "options")
 _URLS = ("sources.*.url", "sources.*.merge.*.url", "sources.*.deps.*.url")
 
@@ -22,10 +29,14 @@ def is_local(url: str) -> bool:
 
 def anchor_paths(root: Node) -> Node:
     """Turn each path that is relative to this file into a name in the workspace."""
-    for pattern in _PATCH_LISTS:
+    for pattern in PATCH_LISTS:
         root = at(root, f"{pattern}.*", _patch_entry)
     for pattern in _URLS:
         root = at(root, pattern, lambda url: _anchor(url) if is_local(str(url.value)) else url)
+    for key in ("packages", "build_packages"):
+        root = at(at(root, f"python.{key}.*", _wheel), f"python.{key}.*.drop", _wheel)
+    root = at(root, "overlay.packages.*.files.*", _overlay_file)
+    root = at(at(root, "files.*", _file_entry), "files.*.path", _anchor)
     return at(root, "apt.key", _anchor)
 
 
@@ -38,7 +49,7 @@ def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
         inherited = _inherited(below, above, path) if below else {}
         own = {k: merge(inherited.get(k), node, (*path, k)) for k, node in above.value.items()}
         return replace(above, value=inherited | own, blanks=_blanks(below, above))
-    if isinstance(above.value, list) and any(_fits(path, pattern) for pattern in _PATCH_LISTS):
+    if isinstance(above.value, list) and any(_fits(path, pattern) for pattern in PATCH_LISTS):
         patches = below.value if below and isinstance(below.value, list) else []
         for entry in above.value:
             patches = drop_patch(patches, entry) if is_drop(entry) else [*patches, entry]
@@ -58,6 +69,8 @@ def _blanks(below: Node | None, above: Node) -> tuple[Node, ...]:
 def _inherited(below: Node, above: Node, path: tuple[str, ...]) -> dict[str, Node]:
     if isinstance(below.value, str) and _fits(path, "sources.*.build"):
         return {"with": below}
+    if any(_fits(path, one) for one in _DOWNLOADS) and {"url", "path"} & above.fields.keys():
+        return {}  # An inherited hash is that of another file.
     outdated = _outdated(below, above) if any(_fits(path, pin) for pin in _PINS) else ()
     null = Node(None, above.file, above.line)
     return {k: merge(node, null) if k in outdated else node for k, node in below.fields.items()}
@@ -79,6 +92,25 @@ def _patch_entry(entry: Node) -> Node:
     if isinstance(entry.value, str):
         entry = replace(entry, value={"file": entry})
     return at(entry, "file", _anchor)
+
+
+def _file_entry(entry: Node) -> Node:
+    if isinstance(entry.value, str):
+        return replace(entry, value={"url" if "://" in entry.value else "path": entry})
+    return entry
+
+
+def _overlay_file(entry: Node) -> Node:
+    return entry if "source" in entry.fields else at(entry, "from", _anchor)
+
+
+def _wheel(node: Node) -> Node:
+    found = isinstance(node.value, str) and WRITTEN.fullmatch(node.value)
+    if not found or "://" in found["place"]:
+        return node
+    start, end = found.span("place")
+    path = _anchor(replace(node, value=found["place"])).value
+    return replace(node, value=f"{found.string[:start]}{path}{found.string[end:]}")
 
 
 def _anchor(node: Node) -> Node:

@@ -14,10 +14,13 @@ from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Gate, Release
+from imgbuild.recipe.series import Expander
 from imgbuild.recipe.source import Build
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 
 MAX_EXTENDS = 32
+MARKER = "recognized_by"
+"""The key of a builder that names a file which only the trees that it builds have."""
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
 
 
@@ -29,6 +32,8 @@ class Recipe:
     release: Release
     files: tuple[str, ...]
     root: Node
+    patch_lists: frozenset[str]
+    """Its `series` files, and the files of its folders of patches."""
 
     @property
     def name(self) -> str:
@@ -69,7 +74,7 @@ class Recipe:
         own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
         has_python = bool(release.python or release.overlay)
         default = Gate(optional=not has_python)  # An image with no Python cannot run a probe.
-        defaults = {"identity": default} if has_python or compiled else {}
+        defaults = {"identity": default} if has_python or compiled or release.files else {}
         if compiled:
             defaults |= {"arch": default, "symbols": default}
         if on_gpu := [gate for gate in own.values() if gate.gpu and not gate.advisory]:
@@ -107,12 +112,21 @@ class Recipe:
         """The file and line of a key."""
         return self.root.nearest(*path).where
 
+    def copied_files(self) -> Iterator[str]:
+        """The workspace's files that go into the image or into an overlay's package."""
+        packages = self.release.overlay.packages.values() if self.release.overlay else ()
+        paths = [file.from_ for package in packages for file in package.files if not file.source]
+        for path in (*paths, *(file.path for file in self.release.files.values() if file.path)):
+            yield from self.workspace.contents(path, self.files[0]).values()
+
     def patches(self) -> Iterator[Patch]:
         for source in self.release.sources.values():
             for owner in (source, *source.deps.values()):
                 yield from owner.patches
         for package in self.release.overlay.packages.values() if self.release.overlay else ():
             yield from package.patches
+        for patches in self.release.python.patches.values() if self.release.python else ():
+            yield from patches
 
 
 def _is_removed(node: Node, *path: str) -> bool:
@@ -144,8 +158,11 @@ def load(
     if (needed := revisions.first_with(workspace, [node.file for node in chain])) != revision:
         workspace = replace(workspace, revision=needed)
         chain = _chain(workspace, file, edited)
-    root = _with_builders(workspace, _stack([inherit.anchor_paths(node) for node in chain]))
-    return Recipe(workspace, validate(Release, root), tuple(node.file for node in chain), root)
+    series = Expander(workspace)
+    root = _stack([series.expand(inherit.anchor_paths(node)) for node in chain])
+    root = _with_builders(workspace, root)
+    files = tuple(node.file for node in chain)
+    return Recipe(workspace, validate(Release, root), files, root, frozenset(series.read))
 
 
 def _locked_revision(workspace: Workspace, release: str) -> int:
@@ -169,7 +186,8 @@ def read(workspace: Workspace, name: str) -> str:
 
 def stacked(workspace: Workspace, name: str) -> Node:
     """What a file says, laid over all that it extends."""
-    return _stack([inherit.anchor_paths(node) for node in _chain(workspace, name)])
+    chain = map(inherit.anchor_paths, _chain(workspace, name))
+    return _stack([*map(Expander(workspace).expand, chain)])
 
 
 def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:
@@ -197,8 +215,13 @@ def _stack(chain: list[Node]) -> Node:
     return reduce(inherit.merge, reversed(chain), empty)
 
 
+def builder_defaults(workspace: Workspace, name: str) -> Node:
+    return _stack(_chain(workspace, workspace.find_yaml(name) or name))
+
+
 def _with_builders(workspace: Workspace, root: Node) -> Node:
-    """Lay each source's `build` over the defaults of its builder."""
+    """Lay each source's `build` over the defaults of its builder, and the gates over its gates."""
+    gates: dict[str, Node] = {}
 
     def with_defaults(build: Node) -> Node:
         if isinstance(build.value, str):
@@ -210,8 +233,25 @@ def _with_builders(workspace: Workspace, root: Node) -> Node:
         if not file:
             advice = did_you_mean(str(builder.value), workspace.stems("build"))
             raise BadInput(f"{builder.where}: 'build.with' must name a builder", advice)
-        defaults = _stack(_chain(workspace, file))
-        defaults.fields.pop("extends", None)
-        return inherit.merge(defaults, build)
+        defaults = builder_defaults(workspace, file)
+        for key in ("extends", MARKER):
+            defaults.fields.pop(key, None)
+        if "gates" in defaults.fields:
+            gates.update(defaults.fields.pop("gates").fields)
+        return inherit.merge(defaults, inherit.at(build, "rust", _switched_on))
 
-    return inherit.at(root, "sources.*.build", with_defaults)
+    root = inherit.at(root, "sources.*.build", with_defaults)
+    if not gates:
+        return root
+    below = replace(root, value=gates)
+    own = root.fields.get("gates")
+    return replace(root, value=root.fields | {"gates": inherit.merge(below, own) if own else below})
+
+
+def _switched_on(option: Node) -> Node:
+    """`true` and `false` keep the builder's settings, and any setting means `true`."""
+    if isinstance(option.value, str):
+        return replace(option, value={"enabled": option})
+    if isinstance(option.value, dict):
+        return replace(option, value={"enabled": replace(option, value="true")} | option.value)
+    return option

@@ -1,4 +1,4 @@
-"""The lock: what every input of a release is, by hash. It never says where a package came from."""
+"""The lock: what every input of a release is, by hash. It never names an index or a mirror."""
 
 import json
 from collections.abc import Iterator
@@ -29,10 +29,15 @@ from imgbuild.recipe.values import (
 FORMAT = 1
 MAX_BYTES = 16 << 20
 IN_IMAGE = "/etc/imgbuild/lock.json"
+CARGO = "cargo:"
+GIT_CRATES = "cargo."
+"""The start of the name of a dependency that holds crates."""
+OTHER_FILES = "other-files"
+"""The entry of `overlay` for what scripts change outside their packages."""
 
 Group = Literal["build", "run", "installer"]
 PatchState = Literal["applied", "present", "obsolete", "skipped", "drifted"]
-MergeState = Literal["merged", "contained", "squashed"]
+MergeState = Literal["merged", "contained", "squashed", "picked", "reverted", "absent"]
 
 
 class BasePin(Model):
@@ -57,6 +62,40 @@ class BasePin(Model):
         return f"{self.image}@sha256:{self.digest}" if self.digest else self.alias
 
 
+class Stored(Model):
+    """A file of the store."""
+
+    sha256: Sha256
+    size: int
+    origin: Line | None = None
+    """Its URL or its name in the workspace, unless an index or archive has it."""
+
+    @property
+    def url(self) -> str | None:
+        """Where any machine can download it."""
+        return self.origin if (self.origin or "").startswith(("http://", "https://")) else None
+
+    @property
+    def is_in_workspace(self) -> bool:
+        return bool(self.origin) and "://" not in str(self.origin)
+
+
+class DownloadPin(Stored):
+    executable: bool = False
+
+    @property
+    def file(self) -> str:
+        """Its name beside its hash, where that is all that a build is told."""
+        return "file"
+
+
+class RustPins(Model):
+    version: Line
+    toolchain: DownloadPin
+    crates: dict[FileName, DownloadPin] = {}
+    """By NAME-VERSION. The crates from git are among the source's dependencies."""
+
+
 class Pin(Model):
     url: Url
     commit: FullHash
@@ -74,6 +113,11 @@ class MergePin(Model):
     ref: Ref | None = None
     commit: FullHash
     state: MergeState
+    how: Literal["merge", "pick", "revert"] = "merge"
+    base: Ref | None = None
+    exclude: tuple[InnerPath, ...] = ()
+    fork: FullHash | None = None
+    """What is picked or reverted is the difference between this commit and `commit`."""
 
 
 class TreePin(Pin):
@@ -103,22 +147,43 @@ class SourcePin(TreePin):
     native: FullHash | None = None
     """The part of the result that a compile could see when this was locked. It is no pin."""
     package: PackagePin | None = None
+    downloads: dict[InnerPath, DownloadPin] = {}
+    rust: RustPins | None = None
+    replaces: tuple[InnerPath, ...] = ()
+    """The files of wheels that are links to this source's."""
+
+    @property
+    def placed(self) -> dict[str, DownloadPin]:
+        """All that is downloaded for its build: in its tree, or as `cargo:NAME`."""
+        rust = {"toolchain": self.rust.toolchain, **self.rust.crates} if self.rust else {}
+        return self.downloads | {f"{CARGO}{name}": pin for name, pin in rust.items()}
 
 
-class OverlayPin(Model):
-    folder: ImagePath
+class PatchedPin(Model):
+    """The changes to a package that is not built from a source."""
+
     tree: FullHash
     patches: tuple[PatchPin, ...] = ()
     result: FullHash
     changed: dict[InnerPath, FullHash | None] = {}
-    """The blob of each file that differs from the base's; null for one that is deleted."""
+    """The blob of each file that differs from the package's; null for one that is deleted."""
 
 
-class FilePin(Model):
+class BuiltFrom(Model):
+    """The commit of the base's binaries, if `python_from` could find it by a ref or version."""
+
+    ref: Line
+    commit: FullHash | None = None
+
+
+class OverlayPin(PatchedPin):
+    folder: ImagePath
+    built_from: BuiltFrom | None = None
+
+
+class FilePin(Stored):
     version: Line
     file: FileName
-    sha256: Sha256
-    size: int
     groups: tuple[Group, ...]
 
     @property
@@ -143,7 +208,7 @@ class PythonPins(Model):
     packages: dict[Project, FilePin]
     overlaps: tuple[Overlap, ...] = ()
     replaces: tuple[Project, ...] = ()
-    """Packages of an overlay's base that give way to ours."""
+    """Packages of an overlay's base that give way to ours, or are removed."""
 
 
 class AptPins(Model):
@@ -166,7 +231,9 @@ class Lock(Model):
     sources: dict[Name, SourcePin] = {}
     overlay: dict[Line, OverlayPin] = {}
     python: PythonPins | None = None
+    patched_packages: dict[Project, PatchedPin] = {}
     apt: AptPins | None = None
+    files: dict[ImagePath, DownloadPin] = {}
 
     def text(self) -> str:
         return json.dumps(self.plain(), indent=2, sort_keys=True) + "\n"
@@ -191,8 +258,16 @@ class Lock(Model):
     def debs(self) -> dict[str, FilePin]:
         return self.apt.packages if self.apt else {}
 
-    def files(self) -> list[FilePin]:
-        return [*self.wheels.values(), *self.debs.values()]
+    @property
+    def downloads(self) -> dict[str, DownloadPin]:
+        """The release's own files by their paths, and each build's as SOURCE:PATH."""
+        sources = self.sources.items()
+        return self.files | {
+            f"{n}:{path}": pin for n, s in sources for path, pin in s.placed.items()
+        }
+
+    def stored(self) -> list[Stored]:
+        return [*self.wheels.values(), *self.debs.values(), *self.downloads.values()]
 
     def trees(self) -> Iterator[tuple[str, TreePin]]:
         """Each source, and each of its dependencies as SOURCE/NAME."""
@@ -200,9 +275,10 @@ class Lock(Model):
             yield name, source
             yield from ((f"{name}/{dep}", pin) for dep, pin in source.deps.items())
 
-    def patched(self) -> dict[str, TreePin | OverlayPin]:
-        """All that can have patches: the trees, and the packages of an overlay."""
-        return {**dict(self.trees()), **self.overlay}
+    def patched(self) -> dict[str, TreePin | PatchedPin]:
+        """All that can have patches: the trees, an overlay's packages, and python/PACKAGE."""
+        packages = {f"python/{name}": pin for name, pin in self.patched_packages.items()}
+        return {**dict(self.trees()), **self.overlay, **packages}
 
     def pins(self) -> Iterator[tuple[str, Pin]]:
         """Every repository: the trees, and their submodules as TREE:PATH."""

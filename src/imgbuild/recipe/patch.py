@@ -10,7 +10,7 @@ from imgbuild import hashing, textfile
 from imgbuild.recipe import document
 from imgbuild.recipe.empty import empty_values
 from imgbuild.recipe.model import Model, validate
-from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable
+from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable, Words
 from imgbuild.recipe.workspace import Workspace, beside
 
 MAX_BYTES = 64 << 20
@@ -18,6 +18,14 @@ MAX_BYTES = 64 << 20
 Kind = Literal["diff", "edits", "script"]
 _KINDS: dict[str, Kind] = {".diff": "diff", ".patch": "diff", ".yaml": "edits", ".yml": "edits"}
 _KINDS |= {".py": "script", ".sh": "script"}
+
+
+def kind_of(file: str) -> Kind | None:
+    return _KINDS.get(PurePosixPath(file).suffix.lower())
+
+
+KEYS_OF_KINDS: dict[str, Kind] = dict.fromkeys(("strip", "exclude"), "diff")
+KEYS_OF_KINDS |= dict.fromkeys(("env", "args", "may_skip", "present_when"), "script")
 
 
 class Condition(Model):
@@ -33,7 +41,7 @@ class Patch(Model):
     """A patch. A path alone stands for `{file: PATH}`; `{drop: NAME}` removes an inherited one."""
 
     file: Line
-    """A diff (`.diff`, `.patch`), an edit list (`.yaml`) or a script (`.py`, `.sh`)."""
+    """A `.diff` or `.patch`, edit list (`.yaml`), script (`.py`, `.sh`), `series` or folder."""
     optional: bool = False
     """If it has drifted, warn and build without it."""
     only_when: Condition | None = None
@@ -44,13 +52,20 @@ class Patch(Model):
     """When a script changes nothing and this holds, the tree has the change already."""
     env: dict[Variable, Text] = {}
     """A script's environment."""
+    args: Words = ()
+    """A script's arguments."""
+    may_skip: bool = False
+    """A script that changes nothing and exits with 0 has skipped on purpose."""
+    exclude: tuple[InnerPath, ...] = ()
+    """Files and folders of a diff to leave out; `*` is allowed."""
     strip: NonNegativeInt | None = None
     """The leading folders to take from a diff's paths. Default: found from the tree."""
 
     @model_validator(mode="after")
     def _has_a_kind(self) -> Self:
-        if PurePosixPath(self.file).suffix.lower() not in _KINDS:
-            raise ValueError(f"'{self.file}' does not end in one of {', '.join(_KINDS)}")
+        if not kind_of(self.file):
+            message = f"'{self.file}' is no series or folder, and does not end in one of"
+            raise ValueError(f"{message} {', '.join(_KINDS)}")
         return self
 
     @property

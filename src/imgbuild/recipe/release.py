@@ -1,29 +1,36 @@
 """The release file. One schema serves images and releases."""
 
 from datetime import date
+from graphlib import CycleError, TopologicalSorter
 from typing import Literal, Self
 
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
+from imgbuild.recipe.download import File
 from imgbuild.recipe.model import Model
+from imgbuild.recipe.overlay import Overlay
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Build, Source
 from imgbuild.recipe.values import (
     CudaArch,
     Deb,
+    ImageFile,
     ImagePath,
     ImageReference,
     InnerPath,
+    Label,
     Line,
     MajorMinor,
     Name,
     Platform,
     Project,
+    PythonPackage,
     PythonRequirement,
     Repository,
     Seconds,
     Size,
     Text,
+    User,
     Variable,
     WebUrl,
     Words,
@@ -62,9 +69,9 @@ class Python(Model):
     """The version of the image's `python3`, so that resolving needs no engine."""
     glibc: MajorMinor = "2.28"
     """The image's glibc, which decides the wheels that fit."""
-    packages: tuple[PythonRequirement, ...] = ()
-    """Installed in the image, besides what the sources require."""
-    build_packages: tuple[PythonRequirement, ...] = ()
+    packages: tuple[PythonPackage, ...] = ()
+    """Installed in the image, besides what the sources require. Also a wheel's URL or path."""
+    build_packages: tuple[PythonPackage, ...] = ()
     """Installed for compiling only, besides what the sources require."""
     overrides: tuple[PythonRequirement, ...] = ()
     """Each replaces whatever a tree or a package asks of that name."""
@@ -76,6 +83,10 @@ class Python(Model):
     """Which wins a path that two wheels own. Otherwise the later name does."""
     indexes: tuple[Index, ...] = ()
     """Further indexes."""
+    patches: dict[Project, tuple[Patch, ...]] = {}
+    """For locked packages. Paths start at site-packages, or at a source distribution's top."""
+    remove: tuple[Project, ...] = ()
+    """Uninstalled from an overlay's base."""
 
     @model_validator(mode="after")
     def _one_index_each(self) -> Self:
@@ -122,35 +133,6 @@ class Jit(Model):
     """The cache folders. The build prints the mounts for them."""
     inputs: tuple[Line, ...] = ()
     """Packages, sources and `SOURCE/DEP`s in the caches' key, with the base, torch and arch."""
-
-
-class OverlayFile(Model):
-    """A file from a pinned source."""
-
-    source: Name
-    """The source."""
-    from_: InnerPath = Field(alias="from")
-    """Its path there."""
-    to: InnerPath
-    """Its path in the package."""
-
-
-class OverlayPackage(Model):
-    """Changes to a package that the base has installed. Paths start inside its folder."""
-
-    files: tuple[OverlayFile, ...] = ()
-    """Put in place first, all or none."""
-    patches: tuple[Patch, ...] = ()
-    """Applied in order, after those inherited."""
-
-
-class Overlay(Model):
-    """Use the base's own Python environment, instead of making a new one."""
-
-    python: Line = "python3"
-    """The base's interpreter."""
-    packages: dict[Variable, OverlayPackage] = {}
-    """The packages to change, by import name."""
 
 
 class Gate(Model):
@@ -207,6 +189,14 @@ class Release(Model):
     """Changes to a published image."""
     env: dict[Variable, Text] = {}
     """The image's environment. `$NAME` in the value of `NAME` is what it held before."""
+    files: dict[ImageFile, File] = {}
+    """Files and folders, by their paths in the image. After a final `/`, a file keeps its name."""
+    workdir: ImageFile | None = None
+    """The working folder. If the base lacks it, it is made for `user`."""
+    user: User | None = None
+    """The user that containers and gates run as."""
+    labels: dict[Label, Text] = {}
+    """More labels."""
     entrypoint: Words | None = None
     """The entry point; `[]` clears the base's."""
     cmd: Words | None = None
@@ -224,13 +214,45 @@ class Release(Model):
         if "{" in (self.apt.snapshot or "") and not self.as_of:
             raise ValueError("'apt.snapshot' names a day, so 'as_of' is needed")
         for package in self.overlay.packages.values() if self.overlay else ():
-            if unknown := {file.source for file in package.files} - self.sources.keys():
+            if unknown := package.sources - self.sources.keys():
                 raise ValueError(f"the overlay names '{min(unknown)}', which is no source")
+        if self.python and self.python.remove and not self.overlay:
+            raise ValueError("'python.remove' is for an overlay; use 'python.exclude'")
         if "settings" in self.gates:
             raise ValueError("the gate name 'settings' is taken by one that always runs")
         if len({name.lower() for name in self.sources}) < len(self.sources):
             raise ValueError("two sources have names that differ only in case")
         return self
+
+    @model_validator(mode="after")
+    def _sources_fit_together(self) -> Self:
+        for name, source in self.sources.items():
+            origin = self.sources.get(source.from_ or "")
+            if source.from_ and not (origin and origin.url):
+                raise ValueError(
+                    f"{name} is 'from' {source.from_}, which is no source with a 'url'"
+                )
+        for name, build in self.builds.items():
+            if unknown := set(build.needs) - self.builds.keys():
+                raise ValueError(
+                    f"{name} needs '{min(unknown)}', which is no source with a 'build'"
+                )
+            if build.replaces and not (self.python or self.overlay):
+                raise ValueError(f"{name} has 'replaces', and the release has no Python packages")
+        try:
+            self.needed_by(*self.builds)
+        except CycleError as error:
+            raise ValueError(f"circular 'needs': {' -> '.join(error.args[1][::-1])}") from None
+        return self
+
+    def needed_by(self, *names: str) -> list[str]:
+        """All the sources that some others need, each after those that it needs itself."""
+        needs = {name: build.needs for name, build in self.builds.items()}
+        needed = {need for name in names for need in needs[name]}
+        order = list(TopologicalSorter(needs).static_order())
+        for name in reversed(order):
+            needed |= set(needs[name]) if name in needed else set()
+        return [name for name in order if name in needed]
 
     @property
     def builds(self) -> dict[str, Build]:

@@ -17,7 +17,11 @@ def scalar(value: str) -> str:
 
 
 def mapping(fields: dict[str, object]) -> str:
-    return "{" + ", ".join(f"{key}: {scalar(str(value))}" for key, value in fields.items()) + "}"
+    return "{" + ", ".join(f"{key}: {_flow(value)}" for key, value in fields.items()) + "}"
+
+
+def _flow(value: object) -> str:
+    return f"[{', '.join(map(_flow, value))}]" if isinstance(value, list) else scalar(str(value))
 
 
 def put(text: str, path: Path, written: str) -> str:

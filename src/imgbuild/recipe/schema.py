@@ -28,6 +28,6 @@ def editor_schema() -> dict[str, Any]:
             if "items" in field:
                 field["items"] = {"anyOf": [field["items"], _EDIT]}
             model["properties"][name] = about | {"anyOf": [field, _NULL]}
-    for short in ("Patch", "Build"):  # A path alone, and a builder's name alone.
+    for short in ("Patch", "Build", "File", "Download", "PythonFrom"):  # One value may do.
         models[short] = {"anyOf": [models[short], {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,10 +1,12 @@
 """The `sources` section of a release."""
 
+import posixpath
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, JsonValue, PositiveInt, Tag, model_validator
 
+from imgbuild.recipe.download import Download, OptionalRust
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.values import (
@@ -22,7 +24,7 @@ from imgbuild.recipe.values import (
 
 
 class Merge(Model):
-    """A pull request or branch to merge."""
+    """A pull request, branch or commit to merge, pick or revert."""
 
     pr: PositiveInt | None = None
     """The pull request's number."""
@@ -32,6 +34,12 @@ class Merge(Model):
     """Its head. If absent, it is looked up once and the lock holds it."""
     url: Url | None = None
     """Its repository, if that is not the source's."""
+    how: Literal["merge", "pick", "revert"] = "merge"
+    """`pick` takes only its own changes; `revert` undoes them. `commit` alone is one commit."""
+    base: Ref | None = None
+    """The branch or commit that it was made against. Default: the default branch."""
+    exclude: tuple[InnerPath, ...] = ()
+    """Files and folders that it must leave as they are; `*` is allowed."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -77,10 +85,18 @@ class Dep(Pinned):
     """The variable that tells the build its folder. If absent, `CMAKE_ARGS` does."""
     subdir: InnerPath | None = None
     """A folder inside it to hand over instead of its top."""
+    override: bool = False
+    """Build its `commit`, whatever the tree declares."""
     skip: bool = False
     """This build does not use it, so it is neither pinned nor handed over."""
     optional: bool = False
     """The tree need not declare it, so one file can serve several versions of the source."""
+
+    @model_validator(mode="after")
+    def _overrides_with_something(self) -> Self:
+        if self.override and not self.commit:
+            raise ValueError("'override' needs the 'commit' to build")
+        return self
 
 
 class Output(Model):
@@ -102,9 +118,19 @@ class Build(Model):
     """How a source is built. The builder's own `build/NAME.yaml` gives the defaults."""
 
     with_: Name = Field(alias="with")
-    """The builder: `wheel`, `vllm`, `commands`, or one of your own."""
+    """The builder: `wheel`, `commands`, another of `build/`, or one of your own."""
+    subdir: InnerPath | None = None
+    """The project's folder. `run`, `requirements`, `packages` and `rust.locks` start there."""
+    needs: tuple[Name, ...] = ()
+    """Sources that are built first, and installed for this build."""
+    downloads: dict[InnerPath, Download] = {}
+    """Files that the build would fetch, by their paths from the top of the tree."""
+    replaces: tuple[InnerPath, ...] = ()
+    """Files of installed wheels that become links to this build's file of the same name."""
+    rust: OptionalRust = None
+    """Pin the crates and the toolchain of its Rust parts."""
     env: dict[Variable, Text] = {}
-    """The environment of the build."""
+    """The environment of the build. A value may hold `{cuda_arch}`."""
     run: tuple[str, ...] = ()
     """Shell commands, run in the source's folder. What they put under `$OUT` enters the image."""
     outputs: tuple[_PathOrOutput, ...] = ()
@@ -135,19 +161,26 @@ class Build(Model):
     """Whether the builder installs a Python package, or only leaves files."""
 
     def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
-        """The paths of `outputs`, for a source that has these dependencies."""
+        """The files that it must yield, for a source that has these dependencies."""
+        more = [*map(posixpath.basename, self.replaces), *(self.rust.outputs if self.rust else ())]
         return tuple(
             output if isinstance(output, str) else output.path
-            for output in self.outputs
+            for output in (*self.outputs, *more)
             if isinstance(output, str) or output.dep in deps
         )
+
+    def in_tree(self, path: str) -> str:
+        """A path from the project's folder, as one from the top of the tree."""
+        return posixpath.normpath(posixpath.join(self.subdir or "", path))
 
 
 class Source(Pinned):
     """A git repository at one commit."""
 
-    url: Url
+    url: Url = ""
     """Anything that git takes, a local path too."""
+    from_: Name | None = Field(None, alias="from")
+    """Instead of `url`: another source, whose merged and patched tree this one builds too."""
     ref: Ref | None = None
     """Beside a commit, a hint for fetching. Alone, it is looked up once and the lock holds it."""
     merge: tuple[Merge, ...] = ()
@@ -161,7 +194,12 @@ class Source(Pinned):
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
-        if not (self.commit or self.ref):
+        own = ("url", "ref", "commit", "tree", "merge", "patches", "skip_submodules")
+        if self.from_ and (key := next((key for key in own if getattr(self, key)), None)):
+            raise ValueError(f"with 'from', the '{key}' is that of {self.from_}; give it there")
+        if not (self.url or self.from_):
+            raise ValueError("'url' is missing")
+        if not (self.commit or self.ref or self.from_):
             raise ValueError("give 'commit', or a 'ref' for the lock to pin")
         if self.deps and not self.cmake:
             raise ValueError("'deps' needs 'cmake', which says where they are declared")

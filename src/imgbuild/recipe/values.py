@@ -3,7 +3,8 @@
 import platform
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from imgbuild.cuda.arch import Arch
+from imgbuild.recipe.wheel import direct_wheel
 
 _MACHINES = {"amd64": "amd64", "x86_64": "amd64", "x86-64": "amd64", "arm64": "arm64"}
 _MACHINES |= {"aarch64": "arm64", "arm64/v8": "arm64"}
@@ -69,6 +71,11 @@ def inner_path(text: str) -> str:
     return _line(str(path))
 
 
+def is_among(path: str, patterns: Iterable[str]) -> bool:
+    """Whether a path of a tree is one of some files, or lies in one of some folders."""
+    return any(fnmatchcase(path, p) or fnmatchcase(path, f"{p}/*") for p in patterns)
+
+
 def is_url(text: str) -> bool:
     """Whether git would take a text for a place, and neither for an option nor for a program."""
     return re.fullmatch(_URL, text) is not None
@@ -86,9 +93,29 @@ def around_itself(name: str, value: str) -> list[str]:
 def _requirement(text: str) -> str:
     try:
         if Requirement(text).url:
-            raise ValueError(f"'{text}' names a URL; make it one of the sources instead")
+            raise ValueError(
+                f"'{text}' names a URL. Give a wheel in 'python.packages', or make it a source"
+            )
     except InvalidRequirement:
         raise ValueError(f"{text!r} is not a requirement, such as torch==2.13.0") from None
+    return text
+
+
+def _package(text: str) -> str:
+    return text if direct_wheel(text) else _requirement(text)
+
+
+def _image_file(text: str) -> str:
+    """A final slash is kept, since it says that a folder is meant."""
+    path = PurePosixPath(_line(text))
+    if not text.startswith("/") or ".." in path.parts:
+        raise ValueError(f"{text!r} is not an absolute path")
+    return "/" + "/".join([*path.parts[1:], *[""] * text.endswith("/")])
+
+
+def _label(text: str) -> str:
+    if text.startswith("imgbuild."):
+        raise ValueError("labels that start with 'imgbuild.' are imgbuild's own")
     return text
 
 
@@ -136,6 +163,10 @@ Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "stri
 Seconds = Annotated[float, BeforeValidator(parse_seconds), _TEXT_OR_NUMBER]
 MajorMinor = Annotated[str, _text(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]
 PythonRequirement = Annotated[Line, AfterValidator(_requirement)]
+PythonPackage = Annotated[Line, AfterValidator(_package)]
+ImageFile = Annotated[str, AfterValidator(_image_file)]
+Label = Annotated[str, _text(r"\w[\w./-]*", "the name of a label"), AfterValidator(_label)]
+User = Annotated[str, _text(r"\w[\w.-]*(:\w[\w.-]*)?", "a user, or USER:GROUP"), _TEXT_OR_NUMBER]
 Project = Annotated[
     str, _text(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package's name"), AfterValidator(canonicalize_name)
 ]

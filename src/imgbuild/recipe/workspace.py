@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,11 @@ class Workspace:
     def is_built_in(self, name: str) -> bool:
         return self.find(name) in [place / name for place in self._library]
 
+    def is_as_shipped(self, name: str) -> bool:
+        """Built in, or an exact copy of that, as a bundle leaves in a workspace."""
+        shipped = next((place / name for place in self._library if (place / name).is_file()), None)
+        return shipped is not None and shipped.read_bytes() == self.path(name).read_bytes()
+
     @property
     def _library(self) -> list[Path]:
         earlier = (REVISIONS / str(number) for number in range(self.revision, LATEST_REVISION))
@@ -62,6 +68,22 @@ class Workspace:
         places = (self.root, LIBRARY)
         names = {str(p.relative_to(top)) for top in places for p in (top / folder).rglob("*")}
         return sorted(name for name in names if self.find(name) and not _NOT_CONTENT.search(name))
+
+    def contents(self, name: str, where: str) -> dict[str, str]:
+        """The names of the files to copy for a file or folder, by their paths inside it.
+
+        A file's own path is empty. A link counts as what it leads to, which must be in here too.
+        """
+        if os.path.isabs(name) or name.partition("/")[0] == "..":  # noqa: PTH117
+            raise BadInput(f"{where}: {name} lies outside the workspace", "Move it inside.")
+        places = [self.root, *self._library] if name.partition("/")[0] in FOLDERS else [self.root]
+        top = next((place for place in places if os.path.lexists(place / name)), None)
+        if not top:
+            advice = f"The path starts at the folder of {where.rpartition(':')[0]}."
+            raise BadInput(f"{where}: there is no file or folder {name}", advice)
+        if not (names := list(_walk(top, name, (), where))):
+            raise BadInput(f"{where}: the folder {name} has no files")
+        return {"" if one == name else os.path.relpath(one, name): one for one in names}
 
     def stems(self, folder: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
         """The files of one kind in a folder, as a release names them."""
@@ -115,6 +137,22 @@ class Workspace:
         folder = self.reports(release) / "logs"
         folder.mkdir(exist_ok=True)
         return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{what}.log"
+
+
+def _walk(top: Path, name: str, above: tuple[Path, ...], where: str) -> Iterator[str]:
+    real = Path(os.path.realpath(top / name))
+    if not real.is_relative_to(top.resolve()):
+        message = f"{where}: {name} leaves the workspace by a link, to {real}"
+        raise BadInput(message, "Put the file itself there.")
+    if not name.isprintable():
+        raise BadInput(f"{where}: {name!r} is not a printable name", "Rename it.")
+    if real.is_file():
+        yield name
+    elif real.is_dir() and real not in above:
+        for inner in sorted({path.name for path in real.iterdir()} - {".git", "__pycache__"}):
+            yield from _walk(top, os.path.normpath(f"{name}/{inner}"), (*above, real), where)
+    else:
+        raise BadInput(f"{where}: {name} is a broken or circular link, or a special file")
 
 
 def beside(name: str, path: str) -> str:

@@ -34,12 +34,20 @@ def lock_facts(lock: Lock) -> dict[str, str]:
     for name, source in lock.sources.items():
         for merge in source.merges:
             head = merge.commit[:12]
-            facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}"
+            less = f", less {' '.join(merge.exclude)}" if merge.exclude else ""
+            facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}{less}"
+        facts |= {f"replaced {path}": f"by {name}" for path in source.replaces}
         if source.package and source.package.version:
             facts[f"python {source.package.name}"] = source.package.version
     for name, tree in lock.patched().items():
         facts |= {f"patch {name} {p.name}": f"{p.state} {p.sha256[:8]}" for p in tree.patches}
         facts[f"tree {name}"] = tree.result[:12]
+    for name, file in lock.downloads.items():
+        facts[f"download {name}" if name not in lock.files else f"file {name}"] = (
+            f"{file.sha256[:12]}{' executable' if file.executable else ''}"
+        )
+    for name in lock.python.replaces if lock.python else ():
+        facts[f"base package {name}"] = "uninstalled"
     for kind, packages in (("python", lock.wheels), ("apt", lock.debs)):
         for name, package in packages.items():
             use = "" if "run" in package.groups else " (build only)"

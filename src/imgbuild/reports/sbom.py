@@ -7,7 +7,19 @@ from uuid import UUID
 
 from imgbuild import __version__
 from imgbuild.recipe.inherit import is_local
-from imgbuild.recipe.lock import FilePin, Lock, OverlayPin, PatchPin, Pin, SourcePin, TreePin
+from imgbuild.recipe.lock import (
+    CARGO,
+    DownloadPin,
+    FilePin,
+    Lock,
+    OverlayPin,
+    PatchedPin,
+    PatchPin,
+    Pin,
+    SourcePin,
+    Stored,
+    TreePin,
+)
 from imgbuild.reports.system import System
 
 Json = dict[str, Any]
@@ -19,7 +31,11 @@ def sbom(lock: Lock, name: str, identity: str, system: System) -> Json:
         base | {"hashes": _hashes("SHA-256", lock.base.key)},
         *(_repository(subject, pin) for subject, pin in lock.pins()),
         *(_overlay(package, pin) for package, pin in lock.overlay.items()),
-        *(_package("pypi", project, pin) for project, pin in lock.wheels.items()),
+        *(
+            _wheel(project, pin, lock.patched_packages.get(project))
+            for project, pin in lock.wheels.items()
+        ),
+        *(_download(subject, pin) for subject, pin in lock.downloads.items()),
     ]
     debs = [_deb(package, pin, system) for package, pin in lock.debs.items()]
     if system.name:
@@ -85,8 +101,12 @@ def _repository(subject: str, pin: Pin) -> Json:
         component["properties"] += _properties(result=pin.result)
         component["pedigree"] = _patches(pin.patches)
     if isinstance(pin, SourcePin):
-        merged = (merge for merge in pin.merges if merge.state == "merged")
-        commits = [{"uid": merge.commit, "message": merge.ref or ""} for merge in merged]
+        verbs = {"merged": "", "picked": "pick ", "reverted": "revert "}
+        commits = [
+            {"uid": merge.commit, "message": f"{verbs[merge.state]}{merge.ref or ''}".strip()}
+            for merge in pin.merges
+            if merge.state in verbs
+        ]
         component["pedigree"]["commits"] = commits
         if pin.package and pin.package.version:
             component["purl"] = _purl("pypi", pin.package.name, pin.package.version)
@@ -103,6 +123,27 @@ def _package(kind: str, name: str, pin: FilePin) -> Json:
         "purl": _purl(kind, name, pin.version),
         "hashes": _hashes("SHA-256", pin.sha256),
         "scope": "required" if "run" in pin.groups else "excluded",
+    }
+
+
+def _wheel(name: str, pin: FilePin, patched: PatchedPin | None) -> Json:
+    pedigree = {"pedigree": _patches(patched.patches)} if patched else {}
+    return _package("pypi", name, pin) | _origin(pin) | pedigree
+
+
+def _download(subject: str, pin: DownloadPin) -> Json:
+    component = _component("file", f"file:{subject}", subject)
+    if crate := re.fullmatch(rf"[^/:]+:{CARGO}(.+?)-(\d+\.\d+\.\d.*)", subject):
+        component |= {"type": "library", "name": crate[1], "version": crate[2]}
+        component["purl"] = _purl("cargo", crate[1], crate[2])
+    return component | {"hashes": _hashes("SHA-256", pin.sha256)} | _origin(pin)
+
+
+def _origin(pin: Stored) -> Json:
+    if not pin.url:
+        return {}
+    return {
+        "externalReferences": [{"type": "distribution", "url": quote(pin.url, safe=":/@%?=&+")}]
     }
 
 

@@ -39,6 +39,10 @@ class Dependencies:
         self.name = name
         self.source = recipe.release.sources[name]
         self.cmake = self.source.cmake or CMake()
+        self.in_tree = self.source.build.in_tree if self.source.build else str
+        if "files" not in self.cmake.model_fields_set:
+            files = tuple(map(self.in_tree, self.cmake.files))
+            self.cmake = self.cmake.model_copy(update={"files": files})
         self.tree = tree
         self.locked = locked
         self.remotes = remotes
@@ -92,7 +96,7 @@ class Dependencies:
 
     @cached_property
     def _defined(self) -> dict[str, str]:
-        pyproject = self.tree.read_through_links("pyproject.toml")
+        pyproject = self.tree.read_through_links(self.in_tree("pyproject.toml"))
         return settings.defined(self.recipe.release, self.source.build, pyproject)
 
     def _listed(self, tree: Tree) -> list[str]:
@@ -154,6 +158,6 @@ class Dependencies:
             return None
         tree = self.locked.result
         if not self.remotes.objects.has(tree):
-            tree = clone(self.remotes, self.source.url, self.locked.commit).tree
+            tree = clone(self.remotes, self.source.url or self.locked.url, self.locked.commit).tree
         earlier = self._survey(Tree.load(self.remotes.objects, tree)).declared.get(name)
         return earlier.origin if earlier else None

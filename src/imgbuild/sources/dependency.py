@@ -17,7 +17,8 @@ from imgbuild.sources.cmake.patch_script import NotUnderstood
 from imgbuild.sources.cmake.patch_step import PatchStep
 from imgbuild.sources.cmake.survey import folder_of
 from imgbuild.sources.cmake.values import shown
-from imgbuild.sources.pinning import Pinning, Trees
+from imgbuild.sources.patches.series import Trees
+from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.tree import Tree
 
 
@@ -50,7 +51,8 @@ class DependencyResolver:
         pin = self.steps.clone(url, choice.commit, choice.ref)
         cloned, submodules = self._fill(pin, url)
         unpatched, by_cmake = self._patch_as_cmake(cloned, submodules)
-        result, by_release = self.steps.patch(unpatched, cloned)
+        trees, by_release = self.steps.patch(unpatched, cloned)
+        result = trees.result
         subdir = self.given.subdir
         if subdir and not any(path.startswith(f"{subdir}/") for path in result.entries):
             raise CheckFailed(
@@ -64,14 +66,14 @@ class DependencyResolver:
             patches=self._patch_pins(by_cmake, by_release, result),
             result=result.hash,
         )
-        return ResolvedDep(tree_pin, Trees(unpatched, result))
+        return ResolvedDep(tree_pin, trees)
 
     def _url(self) -> str:
         dep = self.dep
         url = self.given.url or dep.url
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.+-]*", dep.name):
             raise CheckFailed(f"{dep.where}: {dep.name!r} cannot be the name of a folder")
-        if dep.unclear:
+        if dep.unclear and not (self.given.override and self.given.url):
             advice = "Decide it with 'cmake.variables', or patch the CMake file."
             raise CheckFailed(f"{dep.where}: {dep.name} cannot be pinned: {dep.unclear}", advice)
         if not (url and is_url(url)) or not (is_ref(dep.tag) if dep.tag else self.given.commit):
@@ -88,6 +90,12 @@ class DependencyResolver:
         expected = self.given.commit and full_commit(
             self.steps.remotes, url, self.given.commit, where
         )
+        if expected and self.given.override:
+            detail = (
+                f"held at {expected[:12]}; {dep.where} declares {dep.tag or redact(dep.origin)}"
+            )
+            self.steps.found.ok(Subject(self.steps.subject, "override"), detail)
+            return _Choice(expected)
         earlier = self._earlier_origin(expected)
         if expected and (not dep.tag or (dep.is_archive and earlier == redact(dep.origin))):
             return self._by_release(expected, earlier)
@@ -106,7 +114,7 @@ class DependencyResolver:
             spelled = f"{choice.ref}, which is {choice.commit}" if choice.ref else choice.commit
             raise CheckFailed(
                 f"{dep.where} declares {spelled}, but {where} expects {expected}",
-                "Correct the release, or patch the CMake file to declare the pin that you want.",
+                "Correct the release, or add 'override: true' to build that commit all the same.",
             )
         if dep.has_hash and choice.ref and not expected:
             message = f"{dep.where}: the archive's hash cannot be checked against the tag in git"

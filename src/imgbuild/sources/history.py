@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from imgbuild.errors import CheckFailed
-from imgbuild.recipe.lock import Pin, SourcePin
-from imgbuild.sources.merge import merge_commits
+from imgbuild.errors import CheckFailed, MissingResource
+from imgbuild.recipe.lock import MergePin, Pin, SourcePin
+from imgbuild.recipe.source import Merge
+from imgbuild.sources.combine import merge_commits, pick
+from imgbuild.sources.fork import fork_point
 from imgbuild.sources.remotes import Remotes
 
 
@@ -24,26 +26,56 @@ def commit_range(remotes: Remotes, old: Pin, new: Pin) -> CommitRange:
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
     """How a source has a commit, if it does."""
-    heads = [(pin.url, pin.commit, pin.ref, "the pinned commit")]
-    heads += [(m.url, m.commit, m.ref, f"the merged {m.ref or m.commit[:12]}") for m in pin.merges]
-    for url, head, ref, what in heads:
-        remotes.fetch_history(url, head, ref, beyond=pin.commit)
-        full = remotes.objects.parse(f"{commit}^{{commit}}")
-        if full and remotes.objects.is_ancestor(full, head):
-            return f"in the history of {what}"
-    return None
+    objects = remotes.objects
+
+    def reaches(head: str | None) -> bool:
+        full = objects.parse(f"{commit}^{{commit}}")
+        return bool(full and head and objects.is_ancestor(full, head))
+
+    remotes.fetch_history(pin.url, pin.commit, pin.ref)
+    how = "in the history of the pinned commit" if reaches(pin.commit) else None
+    for merge in pin.merges:
+        remotes.fetch_history(merge.url, merge.commit, merge.ref, beyond=pin.commit)
+        if not reaches(merge.commit) or reaches(merge.fork):
+            continue
+        what = merge.ref or merge.commit[:12]
+        if merge.how == "revert":
+            how = None
+        elif merge.how == "pick":
+            how = how or f"among the commits of the picked {what}{_less(merge)}"
+        else:
+            how = how or f"in the history of the merged {what}{_less(merge)}"
+    return how
+
+
+def _less(merge: MergePin) -> str:
+    return f", less {', '.join(merge.exclude)}" if merge.exclude else ""
 
 
 def holds_request(remotes: Remotes, pin: SourcePin, number: int) -> str | None:
     """How a source has a pull request, if it does."""
     ref = f"refs/pull/{number}/head"
-    if merge := next((merge for merge in pin.merges if merge.ref == ref), None):
-        return f"{merge.state} at {merge.commit[:12]}"
+    if merge := next((merge for merge in reversed(pin.merges) if merge.ref == ref), None):
+        held = f"{merge.state} at {merge.commit[:12]}{_less(merge)}"
+        return None if merge.how == "revert" else held
     try:
         head = remotes.resolve(pin.url, ref)
         remotes.fetch_history(pin.url, pin.commit, pin.ref)
         remotes.fetch_history(pin.url, head, ref, beyond=pin.commit)
         state = merge_commits(remotes.objects, pin.commit, head)[1]
+        if state != "merged" and _is_undone(remotes, pin, head, number):
+            return None
     except CheckFailed:
         return None
     return None if state == "merged" else f"{state} in the pinned commit"
+
+
+def _is_undone(remotes: Remotes, pin: SourcePin, head: str, number: int) -> bool:
+    """Whether the release reverts a request by one of its commits, or by its squashed one."""
+    if not any(merge.state == "reverted" for merge in pin.merges):
+        return False
+    fork = fork_point(remotes, Merge(pr=number), head, pin.url, pin)
+    objects = remotes.objects
+    if not (pin.merged and objects.has(pin.merged)):
+        raise MissingResource("the store lacks the image's tree", "Run: imgbuild fetch")
+    return pick(objects, objects.commit(pin.merged), fork, head, ())[1] == "picked"

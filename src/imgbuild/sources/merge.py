@@ -1,109 +1,172 @@
-"""Pull requests merged in order at pinned heads, with no checkout."""
+"""A source's pull requests, merged, picked or reverted in order at pinned heads."""
 
-from imgbuild.display import redact, some
-from imgbuild.errors import CheckFailed, Error
+from dataclasses import dataclass
+
+from imgbuild.display import plural, redact
+from imgbuild.errors import Error
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import MergePin, MergeState, Pin, SourcePin
 from imgbuild.recipe.source import Merge
+from imgbuild.sources import combine
 from imgbuild.sources.clone import full_commit
-from imgbuild.sources.objects import Objects
+from imgbuild.sources.fork import fork_point
 from imgbuild.sources.remotes import Remotes, canonical
 
-_MEANINGS: dict[MergeState, str] = {
-    "merged": "merged",
+_NO_EFFECT: dict[MergeState, str] = {
     "contained": "contained: the base has this commit already",
     "squashed": "contained by a squash: the base has these changes already",
+    "absent": "nothing to revert: the base does not have these changes",
 }
+_COUNTS = "memo/merged-commits"
 
 
-def merge_all(
-    recipe: Recipe,
-    name: str,
-    base: Pin,
-    locked: SourcePin | None,
-    remotes: Remotes,
-    found: Findings,
-) -> tuple[str, tuple[MergePin, ...]]:
-    """The merged tree and each request's pin. One that fails is reported and passed over."""
-    source, objects = recipe.release.sources[name], remotes.objects
-    if not source.merge:
-        return base.tree, ()
-    heads = {}
-    for index, merge in enumerate(source.merge):
-        try:
-            where = recipe.where("sources", name, "merge", index, "commit")
-            heads[index] = _head(merge, merge.url or source.url, where, locked, remotes)
-        except Error as error:
-            found.fail(Subject(name, "merge", merge.label), error)
+@dataclass(frozen=True)
+class Merger:
+    recipe: Recipe
+    name: str
+    base: Pin
+    locked: SourcePin | None
+    remotes: Remotes
+    found: Findings
 
-    # The same commits give the same tree, and with that in the store no history is needed.
-    known = locked.merges if locked and locked.commit == base.commit else ()
-    tree = locked.merged if locked and [p.commit for p in known] == [*heads.values()] else None
-    reuse = tree is not None and objects.has(tree)
+    def run(self) -> tuple[str, tuple[MergePin, ...]]:
+        """The merged tree and each request's pin. One that fails is reported and passed over."""
+        objects = self.remotes.objects
+        wanted = []
+        for index, merge in enumerate(self.recipe.release.sources[self.name].merge):
+            try:
+                wanted.append((merge, self._pin(index, merge)))
+            except Error as error:
+                self.found.fail(self._subject(merge), error)
+        if not wanted:
+            return self.base.tree, ()
 
-    current, pins = base.commit, []
-    for position, (index, head) in enumerate(heads.items()):
-        merge = source.merge[index]
-        url, subject = merge.url or source.url, Subject(name, "merge", merge.label)
-        try:
-            if reuse:
-                state = known[position].state
-            else:
-                remotes.fetch_history(source.url, base.commit, source.ref)
-                remotes.fetch_history(url, head, merge.head, beyond=base.commit)
-                current, state = merge_commits(objects, current, head)
-        except Error as error:
-            found.fail(subject, error)
-            continue
-        pins.append(MergePin(url=redact(url), ref=merge.head, commit=head, state=state))
-        if state == "merged":
-            found.ok(subject, f"merged at {head[:12]}")
+        tree, states = self._from_lock([pin for _, pin in wanted])
+        current = self.base.commit
+        pins: list[MergePin] = []
+        for position, (merge, pin) in enumerate(wanted):
+            try:
+                if tree:
+                    state = states[position]
+                else:
+                    current, state = self._apply(current, merge, pin, pins)
+            except Error as error:
+                self.found.fail(self._subject(merge), error)
+                continue
+            self._report(merge, pin, state, pins)
+            pins.append(pin.model_copy(update={"state": state}))
+        return tree or objects.git("rev-parse", f"{current}^{{tree}}").text, tuple(pins)
+
+    @property
+    def _url(self) -> str:
+        """With its login, which the pin lacks."""
+        return self.recipe.release.sources[self.name].url
+
+    def _subject(self, merge: Merge) -> Subject:
+        return Subject(self.name, "merge", merge.label)
+
+    def _pin(self, index: int, merge: Merge) -> MergePin:
+        """A head and its fork point are looked up once. After that the lock holds them."""
+        url = merge.url or self._url
+        known = [
+            pin
+            for pin in (self.locked.merges if self.locked else ())
+            if pin.ref == merge.head and canonical(pin.url) == canonical(url)
+        ]
+        if merge.commit:
+            where = self.recipe.where("sources", self.name, "merge", index, "commit")
+            head = full_commit(self.remotes, url, merge.commit, where)
         else:
-            found.warn(subject, _MEANINGS[state], "It can be taken out of 'merge'.")
-    if not (reuse and tree):
-        tree = objects.git("rev-parse", f"{current}^{{tree}}").text
-    return tree, tuple(pins)
+            head = known[0].commit if known else self.remotes.resolve(url, str(merge.head))
+        fork = None
+        if merge.how != "merge":
+            same = (pin.fork for pin in known if (pin.commit, pin.base) == (head, merge.base))
+            fork = next(filter(None, same), None) or self._fork(merge, head)
+        return MergePin(
+            url=redact(url),
+            ref=merge.head,
+            commit=head,
+            state="merged",
+            how=merge.how,
+            base=merge.base if fork else None,
+            exclude=merge.exclude,
+            fork=fork,
+        )
+
+    def _fork(self, merge: Merge, head: str) -> str:
+        self._fetch(merge, head)
+        return fork_point(self.remotes, merge, head, self._url, self.base)
+
+    def _fetch(self, merge: Merge, head: str) -> None:
+        source = self.recipe.release.sources[self.name]
+        self.remotes.fetch_history(source.url, self.base.commit, source.ref)
+        self.remotes.fetch_history(
+            merge.url or source.url, head, merge.head, beyond=self.base.commit
+        )
+
+    def _from_lock(self, pins: list[MergePin]) -> tuple[str | None, list[MergeState]]:
+        """The same commits give the same tree, and with that in the store no history is needed."""
+        locked = self.locked
+        if not (locked and locked.merged and locked.commit == self.base.commit):
+            return None, []
+        if _inputs(list(locked.merges)) != _inputs(pins):
+            return None, []
+        tree = locked.merged if self.remotes.objects.has(locked.merged) else None
+        return tree, [pin.state for pin in locked.merges]
+
+    def _apply(
+        self, current: str, merge: Merge, pin: MergePin, earlier: list[MergePin]
+    ) -> tuple[str, MergeState]:
+        objects = self.remotes.objects
+        self._fetch(merge, pin.commit)
+        if pin.fork:
+            self.remotes.fetch(merge.url or self._url, pin.fork)
+            apply = combine.pick if pin.how == "pick" else combine.revert
+            return apply(objects, current, pin.fork, pin.commit, pin.exclude)
+        result = combine.merge_commits(objects, current, pin.commit, pin.exclude)
+        if result[1] == "merged":
+            counts = self._count(current, merge, pin.commit)
+            objects.store.remember(_COUNTS, self._key(pin, earlier), counts)
+        return result
+
+    def _count(self, current: str, merge: Merge, head: str) -> tuple[int, int | None]:
+        """The commits that a merge brings, and how many are not its own, if that can be told."""
+        log = self.remotes.objects.log
+        brought = len(log(head, current))
+        if brought == 1 or not (merge.head or merge.base):
+            return brought, brought - 1
+        try:
+            return brought, len(log(self._fork(merge, head), current))
+        except Error:
+            return brought, None
+
+    def _key(self, pin: MergePin, earlier: list[MergePin]) -> object:
+        return [self.base.commit, _inputs([*earlier, pin])]
+
+    def _report(
+        self, merge: Merge, pin: MergePin, state: MergeState, earlier: list[MergePin]
+    ) -> None:
+        subject = self._subject(merge)
+        if state in _NO_EFFECT:
+            excluded = ", apart from the excluded paths" if pin.exclude else ""
+            self.found.warn(
+                subject, _NO_EFFECT[state] + excluded, "It can be taken out of 'merge'."
+            )
+            return
+        detail = f"{state} at {pin.commit[:12]}"
+        if pin.fork:
+            self.found.ok(subject, f"{detail}, from {pin.fork[:12]}")
+            return
+        counts = self.remotes.objects.store.recall(_COUNTS, self._key(pin, earlier))
+        brought, others = counts or (0, 0)
+        detail += f", with {plural(brought, 'commit')}" if brought > 1 else ""
+        if others and merge.head:
+            detail += f", of which {others} came from its target branch"
+            self.found.warn(subject, detail, "To take only its own, add 'how: pick'.")
+        else:
+            self.found.ok(subject, detail)
 
 
-def _head(merge: Merge, url: str, where: str, locked: SourcePin | None, remotes: Remotes) -> str:
-    if merge.commit:
-        return full_commit(remotes, url, merge.commit, where)
-    for pin in locked.merges if locked else ():
-        if pin.ref == merge.head and canonical(pin.url) == canonical(url):
-            return pin.commit
-    return remotes.resolve(url, str(merge.head))
-
-
-def merge_commits(objects: Objects, current: str, head: str) -> tuple[str, MergeState]:
-    if objects.is_ancestor(head, current):
-        return current, "contained"
-    fork = objects.attempt("merge-base", current, head).text
-    if not fork:
-        raise CheckFailed(f"{head[:12]} shares no history with the base", "Check its URL.")
-    options = ("--write-tree", "--name-only", "--no-messages", "-z")
-    result = objects.attempt("merge-tree", *options, current, head)
-    if result.code not in (0, 1):
-        objects.git("merge-tree", *options, current, head)  # Raises with git's own words.
-    tree, *conflicts = result.text.rstrip("\0").split("\0")
-    if result.ok and tree != objects.parse(f"{current}^{{tree}}"):
-        return objects.commit(tree, current, head), "merged"
-    if result.ok or _was_squashed(objects, fork, current, head, conflicts):
-        return current, "squashed"
-    raise CheckFailed(
-        f"{head[:12]} conflicts in {some(conflicts, 10)}",
-        "Pin a head that is rebased on this base, or carry the change as a patch.",
-    )
-
-
-def _was_squashed(objects: Objects, fork: str, base: str, head: str, paths: list[str]) -> bool:
-    """Whether one commit of the base is the whole request, though later ones changed it again."""
-
-    def patch_ids(*arguments: str) -> set[str]:
-        diffs = objects.git("--literal-pathspecs", *arguments).out
-        listed = objects.git("patch-id", "--stable", feed=diffs).text
-        return {line.split()[0] for line in listed.splitlines()}
-
-    whole = patch_ids("diff", "--no-renames", fork, head)
-    since = ("--no-merges", "--no-renames", "--patch", "--full-diff", f"{fork}..{base}")
-    return bool(whole & patch_ids("log", *since, "--", *paths))
+def _inputs(pins: list[MergePin]) -> list[object]:
+    return [(pin.commit, pin.how, pin.fork, pin.exclude) for pin in pins]

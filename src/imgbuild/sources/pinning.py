@@ -9,16 +9,9 @@ from imgbuild.recipe.lock import PatchPin, Pin, TreePin
 from imgbuild.recipe.source import Pinned
 from imgbuild.sources import lint
 from imgbuild.sources.clone import Selection, clone, fill, wrong_tree
-from imgbuild.sources.patches.series import apply_all
+from imgbuild.sources.patches.series import Trees, apply_all
 from imgbuild.sources.remotes import Remotes, canonical
 from imgbuild.sources.tree import Tree
-
-
-@dataclass(frozen=True)
-class Trees:
-    unpatched: Tree
-    """Merged, with its submodules, and with the patches that CMake would apply."""
-    result: Tree
 
 
 @dataclass(frozen=True)
@@ -70,10 +63,10 @@ class Pinning:
             self.found.warn(subject, message, "Correct it, or take it out of 'skip_submodules'.")
         return filled, pins
 
-    def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Tree, tuple[PatchPin, ...]]:
+    def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
         """Apply the release's patches. Python that parsed in `upstream` must still parse."""
         workspace = self.recipe.workspace
-        result, pins = apply_all(unpatched, self.given.patches, workspace, self.subject, self.found)
-        lint.check_syntax(upstream, result, Subject(self.subject, "syntax"), self.found)
+        trees, pins = apply_all(unpatched, self.given.patches, workspace, self.subject, self.found)
+        lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.found)
         lint.check_lfs(unpatched, self.subject, self.found)
-        return result, pins
+        return trees, pins

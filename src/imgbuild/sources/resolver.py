@@ -7,8 +7,9 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import SourcePin
 from imgbuild.sources.clone import Selection, full_commit
 from imgbuild.sources.dependencies import Dependencies
-from imgbuild.sources.merge import merge_all
-from imgbuild.sources.pinning import Pinning, Trees
+from imgbuild.sources.merge import Merger
+from imgbuild.sources.patches.series import Trees
+from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
 
@@ -32,8 +33,9 @@ class SourceResolver:
     remotes: Remotes
     found: Findings
 
-    def source(self) -> ResolvedSource:
-        pin, trees = self._own_tree()
+    def source(self, origin: ResolvedSource | None = None) -> ResolvedSource:
+        """`origin` is the source that this one is `from`."""
+        pin, trees = (origin.pin, origin.trees) if origin else self._own_tree()
         finder = Dependencies(
             self.recipe, self.name, trees.result, self.locked, self.remotes, self.found
         )
@@ -49,22 +51,21 @@ class SourceResolver:
         else:
             commit = steps.commit_of(source.url, str(source.ref))
         pin = steps.clone(source.url, commit, source.ref)
-        merged, merges = merge_all(
-            self.recipe, self.name, pin, self.locked, self.remotes, self.found
-        )
+        merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.found)
+        merged, merges = merger.run()
         top = Tree.load(self.remotes.objects, merged)
         unpatched, submodules = steps.fill(top, source.url, Selection(source.skip_submodules))
         upstream = unpatched
         if merged != pin.tree:
             upstream = unpatched.changed(Tree.load(top.objects, pin.tree).changes_from(top))
-        result, patches = steps.patch(unpatched, upstream)
+        trees, patches = steps.patch(unpatched, upstream)
         source_pin = SourcePin(
             **dict(pin),
             ref=source.ref,
             submodules=submodules,
             patches=patches,
-            result=result.hash,
+            result=trees.result.hash,
             merges=merges,
             merged=merged if merges else None,
         )
-        return source_pin, Trees(unpatched, result)
+        return source_pin, trees

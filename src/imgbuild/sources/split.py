@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import pathspec
 
 from imgbuild.hashing import sha256
+from imgbuild.recipe.source import Build
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 
 # Build backends and git read these by themselves.
-_NEVER_HIDDEN = (
-    *("!/pyproject.toml", "!/setup.py", "!/setup.cfg", "!/MANIFEST.in"),
-    *("!.gitignore", "!.gitattributes", "!/.gitmodules", "!/.git_archival.txt"),
-)
+_NEVER_HIDDEN = ("!.gitignore", "!.gitattributes", "!/.gitmodules", "!/.git_archival.txt")
+_OF_THE_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
+_OF_RUST = ("!*.rs", "!Cargo.*", "!**/.cargo/**")
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,17 @@ class Parts:
     """The hidden files of the package folders that patches changed or added."""
 
 
-def hidden_files(tree: Tree, folders: tuple[str, ...], not_native: tuple[str, ...]) -> set[str]:
+def hidden_files(tree: Tree, folders: tuple[str, ...], build: Build) -> set[str]:
     """The files that `not_native` names. A link is never hidden, though its target may be."""
-    if not not_native:
+    if not build.not_native:
         return set()
-    patterns = [line for pattern in not_native for line in _for_each_package(pattern, folders)]
-    patterns += _NEVER_HIDDEN
+    patterns = [
+        line for pattern in build.not_native for line in _for_each_package(pattern, folders)
+    ]
+    patterns += [*(f"!/{build.in_tree(name)}" for name in _OF_THE_PROJECT), *_NEVER_HIDDEN]
+    if build.rust:
+        workspaces = (lock.rpartition("/")[0] for lock in build.rust.locks)
+        patterns += [*_OF_RUST, *(f"!/{build.in_tree(one)}/**" for one in workspaces if one)]
     files = sorted(path for path, entry in tree.entries.items() if entry.is_file)
 
     def matching() -> list[str]:

@@ -12,7 +12,7 @@ from imgbuild.errors import CheckFailed
 from imgbuild.sources.objects import Objects
 from imgbuild.store.files import is_sealed, replacing, seal
 
-FILE, LINK, SUBMODULE = "100644", "120000", "160000"
+FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 _MAX_LINKS = 40
 
 
@@ -114,6 +114,22 @@ class Tree:
 
         return self.changed({path: entry(path) for path in contents})
 
+    def below(self, folder: str | None) -> "Tree":
+        """One of its folders, as a tree."""
+        if not folder:
+            return self
+        inside = ((p, entry) for p, entry in self.entries.items() if p.startswith(f"{folder}/"))
+        return Tree(self.objects, {path[len(folder) + 1 :]: entry for path, entry in inside})
+
+    @classmethod
+    def from_folder(cls, objects: Objects, folder: Path) -> "Tree":
+        """Every file in it, whether or not .gitignore names it."""
+        folder.mkdir(exist_ok=True)
+        with objects.store.scratch() as scratch:
+            git = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder)}
+            objects.git("add", "--all", "--force", env=git, cwd=folder)
+            return cls.from_index(objects, git)
+
     def only(self, paths: set[str]) -> "Tree":
         return Tree(self.objects, {p: entry for p, entry in self.entries.items() if p in paths})
 
@@ -134,6 +150,10 @@ class Tree:
         if clashes := folders & self.entries.keys():
             raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
         return self
+
+
+def blobs_of(changes: Mapping[str, Entry | None]) -> dict[str, str | None]:
+    return {path: entry.blob if entry else None for path, entry in changes.items()}
 
 
 def archive(objects: Objects, tree: str) -> Path:

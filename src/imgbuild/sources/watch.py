@@ -29,7 +29,7 @@ def watch_refs(
 def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
     for name, pin in pins.items():
         source = recipe.release.sources[name]
-        if pin.ref:
+        if pin.ref and source.url:
             yield _Watched(name, source.url, pin.ref, pin.commit)
         for dep_name, dep in pin.deps.items():
             if dep.ref:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from imgbuild.recipe.inherit import is_local
-from imgbuild.recipe.lock import FilePin, Pin, TreePin
+from imgbuild.recipe.lock import DownloadPin, FilePin, Pin, TreePin
 
 
 def stage_name(name: str) -> str:
@@ -15,15 +15,30 @@ def stage_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Files:
-    """Packages, each at HASH/FILE."""
+    """Packages or downloads, each at HASH/FILE."""
 
     stage: str
-    pins: Mapping[str, FilePin]
+    pins: Mapping[str, FilePin | DownloadPin]
 
     @property
     def listing(self) -> str:
         """The file of the context that lists them."""
         return f"inputs/{self.stage}"
+
+    @property
+    def places(self) -> str:
+        """The one that says where each download goes."""
+        return f"inputs/{self.stage}.places"
+
+    @property
+    def local(self) -> set[str]:
+        """The hashes of those that are on this machine, which a build could not reach."""
+        return {pin.sha256 for pin in self.pins.values() if pin.origin and not pin.url}
+
+    @property
+    def carried(self) -> str:
+        """The folder of the context that holds those, each under its hash."""
+        return f"inputs/{self.stage}.files"
 
 
 @dataclass(frozen=True)

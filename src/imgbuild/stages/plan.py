@@ -1,5 +1,6 @@
 """The stages of a build, as the templates see them."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,9 +10,10 @@ from typing import NamedTuple
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Group, Lock, in_group
+from imgbuild.recipe.lock import CARGO, GIT_CRATES, DownloadPin, Group, Lock, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
 from imgbuild.recipe.source import Build, Dep
+from imgbuild.stages import rust
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
 from imgbuild.stages.wheel_layers import group_wheels
@@ -20,6 +22,7 @@ from imgbuild.stages.wheel_layers import group_wheels
 _COMMIT_PLACEHOLDER = "b91e7d4f" * 5
 # With fewer, the compile itself takes little longer than a dry run.
 _CUDA_FILES_FOR_A_DRY_RUN = 5
+_FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.conf|/lib[^/]*\.so[\d.]*$")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Layout:
     file_list: bool = False
     """Its wheel takes files from git's list."""
     cuda_files: int = 0
+    git_crates: rust.GitCrates = field(default_factory=dict)
 
 
 class Layer(NamedTuple):
@@ -48,11 +52,13 @@ class Sdist(NamedTuple):
     stage: str
     is_zip: bool
     groups: tuple[Group, ...]
+    changes: "Overlay | None" = None
 
 
 class Overlay(NamedTuple):
     stage: str
     folder: str
+    """Empty for site-packages, or for the top of a source distribution."""
     deleted: tuple[str, ...]
     tree: str
 
@@ -75,6 +81,10 @@ class SourceBuild:
     """Some of its files are placeholders in the native stage."""
     native_version: str
     """The version that the native stage sees."""
+    needs: tuple[Layer, ...] = ()
+    """Those of the sources that are installed for it."""
+    is_needed: bool = False
+    downloads: Files | None = None
 
     @property
     def description(self) -> str:
@@ -99,7 +109,7 @@ class Plan:
     lock: Lock
     layouts: Mapping[str, Layout]
     overlay_trees: Mapping[str, str]
-    """For each package of an overlay, the tree of its changed files."""
+    """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: Mapping[str, str]
     compiler_cache: str = "imgbuild-ccache"
 
@@ -147,14 +157,38 @@ class Plan:
         sets += [Files(f"sdist.{name}.file", {name: pin}) for name, pin in sorted(built.items())]
         return [files for files in sets if files.pins]
 
+    @property
+    def own_files(self) -> Files | None:
+        return Files("files.downloads", self.lock.files) if self.lock.files else None
+
+    @property
+    def downloads(self) -> list[Files]:
+        return list(filter(None, [self.own_files, *(build.downloads for build in self.builds)]))
+
+    @property
+    def stored(self) -> list[Files]:
+        return [*self.debs, *self.wheels, *self.downloads]
+
     def has(self, stage: str) -> bool:
-        return any(files.stage == stage for files in (*self.debs, *self.wheels))
+        return any(files.stage == stage for files in self.stored)
+
+    @property
+    def stages_of_keys(self) -> dict[str, list[str]]:
+        """What a workspace's copy of an older template would leave out, by the key that asks."""
+        stages = {
+            "files": ["files"] if self.lock.files else [],
+            "user": ["workdir"] if self.has_workdir else [],
+            "python.patches": [f"{patched.stage}.tree" for patched in self._patched.values()],
+            "build.replaces": ["replaces"] if self.replacing else [],
+            "build.needs": [f"{build.stage}.needs" for build in self.builds if build.needs],
+        }
+        return stages | {"build.downloads": [files.stage for files in self.downloads]}
 
     @property
     def sdists(self) -> list[Sdist]:
         pins = sorted(self.lock.wheels.items())
         return [
-            Sdist(f"sdist.{name}", pin.file.endswith(".zip"), pin.groups)
+            Sdist(f"sdist.{name}", pin.file.endswith(".zip"), pin.groups, self._patched.get(name))
             for name, pin in pins
             if pin.is_sdist
         ]
@@ -169,7 +203,18 @@ class Plan:
 
     @cached_property
     def builds(self) -> list[SourceBuild]:
-        return [self._build(name, build) for name, build in self.recipe.release.builds.items()]
+        """In the release's order, but after those that they need."""
+        release = self.recipe.release
+        names = dict.fromkeys([*release.needed_by(*release.builds), *release.builds])
+        return [self._build(name, release.builds[name]) for name in names]
+
+    @property
+    def replacing(self) -> list[SourceBuild]:
+        return [build for build in self.builds if build.settings.replaces]
+
+    @property
+    def has_workdir(self) -> bool:
+        return bool(self.recipe.release.workdir or self.recipe.release.user)
 
     @property
     def compile_stages(self) -> dict[str, str]:
@@ -190,12 +235,29 @@ class Plan:
 
     @cached_property
     def overlays(self) -> list[Overlay]:
-        overlays = []
-        for name, pin in sorted(self.lock.overlay.items()):
-            gone = [f"{pin.folder}/{path}" for path, blob in pin.changed.items() if not blob]
-            stage, tree = f"overlay.{stage_name(name)}", self.overlay_trees[name]
-            overlays.append(Overlay(stage, pin.folder, tuple(sorted(gone)), tree))
-        return overlays
+        pins = sorted(self.lock.overlay.items())
+        return [
+            self._changes(f"overlay.{stage_name(name)}", name, pin, pin.folder)
+            for name, pin in pins
+        ]
+
+    def patched_wheels(self, group: Group | None = None) -> list[Overlay]:
+        pins = in_group(self.lock.wheels, group) if group else self.lock.wheels
+        return [
+            one for name, one in self._patched.items() if name in pins and not pins[name].is_sdist
+        ]
+
+    @cached_property
+    def _patched(self) -> dict[str, Overlay]:
+        return {
+            name: self._changes(f"package.{name}", f"python/{name}", pin)
+            for name, pin in sorted(self.lock.patched_packages.items())
+            if pin.changed
+        }
+
+    def _changes(self, stage: str, name: str, pin: PatchedPin, folder: str = "") -> Overlay:
+        gone = [posixpath.join(folder, path) for path, blob in pin.changed.items() if not blob]
+        return Overlay(stage, folder, tuple(sorted(gone)), self.overlay_trees[name])
 
     @property
     def deletes(self) -> bool:
@@ -216,7 +278,7 @@ class Plan:
                 Clone(f"{stage}.clone", pin.deps[name], (TreeInput(stage, pin.deps[name].result),))
                 for name, stage in build.deps.items()
             ]
-        for overlay in self.overlays:
+        for overlay in (*self.overlays, *self._patched.values()):
             changes = TreeInput(f"{overlay.stage}.tree", overlay.tree)
             clones.append(Clone(f"{overlay.stage}.clone", None, (changes,)))
         return clones
@@ -225,13 +287,22 @@ class Plan:
     def layers(self) -> list[Layer]:
         """The classic store copies every layer above a changed one again, so the first source,
         which changes most, comes last within each kind."""
-        builds = self.builds[::-1]
+        builds = self._by_stability
         layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
         layers += self.wheel_layers
-        layers += [*self.compiled_layers, Layer("ldconfig")] if self.compiled_layers else []
+        layers += self.compiled_layers
+        layers += [Layer("ldconfig")] if self.library_layers else []
+        layers += [Layer("replaces")] if self.replacing else []
+        layers += [Layer("workdir")] if self.has_workdir else []
         for part in ("python", "patched"):
             layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
-        return layers + [Layer(overlay.stage) for overlay in self.overlays]
+        layers += [Layer(one.stage) for one in (*self.patched_wheels("run"), *self.overlays)]
+        return layers + ([Layer("files")] if self.lock.files else [])
+
+    @property
+    def _by_stability(self) -> list[SourceBuild]:
+        order = list(self.recipe.release.builds)
+        return sorted(self.builds, key=lambda build: -order.index(build.name))
 
     @cached_property
     def wheels_set_apart(self) -> list[str]:
@@ -248,12 +319,18 @@ class Plan:
     @property
     def compiled_layers(self) -> list[Layer]:
         layers = [Layer(sdist.stage, "/out") for sdist in self.sdists if "run" in sdist.groups]
-        return layers + [Layer(f"{build.stage}.native") for build in self.builds[::-1]]
+        return layers + [Layer(f"{build.stage}.native") for build in self._by_stability]
+
+    @property
+    def library_layers(self) -> list[Layer]:
+        """Those that the loader's cache is made from."""
+        has_library = any(map(_FOR_THE_LOADER.search, self.lock.files))
+        return self.compiled_layers + ([Layer("files")] if has_library else [])
 
     @property
     def changing_layers(self) -> list[Layer]:
         """Those that a change to Python files alone can touch."""
-        changing = re.compile(r"\.(python|patched)$|^overlay\.")
+        changing = re.compile(r"\.(python|patched)$|^(overlay|package)\.|^files$")
         return [layer for layer in self.layers if changing.search(layer.stage)]
 
     def descriptions(self, build: SourceBuild) -> dict[str, object]:
@@ -272,6 +349,10 @@ class Plan:
             "file_list": layout.file_list,
             "expect_extensions": build.settings.expect_extensions,
         }
+        if build.settings.subdir:
+            real["subdir"] = build.settings.subdir
+        if pin.downloads:
+            real["downloads"] = sorted(pin.downloads)
         if not build.hidden:
             return {build.description: real}
         masked = {"commit": _COMMIT_PLACEHOLDER, "version": build.native_version}
@@ -279,8 +360,14 @@ class Plan:
         return {build.description: real, build.native_description: native}
 
     def _build(self, name: str, settings: Build) -> SourceBuild:
-        pin, stage, env = self.lock.sources[name], stage_name(name), dict(settings.env)
-        for dep_name in sorted(pin.deps):
+        release = self.recipe.release
+        pin = self.lock.sources[name]
+        stage = stage_name(name)
+        given = (
+            rust.environment(settings.rust.env | settings.env) if settings.rust else settings.env
+        )
+        env = {key: value.replace("{cuda_arch}", release.cuda_arch) for key, value in given.items()}
+        for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
             dep = self.recipe.release.sources[name].deps.get(dep_name, Dep())
             folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")
             if dep.env:
@@ -300,4 +387,27 @@ class Plan:
             folders=layout.folders if layout.parts else (),
             hidden=bool(layout.hidden),
             native_version=version.replace(pin.commit[:8], _COMMIT_PLACEHOLDER[:8]),
+            needs=tuple(
+                layer for other in release.needed_by(name) for layer in self._layers_of(other)
+            ),
+            is_needed=name in release.needed_by(*release.builds),
+            downloads=Files(f"{stage}.downloads", _placed(name, pin.placed))
+            if pin.placed
+            else None,
         )
+
+    def _layers_of(self, name: str) -> list[Layer]:
+        parts = ["native", *self.layouts[name].parts]
+        return [Layer(f"{stage_name(name)}.{part}") for part in parts]
+
+
+def _placed(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
+    """By their paths in the source's stages."""
+
+    def place(name: str) -> str:
+        is_rust = name.startswith(CARGO)
+        return (
+            f"{rust.HOME}/packed/{name.removeprefix(CARGO)}" if is_rust else f"/src/{source}/{name}"
+        )
+
+    return {place(name): pin for name, pin in pins.items()}

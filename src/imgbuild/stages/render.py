@@ -1,6 +1,5 @@
 """A plan as a Dockerfile, the small files that it mounts, and the keys that follow from them."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages import artifacts, keys, settings, templates
 from imgbuild.stages.dockerfile import Stage, read_stages
+from imgbuild.stages.generated import generated, made_later
 from imgbuild.stages.plan import Plan, SourceBuild
 from imgbuild.store.files import Store
 
@@ -54,9 +54,9 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
     dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, store, **values)
     stages = read_stages(dockerfile)
     _check_stages(plan, stages)
-    generated = {name: text.encode() for name, text in _generated(plan)}
-    mounted = dict(_mounted(recipe.workspace, stages, generated.keys() | _made_later(plan)))
-    files = generated | mounted
+    made = {name: text.encode() for name, text in generated(plan)}
+    mounted = dict(_mounted(recipe.workspace, stages, made.keys() | made_later(plan)))
+    files = made | mounted
 
     described = settings.describe(recipe, loaded | mounted)
     dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
@@ -86,7 +86,7 @@ def render_shares(plan: Plan, builds: Iterable[SourceBuild]) -> tuple[str, dict[
     return text, {path: read(workspace, path).encode() for path in paths if workspace.find(path)}
 
 
-def _check_stages(plan: Plan, stages: Iterable[Stage]) -> None:
+def _check_stages(plan: Plan, stages: list[Stage]) -> None:
     """Docker would take the name of a missing stage for an image, and try to pull it."""
     names = {stage.name for stage in stages}
     for build in plan.builds:
@@ -94,27 +94,12 @@ def _check_stages(plan: Plan, stages: Iterable[Stage]) -> None:
         if missing := [part for part in parts if f"{build.stage}.{part}" not in names]:
             message = f"{build.settings.template} has no stage {build.stage}.{missing[0]}"
             raise BadInput(message, "See 'Adding a builder' in docs/building.md.")
-
-
-def _generated(plan: Plan) -> Iterator[tuple[str, str]]:
-    yield "lock.json", plan.lock.text()
-    for build in plan.builds:
-        if build.settings.run:
-            yield f"run/{build.name}.sh", "\n".join(build.settings.run) + "\n"
-        for name, description in plan.descriptions(build).items():
-            yield name, json.dumps(description, sort_keys=True) + "\n"
-    for debs in plan.debs:
-        yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
-    for wheels in plan.wheels:
-        lines = (f"{pin.sha256} {name} {pin.file}\n" for name, pin in wheels.pins.items())
-        yield wheels.listing, "".join(lines)
-
-
-def _made_later(plan: Plan) -> set[str]:
-    """What `imgbuild render` adds, for the stages that `imgbuild build` never runs."""
-    changes = {tree.changes for clone in plan.clones for tree in clone.trees}
-    carried = {repo.carried for clone in plan.clones for repo in clone.repositories if repo.carried}
-    return {*changes, *carried}
+    used = {name for stage in stages for name in stage.uses}
+    for key, needed in plan.stages_of_keys.items():
+        if not {*needed} <= names & used:
+            message = f"'{key}' would have no effect with the templates of this workspace"
+            advice = "Remove your copies of built-in templates, or copy the present ones again."
+            raise BadInput(message, advice)
 
 
 def _mounted(
@@ -143,6 +128,6 @@ def _unpinned(stages: list[Stage]) -> list[str]:
 
 def _inputs(plan: Plan) -> dict[str, object]:
     inputs: dict[str, object] = {"base": (plan.lock.base.key, plan.lock.platform)}
-    for files in (*plan.debs, *plan.wheels):
+    for files in plan.stored:
         inputs[files.stage] = sorted((pin.sha256, pin.file) for pin in files.pins.values())
     return inputs | {tree.stage: tree.tree for clone in plan.clones for tree in clone.trees}

@@ -9,7 +9,7 @@ from imgbuild.engine.image import SETTINGS_LABEL, Image
 from imgbuild.hashing import sha256
 from imgbuild.recipe.load import Recipe
 
-_IN_THE_LOCK = {"name", "version", "requirements", "requires"}
+_IN_THE_LOCK = {"name", "version", "requirements", "requires", "downloads"}
 
 
 def describe(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
@@ -21,6 +21,8 @@ def describe(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
         given[f"build {name}"] = {k: v for k, v in build.plain().items() if k not in _IN_THE_LOCK}
     facts = dict(_flattened("", given))
     facts |= of_container(release.environment, release.entrypoint, release.cmd)
+    facts |= {key: value for key in ("workdir", "user") if (value := getattr(release, key))}
+    facts |= {f"label {name}": value or "''" for name, value in release.labels.items()}
 
     own = sorted(name for name in files if not recipe.workspace.is_built_in(name))
     return facts | {f"file {name}": sha256(files[name])[:12] for name in own}
@@ -53,6 +55,8 @@ def carried(image: Image, known: Mapping[str, str]) -> dict[str, str] | None:
     except (ValueError, TypeError):
         return None
     values = of_container(image.env, image.entrypoint, image.cmd)
+    values |= {"workdir": image.workdir, "user": image.user}
+    values |= {f"label {name}": value or "''" for name, value in image.labels.items()}
     values |= {n: known[n] for n, hash_ in _hashed(known).items() if hashes.get(n) == hash_}
     return {name: values.get(name, hash_) for name, hash_ in hashes.items()}
 

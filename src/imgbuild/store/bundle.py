@@ -18,7 +18,7 @@ _MANIFEST, _SEAL = "bundle.json", "bundle.sha256"
 _MAX_MANIFEST = 16 << 20
 
 
-def write_bundle(path: Path, about: Mapping[str, str], members: Mapping[str, Path]) -> None:
+def write_bundle(path: Path, about: Mapping[str, object], members: Mapping[str, Path]) -> None:
     hashes = {name: hash_file(file) for name, file in members.items()}
     listed = {"format": FORMAT, **about, "members": hashes}
     manifest = json.dumps(listed, indent=2, sort_keys=True).encode()

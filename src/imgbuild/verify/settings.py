@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 
 from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL, Image
 from imgbuild.errors import Error
@@ -47,6 +48,13 @@ def _faults(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
     ):
         if wanted is not None and wanted != found:
             yield f"its {what} is {list(found)}, and the release says {list(wanted)}"
+    if release.user not in (None, image.user):
+        yield f"its user is {image.user or 'root'}, and the release says {release.user}"
+    if release.workdir and PurePosixPath(release.workdir) != PurePosixPath(image.workdir):
+        yield f"its workdir is {image.workdir or '/'}, and the release says {release.workdir}"
+    for name, value in release.labels.items():
+        if (label := image.labels.get(name)) != value:
+            yield f"its label {name} is {label or 'not set'}, and the release says {value}"
     for name, value in release.environment.items():
         pattern = ".*".join(map(re.escape, around_itself(name, value)))
         if name not in image.env or not re.fullmatch(pattern, image.env[name]):

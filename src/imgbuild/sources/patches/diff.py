@@ -1,10 +1,12 @@
 """Applies a unified diff with git, unless the tree has it already."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from imgbuild.errors import BadInput
 from imgbuild.recipe.patch import PatchFile
+from imgbuild.recipe.values import is_among
 from imgbuild.sources.patches import no_context, unified
 from imgbuild.sources.patches.drift import Drifted, Warn, nearest, no_file
 from imgbuild.sources.patches.strip import find_strip, stripped
@@ -111,19 +113,24 @@ def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree
     """The patched tree, or None if it has the diff already."""
     name, strip = patch.patch.file, patch.patch.strip
     diff = unified.read(patch.content, name)
+    exclude = patch.patch.exclude
     if strip is None:
-        strip = find_strip(tree, diff.files, name, package, warn)
+        # What is excluded may lie outside the tree, as tests/ does for an installed package.
+        kept = [file for file in diff.files if not _is_excluded(file, (0, 1), exclude)]
+        strip = find_strip(tree, kept or diff.files, name, package, warn)
+    commits = _without(diff.commits, {min(strip, 1), strip}, exclude, name)
+    files = [file for commit in commits for file in commit]
     if package:
-        unseen = [file for file in diff.files if stripped(file.target, strip) not in tree.entries]
+        unseen = [file for file in files if stripped(file.target, strip) not in tree.entries]
         _warn_of_unseen_deletions(unseen, name, warn)
     for warning in diff.warnings:
         warn(warning)
     forward = _Trial(name, strip, tree, reverse=False)
     backward = _Trial(name, strip, tree, reverse=True)
-    drift = forward.run(diff.commits)
-    can_be_undone = not backward.run(diff.commits)
-    if can_be_undone and (drift or not _is_missing(tree, diff.files, forward, backward)):
-        result = _with_modes(tree, diff.files, strip)
+    drift = forward.run(commits)
+    can_be_undone = not backward.run(commits)
+    if can_be_undone and (drift or not _is_missing(tree, files, forward, backward)):
+        result = _with_modes(tree, files, strip)
     elif drift:
         raise drift
     else:
@@ -131,6 +138,21 @@ def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree
         for warning in forward.warnings:
             warn(warning)
     return None if result.entries == tree.entries else result
+
+
+def _without(
+    commits: list[list[FileDiff]], strips: Collection[int], exclude: Collection[str], name: str
+) -> list[list[FileDiff]]:
+    kept = [
+        [file for file in commit if not _is_excluded(file, strips, exclude)] for commit in commits
+    ]
+    if not any(kept):
+        raise BadInput(f"'exclude' leaves nothing of {name}", "Correct it, or drop the patch.")
+    return list(filter(None, kept))
+
+
+def _is_excluded(file: FileDiff, strips: Collection[int], exclude: Collection[str]) -> bool:
+    return any(is_among(stripped(file.target, strip), exclude) for strip in strips)
 
 
 def _warn_of_unseen_deletions(files: list[FileDiff], name: str, warn: Warn) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +17,16 @@ from imgbuild.sources.patches.drift import Drifted, Warn
 from imgbuild.sources.tree import Tree
 
 TIMEOUT = 600
+ENVIRONMENT = {
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "TZ": "UTC",
+}
 _SHOWN_LINES = 20
 _SHOWN_BYTES = 8000
 # Without `set -e`, bash goes on after a command fails. This notes each such command.
-_NOTE_FAILURES = """\
+NOTE_FAILURES = """\
 unset BASH_ENV
 _imgbuild_failures=${BASH_SOURCE[0]}.log
 set -E
@@ -35,46 +42,81 @@ _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing an
 
 
 @dataclass(frozen=True)
-class _Run:
-    code: int
-    output: list[str]
-    failures: dict[str, str]
-    """The exit status of each command that bash went on after, by its line."""
+class Run:
+    code: int | None
+    """None after a timeout."""
+    output: str
+    failures: str
+    """A line `STATUS LINE` for each command that bash went on after."""
+
+    @property
+    def tail(self) -> list[str]:
+        return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
 
 
 def apply(tree: Tree, patch: PatchFile, warn: Warn) -> Tree:
-    """The tree after the script. One that changes nothing cannot say why, so it has drifted."""
+    """The tree after the script."""
     name = patch.patch.file
     with tree.objects.store.scratch() as scratch:
         folder = scratch / "tree"
         folder.mkdir()
         with tree.checked_out(folder) as git:
-            _check(name, _run(patch, scratch, folder), warn)
+            first = _run(patch, scratch, folder)
+            check_first(name, first, warn)
             once = _collect(tree, name, folder, git)
             if once.entries == tree.entries:
-                raise Drifted("the script changed nothing, and no 'present_when' holds")
+                raise changed_nothing(first)
             if empty := _empty_folders(tree, folder, git):
                 warn(f"{name} leaves {some(empty)} empty, and a tree holds no empty folder")
             second = _run(patch, scratch, folder)
-            if again := _collect(tree, name, folder, git).changes_from(once):
-                raise CheckFailed(
-                    f"a second run of the script changes {some(list(again))} again",
-                    "Make it leave a tree alone that it has patched.",
-                )
-    if second.code:
-        warn(f"{name} ends with status {second.code} on a tree that has its change already")
+            check_second(
+                name, second, [*_collect(tree, name, folder, git).changes_from(once)], warn
+            )
     return once
 
 
-def _check(name: str, run: _Run, warn: Warn) -> None:
+def changed_nothing(run: Run) -> Drifted:
+    """Only the release can tell whether that is a fault. The script's own words may say why."""
+    said = "".join(f"\n{line}" for line in run.tail)
+    return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
+
+
+def check_first(name: str, run: Run, warn: Warn) -> None:
+    _check_time(name, run)
     if run.code:
         how = f"ended with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
-        raise CheckFailed("\n".join([f"the script {name} {how}", *run.output]), _ADVICE)
-    for line, code in run.failures.items():
+        raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
+    noted = map(str.split, reversed(run.failures.splitlines()))  # A line's first counts.
+    for line, code in {line: status for status, line in noted}.items():
         if code in _CANNOT_RUN:
             message = f"{name}:{line}: the command could not be run"
-            raise CheckFailed("\n".join([message, *run.output]), _ADVICE)
+            raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
         warn(f"{name}:{line}: the command failed with status {code}, and the script went on")
+
+
+def check_second(name: str, run: Run, changed: list[str], warn: Warn) -> None:
+    _check_time(name, run)
+    if changed:
+        raise CheckFailed(
+            f"a second run of the script changes {some(changed)} again",
+            "Make it leave a tree alone that it has patched.",
+        )
+    if run.code:
+        warn(f"{name} ends with status {run.code} on a tree that has its change already")
+
+
+def _check_time(name: str, run: Run) -> None:
+    if run.code is None:
+        message = f"the script {name} timed out after {TIMEOUT:g} s"
+        raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
+
+
+def command_for(patch: PatchFile, python: str, script: str) -> list[str]:
+    if script.lower().endswith(".py"):
+        return [python, script, *patch.patch.args]
+    # Bash takes the first line for a comment, and would lose the -e of `#!/bin/bash -e`.
+    first = re.match(r"#!.*\b(?:ba|da)?sh[ \t]+(-.*)", patch.content.decode())
+    return ["bash", *(first[1].split() if first else ()), script, *patch.patch.args]
 
 
 def _collect(tree: Tree, name: str, folder: Path, git: dict[str, str]) -> Tree:
@@ -95,50 +137,26 @@ def _empty_folders(tree: Tree, folder: Path, git: dict[str, str]) -> list[str]:
     return [name for name in folders if not any(path.startswith(name) for path in tree.entries)]
 
 
-def _run(patch: PatchFile, scratch: Path, folder: Path) -> _Run:
+def _run(patch: PatchFile, scratch: Path, folder: Path) -> Run:
     startup, noted, log = scratch / "startup", scratch / "startup.log", scratch / "output"
-    startup.write_text(_NOTE_FAILURES)
+    startup.write_text(NOTE_FAILURES)
     noted.write_text("")
-    env = neutral_environment() | {
-        "HOME": os.fspath(scratch),
-        "GIT_CEILING_DIRECTORIES": os.fspath(scratch),
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONHASHSEED": "0",
-        "PYTHONUNBUFFERED": "1",
-        "TZ": "UTC",
-    }
-    command = _command(patch, scratch)
-    env |= {"BASH_ENV": os.fspath(startup)} if command[0] == "bash" else {}
-    env |= patch.patch.env
-    try:
-        with (
-            log.open("wb") as out,
-            process.spawn(
-                command, env=env, cwd=folder, stdout=out, stderr=out, detached=True
-            ) as child,
-        ):
-            code = child.wait(TIMEOUT)
-    except subprocess.TimeoutExpired:
-        message = f"the script {patch.patch.file} timed out after {TIMEOUT:g} s"
-        raise CheckFailed("\n".join([message, *_tail(log)]), _ADVICE) from None
-    noted_lines = map(str.split, reversed(noted.read_text().splitlines()))  # A line's first counts.
-    failures = {line: status for status, line in noted_lines}
-    return _Run(code, _tail(log), failures)
-
-
-def _command(patch: PatchFile, scratch: Path) -> list[str | Path]:
     script = patch.path.absolute()
     if script.read_bytes() != patch.content:  # Saved with CRLF or a byte-order mark.
         script = scratch / script.name
         script.write_bytes(patch.content)
-    if script.suffix.lower() == ".py":
-        return [sys.executable, script]
-    # Bash takes the first line for a comment, and would lose the -e of `#!/bin/bash -e`.
-    first = re.match(r"#!.*\b(?:ba|da)?sh[ \t]+(-.*)", patch.content.decode())
-    return ["bash", *(first[1].split() if first else ()), script]
-
-
-def _tail(log: Path) -> list[str]:
+    command = command_for(patch, sys.executable, os.fspath(script))
+    env = neutral_environment() | ENVIRONMENT
+    env |= dict.fromkeys(("HOME", "GIT_CEILING_DIRECTORIES"), os.fspath(scratch))
+    env |= {"BASH_ENV": os.fspath(startup)} if command[0] == "bash" else {}
+    env |= patch.patch.env
+    code = None
+    with (
+        suppress(subprocess.TimeoutExpired),
+        log.open("wb") as out,
+        process.spawn(command, env=env, cwd=folder, stdout=out, stderr=out, detached=True) as child,
+    ):
+        code = child.wait(TIMEOUT)
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _SHOWN_BYTES, 0))
-        return redact(file.read().decode(errors="replace")).strip().splitlines()[-_SHOWN_LINES:]
+        return Run(code, file.read().decode(errors="replace"), noted.read_text())

@@ -1,6 +1,7 @@
 """A list of patches applied in order. Each ends in one state, and none hides the next."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from imgbuild import events
@@ -13,9 +14,24 @@ from imgbuild.sources.patches import diff, edits, script
 from imgbuild.sources.patches.drift import Drifted, Warn
 from imgbuild.sources.tree import Tree
 
+RunScript = Callable[[Tree, PatchFile, Warn], Tree]
+
+
+@dataclass(frozen=True)
+class Trees:
+    unpatched: Tree
+    """Merged, with its submodules, and with the patches that CMake would apply."""
+    result: Tree
+    steps: tuple[Tree, ...] = ()
+    """The tree that each patch met, and then the result."""
+
 
 def apply_one(
-    tree: Tree, file: PatchFile, package: str | None = None, warn: Warn = events.warn
+    tree: Tree,
+    file: PatchFile,
+    package: str | None = None,
+    warn: Warn = events.warn,
+    run_script: RunScript = script.apply,
 ) -> tuple[Tree, PatchState, str]:
     """The tree after a patch, the patch's state, and the reason for it.
 
@@ -25,13 +41,15 @@ def apply_one(
     if patch.only_when and not _holds(tree, patch.only_when):
         return tree, "skipped", ""
     try:
-        patched = _apply(tree, file, package, warn)
+        patched = _apply(tree, file, package, warn, run_script)
     except Drifted as drift:
         if patch.kind == "script" and _holds(tree, patch.present_when):
             return tree, "present", ""
         own = file.edit_list.obsolete_when if file.edit_list else None
         if _holds(tree, patch.obsolete_when or own):
             return tree, "obsolete", ""
+        if patch.kind == "script" and patch.may_skip:
+            return tree, "skipped", str(drift)
         return tree, "skipped" if patch.optional else "drifted", str(drift)
     return (patched, "applied", "") if patched else (tree, "present", "")
 
@@ -43,37 +61,47 @@ def apply_all(
     owner: str,
     found: Findings,
     package: str | None = None,
-) -> tuple[Tree, tuple[PatchPin, ...]]:
+    run_script: RunScript = script.apply,
+) -> tuple[Trees, tuple[PatchPin, ...]]:
     pins = []
+    steps = []
     for patch in patches:
+        steps.append(tree)
         subject = Subject(owner, "patch", patch.name)
         try:
             file = read_patch(workspace, patch)
             warn = partial(found.warn, subject)
             for warning in file.warnings:
                 warn(warning)
-            tree, state, reason = apply_one(tree, file, package, warn)
+            tree, state, reason = apply_one(tree, file, package, warn, run_script)
         except Error as error:
             found.fail(subject, error)
             continue
         pins.append(PatchPin(name=patch.name, sha256=file.sha256, state=state))
         refresh = f"Refresh {patch.file} from 'imgbuild checkout', or drop it."
+        if patch.kind == "script":
+            refresh = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
         if state == "drifted":
             found.fail(subject, CheckFailed(f"drifted: {reason}", refresh))
         elif state == "skipped" and (wanted := patch.only_when) and not reason:
             found.ok(subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'")
+        elif state == "skipped" and patch.kind == "script" and patch.may_skip:
+            found.ok(subject, f"skipped: {reason}")
         elif state == "skipped":
             found.warn(subject, f"skipped, as it is optional and has drifted: {reason}", refresh)
         else:
             found.ok(subject, state)
-    return tree, tuple(pins)
+    steps.append(tree)
+    return Trees(steps[0], tree, tuple(steps)), tuple(pins)
 
 
-def _apply(tree: Tree, file: PatchFile, package: str | None, warn: Warn) -> Tree | None:
+def _apply(
+    tree: Tree, file: PatchFile, package: str | None, warn: Warn, run_script: RunScript
+) -> Tree | None:
     if file.patch.kind == "diff":
         return diff.apply(tree, file, package, warn)
     if file.patch.kind == "script":
-        return script.apply(tree, file, warn)
+        return run_script(tree, file, warn)
     return edits.apply(tree, file)
 
 

@@ -1,0 +1,78 @@
+"""The files that a release puts in by itself, or in the place of a package's."""
+
+import hashlib
+import os
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import Any
+
+from gates.lib import records
+from gates.lib.probe import Image
+
+SITE = sysconfig.get_path("platlib")
+
+
+def patched(image: Image) -> dict[str, str | None]:
+    """The git hash that each patched path must have, or None if it must be gone."""
+    wheels = {
+        name
+        for name, pin in image.lock.get("python", {}).get("packages", {}).items()
+        if "run" in pin["groups"] and pin["file"].endswith(".whl")
+    }
+    packages = [
+        pin for name, pin in image.lock.get("patched_packages", {}).items() if name in wheels
+    ]
+    return {
+        str(Path(package.get("folder", SITE), path)): blob
+        for package in (*packages, *image.lock.get("overlay", {}).values())
+        for path, blob in package.get("changed", {}).items()
+    }
+
+
+def replaced(image: Image) -> dict[str, str]:
+    """The source that builds a file for each path."""
+    sources = image.lock.get("sources", {}).items()
+    return {f"{SITE}/{path}": name for name, pin in sources for path in pin.get("replaces", ())}
+
+
+def faults(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
+    """A file in a folder that the image's user may not enter is not known to be wrong."""
+    for path, expected in patched(image).items():
+        with suppress(PermissionError):
+            if blob(path) != expected:
+                yield f"{path} is not as it was patched"
+    for path, pin in image.lock.get("files", {}).items():
+        with suppress(PermissionError):
+            if not _is_as_pinned(Path(path), pin):
+                yield f"{path} is not the locked {pin['origin']}"
+    if links := replaced(image):
+        recorded = {e.path for name in installed for e in records.entries(name, installed[name])}
+        for path, source in links.items():
+            if path not in recorded:
+                yield f"'build.replaces' of {source} names {path}, which no package has"
+            elif Path(path).resolve() not in {file.resolve() for file in image.built_by()[source]}:
+                yield f"{path} is not a link to a file that {source} built"
+
+
+def blob(path: str) -> str | None:
+    file = Path(path)
+    if file.is_symlink():
+        data = os.fsencode(os.readlink(path))  # noqa: PTH115
+    elif file.is_file():
+        data = file.read_bytes()
+    else:
+        return None
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+
+
+def _is_as_pinned(path: Path, pin: Mapping[str, Any]) -> bool:
+    if not path.is_file() or bool(path.stat().st_mode & 0o100) != pin.get("executable", False):
+        return False
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return bool(digest.hexdigest() == pin["sha256"])

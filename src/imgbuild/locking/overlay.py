@@ -1,0 +1,161 @@
+"""The changes that an overlay makes to the packages of a published image."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from imgbuild.context import Context
+from imgbuild.display import some
+from imgbuild.errors import BadInput, CheckFailed, Error
+from imgbuild.findings import Findings, Subject
+from imgbuild.packages.installed import installed_projects
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import OTHER_FILES, BasePin, BuiltFrom, OverlayPin
+from imgbuild.recipe.overlay import OverlayFile, OverlayPackage, PythonFrom
+from imgbuild.sources import lint
+from imgbuild.sources.installed import COMPILED, read_installed
+from imgbuild.sources.patches.in_base import InBase
+from imgbuild.sources.patches.series import Trees, apply_all
+from imgbuild.sources.refresh import Refresh
+from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.resolver import ResolvedSource
+from imgbuild.sources.tree import EXECUTABLE, FILE, Entry, Tree, blobs_of
+
+
+@dataclass(frozen=True)
+class OverlayResolver:
+    context: Context
+    base: BasePin
+    locked: Mapping[str, OverlayPin]
+    sources: Mapping[str, ResolvedSource]
+    remotes: Remotes
+    found: Findings
+
+    def run(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
+        overlay = self.context.release.overlay
+        scripts = InBase(self.context, self.base, self.remotes.objects)
+        pins = {}
+        trees = {}
+        for name, package in overlay.packages.items() if overlay else ():
+            if done := self.found.attempt(name, partial(self._package, name, package, scripts)):
+                pins[name], trees[name] = done
+        if scripts.elsewhere:
+            pins[OTHER_FILES] = self._other_files(scripts)
+        return pins, trees
+
+    def _package(
+        self, name: str, package: OverlayPackage, scripts: InBase
+    ) -> tuple[OverlayPin, Trees]:
+        recipe = self.context.recipe
+        folder, installed = read_installed(self.context, name, self.base, self.remotes.objects)
+        tree = installed
+        origin = None
+        if package.python_from and package.python_from.source in self.sources:
+            tree, origin = self._refreshed(name, package.python_from, installed)
+        tree = tree.changed(self._files(name, package))
+        run_script = partial(scripts.apply, folder, installed)
+        trees, patches = apply_all(
+            tree, package.patches, recipe.workspace, name, self.found, name, run_script
+        )
+        lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.found)
+        changes = trees.result.changes_from(installed)
+        if not any(path.startswith(f"{name}/") for path in installed.entries):
+            _check_not_nested(recipe, name, package, changes, self.found)
+        scripts.in_packages.update({f"{folder}/{path}": entry for path, entry in changes.items()})
+        pin = OverlayPin(
+            folder=folder,
+            tree=installed.hash,
+            patches=patches,
+            result=trees.result.hash,
+            changed=blobs_of(changes),
+            built_from=origin,
+        )
+        return pin, trees
+
+    def _refreshed(self, name: str, given: PythonFrom, installed: Tree) -> tuple[Tree, BuiltFrom]:
+        recipe = self.context.recipe
+        source = recipe.release.sources[given.source]
+        url = recipe.release.sources[source.from_].url if source.from_ else source.url
+        where = recipe.where("overlay", "packages", name, "python_from")
+        refresh = Refresh(
+            name, given, url, self.sources[given.source], self.remotes, where, self.found
+        )
+        locked = self.locked.get(name)
+        projects = installed_projects(self.context, self.base)
+        owners = (project for key, project in projects.items() if name in (key, *project.modules))
+        version = next((project.version for project in owners), None)
+        asked = given.built_from or version or ""
+        origin = locked.built_from if locked and locked.tree == installed.hash else None
+        if not (origin and origin.ref == asked):
+            origin = BuiltFrom(ref=asked, commit=refresh.find_commit(version))
+        return installed.changed(refresh.changes(installed, origin.commit)), origin
+
+    def _files(self, name: str, package: OverlayPackage) -> dict[str, Entry]:
+        """All, or none."""
+        files: dict[str, Entry] = {}
+        is_whole = True
+        for index, file in enumerate(package.files):
+            where = self.context.recipe.where("overlay", "packages", name, "files", index)
+            try:
+                for inner, entry in self._entries(file, where):
+                    path = posixpath.join(file.to, inner).rstrip("/") or posixpath.basename(
+                        file.from_
+                    )
+                    if files.setdefault(path, entry) != entry:
+                        raise BadInput(f"{where}: another file goes to {path} too", "Keep one.")
+            except Error as error:
+                self.found.fail(name, error)
+                is_whole = False
+        return files if is_whole else {}
+
+    def _entries(self, file: OverlayFile, where: str) -> Iterator[tuple[str, Entry]]:
+        """By their paths inside a folder. That of a file alone is empty."""
+        workspace = self.context.recipe.workspace
+        if not file.source:
+            for inner, name in workspace.contents(file.from_, where).items():
+                path = workspace.path(name)
+                mode = EXECUTABLE if path.stat().st_mode & 0o100 else FILE
+                yield inner, Entry(mode, self.remotes.objects.write(path.read_bytes()))
+        elif file.source in self.sources:  # Or its own error has been reported.
+            tree = self.sources[file.source].trees.result
+            origin = posixpath.normpath(file.from_)
+            entry = tree.entries.get(origin)
+            if entry and not entry.is_file:
+                message = f"{where}: {origin} is a link in {file.source}"
+                raise CheckFailed(message, "Name the file that it points to.")
+            if not (entries := {"": entry} if entry else tree.below(origin).entries):
+                raise CheckFailed(f"{where}: {file.source} has no file {origin}")
+            yield from entries.items()
+
+    def _other_files(self, scripts: InBase) -> OverlayPin:
+        changes = scripts.elsewhere
+        if both := sorted(changes.keys() & scripts.in_packages.keys()):
+            message = f"{some(both)} is changed both under its own package and by another's script"
+            self.found.fail("overlay", CheckFailed(message, "Keep its changes under one package."))
+        if deleted := [
+            path for path, entry in changes.items() if not entry and COMPILED.fullmatch(path)
+        ]:
+            advice = "Add a gate that imports and runs what used it."
+            self.found.warn(
+                "overlay", f"a script deletes the base's compiled {some(deleted)}", advice
+            )
+        self.found.ok("overlay", f"scripts also change {some(sorted(changes))}")
+        empty = Tree(self.remotes.objects, {})
+        inner = {path[1:]: entry for path, entry in sorted(changes.items())}
+        result = empty.changed(inner).hash
+        return OverlayPin(folder="/", tree=empty.hash, result=result, changed=blobs_of(inner))
+
+
+def _check_not_nested(
+    recipe: Recipe, name: str, package: OverlayPackage, changes: Iterable[str], found: Findings
+) -> None:
+    """A path that was written from above the package would make a second folder of its name."""
+    if not (path := next((path for path in changes if path.startswith(f"{name}/")), None)):
+        return
+    message = f"{recipe.where('overlay', 'packages', name)}: {path} would land in {name}/{path}"
+    advice = f"Paths start inside the package, so leave out '{name}/'."
+    if any(patch.strip is not None for patch in package.patches):
+        found.warn(name, message, advice)
+    else:
+        found.fail(name, CheckFailed(message, advice))

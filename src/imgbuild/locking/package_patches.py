@@ -1,0 +1,83 @@
+"""Changes to locked packages: `python.patches`, and the files that a source's build replaces."""
+
+from functools import partial
+
+from imgbuild.context import Context
+from imgbuild.display import some
+from imgbuild.errors import BadInput, CheckFailed, did_you_mean
+from imgbuild.findings import Findings, Subject
+from imgbuild.locking.python import fetch_python, indexes_of
+from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group
+from imgbuild.sources import lint
+from imgbuild.sources.installed import read_package
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.patches.series import Trees, apply_all
+from imgbuild.sources.tree import blobs_of
+
+
+def patch_packages(
+    context: Context, pins: PythonPins, found: Findings
+) -> dict[str, tuple[PatchedPin, Trees]]:
+    python = context.release.python
+    patched = {
+        name: found.attempt(f"python/{name}", partial(_patch, context, name, pins, found))
+        for name in (sorted(python.patches) if python else ())
+    }
+    return {name: done for name, done in patched.items() if done}
+
+
+def _patch(
+    context: Context, name: str, pins: PythonPins, found: Findings
+) -> tuple[PatchedPin, Trees]:
+    recipe = context.recipe
+    assert recipe.release.python
+    owner = f"python/{name}"
+    where = recipe.where("python", "patches", name)
+    pin = pins.packages.get(name)
+    if not pin or pin.groups == ("installer",):
+        advice = "The patches of a source, or of an overlay's package, go under that."
+        near = did_you_mean(name, pins.packages)
+        raise BadInput(f"{where}: {name} is no locked package", near if "?" in near else advice)
+    if not context.store.has(pin.sha256):
+        fetch_python(context, {name: pin})
+    before = read_package(pin, Objects(context.store))
+    trees, patches = apply_all(
+        before, recipe.release.python.patches[name], recipe.workspace, owner, found
+    )
+    lint.check_syntax(before, trees.result, Subject(owner, "syntax"), found)
+    changed = blobs_of(trees.result.changes_from(before))
+    if not pin.is_sdist and (deleted := [path for path, blob in changed.items() if not blob]):
+        message = f"{where}: a wheel's files cannot be deleted: {some(deleted)}"
+        raise CheckFailed(message, "Empty them instead, or leave them out with 'exclude'.")
+    lost = {path for one in pins.overlaps if name in one.losers for path in one.paths}
+    if unused := sorted(lost & changed.keys()):
+        message = f"{where}: the image has another wheel's {some(unused)}"
+        raise CheckFailed(message, f"Patch that wheel, or put {name} first in 'python.prefer'.")
+    return PatchedPin(
+        tree=before.hash, patches=patches, result=trees.result.hash, changed=changed
+    ), trees
+
+
+def check_replaces(context: Context, pins: PythonPins, found: Findings) -> None:
+    """An overlay's base may have the file too, which only its build checks."""
+    claimed: dict[str, str] = {}
+    for name, build in context.release.builds.items():
+        for index, path in enumerate(build.replaces):
+            where = context.recipe.where("sources", name, "build", "replaces", index)
+            if claimed.setdefault(path, name) != name:
+                found.fail(
+                    name, BadInput(f"{where}: {claimed[path]} replaces {path} too", "Keep one.")
+                )
+            if context.release.overlay:
+                continue
+            indexes = indexes_of(context)
+            wheels = {
+                n: pin for n, pin in in_group(pins.packages, "run").items() if not pin.is_sdist
+            }
+            summaries, failure = indexes.summaries(wheels)
+            owners = (n for n, one in summaries.items() if path.partition("/")[0] in one.modules)
+            if not (failure or any(path in indexes.listing(n, wheels[n]) for n in owners)):
+                libraries = [library for one in summaries.values() for library in one.libraries]
+                near = did_you_mean(path, libraries)
+                advice = near if "?" in near else "Correct it, or set 'build.replaces' to []."
+                found.fail(name, CheckFailed(f"{where}: no installed wheel has {path}", advice))

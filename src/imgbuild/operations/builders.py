@@ -1,0 +1,53 @@
+"""Which builder suits a repository, for `init --from`."""
+
+from typing import Any
+
+from imgbuild import events
+from imgbuild.errors import Error
+from imgbuild.recipe.load import MARKER, builder_defaults
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.sources.clone import clone
+from imgbuild.sources.remotes import Remotes
+from imgbuild.sources.tree import Tree
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+_COMMANDS = {
+    "CMakeLists.txt": [
+        "cmake -B build",
+        "cmake --build build",
+        "DESTDIR=$OUT cmake --install build",
+    ],
+    "Makefile": ["make", "make install DESTDIR=$OUT"],
+}
+
+
+def choose_builder(workspace: Workspace, remotes: Remotes, name: str, pin: dict[str, str]) -> Any:
+    """The value of the source's `build`."""
+    builders = workspace.stems("build")
+    try:
+        url = pin["url"]
+        commit = remotes.resolve(url, pin.get("commit") or pin["ref"], waits=False)
+        tree = Tree.load(remotes.objects, clone(remotes, url, commit, pin.get("ref")).tree)
+    except Error as error:
+        guess = name if name in builders else "wheel"
+        events.warn(f"check that '{guess}' is the builder for {name}: {error.message}")
+        return guess
+    for builder in builders:
+        marker = builder_defaults(workspace, f"build/{builder}").fields.get(MARKER)
+        if marker and marker.file.startswith(f"build/{builder}.") and marker.value in tree.entries:
+            return builder
+    return _general(name, tree)
+
+
+def _general(name: str, tree: Tree) -> Any:
+    if tree.entries.keys() & _PROJECT_FILES:
+        return "wheel"
+    folders = {path.partition("/")[0] for file in _PROJECT_FILES for path in tree.glob(f"*/{file}")}
+    if "python" in folders or len(folders) == 1:
+        return {"with": "wheel", "subdir": "python" if "python" in folders else folders.pop()}
+    for file, commands in _COMMANDS.items():
+        if file in tree.entries:
+            events.warn(f"check the commands that build {name}, which are the usual for a {file}")
+            return {"with": "commands", "run": list(commands)}
+    events.warn(f"no builder fits {name}; give its commands under 'run'")
+    return "commands"

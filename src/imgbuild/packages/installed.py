@@ -1,0 +1,44 @@
+"""The Python projects of an overlay's base."""
+
+import json
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from imgbuild.context import Context
+from imgbuild.engine.client import last_line
+from imgbuild.errors import CheckFailed
+from imgbuild.recipe.load import read
+from imgbuild.recipe.lock import BasePin
+
+
+class Installed(NamedTuple):
+    version: str
+    requires: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """Those at the top level."""
+    is_compiled: bool = False
+
+
+def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
+    recipe = context.recipe
+    script = read(recipe.workspace, "fetch/installed.py")
+    command = [context.release.interpreter, "-c", script, "list"]
+
+    def ask() -> str:
+        result = context.engine.run(context.base(base), command)
+        if not result.ok:
+            raise CheckFailed(f"{recipe.where('overlay', 'python')}: {last_line(result.err)}")
+        return result.text
+
+    key = [base.key, context.release.platform, command]
+    said = json.loads(context.store.memo("base-projects", key, ask))
+    python = context.release.python
+    if python and said["python"] != python.version:
+        where = recipe.where("python", "version")
+        raise CheckFailed(f"{where}: the base has Python {said['python']}, not {python.version}")
+    details = said.get("details", {})  # A workspace's own script may give none.
+    return {
+        canonicalize_name(name): Installed(version, *details.get(name, ()))
+        for name, version in said["projects"].items()
+    }

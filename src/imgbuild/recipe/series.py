@@ -1,0 +1,95 @@
+"""A `series` file or a folder in a list of patches, written out as the patches that it holds."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from imgbuild import textfile
+from imgbuild.errors import BadInput
+from imgbuild.recipe import document, inherit
+from imgbuild.recipe.document import Node
+from imgbuild.recipe.patch import KEYS_OF_KINDS, Kind, Patch, kind_of, read_patch
+from imgbuild.recipe.workspace import Workspace, beside
+
+_SERIES = re.compile(r"(.*[/.])?series(\.txt)?")
+_LINE = re.compile(r"(?P<name>\S+)(?:\s+-p\s*(?P<strip>\d+))?")
+_NOTES = re.compile(r"(README|LICEN[CS]E|NOTICE).*|.*\.md", re.IGNORECASE)
+_RENAME = "Rename or move it, or list the patches in a 'series' file."
+
+
+@dataclass(frozen=True)
+class Expander:
+    workspace: Workspace
+    read: set[str] = field(default_factory=set)
+    """The files that decided what the lists hold."""
+
+    def expand(self, root: Node) -> Node:
+        for pattern in inherit.PATCH_LISTS:
+            root = inherit.at(root, pattern, self._list)
+        return root
+
+    def _list(self, node: Node) -> Node:
+        if not isinstance(node.value, list):
+            return node
+        return replace(node, value=[one for entry in node.value for one in self._entry(entry)])
+
+    def _entry(self, entry: Node) -> list[Node]:
+        name = entry.fields["file"].value if "file" in entry.fields else None
+        if not isinstance(name, str) or kind_of(name):
+            return [entry]
+        series = name if _SERIES.fullmatch(name) else f"{name}/series"
+        if self.workspace.find(series):
+            members = list(self._from_series(series))
+        elif self.workspace.files_below(name):
+            members = self._from_folder(name, entry.nearest("file"))
+        elif series == name or (self.workspace.root / name).is_dir():
+            raise BadInput(f"{entry.where}: {name} is missing or empty")
+        else:
+            return [entry]
+        kinds = [kind_of(str(member["file"].value)) for member in members]
+        if None in kinds:
+            file = members[kinds.index(None)]["file"]
+            raise BadInput(f"{file.where}: {file.value} is no diff, edit list or script", _RENAME)
+        return [
+            replace(entry, value=_keys_for(entry, kind, kinds) | member)
+            for member, kind in zip(members, kinds, strict=True)
+        ]
+
+    def _from_series(self, series: str) -> Iterator[dict[str, Node]]:
+        self.read.add(series)
+        content = textfile.read_bytes(self.workspace.path(series), document.MAX_BYTES)
+        for number, line in enumerate(textfile.decode(content, series).split("\n"), 1):
+            if not (line := re.sub(r"(^|\s)#.*", "", line).strip()):
+                continue
+            if not (found := _LINE.fullmatch(line)):
+                message = f"{series}:{number}: expected a file's name, and at most -pN after it"
+                raise BadInput(message, "Correct that line, or list the patches in the release.")
+            values = {"file": beside(series, found["name"]), "strip": found["strip"]}
+            yield {key: Node(value, series, number) for key, value in values.items() if value}
+
+    def _from_folder(self, folder: str, place: Node) -> list[dict[str, Node]]:
+        """All its files by name, less notes and the whole files that its edit lists put in."""
+        below = self.workspace.files_below(folder)
+        names = [name for name in below if "/." not in name.removeprefix(folder)]
+        names = [name for name in names if not _NOTES.fullmatch(PurePosixPath(name).name)]
+        self.read.update(names)
+        lists = (
+            Patch(file=name) for name in self.workspace.files(folder) if kind_of(name) == "edits"
+        )
+        whole = {name for one in lists for name in [*read_patch(self.workspace, one).files][1:]}
+        patches = [name for name in names if name not in whole]
+        if nested := [name for name in patches if name not in self.workspace.files(folder)]:
+            raise BadInput(f"{place.where}: {nested[0]} lies in a folder of {folder}", _RENAME)
+        if not patches:
+            raise BadInput(f"{place.where}: {folder} holds no patch")
+        return [{"file": replace(place, value=name)} for name in patches]
+
+
+def _keys_for(entry: Node, kind: str | None, kinds: list[Kind | None]) -> dict[str, Node]:
+    """A key goes to the patches that read it. If none does it stays, and is reported."""
+    return {
+        key: node
+        for key, node in entry.fields.items()
+        if KEYS_OF_KINDS.get(key, kind) == kind or KEYS_OF_KINDS[key] not in kinds
+    }

@@ -1,0 +1,85 @@
+"""The text files of a package that is no source, as a tree that patches apply to."""
+
+import posixpath
+import re
+import tarfile
+import zipfile
+from pathlib import Path
+
+from imgbuild.context import Context
+from imgbuild.errors import CheckFailed
+from imgbuild.recipe.load import read
+from imgbuild.recipe.lock import BasePin, FilePin
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.tree import Tree
+
+COMPILED = re.compile(r".*\.(a|cubin|o|so[\d.]*)")
+_LARGEST = 4 << 20
+_LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
+
+def read_package(pin: FilePin, objects: Objects) -> Tree:
+    """A wheel as it lies in site-packages, or a source distribution from its top."""
+    store = objects.store
+    known = store.recall("memo/package-tree", pin.sha256)
+    if known and objects.has(known):
+        return Tree.load(objects, known)
+    with store.scratch() as folder:
+        if zipfile.is_zipfile(store.path(pin.sha256)):
+            with zipfile.ZipFile(store.path(pin.sha256)) as zipped:
+                for info in zipped.infolist():
+                    if not info.is_dir() and (path := _place(pin, info.filename, info.file_size)):
+                        _write(folder, path, zipped.read(info), info.external_attr >> 16)
+        else:
+            with tarfile.open(store.path(pin.sha256)) as archive:
+                for member in filter(tarfile.TarInfo.isfile, archive):
+                    path = _place(pin, member.name, member.size)
+                    if path and (content := archive.extractfile(member)):
+                        _write(folder, path, content.read(), member.mode)
+        tree = Tree.from_folder(objects, folder)
+    store.remember("memo/package-tree", pin.sha256, tree.hash)
+    return tree
+
+
+def _place(pin: FilePin, name: str, size: int) -> str | None:
+    path = name.partition("/")[2] if pin.is_sdist else _LIBRARY.sub("", name)
+    is_metadata = path.partition("/")[0].endswith((".dist-info", ".data"))
+    is_text = size <= _LARGEST and not COMPILED.fullmatch(path)
+    return path if is_text and not is_metadata and ".git" not in path.split("/") else None
+
+
+def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
+    path = folder / posixpath.normpath(f"/{name}").lstrip("/")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    path.chmod(mode & 0o755 | 0o600)
+
+
+def read_installed(
+    context: Context, name: str, base: BasePin, objects: Objects
+) -> tuple[str, Tree]:
+    """A package's folder in the base and its files, found through the base's own interpreter."""
+    script = read(context.recipe.workspace, "fetch/installed.py")
+    command = [context.release.interpreter, "-c", script, "package", name]
+    key = (base.key, context.release.platform, command)
+    known = objects.store.recall("memo/installed", key)
+    if known and objects.has(known["tree"]):
+        return known["folder"], Tree.load(objects, known["tree"])
+
+    image = context.base(base)
+    with objects.store.scratch() as scratch:
+        with (scratch / "tar").open("wb") as file:
+            result = context.engine.run(image, command, stdout=file)
+        if not result.ok:
+            where = context.recipe.where("overlay", "packages", name)
+            cause = result.err.splitlines()[-1]
+            raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
+        files = scratch / "files"
+        with tarfile.open(scratch / "tar") as archive:
+            folder = posixpath.normpath(archive.pax_headers["folder"])
+            for member in archive:
+                if content := member.isfile() and archive.extractfile(member):
+                    _write(files, member.name, content.read(), member.mode)
+        tree = Tree.from_folder(objects, files)
+    objects.store.remember("memo/installed", key, {"folder": folder, "tree": tree.hash})
+    return folder, tree

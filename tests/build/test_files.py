@@ -1,0 +1,151 @@
+"""The release's own files and settings, and files by URL."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from imgbuild.store.files import Store
+from support import engines
+
+
+def test_files_and_settings_reach_the_image_as_they_are(ws, docker, server, tmp_path):
+    binary = bytes(range(256)) + b"\r\n"
+    ws.write("versions/files/chat.jinja", b"{{ a }}\r\n")
+    ws.write("versions/tools/bin/my tool", "#!/bin/sh\necho ran\n").chmod(0o700)
+    ws.write("versions/tools/.hidden", "h")
+    files = {
+        "/opt/templates/": "files/chat.jinja",
+        "/work space/tools": "tools",
+        "/bin/o200k": server.add("o200k", binary),
+        "/tmp/same": {"url": server.add("same", binary), "executable": True},
+    }
+    ws.release(files=files, workdir="/work space", user="1000:1000", labels={"team": "a $b"})
+    built = ws.build()
+    assert built.gates["identity"]["state"] == "pass"
+    said = docker.shell(
+        ws.tag,
+        "id -u; touch made; ls -A tools; 'tools/bin/my tool'; wc -c </opt/templates/chat.jinja;"
+        "sha256sum </usr/bin/o200k; stat -c %a /tmp /tmp/same; readlink /bin",
+    )
+    digest = hashlib.sha256(binary).hexdigest()
+    assert said.split() == [
+        "1000",
+        ".hidden",
+        "bin",
+        "ran",
+        "9",
+        digest,
+        "-",
+        "1777",
+        "755",
+        "usr/bin",
+    ]
+    assert docker.inspect(ws.tag)["Config"]["Labels"]["team"] == "a $b"
+    assert digest in ws.read(".imgbuild/r1/sbom.cdx.json")
+    assert ws.run("reproduce", "r1", "--json").json["second"] == built.json["identity"]
+
+    ws.run("render", "r1", "-o", tmp_path / "out")
+    docker("buildx", "build", "--network=host", f"--tag={ws.name}:plain", tmp_path / "out")
+    assert docker.layers(f"{ws.name}:plain") == docker.layers(ws.tag)
+
+    steps = "USER 0\nRUN echo >/opt/templates/chat.jinja\nUSER 1000:1000"
+    changed = docker.derive(f"{ws.name}:changed", f"FROM {ws.tag}\n{steps}")
+    assert "chat.jinja is not the locked" in ws.run("verify", changed, code=1).out
+
+
+def test_an_edited_file_costs_one_layer(ws, docker, commands):
+    ws.write("versions/a", "1")
+    commands(f"echo {ws.name} >$OUT/made", files={"/opt/a": "a"}, workdir="/workspace")
+    ws.build()
+    before = docker.layers(ws.tag)
+    ws.write("versions/a", "2")
+    assert "file /opt/a" in ws.run("diff", ws.tag, "r1", code=None).out
+    assert "nothing to compile" in ws.build().err
+    assert docker.layers(ws.tag)[:-2] == before[:-2] and docker.shell(ws.tag, "cat /opt/a") == "2"
+
+
+def test_both_stores_give_one_identity(ws, docker, new_engine, elsewhere, server, monkeypatch):
+    ws.write("versions/run.sh", "#!/bin/sh\n").chmod(0o755)
+    files = {"/workspace/run": "run.sh", "/opt/data": server.add("data", "data")}
+    ws.release(base=engines.DEBIAN, files=files, workdir="/workspace", user="nobody")
+    identity = ws.build().json["identity"]
+    other = new_engine("containerd", isolated=True)
+    docker.give(engines.DEBIAN, other)
+    moved = elsewhere()
+    server.files.clear()
+    monkeypatch.setenv("DOCKER_HOST", other.host)
+    assert moved.build("--offline", "--locked").json["identity"] == identity
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"files": {"/opt": "a"}}, "/opt is a folder"),
+        ({"files": {"/etc/passwd/a": "a"}}, "/etc/passwd is a file"),
+        ({"user": "vllm"}, "'user' names vllm"),
+    ],
+)
+def test_what_only_the_base_can_refuse_fails_the_build(ws, docker, keys, message):
+    ws.write("versions/a", "a")
+    ws.release(**keys)
+    assert message in ws.build(code=4).text
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"/opt/x": "absent"}, "there is no file or folder versions/absent"),
+        ({"/opt/x": "../../secret"}, "outside the workspace"),
+        ({"/opt/x": "out"}, "leaves the workspace by a link"),
+        ({"/opt/x": "holds-out"}, "holds-out/out leaves the workspace by a link"),
+        ({"/opt/x": "loop"}, "circular link"),
+        ({"/opt/x": "pointer"}, "Git LFS pointer"),
+        ({"/opt/x": "a", "/opt/x/y": "a"}, "both a file and a folder"),
+        ({"/etc/imgbuild/lock.json": "a"}, "no file can be put at"),
+        ({"/opt/.wh.x": "a"}, "no file can be put at"),
+        ({"opt/x": "a"}, "not an absolute path"),
+    ],
+)
+def test_a_wrong_file_is_refused_by_check(ws, tmp_path, files, message):
+    (tmp_path / "secret").write_text("secret")
+    versions = ws.write("versions/a", "a").parent
+    ws.write("versions/pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    for link, target in {
+        "out": tmp_path / "secret",
+        "holds-out/out": tmp_path,
+        "loop/up": ".",
+    }.items():
+        (versions / link).parent.mkdir(exist_ok=True)
+        (versions / link).symlink_to(target)
+    ws.release(files=files)
+    ran = ws.run("check", "r1", "--json", code=None)
+    assert ran.code in (1, 2) and message in ran.out
+
+
+def test_a_download_that_changes_is_held_by_the_lock(ws, server):
+    ws.release(files={"/opt/x": server.add("x", "old")})
+    ws.run("lock", "r1")
+    locked = ws.lock()
+    server.add("x", "new")
+    assert "has changed; the pin" in ws.check().about("files")
+
+    shutil.rmtree(Store().root)
+    said = ws.check(code=1).about("files")
+    assert "SHA-256 mismatch" in said and "--update files" in said and ws.lock() == locked
+    ws.run("lock", "r1", "--update", "files")
+    assert ws.lock()["files"]["/opt/x"]["sha256"] == hashlib.sha256(b"new").hexdigest()
+
+
+def test_a_new_url_does_not_inherit_the_old_hash(ws, server):
+    old = {"url": server.add("old", "old"), "sha256": hashlib.sha256(b"old").hexdigest()}
+    ws.release("r0", files={"/opt/x": old})
+    ws.release(extends="versions/r0", files={"/opt/x": server.add("new", "new")})
+    ws.run("lock", "r1")
+    assert ws.lock()["files"]["/opt/x"]["sha256"] == hashlib.sha256(b"new").hexdigest()
+
+
+def test_no_login_reaches_the_lock(ws, server):
+    ws.release(files={"/opt/x": server.add("x", "x").replace("://", "://me:secret@")})
+    assert "secret" not in ws.run("lock", "r1").text + json.dumps(ws.lock())

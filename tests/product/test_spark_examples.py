@@ -1,0 +1,179 @@
+"""The releases of examples/spark, each built to a tag with small stand-ins for what it names."""
+
+import shutil
+import subprocess
+
+import pytest
+
+import support.workspace
+from imgbuild.recipe.load import load
+from imgbuild.recipe.workspace import Workspace
+from support import projects
+from support.index import wheel
+from support.workspace import PROJECT
+
+ENVS = "import os\nenvironment_variables = {'VLLM_ENGINE_READY_TIMEOUT_S': None}\n"
+VLLM = {"vllm/__init__.py": "", "vllm/envs.py": ENVS, "vllm/model.py": "x = 1\n"}
+VLLM_SETUP = """\
+import os
+from setuptools import Extension, setup
+version = os.environ["VLLM_VERSION_OVERRIDE"]
+setup(name="vllm", version=version, packages=["vllm"], ext_modules=[Extension("vllm._C", ["c.c"])])
+"""
+KERNEL = '__global__ void k(int* x) { *x = 1; }\nextern "C" int version() { return 2; }\n'
+NCCL = """\
+install:
+\tmkdir -p $(PREFIX)/lib/pkgconfig $(PREFIX)/include
+\tnvcc $(NVCC_GENCODE) -Xcompiler -fPIC -c nccl.cu
+\tg++ -shared nccl.o -L/usr/local/cuda/lib -lcudart_static -Wl,-soname,libnccl.so.2 -o made
+\tcp made $(PREFIX)/lib/libnccl.so.2.30
+\tln -s libnccl.so.2.30 $(PREFIX)/lib/libnccl.so.2
+\techo prefix=$(PREFIX) >$(PREFIX)/lib/pkgconfig/nccl.pc
+\ttouch $(PREFIX)/include/nccl.h
+"""
+TORCH = "import ctypes\nnccl = ctypes.CDLL(__path__[0] + '/../nvidia/nccl/lib/libnccl.so.2')\n"
+JIT_CACHE = """\
+import flashinfer, os, setuptools, subprocess
+arch = os.environ["FLASHINFER_CUDA_ARCH_LIST"].replace(".", "")
+for command in (
+    f"nvcc -gencode=arch=compute_{arch},code=sm_{arch} -Xcompiler=-fPIC -c ../k.cu",
+    "g++ -shared k.o -L/usr/local/cuda/lib -lcudart_static -o flashinfer_jit_cache/k.so",
+):
+    subprocess.run(command.split(), check=True)
+setuptools.setup(packages=["flashinfer_jit_cache"], package_data={"": ["*.so"]})
+"""
+
+
+@pytest.fixture
+def example(ws, docker, index):
+    """Writes r1 as an example, with other URLs, on this machine's base and with no GPU."""
+    shutil.copytree(PROJECT / "examples/spark", ws.root, dirs_exist_ok=True)
+
+    def write(name, urls=None, **keys):
+        text = ws.read(f"versions/{name}.yaml")
+        for old, new in (urls or {}).items():
+            assert old in text
+            text = text.replace(old, new)
+        ws.write(f"versions/{name}.yaml", text)
+        recipe = load(Workspace(ws.root), name)
+        keys |= {"extends": f"versions/{name}", "platform": None}
+        if recipe.release.python:
+            keys["python"] = projects.PYTHON | {"glibc": "2.36"}
+        if recipe.release.extends:
+            real = [
+                n for n, gate in recipe.release.gates.items() if gate.gpu or n in ("torch", "jit")
+            ]
+            gates = dict.fromkeys(real) | {"imports": {"args": {"modules": ["vllm"]}}}
+            keys |= {"apt": None, "toolchain": None, "gates": gates | keys.get("gates", {})}
+        ws.release(**keys)
+
+    return write
+
+
+def pyproject(name, *dependencies):
+    return projects.requiring(*dependencies).replace('"app"', f'"{name}"')
+
+
+def test_prebuilt_wheels_with_files(ws, docker, example, index, server):
+    index.wheel("ray", "2.0", requires=["six; extra == 'default'"])
+    index.wheel("six", "1.0")
+    urls = {
+        "https://wheels.example.com/vllm-0.36.0-cp312-abi3-linux_aarch64.whl": server.add(
+            *wheel("vllm", "0.36.0")
+        ),
+        "https://openaipublic.blob.core.windows.net": server.url,
+    }
+    server.add("encodings/o200k_base.tiktoken", "tokens")
+    example("prebuilt", urls)
+    ws.build()
+    said = docker.shell(ws.tag, "pwd; ls /opt/templates; cat $TIKTOKEN_ENCODINGS_BASE/*")
+    assert said.split() == ["/workspace", "chat.jinja", "tokens"]
+
+
+def test_vllm_with_a_picked_request_on_flashinfer_and_nccl_from_source(
+    ws, docker, example, index, repo, tmp_path, new_engine, monkeypatch
+):
+    theirs = tmp_path / "libnccl.so.2"
+    subprocess.run(
+        ["gcc", "-shared", "-xc", "-", "-o", theirs],
+        input=b"int version() { return 1; }",
+        check=True,
+    )
+    index.wheel("nvidia-nccl-cu13", "2.29", {"nvidia/nccl/lib/libnccl.so.2": theirs.read_bytes()})
+    index.wheel("torch", "2.13", {"torch/__init__.py": TORCH}, requires=["nvidia-nccl-cu13"])
+    requirements = {"requirements/cuda.txt": "torch\nflashinfer-python\n"}
+    vllm = repo("vllm", VLLM | requirements | {"setup.py": VLLM_SETUP, "c.c": "int c;"})
+    vllm.git("tag", "v0.28.0")
+    vllm.change({"vllm/main.py": ""})
+    vllm.pull_request(12345, {"vllm/model.py": "x = 2\n", "tests/test_model.py": ""})
+    flashinfer = repo(
+        "flashinfer",
+        {
+            "pyproject.toml": pyproject("flashinfer-python", "torch")
+            + '[tool.setuptools]\npackages = ["flashinfer"]',
+            "flashinfer/__init__.py": "import torch\n",
+            "k.cu": KERNEL,
+            "flashinfer-jit-cache/pyproject.toml": pyproject("flashinfer-jit-cache"),
+            "flashinfer-jit-cache/setup.py": JIT_CACHE,
+            "flashinfer-jit-cache/flashinfer_jit_cache/__init__.py": "",
+        },
+    )
+    flashinfer.git("tag", "v0.6.17")
+    nccl = repo("nccl", {"src/Makefile": NCCL, "src/nccl.cu": KERNEL})
+    nccl.git("tag", "v2.30.7-1")
+    urls = {
+        "https://github.com/flashinfer-ai/flashinfer": flashinfer.url,
+        "https://github.com/NVIDIA/nccl": nccl.url,
+    }
+    stand_in = {"url": vllm.url, "patches": None, "cmake": None, "deps": None}
+    arch = {"args": {"contains": ["libnccl.so.2.30", "flashinfer_jit_cache/*.so"]}}
+    example("from-source", urls, sources={"vllm": stand_in}, gates={"arch": arch})
+
+    built = ws.build()
+    assert built.gates["nccl"]["detail"] == "torch loads our /usr/local/lib/libnccl.so.2.30"
+    code = "import torch, vllm.model; print(torch.nccl.version(), vllm.model.x)"
+    said = docker.shell(
+        ws.tag, f"python -c '{code}'; find /opt/venv -name main.py -path '*/vllm/*'"
+    )
+    assert said == "2 2"
+
+    step = f"RUN cd {projects.SITE}/nvidia/nccl/lib && "
+    step += "cp --remove-destination /usr/local/lib/libnccl.so.2.30 libnccl.so.2"
+    copied = ws.run(
+        "verify", docker.derive(f"{ws.name}:x", f"FROM {ws.tag}\n{step}"), "--json", code=1
+    )
+    assert [copied.gates[name]["state"] for name in ("identity", "nccl")] == ["fail", "fail"]
+
+    ws.run("bundle", "r1", "-o", tmp_path / "all.tar", "--with-base")
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "empty"))
+    monkeypatch.setenv("DOCKER_HOST", new_engine("containerd", isolated=True).host)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:1/simple")
+    shutil.rmtree(tmp_path / "remotes")
+    other = support.workspace.Workspace(tmp_path / "other")
+    other.run("bundle", "--load", tmp_path / "all.tar")
+    assert other.build("--offline", "--locked").json["identity"] == built.json["identity"]
+
+
+def test_a_python_refresh_of_a_published_image(ws, docker, base, example, repo):
+    base(wheel("vllm", "0.28.0", VLLM | {"vllm/_C.so": "compiled"}))
+    fork = repo("vllm", VLLM)
+    fork.git("tag", "v0.28.0")
+    fork.aside("refs/heads/releases/v0.28.0", {"vllm/model.py": "x = 2\n"})
+    example("refresh", {"https://github.com/vllm-project/vllm": fork.url})
+    ws.build()
+    assert (
+        docker.shell(ws.tag, f"cd {projects.BASE_SITE}/vllm; cat model.py _C.so")
+        == "x = 2\ncompiled"
+    )
+
+
+def test_an_overlay_with_a_script_that_imports_the_package(ws, docker, base, example):
+    base(wheel("vllm", "0.28.0", VLLM), wheel("flashinfer-jit-cache", "0.6"))
+    example("overlay")
+    ws.build()
+    code = "import os, vllm.envs; print(os.environ['VLLM_ENGINE_READY_TIMEOUT_S'])"
+    assert docker.shell(ws.tag, f'python3 -c "{code}"; ls {projects.BASE_SITE}').split() == [
+        "3600",
+        "vllm",
+        "vllm-0.28.0.dist-info",
+    ]
