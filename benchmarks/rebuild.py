@@ -1,5 +1,6 @@
 """Changes to real vLLM, each to a new image, and that to a node. Needs a rehearsal."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -33,7 +34,22 @@ def rebuild() -> None:
         report("Nothing changed, to the tag", repeated(lambda: bench.command("build")))
         report("`check`, with a warm store", repeated(lambda: bench.command("check")))
         report("`--help`", repeated(lambda: imgbuild("--help")))
+        _trial(bench)
         _through_the_gates(bench, python_baseline)
+
+
+def _trial(bench: Bench) -> None:
+    """Each side makes an edit of its own, so that neither finds the other's layer."""
+    patched, tried = [], []
+    for _ in range(RUNS):
+        bench.patch()
+        patched.append(bench.command("build"))
+        bench.patches = []
+        with (bench.vllm.path / MODEL).open("a") as file:
+            file.write(f"# {os.urandom(8).hex()}\n")
+        tried.append(bench.command("try", f"--source=vllm={bench.vllm.path}"))
+        bench.vllm.git("checkout", MODEL)
+    report("`try --source` after a one-line edit, against a build with a patch", tried, patched)
 
 
 def _through_the_gates(bench: Bench, baselines: list[Run]) -> None:

@@ -5,10 +5,10 @@ import re
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
-from gates.lib import ports
 from gates.lib.chat import Reply, Server, serving
-from gates.lib.probe import Failed, Image, fail_on, shell
+from gates.lib.probe import Failed, Image, fail_on, measure, measure_in, shell
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
 RULE = re.compile(r"[-=_*#|:─]+")  # A table or heading repeats these on purpose.
@@ -16,7 +16,7 @@ RULE = re.compile(r"[-=_*#|:─]+")  # A table or heading repeats these on purpo
 
 def check(
     image: Image,
-    command: str,
+    command: str = "",
     port: int = 8000,
     model: str = "",
     ready_within: float = 1800,
@@ -28,13 +28,18 @@ def check(
     evaluation: str = "",
     score: str = r"([0-9]*\.?[0-9]+)\s*\Z",
     at_least: float | None = None,
+    numbers: dict[str, str] = {},
 ) -> str:
-    """`answers` holds a pattern for each prompt. `score` finds the evaluation's."""
-    if not answers or bool(evaluation) != (at_least is not None):
-        raise ValueError("'answers' cannot be empty, and 'evaluation' and 'at_least' go together")
-    with serving(command, port) as server:
-        server.wait(ready_within)
-        ports.require_ours(port)
+    """`answers` holds a pattern for each prompt. `score` and `numbers` find the evaluation's."""
+    if not answers or (not evaluation and (numbers or at_least is not None)):
+        raise ValueError(
+            "'answers' cannot be empty, and 'at_least' and 'numbers' need 'evaluation'"
+        )
+    with (
+        nullcontext(Server(image.server))
+        if image.server
+        else serving(command, port, ready_within) as server
+    ):
         model = model or server.request("/v1/models")["data"][0]["id"]
 
         def ask(prompt: str) -> tuple[str, Reply]:
@@ -47,9 +52,11 @@ def check(
             together = list(pool.map(ask, [*answers] * concurrency))
         _judge(together, answers, f"with {concurrency} requests at once, ")
         said = f"{model}: {len(answers)} of {len(answers)} right, alone and {concurrency} at once"
-        if at_least is not None:
-            said += f"; scored {_evaluate(server, model, evaluation, score, at_least):g}"
-        ports.require_ours(port)
+        if evaluation:
+            output = _evaluate(server, model, evaluation)
+            measure_in(output, numbers)
+            if not numbers or at_least is not None:
+                said += f"; scored {_score(output, score, at_least):g}"
         fail_on(_log_faults(server.output(), log_has, log_lacks))
     return said
 
@@ -78,13 +85,19 @@ def _log_faults(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
             yield f"the server's log says: {line.strip()[:300]}"
 
 
-def _evaluate(server: Server, model: str, command: str, pattern: str, at_least: float) -> float:
+def _evaluate(server: Server, model: str, command: str) -> str:
     env = {**os.environ, "OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_MODEL": model}
     done = subprocess.run(shell(command), env=env, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout)
-    found = re.search(pattern, done.stdout, re.MULTILINE)
-    if done.returncode or not found:
+    if done.returncode:
         raise RuntimeError(f"the evaluation ended with status {done.returncode}, and gave no score")
-    if not (score := float(found[1])) >= at_least:
+    return done.stdout
+
+
+def _score(output: str, pattern: str, at_least: float | None) -> float:
+    if not (found := re.search(pattern, output, re.MULTILINE)):
+        raise RuntimeError(f"the evaluation gave no score: nothing matches {pattern}")
+    measure("score", score := float(found[1]))
+    if at_least is not None and score < at_least:
         raise Failed(f"the evaluation scored {score:g}, and {at_least:g} is needed")
     return score

@@ -120,6 +120,14 @@ def docker(main_engine, isolated, ws, monkeypatch):
         main_engine.attempt("rmi", f"{ws.name}:{tag}")
 
 
+@pytest.fixture(scope="session")
+def python_base(main_engine):
+    """A base for releases with Python. The main one would take minutes to send to each node."""
+    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
+    steps = f"FROM {engines.DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists"
+    return main_engine.derive("localhost/imgbuild-test-python:1", steps, "--network=host")
+
+
 @pytest.fixture
 def new_engine(main_engine, tmp_path, stack):
     def start(*arguments, **options):

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server on this container's loopback, started for a gate."""
+"""An OpenAI-compatible server that a gate starts on its container's loopback, or is given."""
 
 import json
 import os
@@ -33,8 +33,7 @@ class Reply(NamedTuple):
 @dataclass
 class Server:
     url: str
-    process: "subprocess.Popen[bytes]"
-    log: Path
+    log: Path | None = None
 
     def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
         data = json.dumps(body).encode() if body else None
@@ -43,10 +42,10 @@ class Server:
         with _DIRECT.open(request, timeout=None if body else 5) as response:
             return json.loads(response.read() or "null")
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> None:
         """Until it answers at all. A server that is still loading says 503, or nothing."""
         deadline = time.monotonic() + seconds
-        while self.process.poll() is None:
+        while process.poll() is None:
             try:
                 self.request("/v1/models")
             except OSError as error:
@@ -58,7 +57,7 @@ class Server:
                 raise TimeoutError(f"the server did not answer in {seconds:g} s")
             time.sleep(0.25)
         last = self.output().strip().rpartition("\n")[2]
-        status = self.process.returncode
+        status = process.returncode
         raise Failed(f"the server ended with status {status} as it started: {last}")
 
     def ask(self, prompt: str, settings: dict[str, Any]) -> Reply:
@@ -75,11 +74,11 @@ class Server:
         return Reply(content.strip(), reasoning.strip(), choice.get("finish_reason") == "length")
 
     def output(self) -> str:
-        return self.log.read_text(errors="replace")
+        return self.log.read_text(errors="replace") if self.log else ""
 
 
 @contextmanager
-def serving(command: str, port: int) -> Iterator[Server]:
+def serving(command: str, port: int, ready_within: float) -> Iterator[Server]:
     """The server's output goes to the gate's log as it comes, so a timeout loses none of it."""
     ports.require_free(port)
     # The server is the thing under test, so it runs as it will in use.
@@ -90,7 +89,11 @@ def serving(command: str, port: int) -> Iterator[Server]:
         process = subprocess.Popen(["bash", "-c", command], env=env, stdout=file, stderr=file)
     follower = subprocess.Popen(["tail", "-n+1", "-f", "-s0.1", f"--pid={process.pid}", log])
     try:
-        yield Server(f"http://127.0.0.1:{port}", process, log)
+        server = Server(f"http://127.0.0.1:{port}", log)
+        server.wait(process, ready_within)
+        ports.require_ours(port)
+        yield server
+        ports.require_ours(port)
     finally:
         process.kill()
         process.wait()

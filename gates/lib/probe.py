@@ -1,13 +1,15 @@
 """What a probe has to work with.
 
 A probe is a file in gates/ with a function `check(image, ...)`, whose further parameters are the
-gate's `args`. It passes by returning a sentence on what it saw, or by calling `compare`. It fails
-by raising `Failed` or failing an `assert`. Anything else, silence included, is an error.
+gate's `args`. It passes by returning a sentence on what it saw or a mapping of named numbers, or by
+calling `compare` or `measure`. It fails by raising `Failed` or failing an `assert`. Anything else,
+silence included, is an error.
 """
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,6 +23,7 @@ OPTIMIZE = "IMGBUILD_PYTHONOPTIMIZE"
 
 seen: list[str] = []
 """What the comparisons have found so far."""
+scores: dict[str, float] = {}
 
 
 class Failed(AssertionError):
@@ -42,6 +45,10 @@ class Image:
     """What the release compiles: its sources, and each source distribution as sdist.NAME."""
     with_base: bool = True
     """Whether `built` includes what imgbuild compiled for the base, under another release."""
+    server: str | None = None
+    """The URL of a server of this image that runs elsewhere, for the gate to check."""
+    limited: Sequence[str] = ()
+    """The numbers that the gate has limits for."""
 
     def built(self) -> list[Path]:
         """The files that the compiling stages made."""
@@ -55,6 +62,21 @@ class Image:
             name: [Path(os.fsdecode(line)) for line in (folder / name).read_bytes().splitlines()]
             for name in sorted(names if self.with_base else self.compiled)
         }
+
+
+def measure(name: str, value: float) -> None:
+    """Report a number, such as a score or a speed. It is kept even if the probe then fails."""
+    if isinstance(value, bool) or not math.isfinite(value):
+        raise ValueError(f"{name} is {value}, and not a finite number")
+    scores[name] = float(value)
+
+
+def measure_in(output: str, patterns: Mapping[str, str]) -> None:
+    """Each number is the last match of its pattern, or of that pattern's first group."""
+    for name, pattern in patterns.items():
+        if not (found := [*re.finditer(pattern, output, re.MULTILINE)]):
+            raise RuntimeError(f"the output has no {name}: nothing matches {pattern}")
+        measure(name, float(found[-1][min(found[-1].re.groups, 1)]))
 
 
 def shell(command: str) -> list[str]:

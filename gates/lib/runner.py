@@ -12,6 +12,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,8 @@ def run_probe(number: int, result: str) -> None:
         overridden=job["overridden"],
         compiled=job["compiled"],
         with_base=not gate["default"],
+        server=gate.get("server"),
+        limited=gate.get("limited", ()),
     )
     if "earlier" in gate:
         checks.start(job["layers"], gate["earlier"], (HOME / "job.json").stat().st_ctime_ns)
@@ -64,7 +67,10 @@ def run_probe(number: int, result: str) -> None:
         detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
         if said is False:
             raise probe.Failed("the probe returned False")
-        outcome = ("pass", detail) if detail else ("error", "the probe said nothing")
+        _measure(said, image)
+        outcome = (
+            ("pass", detail) if detail or probe.scores else ("error", "the probe said nothing")
+        )
     except AssertionError as failure:
         traceback.print_exc()
         line = traceback.extract_tb(failure.__traceback__)[-1].line
@@ -72,7 +78,18 @@ def run_probe(number: int, result: str) -> None:
     except Exception as error:
         traceback.print_exc()
         outcome = ("error", f"{type(error).__name__}: {error}")
-    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused]))
+    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused, probe.scores]))
+
+
+def _measure(said: object, image: probe.Image) -> None:
+    """A bare number may be a status that was meant to fail, so it needs a limit to count."""
+    if isinstance(said, dict) and all(
+        type(v) is not bool and isinstance(v, Real) for v in said.values()
+    ):
+        for name, value in said.items():
+            probe.measure(name, value)
+    elif isinstance(said, int | float) and "score" in image.limited:
+        probe.measure("score", said)
 
 
 def _job() -> dict[str, Any]:
@@ -92,6 +109,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
     made: list[str] = []
     reused = 0
+    scores = {}
     with log.open("wb") as output:
         child = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, result, str(number), HOME],
@@ -109,7 +127,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         elif status or not result.exists():
             state, detail = "error", f"the probe exited with status {status} and no result"
         else:
-            state, detail, made, reused = json.loads(result.read_text())
+            state, detail, made, reused, scores = json.loads(result.read_text())
     except subprocess.TimeoutExpired:
         state, detail = "error", f"no result in {gate['timeout']:g} s"
     with suppress(ProcessLookupError):
@@ -125,4 +143,5 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         "output": said,
         "checks": made,
         "reused_checks": reused,
+        "scores": scores,
     }

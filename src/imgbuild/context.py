@@ -34,10 +34,13 @@ class Context:
     @cached_property
     def candidate(self) -> str:
         """The tag of an image that has not passed its gates."""
-        return self.scratch_tag("candidate")
+        return self.scratch_tag(self.recipe.trial.purpose if self.recipe.trial else "candidate")
 
     def scratch_tag(self, purpose: str) -> str:
         """A tag beside the release's that is no other release's."""
+        trial = self.recipe.trial
+        if trial and purpose != trial.purpose:  # A build of the release may be running too.
+            purpose = f"{trial.purpose}-{purpose}"
         usual = f"{self.recipe.tag}-{purpose}"
         releases = self.recipe.workspace.releases(built_in=True)
         tag = self.engine.scratch_tag(self.recipe.tag, purpose, releases)
@@ -57,7 +60,7 @@ class Context:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """One run at a time writes a release's lock and tags, and `gc` waits for them all."""
-        tag = self.recipe.tag
+        tag = self.recipe.record
         waiting = f"waiting for another run on {tag}"
         with self.store.in_use(), self.store.locked(tag, waiting=waiting):
             self.store.add_workspace(self.recipe.workspace.root)

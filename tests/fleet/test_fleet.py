@@ -10,14 +10,6 @@ from support.servers import daemon, free_port
 from support.ssh import reach_over_ssh
 
 
-@pytest.fixture(scope="module")
-def python_base(main_engine):
-    """A base for releases with Python. The main one would take minutes to send to each node."""
-    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
-    steps = f"FROM {engines.DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists"
-    return main_engine.derive("localhost/imgbuild-test-python:1", steps, "--network=host")
-
-
 @pytest.fixture(autouse=True)
 def on_the_small_base(ws, docker, python_base):
     ws.defaults["base"] = python_base
@@ -41,7 +33,6 @@ def sent(ran):
 def test_a_release_goes_to_three_nodes_and_back(
     ws, docker, version, new_engine, tmp_path, stack, monkeypatch
 ):
-    """F1, F3"""
     classic, containerd = new_engine("classic", "26"), new_engine("containerd")
     remote = new_engine("containerd", "26")
     nodes = classic, containerd, remote
@@ -74,13 +65,12 @@ def test_a_release_goes_to_three_nodes_and_back(
     ws.run("rollback", "r1")
     assert versions() == ["one"] * 4
     assert containerd("ps", "--quiet", "--no-trunc") == server
-    assert "no earlier image" in ws.run("rollback", "r1", code=1).err
+    assert "no previous image" in ws.run("rollback", "r1", code=1).err
 
 
 def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
     ws, version, new_engine
 ):
-    """F2"""
     healthy, flaky = new_engine("containerd"), new_engine(size="900m")
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
     version("one")
@@ -157,7 +147,6 @@ def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
 def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
     ws, docker, new_engine, index, tmp_path, monkeypatch
 ):
-    """F3"""
     engine = new_engine()
     docker.give(ws.defaults["base"], engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)

@@ -1,6 +1,6 @@
 """Independent gates run side by side, and all others keep their order."""
 
-from imgbuild.recipe.release import Gate
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify.schedule import batches
 

@@ -37,7 +37,7 @@ def test_a_store_of_format_1_serves_its_release_and_remembers_its_tags(ws, tmp_p
     ws.run("fetch", "r1", "--locked")
     assert ws.checkout()["app/model.py"] == "x = 2\n"
     assert len(tags.history(Store(), "localhost/test:r1")) == 2
-    assert history.deployment(Store(), "localhost/test:r1").nodes == ["spark-2"]
+    assert list(history.of_nodes(Store(), "localhost/test:r1")) == ["spark-2"]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def command(function: Callable[..., Answer]) -> click.Command:
             click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
         sys.exit(answer.exit_code)
 
-    made = click.command(function.__name__)(run)
+    made = click.command(function.__name__.rstrip("_"))(run)
     made.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
         click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),

@@ -26,6 +26,7 @@ def diff(
         "changes": [change._asdict() for change in found.changes],
         "commits": {name: commit_range._asdict() for name, commit_range in found.commits.items()},
         "files": [change._asdict() for change in found.files],
+        "scores": [change._asdict() for change in found.scores],
     }
     text = _text(found)
     return cli.Answer(data, f"### {new}\n\n````\n{text}\n````\n" if markdown else text)
@@ -36,6 +37,11 @@ def _text(found: Difference) -> str:
     for name, (gained, lost) in found.commits.items():
         lines += draw.listing(f"{name} gains {plural(len(gained), 'commit')}:", gained)
         lines += draw.listing(f"{name} loses {plural(len(lost), 'commit')}:", lost)
+    scores = [
+        f"{name}: {old or 'not measured'} -> {new or 'not measured'}"
+        for name, old, new in found.scores
+    ]
+    lines += draw.listing("Scores:", scores, len(scores))
     marks = [f"{'M' if a and b else 'A' if b else 'D'} {path}" for path, a, b in found.files]
     lines += draw.listing(f"{plural(len(marks), 'file')} changed:", marks, len(marks))
     return "\n".join(lines) or "No differences."

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import keyword
 import signal
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,8 @@ SECTIONS = {
     },
     "Change": {
         "bump": "Move one pin, and show what follows from that.",
+        "try": "Build and gate a working tree or another variation.",
+        "bisect": "Find the change between two releases that fails a test.",
         "lock": "Write a release's lock.",
         "checkout": "Write the exact tree that would be built.",
         "init": "Start a workspace, or its CI pipeline.",
@@ -32,9 +35,11 @@ SECTIONS = {
     "Carry": {
         "fetch": "Fill the store, so that --offline works.",
         "bundle": "Pack every input into one archive, or load one.",
+        "warm": "Fill a release's JIT caches, for sync to carry.",
         "sync": "Copy a release to nodes, and move its tag on all.",
         "status": "Show what each node has tagged and what it runs.",
         "rollback": "Move a release's tag back to the image before.",
+        "forget": "Stop asking a node that is retired or dead.",
     },
     "This machine": {
         "doctor": "Say what this machine lacks.",
@@ -53,7 +58,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"imgbuild.cli.{cmd_name}"), cmd_name)
+        name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = getattr(import_module(f"imgbuild.cli.{name}"), name)
         return command
 
     def resolve_command(

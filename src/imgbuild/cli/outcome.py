@@ -8,10 +8,12 @@ from typing import Any
 from imgbuild.cli import draw
 from imgbuild.context import Context
 from imgbuild.errors import MissingResource
+from imgbuild.fleet.warm import has_caches
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.reports.junit import junit
-from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
+from imgbuild.stages.labels import JIT_KEY
 from imgbuild.store.files import write
+from imgbuild.verify.jit import folders_of
 from imgbuild.verify.receipt import Result
 
 
@@ -33,11 +35,17 @@ def text(context: Context, outcome: Outcome) -> str:
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
         promote = f"On a machine with the GPU: imgbuild verify {context.recipe.name} --promote"
+        if any(gate.cluster for gate in context.release.gates.values()):
+            promote = f"When those gates can run: imgbuild verify {context.recipe.name} --promote"
         lacks_gpu = outcome.exit_code == MissingResource.exit_code and not outcome.findings
         kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
         facts.append(("not tagged", kept))
     lines.append(draw.table(facts))
-    if outcome.tags:
+    if outcome.tags and has_caches(context, outcome.image):
+        lines.append(
+            f"\nThe store has JIT caches for it. To use them: imgbuild warm {context.recipe.name}"
+        )
+    elif outcome.tags:
         mounts = [f"-v {mount}" for mount in _jit_mounts(outcome)]
         title = "\nRun it with these mounts, so that it keeps JIT caches of its own:"
         lines += draw.listing(title, mounts)
@@ -59,10 +67,7 @@ def _row(result: Result) -> tuple[str, str, str]:
 
 
 def _jit_mounts(outcome: Outcome) -> list[str]:
-    image = outcome.image
-    user = image.user.partition(":")[0]
-    default_home = "/root" if user in ("", "0", "root") else f"/home/{user}"
-    home = image.env.get("HOME") or default_home
-    folders = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
-    cache = f"$HOME/.cache/jit/{image.labels.get(JIT_KEY)}"
-    return [f"{cache}/{Path(folder).name}:{folder.replace('~', home, 1)}" for folder in folders]
+    cache = f"$HOME/.cache/jit/{outcome.image.labels.get(JIT_KEY)}"
+    return [
+        f"{cache}/{Path(folder).name}:{folder}" for folder in folders_of(outcome.image).values()
+    ]

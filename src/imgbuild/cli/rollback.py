@@ -1,16 +1,22 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.cli.sync import answer
-from imgbuild.operations import sync as operation
+from imgbuild.operations import rollback as operation
 from imgbuild.recipe.workspace import Workspace
 
 
 @cli.command
 @options.release
-def rollback(workspace: Workspace, release: str) -> cli.Answer:
-    """Move the tag of RELEASE back to the image before, here and on the nodes that have it.
+@options.value(
+    "--to", "IMAGE", "An earlier image: its immutable tag, or the start of its identity."
+)
+@options.value("--skip", "HOST", "Leave this node out. May be repeated.", multiple=True)
+def rollback(
+    workspace: Workspace, release: str, to: str | None, skip: tuple[str, ...]
+) -> cli.Answer:
+    """Move the tag of RELEASE back to the image before, here and on nodes that hold a later one.
 
     Nothing is fetched or built, and no container is stopped.
     """
     context = cli.context(workspace, release, offline=True)
-    return answer(context.recipe.tag, *operation.rollback(context))
+    return answer(context.recipe.tag, *operation.rollback(context, to, skip))

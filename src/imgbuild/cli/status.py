@@ -5,7 +5,6 @@ from imgbuild.cli import draw, options
 from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet import status as fleet
-from imgbuild.fleet.history import deployment
 from imgbuild.operations import contains as operation
 from imgbuild.recipe.workspace import Workspace
 
@@ -19,6 +18,8 @@ def status(
 ) -> cli.Answer:
     """Show the image that each node has tagged for RELEASE, beside what its containers run.
 
+    A node that has JIT caches for that image is marked as warm.
+
     --contains also takes a pull request, as '#582' or 'SOURCE#582', and exits with 1 for no.
     """
     if contains:
@@ -27,9 +28,7 @@ def status(
         return _contains(cli.context(workspace, release), contains)
     states = []
     for name in [release] if release else workspace.releases():
-        context = cli.context(workspace, name)
-        tag = context.recipe.tag
-        states += fleet.status(tag, context.engine, nodes or deployment(context.store, tag).nodes)
+        states += fleet.status(cli.context(workspace, name), nodes)
     text = draw.table([("node", "tag", "tagged", "running"), *map(_row, states)])
     code = MissingResource.exit_code if any(state.error for state in states) else 0
     return cli.Answer({"nodes": [*map(asdict, states)]}, text, code)
@@ -52,4 +51,5 @@ def _row(state: fleet.Status) -> tuple[str, ...]:
         for name, identity in state.running.items()
     ]
     tagged = "error" if state.error else (state.tagged or "-")[:12]
+    tagged += " warm" if state.warm else ""
     return state.node, state.tag, tagged, state.error or "\n".join(running) or "-"

@@ -1,16 +1,21 @@
+from contextlib import suppress
+
 import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.display import size
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.errors import BadInput, MissingResource
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
 
 
 @cli.command
-@options.release
+@options.releases("release", metavar="RELEASE|IMAGE")
 @options.value(
     "--to nodes",
     "HOST...",
@@ -20,27 +25,52 @@ from imgbuild.recipe.workspace import Workspace
 )
 @click.argument("more_nodes", nargs=-1, metavar="")
 @options.flag("--verify", "Also run the GPU's gates on each node first.")
+@options.flag("--candidate", "Send the candidate, under its own tag, to be gated there.")
 def sync(
     workspace: Workspace,
     release: str,
     nodes: tuple[str, ...],
     more_nodes: tuple[str, ...],
     verify: bool,
+    candidate: bool,
 ) -> cli.Answer:
     """Copy the tagged image of RELEASE to nodes, and then move its tag on all of them or on none.
 
-    Only missing layers are sent. No container is stopped or started on the new image.
+    Only missing layers are sent, and then any JIT caches. No container is stopped or started on the
+    new image. IMAGE is the tag of any other image, which is sent as it is.
     """
+    names = nodes + more_nodes
+    if _is_image(workspace, release):
+        if verify or candidate:
+            raise BadInput(f"--verify and --candidate need a release, and {release} is an image")
+        return answer(*operation.sync_image(Engine(), Store(), release, names))
     context = cli.context(workspace, release)
-    return answer(context.recipe.tag, *operation.sync(context, nodes + more_nodes, verify=verify))
+    if candidate:
+        return answer(context.candidate, *operation.sync_candidate(context, names, verify=verify))
+    return answer(context.recipe.tag, *operation.sync(context, names, verify=verify))
+
+
+def _is_image(workspace: Workspace, name: str) -> bool:
+    """A plain name that is neither gets the advice for a misspelt release."""
+    try:
+        workspace.release_file(name)
+    except BadInput:
+        with suppress(MissingResource):
+            return ":" in name or bool(Engine().image(name))
+    return False
 
 
 def answer(tag: str, image: Image, states: list[NodeState]) -> cli.Answer:
     rows = [
-        ("ok", state.name, f"sent {size(state.sent)}" if state.sent else "had it already")
+        (
+            "ok",
+            state.name,
+            (f"sent {size(state.sent)}" if state.sent else "had it already")
+            + (", warm" if state.warm else ""),
+        )
         for state in states
     ]
-    nodes = [{"node": state.name, "sent": state.sent} for state in states]
+    nodes = [{"node": state.name, "sent": state.sent, "warm": state.warm} for state in states]
     lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}."]
     data = {"tag": tag, "identity": image.identity, "nodes": nodes}
     return cli.Answer(data, "\n".join(filter(None, lines)))

@@ -2,6 +2,8 @@ import re
 from functools import partial
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
 from imgbuild.engine.client import Engine
@@ -9,6 +11,7 @@ from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.errors import BadInput, Error
 from imgbuild.pipeline import verify as pipeline
 from imgbuild.pipeline.gate import Outcome
+from imgbuild.recipe.gate import ServerUrl
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -16,6 +19,7 @@ from imgbuild.recipe.workspace import Workspace
 @options.releases("target", required=False, metavar="[RELEASE|IMAGE]")
 @options.flag("--promote", "Take the candidate, and tag it if all gates pass.")
 @options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.value("--against", "URL", "Instead, run the serving checks on this running server.")
 @options.offline
 @options.junit
 def verify(
@@ -23,6 +27,7 @@ def verify(
     target: str | None,
     promote: bool,
     only: tuple[str, ...],
+    against: str | None,
     offline: bool,
     junit_file: Path | None,
 ) -> cli.Answer:
@@ -33,11 +38,18 @@ def verify(
     """
     if promote and only:
         raise BadInput("--only never promotes, since a tag needs every gate")
+    if against and (promote or offline or not target):
+        raise BadInput("--against needs a RELEASE, and takes neither --promote nor --offline")
+    url = against and _server_url(against)
     outcomes: list[Outcome] = []
 
     def one(release: str, image: str | None = None) -> cli.Answer:
         context = cli.context(workspace, release, offline=offline)
-        outcomes.append(result := pipeline.verify(context, image, promote=promote, only=only))
+        if url:
+            result = pipeline.verify_server(context, image, url, only)
+        else:
+            result = pipeline.verify(context, image, promote=promote, only=only)
+        outcomes.append(result)
         return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
 
     if target:
@@ -51,6 +63,13 @@ def verify(
         answer = cli.for_each(locked, one)
     outcome.write_junit(junit_file, outcomes)
     return answer
+
+
+def _server_url(given: str) -> str:
+    try:
+        return TypeAdapter(ServerUrl).validate_python(given)
+    except ValidationError:
+        raise BadInput(f"--against: '{given}' is not a URL, such as http://spark-1:8000") from None
 
 
 def _release_of(workspace: Workspace, target: str) -> str:

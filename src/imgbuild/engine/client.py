@@ -95,6 +95,17 @@ class Engine:
         except sdk.RequestException as error:
             raise self._unreachable(last_line(client.cause(error))) from None
 
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """For calls that take no time on an engine that is alive."""
+        with self.api("ping") as api:
+            usual = api.timeout
+        api.timeout = int(process.network_timeout())
+        try:
+            yield
+        finally:
+            api.timeout = usual
+
     def attempt(
         self,
         *arguments: str | Path,
@@ -119,11 +130,14 @@ class Engine:
         self,
         *arguments: str | Path,
         stdin: process.Stream = process.DEVNULL,
+        stdout: process.Stream = process.PIPE,
         stderr: process.Stream = process.PIPE,
     ) -> AbstractContextManager["Popen[bytes]"]:
         command = [*self.command, *arguments]
         detached = self.may_use_ssh
-        return process.spawn(command, env=self.env, stdin=stdin, stderr=stderr, detached=detached)
+        return process.spawn(
+            command, env=self.env, stdin=stdin, stdout=stdout, stderr=stderr, detached=detached
+        )
 
     def docker(self, *arguments: str | Path, stdout: process.Stream = process.PIPE) -> str:
         result = self.attempt(*arguments, stdout=stdout)

@@ -9,6 +9,7 @@ RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"
 KEY_LABEL = "imgbuild.key"
 SETTINGS_LABEL = "imgbuild.settings"
+TRIAL_LABEL = "imgbuild.trial"
 ARTIFACT_LABEL = "imgbuild.artifact"
 
 

@@ -10,6 +10,7 @@ from imgbuild.engine.image import Image
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.store.files import Store
 
+_NO_SUCH_PROGRAM = 127  # An image that imgbuild did not build may have no `true`.
 _MEMO = "memo/stored-layers"
 
 
@@ -59,7 +60,8 @@ def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store
         if not arrived or arrived.identity != image.identity:
             message = f"what arrived on {engine} lacks the identity {image.identity[:12]}"
             raise IdentityMismatch(message)
-        if not (started := engine.run(arrived.id, ["true"])).ok:
+        started = engine.run(arrived.id, ["true"])
+        if not started.ok and (image.release or started.code != _NO_SUCH_PROGRAM):
             raise CheckFailed(f"the image does not start on {engine}: {last_line(started.err)}")
     except Error:
         engine.discard(tag)

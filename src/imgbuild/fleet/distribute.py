@@ -1,8 +1,9 @@
 """Puts one image on several nodes, and moves its tag on all of them or on none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from imgbuild import events, process
 from imgbuild.display import size
@@ -10,11 +11,11 @@ from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
-from imgbuild.errors import Error, MissingResource
+from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.findings import Faults, Findings
-from imgbuild.fleet.node import AT_ONCE, free_disk, node
+from imgbuild.fleet.node import AT_ONCE, free_disk
 from imgbuild.store.files import Store
-from imgbuild.verify.tags import immutable, require_unclaimed
+from imgbuild.verify.tags import immutable, is_release_tag, require_unclaimed
 
 _SPARE = 1 << 28
 
@@ -29,17 +30,22 @@ class NodeState:
     held: tuple[Blob, ...] = ()
     """The image's first layers, which need not be sent."""
     sent: int = 0
+    warm: bool = False
 
 
 def distribute(
     image: Image,
     tag: str,
-    names: Sequence[str],
+    nodes: Mapping[str, Engine],
     store: Store,
     pack: Callable[[int], ImageArchive],
     approve: Callable[[Engine, Image], None] | None = None,
+    record: Callable[[], None] | None = None,
 ) -> list[NodeState]:
-    """`pack` gives the image without its first layers; `approve` may object to a node's copy."""
+    """`pack` gives the image without its first layers; `approve` may object to a node's copy.
+
+    Only a release's own tag comes with `record`, which is called before it moves anywhere.
+    """
     found = Findings()
 
     def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
@@ -48,7 +54,10 @@ def distribute(
 
     def inspect(state: NodeState) -> NodeState:
         state.engine.require()
-        require_unclaimed(state.engine, tag, image)
+        if record:
+            require_unclaimed(state.engine, tag, image)
+        else:
+            _require_no_release(state.engine, tag)
         images = state.engine.images()
         same = next((other for other in images if other.identity == image.identity), None)
         held = () if same else held_layers(image, state.engine, images, store)
@@ -57,7 +66,7 @@ def distribute(
     def send(whole: ImageArchive, state: NodeState) -> NodeState:
         return state if state.image else _send(whole, image, tag, state, store)
 
-    states = each(inspect, [NodeState(name, node(name)) for name in dict.fromkeys(names)])
+    states = each(inspect, [NodeState(name, engine) for name, engine in nodes.items()])
     while skips := [len(state.held) for state in states if not state.image]:
         states = each(partial(send, pack(min(skips))), states)
     for state in states:
@@ -67,8 +76,25 @@ def distribute(
         advice = "Fix that, and run this again. What was sent stays."
         found.warn("tags", f"{tag} has moved on no node", advice)
         raise Faults(found.all())
-    _move_tags(states, tag)
+    if record:
+        record()
+    _move_tags(states, tag, is_earned=bool(record))
     return states
+
+
+def saved_layers(engine: Engine, image: Image, scratch: Path) -> Callable[[int], ImageArchive]:
+    def pack(skip: int) -> ImageArchive:
+        with events.step("pack the layers"):
+            return ImageArchive.save(engine, image, scratch / "layers", image.layers[skip:])
+
+    return pack
+
+
+def _require_no_release(engine: Engine, tag: str) -> None:
+    holder = engine.image(tag)
+    if holder and is_release_tag(holder, tag):
+        message = f"{tag} on {engine} is a tag of the release {holder.release}"
+        raise CheckFailed(message, "Give the image another tag.")
 
 
 def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: Store) -> NodeState:
@@ -98,30 +124,34 @@ def _check_disk(engine: Engine, count: int) -> None:
         raise MissingResource(message, "Free disk space there.")
 
 
-def _move_tags(states: list[NodeState], tag: str) -> None:
+def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
     moved = []
     try:
         for state in states:
             assert state.image
-            state.engine.tag(state.image, immutable(tag, state.image.identity))
-            moved.append(state)
-            state.engine.tag(state.image, tag)
+            with state.engine.impatient():
+                if is_earned:
+                    state.engine.tag(state.image, immutable(tag, state.image.identity))
+                moved.append(state)
+                state.engine.tag(state.image, tag)
     except BaseException:
         for state in moved:
             _move_back(state, tag)
         raise
     for state in states:
         try:
-            state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
+            with state.engine.impatient():
+                state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
         except Error as error:
             events.warn(f"a scratch tag is left on {state.name}: {error.message}")
 
 
 def _move_back(state: NodeState, tag: str) -> None:
     try:
-        if state.previous:
-            state.engine.tag(state.previous, tag)
-        else:
-            state.engine.untag(tag)
+        with state.engine.impatient():
+            if state.previous:
+                state.engine.tag(state.previous, tag)
+            else:
+                state.engine.untag(tag)
     except Error as error:
         events.warn(f"{tag} could not be moved back on {state.name}: {error.message}")

@@ -1,20 +1,37 @@
-"""What a tag has stood for on the nodes."""
+"""What a tag has been sent to on each node. An entry is written before the tag moves there."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from imgbuild.store.files import Store
+from imgbuild.verify import tags
+from imgbuild.verify.tags import Tagging
+
+History = dict[str, list[Tagging]]
+"""By node, oldest first."""
+
+_KIND = "node-histories"
 
 
-class Deployment(NamedTuple):
-    """The nodes that a tag was sent to, and the identities that it has had there, oldest first."""
-
-    nodes: list[str]
-    identities: list[str]
-
-
-def deployment(store: Store, tag: str) -> Deployment:
-    return Deployment(**store.recall("deployments", tag) or {"nodes": [], "identities": []})
+def of_nodes(store: Store, tag: str) -> History:
+    if (saved := store.recall(_KIND, tag)) is not None:
+        return {name: [Tagging(*one) for one in taggings] for name, taggings in saved}
+    # A store of the first release has one list for all its nodes.
+    shared = store.recall("deployments", tag) or {"nodes": [], "identities": []}
+    taggings = [one for one in tags.history(store, tag) if one.identity in shared["identities"]]
+    return {name: list(taggings) for name in shared["nodes"]}
 
 
-def record_deployment(store: Store, tag: str, deployed: Deployment) -> None:
-    store.remember("deployments", tag, deployed._asdict())
+def record(store: Store, tag: str, history: History) -> None:
+    store.remember(_KIND, tag, list(history.items()))
+
+
+def add(store: Store, tag: str, nodes: Iterable[str], tagging: Tagging) -> None:
+    history = of_nodes(store, tag)
+    record(
+        store, tag, history | {name: sorted({*history.get(name, ()), tagging}) for name in nodes}
+    )
+
+
+def sent(history: History) -> list[Tagging]:
+    """All that went to any node, oldest first."""
+    return sorted({one for taggings in history.values() for one in taggings})

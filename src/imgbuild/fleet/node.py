@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.errors import BadInput, MissingResource
 
+HERE = "here"
 AT_ONCE = 16  # Nodes to talk to in parallel.
 
 
@@ -17,6 +19,10 @@ def node(name: str) -> Engine:
     if not re.fullmatch(r"\w\S*", name):
         raise BadInput(f"{name!r} is no Docker context, URL or ssh host")
     return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
+
+
+def nodes(names: Iterable[str]) -> dict[str, Engine]:
+    return {name: node(name) for name in dict.fromkeys(names)}
 
 
 def free_disk(engine: Engine) -> int | None:

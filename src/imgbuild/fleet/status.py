@@ -1,15 +1,17 @@
 """What each node has tagged, beside what it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from imgbuild import process
-from imgbuild.engine.client import Engine
+from imgbuild.context import Context
+from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.errors import Error
-from imgbuild.fleet.node import AT_ONCE, node
-
-HERE = "here"
+from imgbuild.fleet import history
+from imgbuild.fleet.node import AT_ONCE, HERE, node
+from imgbuild.fleet.warm import is_warm
+from imgbuild.verify import tags
 
 
 @dataclass(frozen=True)
@@ -20,24 +22,42 @@ class Status:
     running: dict[str, str] = field(default_factory=dict)
     """The identity that each container of the release runs."""
     error: str | None = None
+    warm: bool = False
+    history: list[str] = field(default_factory=list)
+    """The identities that the tag was given there, oldest first."""
 
 
-def status(tag: str, here: Engine, names: Sequence[str]) -> list[Status]:
+def status(context: Context, names: Sequence[str]) -> list[Status]:
+    """With no `names`, the nodes of earlier syncs are asked."""
+    tag = context.recipe.tag
+    known = history.of_nodes(context.store, tag)
+    histories = known | {HERE: tags.history(context.store, tag)}
+
     def ask(name: str) -> Status:
-        engine = here if name == HERE else node(name)
+        engine = context.engine if name == HERE else node(name)
+        earlier = [one.identity for one in histories.get(name, ())]
         try:
             engine.require()
-            running, tagged = dict(_running(engine, tag)), engine.image(tag)
+            containers = running(engine, context.release.name, context.recipe.name)
+            if not (tagged := engine.image(tag)):
+                return Status(name, tag, running=containers, history=earlier)
+            warm = is_warm(context, engine, tagged)
         except Error as error:
-            return Status(name, tag, error=error.message)
-        return Status(name, tag, tagged.identity if tagged else None, running)
+            return Status(name, tag, error=error.message, history=earlier)
+        return Status(name, tag, tagged.identity, containers, warm=warm, history=earlier)
 
-    return process.parallel(ask, [HERE, *names], AT_ONCE)
+    return process.parallel(ask, [HERE, *(names or known)], AT_ONCE)
 
 
-def _running(engine: Engine, tag: str) -> Iterator[tuple[str, str]]:
-    repository, _, release = tag.rpartition(":")
-    labels = (f"{RELEASE_LABEL}={release}", f"org.opencontainers.image.title={repository}")
-    for container in engine.containers(*(f"label={label}" for label in labels)):
-        image = engine.image(container["Image"])
-        yield container["Name"].lstrip("/"), image.identity if image else "unknown"
+def running(engine: Engine, repository: str, release: str | None = None) -> dict[str, str]:
+    """The identity that each container of one release runs, or of any with this repository."""
+    labels = [f"org.opencontainers.image.title={repository}"]
+    labels.append(f"{RELEASE_LABEL}={release}" if release else RELEASE_LABEL)
+    containers = engine.containers(*(f"label={label}" for label in labels))
+    return {
+        container["Name"].lstrip("/"): image.identity
+        if (image := engine.image(container["Image"]))
+        else "unknown"
+        for container in containers
+        if release or OWNER_LABEL not in container["Config"]["Labels"]
+    }

@@ -90,7 +90,8 @@ def accept(context: Context, previous: Lock | None, resolved: Resolved, *, froze
             events.warn(f"{finding.subject}: {finding.detail}")
         elif finding.owner == "apt":
             events.note(f"apt: {finding.detail}")
-    keep_lock(context, previous, lock, frozen=frozen)
+    if not context.recipe.trial:
+        keep_lock(context, previous, lock, frozen=frozen)
     return lock
 
 

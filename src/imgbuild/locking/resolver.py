@@ -36,6 +36,7 @@ from imgbuild.recipe.lock import (
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
 from imgbuild.sources.watch import watch_refs
+from imgbuild.sources.working_tree import mention_uncommitted
 from imgbuild.verify import probes
 
 
@@ -107,11 +108,14 @@ class LockResolver:
         pins = {name: (self.built.get(name) or source).pin for name, source in self.sources.items()}
         if self.watch and not context.offline:
             watch_refs(context.recipe, pins, self.remotes, found)
+        if self.watch:
+            mention_uncommitted(context.recipe, found)
         if not self.base:
             return Resolved(found.all(), None, self.sources, self.built, trees)
         lock = Lock(
             format=FORMAT,
             release=context.recipe.name,
+            trial=context.recipe.trial.description if context.recipe.trial else None,
             revision=context.recipe.workspace.revision,
             platform=release.platform,
             cuda_arch=release.cuda_arch,

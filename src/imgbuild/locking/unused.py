@@ -82,6 +82,11 @@ def _unused(recipe: Recipe) -> Iterator[_Unused]:
     ):
         message = f"the JIT caches are under ~, and the user {release.user} may have no home"
         yield _Unused(("user",), message, "Set HOME in 'env' to a folder that it can write to.")
+    for name, gate in release.gates.items():
+        if gate.keep_jit and not release.jit.caches:
+            yield _Unused(
+                ("gates", name, "keep_jit"), "'keep_jit' has no effect without 'jit.caches'"
+            )
     if release.jit.inputs and not release.jit.caches:
         yield _Unused(("jit", "inputs"), "'jit.inputs' has no effect without 'jit.caches'")
 

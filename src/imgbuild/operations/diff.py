@@ -10,6 +10,7 @@ from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.errors import BadInput, Error
 from imgbuild.locking.resolve import resolve
+from imgbuild.pipeline.last_build import last_identity
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
@@ -29,6 +30,7 @@ from imgbuild.sources.tree import Tree
 from imgbuild.stages.render import Rendering, render
 from imgbuild.stages.settings import carried, of_container
 from imgbuild.store.files import Store
+from imgbuild.verify.scores import latest_scores
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Difference:
     changes: list[Change]
     commits: dict[str, CommitRange] = field(default_factory=dict)
     files: list[Change] = field(default_factory=list)
+    scores: list[Change] = field(default_factory=list)
 
 
 def difference(
@@ -62,12 +65,15 @@ def difference(
     offline: bool,
 ) -> Difference:
     old, new = (_side(workspace, store, engine, name, offline) for name in names)
+    scores = compare(*(_scores(store, side) for side in (old, new)))
     settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
         before, old_files = _contents(engine, old, files)
         after, new_files = _contents(engine, new, files)
         changed = compare(old_files, new_files) if old.image and new.image else []
-        return Difference(compare(before | settings[0], after | settings[1]), files=changed)
+        return Difference(
+            compare(before | settings[0], after | settings[1]), files=changed, scores=scores
+        )
 
     remotes, changed = Remotes(Objects(store), workspace.root, offline=offline), []
     if files and old.image and new.image:
@@ -79,7 +85,21 @@ def difference(
     is_one_release = old.lock.release == new.lock.release
     if not changes and is_one_release and old.key and new.key and old.key != new.key:
         changes = [Change("build key", old.key[:12], new.key[:12])]
-    return Difference(changes, commits, changed)
+    return Difference(changes, commits, changed, scores)
+
+
+def _scores(store: Store, side: Side) -> dict[str, str]:
+    """The latest numbers of a side's image. A release's or lock's is the one last built from it."""
+    if side.image:
+        identity: str | None = side.image.identity
+    else:
+        identity = last_identity(store, side.key or (side.lock.sha256 if side.lock else None))
+    by_gate = latest_scores(store, identity) if identity else {}
+    return {
+        f"{gate} {name}": f"{value:g}"
+        for gate, scores in by_gate.items()
+        for name, value in scores.items()
+    }
 
 
 def _comparable_settings(side: Side, other: Side) -> dict[str, str]:

@@ -18,7 +18,7 @@ from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.compiled import Entry, artifacts, compiler_caches
+from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches
 from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
 from imgbuild.verify import tags
@@ -71,6 +71,7 @@ def _find(
     needed = {pin.sha256 for lock in locks for pin in lock.stored()}
     received = _received_artifacts(engine)
     entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
+    entries += jit_caches(store).entries()
     recent = _most_recent(entries, limit)
     needed |= {entry.sha256 for entry in recent}
     old += engine.inspect([image for image, entry in received.items() if entry not in recent])
@@ -99,7 +100,7 @@ def _most_recent(entries: list[Entry], limit: int) -> list[Entry]:
 
 
 def _forget_removed(store: Store) -> None:
-    for collection in (artifacts(store), compiler_caches(store)):
+    for collection in (artifacts(store), compiler_caches(store), jit_caches(store)):
         for entry in collection.entries():
             if not store.path(entry.sha256).exists():
                 collection.forget(entry)
@@ -132,7 +133,9 @@ def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
     for record in store.records("tags"):
         tag = record["tag"]
         built = record["identities"]
-        recent = {*built[-1 - keep :], *history.deployment(store, tag).identities[-1 - keep :]}
+        nodes = history.of_nodes(store, tag)
+        sent = [*history.sent(nodes)[-1 - keep :], *(own[-1] for own in nodes.values() if own)]
+        recent = {*built[-1 - keep :], *(one.identity for one in sent)}
         recent |= {*tags.latest_by_workspace(store, tag).values()}
         yield from ((full_name(tags.immutable(tag, old)), old) for old in {*built} - recent)
 

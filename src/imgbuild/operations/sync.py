@@ -1,76 +1,99 @@
-"""A release to the fleet, and back to the one before."""
+"""A release, its candidate or any other image to the fleet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import dropwhile
 from pathlib import Path
 
-from imgbuild import events
+from imgbuild import events, process
 from imgbuild.context import Context
 from imgbuild.display import some
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
-from imgbuild.errors import CheckFailed, Error, MissingResource
+from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image, full_name
+from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource
 from imgbuild.fleet import history
-from imgbuild.fleet.distribute import NodeState, distribute
+from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
+from imgbuild.fleet.node import AT_ONCE, nodes
+from imgbuild.fleet.warm import install_cache
 from imgbuild.locking.resolve import resolve
 from imgbuild.pipeline.artifacts import as_built
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.pipeline.run import Run
 from imgbuild.stages.render import Rendering, render
-from imgbuild.verify import tags
+from imgbuild.store.files import Store
+from imgbuild.verify import tags, verdicts
 from imgbuild.verify.gates import Gatekeeper
 
 _WORTH_A_SHORT_CUT = 1 << 30
 
 
-def sync(context: Context, nodes: Sequence[str], *, verify: bool) -> tuple[Image, list[NodeState]]:
+def sync(context: Context, names: Sequence[str], *, verify: bool) -> tuple[Image, list[NodeState]]:
+    store = context.store
+    tag = context.recipe.tag
     with context.exclusive():
-        tag, deployed = context.recipe.tag, history.deployment(context.store, context.recipe.tag)
         image = context.engine.image(tag)
         if not image or not tags.has_passed(image, tag):
             what = "was not put there by the gates" if image else "does not exist"
             raise context.not_built(f"{tag} {what}")
+        _require_passed(context, image, verify=verify)
         rendering = _rendering(context, image)
         if rendering and (changes := changes_since(image, rendering)):
             subjects = some([change.subject for change in changes])
             events.warn(f"{tag} is not what the release would build now; what differs: {subjects}")
-        states = _distribute(context, image, rendering, nodes, verify=verify)
-        all_nodes = list(dict.fromkeys([*deployed.nodes, *nodes]))
-        identities = tags.ending_in(deployed.identities, image.identity)
-        history.record_deployment(context.store, tag, history.Deployment(all_nodes, identities))
-        return image, states
+        built = tags.up_to(store, tag, image)
+        tags.record(store, tag, built)
+        record = partial(history.add, store, tag, names, built[-1])
+        return image, _send(context, image, tag, rendering, names, record, verify=verify)
 
 
-def rollback(context: Context) -> tuple[Image, list[NodeState]]:
-    """If the present image went to the fleet, go back to what that had; else one build."""
+def sync_candidate(
+    context: Context, names: Sequence[str], *, verify: bool
+) -> tuple[Image, list[NodeState]]:
     with context.exclusive():
-        tag = context.recipe.tag
-        built, deployed = tags.history(context.store, tag), history.deployment(context.store, tag)
-        on_fleet = bool(built) and deployed.identities[-1:] == built[-1:]
-        earlier = (deployed.identities[:-1] if on_fleet else []) or built[:-1]
-        if not earlier:
-            raise CheckFailed(f"{tag} has stood for no earlier image")
-        image = context.engine.image(tags.immutable(tag, earlier[-1]))
-        if not image or image.identity != earlier[-1]:
-            raise MissingResource(
-                f"{context.engine} no longer has {tags.immutable(tag, earlier[-1])}"
-            )
-        states = _distribute(context, image, None, deployed.nodes, verify=False) if on_fleet else []
-        context.engine.tag(image, tag)
-        until_then = list(dropwhile(lambda identity: identity != image.identity, reversed(built)))
-        tags.record(context.store, tag, until_then[::-1] or [image.identity])
-        if on_fleet:
-            identities = deployed.identities[:-1] or [image.identity]
-            history.record_deployment(
-                context.store, tag, history.Deployment(deployed.nodes, identities)
-            )
-        return image, states
+        if not (image := context.engine.image(context.candidate)):
+            raise context.not_built(f"there is no {context.candidate}")
+        rendering = _rendering(context, image)
+        return image, _send(
+            context, image, context.candidate, rendering, names, None, verify=verify
+        )
+
+
+def sync_image(
+    engine: Engine, store: Store, reference: str, names: Sequence[str]
+) -> tuple[str, Image, list[NodeState]]:
+    """Any image, under its own tag. No gate has a say, so that may not be a release's."""
+    tag = reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest"
+    if (
+        "@" in tag
+        or not (image := engine.image(tag))
+        or full_name(tag) not in map(full_name, image.tags)
+    ):
+        raise BadInput(f"'{reference}' is no release, and no tag of an image of {engine}")
+    if tags.is_release_tag(image, tag):
+        message = f"{tag} is a tag of the release {image.release}"
+        raise BadInput(message, f"In its workspace, run: imgbuild sync {image.release}")
+    with store.in_use(), store.scratch() as scratch:
+        return (
+            tag,
+            image,
+            distribute(image, tag, nodes(names), store, saved_layers(engine, image, scratch)),
+        )
+
+
+def _require_passed(context: Context, image: Image, *, verify: bool) -> None:
+    """The release may have gained a gate since the image was tagged, or one may have failed."""
+    lock = context.read_lock()
+    is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
+    gates = context.recipe.gates_for(compiled=bool(context.release.builds), lock=lock)
+    gates = {name: gate for name, gate in gates.items() if not (verify and gate.gpu)}
+    if found := verdicts.objections(context.store, image.identity, gates, is_current=is_current):
+        name = context.recipe.name
+        advice = f"Fix that and build again, or run the gates afresh with: imgbuild verify {name}"
+        raise CheckFailed(f"{context.recipe.tag} is not sent: {'; '.join(found)}", advice)
 
 
 def _rendering(context: Context, image: Image) -> Rendering | None:
@@ -88,18 +111,26 @@ def _rendering(context: Context, image: Image) -> Rendering | None:
     return render(plan_of(context.recipe, lock, context.store))
 
 
-def _distribute(
+def _send(
     context: Context,
     image: Image,
+    tag: str,
     rendering: Rendering | None,
-    nodes: Sequence[str],
+    names: Sequence[str],
+    record: Callable[[], None] | None,
     *,
     verify: bool,
 ) -> list[NodeState]:
     with context.store.scratch() as scratch:
         pack = partial(_pack, context, image, rendering, scratch)
         approve = partial(_approve, context) if verify else None
-        return distribute(image, context.recipe.tag, nodes, context.store, pack, approve)
+        states = distribute(image, tag, nodes(names), context.store, pack, approve, record)
+
+    def warmed(state: NodeState) -> NodeState:
+        assert state.image
+        return replace(state, warm=install_cache(context, state.name, state.engine, state.image))
+
+    return process.parallel(warmed, states, AT_ONCE)
 
 
 def _pack(

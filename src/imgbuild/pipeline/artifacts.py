@@ -65,7 +65,7 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
     for source, stage in wanted.items():
         artifacts(store).add(keys[source], source, folder / f"{stage}.tar")
         if (cache := folder / f"{stage}.cache.tar").exists():
-            compiler_caches(store).add(f"{run.context.recipe.tag} {source}", source, cache)
+            compiler_caches(store).add(f"{run.context.recipe.record} {source}", source, cache)
 
 
 def fill_compiler_cache(run: Run) -> None:

@@ -15,7 +15,7 @@ from imgbuild.locking.resolver import Resolved
 from imgbuild.pipeline import exchange, last_build
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.assemble import Options, assemble
-from imgbuild.pipeline.gate import Outcome, push, run_gates, tag
+from imgbuild.pipeline.gate import Outcome, mention_missing_baselines, push, run_gates, tag
 from imgbuild.pipeline.gpu import check_gpu
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
@@ -30,6 +30,7 @@ def build(
     with context.exclusive():
         previous = context.read_lock()
         lock = accept(context, previous, preflight(context, previous), frozen=frozen)
+        mention_missing_baselines(context)
         plan = plan_of(context.recipe, lock, context.store)
         rendering = render(plan, context.store)
         gpu_check = cache(partial(check_gpu, context, lock, options))
@@ -41,6 +42,18 @@ def build(
             outcome = push(context, outcome, push_to)
         failures = exchange.send(context, rendering, options.artifacts_to)
         return replace(outcome, findings=outcome.findings + failures)
+
+
+def build_trial(
+    context: Context, previous: Lock | None, options: Options, resolved: Resolved | None = None
+) -> tuple[Rendering, Image]:
+    """The image of a variation, under its scratch tag."""
+    assert context.recipe.trial
+    lock = accept(context, previous, resolved or preflight(context, previous), frozen=False)
+    rendering = render(plan_of(context.recipe, lock, context.store), context.store)
+    return rendering, candidate(
+        context, rendering, options, cache(partial(check_gpu, context, lock, options))
+    )
 
 
 def candidate(

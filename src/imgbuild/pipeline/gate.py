@@ -11,18 +11,22 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.compression import compressed
-from imgbuild.engine.image import Image
-from imgbuild.errors import MissingResource
+from imgbuild.engine.image import LOCK_LABEL, Image
+from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
+from imgbuild.fleet import cluster
 from imgbuild.pipeline.top_layers import list_top_layers
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
+from imgbuild.reports.summary import summary
 from imgbuild.reports.system import system_of
 from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
-from imgbuild.verify import tags
+from imgbuild.verify import tags, verdicts
 from imgbuild.verify.gates import Gatekeeper
+from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
+from imgbuild.verify.scores import Scores
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,32 @@ class Outcome:
         return exit_code([self.receipt.exit_code, verdict(self.findings)])
 
 
+def gatekeeper(context: Context, lock: Lock, image: Image) -> Gatekeeper:
+    on_cluster = partial(cluster.serve, context, image)
+    return Gatekeeper(
+        context.recipe,
+        lock,
+        image,
+        context.engine,
+        context.store,
+        context.offline,
+        serve=on_cluster,
+    )
+
+
+def mention_missing_baselines(context: Context) -> None:
+    """Before the compile. The gate may be meant for another machine, so it is no error yet."""
+    gates = {name: gate for name, gate in context.release.gates.items() if gate.scores}
+    for name, gate in gates.items():
+        scores = Scores(
+            context.recipe, context.engine, context.store, Payload.of(context.recipe.workspace)
+        )
+        try:
+            scores.baselines(name, gate)
+        except CheckFailed as error:
+            events.warn(f"the gate {name} cannot pass here: {error.message}. {error.advice}")
+
+
 def run_gates(
     context: Context,
     lock: Lock,
@@ -51,16 +81,25 @@ def run_gates(
 ) -> Outcome:
     """With the `rendering` that the engine's own builder built, unchanged layers can be told."""
     engine = context.engine
-    top_layers = partial(list_top_layers, context, rendering, image) if rendering else dict
-    keeper = Gatekeeper(
-        context.recipe, lock, image, engine, context.store, context.offline, top_layers
-    )
+    keeper = gatekeeper(context, lock, image)
+    if rendering:
+        keeper = replace(keeper, top_layers=partial(list_top_layers, context, rendering, image))
+
+    def run() -> Receipt:
+        receipt = keeper.run(reuse=reuse, only=only)
+        if image.labels.get(LOCK_LABEL) == lock.sha256:
+            verdicts.note(
+                context.store, receipt, context.recipe.gates_for(compiled=True, lock=lock)
+            )
+        return receipt
+
     if only:
-        return Outcome(image, keeper.run(reuse=reuse, only=only))
+        return Outcome(image, run())
     with ThreadPoolExecutor(1) as meanwhile:
         system = meanwhile.submit(system_of, engine, image, context.store)
-        receipt = keeper.run(reuse=reuse)
-    folder = context.recipe.workspace.reports(context.recipe.name)
+        receipt = run()
+    folder = context.recipe.reports
+    write(folder / "summary.md", summary(receipt.model_dump()))
     write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
     materials = sbom(lock, context.release.name, image.identity, system.result())
     write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")

@@ -7,8 +7,8 @@ from imgbuild.context import Context
 from imgbuild.cuda.arch import Arch
 from imgbuild.errors import MissingResource
 from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.release import Gate
 from imgbuild.recipe.values import around_itself
 from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local

@@ -33,7 +33,8 @@ class Forecast:
 
 
 def recall(context: Context) -> LastBuild | None:
-    if not (record := context.store.recall("builds", context.recipe.tag)):
+    names = (context.recipe.record, context.recipe.tag)  # A first trial starts from its release.
+    if not (record := next(filter(None, (context.store.recall("builds", n) for n in names)), None)):
         return None
     lock = Lock.model_validate(record["lock"])
     return LastBuild(record.get("key"), record["identity"], lock, record["facts"])
@@ -52,7 +53,15 @@ def remember(context: Context, rendering: Rendering, image: Image) -> None:
         "facts": dict(rendering.settings),
         "compiled": rendering.compile_keys,
     }
-    context.store.remember("builds", context.recipe.tag, record)
+    context.store.remember("builds", context.recipe.record, record)
+    for key in (rendering.key, rendering.plan.lock.sha256):
+        context.store.remember("identities", key, image.identity)
+
+
+def last_identity(store: Store, key: str | None) -> str | None:
+    """That of the image last built with a build key, or from the lock that has this hash."""
+    identity: str | None = store.recall("identities", key)
+    return identity
 
 
 def unchanged_image(context: Context, last: LastBuild | None, key: str) -> Image | None:

@@ -72,7 +72,7 @@ class Profile:
             self._remember_times(stages[name], units)
             self._summarize(name, units)
         keys = self.rendering.compile_keys
-        path = self.context.recipe.workspace.reports(self.context.recipe.name) / "profile.json"
+        path = self.context.recipe.reports / "profile.json"
         sources = {}
         with suppress(FileNotFoundError, ValueError, KeyError):
             earlier = json.loads(path.read_bytes())["sources"].items()

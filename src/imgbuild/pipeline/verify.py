@@ -7,14 +7,17 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import some
 from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.errors import CheckFailed
+from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, Findings
 from imgbuild.locking.resolve import check
-from imgbuild.pipeline.gate import Outcome, run_gates, tag
+from imgbuild.pipeline.gate import Outcome, gatekeeper, run_gates, tag
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
 from imgbuild.stages.render import render
+from imgbuild.verify import tags
+from imgbuild.verify.probes import SERVING
 
 
 def verify(
@@ -33,10 +36,38 @@ def verify(
         image = next(filter(None, map(context.engine.image, names)), None)
         if not image:
             raise context.not_built(f"{context.engine} has no image {' or '.join(names)}")
+        if promote:
+            tags.refuse_trial(image)
         findings = () if only else _faults(context, lock, image, promote=promote)
         outcome = run_gates(context, lock, image, reuse=False, only=only)
         outcome = replace(outcome, findings=findings)
         return tag(context, outcome) if promote and not only else outcome
+
+
+def verify_server(
+    context: Context, reference: str | None, url: str, only: Collection[str]
+) -> Outcome:
+    """The serving checks, on a running server. The image only lends the probe its Python."""
+    recipe = context.recipe
+    names = [reference] if reference else [recipe.tag, context.candidate]
+    image = next(filter(None, map(context.engine.image, names)), None)
+    if not image:
+        raise context.not_built(f"{context.engine} has no image {' or '.join(names)}")
+    serving = {
+        n: g for n, g in context.release.gates.items() if g.cluster or (g.probe or n) == SERVING
+    }
+    serving = serving or {SERVING: Gate()}
+    for name in set(only) - serving.keys():
+        raise BadInput(f"'{name}' is no gate that checks a server", did_you_mean(name, serving))
+    release = context.release.model_copy(update={"gates": serving})
+    context = replace(context, recipe=replace(recipe, release=release))
+    keeper = replace(gatekeeper(context, context.require_lock(), image), against=url)
+    receipt = keeper.run(reuse=False, only=only or serving)
+    results = tuple(
+        result.model_copy(update={"blocking": result.state != "pass"})
+        for result in receipt.gates[1:]
+    )
+    return Outcome(image, receipt.model_copy(update={"gates": results}))
 
 
 def _faults(context: Context, lock: Lock, image: Image, *, promote: bool) -> tuple[Finding, ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 
@@ -10,10 +10,11 @@ from imgbuild import textfile
 from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.document import Node
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import Patch
-from imgbuild.recipe.release import Gate, Release
+from imgbuild.recipe.release import Release
 from imgbuild.recipe.series import Expander
 from imgbuild.recipe.source import Build
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
@@ -22,6 +23,17 @@ MAX_EXTENDS = 32
 MARKER = "recognized_by"
 """The key of a builder that names a file which only the trees that it builds have."""
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A variation of a release. It writes no lock, and its image can never be promoted."""
+
+    purpose: str
+    """The command, which ends its scratch tag."""
+    description: str
+    working_trees: Mapping[str, Path] = field(default_factory=dict)
+    """The folders that stand in for some sources."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Recipe:
     root: Node
     patch_lists: frozenset[str]
     """Its `series` files, and the files of its folders of patches."""
+    trial: Trial | None = None
 
     @property
     def name(self) -> str:
@@ -43,6 +56,16 @@ class Recipe:
     def tag(self) -> str:
         """The moving tag."""
         return f"{self.release.name}:{self.name}"
+
+    @property
+    def record(self) -> str:
+        """The name under which the store remembers its builds."""
+        return f"{self.tag} {self.trial.purpose}" if self.trial else self.tag
+
+    @property
+    def reports(self) -> Path:
+        """The folder of its receipt, SBOM and compile profile."""
+        return self.workspace.reports(self.name) / (self.trial.purpose if self.trial else "")
 
     @property
     def template(self) -> str:

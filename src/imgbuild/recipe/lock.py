@@ -223,6 +223,8 @@ class AptPins(Model):
 class Lock(Model):
     format: int
     release: Line
+    trial: Line | None = None
+    """What differs from the release. Only the lock inside a trial's image has it."""
     revision: PositiveInt = 1
     """That of the built-in releases, images and patches."""
     platform: Platform

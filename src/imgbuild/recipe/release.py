@@ -2,11 +2,12 @@
 
 from datetime import date
 from graphlib import CycleError, TopologicalSorter
-from typing import Literal, Self
+from typing import Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from imgbuild.recipe.download import File
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.overlay import Overlay
 from imgbuild.recipe.patch import Patch
@@ -27,7 +28,6 @@ from imgbuild.recipe.values import (
     PythonPackage,
     PythonRequirement,
     Repository,
-    Seconds,
     Size,
     Text,
     User,
@@ -133,31 +133,6 @@ class Jit(Model):
     """The cache folders. The build prints the mounts for them."""
     inputs: tuple[Line, ...] = ()
     """Packages, sources and `SOURCE/DEP`s in the caches' key, with the base, torch and arch."""
-
-
-class Gate(Model):
-    """A check of the finished image."""
-
-    probe: Name | None = None
-    """The file in `gates/`, without `.py`. Default: the gate's own name."""
-    args: dict[Variable, JsonValue] = {}
-    """The probe's arguments."""
-    source: Line | None = None
-    """The source or `SOURCE/DEP` that it checks. An image without that does not have the gate."""
-    gpu: bool = False
-    """It needs the GPU, and is `not-run` without one."""
-    optional: bool = False
-    """`not-run` does not hold back the tag. A failure still does."""
-    advisory: bool = False
-    """Its result is shown, and never holds back the tag."""
-    timeout: Seconds = 600
-    """After this long it is an `error`, as in `90s` or `20m`. Default: `10m`."""
-    env: dict[Variable, Text] = {}
-    """More environment."""
-    mounts: dict[ImagePath, Line] = {}
-    """Read-only mounts: the path in the container, and the path on the engine's host."""
-    network: Literal["none", "host"] = "none"
-    """The container's network."""
 
 
 class Release(Model):

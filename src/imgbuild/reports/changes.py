@@ -28,6 +28,8 @@ def compare(old: Facts, new: Facts) -> list[Change]:
 def lock_facts(lock: Lock) -> dict[str, str]:
     facts = {"platform": lock.platform, "arch": lock.cuda_arch}
     facts["base"] = f"{lock.base.image} {lock.base.key[:12]}"
+    if lock.trial:
+        facts["trial"] = lock.trial
     for name, pin in lock.pins():
         facts[f"source {name}"] = pin.commit[:12]
         facts[f"url {name}"] = pin.url

@@ -17,6 +17,10 @@ def junit(receipts: Iterable[dict[str, Any]]) -> str:
             names = {"classname": receipt["release"], "name": result["gate"]}
             case = ElementTree.SubElement(suite, "testcase", names, time=str(result["seconds"]))
             detail = re.sub(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "?", result["detail"])
+            if scores := result.get("scores"):
+                properties = ElementTree.SubElement(case, "properties")
+                for name, value in scores.items():
+                    ElementTree.SubElement(properties, "property", name=name, value=str(value))
             if result["state"] == "pass":
                 ElementTree.SubElement(case, "system-out").text = detail
             else:

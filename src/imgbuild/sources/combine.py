@@ -61,6 +61,11 @@ def revert(
     return objects.commit(tree, current), "reverted"
 
 
+def with_changes(objects: Objects, tree: str, old: str, new: str) -> tuple[str | None, list[str]]:
+    """A tree with the changes between two others, or else the paths that conflict."""
+    return _carry_over(objects, tree, old, new, ())
+
+
 def _carry_over(
     objects: Objects, current: str, old: str, new: str, exclude: Sequence[str]
 ) -> tuple[str | None, list[str]]:

@@ -7,6 +7,7 @@ from imgbuild.recipe.lock import MergePin, Pin, SourcePin
 from imgbuild.recipe.source import Merge
 from imgbuild.sources.combine import merge_commits, pick
 from imgbuild.sources.fork import fork_point
+from imgbuild.sources.objects import Objects, neutral_environment
 from imgbuild.sources.remotes import Remotes
 
 
@@ -20,8 +21,31 @@ class CommitRange(NamedTuple):
 def commit_range(remotes: Remotes, old: Pin, new: Pin) -> CommitRange:
     remotes.fetch_history(new.url, new.commit, beyond=old.commit)
     remotes.fetch_history(old.url, old.commit, beyond=new.commit)
-    log = remotes.objects.log
-    return CommitRange(gained=log(new.commit, old.commit), lost=log(old.commit, new.commit))
+    ends = ((old.commit, new.commit), (new.commit, old.commit))
+    return CommitRange(*([*map(str, commits(remotes.objects, *pair))] for pair in ends))
+
+
+class Commit(NamedTuple):
+    hash: str
+    parent: str | None
+    subject: str
+
+    def __str__(self) -> str:
+        return f"{self.hash[:12]} {self.subject}"
+
+
+def commits(
+    objects: Objects, older: str, newer: str, *, first_parent: bool = False
+) -> list[Commit]:
+    """Those that `newer` has and `older` lacks, the newest first."""
+    import git  # It is slow to import.
+
+    with git.Repo(objects.path, expand_vars=False) as repository:
+        repository.git.update_environment(**neutral_environment(), GIT_DIR=str(objects.path))
+        return [
+            Commit(one.hexsha, one.parents[0].hexsha if one.parents else None, str(one.summary))
+            for one in repository.iter_commits(f"{older}..{newer}", first_parent=first_parent)
+        ]
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:

@@ -132,12 +132,12 @@ class Merger:
 
     def _count(self, current: str, merge: Merge, head: str) -> tuple[int, int | None]:
         """The commits that a merge brings, and how many are not its own, if that can be told."""
-        log = self.remotes.objects.log
-        brought = len(log(head, current))
+        count = self.remotes.objects.count
+        brought = count(head, current)
         if brought == 1 or not (merge.head or merge.base):
             return brought, brought - 1
         try:
-            return brought, len(log(self._fork(merge, head), current))
+            return brought, count(self._fork(merge, head), current)
         except Error:
             return brought, None
 

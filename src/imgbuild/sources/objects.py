@@ -106,10 +106,15 @@ class Objects:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.attempt("merge-base", "--is-ancestor", older, newer).ok
 
-    def log(self, newer: str, older: str) -> list[str]:
-        """A line for each commit that `newer` has and `older` lacks."""
-        result = self.git("log", "--format=%h %s", "--abbrev=12", f"{older}..{newer}")
-        return result.text.splitlines()
+    def count(self, newer: str, older: str) -> int:
+        """The commits that `newer` has and `older` lacks."""
+        return int(self.git("rev-list", "--count", f"{older}..{newer}").text)
+
+    def edited(self, older: str, newer: str) -> set[str] | None:
+        """The files that differ between two commits. None if one is added or deleted."""
+        listed = self.git("diff-tree", "-r", "--name-status", "-z", older, newer).out
+        fields = os.fsdecode(listed).split("\0")[:-1]
+        return set(fields[1::2]) if set(fields[::2]) <= {"M"} else None
 
     def read(self, blobs: Iterable[str]) -> list[bytes]:
         names = list(blobs)

@@ -1,17 +1,24 @@
 """One source, from its pin to the tree that is built, and likewise what its CMake declares."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from imgbuild import events
+from imgbuild.display import plural, some
+from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import SourcePin
-from imgbuild.sources.clone import Selection, full_commit
+from imgbuild.recipe.lock import PatchPin, Pin, SourcePin
+from imgbuild.sources import lint
+from imgbuild.sources.clone import Selection, fill, full_commit
+from imgbuild.sources.combine import with_changes
 from imgbuild.sources.dependencies import Dependencies
 from imgbuild.sources.merge import Merger
 from imgbuild.sources.patches.series import Trees
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
+from imgbuild.sources.working_tree import read_working_tree
 
 __all__ = ["ResolvedSource", "SourceResolver", "Trees"]
 
@@ -58,7 +65,11 @@ class SourceResolver:
         upstream = unpatched
         if merged != pin.tree:
             upstream = unpatched.changed(Tree.load(top.objects, pin.tree).changes_from(top))
-        trees, patches = steps.patch(unpatched, upstream)
+        trial = self.recipe.trial
+        if trial and (folder := trial.working_trees.get(self.name)):
+            trees, patches = self._from_working_tree(folder, steps, pin, merged, unpatched)
+        else:
+            trees, patches = steps.patch(unpatched, upstream)
         source_pin = SourcePin(
             **dict(pin),
             ref=source.ref,
@@ -69,3 +80,41 @@ class SourceResolver:
             merged=merged if merges else None,
         )
         return source_pin, trees
+
+    def _from_working_tree(
+        self, folder: Path, steps: Pinning, pin: Pin, merged: str, pinned: Tree
+    ) -> tuple[Trees, tuple[PatchPin, ...]]:
+        """The pin stays, and the differences count as a patch, so that they can be a thin layer."""
+        objects = self.remotes.objects
+        source = self.recipe.release.sources[self.name]
+        working = read_working_tree(folder, objects, source.skip_submodules)
+
+        def combined(tree: str, old: str, new: str, what: str) -> Tree:
+            result, conflicts = (tree, []) if old == new else with_changes(objects, tree, old, new)
+            if not result:
+                message = f"{folder} conflicts with the release's {what} in {some(conflicts)}"
+                raise CheckFailed(message, "Leave that change out with --without.")
+            return Tree.load(objects, result)
+
+        if working.checked_out:  # It has the merges and patches already.
+            trees, patches = steps.patch(pinned, pinned)
+            began = working.checked_out
+            result = combined(working.tree.hash, began, trees.result.hash, "merges and patches")
+            lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.found)
+            trees = replace(trees, result=result)
+        else:
+            top = combined(working.tree.hash, pin.tree, merged, "merges")
+            filled = fill(
+                self.remotes,
+                top,
+                source.url,
+                Selection(source.skip_submodules),
+                self.name,
+                self.found,
+            )[0]
+            trees, patches = steps.patch(filled, pinned)
+        if self.locked and objects.has(self.locked.result):
+            changed = list(trees.result.changes_from(Tree.load(objects, self.locked.result)))
+            differs = f"{plural(len(changed), 'file')}: {some(changed)}" if changed else "nothing"
+            events.note(f"{self.name}: {folder} differs from the release in {differs}")
+        return trees, patches

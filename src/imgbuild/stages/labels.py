@@ -1,6 +1,6 @@
 """An image's labels."""
 
-from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
+from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL, TRIAL_LABEL
 from imgbuild.hashing import digest
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.load import Recipe
@@ -19,6 +19,8 @@ def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:
         if not is_local(first.url):
             oci["source"] = first.url
     ours = {RELEASE_LABEL: recipe.name, LOCK_LABEL: lock.sha256}
+    if lock.trial:
+        ours[TRIAL_LABEL] = lock.trial
     if recipe.release.jit.caches:
         ours[JIT_CACHES] = ":".join(recipe.release.jit.caches)
         ours[JIT_KEY] = jit_key(recipe.release, lock)

@@ -100,6 +100,9 @@ jobs:
         env:
           SERVER: ${{ steps.login.outputs.server }}
         run: if [ -n "$SERVER" ]; then docker logout "$SERVER"; fi
+      - name: Summarise the gates and scores
+        if: ${{ !cancelled() }}
+        run: find .imgbuild -maxdepth 2 -name summary.md -exec cat {} + | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Gather the receipts, bills of materials and logs
         if: ${{ !cancelled() }}
         run: cp -r .imgbuild reports

@@ -1,4 +1,4 @@
-"""What compiles have left in the store: artifacts, and copies of the compiler cache."""
+"""What compiles have left in the store: artifacts, and copies of compiler and JIT caches."""
 
 import time
 from dataclasses import asdict, dataclass, replace
@@ -61,3 +61,8 @@ def artifacts(store: Store) -> Collection:
 def compiler_caches(store: Store) -> Collection:
     """The cache entries that the last compile of each release's source used."""
     return Collection(store, "compiler-caches")
+
+
+def jit_caches(store: Store) -> Collection:
+    """What images have compiled while they ran, by JIT key, GPU and driver."""
+    return Collection(store, "jit-caches")

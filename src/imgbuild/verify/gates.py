@@ -1,6 +1,7 @@
 """Runs a release's gates on an image, and reuses what has passed before."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,13 +15,13 @@ from imgbuild.cuda.arch import Arch
 from imgbuild.display import redact
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource, did_you_mean
 from imgbuild.hashing import digest
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
-from imgbuild.recipe.release import Gate
 from imgbuild.store.files import Store, write
-from imgbuild.verify import checks, probes, settings
+from imgbuild.verify import checks, jit, probes, scores, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.checks import PassedChecks
 from imgbuild.verify.container import bind_mount, lacks_python, run_in_container
@@ -30,6 +31,7 @@ from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 from imgbuild.verify.schedule import Batch, batches, is_self_contained
+from imgbuild.verify.server import Running, Serve, Server, log_faults
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
@@ -43,6 +45,10 @@ class Gatekeeper:
     store: Store
     offline: bool = True
     top_layers: Callable[[], Listings] = dict
+    serve: Serve | None = None
+    """Starts the server of a gate that has a `cluster`."""
+    against: str | None = None
+    """The URL of a running server, for every gate that is run to check instead."""
 
     def run(self, *, reuse: bool, only: Collection[str] = ()) -> Receipt:
         """With `reuse`, a gate that has passed on this image, GPU and driver is not run again,
@@ -52,18 +58,24 @@ class Gatekeeper:
             advice = did_you_mean(name, [settings.NAME, *everything])
             raise BadInput(f"{self.recipe.name} has no gate '{name}'", advice)
         gates = {name: gate for name, gate in everything.items() if not only or name in only}
-        contained = {name: gate for name, gate in gates.items() if is_self_contained(gate)}
-        results, waiting = self._sort(contained, Access(), reuse=reuse)
+        results = self._without_baseline(gates)
+        served = {
+            n: g for n, g in gates.items() if (g.cluster or self.against) and n not in results
+        }
+        here = {name: gate for name, gate in gates.items() if name not in served | results}
+        contained = {name: gate for name, gate in here.items() if is_self_contained(gate)}
+        settled, waiting = self._sort(contained, Access(), reuse=reuse)
+        results |= settled
 
         passed = PassedChecks(self.image, self.store, self.top_layers) if reuse else None
-        wants_gpu = any(gate.gpu for gate in gates.values())
+        wants_gpu = any(gate.gpu or gate.keep_jit for gate in here.values())
         find = partial(find_gpu, self.recipe, self.image, self.engine) if wants_gpu else Access
         work: list[Callable[[], Any]] = [find]
         work += [partial(self._run, batch, Access(), passed) for batch in waiting]
         access, *ended = process.parallel(lambda job: job(), work)
 
         # These would compete for the GPU, a port or a model's memory.
-        others = {name: gate for name, gate in gates.items() if name not in contained}
+        others = {name: gate for name, gate in here.items() if name not in contained}
         settled, waiting = self._sort(others, access, reuse=reuse)
         ended += [self._run(batch, access, None) for batch in waiting]
         for more in (settled, *ended):
@@ -71,6 +83,8 @@ class Gatekeeper:
 
         base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
         first = settings.check_settings(self.recipe, self.lock, self.image, base)
+        for name in served:
+            results[name] = self._on_server(name, [first, *results.values()])
         ordered = (first, *(results[name] for name in gates))
         identity = self.image.identity
         return Receipt(release=self.recipe.name, identity=identity, gpu=access.gpu, gates=ordered)
@@ -81,7 +95,8 @@ class Gatekeeper:
         """The results that need no container, and the containers for the rest."""
         results = {}
         for name, gate in gates.items():
-            reusable = reuse and not gate.mounts and gate.network == "none"
+            is_cold = gate.keep_jit and not jit.stored_cache(self.store, self.image, access.gpu)
+            reusable = reuse and not (gate.sees_the_host or is_cold or self._baselines.get(name))
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
             if gate.gpu and not access.gpu:
                 results[name] = self._result(name, "not-run", access.why_not)
@@ -95,6 +110,67 @@ class Gatekeeper:
             self.engine.sweep()
         options = {name: self._options(name, access) for name in waiting}
         return results, batches(self.recipe.workspace, waiting, options)
+
+    def _without_baseline(self, gates: Mapping[str, Gate]) -> dict[str, Result]:
+        """A gate whose baseline is unknown could not pass, however long it ran."""
+        results = {}
+        for name, gate in gates.items():
+            try:
+                self._baselines[name] = self._scores.baselines(name, gate)
+            except CheckFailed as error:
+                results[name] = self._result(name, "error", f"{error.message}\n-> {error.advice}")
+        return results
+
+    def _on_server(self, name: str, earlier: list[Result]) -> Result:
+        gate = self._gates[name]
+        failed = [r.gate for r in earlier if r.blocking and r.state != "not-run"]
+        if failed and not self.against:
+            return self._result(
+                name, "not-run", f"no node is started, since {failed[0]} did not pass"
+            )
+        if not (self.against or self.serve):
+            return self._result(name, "not-run", "a cluster cannot be used here")
+        try:
+            with (
+                self.serve(name, gate)
+                if self.serve and not self.against
+                else nullcontext(Running(str(self.against))) as server
+            ):
+                return self._logged(self._checked(name, server))
+        except Error as error:
+            state: State = "not-run" if isinstance(error, MissingResource) else "error"
+            return self._result(
+                name, state, "\n-> ".join(filter(None, [error.message, error.advice]))
+            )
+
+    def _checked(self, name: str, server: Server) -> dict[str, Any]:
+        """The probe's outcome, held to what only this side can see of the server."""
+        order = self._order(name)
+        order["server"] = server.url
+        patterns = [order["args"].pop(key, ()) for key in ("log_has", "log_lacks")]
+        job = self._facts | {"gates": [order], "side_by_side": False}
+        options = self._options(name, None)
+        python = self.recipe.release.interpreter
+        outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
+        [outcome] = _with_progress(Batch((name,), side_by_side=False), outcomes)
+        if outcome["state"] != "pass":
+            return outcome
+        if (logs := server.logs()) is None:
+            unread = "; its log was not checked" if any(patterns) else ""
+            return outcome | {"detail": outcome["detail"] + unread}
+        if faults := list(log_faults(logs, *patterns)):
+            return outcome | {"state": "fail", "detail": "\n".join(faults)}
+        server.confirm()
+        return outcome
+
+    @cached_property
+    def _scores(self) -> scores.Scores:
+        return scores.Scores(self.recipe, self.engine, self.store, self._payload)
+
+    @cached_property
+    def _baselines(self) -> dict[str, dict[str, float]]:
+        """Read before any gate runs, since a release may be its own baseline."""
+        return {}
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
@@ -157,15 +233,22 @@ class Gatekeeper:
         gpu = access.gpu.plain() if access.gpu and self._gates[name].gpu else None
         return [self.image.identity, self._definition(name), gpu]
 
-    def _options(self, name: str, access: Access) -> tuple[str, ...]:
+    def _options(self, name: str, access: Access | None) -> tuple[str, ...]:
+        """With no `access`, the container only talks to a server."""
         gate = self._gates[name]
+        network = gate.network if access else "host"
         # torch's and vLLM's workers need more than Docker's 64 MiB. A host's own limit is half its
         # memory, of which only what is written is used.
-        options = [f"--network={gate.network}", f"--shm-size={self.engine.info['MemTotal'] // 2}"]
+        options = [f"--network={network}", f"--shm-size={self.engine.info['MemTotal'] // 2}"]
         if self.image.user and self._reads_every_file(name):
             options.append("--user=0")
-        if gate.gpu:
+        if gate.gpu and access:
             options.append(access.option)
+        options += ["--ipc=host"] if gate.ipc == "host" else []
+        options += ["--ulimit=memlock=-1"] if gate.memlock else []
+        options += [f"--device={device}" for device in gate.devices]
+        if gate.keep_jit and access:
+            options += jit.Volume(self.engine, self.image, self._jit_volume).mounts
         for target, source in gate.mounts.items():
             place = self.recipe.workspace.root / Path(source).expanduser()
             options.append(bind_mount(place, target))
@@ -175,7 +258,24 @@ class Gatekeeper:
         """Some files that we built may be meant for root alone."""
         return (self._gates[name].probe or name) in ("arch", "symbols")
 
+    @cached_property
+    def _jit_volume(self) -> str:
+        return jit.scratch_name()
+
     def _run(self, batch: Batch, access: Access, passed: PassedChecks | None) -> dict[str, Result]:
+        if not self._gates[batch.names[0]].keep_jit:
+            return self._run_batch(batch, access, passed)
+        with jit.scratch_volume(
+            self.engine, self.image, self._jit_volume, self.store, access.gpu
+        ) as volume:
+            results = self._run_batch(batch, access, passed)
+            if not self.lock.trial and all(result.state == "pass" for result in results.values()):
+                jit.keep(self.store, [volume], access.gpu)
+        return results
+
+    def _run_batch(
+        self, batch: Batch, access: Access, passed: PassedChecks | None
+    ) -> dict[str, Result]:
         orders = {name: self._order(name) for name in batch.names}
         job = self._facts | {"gates": list(orders.values()), "side_by_side": batch.side_by_side}
         reusing = [name for name, order in orders.items() if order["probe"] in checks.PROBES]
@@ -209,10 +309,21 @@ class Gatekeeper:
         reused = outcome.get("reused_checks", 0) if state == "pass" else 0
         if reused:
             detail += f" ({reused:,} reused from unchanged layers)"
+        gate = self._gates[name]
+        measured = outcome.get("scores", {})
+        if state == "pass" and (measured or gate.scores):
+            if not self.against:
+                self._scores.keep(self.image.identity, name, gate, measured)
+            baselines = self._baselines[name]
+            faults = list(scores.faults(gate, measured, baselines))
+            state = "fail" if faults else state
+            detail = "\n".join(
+                filter(None, faults or [detail, scores.described(gate, measured, baselines)])
+            )
         log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
         write(log, redact(f"{outcome['output']}{state}: {detail}\n"))
         result = self._result(name, state, detail, outcome["seconds"], str(log))
-        return result.model_copy(update={"reused_checks": reused})
+        return result.model_copy(update={"reused_checks": reused, "scores": measured})
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]
@@ -222,7 +333,8 @@ class Gatekeeper:
         return {
             "name": name,
             "probe": gate.probe or name,
-            "args": probes.arguments(self.recipe, name, gate),
+            "args": probes.arguments(self.recipe, name, gate, has_server=bool(self.against)),
+            "limited": list(gate.scores),
             "timeout": gate.timeout,
             "env": gate.env,
             "default": self._is_default(name),

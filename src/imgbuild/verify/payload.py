@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,23 @@ class Payload:
     def digest(self) -> str:
         code = {name: sha256(content) for name, content in self.code.items()}
         return digest(code, {name: hash_file(path) for name, path in self.data.items()})
+
+    def digest_for(self, probe: str, text: str) -> str:
+        """That of a probe, and of each file that `text` names, or a file that counts."""
+        hashes: dict[str, str] = {}
+        waiting = [f"gates/{probe}.py"]
+        while waiting:
+            for name in waiting:
+                hashes[name] = (
+                    sha256(self.code[name]) if name in self.code else hash_file(self.data[name])
+                )
+                text += self.code.get(name, b"").decode()
+            words = set(re.findall(r"[\w-]+", text))
+            others = (name for name in (*self.code, *self.data) if name.startswith("gates/"))
+            waiting = [
+                n for n in others if n not in hashes and Path(n).name.partition(".")[0] in words
+            ]
+        return digest(hashes)
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.data.values())

@@ -7,8 +7,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from imgbuild import python_source
 from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe, read
-from imgbuild.recipe.release import Gate
+
+SERVING = "serving"
 
 # YAML is read as text, so an argument becomes a number only where its parameter is one.
 _TYPES: dict[str, Any] = {
@@ -23,11 +25,14 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def arguments(recipe: Recipe, name: str, gate: Gate) -> dict[str, Any]:
+def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False) -> dict[str, Any]:
     parameters = _parameters(recipe, name, gate.probe or name)
     for key in gate.args.keys() - parameters.keys():
         where = recipe.where("gates", name, "args", key)
         raise BadInput(f"{where}: the probe takes no '{key}'", did_you_mean(key, parameters))
+    serves_itself = (gate.probe or name) == SERVING and not gate.cluster
+    if serves_itself and "command" not in gate.args and not has_server:
+        raise BadInput(f"{recipe.where('gates', name)}: the probe needs 'args.command'")
     values = {}
     for key, (annotation, required) in parameters.items():
         where = recipe.where("gates", name, "args", key)

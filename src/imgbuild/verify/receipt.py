@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import exit_code
@@ -35,11 +35,14 @@ class Result(Model):
     log: str | None = None
     reused_checks: int = 0
     """The gate ran, and skipped this many files, which had passed in the same layers."""
+    scores: dict[str, float] = Field(default_factory=dict)
+    """The numbers that the probe measured."""
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A result that reused no check is written as the first release wrote it."""
-        return {key: value for key, value in dump(self).items() if key != "reused_checks" or value}
+        """A result that has neither is written as the first release wrote it."""
+        newer = ("reused_checks", "scores")
+        return {key: value for key, value in dump(self).items() if key not in newer or value}
 
 
 class Receipt(Model):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from imgbuild.recipe.release import Gate
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
 
 # These leave nothing behind for a later gate, so they can run in any order.
@@ -23,7 +23,7 @@ class Batch:
 
 def is_self_contained(gate: Gate) -> bool:
     """It uses nothing of the host that another gate could need too."""
-    return not gate.gpu and not gate.mounts and gate.network == "none"
+    return not (gate.gpu or gate.sees_the_host or gate.keep_jit)
 
 
 def batches(

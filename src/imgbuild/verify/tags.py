@@ -1,11 +1,12 @@
 """Release tags, and what they have stood for."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
-from imgbuild.engine.image import Image, full_name
+from imgbuild.engine.image import TRIAL_LABEL, Image, full_name
 from imgbuild.errors import CheckFailed
 from imgbuild.store.files import Store
 from imgbuild.verify.receipt import Receipt
@@ -15,24 +16,55 @@ def immutable(tag: str, identity: str) -> str:
     return f"{tag}-{identity[:12]}"
 
 
-def ending_in(identities: list[str], latest: str) -> list[str]:
-    return identities if identities[-1:] == [latest] else [*identities, latest]
+class Tagging(NamedTuple):
+    """One time that a moving tag was given to an image."""
+
+    serial: int
+    """It grows with each, and a rollback does not lower the next one."""
+    identity: str
 
 
-def history(store: Store, tag: str) -> list[str]:
-    """The identities that a moving tag has stood for, oldest first."""
-    record = store.recall("tags", tag)
-    return list(record["identities"]) if record else []
+def history(store: Store, tag: str) -> list[Tagging]:
+    """What a moving tag has stood for, oldest first, less what has been rolled back."""
+    saved = store.recall("tags", tag) or {"identities": []}
+    serials = saved.get("serials") or range(len(saved["identities"]))
+    return list(map(Tagging, serials, saved["identities"]))
 
 
-def record(store: Store, tag: str, identities: list[str]) -> None:
-    store.remember("tags", tag, {"tag": tag, "identities": identities})
+def record(store: Store, tag: str, taggings: list[Tagging]) -> None:
+    saved = {"tag": tag, "identities": [one.identity for one in taggings]}
+    serials = [one.serial for one in taggings]
+    latest = max([_latest_serial(store, tag), *serials])
+    store.remember("tags", tag, saved | {"serials": serials, "latest": latest})
+
+
+def _latest_serial(store: Store, tag: str) -> int:
+    saved = store.recall("tags", tag) or {"identities": []}
+    return int(saved.get("latest", len(saved["identities"]) - 1))
+
+
+def up_to(store: Store, tag: str, image: Image) -> list[Tagging]:
+    """The history, ending in the image that holds the tag. A kill may have left either ahead."""
+    taggings = history(store, tag)
+    for index in reversed(range(len(taggings))):
+        if taggings[index].identity == image.identity:
+            return taggings[: index + 1]
+    return [*taggings, Tagging(_latest_serial(store, tag) + 1, image.identity)]
 
 
 def has_passed(image: Image, tag: str) -> bool:
     """Only an image that has passed its gates is given the immutable tag."""
     name = immutable(tag, image.identity).rpartition("/")[2]
     return any(other.rpartition("/")[2] == name for other in image.tags)
+
+
+def is_release_tag(image: Image, tag: str) -> bool:
+    """Whether a tag is the moving or the immutable one of the release that an image is of."""
+    name = tag.rpartition(":")[2]
+    return bool(image.release) and name in (
+        image.release,
+        immutable(str(image.release), image.identity),
+    )
 
 
 def latest_by_workspace(store: Store, tag: str) -> dict[str, str]:
@@ -56,19 +88,33 @@ def require_unclaimed(engine: Engine, tag: str, image: Image) -> None:
             raise CheckFailed(message, "Rename one of the two releases.")
 
 
+def refuse_trial(image: Image) -> None:
+    if trial := image.labels.get(TRIAL_LABEL):
+        advice = "Put the change into the release, and run: imgbuild build"
+        raise CheckFailed(f"this image is a trial ({trial}), and can never be promoted", advice)
+
+
 def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
     """Give an image its immutable tag and then the moving one, which it has earned."""
     store = context.store
     tag = context.recipe.tag
     if receipt.exit_code or receipt.identity != image.identity:
         raise CheckFailed(f"the image has not passed the gates of {tag}")
+    refuse_trial(image)
     tags = [immutable(tag, image.identity), tag]
     if missing := [name for name in tags if name not in image.tags]:
         require_unclaimed(context.engine, tag, image)
         _warn_of_takeover(context, image)
+    holder = context.engine.image(tag) if missing else image
+    earlier = (
+        up_to(store, tag, holder) if holder and has_passed(holder, tag) else history(store, tag)
+    )
+    if not earlier or earlier[-1].identity != image.identity:
+        serial = max([_latest_serial(store, tag), *(one.serial for one in earlier)]) + 1
+        earlier.append(Tagging(serial, image.identity))
+    record(store, tag, earlier)  # First, so that the tag never holds what the history lacks.
     for name in missing:
         context.engine.tag(image, name)
-    record(store, tag, ending_in(history(store, tag), image.identity))
     ours = {str(context.recipe.workspace.root.resolve()): image.identity}
     store.remember("tag-workspaces", tag, latest_by_workspace(store, tag) | ours)
     return tags
@@ -84,7 +130,7 @@ def _warn_of_takeover(context: Context, image: Image) -> None:
     if latest.pop(str(context.recipe.workspace.root.resolve()), None) == holder.identity:
         return
     others = [root for root, identity in latest.items() if identity == holder.identity]
-    if others or holder.identity not in history(context.store, tag):
+    if others or holder.identity not in [one.identity for one in history(context.store, tag)]:
         origin = f"the workspace {others[0]}" if others else "another workspace, or by hand"
         kept = next((name for name in holder.tags if full_name(name) != full_name(tag)), holder.id)
         events.warn(f"{tag} was last tagged from {origin}; that image remains as {kept}")

@@ -1,0 +1,56 @@
+from dataclasses import asdict
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import draw, options
+from imgbuild.display import plural
+from imgbuild.errors import BadInput
+from imgbuild.operations.bisect import run
+from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
+
+
+@cli.command
+@options.releases("good")
+@options.releases("bad")
+@options.value("--gate gates", "GATE", "The test: a gate of BAD. May be repeated.", multiple=True)
+@options.value("--run command", "COMMAND", "The test: a shell command, given $IMGBUILD_IMAGE.")
+@options.flag("--restart", "Forget the steps of an interrupted run.")
+@options.jobs
+@options.resources
+def bisect(
+    workspace: Workspace,
+    good: str,
+    bad: str,
+    gates: tuple[str, ...],
+    command: str | None,
+    restart: bool,
+    jobs: int | None,
+    ignore_resources: bool,
+) -> cli.Answer:
+    """Find the first change between GOOD and BAD that fails a test. Each is a release or a lock.
+
+    A command exits with 0 for good, 125 to skip, and up to 127 for bad. A step that does not build
+    is skipped. No lock is written and no release tag moves. Run it again to go on after an
+    interruption.
+    """
+    if bool(gates) == bool(command):
+        raise BadInput("give either --gate or --run")
+    how = Options(jobs, ignore_resources=ignore_resources)
+    result = run.bisect(
+        workspace, Store(), (good, bad), run.Test(gates, command), how, restart=restart
+    )
+    suspects = [
+        {"kind": one.kind, "owner": one.owner, "name": one.name, "detail": one.detail}
+        for one in result.suspects
+    ]
+    is_found = len(suspects) == 1
+    data = {
+        "culprit": suspects[0] if is_found else None,
+        "suspects": suspects,
+        "changes": result.changes,
+        "steps": [*map(asdict, result.steps)],
+    }
+    after = f"After {plural(len(result.steps), 'step')}"
+    title = f"{after}, the culprit is:" if is_found else f"{after}, these could not be separated:"
+    return cli.Answer(data, "\n".join(draw.listing(title, [*map(str, result.suspects)], 50)))

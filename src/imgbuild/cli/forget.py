@@ -1,0 +1,21 @@
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import options
+from imgbuild.operations import rollback as operation
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@options.release
+@click.argument("nodes", nargs=-1, required=True, metavar="HOST...")
+def forget(workspace: Workspace, release: str, nodes: tuple[str, ...]) -> cli.Answer:
+    """Take nodes out of the history of RELEASE, so that `status` and `rollback` no longer ask them.
+
+    The nodes themselves are not contacted. A later `sync` adds one again.
+    """
+    context = cli.context(workspace, release, offline=True)
+    operation.forget(context, nodes)
+    return cli.Answer(
+        {"tag": context.recipe.tag, "forgotten": nodes}, f"Forgot {', '.join(nodes)}."
+    )

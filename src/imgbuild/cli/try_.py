@@ -1,0 +1,56 @@
+from pathlib import Path
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import draw, options, outcome
+from imgbuild.errors import BadInput
+from imgbuild.operations.trial import try_variation
+from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.workspace import Workspace
+
+
+@cli.command
+@options.release
+@options.value(
+    "--source sources", "NAME=DIR", "Build this source from a git working tree.", multiple=True
+)
+@options.value(
+    "--without", "CHANGE", "Leave out a patch, or a pull request such as '#582'.", multiple=True
+)
+@options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.offline
+@options.jobs
+@options.resources
+@options.junit
+def try_(
+    workspace: Workspace,
+    release: str,
+    sources: tuple[str, ...],
+    without: tuple[str, ...],
+    only: tuple[str, ...],
+    offline: bool,
+    jobs: int | None,
+    ignore_resources: bool,
+    junit_file: Path | None,
+) -> cli.Answer:
+    """Build and gate a variation of RELEASE, as NAME:RELEASE-try.
+
+    A working tree is taken as it stands, with its uncommitted and untracked files. No lock is
+    written and no release tag moves. The image can never be promoted.
+    """
+    context = cli.context(workspace, release, offline=offline)
+    how = Options(jobs, ignore_resources=ignore_resources)
+    context, result = try_variation(context, _working_trees(workspace, sources), without, only, how)
+    outcome.write_junit(junit_file, [result])
+    text = f"{outcome.text(context, result)}\n{draw.table([('trial   ', context.candidate)])}"
+    return cli.Answer(outcome.data(result) | {"image": context.candidate}, text, result.exit_code)
+
+
+def _working_trees(workspace: Workspace, sources: tuple[str, ...]) -> dict[str, Path]:
+    folders = {}
+    for given in sources:
+        name, _, folder = given.partition("=")
+        if not folder or name in folders:
+            raise BadInput(f"--source {given}: expected NAME=DIR, once for each source")
+        path = Path(folder).expanduser()
+        folders[name] = (path if path.exists() else workspace.root / path).resolve()
+    return folders

@@ -1,0 +1,71 @@
+"""The containers that a launcher starts on a node, and their logs, which may go when they do."""
+
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from imgbuild.engine.client import OWNER_LABEL, Engine
+from imgbuild.engine.image import Image
+from imgbuild.errors import Error
+
+_POLL = 0.3
+_LAST_LINES = 3  # Seconds for a log to end after its container has.
+
+
+class WatchedNode:
+    def __init__(self, name: str, engine: Engine, image: Image, log: Path) -> None:
+        self.name = name
+        self.engine = engine
+        self.image = image
+        self.log = log
+        self.followers = ExitStack()
+        self._guard = threading.Lock()
+        self._earlier = {container["Id"] for container in engine.containers(stopped_too=True)}
+        self._ours: set[str] = set()
+
+    def look(self) -> None:
+        """Follow the log of each container of the image that has started since the last look."""
+        with self._guard, suppress(Error):
+            for container in self.engine.containers(f"ancestor={self.image.id}", stopped_too=True):
+                name = container["Id"]
+                is_launched = OWNER_LABEL not in (container["Config"]["Labels"] or {})
+                is_new = name not in self._earlier | self._ours
+                if is_launched and is_new and container["State"]["Status"] != "created":
+                    self._ours.add(name)
+                    log = self.followers.enter_context(self.log.open("ab"))
+                    spawned = self.engine.spawn("logs", "--follow", name, stdout=log, stderr=log)
+                    self.followers.callback(_let_finish, self.followers.enter_context(spawned))
+
+    def runs_the_image(self) -> bool:
+        self.look()
+        running = self.engine.containers()
+        return any(one["Id"] in self._ours and one["Image"] == self.image.id for one in running)
+
+    def has_ended(self) -> bool:
+        return bool(self._ours) and not self.runs_the_image()
+
+
+@contextmanager
+def following_logs(nodes: list[WatchedNode]) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch(node: WatchedNode) -> None:
+        while not done.wait(_POLL):
+            node.look()
+
+    with ExitStack() as stack:
+        for node in nodes:
+            node.log.touch()
+            stack.push(node.followers)
+            thread = threading.Thread(target=watch, args=[node], daemon=True)
+            thread.start()
+            stack.callback(thread.join, _LAST_LINES)
+        stack.callback(done.set)
+        yield
+
+
+def _let_finish(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(_LAST_LINES)

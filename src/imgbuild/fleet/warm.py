@@ -1,0 +1,52 @@
+"""Stored JIT caches onto engines."""
+
+from imgbuild import events
+from imgbuild.context import Context
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.errors import Error
+from imgbuild.stages.labels import JIT_KEY
+from imgbuild.store.compiled import jit_caches
+from imgbuild.verify import jit
+from imgbuild.verify.gpu import find_gpu
+
+
+def has_caches(context: Context, image: Image) -> bool:
+    """For any GPU."""
+    return any(
+        entry.source == image.labels.get(JIT_KEY) for entry in jit_caches(context.store).entries()
+    )
+
+
+def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:
+    """Whether the node is warm now. A failure only costs time, so it is a warning."""
+    if not jit.folders_of(image):
+        return False
+    volume = jit.Volume.of(engine, image)
+    try:
+        if not has_caches(context, image):
+            volume.install(context.store, None)
+            return is_warm(context, engine, image)
+        gpu = find_gpu(context.recipe, image, engine).gpu
+        entry = jit.stored_cache(context.store, image, gpu)
+        with events.step(f"install the JIT caches on {name}"):
+            users = volume.install(context.store, entry)
+        if not entry:
+            machine = f"{gpu.name} with the driver {gpu.driver}" if gpu else "a machine with no GPU"
+            events.warn(f"{name} gets no JIT caches: none were made on {machine}")
+        elif users:
+            events.warn(
+                f"the JIT caches on {name} stay as they are, since {users[0]} is using them"
+            )
+        held = volume.holds()
+    except Error as error:
+        events.warn(f"the JIT caches were not installed on {name}: {error.message}")
+        return False
+    return held is not None and held[0] == jit.cache_key(image, gpu)
+
+
+def is_warm(context: Context, engine: Engine, image: Image) -> bool:
+    """Whether an engine has caches for the image, and for its GPU and driver as they are now."""
+    if not (jit.folders_of(image) and (held := jit.Volume.of(engine, image).holds())):
+        return False
+    return held[0] == jit.cache_key(image, find_gpu(context.recipe, image, engine).gpu)

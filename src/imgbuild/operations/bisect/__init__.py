@@ -1,0 +1,1 @@
+"""Finds the change between two releases that makes a test fail."""

@@ -1,0 +1,49 @@
+"""Which point to test next. Point N has the first N changes, so 0 is good and the last is bad."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Literal
+
+Verdict = Literal["good", "bad", "skip"]
+_LARGEST_TO_SIMULATE = 2000
+
+
+def bounds(verdicts: Mapping[int, Verdict]) -> tuple[int, int]:
+    """The first bad point, and the last good one before it."""
+    bad = min(point for point, verdict in verdicts.items() if verdict == "bad")
+    good = max(p for p, verdict in verdicts.items() if verdict == "good" and p < bad)
+    return good, bad
+
+
+def steps_for(changes: int) -> int:
+    return (changes - 1).bit_length()
+
+
+def next_point(verdicts: Mapping[int, Verdict], compiles: Sequence[bool]) -> int | None:
+    """Of the points that keep the search shortest, one whose compile has been done, if any has."""
+    good, bad = bounds(verdicts)
+    tested = sorted(point for point in verdicts if good <= point <= bad)
+    # With skipped points in between, the widest gap is the likeliest to hold one that builds.
+    low, high = max(pairwise(tested), key=lambda pair: pair[1] - pair[0])
+    if high - low == 1:
+        return None
+    compile_of = [0, *accumulate(map(int, compiles))]
+    done = {compile_of[point] for point, verdict in verdicts.items() if verdict != "skip"}
+    most = 1 << steps_for(high - low) - 1
+    points = range(high - most, low + most + 1) if len(tested) == 2 else [(low + high) // 2]
+    return min(points, key=lambda p: (compile_of[p] not in done, abs(2 * p - low - high)))
+
+
+def most_compiles(compiles: Sequence[bool]) -> int:
+    """The most that the steps between the ends can need, if none is skipped."""
+
+    def worst(verdicts: dict[int, Verdict]) -> int:
+        if (point := next_point(verdicts, compiles)) is None:
+            return 0
+        good, bad = bounds(verdicts)
+        is_new = any(compiles[good:point]) and any(compiles[point:bad])
+        return is_new + max(worst({good: "good", point: "bad"}), worst({point: "good", bad: "bad"}))
+
+    if len(compiles) > _LARGEST_TO_SIMULATE:
+        return min(steps_for(len(compiles)), max(sum(compiles) - 1, 0))
+    return worst({0: "good", len(compiles): "bad"})

@@ -1,0 +1,153 @@
+"""The two ends of a bisection, each a release with all its pins written out."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from imgbuild.context import Context
+from imgbuild.display import some
+from imgbuild.errors import BadInput
+from imgbuild.locking.resolve import resolve
+from imgbuild.locking.resolver import Resolved
+from imgbuild.recipe import variation
+from imgbuild.recipe.load import Recipe, Trial, load
+from imgbuild.recipe.lock import Lock, MergePin, read_lock
+from imgbuild.recipe.patch import Patch, read_patch
+from imgbuild.recipe.variation import Data
+from imgbuild.recipe.wheel import direct_wheel
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.reports.changes import compare_locks
+
+REQUIREMENT_LISTS = ("packages", "build_packages", "overrides")
+TRIAL = Trial("bisect", "a step of a bisection")
+
+
+@dataclass(frozen=True)
+class Side:
+    recipe: Recipe
+    data: Data
+    lock: Lock
+    resolved: Resolved
+
+
+def recipes_and_locks(
+    workspace: Workspace, names: tuple[str, str]
+) -> list[tuple[Recipe, Lock | None]]:
+    """A lock has no settings. It takes those of its release, or else of the other end's."""
+    locks = [_lock(workspace, name) if name.endswith(".json") else None for name in names]
+    releases = [lock.release if lock else name for name, lock in zip(names, locks, strict=True)]
+    for index, lock in enumerate(locks):
+        if lock and not workspace.find_yaml(f"versions/{lock.release}"):
+            releases[index] = releases[1 - index]
+    return [(load(workspace, release), lock) for release, lock in zip(releases, locks, strict=True)]
+
+
+def _lock(workspace: Workspace, name: str) -> Lock:
+    if not (lock := read_lock(Path(name) if Path(name).exists() else workspace.root / name)):
+        raise BadInput(f"there is no file {name}")
+    return lock
+
+
+def side_of(context: Context, given: Lock | None, other: Recipe) -> Side:
+    recipe = context.recipe
+    data = recipe.release.plain()
+    previous = context.read_lock()
+    if given:
+        _take_pins(data, given, previous, [recipe, other])
+        previous = given
+        recipe = replace(recipe, workspace=replace(recipe.workspace, revision=given.revision))
+    resolved = resolve(replace(context, recipe=variation.varied(recipe, data, TRIAL)), previous)
+    lock = resolved.sound_lock().model_copy(update={"trial": None})
+    if given and (
+        differing := [c.subject for c in compare_locks(given, lock) if c.subject != "lock"]
+    ):
+        message = f"{recipe.name} can no longer give that lock: {some(differing)} would differ"
+        raise BadInput(
+            message, "Restore its release and patches under another name, and give that."
+        )
+    for name, source in data.get("sources", {}).items():
+        pin = lock.sources[name]
+        if "url" in source:
+            source["commit"] = pin.commit
+            source.pop("tree", None)
+        for merge, merged in zip(source.get("merge", ()), pin.merges, strict=False):
+            merge["commit"] = merged.commit
+        for dep in source.get("deps", {}).values():
+            if not dep.get("override") and not dep.get("url"):  # The commit's own CMake decides.
+                dep.pop("commit", None)
+                dep.pop("tree", None)
+    return Side(recipe, data, lock, resolved)
+
+
+def _take_pins(data: Data, lock: Lock, present: Lock | None, recipes: list[Recipe]) -> None:
+    data["base"] = lock.base.reference if lock.base.digest else lock.base.image
+    data["sources"] = {n: s for n, s in data.get("sources", {}).items() if n in lock.sources}
+    for name, source in data["sources"].items():
+        pin = lock.sources[name]
+        if "url" in source:
+            source |= {"commit": pin.commit, "tree": None, "ref": pin.ref}
+            source["merge"] = [_merge(merge, pin.url) for merge in pin.merges]
+        for dep_name, dep in source.get("deps", {}).items():
+            if "commit" in dep and dep_name in pin.deps:
+                dep |= {"commit": pin.deps[dep_name].commit, "tree": None}
+
+    patches = {
+        read_patch(r.workspace, patch).sha256: patch for r in recipes for patch in r.patches()
+    }
+    for owner, tree in lock.patched().items():
+        is_own = data["sources"].get(owner, {}).get("from") is None
+        if is_own and (path := _patch_list(data, lock, owner)):
+            found: list[Patch] = [patches[p.sha256] for p in tree.patches if p.sha256 in patches]
+            variation.put(data, path, [patch.plain() for patch in found] or None)
+    for name in {*data.get("python", {}).get("patches", ())} - lock.patched_packages.keys():
+        del data["python"]["patches"][name]
+
+    if lock.python and "python" in data:
+        data["as_of"] = lock.python.as_of
+        now = present.wheels if present else {}
+        moved = {n: p for n, p in lock.wheels.items() if n in now and now[n].version != p.version}
+        for name in moved:
+            _pin_version(data, name, moved[name].version)
+
+
+def _pin_version(data: Data, name: str, version: str) -> None:
+    """Change what the release itself asks of a package. The lock decides the rest."""
+    for key in REQUIREMENT_LISTS:
+        lines = data["python"].get(key, [])
+        for index, line in enumerate(lines):
+            if package_of(line) == name and not direct_wheel(line):
+                wanted = Requirement(line)
+                wanted.specifier = SpecifierSet(f"=={version}")
+                lines[index] = str(wanted)
+
+
+def package_of(line: str) -> str:
+    wheel = direct_wheel(line)
+    return wheel.name if wheel else canonicalize_name(Requirement(line).name)
+
+
+def _merge(pin: MergePin, url: str) -> Data:
+    number = re.fullmatch(r"refs/pull/(\d+)/head", pin.ref or "")
+    named = {"pr": int(number[1])} if number else {"ref": pin.ref}
+    kept = {
+        key: value
+        for key, value in pin.plain().items()
+        if key in ("commit", "how", "base", "exclude")
+    }
+    return named | kept | ({} if pin.url == url else {"url": pin.url})
+
+
+def _patch_list(data: Data, lock: Lock, owner: str) -> variation.Path | None:
+    name, _, inner = owner.partition("/")
+    if name in data["sources"]:
+        has_list = not inner or inner in data["sources"][name].get("deps", {})
+        return (
+            ("sources", name, *(("deps", inner) if inner else ()), "patches") if has_list else None
+        )
+    if owner in data.get("overlay", {}).get("packages", {}):
+        return "overlay", "packages", owner, "patches"
+    return ("python", "patches", inner) if inner in lock.patched_packages else None

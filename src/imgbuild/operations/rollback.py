@@ -1,0 +1,124 @@
+"""A release's tag back to an earlier image, here and on the nodes that hold a later one.
+
+The records say where to look, and the engines say what is there. The nodes move first and the
+records are cut last, so a run that is killed can be run again.
+"""
+
+from collections.abc import Collection
+from functools import partial
+
+from imgbuild import events, process
+from imgbuild.context import Context
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.errors import BadInput, CheckFailed, MissingResource, did_you_mean
+from imgbuild.findings import Faults, Findings
+from imgbuild.fleet import history
+from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
+from imgbuild.fleet.node import AT_ONCE, nodes
+from imgbuild.verify import tags
+from imgbuild.verify.tags import Tagging
+
+
+def rollback(
+    context: Context, to: str | None, skip: Collection[str]
+) -> tuple[Image, list[NodeState]]:
+    store = context.store
+    tag = context.recipe.tag
+    with context.exclusive():
+        known = history.of_nodes(store, tag)
+        _require_known(tag, skip, known)
+        holder = context.engine.image(tag)
+        built = tags.up_to(store, tag, holder) if holder else tags.history(store, tag)
+        target = _named(tag, built, to) if to else _previous(tag, built, history.sent(known))
+        image = context.engine.image(tags.immutable(tag, target.identity))
+        if not image or image.identity != target.identity:
+            message = f"{context.engine} no longer has {tags.immutable(tag, target.identity)}"
+            raise MissingResource(message, "Choose another image with --to.")
+
+        asked = [
+            n
+            for n, own in known.items()
+            if n not in skip and own and own[-1].serial > target.serial
+        ]
+        ahead = _ahead(context, nodes(asked), known, built[-1], target)
+        with store.scratch() as scratch:
+            pack = saved_layers(context.engine, image, scratch)
+            record = partial(history.add, store, tag, ahead, target)
+            states = distribute(image, tag, ahead, store, pack, record=record)
+        context.engine.tag(image, tag)
+        tags.record(store, tag, built[: built.index(target) + 1])
+        known = history.of_nodes(store, tag)
+        cut = {name: [one for one in known[name] if one.serial <= target.serial] for name in asked}
+        history.record(store, tag, known | cut)
+        return image, states
+
+
+def forget(context: Context, names: Collection[str]) -> None:
+    tag = context.recipe.tag
+    with context.exclusive():
+        known = history.of_nodes(context.store, tag)
+        _require_known(tag, names, known)
+        history.record(
+            context.store, tag, {name: own for name, own in known.items() if name not in names}
+        )
+
+
+def _require_known(tag: str, names: Collection[str], known: history.History) -> None:
+    for name in sorted({*names} - known.keys()):
+        raise BadInput(f"{tag} was never sent to '{name}'", did_you_mean(name, known))
+
+
+def _previous(tag: str, built: list[Tagging], sent: list[Tagging]) -> Tagging:
+    """If the present image went to a node, the last before it that did. Or one build back."""
+    earlier = [one for one in built if one.identity != built[-1].identity]
+    if not earlier:
+        raise CheckFailed(f"{tag} has no previous image to roll back to")
+    on_nodes = [one for one in earlier if one in sent] if built[-1] in sent else []
+    return (on_nodes or earlier)[-1]
+
+
+def _named(tag: str, built: list[Tagging], name: str) -> Tagging:
+    digits = name.rpartition("-")[2].lower()
+    matching = [one for one in built if len(digits) >= 4 and one.identity.startswith(digits)]
+    if len({one.identity for one in matching}) != 1:
+        earlier = ", ".join(one.identity[:12] for one in reversed(built[-11:-1])) or "none"
+        raise BadInput(
+            f"'{name}' names no one earlier image of {tag}", f"The earlier ones: {earlier}."
+        )
+    return matching[-1]
+
+
+def _ahead(
+    context: Context,
+    engines: dict[str, Engine],
+    known: history.History,
+    present: Tagging,
+    target: Tagging,
+) -> dict[str, Engine]:
+    """The nodes that hold something later than the target."""
+    tag = context.recipe.tag
+    found = Findings()
+
+    def is_ahead(name: str) -> bool:
+        engine = engines[name]
+        engine.require()
+        held = engine.image(tag)
+        if not held or held.identity == target.identity:
+            return False
+        serials = [one.serial for one in known[name] if one.identity == held.identity]
+        if not serials and held.identity != present.identity:
+            events.warn(f"{name} is left as it is: its {tag} was not sent from here")
+            return False
+        return max(serials, default=present.serial) > target.serial
+
+    answers = process.parallel(
+        lambda name: found.attempt(name, partial(is_ahead, name)), engines, AT_ONCE
+    )
+    if failed := found.all():
+        name = failed[0].owner
+        forgetting = f"imgbuild forget {context.recipe.name} {name}"
+        advice = f"Leave it out with --skip {name}, or for good: {forgetting}"
+        found.warn("tags", f"{tag} has moved on no node", advice)
+        raise Faults(found.all())
+    return {name: engines[name] for name, answer in zip(engines, answers, strict=True) if answer}

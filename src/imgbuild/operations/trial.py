@@ -1,0 +1,74 @@
+"""`try`: a variation of a release, built and gated under a scratch tag."""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from imgbuild.context import Context
+from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.pipeline.assemble import Options
+from imgbuild.pipeline.build import build_trial
+from imgbuild.pipeline.gate import Outcome, run_gates
+from imgbuild.recipe import variation
+from imgbuild.recipe.load import Trial
+from imgbuild.recipe.variation import Data
+
+
+def try_variation(
+    context: Context,
+    working_trees: Mapping[str, Path],
+    without: Sequence[str],
+    only: Sequence[str],
+    options: Options,
+) -> tuple[Context, Outcome]:
+    sources = context.release.sources
+    for name in working_trees:
+        if name not in sources:
+            raise BadInput(
+                f"{context.recipe.name} has no source '{name}'", did_you_mean(name, sources)
+            )
+        if origin := sources[name].from_:
+            raise BadInput(f"{name} has the tree of {origin}", f"Give --source {origin}=DIR.")
+    data = context.release.plain()
+    changes = [f"{name} from a working tree" for name in working_trees]
+    changes += [f"without {_leave_out(data, change)}" for change in dict.fromkeys(without)]
+    trial = Trial("try", "; ".join(changes) or "as the release stands", working_trees)
+    context = replace(context, recipe=variation.varied(context.recipe, data, trial))
+    with context.exclusive():
+        rendering, image = build_trial(context, context.read_lock(), options)
+        lock = rendering.plan.lock
+        outcome = run_gates(context, lock, image, reuse=True, only=only, rendering=rendering)
+    return context, outcome
+
+
+def _leave_out(data: Data, change: str) -> str:
+    """Take one patch or merge out of a release, and return its full name."""
+    known: dict[str, tuple[list[Data], Data]] = {}
+    matches = []
+    for path, entries in variation.leaves(data):
+        for entry in entries if (kind := variation.kind_of_list(path)) else ():
+            owner = variation.owner_of(path)
+            name = variation.name_of(str(kind), entry)
+            full = f"{owner}{name}" if name.startswith("#") else f"{owner}:{name}"
+            known[full] = entries, entry
+            if change in (name, full) or _also_names(change.removeprefix(f"{owner}:"), entry):
+                matches.append(full)
+    if len(matches) > 1:
+        raise BadInput(f"'{change}' could be {' or '.join(matches)}", "Give one of those.")
+    if not matches:
+        advice = did_you_mean(change, known)
+        raise BadInput(f"the release has no patch or merge '{change}'", advice)
+    entries, entry = known[matches[0]]
+    entries.remove(entry)
+    return matches[0]
+
+
+def _also_names(change: str, entry: Data) -> bool:
+    if "file" in entry:
+        return f"/{entry['file']}".endswith(f"/{posixpath.normpath(change)}")
+    is_hash = re.fullmatch(r"[0-9a-f]{7,40}", change)
+    return change == str(entry.get("pr")) or bool(
+        is_hash and entry.get("commit", "").startswith(change)
+    )

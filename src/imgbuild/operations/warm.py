@@ -1,0 +1,88 @@
+"""Fills an image's JIT caches once, by running what compiles into them."""
+
+from dataclasses import dataclass, replace
+
+from imgbuild.context import Context
+from imgbuild.engine.files import embedded_lock
+from imgbuild.engine.image import Image
+from imgbuild.errors import BadInput, CheckFailed, MissingResource
+from imgbuild.fleet.node import HERE
+from imgbuild.fleet.warm import has_caches, install_cache
+from imgbuild.pipeline.gate import gatekeeper
+from imgbuild.recipe.gate import Gate
+from imgbuild.stages.labels import JIT_KEY
+from imgbuild.store.compiled import jit_caches
+from imgbuild.verify import jit
+from imgbuild.verify.gpu import find_gpu
+
+_COMMAND_GATE = "warm"
+_COMMAND_TIMEOUT = 6 * 3600
+
+
+@dataclass(frozen=True)
+class Warmed:
+    image: Image
+    ran: list[str]
+    size: int
+    is_installed: bool
+
+
+def warm(context: Context, command: str | None, *, again: bool) -> Warmed:
+    recipe = context.recipe
+    with context.exclusive():
+        image = context.engine.image(recipe.tag) or context.engine.image(context.candidate)
+        if not image:
+            raise context.not_built(f"{context.engine} has no image {recipe.tag}")
+        if not jit.folders_of(image):
+            raise BadInput(
+                f"{recipe.name} has no JIT caches", "Name their folders in 'jit.caches', and build."
+            )
+        gpu = find_gpu(recipe, image, context.engine).gpu
+        gates = {name: gate for name, gate in context.release.gates.items() if gate.keep_jit}
+        if command:
+            args = {"run": command}
+            gates = {
+                _COMMAND_GATE: Gate(
+                    probe="command",
+                    args=args,
+                    gpu=bool(gpu),
+                    timeout=_COMMAND_TIMEOUT,
+                    keep_jit=True,
+                )
+            }
+        on_cluster = any(gate.cluster for gate in gates.values())
+        is_done = (
+            has_caches(context, image)
+            if on_cluster
+            else jit.stored_cache(context.store, image, gpu)
+        )
+        if is_done and not (command or again):
+            gates = {}
+        else:
+            _run(context, image, gates)
+        key = image.labels[JIT_KEY]
+        entries = [entry for entry in jit_caches(context.store).entries() if entry.source == key]
+        if not entries:
+            raise CheckFailed(
+                "nothing was written to the folders in 'jit.caches'",
+                "Correct them, or run something that compiles.",
+            )
+        return Warmed(
+            image, list(gates), entries[0].size, install_cache(context, HERE, context.engine, image)
+        )
+
+
+def _run(context: Context, image: Image, gates: dict[str, Gate]) -> None:
+    if not gates:
+        advice = "Give a gate 'keep_jit: true', or give a command with --run."
+        raise BadInput(f"nothing says how to fill the JIT caches of {context.recipe.name}", advice)
+    release = context.release.model_copy(update={"gates": context.release.gates | gates})
+    context = replace(context, recipe=replace(context.recipe, release=release))
+    lock = embedded_lock(context.engine, image) or context.require_lock()
+    for result in gatekeeper(context, lock, image).run(reuse=False, only=gates).gates:
+        if result.gate in gates and result.state != "pass":
+            kind = MissingResource if result.state == "not-run" else CheckFailed
+            raise kind(
+                f"{result.gate}: {result.state}: {result.detail}",
+                f"See {result.log}" if result.log else "",
+            )

@@ -1,0 +1,120 @@
+"""The numbers that gates measure: kept for each image, and held to limits and baselines."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from imgbuild.engine.client import Engine
+from imgbuild.errors import CheckFailed
+from imgbuild.hashing import digest
+from imgbuild.recipe.gate import Gate, Limit
+from imgbuild.recipe.load import Recipe, load
+from imgbuild.store.files import Store, hash_file
+from imgbuild.verify import tags
+from imgbuild.verify.payload import Payload
+
+_OF_THE_METHOD = {"args", "env", "mounts", "gpu", "network", "ipc", "memlock", "devices"}
+_LATEST = "latest-scores"
+_BY_METHOD = "scores"
+
+
+def latest_scores(store: Store, identity: str) -> dict[str, dict[str, float]]:
+    """By gate."""
+    return dict(store.recall(_LATEST, identity) or {})
+
+
+@dataclass(frozen=True)
+class Scores:
+    recipe: Recipe
+    engine: Engine
+    store: Store
+    payload: Payload
+
+    def keep(self, identity: str, name: str, gate: Gate, scores: Mapping[str, float]) -> None:
+        self.store.remember(_BY_METHOD, [identity, self._method(name, gate)], scores)
+        self.store.remember(_LATEST, identity, latest_scores(self.store, identity) | {name: scores})
+
+    def baselines(self, name: str, gate: Gate) -> dict[str, float]:
+        """The baseline of each number that has one. Raises if one is not known."""
+        found = {}
+        for number, limit in gate.scores.items():
+            if limit.baseline:
+                identity = self._identity(limit.baseline)
+                scores = self.store.recall(_BY_METHOD, [identity, self._method(name, gate)]) or {}
+                if number not in scores:
+                    raise self._unmeasured(limit.baseline, identity, name, number)
+                found[number] = scores[number]
+        return found
+
+    def _method(self, name: str, gate: Gate) -> str:
+        """All that decides a number but the image: not its limits, nor which nodes are used."""
+        settings = gate.model_dump(mode="json", include=_OF_THE_METHOD, exclude_defaults=True)
+        settings["args"] = {key: value for key, value in gate.args.items() if key != "at_least"}
+        if cluster := gate.cluster:
+            root = self.recipe.workspace.root
+            files = (root / word for word in re.findall(r"[\w./-]+", cluster.start))
+            hashes = [
+                hash_file(file) for file in files if file.is_relative_to(root) and file.is_file()
+            ]
+            settings["cluster"] = [len(cluster.nodes), cluster.start, hashes]
+        return digest(settings, self.payload.digest_for(gate.probe or name, json.dumps(gate.args)))
+
+    def _identity(self, baseline: str) -> str:
+        workspace = self.recipe.workspace
+        is_release = workspace.find_yaml(f"versions/{baseline}")
+        tag = load(workspace, baseline).tag if is_release else baseline
+        if image := self.engine.image(tag):
+            return image.identity
+        if built := tags.history(self.store, tag):
+            return built[-1].identity
+        what = "has no tagged image" if is_release else "is no release and no image"
+        raise CheckFailed(f"the baseline {baseline} {what}", "Build it, or correct 'baseline'.")
+
+    def _unmeasured(self, baseline: str, identity: str, name: str, number: str) -> CheckFailed:
+        advice = f"Give it this same gate, and run: imgbuild verify {baseline} --only {name}"
+        if number in latest_scores(self.store, identity).get(name, {}):
+            message = f"the baseline {baseline} was measured by another definition of this gate"
+            return CheckFailed(message, advice)
+        return CheckFailed(f"the baseline {baseline} has no '{number}' from this gate", advice)
+
+
+def faults(
+    gate: Gate, scores: Mapping[str, float], baselines: Mapping[str, float]
+) -> Iterator[str]:
+    for number, limit in gate.scores.items():
+        if number not in scores:
+            yield f"the probe measured no '{number}'"
+            continue
+        value = scores[number]
+        for bound, sign, reason in _bounds(limit, baselines.get(number, 0)):
+            if round(sign * (value - bound), 9) < 0:
+                needed = f"at {'least' if sign > 0 else 'most'} {bound:g}"
+                yield f"{number} is {value:g}, and {needed} is needed{reason}"
+
+
+def _bounds(limit: Limit, baseline: float) -> Iterator[tuple[float, int, str]]:
+    """Each with 1 if it is a lower one, and where it comes from."""
+    for bound, sign in ((limit.at_least, 1), (limit.at_most, -1)):
+        if bound is not None:
+            yield bound, sign, ""
+    for margin, sign, side in ((limit.max_drop, 1, "below"), (limit.max_rise, -1, "above")):
+        if margin:
+            amount = float(margin.rstrip("% ")) * (abs(baseline) / 100 if "%" in margin else 1)
+            yield (
+                baseline - sign * amount,
+                sign,
+                f": {margin} {side} the {baseline:g} of {limit.baseline}",
+            )
+
+
+def described(gate: Gate, scores: Mapping[str, float], baselines: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{number} {value:g}"
+        + (
+            f" ({gate.scores[number].baseline}: {baselines[number]:g})"
+            if number in baselines
+            else ""
+        )
+        for number, value in scores.items()
+    )
