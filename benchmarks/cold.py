@@ -36,7 +36,8 @@ def cold() -> None:
     def from_nothing(work: Callable[..., Run]) -> Run:
         with new_engine() as host:
             save_and_load(BASE, host)
-            store, cache = fresh("cold-store"), fresh("cold-uv")
+            store = fresh("cold-store")
+            cache = fresh("cold-uv")
             env = {"DOCKER_HOST": host, "IMGBUILD_STORE": str(store), "UV_CACHE_DIR": str(cache)}
             return work(env=env)
 
@@ -50,7 +51,8 @@ def fetch() -> None:
     """A source of 8,000 commits, with four revisions of one submodule of 4,000."""
     home = CACHE / "benchmark/history"
     if not (home / "release.yaml").exists():
-        library, app = (_history(fresh("history") / "library", 4000), _history(home / "app", 8000))
+        library = _history(fresh("history") / "library", 4000)
+        app = _history(home / "app", 8000)
         for number in range(4):
             commit = library.git("rev-parse", f"main~{number * 300}")
             app.submodules[f"third_party/{number}"] = ("../library", commit)
@@ -75,7 +77,8 @@ def fetch() -> None:
 
 
 def _history(path: Path, commits: int) -> Repository:
-    repository, script = Repository(path), "".join(_commits(commits))
+    repository = Repository(path)
+    script = "".join(_commits(commits))
     subprocess.run(["git", "fast-import", "--quiet"], cwd=path, input=script, text=True, check=True)
     repository.git("repack", "-adfq")
     return repository

@@ -81,7 +81,8 @@ def fresh(name: str) -> Path:
 @contextmanager
 def new_engine(name: str = "engine") -> Iterator[str]:
     """The address of an empty engine, which ends with the block."""
-    home, script = fresh(name), PROJECT / "scripts/private-engine"
+    home = fresh(name)
+    script = PROJECT / "scripts/private-engine"
     try:
         yield re.findall(r"DOCKER_HOST=(\S+)", run(script, "start", home).out)[0]
     finally:

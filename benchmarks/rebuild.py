@@ -11,7 +11,11 @@ from benchmarks.rehearsal import MODEL, TAG, Bench, bench_with_server
 def rebuild() -> None:
     with bench_with_server() as bench:
         bench.baseline()
-        patched, bumped, compiled, python_baseline, kernel_baseline = [], [], [], [], []
+        patched = []
+        bumped = []
+        compiled = []
+        python_baseline = []
+        kernel_baseline = []
         for _ in range(RUNS):
             bench.patch()
             patched.append(bench.build())
@@ -40,7 +44,8 @@ def rebuild() -> None:
 
 def _trial(bench: Bench) -> None:
     """Each side makes an edit of its own, so that neither finds the other's layer."""
-    patched, tried = [], []
+    patched = []
+    tried = []
     for _ in range(RUNS):
         bench.patch()
         patched.append(bench.command("build"))
@@ -56,7 +61,8 @@ def _through_the_gates(bench: Bench, baselines: list[Run]) -> None:
     """The baseline's image lacks vLLM's requirements, so its import is timed in ours."""
     bench.gated = True
     bench.command("build")
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     for baseline in baselines:
         bench.patch()
         ours.append(bench.command("build"))
@@ -71,7 +77,8 @@ def _through_the_gates(bench: Bench, baselines: list[Run]) -> None:
 def sync() -> None:
     with new_engine() as node, bench_with_server() as bench:
         save_and_load(TAG, node)
-        ours, theirs = [], []
+        ours = []
+        theirs = []
         for _ in range(RUNS):
             bench.commit(MODEL, "# {}\n")
             bench.command("build")

@@ -17,7 +17,8 @@ from scripts.lib.repository import Repository
 RELEASE = os.environ.get("REHEARSAL", "quick")
 HOME = CACHE / {"quick": "rehearsal", "upstream": "rehearsal/upstream"}[RELEASE]
 MODEL = "vllm/model_executor/models/llama.py"
-TAG, PORT = "localhost/rehearsal:bench", 19418
+TAG = "localhost/rehearsal:bench"
+PORT = 19418
 URL = f"git://127.0.0.1:{PORT}/vllm"
 
 
@@ -78,7 +79,8 @@ class Bench:
 
     def _write_baseline(self) -> None:
         """The same dependencies, packages, patches and variables, taken from imgbuild."""
-        context, rendered = self.home / "baseline", self.home / "rendered"
+        context = self.home / "baseline"
+        rendered = self.home / "rendered"
         lock = json.loads((self.versions / "bench.lock.json").read_text())
         for name in lock["sources"]["vllm"]["deps"]:
             self.command("checkout", f"vllm/{name}", str(context / "deps" / name))

@@ -39,7 +39,8 @@ libkernels.so: $(patsubst %.cu,%.o,$(wildcard *.cu))
 def workers() -> None:
     """Each engine has the toolchain and a cold compiler cache. The first build's unit times
     balance the second, which has nothing else of it."""
-    workspace, store = fresh("workers"), fresh("workers-store")
+    workspace = fresh("workers")
+    store = fresh("workers-store")
     run(sys.executable, PROJECT / "examples/demo/make.py", workspace)
 
     def build(host: str, *options: str) -> Run:

@@ -47,7 +47,7 @@ def _compile(source: str, name: str) -> None:
         py_compile.compile(source, dfile=name, quiet=2, invalidation_mode=checked)
         os._exit(0)
     if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        sys.exit(f"error: compiling {name} ended with status {status}")
+        sys.exit(f"error: compiling {name} exited with status {status}")
     if CACHE.is_dir() and target.exists():
         partial = CACHE / os.urandom(8).hex()
         partial.write_bytes(target.read_bytes())

@@ -36,7 +36,7 @@ _OVERFLOW = 0x4000
 
 
 def content(path: str) -> bytes:
-    message = f"error: the build runs {path}, which 'not_native' hides. Take it out of that list."
+    message = f"error: the build runs {path}, which 'not_native' hides. Remove it from that list."
     return b"%b\nraise SystemExit(%b)\n#%b" % (
         MARK,
         ascii(message).encode(),
@@ -120,7 +120,8 @@ class _Watch:
         if not self.active:
             return
         if self.new_copy:  # The copy is complete by the next event.
-            (path, name), self.new_copy = self.new_copy, None
+            (path, name) = self.new_copy
+            self.new_copy = None
             self._add(path, name)
         if event == "open" and not isinstance(arguments[0], int):
             self._opening(arguments[0], arguments[2], sys._getframe(1))
@@ -134,7 +135,8 @@ class _Watch:
         return read
 
     def _opening(self, path: Any, flags: int, caller: FrameType | None) -> None:
-        copying, self.copying = self.copying, None
+        copying = self.copying
+        self.copying = None
         if flags & os.O_ACCMODE != os.O_RDONLY:
             if copying:
                 self._drain()

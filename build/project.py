@@ -105,7 +105,7 @@ def _check(info: Path) -> None:
         )
     if not given["version"] and _holds_the_date(made.version):
         sys.exit(
-            f"error: the version {made.version} holds today's date, so no build would repeat it.\n"
+            f"error: the version {made.version} contains today's date, so it is not repeatable.\n"
             "If the project asks git first, add git to 'apt.build'. If the version is fixed, "
             "give it in 'build.version'."
         )

@@ -48,7 +48,8 @@ def pack(name: str) -> None:
                 plain = path.is_file() and not path.is_symlink()
                 if plain and not BINARY & set(path.suffixes) and path.stat().st_size <= LARGEST:
                     member = archive.gettarinfo(path, str(path.relative_to(folder)))
-                    member.type, member.size = tarfile.REGTYPE, path.stat().st_size
+                    member.type = tarfile.REGTYPE
+                    member.size = path.stat().st_size
                     with path.open("rb") as file:
                         archive.addfile(member, file)
 

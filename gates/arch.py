@@ -17,7 +17,8 @@ from imgbuild.cuda.arch import Arch
 
 
 def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
-    ours, faults = {}, []
+    ours = {}
+    faults = []
     for path in image.built():
         try:
             ours[path] = cuda_units(path)
@@ -50,7 +51,8 @@ def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str
         for path in paths:
             if not any(_is_for(image.arch, code) for u in ours[path] for code in u.machine_code):
                 has = sorted({target for unit in ours[path] for target in unit.targets()})
-                yield f"{path} holds no sm_{image.arch.code} code, only: {', '.join(has) or 'none'}"
+                others = ", ".join(has) or "none"
+                yield f"{path} contains no sm_{image.arch.code} code, only: {others}"
 
 
 def _is_for(target: Arch, code: Arch) -> bool:

@@ -14,7 +14,7 @@ def check(image: Image, run: str, expect: str = "", numbers: dict[str, str] = {}
     print(output)
     last = output.rpartition("\n")[2]
     if done.returncode:
-        raise Failed(f"the command ended with status {done.returncode}: {last}")
+        raise Failed(f"the command exited with status {done.returncode}: {last}")
     if not re.search(expect, output, re.MULTILINE):
         raise Failed(f"the command printed nothing that matches {expect!r}: {last}")
     measure_in(output, numbers)

@@ -90,7 +90,9 @@ def _evaluate(server: Server, model: str, command: str) -> str:
     done = subprocess.run(shell(command), env=env, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout)
     if done.returncode:
-        raise RuntimeError(f"the evaluation ended with status {done.returncode}, and gave no score")
+        raise RuntimeError(
+            f"the evaluation exited with status {done.returncode}, and gave no score"
+        )
     return done.stdout
 
 

@@ -15,7 +15,8 @@ def check(image: Image, ptx: bool = False) -> str:
     os.environ["CUDA_MODULE_LOADING"] = "EAGER"  # Or loading would be put off until a launch.
     driver = Driver()
     driver.open_context()
-    loaded, faults = 0, []
+    loaded = 0
+    faults = []
     for path in image.built():
         with path.open("rb") as file:
             units = [unit for unit in fatbin.units(file) if not unit.relocatable]
@@ -29,5 +30,5 @@ def check(image: Image, ptx: bool = False) -> str:
                     faults.append(f"{path}: unit {units.index(unit) + 1}: {error}")
     fail_on(faults)
     if not loaded and not ptx:
-        raise Failed(f"nothing that was built holds machine code for {image.arch}")
+        raise Failed(f"nothing that was built contains machine code for {image.arch}")
     return f"{loaded} {'PTX-only' if ptx else 'native'} unit{'' if loaded == 1 else 's'} loaded"

@@ -36,28 +36,34 @@ def _result(*shape: int) -> torch.Tensor:
 
 
 def rms_norm() -> None:
-    rows, weight, result, epsilon = _random(32, 1024), _random(1024), _result(32, 1024), 1e-6
+    rows = _random(32, 1024)
+    weight = _random(1024)
+    result = _result(32, 1024)
+    epsilon = 1e-6
     torch.ops._C.rms_norm(result, rows.cuda(), weight.cuda(), epsilon)
     scale = (rows.float().square().mean(dim=1, keepdim=True) + epsilon).rsqrt()
     compare("rms_norm", result, rows.float() * scale * weight.float(), **BFLOAT16)
 
 
 def silu_and_mul() -> None:
-    rows, result = _random(32, 2048), _result(32, 1024)
+    rows = _random(32, 2048)
+    result = _result(32, 1024)
     torch.ops._C.silu_and_mul(result, rows.cuda())
     gate, up = rows.float().chunk(2, dim=1)
     compare("silu_and_mul", result, gate * gate.sigmoid() * up, **BFLOAT16)
 
 
 def moe_sum() -> None:
-    experts, result = _random(32, 4, 1024), _result(32, 1024)
+    experts = _random(32, 4, 1024)
+    result = _result(32, 1024)
     torch.ops._moe_C.moe_sum(experts.cuda(), result)
     compare("moe_sum", result, experts.float().sum(dim=1), **BFLOAT16)
 
 
 def fp4_mm() -> None:
     ops = importlib.import_module("vllm._custom_ops")
-    left, right = _exact_in_fp4(128, 256), _exact_in_fp4(128, 256)
+    left = _exact_in_fp4(128, 256)
+    right = _exact_in_fp4(128, 256)
     # Every block's largest value is 6, so with this scale its own is the largest that FP8 holds.
     scale = torch.tensor(float(FP8_MAX)).cuda()
     a, a_scales = ops.scaled_fp4_quant(left.bfloat16().cuda(), scale)

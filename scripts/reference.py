@@ -26,7 +26,7 @@ def commands() -> Iterator[str]:
         synopsis = f"imgbuild {name} {usage}".strip()
         yield f"## {name}\n\n`{synopsis}`\n\n{cleandoc(command.help or '')}\n"
         options = (p for p in command.params if isinstance(p, click.Option))
-        own = (option for option in options if option.name not in ("as_json", "folder"))
+        own = (option for option in options if option.name not in ("as_json", "folder", "verbose"))
         if rows := [record for option in own if (record := option.get_help_record(context))]:
             yield "| Option | |\n|---|---|"
             yield from (f"| `{flags}` | {text.partition('  [')[0]} |" for flags, text in rows)
@@ -38,10 +38,11 @@ def keys(model: type[BaseModel], title: str, seen: dict[type[BaseModel], str]) -
     yield f"### {title}\n\n{model.__doc__}\n\n| Key | |\n|---|---|"
     inner = []
     for name, field in model.model_fields.items():
-        key, text = field.alias or name, f"{field.description}{_default(field)}"
+        key = field.alias or name
+        text = f"{field.description}{_default(field)}"
         if held := model_in(field.annotation):
             path = key if model in (Release, EditList) else f"{title}.{key}"
-            path += ".NAME" * str(field.annotation).startswith("dict")
+            path += ".NAME" if str(field.annotation).startswith("dict") else ""
             if held not in seen:
                 seen[held] = path
                 inner.append((held, path))

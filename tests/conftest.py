@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from support import engines, projects
 from support.apt import Archive
 from support.git import GitServer, Repo
+from support.gpu import hide_gpu
 from support.index import Index, real_tools
 from support.registry import registry as start_registry
 from support.servers import FileServer
@@ -26,10 +27,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# With one of these, a test needs an engine, root or a package index.
+NOT_FAST = {"main_engine", "real_index", "first_release", "wheel"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Need no engine, root or network.")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if "matrix" not in config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("matrix")]
+    if config.option.fast:
+        quick = (item for item in items if not item.get_closest_marker("slow"))
+        items[:] = [item for item in quick if not NOT_FAST & set(item.fixturenames)]
     for item in items:
         if "main_engine" in item.fixturenames:
             item.add_marker("engine")
@@ -231,3 +243,8 @@ def wheel(tmp_path_factory):
         capture_output=True,
     )
     return next(folder.glob("*.whl"))
+
+
+@pytest.fixture
+def no_gpu(monkeypatch, tmp_path):
+    hide_gpu(monkeypatch, tmp_path)

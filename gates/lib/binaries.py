@@ -14,7 +14,8 @@ _ARCHIVE = b"!<arch>\n"
 _MEMBER = struct.Struct("48x10s2x")  # size
 _MACHINE = struct.Struct("<18xH")
 _DYNAMIC = struct.Struct("<qQ")  # tag, value
-_NEEDED, _SONAME = 1, 14
+_NEEDED = 1
+_SONAME = 14
 
 
 class Linkage(NamedTuple):
@@ -56,7 +57,7 @@ def _members(file: IO[bytes]) -> Iterator[IO[bytes]]:
         size = int(_MEMBER.unpack(header)[0])
         content = file.read(size)
         if len(content) < size:
-            raise elf.Damaged("the archive is cut short")
+            raise elf.Damaged("the archive is truncated")
         yield io.BytesIO(content)
         file.read(size % 2)
 

@@ -58,7 +58,7 @@ class Server:
             time.sleep(0.25)
         last = self.output().strip().rpartition("\n")[2]
         status = process.returncode
-        raise Failed(f"the server ended with status {status} as it started: {last}")
+        raise Failed(f"the server exited with status {status} as it started: {last}")
 
     def ask(self, prompt: str, settings: dict[str, Any]) -> Reply:
         body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, **settings}

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_MAJOR, _MINOR = 75, 76  # The numbers of two device attributes.
+_MAJOR = 75  # The numbers of two device attributes.
+_MINOR = 76
 
 
 class DriverError(RuntimeError):
@@ -32,7 +33,8 @@ class Driver:
         return value.value
 
     def describe(self) -> dict[str, str]:
-        name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        name = ctypes.create_string_buffer(256)
+        uuid = ctypes.create_string_buffer(16)
         self.call("cuDeviceGetName", name, len(name), self.device)
         self.call("cuDeviceGetUuid", uuid, self.device)
         major = self.number("cuDeviceGetAttribute", _MAJOR, self.device)

@@ -99,7 +99,8 @@ def compare(
     name: str, actual: Any, expected: Any, *, rtol: float = 0.01, atol: float = 0.01
 ) -> None:
     """Hold tensors or lists to a reference, and show that the comparison rejects a wrong result."""
-    got, wanted = list(_numbers(actual)), list(_numbers(expected))
+    got = list(_numbers(actual))
+    wanted = list(_numbers(expected))
 
     def fault(values: list[float]) -> str | None:
         if len(values) != len(wanted):

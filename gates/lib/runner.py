@@ -69,7 +69,9 @@ def run_probe(number: int, result: str) -> None:
             raise probe.Failed("the probe returned False")
         _measure(said, image)
         outcome = (
-            ("pass", detail) if detail or probe.scores else ("error", "the probe said nothing")
+            ("pass", detail)
+            if detail or probe.scores
+            else ("error", "the probe returned no result")
         )
     except AssertionError as failure:
         traceback.print_exc()
@@ -104,7 +106,9 @@ def _leave_with_the_client() -> None:
 
 
 def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
-    began, result, log = time.monotonic(), HOME / f"{number}.json", HOME / f"{number}.log"
+    began = time.monotonic()
+    result = HOME / f"{number}.json"
+    log = HOME / f"{number}.log"
     env = {**os.environ, **gate["env"]}
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
     made: list[str] = []
@@ -123,13 +127,16 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     try:
         status = child.wait(gate["timeout"])
         if status < 0:
-            state, detail = "error", f"the probe crashed: {signal.strsignal(-status)}"
+            state = "error"
+            detail = f"the probe crashed: {signal.strsignal(-status)}"
         elif status or not result.exists():
-            state, detail = "error", f"the probe exited with status {status} and no result"
+            state = "error"
+            detail = f"the probe exited with status {status} and no result"
         else:
             state, detail, made, reused, scores = json.loads(result.read_text())
     except subprocess.TimeoutExpired:
-        state, detail = "error", f"no result in {gate['timeout']:g} s"
+        state = "error"
+        detail = f"no result in {gate['timeout']:g} s"
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     with log.open("rb") as file:

@@ -35,7 +35,7 @@ class Offline(MissingResource):
     """Something is missing that only the network could give."""
 
     def __init__(self, missing: str) -> None:
-        advice = "Run 'imgbuild fetch' with a network, or load a bundle."
+        advice = "Run 'imgbuild fetch RELEASE' with a network, or load a bundle."
         super().__init__(f"offline, and {missing}", advice)
 
 

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["start", "progress", "done", "failed", "note", "warning"]
+Kind = Literal["start", "progress", "done", "failed", "note", "warning", "run", "ran"]
+"""`run` and `ran` are the start and end of a command, or of a call to the Docker API."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def listening(listener: Callable[[Event], None]) -> Iterator[None]:
 
 
 def emit(event: Event) -> None:
-    for listener in _listeners:
+    for listener in tuple(_listeners):
         listener(event)
 
 

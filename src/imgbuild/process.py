@@ -5,6 +5,7 @@ import select
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,14 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
+from imgbuild import events
 from imgbuild.display import redact
 from imgbuild.errors import MissingResource
+from imgbuild.masking import command_line
 
 T = TypeVar("T")
 R = TypeVar("R")
 Command = Sequence[str | Path]
 Stream = int | IO[bytes]
-PIPE, STDOUT, DEVNULL = subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL
+PIPE = subprocess.PIPE
+STDOUT = subprocess.STDOUT
+DEVNULL = subprocess.DEVNULL
 
 _running: dict["subprocess.Popen[bytes]", bool] = {}
 _owners: dict["subprocess.Popen[bytes]", threading.Thread] = {}
@@ -70,7 +75,10 @@ def spawn(
         raise MissingResource(f"{command[0]} is not installed", "Run: imgbuild doctor") from None
     _running[child] = detached
     _owners[child] = threading.current_thread()
+    line = command_line(command)
+    began = time.monotonic()
     try:
+        events.emit(events.Event("run", line))
         yield child
     finally:
         stop(child)
@@ -78,6 +86,8 @@ def spawn(
         for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
             with suppress(OSError):
                 pipe.close()
+        status = f"exit status {child.returncode}"
+        events.emit(events.Event("ran", line, status, time.monotonic() - began))
 
 
 def run(
@@ -95,7 +105,7 @@ def run(
         try:
             out, err = child.communicate(feed, timeout)
         except subprocess.TimeoutExpired:
-            return Result(-signal.SIGTERM, b"", f"no answer in {timeout:g} s", timed_out=True)
+            return Result(-signal.SIGTERM, b"", f"timed out after {timeout:g} s", timed_out=True)
     return Result(child.returncode, out or b"", _clean(err))
 
 
@@ -104,12 +114,15 @@ def run_while_talking(command: Command, *, env: Mapping[str, str], cwd: Path) ->
     silence = network_timeout()
     with spawn(command, env=env, cwd=cwd, detached=True) as child:
         assert child.stdout and child.stderr
-        out, err = bytearray(), bytearray()
+        out = bytearray()
+        err = bytearray()
         heard = {child.stdout.fileno(): out, child.stderr.fileno(): err}
         while heard:
             ready = select.select(heard, [], [], silence)[0]
             if not ready:
-                return Result(-signal.SIGTERM, b"", f"no answer in {silence:g} s", timed_out=True)
+                return Result(
+                    -signal.SIGTERM, b"", f"timed out after {silence:g} s", timed_out=True
+                )
             for descriptor in ready:
                 if block := os.read(descriptor, 1 << 16):
                     heard[descriptor] += block

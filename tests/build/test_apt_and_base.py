@@ -40,7 +40,6 @@ def test_an_archive_with_other_bytes_is_refused(ws, docker, archive):
 def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
     ws, docker, registry
 ):
-    """K7"""
     base = docker.derive(f"{registry}/base:1", f"FROM {engines.DEBIAN}\nENV FOR={ws.name}")
     digest = docker("push", base).split()[-3]
     docker("rmi", base)

@@ -39,7 +39,6 @@ def test_a_cgroup_limit_counts(docker, ws):
 
 
 def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws, docker, commands):
-    """B2"""
     commands(
         f"# {ws.name}",
         "if ((MAX_JOBS > 2)); then sh -c 'kill -9 $$'; fi",
@@ -55,7 +54,6 @@ def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws,
 
 
 def test_too_little_memory_is_refused_up_front_with_nvcc_threads_counted(ws, docker, commands):
-    """B3"""
     commands("true", build={"env": {"NVCC_THREADS": "4"}}, jobs={"memory": "1T"})
     assert "one compiler may need 4096.0 GiB" in ws.build(code=3).json["error"]
     assert not (ws.root / ".imgbuild/r1/logs").exists()
@@ -63,7 +61,7 @@ def test_too_little_memory_is_refused_up_front_with_nvcc_threads_counted(ws, doc
 
 
 def test_a_serving_container_is_named_and_never_stopped(ws, docker, commands, monkeypatch, stack):
-    """B3. No Spark is here to be filled, so the figures and the container's GPU are made up."""
+    """No Spark is here to be filled, so the figures and the container's GPU are made up."""
     server = docker(
         "run", "--detach", "--rm", "--network=none", ws.defaults["base"], "sleep", "600"
     )

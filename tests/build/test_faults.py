@@ -77,7 +77,6 @@ class Steps:
 def test_a_build_that_is_stopped_moves_no_tag_and_the_next_goes_on(
     ws, docker, app, index, git_server, stack, step, how
 ):
-    """B7"""
     source = app()
     before = ws.build().json["identity"]
     tagged = docker.inspect(ws.tag)["Id"]
@@ -100,7 +99,6 @@ def test_a_build_that_is_stopped_moves_no_tag_and_the_next_goes_on(
 
 
 def test_two_builds_at_once_take_turns_and_agree(ws, docker, commands):
-    """B7"""
     commands("sleep 2", f"echo {ws.name} >$OUT/name")
     results = [
         ws.finish(process) for process in [ws.start("build", "r1", "--json") for _ in range(2)]
@@ -154,7 +152,6 @@ def test_a_full_disk_is_named_and_loses_nothing(
 
 
 def test_too_little_disk_on_the_builder_is_refused_up_front(ws, docker, new_engine, monkeypatch):
-    """B3"""
     cramped = new_engine(size="700m")
     docker.give(engines.DEBIAN, cramped)
     monkeypatch.setenv("DOCKER_HOST", cramped.host)
@@ -173,14 +170,14 @@ def test_an_engine_that_dies_in_a_build_is_named_and_the_next_run_succeeds(
     wait_until(lambda: runs(marker), "the compile")
     engine.stop()
     died = ws.finish(process)
-    assert (died.code, "the Docker engine does not answer" in died.err) == (3, True), died
+    assert (died.code, "the Docker engine is not reachable" in died.err) == (3, True), died
     engine.start()
     ws.build()
 
 
 def test_a_missing_engine_is_reported_with_the_other_faults(ws, repo):
     ws.release(sources={"app": repo().pin()})
-    assert "does not answer" in ws.build(code=3).about("engine")
+    assert "is not reachable" in ws.build(code=3).about("engine")
     ws.release(
         sources={"app": repo("b").pin() | {"patches": [ws.edits("old", ("README", "absent", "x"))]}}
     )

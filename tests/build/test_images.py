@@ -55,7 +55,6 @@ def test_a_build_yields_a_gated_tagged_image_with_its_provenance(
 
 
 def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker, app, index):
-    """K3, K9"""
     index.wheel("app", "1.0", {"app/model.py": "x = 'theirs'\n"})
     index.wheel("plugin", "1.0", requires=["app==1.0"])
     app().release(python={"packages": ["plugin"]})
@@ -76,7 +75,6 @@ def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker
 
 
 def test_the_locked_winner_of_a_shared_path_is_installed(ws, docker, index):
-    """K2"""
     for name in "abc":
         index.wheel(f"libs-{name}", "1.0", {"shared.py": f"print({name!r})"})
     ws.release(
@@ -124,7 +122,6 @@ def test_packages_without_a_wheel_are_built_offline_for_the_image_and_for_the_co
 
 
 def test_commands_compile_with_the_arch_and_job_limit_and_without_a_network(ws, docker, commands):
-    """B1"""
     commands(
         "mkdir -p $OUT/bin $OUT/tmp",
         (
@@ -142,7 +139,6 @@ def test_commands_compile_with_the_arch_and_job_limit_and_without_a_network(ws, 
 
 
 def test_a_build_that_leaves_out_an_expected_file_fails_naming_it(ws, docker, commands):
-    """B6"""
     commands("touch $OUT/liba.so", build={"outputs": ["liba.so", "app/_C.*so"]})
     assert "does not produce app/_C.*so" in ws.build(code=4).json["error"]
     assert docker.tags(ws.name) == set()

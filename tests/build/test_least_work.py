@@ -34,7 +34,6 @@ def test_with_nothing_changed_nothing_is_built_or_run(ws, source):
 
 
 def test_a_patch_of_one_character_changes_only_a_thin_layer_and_its_bytecode(ws, docker, source):
-    """B4"""
     before = docker.layers(ws.tag)
     for value in ("2", "3"):
         source.release({"patches": [ws.edits("fix", ("app/model.py", "1", value))]})
@@ -51,7 +50,6 @@ def test_a_patch_of_one_character_changes_only_a_thin_layer_and_its_bytecode(ws,
 def test_a_bump_of_python_compiles_nothing_and_one_of_a_generator_compiles_its_file(
     ws, docker, source
 ):
-    """B5"""
     source.change({"app/model.py": f"x = {ws.name!r}\n"})
     source.release()
     assert ran(ws.build()) == {"app.python", "app.patched"}

@@ -57,7 +57,7 @@ def test_a_script_in_the_base_is_held_to_the_rules_of_any_script(ws, docker, bas
     scripts = {
         "misses": (f"sed -i s/absent/x/ {SITE}/other/__init__.py; echo no match", "no match"),
         "appends": ("echo x >>/etc/motd", "a second run of the script changes /etc/motd"),
-        "fails": ("echo broken; exit 3", "ended with status 3\nbroken"),
+        "fails": ("echo broken; exit 3", "exited with status 3\nbroken"),
         "lacks": ("echo a >a.txt\nabsent-tool\ntrue", "lacks.sh:2: the command could not be run"),
     }
     for name, (text, _) in scripts.items():

@@ -74,7 +74,7 @@ def test_commands_run_in_the_subfolder_against_a_needed_library(ws, docker, repo
     [
         ({"build": {"with": "wheel", "needs": ["b"]}}, "circular 'needs': a -> b -> a"),
         ({"build": {"with": "wheel", "needs": ["a"]}}, "circular 'needs': a -> a"),
-        ({"build": {"with": "wheel", "needs": ["c"]}}, "a needs 'c', which is no source"),
+        ({"build": {"with": "wheel", "needs": ["c"]}}, "a needs 'c', which is not a source"),
         ({"build": {"with": "wheel", "subdir": "pyhton"}}, "the tree has no folder pyhton"),
         ({"build": "wheel"}, "Set 'build.subdir' to one of: python"),
         ({"from": "b", "build": "wheel"}, "with 'from', the 'url' is that of b"),

@@ -103,7 +103,7 @@ def test_the_crates_travel_in_a_bundle(ws, checked, elsewhere):
 def test_a_crate_with_another_checksum_is_refused(ws, checked, server):
     checked.release()
     server.add("forty/1.0.0+build.1", "other")
-    assert "expected SHA-256" in ws.check(code=1).about("app rust")
+    assert "SHA-256 mismatch" in ws.check(code=1).about("app rust")
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_crate_with_another_checksum_is_refused(ws, checked, server):
     [
         (
             {"rust-toolchain.toml": '[toolchain]\nchannel = "stable"\n'},
-            "'stable', which is no version",
+            "'stable', which is not a version",
         ),
         ({"rust-toolchain.toml": None}, "names no version"),
         ({"Cargo.lock": None}, "has no Cargo.lock"),

@@ -72,7 +72,7 @@ def test_a_lock_cannot_say_it(ws, repo):
     ws.write(
         "versions/r1.lock.json", ws.read("versions/r1.lock.json").replace(commit, "--upload-pack=x")
     )
-    assert "is no lock: at sources.app.commit" in ws.run("check", "r1", code=2).text
+    assert "is not a valid lock file: at sources.app.commit" in ws.run("check", "r1", code=2).text
 
 
 @pytest.mark.parametrize(

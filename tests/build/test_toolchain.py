@@ -5,7 +5,6 @@ import pytest
 
 
 def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(ws, docker, commands):
-    """K6"""
     commands(
         "echo the long step",
         toolchain={"headers": ["cuda.h", "cusparse.h"], "libraries": ["nvrtc"]},
@@ -22,7 +21,6 @@ def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(ws,
 def test_a_driver_older_than_the_toolkit_is_a_warning(
     ws, docker, commands, monkeypatch, driver, warned
 ):
-    """K8"""
     ws.write(
         "bin/nvidia-smi", f"#!/bin/sh\necho '| NVIDIA-SMI 570.1   CUDA Version: {driver}  |'\n"
     ).chmod(0o755)
@@ -33,7 +31,6 @@ def test_a_driver_older_than_the_toolkit_is_a_warning(
 
 
 def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, docker, commands, index):
-    """B1, G1"""
 
     def unit(code):
         source = f"echo '__global__ void k{code}() {{}}' >{code}.cu"
@@ -61,7 +58,7 @@ def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, docker, c
     gates = build(1, contains=["narrowed.so", "absent.so"])
     assert gates["arch"]["detail"].split("\n") == [
         "/mixed.so: unit 2 of 3 has only sm_120a",
-        "/narrowed.so holds no sm_121a code, only: sm_120",
+        "/narrowed.so contains no sm_121a code, only: sm_120",
         "absent.so was not built",
     ]
     assert gates["jit"]["detail"] == "CUDA 13.0 compiles and links for sm_121a"

@@ -166,7 +166,7 @@ def test_a_build_may_ask_git_for_a_submodule_that_is_left_out(ws, docker, app):
 def test_a_version_that_falls_back_to_the_clock_is_refused(ws, docker, app):
     source = app(projects.PURE | {"pyproject.toml": NO_VERSION, "setup.py": ASKS_GIT})
     source.release(base=without_git(ws, docker))
-    assert "holds today's date" in ws.build(code=4).json["error"]
+    assert "contains today's date" in ws.build(code=4).json["error"]
 
 
 @pytest.mark.parametrize("has_git", [True, False], ids=["git", "no git"])

@@ -20,7 +20,6 @@ def library(tmp_path_factory):
 
 @pytest.mark.parametrize("arch", ["12.1a", "12.1", "121", "sm_121a"])
 def test_on_a_gb10_only_the_120a_unit_is_refused_and_it_is_found(ws, library, arch):
-    """G1"""
     [file] = ws.run("audit", library, "--arch", arch, "--json", code=1).json["files"]
     assert [file[key] for key in ("units", "native", "ptx_only", "unrunnable")] == [6, 4, 1, 1]
     assert file["unrunnable_units"] == [1 + UNITS.index("sm_120a")]

@@ -119,7 +119,7 @@ def test_a_damaged_or_cut_off_bundle_is_refused_whole(bundle):
 def test_a_bundle_writes_nothing_outside_the_workspace(ws, tmp_path, name):
     (ws.root / "link").symlink_to(tmp_path)
     write_bundle(tmp_path / "b.tar", {}, {f"workspace/{name}": ws.write("content", "x")})
-    assert "would lie outside" in ws.run("bundle", "--load", tmp_path / "b.tar", code=1).err
+    assert "would be outside" in ws.run("bundle", "--load", tmp_path / "b.tar", code=1).err
     assert not (ws.root / name).exists()
 
 

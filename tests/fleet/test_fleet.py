@@ -78,7 +78,7 @@ def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
     version("two")
 
     flaky.stop()
-    assert "does not answer" in ws.run(*sync, code=3).about(flaky.host)
+    assert "is not reachable" in ws.run(*sync, code=3).about(flaky.host)
     flaky.start()
     (flaky.home / "filler").write_bytes(bytes(520 << 20))
     assert "of disk free, and needs" in ws.run(*sync, code=3).about(flaky.host)
@@ -110,6 +110,7 @@ def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
     assert not new.inspect(ws.tag) and not failing.inspect(ws.tag)
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
     ws, docker, version, new_engine, index
 ):
@@ -118,7 +119,10 @@ def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate}, code=3, **keys)
     docker("tag", f"{ws.tag}-candidate", ws.tag)
-    assert "was not put there by the gates" in ws.run("sync", "r1", "--to", node.host, code=1).err
+    assert (
+        "was tagged without passing the gates"
+        in ws.run("sync", "r1", "--to", node.host, code=1).err
+    )
     version("one", gates={"kernel": gate | {"optional": True}}, **keys)
     ws.write(
         "versions/r1.yaml", ws.read("versions/r1.yaml").replace("optional: true", "optional: false")

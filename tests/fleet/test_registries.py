@@ -137,4 +137,4 @@ def test_offline_refuses_what_needs_a_registry_before_any_work(ws, options):
 def test_offline_allows_a_local_cache(ws):
     ws.release()
     ran = ws.build("--offline", "--cache-from", f"src={ws.root},type=local", code=3)
-    assert "does not answer" in ran.about("engine")
+    assert "is not reachable" in ran.about("engine")

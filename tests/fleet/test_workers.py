@@ -114,8 +114,8 @@ def test_a_node_that_is_serving_or_absent_is_passed_over(ws, commands, docker, o
     monkeypatch.setattr(Engine, "containers", containers)
     commands(f"echo {ws.name} >$OUT/made")
     said = ws.build("--on", other.host, "tcp://127.0.0.1:1").err
-    assert f"{other.host} is passed over: it is serving: glm holds the GPU" in said
-    assert "tcp://127.0.0.1:1 is passed over" in said and ".share" not in said
+    assert f"{other.host} is skipped: it is serving: glm holds the GPU" in said
+    assert "tcp://127.0.0.1:1 is skipped" in said and ".share" not in said
 
 
 def test_after_a_prune_only_what_has_changed_is_compiled(ws, source, other, monkeypatch):

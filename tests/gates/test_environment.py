@@ -1,4 +1,4 @@
-"""A gate's verdict does not depend on the image's environment, or on what lies outside it."""
+"""A gate's verdict does not depend on the image's environment, or on what is outside it."""
 
 import socket
 import subprocess

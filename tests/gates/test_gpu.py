@@ -7,6 +7,7 @@ import pytest
 
 from gates.lib.probe import Failed, compare
 from support import projects
+from support.gpu import hide_gpu
 from support.ssh import reach_over_ssh
 
 REFERENCE = [[1.0, -2.0], [3.0, 0.5]]
@@ -24,7 +25,6 @@ REFERENCE = [[1.0, -2.0], [3.0, 0.5]]
     ids=["wrong", "zeros", "NaN", "infinite", "short"],
 )
 def test_a_kernel_that_runs_and_gives_wrong_numbers_fails(result):
-    """G5"""
     compare("kernel", [[1.001, -2.0], [3.0, 0.5]], REFERENCE)
     with pytest.raises(Failed, match="kernel: "):
         compare("kernel", result, REFERENCE)
@@ -35,7 +35,6 @@ def test_a_kernel_that_runs_and_gives_wrong_numbers_fails(result):
     [(REFERENCE, {"atol": 5}), ([0.0, 0.0], {}), ([], {}), ([math.nan], {})],
 )
 def test_a_comparison_that_could_not_fail_is_an_error(reference, options):
-    """G5"""
     with pytest.raises(ValueError, match=r"proves nothing|empty or not finite"):
         compare("kernel", reference, reference, **options)
 
@@ -43,7 +42,6 @@ def test_a_comparison_that_could_not_fail_is_an_error(reference, options):
 def test_a_candidate_is_promoted_on_the_right_gpu_over_ssh_and_no_pass_is_carried_to_another(
     ws, docker, index, new_engine, tmp_path, stack, monkeypatch
 ):
-    """G4"""
     host, driver = new_engine(), tmp_path / "libcuda.so.1"
     subprocess.run(
         ["gcc", "-shared", "-fPIC", Path(__file__).with_name("driver.c"), "-o", driver], check=True
@@ -67,7 +65,9 @@ def test_a_candidate_is_promoted_on_the_right_gpu_over_ssh_and_no_pass_is_carrie
         python=projects.PYTHON,
         gates={"kernel": {"probe": "command", "gpu": True, "args": {"run": "true"}}},
     )
-    ws.build(code=3)
+    with pytest.MonkeyPatch.context() as patch:
+        hide_gpu(patch, tmp_path)
+        ws.build(code=3)
     docker.give(f"{ws.tag}-candidate", host)
     monkeypatch.setenv("DOCKER_HOST", f"ssh://{reach_over_ssh(host, tmp_path, stack, monkeypatch)}")
 

@@ -43,7 +43,7 @@ def test_a_failing_gates_log_is_named_by_the_shorter_path(ws, gated, monkeypatch
 
 
 PROBES = {
-    "silent": ("pass", "error", "said nothing"),
+    "silent": ("pass", "error", "returned no result"),
     "exits": ("import os; os._exit(0)", "error", "exited with status 0 and no result"),
     "lies": (
         'print(\'{"gate": "lies", "state": "pass"}\'); raise SystemExit',
@@ -64,7 +64,6 @@ PROBES = {
 
 
 def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
-    """G3"""
     for name, (body, _, _) in PROBES.items():
         ws.write(f"gates/{name}.py", f"def check(image, size: int):\n    {body}\n")
     gates = {name: {"args": {"size": 41}, "timeout": "5m"} for name in PROBES}
@@ -78,15 +77,14 @@ def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
 
 
 def test_gates_whose_container_does_not_start_are_errors(ws, docker, gated):
-    """G3"""
     gated(gates={"mounted": command("true", mounts={"/models": "absent"})})
-    assert "its container ended with status 125" in ws.build(code=1).gates["mounted"]["detail"]
+    assert "its container exited with status 125" in ws.build(code=1).gates["mounted"]["detail"]
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_without_a_gpu_a_required_gate_keeps_the_tag_back_and_a_failure_counts_for_more(
     ws, docker, gated
 ):
-    """G4"""
     gated(gates={"kernel": command("true", gpu=True)})
     ran = ws.run("build", "r1", code=3)
     assert "not-run  kernel" in ran.out and "imgbuild verify r1 --promote" in ran.out
@@ -125,7 +123,6 @@ def test_a_changed_probe_runs_again(ws, gated):
 
 
 def test_an_undefined_symbol_is_named_though_ldd_is_content(ws, docker, commands, index):
-    """G2"""
     calls = (
         "void missing(), cuInit(), PyErr_Clear(); void f() { missing(); cuInit(); PyErr_Clear(); }"
     )
@@ -137,7 +134,6 @@ def test_an_undefined_symbol_is_named_though_ldd_is_content(ws, docker, commands
 
 
 def test_values_are_read_back_from_the_image(ws, docker, gated, index):
-    """G6, K1"""
     index.wheel(
         "torch",
         "2.11.0",
@@ -161,7 +157,6 @@ def test_values_are_read_back_from_the_image(ws, docker, gated, index):
 
 
 def test_verify_says_which_release_a_hand_moved_tag_holds(ws, docker):
-    """G7"""
     for release in ("r1", "r2"):
         ws.release(release)
         ws.build(release=release)

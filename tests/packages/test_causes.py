@@ -73,7 +73,7 @@ def test_a_silent_index_is_asked_once(ws, stack, monkeypatch):
     monkeypatch.setenv("IMGBUILD_NETWORK_TIMEOUT", "1")
     stack.callback(over.set)
     wanting(ws)
-    assert "no answer" in ws.check(code=3).about("python")
+    assert "timed out" in ws.check(code=3).about("python")
     assert asked == ["/simple/uv/"]
 
 
@@ -84,7 +84,7 @@ def test_a_silent_download_is_tried_once(ws, index, monkeypatch):
     monkeypatch.setenv("IMGBUILD_STORE", str(ws.root.parent / "empty"))
     monkeypatch.setenv("IMGBUILD_NETWORK_TIMEOUT", "3")
     index.mishaps[name] = ["silence"] * 5
-    assert f"{name}: no answer in 3 s" in ws.run("fetch", "r1", code=3).err
+    assert f"{name}: timed out after 3 s" in ws.run("fetch", "r1", code=3).err
     assert len(index.mishaps[name]) == 4
 
 

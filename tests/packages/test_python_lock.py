@@ -72,7 +72,6 @@ def test_a_trees_requirement_files_are_read_with_overrides_and_exclusions_and_no
 
 
 def test_compiling_and_running_get_the_same_torch_and_a_variant_is_mentioned(ws, app, index):
-    """K1"""
     for version in ("2.11.0", "2.12.0"):
         index.wheel("torch", version)
     index.wheel("vision", "1.0", requires=["torch==2.11.0"])
@@ -88,7 +87,6 @@ def test_compiling_and_running_get_the_same_torch_and_a_variant_is_mentioned(ws,
 
 
 def test_a_path_that_two_wheels_own_has_a_fixed_recorded_winner(ws, index):
-    """K2"""
     filler = os.urandom(2 << 20)  # Large enough to be listed from its end, and not downloaded.
     index.wheel("libs-a", "1.0", {"lib/core.py": "a", "lib/same.py": "s", "lib/a.bin": filler})
     index.wheel("libs-b", "1.0", {"lib/core.py": "b", "lib/same.py": "s"})
@@ -102,7 +100,6 @@ def test_a_path_that_two_wheels_own_has_a_fixed_recorded_winner(ws, index):
 
 
 def test_contradictions_and_missing_build_requirements_are_all_reported_at_once(ws, app, index):
-    """K4"""
     for name in ("torch", "numpy"):
         index.wheel(name, "1.0")
         index.wheel(name, "2.0")
@@ -120,7 +117,6 @@ def test_contradictions_and_missing_build_requirements_are_all_reported_at_once(
 
 
 def test_what_setup_py_imports_and_nobody_declared_is_reported(ws, app, index):
-    """K4"""
     index.wheel("pyyaml", "1.0", {"yaml/__init__.py": ""})
     setup = "import os, yaml, app\nimport torch\nfrom jinja2 import Template\n"
     app(
@@ -145,7 +141,6 @@ def to_download(ws, index, tmp_path, monkeypatch):
 
 
 def test_a_download_is_retried_and_resumed(ws, index, to_download):
-    """K5"""
     name, stored = to_download
     index.mishaps[name] = ["503", "cut short"]
     ws.run("fetch", "r1")
@@ -159,12 +154,11 @@ def test_a_download_is_retried_and_resumed(ws, index, to_download):
 
 @pytest.mark.parametrize(
     ("mishap", "code", "message"),
-    [("other bytes", 1, "sent other bytes"), ("503", 3, "answers 503")],
+    [("other bytes", 1, "SHA-256 mismatch"), ("503", 3, "answers 503")],
 )
 def test_other_bytes_are_refused_and_no_other_version_is_taken(
     ws, index, to_download, mishap, code, message
 ):
-    """K5"""
     name, stored = to_download
     index.mishaps[name] = [mishap] * 10
     assert message in ws.run("fetch", "r1", code=code).err

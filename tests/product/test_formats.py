@@ -45,7 +45,7 @@ def test_a_store_of_format_1_serves_its_release_and_remembers_its_tags(ws, tmp_p
     [
         ('{"format": 2, "new": {}}', "has lock format 2, and this imgbuild reads up to 1"),
         ('{\n<<<<<<< HEAD\n"format": 1}', "r1.lock.json:2: not valid JSON"),
-        ("[" * 100_000, "is no lock"),
+        ("[" * 100_000, "is not a valid lock file"),
     ],
     ids=["newer", "conflict", "nested"],
 )

@@ -5,7 +5,7 @@ import sys
 from imgbuild.cli.main import COMMANDS
 from support.workspace import PROJECT
 
-PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *PROJECT.glob("docs/*.md")]
 
 
 def test_the_generated_pages_are_up_to_date(tmp_path):
@@ -17,12 +17,32 @@ def test_the_generated_pages_are_up_to_date(tmp_path):
         assert committed == page.read_text(), "run scripts/reference.py docs"
 
 
-def test_links_lead_somewhere_and_commands_exist():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
     for page in PAGES:
-        text = page.read_text()
-        links = re.findall(r"\]\((?!http)([^)#]+)", text)
-        assert [link for link in links if not (page.parent / link).exists()] == []
-        assert set(re.findall(r"(?:`|\$ )imgbuild ([a-z]+)", text)) <= set(COMMANDS)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
+
+
+def test_commands_exist():
+    for page in PAGES:
+        assert set(re.findall(r"(?:`|\$ )imgbuild ([a-z]+)", page.read_text())) <= set(COMMANDS)
+
+
+def test_troubleshooting_quotes_real_messages():
+    files = [path for top in ("src", "gates", "build") for path in (PROJECT / top).rglob("*.py")]
+    code = "".join(path.read_text() for path in files)
+    table = (PROJECT / "docs/troubleshooting.md").read_text().partition("## By message")[2]
+    quoted = re.findall(r"^\| `([^`]+)`", table, re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in code] == []
 
 
 def test_every_probe_is_in_the_gates_page():

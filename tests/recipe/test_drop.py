@@ -119,4 +119,4 @@ def test_an_output_and_a_gate_leave_with_their_dependency(ws, docker, with_dep):
 def test_a_misspelt_dependency_takes_no_gate_or_output_away(ws, with_dep):
     with_dep(declared=True, name="extar")
     said = ws.check(code=2).about("release")
-    assert said.count("'app/extar' is no source or dependency of the release Did you mean") == 2
+    assert said.count("'app/extar' is not a source or dependency of the release Did you mean") == 2

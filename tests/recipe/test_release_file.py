@@ -154,7 +154,7 @@ def test_yml_is_yaml_and_both_at_once_are_ambiguous(ws):
         ("- a\n", "expected lines of the form"),
         (
             "extends: versions/r1\n",
-            "r1.yaml:1: 'extends' goes round: versions/r1.yaml -> versions/r1.yaml",
+            "r1.yaml:1: circular 'extends': versions/r1.yaml -> versions/r1.yaml",
         ),
         ("extends: images/vllm-gb1\n", "Did you mean 'images/vllm-gb10'?"),
         (HEAD + "jobs: {memory: 8}\n", "not a size with a unit"),

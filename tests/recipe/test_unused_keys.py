@@ -51,7 +51,7 @@ def app(keys):
         (app("ref: "), "warning", "'ref' has no value"),
         ("env: {TORCH_CUDA_ARCH_LIST: 9.0}", "warning", "its JIT for 9.0"),
         ("env: {MAX_JOBS: 4}\njobs: {runtime: 2}", "warning", "overrides 'jobs.runtime'"),
-        ("env: {PATH: /bin}\npython: {version: 3.11}", "warning", "lacks /opt/venv/bin"),
+        ("env: {PATH: /bin}\npython: {version: 3.11}", "warning", "is missing /opt/venv/bin"),
         ("apt: {suites: [bookworm]}", "warning", "no effect without 'apt.snapshot'"),
         ("jit: {inputs: [app]}", "warning", "no effect without 'jit.caches'"),
         (app("patches: [{file: a.sh, strip: 1}]"), "warning", "'strip' has no effect"),
@@ -129,7 +129,7 @@ def test_a_misspelt_jit_input_is_refused(ws, repo):
     jit = {"caches": ["/cache"], "inputs": ["kernels", "kernls"]}
     ws.release(jit=jit, sources={"kernels": repo().pin()})
     said = ws.check(code=2).about("release")
-    assert said.startswith("error: versions/r1.yaml:8: 'kernls' is no package, source or")
+    assert said.startswith("error: versions/r1.yaml:8: 'kernls' is not a package, source or")
     assert said.endswith("Did you mean 'kernels'?")
 
 
@@ -144,5 +144,5 @@ def test_a_misspelt_package_is_reported(ws, index):
     python = {"packages": ["flashinfer"], "prefer": ["flash"], "exclude": ["flashinfr"]}
     ws.release(python=projects.PYTHON | python, jit={"caches": ["/c"], "inputs": ["flashinfer"]})
     said = ws.check().about("release")
-    assert "'flash' in 'python.prefer' is no package of the lock" in said
+    assert "'flash' in 'python.prefer' is not a package of the lock" in said
     assert "'flashinfr' is excluded, and 'flashinfer' is installed" in said

@@ -60,7 +60,6 @@ def test_a_bump_that_only_edits_hidden_files_says_that_nothing_is_compiled(ws, s
 
 
 def test_a_bump_to_a_diverged_line_counts_what_it_loses_and_a_dry_run_writes_nothing(ws, source):
-    """S9"""
     side = source.aside("refs/heads/side", {"one": "1"})
     source.change({"two": "2"})
     source.change({"three": "3"})

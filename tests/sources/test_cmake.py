@@ -213,7 +213,6 @@ def consumer(ws, repo):
 
 
 def test_another_pin_than_the_release_expects_fails_with_both(ws, consumer):
-    """S10"""
     lib, release = consumer
     old, new = lib.head, lib.change({"lib.h": "new"})
     release(declare("v1", "lib", lib.url), lib={"commit": new})
@@ -225,7 +224,6 @@ def test_another_pin_than_the_release_expects_fails_with_both(ws, consumer):
 
 
 def test_a_new_dependency_is_locked_and_reported(ws, consumer):
-    """S10"""
     lib, release = consumer
     release("")
     ws.run("lock", "r1")
@@ -235,11 +233,10 @@ def test_a_new_dependency_is_locked_and_reported(ws, consumer):
 
 
 def test_a_pin_that_cannot_be_worked_out_is_asked_for_and_then_taken(ws, consumer):
-    """S10"""
     lib, release = consumer
     cmake = declare("${FROM_ELSEWHERE}", "lib", lib.url)
     release(cmake)
-    assert "CMakeLists.txt:2: the pin of lib cannot be worked out Give" in ws.check(code=1).about(
+    assert "CMakeLists.txt:2: the pin of lib cannot be determined Give" in ws.check(code=1).about(
         "app/lib"
     )
     release(

@@ -120,7 +120,7 @@ def test_an_archive_that_the_tree_holds_is_left_to_cmake(ws, source):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("include(${FILE})", "CMakeLists.txt:1: include(?) cannot be worked out"),
+        ("include(${FILE})", "CMakeLists.txt:1: include(?) cannot be determined"),
         ("include(broken.cmake)", "broken.cmake:1: this if() has no end"),
         ('cmake_language(EVAL CODE "FetchContent_Declare(${A})")', "CMakeLists.txt:1: the code"),
     ],
@@ -329,9 +329,9 @@ def test_a_dependency_that_is_gone_is_not_taken_for_a_misspelling(ws, source, li
     ws.run("lock", "r1")
     source.release(cutlass, deps=deps)
     said = ws.check(code=1).about("app/qutlass")
-    assert "no longer declares 'qutlass' Take it out of 'deps'" in said
+    assert "no longer declares 'qutlass' Remove it from 'deps'" in said
     (ws.root / "versions/r1.lock.json").unlink()
-    assert "declares no 'qutlass' Take it out" in ws.check(code=1).about("app/qutlass")
+    assert "declares no 'qutlass' Remove it" in ws.check(code=1).about("app/qutlass")
 
 
 @pytest.mark.parametrize(

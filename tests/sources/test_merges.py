@@ -25,7 +25,6 @@ def test_requests_of_this_and_another_repository_merge_in_order(ws, base, repo, 
 
 
 def test_a_request_that_the_base_has_is_named_as_contained_or_squashed(ws, base):
-    """S7"""
     base.pull_request(1, {"one": "1"})
     base.pull_request(2, {"two": "2"})
     base.pull_request(3, {"a.py": "a = 3\n"})
@@ -42,7 +41,6 @@ def test_a_request_that_the_base_has_is_named_as_contained_or_squashed(ws, base)
 
 
 def test_a_conflict_names_the_request_and_files_and_hides_no_other(ws, base):
-    """S7"""
     base.pull_request(1, {"a.py": "a = 2\n"})
     base.pull_request(2, {"two": "2"})
     base.change({"a.py": "a = 3\n"})
@@ -55,7 +53,6 @@ def test_a_conflict_names_the_request_and_files_and_hides_no_other(ws, base):
 
 
 def test_the_same_merges_give_the_same_lock_elsewhere(ws, base, tmp_path, monkeypatch):
-    """S8"""
     merging(
         ws, base, *({"pr": n, "commit": base.pull_request(n, {f"file{n}": "x"})} for n in (1, 2))
     )
@@ -77,13 +74,12 @@ def test_a_request_that_went_on_or_was_force_pushed_is_named_and_its_pin_stands(
     merging(ws, base, {"pr": 1})
     ws.run("lock", "r1")
     base.pull_request(1, {"one": "more"}, start=first)
-    assert "has gone on" in ws.check().about("app merge #1")
+    assert "has advanced" in ws.check().about("app merge #1")
     base.pull_request(1, {"one": "rewritten"})
     assert "was force-pushed" in ws.check().about("app merge #1")
     assert ws.checkout()["one"] == "1"
 
 
 def test_a_merge_that_leaves_python_unparsable_fails(ws, base):
-    """P6"""
     merging(ws, base, {"pr": 1, "commit": base.pull_request(1, {"a.py": "a = 1\ndef (\n"})})
     assert "a.py:2: does not parse" in ws.check(code=1).about("app syntax")

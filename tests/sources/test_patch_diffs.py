@@ -114,7 +114,7 @@ def test_spaces_after_the_paths_of_a_plain_diff_do_not_matter(ws, patching):
 
 def test_a_binary_file_without_its_content_is_named(ws, app, patching):
     patching(app.diff(FIXED | {"logo.png": b"\0\1"}))
-    assert "lacks the binary file b/logo.png" in ws.check(code=2).about("app patch fix")
+    assert "is missing the binary file b/logo.png" in ws.check(code=2).about("app patch fix")
 
 
 def test_a_binary_file_with_its_content_is_added(ws, app, patching):

@@ -39,8 +39,8 @@ def test_a_folder_is_applied_by_name_without_its_notes(ws, source):
     [
         ("series", "01-one.patch -R\n", "versions/p/series:1: expected a file's name"),
         ("series", "\nabsent.patch\n", "no file versions/p/absent.patch"),
-        ("03-three.txt", "", "03-three.txt is no diff"),
-        ("old/00.patch", "", "lies in a folder"),
+        ("03-three.txt", "", "03-three.txt is not a diff"),
+        ("old/00.patch", "", "is in a folder"),
     ],
 )
 def test_nothing_of_a_list_is_passed_over(ws, source, file, content, message):

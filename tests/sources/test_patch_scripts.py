@@ -24,7 +24,7 @@ def scripted(ws, repo):
 def test_a_script_that_crashes_is_an_error_with_its_output(ws, scripted, keys):
     scripted("fix.py", "print('looking')\nimport no_such_module\n", **keys)
     said = ws.check(code=1).about("app patch fix")
-    assert "ended with status 1\nlooking\n" in said
+    assert "exited with status 1\nlooking\n" in said
     assert "No module named 'no_such_module'" in said
 
 
@@ -39,7 +39,7 @@ def test_a_script_that_times_out_is_an_error_with_its_output(ws, scripted, monke
     [
         ("true\nsedd -i s/a/b/ README\ntrue\n", "fix.sh:2: the command could not be run"),
         ("true\nsedd README && echo done\ntrue\n", "fix.sh:2: the command could not be run"),
-        ("#!/bin/bash -e\nfalse\necho bye >README\n", "ended with status 1"),
+        ("#!/bin/bash -e\nfalse\necho bye >README\n", "exited with status 1"),
         ("kill -KILL $$\n", "got signal 9"),
         ("git init -q lib\necho x >lib/x\n", "leaves a git repository in lib"),
     ],
@@ -53,7 +53,7 @@ def test_a_shell_script_that_goes_wrong_is_an_error(ws, scripted, content, messa
     ("content", "message"),
     [
         ("sed -i s/a/b/ gone\necho bye >README\n", "fix.sh:1: the command failed with status 2"),
-        ("grep -q hello README || exit 3\necho bye >README\n", "ends with status 3 on a tree"),
+        ("grep -q hello README || exit 3\necho bye >README\n", "exits with status 3 on a tree"),
         ("mkdir -p cache\necho bye >README\n", "leaves cache/ empty"),
     ],
 )

@@ -24,7 +24,6 @@ def states(ws):
 
 
 def test_drift_shows_the_nearest_text_and_the_other_patches_are_still_reported(ws, patching):
-    """P1"""
     patching(
         ws.edits("gone", ("pkg/model.py", "return min(count, 64)", "return 1")),
         ws.edits("twice", ("pkg/other.py", " = 1", " = 2")),
@@ -39,7 +38,6 @@ def test_drift_shows_the_nearest_text_and_the_other_patches_are_still_reported(w
 
 
 def test_a_diff_that_is_in_the_tree_is_present_and_neither_reversed_nor_doubled(ws, app, patching):
-    """P2"""
     change = {"pkg/model.py": MODEL + "extra = 1\n"}
     ws.write("versions/fix.diff", app.diff(change))
     app.change(change)
@@ -49,7 +47,6 @@ def test_a_diff_that_is_in_the_tree_is_present_and_neither_reversed_nor_doubled(
 
 
 def test_a_whole_file_replaces_only_the_version_that_it_was_made_for(ws, app, patching):
-    """P3"""
     ws.write("versions/patches/model.py", FIXED)
     edit = {
         "file": "pkg/model.py",
@@ -64,7 +61,6 @@ def test_a_whole_file_replaces_only_the_version_that_it_was_made_for(ws, app, pa
 
 
 def test_of_two_coupled_edits_neither_is_made_if_one_does_not_fit(ws, patching):
-    """P4"""
     patch = ws.edits("pair", ("README", "hello", "bye"), ("pkg/model.py", "absent", "x"))
     patching({"file": patch, "optional": True})
     assert states(ws) == ["skipped"]
@@ -73,7 +69,6 @@ def test_of_two_coupled_edits_neither_is_made_if_one_does_not_fit(ws, patching):
 
 
 def test_a_script_that_changes_nothing_has_drifted_unless_it_can_tell(ws, patching):
-    """P5"""
     ws.write("versions/quiet.sh", "true\n")
     patching("quiet.sh")
     assert "the script changed nothing" in ws.check(code=1).about("app patch quiet")
@@ -82,7 +77,6 @@ def test_a_script_that_changes_nothing_has_drifted_unless_it_can_tell(ws, patchi
 
 
 def test_a_script_that_changes_more_on_a_second_run_is_an_error_even_if_optional(ws, patching):
-    """P5"""
     ws.write("versions/grow.sh", "echo more >>README\n")
     patching({"file": "grow.sh", "optional": True})
     assert "a second run of the script changes README again" in ws.check(code=1).about(
@@ -103,7 +97,6 @@ def test_a_script_runs_in_a_copy_of_the_tree_with_its_env_and_no_other(ws, patch
 
 
 def test_a_patch_that_leaves_python_unparsable_fails_with_file_and_line(ws, patching):
-    """P6"""
     patching(ws.edits("typo", ("pkg/model.py", "top_k(count):", "top_k(count)")))
     assert "pkg/model.py:4: does not parse" in ws.check(code=1).about("app syntax")
 

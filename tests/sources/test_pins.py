@@ -7,7 +7,6 @@ import pytest
 
 
 def test_a_wrong_tree_fails_with_both_hashes(ws, repo):
-    """S1"""
     app, other = repo(), repo("other")
     ws.release(sources={"app": app.pin() | {"tree": other.pin()["tree"]}})
     said = ws.check(code=1).about("app")
@@ -30,7 +29,6 @@ def test_a_tree_that_is_left_out_is_recorded_and_then_held(ws, repo):
 def test_a_commit_below_another_branch_is_found_on_a_server_that_refuses_hashes(
     ws, repo, git_server, hint
 ):
-    """S2"""
     app = repo()
     wanted = app.aside("refs/heads/side", {"README": "wanted"})
     app.aside("refs/heads/side", {"README": "the tip"}, start=wanted)
@@ -40,14 +38,12 @@ def test_a_commit_below_another_branch_is_found_on_a_server_that_refuses_hashes(
 
 
 def test_a_commit_that_the_server_lacks_is_never_replaced_by_a_tip(ws, repo, git_server):
-    """S2"""
     app, absent = repo(), repo("other").head
     ws.release(sources={"app": {"url": git_server.url(app), "commit": absent, "ref": "main"}})
     assert f"has no commit {absent}" in ws.check(code=1).about("app")
 
 
 def test_a_pin_survives_its_deleted_pull_request_and_remote(ws, repo):
-    """S3"""
     app = repo()
     ws.release(sources={"app": {"url": app.url, "commit": app.pull_request(7, {"README": "of 7"})}})
     ws.run("lock", "r1")
@@ -57,7 +53,6 @@ def test_a_pin_survives_its_deleted_pull_request_and_remote(ws, repo):
 
 
 def test_the_pin_stands_when_its_ref_moves_or_goes_and_check_says_so(ws, repo):
-    """S4"""
     app = repo()
     first = app.head
     app.git("tag", "--annotate", "--message=one", "v1")
@@ -76,7 +71,6 @@ def test_the_pin_stands_when_its_ref_moves_or_goes_and_check_says_so(ws, repo):
 
 
 def test_nested_submodules_and_two_revisions_of_one_are_each_filled(ws, repo):
-    """S5"""
     cutlass = repo("cutlass", {"version": "old"})
     old, new = cutlass.head, cutlass.change({"version": "new"})
     attention = repo("attention")
@@ -111,7 +105,6 @@ def test_a_submodule_at_a_lost_commit_is_named(ws, repo):
 @pytest.mark.parametrize("login", ["", "me:s3cret@"])
 @pytest.mark.usefixtures("waits")
 def test_a_remote_that_wants_a_password_is_named_without_the_secret(ws, repo, git_server, login):
-    """S6"""
     app = repo()
     git_server.wants_password = True
     ws.release(sources={"app": app.pin() | {"url": git_server.url(app, login)}})
@@ -122,7 +115,6 @@ def test_a_remote_that_wants_a_password_is_named_without_the_secret(ws, repo, gi
 def test_a_remote_that_fails_twice_is_retried_and_one_that_always_does_is_not_for_ever(
     ws, repo, git_server
 ):
-    """S6"""
     app = repo()
     ws.release(sources={"app": app.pin() | {"url": git_server.url(app)}})
     git_server.failures = 100
@@ -133,16 +125,14 @@ def test_a_remote_that_fails_twice_is_retried_and_one_that_always_does_is_not_fo
 
 
 def test_a_remote_that_hangs_is_given_up(ws, repo, monkeypatch):
-    """S6"""
     monkeypatch.setenv("IMGBUILD_NETWORK_TIMEOUT", "1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/app"
         ws.release(sources={"app": repo().pin() | {"url": url}})
-        assert f"cannot reach {url}: no answer in 1 s" in ws.check(code=3).about("app")
+        assert f"cannot reach {url}: timed out after 1 s" in ws.check(code=3).about("app")
 
 
 def test_an_lfs_pointer_is_named(ws, repo):
-    """S11"""
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4' * 64}\nsize 12345\n"
     ws.release(sources={"app": repo(files={"weights.bin": pointer, "other": "x" * 130}).pin()})
     assert "warning: Git LFS pointers: weights.bin The" in ws.check().about("app")

@@ -65,7 +65,7 @@ def test_a_server_is_waited_for_once_and_never_for_a_pin_that_the_store_has(
     ws.release(sources={"app": source})
     ws.run("lock", "r1")
     git_server.throttled = 100
-    assert "main was not looked at" in ws.check().about("app")
+    assert "main was not checked" in ws.check().about("app")
     assert waits == []
     ws.release(sources={"app": source | {"merge": [{"pr": 1}, {"pr": 2}]}})
     ws.check(code=3)
@@ -168,7 +168,7 @@ def test_a_merge_from_a_fork_fetches_only_what_is_new(
     ws.run("lock", "r1")
     assert ws.checkout()["new"] == "1"
     fork.aside("refs/heads/topic", {"new": "2"}, start=first)
-    assert "has gone on" in ws.check().text
+    assert "has advanced" in ws.check().text
     assert git_server.sent < BIG / 10
 
 

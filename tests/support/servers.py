@@ -36,7 +36,7 @@ def wait_until(condition, what, seconds=180):
 @contextmanager
 def daemon(command, port, **options):
     def listens():
-        assert process.poll() is None, f"{command[0]} ended with status {process.returncode}"
+        assert process.poll() is None, f"{command[0]} exited with status {process.returncode}"
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", port)) == 0
 

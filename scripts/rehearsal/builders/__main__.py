@@ -43,7 +43,7 @@ def main(downloads: Path, workspace: Path, releases: list[str]) -> None:
     for release in releases or EXPECTED_STATUS:
         status = subprocess.call(["imgbuild", "-C", workspace, "build", release])
         if status != EXPECTED_STATUS[release]:
-            sys.exit(f"rehearse: error: {release} ended with status {status}")
+            sys.exit(f"rehearse: error: {release} exited with status {status}")
 
 
 if __name__ == "__main__":

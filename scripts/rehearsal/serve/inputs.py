@@ -64,7 +64,7 @@ def make_remotes(pins: Path, downloads: Path) -> None:
 
 def download_vllm(downloads: Path) -> Path:
     rows = map(str.split, (HERE.parent / "downloads.txt").read_text().splitlines())
-    return download(next(row[0] for row in rows if VLLM in row), "vllm", VLLM, downloads)
+    return download(downloads, next(row[0] for row in rows if VLLM in row), "vllm", VLLM)
 
 
 def download_onednn(downloads: Path) -> Path:

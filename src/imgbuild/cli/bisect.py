@@ -1,4 +1,7 @@
 from dataclasses import asdict
+from pathlib import Path
+
+import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
@@ -36,6 +39,9 @@ def bisect(
     """
     if bool(gates) == bool(command):
         raise BadInput("give either --gate or --run")
+    name = Path(bad).name.removesuffix(".lock.json").removesuffix(".yaml")
+    if name in workspace.releases(built_in=True):
+        click.get_current_context().obj.keep_for(workspace, name)
     how = Options(jobs, ignore_resources=ignore_resources)
     result = run.bisect(
         workspace, Store(), (good, bad), run.Test(gates, command), how, restart=restart

@@ -22,8 +22,8 @@ def bump(
 ) -> cli.Answer:
     """Move the pin of SOURCE to REF, a branch, tag or commit, and relock what follows from it.
 
-    Comments and layout stay as they are. If the new pin has faults, it is written and the lock is
-    not, so that they can be mended.
+    Comments and layout stay as they are. If the new pin has errors, it is written and the lock is
+    not, so that they can be fixed.
     """
     if not (ref or pr):
         raise BadInput("give a REF to move to, or --pr")
@@ -49,5 +49,5 @@ def _text(release: str, result: operation.Bump) -> str:
     lines.append(f"To compile: {to_compile}." if to_compile else "Nothing to compile.")
     lines.append(f"Wrote {' and '.join(result.written) or 'nothing'}.")
     if result.written and verdict(result.findings):
-        lines.append(f"Mend the faults, then run: imgbuild lock {release}")
+        lines.append(f"Fix the errors, then run: imgbuild lock {release}")
     return "\n".join(lines)

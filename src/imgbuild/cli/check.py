@@ -15,7 +15,7 @@ from imgbuild.recipe.workspace import Workspace
 @options.locked
 @options.offline
 def check(workspace: Workspace, release: str | None, locked: bool, offline: bool) -> cli.Answer:
-    """Report every fault of RELEASE that can be known without building, and what to do about it.
+    """Report every error of RELEASE that can be found without building, and what to do about it.
 
     With no argument, every release of the workspace is checked. No lock is written.
     """
@@ -24,8 +24,8 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
         context = cli.context(workspace, name, offline=offline)
         findings = resolve.check(context, context.read_lock(), frozen=locked, watch=True)
         counts = Counter(finding.level for finding in findings)
-        faults = plural(counts["error"], "fault") if counts["error"] else "No faults"
-        text = f"{draw.findings(findings)}\n\n{faults}, {plural(counts['warning'], 'warning')}."
+        errors = plural(counts["error"], "error") if counts["error"] else "No errors"
+        text = f"{draw.findings(findings)}\n\n{errors}, {plural(counts['warning'], 'warning')}."
         return cli.Answer({"findings": [*map(asdict, findings)]}, text, verdict(findings))
 
     if not (releases := [release] if release else workspace.releases()):

@@ -1,4 +1,4 @@
-"""What every command has in common: -C, --json, progress, and how it ends."""
+"""What every command has in common: -C, -v, --json, progress, and how it ends."""
 
 import errno
 import functools
@@ -13,6 +13,7 @@ import click
 
 from imgbuild import events
 from imgbuild.cli import draw, options
+from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
 from imgbuild.display import redact
 from imgbuild.errors import BadInput, Damaged, Error, MissingResource
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from imgbuild.context import Context
 
 INTERRUPTED = 130
+# The others only read, or write what they are asked to, so they leave no log behind.
+_WITH_A_DEBUG_LOG = {"build", "try", "verify", "reproduce", "warm", "sync", "rollback"}
 _OF_THE_MACHINE = {"EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
 
 
@@ -33,36 +36,44 @@ class Answer:
     data: dict[str, Any]
     text: str
     exit_code: int = 0
+    then: Callable[[], int] | None = None
+    """Takes over the terminal after the text, and gives the exit code. Not with --json."""
 
 
 def command(function: Callable[..., Answer]) -> click.Command:
     """Make a command of a function that takes the workspace and returns its answer."""
 
     @functools.wraps(function)
-    def run(folder: Path | None, as_json: bool, **arguments: Any) -> None:
-        parent = click.get_current_context().parent
+    def run(folder: Path | None, as_json: bool, verbose: bool, **arguments: Any) -> None:
+        current = click.get_current_context()
+        parent = current.parent
+        verbose = verbose or bool(parent and parent.params["verbose"])
+        log = current.obj = DebugLog()
         root = (folder or (parent and parent.params["folder"]) or Path()).absolute()
-        answer, failed = _answer(lambda: function(Workspace(root), **arguments))
+        with events.listening(log):
+            answer, failed = _answer(lambda: function(Workspace(root), **arguments), verbose)
+        log.write(f"exit status {answer.exit_code}\n{click.unstyle(answer.text)}")
         if as_json:
             click.echo(json.dumps({"ok": not answer.exit_code} | answer.data, indent=2))
         if answer.text and (failed or not as_json):
             click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
-        sys.exit(answer.exit_code)
+        sys.exit(answer.then() if answer.then and not as_json else answer.exit_code)
 
     made = click.command(function.__name__.rstrip("_"))(run)
     made.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
         click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),
+        click.Option(["-v", "--verbose"], is_flag=True, help="Log each command that is run."),
     ]
     return made
 
 
-def _answer(work: Callable[[], Answer]) -> tuple[Answer, bool]:
+def _answer(work: Callable[[], Answer], verbose: bool) -> tuple[Answer, bool]:
     try:
-        with showing_progress():
+        with showing_progress(verbose=verbose):
             return _repairing(work), False
     except KeyboardInterrupt:
-        error = Error("interrupted", "Run it again to go on from here.")
+        error = Error("interrupted", "Run it again to resume.")
         error.exit_code = INTERRUPTED
     except OSError as failure:
         error = _explained(failure)
@@ -94,7 +105,8 @@ def _repairing(work: Callable[[], Answer]) -> Answer:
 
 
 def _failure(error: Error) -> Answer:
-    message, advice = redact(error.message), redact(error.advice)
+    message = redact(error.message)
+    advice = redact(error.advice)
     findings = error.findings if isinstance(error, Faults) else ()
     data = {"error": message, "advice": advice, "findings": [*map(asdict, findings)]}
     text = draw.findings(findings) if findings else draw.error(message, advice)
@@ -129,4 +141,8 @@ def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Co
 
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
-    return Context(load(workspace, release), Store(), Engine(), offline)
+    recipe = load(workspace, release)
+    current = click.get_current_context()
+    if current.command.name in _WITH_A_DEBUG_LOG:
+        current.obj.keep_for(workspace, recipe.name)
+    return Context(recipe, Store(), Engine(), offline)

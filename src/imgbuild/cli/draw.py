@@ -12,22 +12,22 @@ from imgbuild.findings import Finding
 _COLOURS = {"ok": "green", "pass": "green", "warning": "yellow", "not-run": "yellow"}
 _COLOURS |= {"error": "red", "fail": "red"}
 _WIDEST_COLUMN = 30
-_NARROWEST_TEXT = 40
+_NARROWEST_TEXT = 30
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Columns, of which the last wraps. A row with a long cell goes on in the next line."""
-    widths = [
-        max((len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN), default=0)
-        for column in list(zip(*rows, strict=True))[:-1]
-    ]
+    widths = _widths(list(zip(*rows, strict=True))[:-1])
     indent = sum(width + 2 for width in widths)
     lines = []
     for *cells, last in rows:
-        start = "".join(
-            _colour(cell) + " " * (max(width - len(cell), 0) + 2)
-            for cell, width in zip(cells, widths, strict=True)
-        )
+        start = ""
+        for number, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+            column = sum(earlier + 2 for earlier in widths[:number])
+            if sys.stdout.isatty() and len(click.unstyle(start)) > column:
+                lines.append(start.rstrip())
+                start = " " * column
+            start += _colour(cell) + " " * (max(width - len(cell), 0) + 2)
         rest = _wrap(last, indent)
         if len(click.unstyle(start)) > indent:
             rest.insert(0, "")
@@ -36,12 +36,23 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
+def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
+    """On a terminal they leave room for the last column."""
+    room = shutil.get_terminal_size().columns - _NARROWEST_TEXT
+    for widest in range(_WIDEST_COLUMN, 0, -1):
+        widths = [max((len(c) for c in cells if len(c) <= widest), default=0) for cells in columns]
+        if not sys.stdout.isatty() or sum(width + 2 for width in widths) <= room:
+            break
+    return widths
+
+
 def findings(found: Iterable[Finding]) -> str:
     return table([(f.level, f.subject, advised(f.detail, f.advice)) for f in found])
 
 
 def error(message: str, advice: str) -> str:
-    return advised(f"{_colour('error')}: {message}", advice)
+    lines = _wrap(advised(f"error: {message}", advice), 0)
+    return _colour("error") + "\n".join(lines).removeprefix("error")
 
 
 def advised(text: str, advice: str) -> str:

@@ -15,7 +15,8 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
     """
     context = cli.context(workspace, release)
     lock = operation.fetch(context, frozen=locked)
-    pins, files = len([*lock.pins()]), lock.stored()
+    pins = len([*lock.pins()])
+    files = lock.stored()
     total = sum(pin.size for pin in files)
     text = (
         f"{context.store.root} has {plural(pins, 'git pin')} and "

@@ -33,7 +33,8 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
         previous = context.read_lock()
         new = resolve.relock(context, previous, update=update)
     changes = compare_locks(previous, new) if previous else []
-    name, written = f"versions/{context.lock_path.name}", new != previous
+    name = f"versions/{context.lock_path.name}"
+    written = new != previous
     lines = draw.listing("Changed:", [*map(str, changes)], 100)
     lines.append(f"Wrote {name}." if written else f"{name} is up to date.")
     data = {"lock": name, "written": written, "changes": [change._asdict() for change in changes]}

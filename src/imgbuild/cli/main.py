@@ -16,11 +16,12 @@ SECTIONS = {
     "Build": {
         "build": "Build a release, run its gates, and tag it.",
         "verify": "Check the pins and the image, and run its gates afresh.",
-        "check": "Report every fault that can be known without building.",
+        "check": "Report every error that can be found without building.",
+        "shell": "Open a shell in the stage where the last build failed.",
         "reproduce": "Build again with no cache, and compare.",
     },
     "Change": {
-        "bump": "Move one pin, and show what follows from that.",
+        "bump": "Update one pin, and show what changes.",
         "try": "Build and gate a working tree or another variation.",
         "bisect": "Find the change between two releases that fails a test.",
         "lock": "Write a release's lock.",
@@ -29,21 +30,21 @@ SECTIONS = {
     },
     "Inspect": {
         "diff": "Compare two releases, locks or images.",
-        "audit": "Say which CUDA code can run on a GPU.",
+        "audit": "Show which CUDA code can run on a GPU.",
         "render": "Write the stand-alone Dockerfile and its context.",
     },
-    "Carry": {
+    "Distribute": {
         "fetch": "Fill the store, so that --offline works.",
         "bundle": "Pack every input into one archive, or load one.",
-        "warm": "Fill a release's JIT caches, for sync to carry.",
+        "warm": "Fill a release's JIT caches, so that sync can copy them.",
         "sync": "Copy a release to nodes, and move its tag on all.",
         "status": "Show what each node has tagged and what it runs.",
         "rollback": "Move a release's tag back to the image before.",
-        "forget": "Stop asking a node that is retired or dead.",
+        "forget": "Remove a retired node from a release's history.",
     },
     "This machine": {
-        "doctor": "Say what this machine lacks.",
-        "gc": "Free disk.",
+        "doctor": "Check that this machine can build and run images.",
+        "gc": "Free disk space.",
         "schema": "Print the release file's JSON schema, for editors.",
         "completion": "Print the script for shell completion.",
     },
@@ -84,8 +85,9 @@ class _Commands(click.Group):
     metavar="DIR",
     help="The workspace. Default: this folder.",
 )
+@click.option("-v", "--verbose", is_flag=True, help="Log each command that is run, with its time.")
 @click.version_option(__version__, prog_name="imgbuild", message="%(prog)s %(version)s")
-def imgbuild(folder: Path | None) -> None:
+def imgbuild(folder: Path | None, verbose: bool) -> None:
     """Reproducible, gated images of vLLM forks and other CUDA projects."""
 
 

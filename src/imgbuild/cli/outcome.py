@@ -58,7 +58,7 @@ def write_junit(path: Path | None, outcomes: list[Outcome]) -> None:
 
 
 def _row(result: Result) -> tuple[str, str, str]:
-    detail = result.detail + " (from the receipt)" * result.reused
+    detail = f"{result.detail} (from the receipt)" if result.reused else result.detail
     if result.state != "pass" and not result.blocking:
         detail += " (optional)" if result.state == "not-run" else " (advisory)"
     if result.state != "pass" and result.log:

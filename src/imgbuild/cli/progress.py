@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,76 +12,134 @@ import click
 from imgbuild import events
 from imgbuild.display import duration, redact
 from imgbuild.events import Event
+from imgbuild.masking import masked
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-_PLAIN_INTERVAL = 30  # Seconds between the lines of one step in a CI log.
+FIRST_REPORT = 10  # Seconds after which work shows that it is still going on.
+NEXT_REPORT = 30  # Seconds between such lines in a CI log.
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress(*, verbose: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
-        display = _Terminal(stack) if sys.stderr.isatty() else _Plain()
-        with events.listening(display):
+        display = _Terminal(stack, verbose) if sys.stderr.isatty() else Display(verbose)
+        with events.listening(display), _every_second(display.tick):
             yield
 
 
-def _line(event: Event) -> str | None:
-    """What stays on the screen."""
-    if event.kind in ("done", "failed"):
-        return f"{event.subject}: {event.kind} in {duration(event.seconds)}"
-    if event.kind == "warning":
-        return f"{click.style('warning', fg='yellow')}: {redact(event.subject)}"
-    return redact(event.subject) if event.kind == "note" else None
+@contextmanager
+def _every_second(tick: Callable[[], None]) -> Iterator[None]:
+    finished = threading.Event()
+
+    def loop() -> None:
+        while not finished.wait(1):
+            tick()
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
 
 
-class _Plain:
-    def __init__(self) -> None:
-        self.last_shown: dict[str, float] = {}
+class Display:
+    """Plain lines, for a log. Work that is no step of its own goes by the command that it runs."""
+
+    def __init__(self, verbose: bool, clock: Callable[[], float] = time.monotonic) -> None:
+        self.verbose = verbose
+        self.clock = clock
+        self.guard = threading.RLock()
+        self.steps: dict[str, tuple[float, str]] = {}
+        self.commands: list[str] = []
+        self.due: dict[str, float] = {}
+        self.last_shown = clock()
 
     def __call__(self, event: Event) -> None:
-        line = _line(event)
-        is_due = event.seconds > self.last_shown.get(event.subject, 0) + _PLAIN_INTERVAL
-        if event.kind == "progress" and is_due:
-            self.last_shown[event.subject] = event.seconds
-            line = f"{event.subject}: after {duration(event.seconds)}, {event.detail}"
-        if line:
-            click.echo(line, err=True)
+        with self.guard:
+            self._track(event)
+            if line := self._line(event):
+                self.show(line, dim=event.kind in ("done", "ran"))
+                self.last_shown = self.clock()
+
+    def tick(self) -> None:
+        now = self.clock()
+        with self.guard:
+            for subject, (began, detail) in self.rows().items():
+                if now >= self.due.get(subject, began + FIRST_REPORT):
+                    self.due[subject] = now + NEXT_REPORT
+                    state = detail or "still running"
+                    self.show(f"{subject}: after {duration(now - began)}, {state}")
+
+    def rows(self) -> dict[str, tuple[float, str]]:
+        """What is going on: since when, and how far it is."""
+        if self.steps or self.clock() < self.last_shown + FIRST_REPORT:
+            return dict(self.steps)
+        programs = (line.split()[0].rpartition("/")[2].lower() for line in self.commands[-1:])
+        return {"imgbuild": (self.last_shown, "".join(f"waiting for {name}" for name in programs))}
+
+    def show(self, line: str, *, dim: bool = False) -> None:
+        click.echo(line, err=True)
+
+    def _track(self, event: Event) -> None:
+        if event.kind in ("start", "progress"):
+            self.steps[event.subject] = (self.clock() - event.seconds, event.detail)
+        elif event.kind in ("done", "failed"):
+            self.steps.pop(event.subject, None)
+            self.due.pop(event.subject, None)
+        elif event.kind == "run" and not event.subject.endswith(" dial-stdio"):
+            self.commands.append(event.subject)
+        elif event.kind == "ran" and event.subject in self.commands:
+            self.commands.remove(event.subject)
+
+    def _line(self, event: Event) -> str | None:
+        """What stays on the screen."""
+        if event.kind in ("done", "failed"):
+            return f"{event.subject}: {event.kind} in {duration(event.seconds)}"
+        if event.kind == "warning":
+            return f"{click.style('warning', fg='yellow')}: {redact(event.subject)}"
+        if event.kind == "ran" and self.verbose:
+            facts = ", ".join(filter(None, (f"{event.seconds:.2f}s", event.detail)))
+            return masked(f"+ {event.subject} ({facts})")
+        return redact(event.subject) if event.kind == "note" else None
 
 
-class _Terminal:
-    def __init__(self, stack: ExitStack) -> None:
+class _Terminal(Display):
+    """rich is slow to import, so the live display starts when there is something to show."""
+
+    def __init__(self, stack: ExitStack, verbose: bool) -> None:
+        super().__init__(verbose)
         self.stack = stack
-        self.guard = threading.Lock()
-        self.running: dict[str, tuple[float, str]] = {}
         self.live: Live | None = None
 
-    def __call__(self, event: Event) -> None:
+    def tick(self) -> None:
+        with self.guard:
+            if self.rows():
+                self._live()
+
+    def show(self, line: str, *, dim: bool = False) -> None:
         from rich.text import Text
 
-        with self.guard:
-            live = self.live = self.live or self._start()
-            if event.kind in ("start", "progress"):
-                self.running[event.subject] = (time.monotonic() - event.seconds, event.detail)
-            else:
-                self.running.pop(event.subject, None)
-        if line := _line(event):
-            live.console.print(Text.from_ansi(line, style="dim" if event.kind == "done" else ""))
+        self._live().console.print(Text.from_ansi(line, style="dim" if dim else ""))
 
-    def _start(self) -> "Live":
+    def _live(self) -> "Live":
         from rich.console import Console
         from rich.live import Live
 
-        live = Live(console=Console(stderr=True), get_renderable=self._steps, transient=True)
-        return self.stack.enter_context(live)
+        if not self.live:
+            live = Live(console=Console(stderr=True), get_renderable=self._grid, transient=True)
+            self.live = self.stack.enter_context(live)
+        return self.live
 
-    def _steps(self) -> "RenderableType":
+    def _grid(self) -> "RenderableType":
         from rich.table import Table
         from rich.text import Text
 
         grid = Table.grid(padding=(0, 2))
-        for subject, (began, count) in list(self.running.items()):
-            grid.add_row(Text(subject, "bold"), Text(count), duration(time.monotonic() - began))
+        for subject, (began, detail) in self.rows().items():
+            grid.add_row(Text(subject, "bold"), Text(detail), duration(self.clock() - began))
         return grid

@@ -47,7 +47,7 @@ def _contains(context: Context, what: str) -> cli.Answer:
 
 def _row(state: fleet.Status) -> tuple[str, ...]:
     running = [
-        f"{name} {identity[:12]}" + " (not the tagged image)" * (identity != state.tagged)
+        f"{name} {identity[:12]}" + ("" if identity == state.tagged else " (not the tagged image)")
         for name, identity in state.running.items()
     ]
     tagged = "error" if state.error else (state.tagged or "-")[:12]

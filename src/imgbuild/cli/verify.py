@@ -82,7 +82,7 @@ def _release_of(workspace: Workspace, target: str) -> str:
         image = Engine().image(target)
         if not image or RELEASE_LABEL not in image.labels:
             what = "was not built by imgbuild" if image else "is not in the engine"
-            advice = "To look at any image: imgbuild audit"
+            advice = "To look at any image: imgbuild audit IMAGE --arch 12.1a"
             raise BadInput(f"the image {target} {what}", advice) from None
         return image.labels[RELEASE_LABEL]
     return target

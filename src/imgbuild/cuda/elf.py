@@ -12,7 +12,7 @@ _MANY = 0xFFFF
 
 
 class Damaged(ValueError):
-    """A file is cut short, or is laid out in a way that is not known."""
+    """A file is truncated, or is laid out in a way that is not known."""
 
 
 class Section(NamedTuple):
@@ -25,7 +25,7 @@ def read(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[Any, ...]
     file.seek(offset)
     data = file.read(layout.size)
     if len(data) < layout.size:
-        raise Damaged(f"it is cut short at byte {offset + len(data)}")
+        raise Damaged(f"it is truncated at byte {offset + len(data)}")
     return layout.unpack(data)
 
 
@@ -62,7 +62,7 @@ def sections(file: IO[bytes]) -> list[Section]:
     found = []
     for name_at, kind, offset, size, _ in headers[1:]:
         if name_at >= names_size:
-            raise Damaged("a section's name lies outside the table of names")
+            raise Damaged("a section's name is outside the table of names")
         file.seek(names_at + name_at)
         name = file.read(64).partition(b"\0")[0].decode(errors="replace")
         if kind != _NO_BITS:

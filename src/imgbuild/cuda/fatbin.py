@@ -10,12 +10,15 @@ from imgbuild.cuda.arch import Arch
 Fit = Literal["native", "ptx_only", "unrunnable"]
 FITS: tuple[Fit, ...] = ("native", "ptx_only", "unrunnable")
 
-_LINKED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
+_LINKED = ".nv_fatbin"
+_RELOCATABLE = "__nv_relfatbin"
 _MAGIC = 0xBA55ED50
 _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, arch, flags
 _WORD = struct.Struct("<Q")
-_PTX, _MACHINE_CODE, _LINK_TIME_CODE = 1, 2, 8
+_PTX = 1
+_MACHINE_CODE = 2
+_LINK_TIME_CODE = 8
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 
 
@@ -49,7 +52,8 @@ def units(file: IO[bytes]) -> list[Unit]:
 
 
 def _containers(file: IO[bytes], section: elf.Section) -> Iterator[Unit]:
-    offset, end = section.offset, section.offset + section.size
+    offset = section.offset
+    end = section.offset + section.size
     while offset + _CONTAINER.size <= end:
         if elf.read(file, offset, _WORD) == (0,):  # The linker's padding.
             offset += _WORD.size

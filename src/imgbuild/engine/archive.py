@@ -86,7 +86,8 @@ class ImageArchive:
     @classmethod
     def from_top_layers(cls, image: Image, top: "ImageArchive") -> "ImageArchive":
         """An image, from its description and another that has its top layers. It has no history."""
-        details, has = image.details, {blob.digest: blob for blob in top.layers}
+        details = image.details
+        has = {blob.digest: blob for blob in top.layers}
         config = {
             "architecture": details["Architecture"],
             "os": details["Os"],

@@ -24,7 +24,7 @@ def provide(engine: Engine, pin: BasePin, platform: str, *, offline: bool) -> st
     """Give the pinned base its alias, pulling it if need be, and return the alias."""
     image = find(engine, pin, platform)
     if not image and pin.digest and offline:
-        advice = "Run 'imgbuild fetch' with a network, or load a bundle that has the base."
+        advice = "Run 'imgbuild fetch RELEASE' with a network, or load a bundle that has the base."
         raise MissingResource(f"offline, and {engine} lacks {pin.reference}", advice)
     if not image:
         image = _pull(engine, pin, platform) if pin.digest else _local(engine, pin)
@@ -51,6 +51,6 @@ def _local(engine: Engine, pin: BasePin) -> Image:
     if not image or image.identity != pin.identity:
         raise MissingResource(
             f"{engine} lacks the local image that was {pin.image} when it was locked",
-            "Load it, or take the present one with: imgbuild lock --update base",
+            "Load it, or take the present one with: imgbuild lock RELEASE --update base",
         )
     return image

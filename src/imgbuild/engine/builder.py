@@ -9,12 +9,20 @@ from pathlib import Path
 from imgbuild import events, process
 from imgbuild.engine import diagnosis
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.progress import Observer, Progress, StepTest
+from imgbuild.engine.progress import Observer, Progress, Step, StepTest
 from imgbuild.errors import BuildFailed, MissingResource
 
 
 class OutOfMemory(MissingResource):
     """A compiler was killed."""
+
+
+class StepFailed(BuildFailed):
+    """A stage's own instruction failed."""
+
+    def __init__(self, step: Step, advice: str) -> None:
+        super().__init__(f"{step.stage} failed:\n{step.cause()}", advice)
+        self.step = step
 
 
 class _Collided(BuildFailed):
@@ -96,7 +104,7 @@ class Builder:
             try:
                 return attempt()
             except _Collided as error:
-                events.warn(f"{error.message}; going on from its cache")
+                events.warn(f"{error.message}; retrying with its cache")
         return attempt()
 
     def _attempt(
@@ -118,7 +126,8 @@ class Builder:
             if child.wait() == 0:
                 return
 
-        step, said = progress.failed(), "\n".join(progress.other_output)
+        step = progress.failed()
+        said = "\n".join(progress.other_output)
         see_log = f"The whole log is {log}"
         self.engine.raise_if_engine_failed(said)
         if step and diagnosis.filled_the_disk(step.error, step.lines):
@@ -136,4 +145,4 @@ class Builder:
                 "the builder cannot run programs of the release's platform", advice
             )
         advice = diagnosis.advice(step.stage, step.lines)
-        raise BuildFailed(f"{step.stage} failed:\n{step.cause()}", f"{advice} {see_log}".strip())
+        raise StepFailed(step, f"{advice} {see_log}".strip())

@@ -5,6 +5,7 @@ import re
 import socket
 import tarfile
 import tempfile
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
@@ -82,6 +83,9 @@ class Engine:
 
         connected = self._client  # Read once: another thread may connect meanwhile.
         client = connected or sdk.Client(self.command, self.env)
+        call = f"Docker API: {action}" + (f" on {self.host}" if self.host else "")
+        began = time.monotonic()
+        events.emit(events.Event("run", call))
         try:
             if not connected:
                 client.handshake()
@@ -94,6 +98,8 @@ class Engine:
             raise kind(f"docker {action} failed on {self}: {cause}") from None
         except sdk.RequestException as error:
             raise self._unreachable(last_line(client.cause(error))) from None
+        finally:
+            events.emit(events.Event("ran", call, seconds=time.monotonic() - began))
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
@@ -187,7 +193,7 @@ class Engine:
                 "Check that ssh logs in there without a prompt, that Docker runs there, "
                 "and that the account is in the docker group."
             )
-        return Unreachable(f"{self} does not answer: {cause}", advice)
+        return Unreachable(f"{self} is not reachable: {cause}", advice)
 
     def disk_full(self) -> MissingResource:
         advice = "Free disk space, for example with: imgbuild gc"

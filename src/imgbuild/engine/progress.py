@@ -12,12 +12,14 @@ from typing import IO, Any
 from imgbuild import display, events
 from imgbuild.engine import diagnosis
 
-_STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +\d+/\d+\] RUN ")
+_STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
 _WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
 _UNIT = "imgbuild: unit: "
 _HEARTBEAT = "imgbuild: working"
 _COUNT = re.compile(r"\[ *((\d+)(?:/(\d+)|%))\]")
 _BEFORE_AN_ESTIMATE = 60  # Seconds.
+_UPLOAD = "send the inputs to the builder"
+_SMALL_UPLOAD = 100 << 20
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Step:
     count: str = ""
     """The build tool's own count, such as 12/80."""
     fraction: float = 0
+    steps_after: int | None = None
+    """For a RUN, how many steps of its stage come after it."""
 
     @property
     def seconds(self) -> float:
@@ -74,6 +78,8 @@ class Progress:
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
         self.warned: set[str] = set()
+        self.uploads: dict[tuple[str, str], dict[str, Any]] = {}
+        self.upload: Step | None = None
 
     def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
         """Take in the stream, pausing after each message."""
@@ -85,8 +91,11 @@ class Progress:
                 self._output(self.steps[entry["vertex"]], b64decode(entry.get("data") or ""))
             for vertex in status.get("vertexes", ()):
                 self._advance(self.steps[vertex["digest"]], vertex)
+            self._follow_uploads(status.get("statuses", ()))
             self.log.flush()
             yield
+        if self.upload:
+            self._tell(self.upload, "failed")
 
     def failed(self) -> Step | None:
         errors = (step for step in self.steps.values() if step.error)
@@ -105,6 +114,22 @@ class Progress:
                 yield json.loads(b"".join(pending))
                 pending.clear()
 
+    def _follow_uploads(self, statuses: Iterable[dict[str, Any]]) -> None:
+        """They run side by side, and show as one step."""
+        ours = [status for status in statuses if status.get("id", "").startswith("transferring")]
+        if not ours:
+            return
+        self.uploads |= {(status["vertex"], status["id"]): status for status in ours}
+        sent = sum(status.get("current", 0) for status in self.uploads.values())
+        if all(status.get("completed") for status in self.uploads.values()):
+            if self.upload:
+                self._tell(self.upload, "done")
+            self.upload = None
+            self.uploads.clear()
+        elif sent > _SMALL_UPLOAD:
+            self.upload = self.upload or Step(_UPLOAD, True, False, began=time.monotonic())
+            self._tell(self.upload, "progress", display.size(sent))
+
     def _register(self, vertex: dict[str, Any]) -> None:
         if vertex["digest"] not in self.steps:
             name = vertex.get("name", "")
@@ -112,6 +137,7 @@ class Progress:
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
             step = Step(stage, shown=bool(found or exporting), compiles=stage in self.compiling)
+            step.steps_after = int(found[3]) - int(found[2]) if found else None
             self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
@@ -123,7 +149,8 @@ class Progress:
         if vertex.get("completed"):
             if step.unfinished:
                 self._output(step, b"\n")
-            step.ended, step.error = True, display.redact(vertex.get("error", ""))
+            step.ended = True
+            step.error = display.redact(vertex.get("error", ""))
             state = "cached" if vertex.get("cached") else f"done in {step.seconds:.1f} s"
             self.log.write(f"[{step.stage}] {step.error or state}\n")
             if step.began is not None:

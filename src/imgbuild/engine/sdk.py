@@ -49,7 +49,7 @@ class Client(docker.APIClient):
         timeout = process.network_timeout()
         answer = self.get(f"{self.base_url}/_ping", headers=headers, timeout=timeout)
         if not answer.ok or "Api-Version" not in answer.headers:
-            raise RequestException(f"it is no Docker engine: HTTP status {answer.status_code}")
+            raise RequestException(f"it is not a Docker engine: HTTP status {answer.status_code}")
         self._version = answer.headers["Api-Version"]
 
     def cause(self, error: RequestException) -> str:

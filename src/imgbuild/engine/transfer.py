@@ -58,7 +58,7 @@ def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store
         archive.load(engine, tag)
         arrived = engine.image(tag)
         if not arrived or arrived.identity != image.identity:
-            message = f"what arrived on {engine} lacks the identity {image.identity[:12]}"
+            message = f"identity mismatch on {engine}: expected {image.identity[:12]}"
             raise IdentityMismatch(message)
         started = engine.run(arrived.id, ["true"])
         if not started.ok and (image.release or started.code != _NO_SUCH_PROGRAM):

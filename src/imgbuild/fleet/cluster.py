@@ -201,7 +201,9 @@ def _wait(
     while not _answers(cluster.url, ready=True):
         if start.poll():
             said = last_line(redact(log.read_text(errors="replace")))
-            raise CheckFailed(f"'cluster.start' ended with status {start.returncode}: {said}", logs)
+            raise CheckFailed(
+                f"'cluster.start' exited with status {start.returncode}: {said}", logs
+            )
         if start.poll() == 0 and (dead := [one.name for one in nodes if one.has_ended()]):
             raise CheckFailed(f"the container on {dead[0]} ended before the server answered", logs)
         if time.monotonic() > deadline:

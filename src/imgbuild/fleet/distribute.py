@@ -59,7 +59,9 @@ def distribute(
         else:
             _require_no_release(state.engine, tag)
         images = state.engine.images()
-        same = next((other for other in images if other.identity == image.identity), None)
+        # Labels are no part of an identity, but they say whose image it is and name its JIT caches.
+        alike = (other for other in images if other.labels == image.labels)
+        same = next((other for other in alike if other.identity == image.identity), None)
         held = () if same else held_layers(image, state.engine, images, store)
         return replace(state, previous=state.engine.image(tag), image=same, held=held)
 
@@ -74,7 +76,7 @@ def distribute(
             found.attempt(state.name, partial(approve, state.engine, state.image))
     if found.all():
         advice = "Fix that, and run this again. What was sent stays."
-        found.warn("tags", f"{tag} has moved on no node", advice)
+        found.warn("tags", f"{tag} was not moved on any node", advice)
         raise Faults(found.all())
     if record:
         record()
@@ -116,9 +118,10 @@ def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: 
 
 def _check_disk(engine: Engine, count: int) -> None:
     """An engine unpacks what it is sent beside the archive itself."""
-    free, needed = free_disk(engine), 2 * count + _SPARE
+    free = free_disk(engine)
+    needed = 2 * count + _SPARE
     if free is None:
-        events.warn(f"the free disk of {engine} cannot be asked for")
+        events.warn(f"cannot read the free disk space of {engine}")
     elif free < needed:
         message = f"it has {size(free)} of disk free, and needs {size(needed)}"
         raise MissingResource(message, "Free disk space there.")

@@ -17,7 +17,7 @@ AT_ONCE = 16  # Nodes to talk to in parallel.
 
 def node(name: str) -> Engine:
     if not re.fullmatch(r"\w\S*", name):
-        raise BadInput(f"{name!r} is no Docker context, URL or ssh host")
+        raise BadInput(f"{name!r} is not a Docker context, URL or ssh host")
     return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
 
 

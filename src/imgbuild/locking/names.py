@@ -53,7 +53,9 @@ def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
             continue
         has_failed = source in release.sources and source not in lock.sources
         if not (has_failed or (source in release.sources and recipe.names_dep(source, dep))):
-            message = f"{recipe.where(*path)}: '{name}' is no source or dependency of the release"
+            message = (
+                f"{recipe.where(*path)}: '{name}' is not a source or dependency of the release"
+            )
             advice = "If only some versions have it, give it 'optional: true' under 'deps'."
             found.fail(OWNER, BadInput(message, _near(name, known) or advice))
 
@@ -69,11 +71,11 @@ def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
         is_unknowable = bool({name, source} & failed) or (lacks_packages and not dep)
         if name in known or is_unknowable or _is_left_out(recipe, name):
             continue
-        message = f"{where}: '{name}' is no package, source or dependency of the lock"
+        message = f"{where}: '{name}' is not a package, source or dependency of the lock"
         if release.overlay and not dep and not _near(name, known):
             found.warn(OWNER, message, "The base's own packages are in the key already.")
         else:
-            advice = _near(name, known) or "Correct it, or take it out of 'jit.inputs'."
+            advice = _near(name, known) or "Correct it, or remove it from 'jit.inputs'."
             found.fail(OWNER, BadInput(message, advice))
 
 
@@ -98,7 +100,7 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
     for key, names in lists.items():
         for where, name in _own(recipe, ("python", key), names):
             if name not in (*known, *python.exclude):
-                message = f"{where}: '{name}' in 'python.{key}' is no package of the lock"
+                message = f"{where}: '{name}' in 'python.{key}' is not a package of the lock"
                 found.warn(OWNER, message, _near(name, known))
     # What is excluded is never in the lock, so only a near miss shows a misspelling.
     for where, name in _own(recipe, ("python", "exclude"), python.exclude):

@@ -37,7 +37,7 @@ def _patch(
     if not pin or pin.groups == ("installer",):
         advice = "The patches of a source, or of an overlay's package, go under that."
         near = did_you_mean(name, pins.packages)
-        raise BadInput(f"{where}: {name} is no locked package", near if "?" in near else advice)
+        raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
     if not context.store.has(pin.sha256):
         fetch_python(context, {name: pin})
     before = read_package(pin, Objects(context.store))

@@ -28,7 +28,8 @@ class Buildable:
 def buildable(
     recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
 ) -> Buildable:
-    build, tree = recipe.release.builds[name], source.trees.result
+    build = recipe.release.builds[name]
+    tree = source.trees.result
     if build.subdir and not tree.below(build.subdir).entries:
         where = recipe.where("sources", name, "build", "subdir")
         raise CheckFailed(

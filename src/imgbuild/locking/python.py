@@ -240,7 +240,7 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
     for index in python.indexes:
         if unused := [name for name in index.packages or () if name not in pins.packages]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
-            found.warn("python", detail, "Correct the name, or take it out.")
+            found.warn("python", detail, "Correct the name, or remove it.")
     for overlap in pins.overlaps:
         subject = Subject("python", item=overlap.winner)
         paths = list(overlap.paths)

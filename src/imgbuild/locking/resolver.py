@@ -85,7 +85,9 @@ class LockResolver:
         self.files: dict[str, DownloadPin] = {}
 
     def run(self) -> Resolved:
-        context, release, found = self.context, self.context.release, self.found
+        context = self.context
+        release = self.context.release
+        found = self.found
         own = [
             partial(self._source, n) for n, source in release.sources.items() if not source.from_
         ]
@@ -138,7 +140,8 @@ class LockResolver:
         return None if entry in self.update else self.previous
 
     def _source(self, name: str) -> None:
-        context, found = self.context, self.found
+        context = self.context
+        found = self.found
         kept = self._kept(name)
         locked = kept.sources.get(name) if kept else None
         resolver = SourceResolver(context.recipe, name, locked, self.remotes, found)
@@ -229,14 +232,15 @@ class LockResolver:
                 check_base_packages(self.context.recipe, lock, installed, self.found)
 
     def _python(self) -> PythonPins | None:
-        context, python = self.context, self.context.release.python
+        context = self.context
+        python = self.context.release.python
         if not python:
             return None
         absent = sorted(context.release.builds.keys() - self.built.keys())
         if absent and any(
             finding.exit_code == MissingResource.exit_code for finding in self.found.all()
         ):
-            self.found.warn("python", f"not resolved, for want of {', '.join(absent)}")
+            self.found.warn("python", f"not resolved, because of errors in {', '.join(absent)}")
             return None
         built = {name: self.built[name] for name in context.release.builds if name in self.built}
         kept = self._kept("python")

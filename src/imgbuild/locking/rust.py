@@ -77,7 +77,7 @@ def _version_of(tree: Tree, build: Build, name: str, where: str) -> str:
         if version := Rust(version=channel).version:
             return version
     cause = (
-        f"the tree asks for Rust '{channel}', which is no version"
+        f"the tree asks for Rust '{channel}', which is not a version"
         if channel
         else "the tree names no version of Rust"
     )
@@ -105,7 +105,7 @@ def _crates(direct: DirectFiles, rust: Rust, crates: list[cargo.Crate]) -> dict[
     urls = {crate: _filled(rust.crates, name=crate.name, version=crate.version) for crate in crates}
     missing = [crate for crate in crates if not store.has(crate.checksum)]
     if missing and direct.context.offline:
-        raise Offline(f"the store lacks {plural(len(missing), 'crate')}")
+        raise Offline(f"the store is missing {plural(len(missing), 'crate')}")
     if missing:
         files = [IndexFile(f"{c.name} {c.version}", urls[c], c.checksum, None) for c in missing]
         with events.step(f"download {plural(len(missing), 'crate')}"):

@@ -174,7 +174,8 @@ def _compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator
 
 
 def _image_env(recipe: Recipe) -> Iterator[_Unused]:
-    release, env = recipe.release, recipe.release.env
+    release = recipe.release
+    env = recipe.release.env
     if _ARCH in env and not _is_arch(env[_ARCH], release.cuda_arch):
         message = f"the image is compiled for {release.cuda_arch}, and its JIT for {env[_ARCH]}"
         yield _Unused(("env", _ARCH), message, "Remove it, unless that is meant.")
@@ -183,7 +184,7 @@ def _image_env(recipe: Recipe) -> Iterator[_Unused]:
     if "PATH" in env and release.python and not release.overlay:
         folder = release.interpreter.rpartition("/")[0]
         if len(around_itself("PATH", env["PATH"])) == 1 and folder not in env["PATH"].split(":"):
-            message = f"this PATH lacks {folder}, where the image's Python is"
+            message = f"this PATH is missing {folder}, where the image's Python is"
             yield _Unused(("env", "PATH"), message, "Add $PATH to it.")
 
 

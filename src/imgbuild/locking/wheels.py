@@ -40,7 +40,7 @@ def pin_wheels(
             raise BadInput(f"{where}: two wheels of {wheel.name} are given", "Keep one.")
         if wheel.name in (*python.exclude, *python.from_source):
             message = f"{where}: {wheel.name} is in 'python.exclude' or 'python.from_source' too"
-            raise BadInput(message, f"Take it out there, for example with {{drop: {wheel.name}}}.")
+            raise BadInput(message, f"Remove it there, for example with {{drop: {wheel.name}}}.")
         return _pin(direct, wheel, target, locked.get(wheel.name), where)
 
     pins = process.parallel(lambda pair: direct.found.attempt("python", partial(pin, *pair)), given)

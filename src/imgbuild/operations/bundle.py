@@ -27,7 +27,10 @@ from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.compiled import artifacts
 from imgbuild.store.files import Store, hash_file, replacing
 
-_RECIPE, _FILES, _PACK, _BASE = "workspace/", "files/", "git.pack", "base.tar"
+_RECIPE = "workspace/"
+_FILES = "files/"
+_PACK = "git.pack"
+_BASE = "base.tar"
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 _RUN_BY_IMGBUILD = (
     "build/resources.sh",
@@ -116,7 +119,8 @@ def _artifacts(context: Context, lock: Lock) -> dict[str, Path]:
 
 def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     """The release, its patches and lock, and the workspace's own builders and gates."""
-    recipe, workspace = context.recipe, context.recipe.workspace
+    recipe = context.recipe
+    workspace = context.recipe.workspace
     names = {
         *recipe.files,
         *recipe.patch_lists,
@@ -135,7 +139,7 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     names |= {name for name in used if not workspace.is_built_in(name)}
     for name in names:
         if name.startswith(("/", "../")):
-            message = f"{name} lies outside the workspace, so a bundle cannot hold it"
+            message = f"{name} is outside the workspace, so a bundle cannot hold it"
             raise BadInput(message, "Move it inside.")
         yield name
 
@@ -146,7 +150,7 @@ def _destination(workspace: Workspace, name: str) -> Path:
     except ValueError:
         path = Path("/")
     if not path.resolve().is_relative_to(workspace.root.resolve()):
-        message = f"the bundle's {name!r} would lie outside the workspace"
+        message = f"the bundle's {name!r} would be outside the workspace"
         raise CheckFailed(message, "Nothing was loaded.")
     return path
 

@@ -37,14 +37,16 @@ def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str
 
 
 def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
-    release, (owner, _, dep) = context.release, name.partition("/")
+    release = context.release
+    (owner, _, dep) = name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
     locked = release.python.patches if release.python else {}
     packages = {key: package.patches for key, package in overlay.items()}
     packages |= {f"python/{key}": patches for key, patches in locked.items()}
     if name in packages:
         resolved = resolve(context, context.read_lock())
-        trees, findings = resolved.packages.get(name), resolved.findings
+        trees = resolved.packages.get(name)
+        findings = resolved.findings
         patches = packages[name]
     elif owner in release.sources:
         source, findings = resolve_source(context, context.read_lock(), owner)
@@ -52,7 +54,8 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         if known and dep not in known and not any(f.owner == name for f in findings):
             advice = did_you_mean(dep, filter(None, known))
             raise BadInput(f"{owner} has no dependency '{dep}'", advice)
-        trees, given = known.get(dep), release.sources[owner]
+        trees = known.get(dep)
+        given = release.sources[owner]
         patches = given.deps.get(dep, Dep()).patches if dep else given.patches
         if given.from_ and not dep:
             return _find(context, given.from_)
@@ -76,7 +79,8 @@ def _prevents(finding: Finding) -> bool:
 
 
 def _write(folder: Path, committed: Tree, files: Tree) -> None:
-    objects, repository = files.objects, folder / ".git"
+    objects = files.objects
+    repository = folder / ".git"
     folder.mkdir()
     with files.checked_out(folder):
         pass

@@ -75,7 +75,8 @@ def difference(
             compare(before | settings[0], after | settings[1]), files=changed, scores=scores
         )
 
-    remotes, changed = Remotes(Objects(store), workspace.root, offline=offline), []
+    remotes = Remotes(Objects(store), workspace.root, offline=offline)
+    changed = []
     if files and old.image and new.image:
         changed = compare(*(_contents(engine, side, files)[1] for side in (old, new)))
     elif files:
@@ -136,9 +137,10 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
     if workspace.find_yaml(name if "/" in name else f"versions/{name}"):
         context = Context(load(workspace, name), store, engine, offline)
         previous = context.read_lock()
-        resolved, release = resolve(context, previous), context.release
+        resolved = resolve(context, previous)
+        release = context.release
         if not resolved.is_sound and previous:
-            events.warn(f"{name} has faults (see 'imgbuild check'), so its lock is taken as it is")
+            events.warn(f"{name} has errors (see 'imgbuild check'), so its lock is taken as it is")
         lock = previous if previous and not resolved.is_sound else resolved.sound_lock()
         settings = of_container(release.environment, release.entrypoint, release.cmd)
         rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_sound else None
@@ -146,7 +148,7 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
     if image := engine.image(name):
         settings = of_container(image.env, image.entrypoint, image.cmd)
         return Side(embedded_lock(engine, image), settings | {"user": image.user or "root"}, image)
-    raise BadInput(f"'{name}' is no release, no lock file, and no image of {engine}")
+    raise BadInput(f"'{name}' is not a release, a lock file or an image of {engine}")
 
 
 def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, CommitRange]:
@@ -165,11 +167,13 @@ def _source_files(objects: Objects, old: Lock, new: Lock) -> list[Change]:
         entries = Tree.load(objects, tree).entries.items()
         return {f"{name}/{path}": f"{blob[:12]} {mode[3:]}" for path, (mode, blob) in entries}
 
-    changes, before, after = [], old.patched(), new.patched()
+    changes = []
+    before = old.patched()
+    after = new.patched()
     for name in sorted(before.keys() & after.keys()):
         trees = (before[name].result, after[name].result)
         if not all(map(objects.has, trees)):
-            events.warn(f"the files of {name} are left out: the store lacks one of its trees")
+            events.warn(f"the files of {name} are left out: the store is missing one of its trees")
         elif trees[0] != trees[1]:
             changes += compare(*(listing(name, tree) for tree in trees))
     return changes

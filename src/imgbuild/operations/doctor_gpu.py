@@ -9,7 +9,7 @@ from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.refusal import NO_GPU, Refusal
 
 _BASES = "localhost/imgbuild-base"
-_ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify --promote"
+_ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEASE --promote"
 
 
 def examine_gpu(found: Findings, engine: Engine, workspace: Workspace) -> None:

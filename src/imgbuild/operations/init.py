@@ -42,7 +42,8 @@ class Started:
 def start(workspace: Workspace, store: Store, name: str, base: str | None) -> Started:
     """The example's source is a bare repository, so the workspace can be committed with it."""
     _refuse_to_overwrite(workspace, [f"versions/{name}.yaml", _PATCH, "hello.git"])
-    objects, source = Objects(store), _STARTER / "hello"
+    objects = Objects(store)
+    source = _STARTER / "hello"
     paths = (path for path in source.rglob("*") if path.suffix in (".py", ".toml"))
     tree = Tree(objects, {}).with_files({str(p.relative_to(source)): p.read_bytes() for p in paths})
     commit = objects.commit(tree.hash)

@@ -84,7 +84,8 @@ def _named(tag: str, built: list[Tagging], name: str) -> Tagging:
     if len({one.identity for one in matching}) != 1:
         earlier = ", ".join(one.identity[:12] for one in reversed(built[-11:-1])) or "none"
         raise BadInput(
-            f"'{name}' names no one earlier image of {tag}", f"The earlier ones: {earlier}."
+            f"'{name}' does not match exactly one earlier image of {tag}",
+            f"The earlier ones: {earlier}.",
         )
     return matching[-1]
 
@@ -119,6 +120,6 @@ def _ahead(
         name = failed[0].owner
         forgetting = f"imgbuild forget {context.recipe.name} {name}"
         advice = f"Leave it out with --skip {name}, or for good: {forgetting}"
-        found.warn("tags", f"{tag} has moved on no node", advice)
+        found.warn("tags", f"{tag} was not moved on any node", advice)
         raise Faults(found.all())
     return {name: engines[name] for name, answer in zip(engines, answers, strict=True) if answer}

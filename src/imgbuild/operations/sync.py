@@ -37,7 +37,7 @@ def sync(context: Context, names: Sequence[str], *, verify: bool) -> tuple[Image
     with context.exclusive():
         image = context.engine.image(tag)
         if not image or not tags.has_passed(image, tag):
-            what = "was not put there by the gates" if image else "does not exist"
+            what = "was tagged without passing the gates" if image else "does not exist"
             raise context.not_built(f"{tag} {what}")
         _require_passed(context, image, verify=verify)
         rendering = _rendering(context, image)
@@ -72,10 +72,10 @@ def sync_image(
         or not (image := engine.image(tag))
         or full_name(tag) not in map(full_name, image.tags)
     ):
-        raise BadInput(f"'{reference}' is no release, and no tag of an image of {engine}")
+        raise BadInput(f"'{reference}' is not a release or an image tag of {engine}")
     if tags.is_release_tag(image, tag):
         message = f"{tag} is a tag of the release {image.release}"
-        raise BadInput(message, f"In its workspace, run: imgbuild sync {image.release}")
+        raise BadInput(message, f"In its workspace, run: imgbuild sync {image.release} --to HOST")
     with store.in_use(), store.scratch() as scratch:
         return (
             tag,
@@ -105,7 +105,7 @@ def _rendering(context: Context, image: Image) -> Rendering | None:
     resolved = resolve(replace(context, offline=True), lock)
     if not (resolved.is_sound and resolved.lock == lock):
         events.warn(
-            f"{context.recipe.name} no longer gives its lock; see 'imgbuild check --locked'"
+            f"{context.recipe.name} no longer matches its lock; see 'imgbuild check --locked'"
         )
         return None
     return render(plan_of(context.recipe, lock, context.store))

@@ -26,7 +26,8 @@ _REPLACED = re.compile(r"^(?:Inst|Remv) (\S+) \[", re.MULTILINE)
 
 def archive_settings(recipe: Recipe) -> dict[str, str]:
     """What fetch/apt.sh needs to know of the snapshot."""
-    apt, day = recipe.release.apt, recipe.release.as_of
+    apt = recipe.release.apt
+    day = recipe.release.as_of
     if not apt.snapshot:
         return {}
     url = apt.snapshot
@@ -109,7 +110,7 @@ class Apt:
 
     def _run(self, arguments: list[str], stdout: process.Stream = process.PIPE) -> process.Result:
         if self.context.offline:
-            raise Offline("the store lacks apt packages")
+            raise Offline("the store is missing apt packages")
         env = {
             name: value
             for name in _PROXIES
@@ -133,7 +134,9 @@ class Apt:
         if result.code == _UNREACHABLE or "Failed to fetch" in cause:
             raise MissingResource(f"cannot reach the apt archive: {cause}", "Check the network.")
         if arguments[0] == "download":
-            advice = "Use 'apt.snapshot' or a bundle, or move on with: imgbuild lock --update apt"
+            advice = (
+                "Use 'apt.snapshot' or a bundle, or update with: imgbuild lock RELEASE --update apt"
+            )
             raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)
         raise CheckFailed(
             f"{self.context.recipe.where('apt')}: {cause}", "Correct the apt packages."

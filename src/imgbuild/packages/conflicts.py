@@ -11,7 +11,7 @@ from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.packages.requirement import Requirement
 
-_ADVICE = "Settle it with 'python.overrides' or 'python.exclude', or change the pin."
+_ADVICE = "Resolve the conflict with 'python.overrides' or 'python.exclude', or change the pin."
 _ON_A_LATER_INDEX = "may be available on a subsequent index"
 _LIMIT_INDEX = (
     "Only the first index that has a package is used. "

@@ -84,7 +84,7 @@ class DirectFiles:
 
     def _fetch(self, url: str) -> str:
         if self.context.offline and not url.startswith("file:"):
-            raise Offline(f"the store lacks {redact(url)}")
+            raise Offline(f"the store is missing {redact(url)}")
         name = url.partition("?")[0].rpartition("/")[2]
         with events.step(f"download {name}"):
             return self.downloader.fetch(IndexFile(name, url, None, None))
@@ -92,7 +92,7 @@ class DirectFiles:
     def _mention_change(self, url: str, sha256: str, where: str) -> None:
         """A large file is compared by its size alone."""
         size = self.context.store.path(sha256).stat().st_size
-        stands = f"the pin {sha256[:12]} stands"
+        stands = f"the pin {sha256[:12]} is kept"
         try:
             if size > _LARGEST_TO_WATCH:
                 has_changed = self.downloader.size(url) not in (size, None)
@@ -102,5 +102,5 @@ class DirectFiles:
             self.found.warn(self.entry, f"{where}: {error.message}; {stands}")
             return
         if has_changed:
-            advice = "Only this machine's store has the pinned file. To keep it: imgbuild bundle"
+            advice = "Only this store has the file. To keep it: imgbuild bundle RELEASE -o FILE"
             self.found.warn(self.entry, f"{where}: {url} has changed; {stands}", advice)

@@ -66,7 +66,7 @@ class Downloader:
         return response
 
     def page(self, url: str) -> Page:
-        """A page that the index lacks is an empty one."""
+        """A page that the index is missing is an empty one."""
         if url.startswith("file:"):
             path = Path(unquote(urlsplit(url).path), "index.html")
             return Page(url, html=path.read_text() if path.exists() else "")
@@ -116,8 +116,7 @@ class Downloader:
             if not index_file.sha256 or (found := hash_file(path)) == index_file.sha256:
                 return path
         raise CheckFailed(
-            f"the server sent other bytes for {index_file.file}: "
-            f"expected SHA-256 {index_file.sha256}, got {found}",
+            f"SHA-256 mismatch for {index_file.file}: expected {index_file.sha256}, got {found}",
             "Nothing was stored. Find out why the index or its mirror differs.",
         )
 
@@ -239,8 +238,8 @@ def _failure(url: str, error: requests.RequestException) -> MissingResource:
         elif error.response.status_code in (404, 410):
             advice = "If the file is gone from there, load a bundle that has it."
     elif isinstance(error, requests.exceptions.ChunkedEncodingError):
-        cause = "the download was cut short"
+        cause = "the download was truncated"
     elif _is_silence(error):
-        cause = f"no answer in {index_timeout():g} s"
+        cause = f"timed out after {index_timeout():g} s"
         advice = SLOW_INDEX
     return MissingResource(f"cannot download {url}: {cause}", advice)

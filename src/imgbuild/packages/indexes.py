@@ -66,8 +66,10 @@ class Indexes:
                 {name: pin.version for name, pin in pins.items()}
             )
         except Unsolvable as error:
-            advice = "Load a bundle that has it, or move on with: imgbuild lock --update NAME"
-            message = f"the index lacks a locked package: {error.message}"
+            advice = (
+                "Load a bundle that has it, or update with: imgbuild lock RELEASE --update NAME"
+            )
+            message = f"the index is missing a locked package: {error.message}"
             raise CheckFailed(message, advice) from None
         located = {}
         for name, pin in pins.items():

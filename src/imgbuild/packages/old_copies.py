@@ -12,7 +12,7 @@ from imgbuild.packages.resolver import Resolver, Stated
 
 _ADVICE = (
     "Limit the index to what you want from it, with 'packages' in 'python.indexes', "
-    "and run: imgbuild lock --update python"
+    "and run: imgbuild lock RELEASE --update python"
 )
 
 

@@ -148,7 +148,9 @@ class Resolution:
             if not unread and extra == self._needs_of_sdists(versions):
                 return None if self.conflicts.exist else versions
             extra = self._needs_of_sdists(versions)
-        raise CheckFailed(f"the Python packages did not settle in {MAX_ROUNDS} rounds", "Pin more.")
+        raise CheckFailed(
+            f"the Python packages did not converge in {MAX_ROUNDS} rounds", "Pin more."
+        )
 
     def _loosen(self, reasoning: str) -> bool:
         """Allow what a failed resolution lacked, where that is ours to allow."""

@@ -212,7 +212,7 @@ def _failure(said: str) -> Error:
         if _THROTTLED in said:
             return Throttled(url)
         if _SILENT.search(said):
-            return MissingResource(f"cannot reach {url}: no answer, so it timed out", SLOW_INDEX)
+            return MissingResource(f"cannot reach {url}: it timed out", SLOW_INDEX)
         return MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
     return CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
 

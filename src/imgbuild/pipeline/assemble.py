@@ -109,4 +109,4 @@ def _compiling(
                 raise
             jobs //= 2
             fewer = plural(jobs, "job")
-            events.warn(f"{error.message}; going on from the compiler cache with {fewer}")
+            events.warn(f"{error.message}; retrying from the compiler cache with {fewer}")

@@ -41,11 +41,12 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
 
 def check_disk(lock: Lock, earlier: list[Lock], has: Resources) -> None:
     """Packages that an earlier build had, all alike, are taken to be in the builder's cache."""
-    new = [*lock.wheels.values()] * all(lock.wheels != other.wheels for other in earlier)
-    new += [*lock.debs.values()] * all(lock.debs != other.debs for other in earlier)
+    wheels = {} if any(lock.wheels == other.wheels for other in earlier) else lock.wheels
+    debs = {} if any(lock.debs == other.debs for other in earlier) else lock.debs
+    new = [*wheels.values(), *debs.values()]
     needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(pin.size for pin in new)
     if has.free_disk < needed:
         raise MissingResource(
             f"the builder has {size(has.free_disk)} of disk free, and may need {size(needed)}",
-            f"Make room with 'imgbuild gc' or 'docker buildx prune', {_OVERRIDE}.",
+            f"Free disk space with 'imgbuild gc' or 'docker buildx prune', {_OVERRIDE}.",
         )

@@ -15,6 +15,7 @@ from imgbuild.locking.resolver import Resolved
 from imgbuild.pipeline import exchange, last_build
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.assemble import Options, assemble
+from imgbuild.pipeline.failure import remembering_failure
 from imgbuild.pipeline.gate import Outcome, mention_missing_baselines, push, run_gates, tag
 from imgbuild.pipeline.gpu import check_gpu
 from imgbuild.pipeline.inputs import fetch_packages
@@ -34,7 +35,8 @@ def build(
         plan = plan_of(context.recipe, lock, context.store)
         rendering = render(plan, context.store)
         gpu_check = cache(partial(check_gpu, context, lock, options))
-        image = candidate(context, rendering, options, gpu_check)
+        with remembering_failure(context):
+            image = candidate(context, rendering, options, gpu_check)
         built_here = None if options.builder else rendering
         outcome = run_gates(context, lock, image, reuse=True, rendering=built_here)
         outcome = tag(context, outcome)

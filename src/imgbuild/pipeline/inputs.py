@@ -30,7 +30,7 @@ def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> Non
         if pins := missing(lock.debs):
             Apt(context, lock.base).fetch(list(pins.values()))
         if pins and (wrong := missing(pins)):
-            raise CheckFailed(f"the archive sent other bytes for {', '.join(wrong)}")
+            raise CheckFailed(f"SHA-256 mismatch in the apt archive for {', '.join(wrong)}")
 
     def wheels() -> None:
         if pins := missing(lock.wheels):

@@ -48,7 +48,8 @@ class Run:
         budget.check_disk(self.plan.lock, earlier, self._resources)
 
     def budget(self, asked: int | None, *, check: bool) -> int:
-        release, has = self.context.release, self._resources
+        release = self.context.release
+        has = self._resources
         if check:
             budget.check_memory(release, has, None if self.builder.name else self.builder.engine)
         jobs = budget.jobs_that_fit(release, has, asked)
@@ -74,7 +75,8 @@ class Run:
         cached: StepTest | None = None,
         observer: Observer | None = None,
     ) -> Image:
-        context, builder = self.context, self.builder
+        context = self.context
+        builder = self.builder
         flags = [*flags, *self._secrets(jobs=str(jobs), driver=driver)]
         image = self._build_there(tag, flags, cached, observer)
         if builder.engine is not context.engine:
@@ -89,13 +91,14 @@ class Run:
         files: Mapping[str, bytes] = {},
         inputs: Mapping[str, str] = {},
         output: Path | None = None,
+        tag: str | None = None,
         flags: Sequence[str] = (),
         jobs: int = 1,
         cached: StepTest | None = None,
         observer: Observer | None = None,
     ) -> None:
-        """Run a stage that no image is made from. It may be `added` to the Dockerfile, and read
-        more `files` and `inputs`. Its files go into the folder `output`."""
+        """Run a stage that no release is made from. It may be `added` to the Dockerfile, and read
+        more `files` and `inputs`. Its files go into the folder `output`, or the image `tag`."""
         dockerfile = f"{self._dockerfile}\n{added}".encode()
         write_files(self.scratch, {"Dockerfile": dockerfile})
         write_files(
@@ -103,7 +106,8 @@ class Run:
         )
         flags = [*flags, f"--file={self.scratch / 'Dockerfile'}", f"--target={target}"]
         flags += self._secrets(jobs=str(jobs))
-        flags.append(f"--output=type=local,dest={output}" if output else "--output=type=cacheonly")
+        to_disk = f"--output=type=local,dest={output}" if output else "--output=type=cacheonly"
+        flags.append(self.builder.image_output(tag) if tag else to_disk)
         compiling = {stage.name for stage in read_stages(added) if stage.compiles}
         self._call(flags, inputs, compiling, cached, observer)
 
@@ -139,7 +143,7 @@ class Run:
         self._call([*flags, builder.image_output(tag)], {}, (), cached, observer)
         image = builder.engine.image(tag)
         if not image:
-            raise BuildFailed(f"the build ended well, and left no image {tag}", f"See {self._log}")
+            raise BuildFailed(f"the build succeeded but did not produce {tag}", f"See {self._log}")
         return image
 
     def _secrets(self, **values: str) -> list[str]:
@@ -186,7 +190,9 @@ class Run:
     @cached_property
     def _base(self) -> str:
         """How the builder names the base: by its alias on an engine, else as a context."""
-        context, builder, pin = self.context, self.builder, self.plan.lock.base
+        context = self.context
+        builder = self.builder
+        pin = self.plan.lock.base
         if builder.name and pin.digest and not context.offline:
             return f"docker-image://{pin.reference}"
         elsewhere = builder.engine is not context.engine

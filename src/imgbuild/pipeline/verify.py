@@ -58,7 +58,7 @@ def verify_server(
     }
     serving = serving or {SERVING: Gate()}
     for name in set(only) - serving.keys():
-        raise BadInput(f"'{name}' is no gate that checks a server", did_you_mean(name, serving))
+        raise BadInput(f"'{name}' is not a gate that checks a server", did_you_mean(name, serving))
     release = context.release.model_copy(update={"gates": serving})
     context = replace(context, recipe=replace(recipe, release=release))
     keeper = replace(gatekeeper(context, context.require_lock(), image), against=url)

@@ -82,7 +82,7 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
         Worker(name, run, profile, run.scratch / f"worker-{number}")
         for number, name in enumerate(dict.fromkeys(names))
     ]
-    with _meanwhile(workers, Worker.prepare, "is passed over"):
+    with _meanwhile(workers, Worker.prepare, "is skipped"):
         pass
     if not (workers := [worker for worker in workers if worker.succeeded]):
         return

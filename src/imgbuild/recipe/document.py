@@ -71,7 +71,7 @@ def parse(text: str, file: str) -> Node:
     except yaml.YAMLError as error:
         position = getattr(error, "position", 0)
         line = text.encode()[:position].count(b"\n") + 1
-        raise BadInput(f"{file}:{line}: a control character cannot stand in YAML") from None
+        raise BadInput(f"{file}:{line}: a control character is not allowed in YAML") from None
     if not isinstance(root.value, dict):
         raise BadInput(f"{root.where}: expected lines of the form 'key: value'")
     return root
@@ -169,7 +169,8 @@ class _Reader:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput:
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    where, line = f"{file}:{index + 1}", lines[index]
+    where = f"{file}:{index + 1}"
+    line = lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return BadInput(f"{where}: this line is indented with a tab", "Indent with spaces.")
     # A key that such a space follows runs on, and the parser objects only in the next line.

@@ -93,7 +93,8 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
         for dep in (source.fields["deps"].fields if "deps" in source.fields else ())
     }
     places |= {_key(name): ("sources", name) for name in known}
-    carried, unused = Carried(), dict(variables)
+    carried = Carried()
+    unused = dict(variables)
     prefixes: dict[str, str] = {}
     for prefix in source_names(variables):
         names = [f"{prefix}_{end}" for end in _SOURCE_KEYS if f"{prefix}_{end}" in variables]
@@ -107,7 +108,8 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
         if place and "deps" in place[2:]:
             if pin.pop("ref", None):
                 carried.left[origins["ref"]] = "the tree's CMake gives the ref"
-            whole, need = "commit" in pin, "the tree's CMake pins it; only a commit can be expected"
+            whole = "commit" in pin
+            need = "the tree's CMake pins it; only a commit can be expected"
         else:
             whole = "url" in pin and bool({"commit", "ref"} & pin.keys())
             need = f"it needs both {prefix}_REPO and {prefix}_PIN"

@@ -226,7 +226,7 @@ def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> l
             raise BadInput(f"{extends.where}: there is no '{extends.value}' to extend", advice)
         if parent in names:
             circle = " -> ".join([*names, parent])
-            raise BadInput(f"{extends.where}: 'extends' goes round: {circle}")
+            raise BadInput(f"{extends.where}: circular 'extends': {circle}")
         if len(chain) == MAX_EXTENDS:
             raise BadInput(f"{extends.where}: over the limit of {MAX_EXTENDS} files that extend")
         chain.append(document.parse(read(workspace, parent), parent))

@@ -298,13 +298,13 @@ def read_lock(path: Path) -> Lock | None:
 
 
 def parse_lock(content: bytes, name: str) -> Lock:
-    advice = "Restore it from version control, or delete it and run: imgbuild lock"
+    advice = "Restore it from version control, or delete it and run: imgbuild lock RELEASE"
     try:
         data = json.loads(textfile.decode(content, name))
     except json.JSONDecodeError as error:
         raise BadInput(f"{name}:{error.lineno}: not valid JSON: {error.msg}", advice) from None
     except (RecursionError, ValueError):
-        raise BadInput(f"{name} is no lock", advice) from None
+        raise BadInput(f"{name} is not a valid lock file", advice) from None
     found = data.get("format") if isinstance(data, dict) else None
     if isinstance(found, int) and found > FORMAT:
         message = f"{name} has lock format {found}, and this imgbuild reads up to {FORMAT}"
@@ -314,4 +314,6 @@ def parse_lock(content: bytes, name: str) -> Lock:
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"])) or "the top"
-        raise BadInput(f"{name} is no lock: at {place}: {fault['msg']}", advice) from None
+        raise BadInput(
+            f"{name} is not a valid lock file: at {place}: {fault['msg']}", advice
+        ) from None

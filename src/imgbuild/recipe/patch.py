@@ -64,7 +64,7 @@ class Patch(Model):
     @model_validator(mode="after")
     def _has_a_kind(self) -> Self:
         if not kind_of(self.file):
-            message = f"'{self.file}' is no series or folder, and does not end in one of"
+            message = f"'{self.file}' is not a series or folder, and does not end in one of"
             raise ValueError(f"{message} {', '.join(_KINDS)}")
         return self
 

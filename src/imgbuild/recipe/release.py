@@ -190,7 +190,7 @@ class Release(Model):
             raise ValueError("'apt.snapshot' names a day, so 'as_of' is needed")
         for package in self.overlay.packages.values() if self.overlay else ():
             if unknown := package.sources - self.sources.keys():
-                raise ValueError(f"the overlay names '{min(unknown)}', which is no source")
+                raise ValueError(f"the overlay names '{min(unknown)}', which is not a source")
         if self.python and self.python.remove and not self.overlay:
             raise ValueError("'python.remove' is for an overlay; use 'python.exclude'")
         if "settings" in self.gates:
@@ -205,12 +205,12 @@ class Release(Model):
             origin = self.sources.get(source.from_ or "")
             if source.from_ and not (origin and origin.url):
                 raise ValueError(
-                    f"{name} is 'from' {source.from_}, which is no source with a 'url'"
+                    f"{name} is 'from' {source.from_}, which is not a source with a 'url'"
                 )
         for name, build in self.builds.items():
             if unknown := set(build.needs) - self.builds.keys():
                 raise ValueError(
-                    f"{name} needs '{min(unknown)}', which is no source with a 'build'"
+                    f"{name} needs '{min(unknown)}', which is not a source with a 'build'"
                 )
             if build.replaces and not (self.python or self.overlay):
                 raise ValueError(f"{name} has 'replaces', and the release has no Python packages")

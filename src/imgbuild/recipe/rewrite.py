@@ -72,7 +72,7 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
             line = node.start_mark.line + 1
             raise BadInput(
                 f"line {line}: &{anchor[1]} is shared, so a change to it would reach further",
-                "Edit the release by hand, and run: imgbuild lock",
+                "Edit the release by hand, and run: imgbuild lock RELEASE",
             )
     return node, ()
 

@@ -50,7 +50,9 @@ class Expander:
         kinds = [kind_of(str(member["file"].value)) for member in members]
         if None in kinds:
             file = members[kinds.index(None)]["file"]
-            raise BadInput(f"{file.where}: {file.value} is no diff, edit list or script", _RENAME)
+            raise BadInput(
+                f"{file.where}: {file.value} is not a diff, edit list or script", _RENAME
+            )
         return [
             replace(entry, value=_keys_for(entry, kind, kinds) | member)
             for member, kind in zip(members, kinds, strict=True)
@@ -80,9 +82,9 @@ class Expander:
         whole = {name for one in lists for name in [*read_patch(self.workspace, one).files][1:]}
         patches = [name for name in names if name not in whole]
         if nested := [name for name in patches if name not in self.workspace.files(folder)]:
-            raise BadInput(f"{place.where}: {nested[0]} lies in a folder of {folder}", _RENAME)
+            raise BadInput(f"{place.where}: {nested[0]} is in a folder of {folder}", _RENAME)
         if not patches:
-            raise BadInput(f"{place.where}: {folder} holds no patch")
+            raise BadInput(f"{place.where}: {folder} contains no patch")
         return [{"file": replace(place, value=name)} for name in patches]
 
 

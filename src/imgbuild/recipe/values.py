@@ -110,7 +110,7 @@ def _image_file(text: str) -> str:
     path = PurePosixPath(_line(text))
     if not text.startswith("/") or ".." in path.parts:
         raise ValueError(f"{text!r} is not an absolute path")
-    return "/" + "/".join([*path.parts[1:], *[""] * text.endswith("/")])
+    return "/" + "/".join([*path.parts[1:], ""] if text.endswith("/") else path.parts[1:])
 
 
 def _label(text: str) -> str:

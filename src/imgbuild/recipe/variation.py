@@ -20,7 +20,9 @@ def varied(recipe: Recipe, data: Data, trial: Trial) -> Recipe:
     try:
         return replace(recipe, release=Release.model_validate(data), trial=trial)
     except ValidationError as error:
-        raise BadInput(f"this variation is no release: {error.errors()[0]['msg']}") from None
+        raise BadInput(
+            f"this variation is not a valid release: {error.errors()[0]['msg']}"
+        ) from None
 
 
 def leaves(data: Data, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -75,7 +75,7 @@ class Workspace:
         A file's own path is empty. A link counts as what it leads to, which must be in here too.
         """
         if os.path.isabs(name) or name.partition("/")[0] == "..":  # noqa: PTH117
-            raise BadInput(f"{where}: {name} lies outside the workspace", "Move it inside.")
+            raise BadInput(f"{where}: {name} is outside the workspace", "Move it inside.")
         places = [self.root, *self._library] if name.partition("/")[0] in FOLDERS else [self.root]
         top = next((place for place in places if os.path.lexists(place / name)), None)
         if not top:

@@ -58,7 +58,8 @@ def lock_facts(lock: Lock) -> dict[str, str]:
 
 
 def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) -> list[Change]:
-    before, after = lock_facts(old) | dict(more[0]), lock_facts(new) | dict(more[1])
+    before = lock_facts(old) | dict(more[0])
+    after = lock_facts(new) | dict(more[1])
     # A new source has a URL and a tree too, and saying so would only be noise.
     noise = {fact for fact in before.keys() ^ after.keys() if fact.startswith(("url ", "tree "))}
     changes = [change for change in compare(before, after) if change.subject not in noise]

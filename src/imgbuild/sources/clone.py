@@ -68,7 +68,7 @@ def wrong_tree(pin: Pin, expected: str, where: str) -> Error:
         return BadInput(f"{where}: {expected} is a short hash", f"Write it in full: {pin.tree}")
     return CheckFailed(
         f"{where} expects the tree {expected}, but the commit {pin.commit} has {pin.tree}",
-        "One of the two hashes is wrong. Correct it, or move both with: imgbuild bump",
+        "One hash is wrong. Correct it, or update both with: imgbuild bump RELEASE SOURCE REF",
     )
 
 

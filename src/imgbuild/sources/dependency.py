@@ -78,7 +78,7 @@ class DependencyResolver:
             raise CheckFailed(f"{dep.where}: {dep.name} cannot be pinned: {dep.unclear}", advice)
         if not (url and is_url(url)) or not (is_ref(dep.tag) if dep.tag else self.given.commit):
             raise CheckFailed(
-                f"{dep.where}: the pin of {dep.name} cannot be worked out",
+                f"{dep.where}: the pin of {dep.name} cannot be determined",
                 f"Give its 'url' and 'commit' under 'deps.{dep.name}', or set 'cmake.variables'. "
                 f"It is declared with {dep.origin}",
             )

@@ -101,5 +101,7 @@ def _is_undone(remotes: Remotes, pin: SourcePin, head: str, number: int) -> bool
     fork = fork_point(remotes, Merge(pr=number), head, pin.url, pin)
     objects = remotes.objects
     if not (pin.merged and objects.has(pin.merged)):
-        raise MissingResource("the store lacks the image's tree", "Run: imgbuild fetch")
+        raise MissingResource(
+            "the store is missing the image's tree", "Run: imgbuild fetch RELEASE"
+        )
     return pick(objects, objects.commit(pin.merged), fork, head, ())[1] == "picked"

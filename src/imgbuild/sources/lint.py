@@ -19,7 +19,7 @@ def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -
     for path, content in after.read_all(paths).items():
         if (fault := _syntax_fault(content)) and not _syntax_fault(before.read(path) or b""):
             python = "{}.{}".format(*sys.version_info)
-            advice = f"Mend the patch or merge that changes it. It was read by Python {python}."
+            advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
             found.fail(subject, CheckFailed(f"{path}:{fault}", advice))
 
 

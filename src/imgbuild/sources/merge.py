@@ -151,7 +151,7 @@ class Merger:
         if state in _NO_EFFECT:
             excluded = ", apart from the excluded paths" if pin.exclude else ""
             self.found.warn(
-                subject, _NO_EFFECT[state] + excluded, "It can be taken out of 'merge'."
+                subject, _NO_EFFECT[state] + excluded, "It can be removed from 'merge'."
             )
             return
         detail = f"{state} at {pin.commit[:12]}"

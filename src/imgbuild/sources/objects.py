@@ -121,7 +121,8 @@ class Objects:
         if not names:
             return []
         output = self.git("cat-file", "--batch", feed="\n".join(names).encode()).out
-        contents, at = [], 0
+        contents = []
+        at = 0
         for name in names:
             start = output.index(b"\n", at) + 1
             size = output[at:start].split()[-1]

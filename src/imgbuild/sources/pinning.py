@@ -60,7 +60,7 @@ class Pinning:
             self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
             message = f"{self.where('skip_submodules')}: no submodule matches '{pattern}'"
-            self.found.warn(subject, message, "Correct it, or take it out of 'skip_submodules'.")
+            self.found.warn(subject, message, "Correct it, or remove it from 'skip_submodules'.")
         return filled, pins
 
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:

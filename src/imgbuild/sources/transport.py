@@ -101,7 +101,7 @@ class Transport:
     ) -> Reply:
         """A server's answer, which may be a refusal. No answer is an error."""
         if self.offline:
-            raise Offline(f"the store lacks what is needed from {url}")
+            raise Offline(f"the store is missing objects from {url}")
         attempt = 0
         login: dict[str, str] = {}
         while True:
@@ -194,7 +194,7 @@ def _failure(url: str, reply: Reply) -> Error:
         advice = f"Check the URL, and authenticate: {_HOW_TO_LOG_IN}."
         if reply.wants_login:
             advice += " A public repository answers so too while anonymous fetches are throttled."
-        return MissingResource(f"{url} wants a login, or does not exist", advice)
+        return MissingResource(f"{url} requires authentication, or does not exist", advice)
     if _NO_REPOSITORY.search(reply.err):
         return CheckFailed(f"there is no git repository at {url}", "Correct the URL.")
     advice = "Check the network, or load a bundle made where there is one."

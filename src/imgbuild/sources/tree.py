@@ -12,7 +12,10 @@ from imgbuild.errors import CheckFailed
 from imgbuild.sources.objects import Objects
 from imgbuild.store.files import is_sealed, replacing, seal
 
-FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+FILE = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
+SUBMODULE = "160000"
 _MAX_LINKS = 40
 
 
@@ -38,7 +41,7 @@ class Tree:
             details, _, path = line.partition("\t")
             wrapped = f"/{path.lower()}/"
             if path in entries or any(part in wrapped for part in ("/.git/", "/../", "/./", "//")):
-                raise CheckFailed(f"the tree {tree[:12]} holds the unsafe path {path!r}")
+                raise CheckFailed(f"the tree {tree[:12]} contains the unsafe path {path!r}")
             entries[path] = Entry(details[:6], details[-40:])
         return cls(objects, entries, tree)._without_clashes()
 
@@ -144,7 +147,8 @@ class Tree:
 
     def _without_clashes(self) -> "Tree":
         """A file below a link would be written wherever the link points."""
-        folders, level = set[str](), set(self.entries)
+        folders = set[str]()
+        level = set(self.entries)
         while level := {path.rpartition("/")[0] for path in level} - folders:
             folders |= level
         if clashes := folders & self.entries.keys():

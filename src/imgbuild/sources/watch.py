@@ -36,7 +36,8 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
                 url = source.deps.get(dep_name, Dep()).url or dep.url  # The lock has no login.
                 yield _Watched(f"{name}/{dep_name}", url, dep.ref, dep.commit)
         for merge in source.merge:
-            subject, url = Subject(name, "merge", merge.label), merge.url or source.url
+            subject = Subject(name, "merge", merge.label)
+            url = merge.url or source.url
             for head in pin.merges:
                 if head.ref and head.ref == merge.head:
                     yield _Watched(subject, url, head.ref, head.commit, is_merge=True)
@@ -44,7 +45,7 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
 
 def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
     subject, url, ref, pin, is_merge = watched
-    stands = f"the pin {pin[:12]} stands"
+    stands = f"the pin {pin[:12]} is kept"
     try:
         head = remotes.resolve(url, ref, waits=False)
         if head == pin:
@@ -52,10 +53,14 @@ def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
         how = "has moved"
         if is_merge:
             remotes.fetch_history(url, head, ref, beyond=pin)
-            how = "has gone on" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
-        found.warn(subject, f"{ref} {how} to {head[:12]}; {stands}", "To follow it: imgbuild bump")
+            how = "has advanced" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
+        found.warn(
+            subject,
+            f"{ref} {how} to {head[:12]}; {stands}",
+            "To follow it: imgbuild bump RELEASE SOURCE REF",
+        )
     except CheckFailed:
-        advice = "The store has its files. To keep them elsewhere too: imgbuild bundle"
+        advice = "The store has its files. To keep a copy: imgbuild bundle RELEASE -o FILE"
         found.warn(subject, f"{ref} is gone from {url}; {stands}", advice)
     except Error as error:
-        found.warn(subject, f"{ref} was not looked at: {error.message}; {stands}")
+        found.warn(subject, f"{ref} was not checked: {error.message}; {stands}")

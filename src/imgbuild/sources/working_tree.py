@@ -75,7 +75,7 @@ def _files(
             links[path] = Entry(SUBMODULE, line[7:47])
     for name in repository.git.ls_files("--others", "--exclude-standard", "-z").split("\0")[:-1]:
         if name.endswith("/"):
-            message = f"{folder / name} is a git repository of its own, and no submodule"
+            message = f"{folder / name} is a nested git repository that is not a submodule"
             raise BadInput(message, "Move it, or add it to .git/info/exclude.")
         yield prefix + name
 

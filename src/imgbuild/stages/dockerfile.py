@@ -40,7 +40,7 @@ def read_stages(dockerfile: str) -> list[Stage]:
     """The first has no name, and holds what comes before the first FROM."""
     stages = [Stage("", [])]
     for line, instruction in _instructions(dockerfile):
-        keyword, flags, rest = _parts(instruction)
+        keyword, flags, rest = parts(instruction)
         if keyword == "FROM":
             base, *alias = rest.lower().split() or [""]
             name = alias[-1] if alias else str(len(stages) - 1)
@@ -94,7 +94,8 @@ def _until(end: str, lines: Iterator[tuple[int, str]]) -> str:
     return body
 
 
-def _parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
+def parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
+    """Its keyword, its flags, and the rest."""
     keyword = instruction.split(maxsplit=1)[0]
     flags = []
     at = len(keyword)
@@ -104,8 +105,12 @@ def _parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
     return keyword.upper(), flags, instruction[at:].strip()
 
 
+def mount_options(mount: str) -> dict[str, str]:
+    return dict(option.partition("=")[::2] for option in next(csv.reader([mount])))
+
+
 def _add_mount(stage: Stage, mount: str) -> None:
-    options = dict(option.partition("=")[::2] for option in next(csv.reader([mount])))
+    options = mount_options(mount)
     source = _in_context(options.get("source") or options.get("src") or ".")
     if "from" in options:
         stage.takes.add((options["from"].lower(), f"/{source}"))

@@ -7,7 +7,8 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
 
-JIT_CACHES, JIT_KEY = "imgbuild.jit.caches", "imgbuild.jit.key"
+JIT_CACHES = "imgbuild.jit.caches"
+JIT_KEY = "imgbuild.jit.key"
 
 
 def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:

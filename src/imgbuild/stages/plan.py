@@ -196,7 +196,8 @@ class Plan:
     @property
     def install_last(self) -> list[str]:
         """The wheels that win paths from others, in the order that leaves the locked winners."""
-        python, pins = self.recipe.release.python, self.lock.python
+        python = self.recipe.release.python
+        pins = self.lock.python
         winners = {overlap.winner for overlap in pins.overlaps} if pins else set()
         preferred = [name for name in reversed(python.prefer if python else ()) if name in winners]
         return sorted(winners - set(preferred)) + preferred

@@ -105,7 +105,7 @@ def _environment(load: Callable[[str], str]) -> jinja2.Environment:
 
 def _one_line(text: str) -> str:
     if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
-        raise BadInput(f"{text!r} cannot stand in a Dockerfile, since it is not one line")
+        raise BadInput(f"{text!r} is not allowed in a Dockerfile, since it is not one line")
     return text
 
 

@@ -14,7 +14,8 @@ from imgbuild.hashing import sha256
 from imgbuild.store.files import hash_file, replacing
 
 FORMAT = 1
-_MANIFEST, _SEAL = "bundle.json", "bundle.sha256"
+_MANIFEST = "bundle.json"
+_SEAL = "bundle.sha256"
 _MAX_MANIFEST = 16 << 20
 
 
@@ -37,7 +38,7 @@ def write_bundle(path: Path, about: Mapping[str, object], members: Mapping[str, 
 
 
 def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
-    """Check all of a bundle, and return its manifest and where each member now lies in a folder.
+    """Check all of a bundle, and return its manifest and where each member now is in a folder.
 
     A member's name is never used as a path here.
     """
@@ -64,13 +65,14 @@ def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Pat
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except (tarfile.TarError, EOFError) as error:
         raise _damaged(path, str(error)) from None
-    raise _damaged(path, "it is cut short, or its list has been changed")
+    raise _damaged(path, "it is truncated, or its list has been changed")
 
 
 def _manifest(listed: bytes, path: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads(listed))
-        found, manifest["members"] = int(manifest["format"]), dict(manifest.get("members", {}))
+        found = int(manifest["format"])
+        manifest["members"] = dict(manifest.get("members", {}))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(path, "its list cannot be read") from None
     if found > FORMAT:

@@ -136,7 +136,7 @@ class Store:
         if hash_file(path) == sha256:
             seal(path)
             return True
-        events.warn(f"the store's file {sha256[:12]} was damaged, and has been thrown away")
+        events.warn(f"the store's file {sha256[:12]} was damaged, and was deleted")
         path.unlink(missing_ok=True)
         return False
 

@@ -29,7 +29,8 @@ from gates.lib.runner import run_all
 run_all()
 """
 _FIT_FOR_PROBES = "import importlib.metadata, json, sys; sys.exit(sys.version_info < (3, 10))"
-_TOO_OLD, _NOT_FOUND = 1, 127
+_TOO_OLD = 1
+_NOT_FOUND = 127
 
 
 def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
@@ -40,7 +41,8 @@ def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
 
 def bind_mount(source: Path, target: str) -> str:
     """Docker reads this option as a row of CSV, and a path may hold a comma."""
-    row, fields = io.StringIO(), ["type=bind", "ro=true", f"source={source}", f"target={target}"]
+    row = io.StringIO()
+    fields = ["type=bind", "ro=true", f"source={source}", f"target={target}"]
     csv.writer(row, lineterminator="").writerow(fields)
     return f"--mount={row.getvalue()}"
 
@@ -91,7 +93,7 @@ def run_in_container(
     if waiting:
         engine.raise_if_engine_failed(said)
         engine.remove(container)
-    detail = f"its container ended with status {child.returncode}: {last_line(said)}"
+    detail = f"its container exited with status {child.returncode}: {last_line(said)}"
     if overdue.is_set():
         detail = f"its container gave no result in {limit:.0f} s, and was stopped"
     for name in waiting:

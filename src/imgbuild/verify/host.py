@@ -10,6 +10,7 @@ from imgbuild import events, process
 from imgbuild.engine.client import Engine
 
 SYS = Path("/sys")
+NVIDIA_SMI = "nvidia-smi"
 _NVIDIA_DISPLAY_CONTROLLER = re.compile(r"pci:v000010DE\w*bc03")
 _CUDA_VERSION = re.compile(r"CUDA (?:UMD )?Version *: *(\d+\.\d+)")  # "UMD" from driver 610 on.
 
@@ -28,10 +29,10 @@ def is_local(engine: Engine) -> bool:
 
 
 def examine_host() -> Host:
-    if not shutil.which("nvidia-smi"):
+    if not shutil.which(NVIDIA_SMI):
         is_loaded = (SYS / "module/nvidia").exists()
         return Host(_has_card(), fault="" if is_loaded else "the NVIDIA driver is not loaded")
-    result = process.run(["nvidia-smi"], timeout=30)
+    result = process.run([NVIDIA_SMI], timeout=30)
     if not result.ok:
         cause = (result.err or result.text).partition("\n")[0]
         return Host(_has_card(), fault=f"nvidia-smi failed: {cause}")
@@ -40,7 +41,7 @@ def examine_host() -> Host:
 
 def driver_cuda_version() -> str:
     """The newest CUDA version that this machine's driver supports, or nothing if it has none."""
-    if not shutil.which("nvidia-smi"):
+    if not shutil.which(NVIDIA_SMI):
         return ""
     host = examine_host()
     if host.fault:

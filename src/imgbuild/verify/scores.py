@@ -68,7 +68,7 @@ class Scores:
             return image.identity
         if built := tags.history(self.store, tag):
             return built[-1].identity
-        what = "has no tagged image" if is_release else "is no release and no image"
+        what = "has no tagged image" if is_release else "is not a release or an image"
         raise CheckFailed(f"the baseline {baseline} {what}", "Build it, or correct 'baseline'.")
 
     def _unmeasured(self, baseline: str, identity: str, name: str, number: str) -> CheckFailed:

@@ -33,7 +33,8 @@ def check_settings(
 
 
 def _faults(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
-    release, holds = recipe.release, image.labels.get(RELEASE_LABEL)
+    release = recipe.release
+    holds = image.labels.get(RELEASE_LABEL)
     if holds != recipe.name:
         what = f"the release {holds}" if holds else "an image that imgbuild did not build"
         yield f"this is {what}, not {recipe.name}"

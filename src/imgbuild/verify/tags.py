@@ -90,7 +90,7 @@ def require_unclaimed(engine: Engine, tag: str, image: Image) -> None:
 
 def refuse_trial(image: Image) -> None:
     if trial := image.labels.get(TRIAL_LABEL):
-        advice = "Put the change into the release, and run: imgbuild build"
+        advice = "Put the change into the release, and run: imgbuild build RELEASE"
         raise CheckFailed(f"this image is a trial ({trial}), and can never be promoted", advice)
 
 

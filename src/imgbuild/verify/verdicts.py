@@ -33,7 +33,7 @@ def objections(
         if state in ("fail", "error") and (is_current or check == _check(gate)):
             found.append(f"it failed the gate {name}")
         elif is_current and not gate.optional and check != _check(gate):
-            found.append(f"it has not passed the gate {name} as that stands now")
+            found.append(f"it has not passed the gate {name} as it is now defined")
     return found
 
 

@@ -90,7 +90,8 @@ class Differences:
         ]
 
     def _system(self) -> Iterator[Change]:
-        good, bad = self.good, self.bad
+        good = self.good
+        bad = self.bad
 
         def take(keys: tuple[str, ...], pins: dict[str, Any], draft: Draft) -> None:
             for key in keys:
@@ -194,9 +195,11 @@ class Differences:
         return lists
 
     def _entries(self, kind: str) -> Iterator[Change]:
-        olds, news = self._lists(self.good, kind), self._lists(self.bad, kind)
+        olds = self._lists(self.good, kind)
+        news = self._lists(self.bad, kind)
         for path in olds | news:
-            old, new = olds.get(path, {}), news.get(path, {})
+            old = olds.get(path, {})
+            new = news.get(path, {})
             order = list(new)
             for before, name in zip([None, *old], old, strict=False):
                 if name not in new:
@@ -221,11 +224,13 @@ class Differences:
                     yield Change(kind, owner, name, how, self._is_native(owner, edited), apply)
 
     def _packages(self) -> Iterator[Change]:
-        good, bad = self.good, self.bad
+        good = self.good
+        bad = self.bad
         if not (good.lock.python and bad.lock.python):
             return
         for name in sorted(good.lock.wheels | bad.lock.wheels):
-            old, new = good.lock.wheels.get(name), bad.lock.wheels.get(name)
+            old = good.lock.wheels.get(name)
+            new = bad.lock.wheels.get(name)
             if file_of(old) != file_of(new) or _lines(good.data, name) != _lines(bad.data, name):
                 is_seen = any(pin and "build" in pin.groups for pin in (old, new))
                 detail = " -> ".join(pin.version if pin else "none" for pin in (old, new))
@@ -259,7 +264,8 @@ class Differences:
         return values
 
     def _settings(self) -> Iterator[Change]:
-        old, new = self._values(self.good), self._values(self.bad)
+        old = self._values(self.good)
+        new = self._values(self.bad)
         for path in old | new:
             if old.get(path) != new.get(path):
                 detail = redact(f"{old.get(path, 'not set')} -> {new.get(path, 'not set')}")[:200]

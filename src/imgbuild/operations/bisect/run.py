@@ -102,7 +102,7 @@ class _Bisection:
         key = self._key()
         if saved := not restart and store.recall(_RECORD, key):
             self.steps = {step[0]: Step(*step) for step in saved}
-            events.note(f"going on after {plural(len(saved), 'step')}; --restart begins again")
+            events.note(f"resuming after {plural(len(saved), 'step')}; --restart starts over")
         compiles = [change.compiles for change in self.changes]
         self._announce(compiles)
 
@@ -191,7 +191,8 @@ class _Bisection:
 
     def _between(self, good: int, bad: int) -> list[Change]:
         """The resolver may have moved a package with another change, or held it back."""
-        before, after = self._point(good), self._point(bad)
+        before = self._point(good)
+        after = self._point(bad)
         old, new = (point.resolved.sound_lock().wheels for point in (before, after))
 
         def differs(change: Change) -> bool:
@@ -229,7 +230,7 @@ class _Bisection:
         chosen = [result for result in results if result.gate in self.test.gates]
         if not_run := next((result for result in chosen if result.state == "not-run"), None):
             message = f"the gate {not_run.gate} cannot run: {not_run.detail}"
-            raise MissingResource(message, "Fix that, and run this again to go on.")
+            raise MissingResource(message, "Fix that, and run this again to resume.")
         failed = [result for result in chosen if result.state != "pass"]
         detail = "; ".join(f"{result.gate}: {result.detail}" for result in failed or chosen)
         return "bad" if failed else "good", detail
@@ -245,7 +246,7 @@ def _run_command(command: str, image: str) -> tuple[Verdict, str]:
         for line in child.stdout:
             events.note(line.decode(errors="replace").rstrip())
         code = child.wait()
-    detail = f"the command ended with status {code}"
+    detail = f"the command exited with status {code}"
     if not 0 <= code < 128:
-        raise CheckFailed(f"{detail}, which stops a bisection", "Run this again to go on.")
+        raise CheckFailed(f"{detail}, which stops a bisection", "Run this again to resume.")
     return "good" if code == 0 else "skip" if code == _SKIP else "bad", detail

@@ -65,7 +65,7 @@ def side_of(context: Context, given: Lock | None, other: Recipe) -> Side:
     if given and (
         differing := [c.subject for c in compare_locks(given, lock) if c.subject != "lock"]
     ):
-        message = f"{recipe.name} can no longer give that lock: {some(differing)} would differ"
+        message = f"{recipe.name} no longer matches that lock: {some(differing)} would differ"
         raise BadInput(
             message, "Restore its release and patches under another name, and give that."
         )

@@ -46,7 +46,7 @@ _ARCHIVES = (
 
 @dataclass(frozen=True)
 class Declared:
-    """A dependency. None stands for a value that cannot be worked out."""
+    """A dependency. None stands for a value that cannot be determined."""
 
     name: str
     where: str
@@ -70,7 +70,7 @@ class Declared:
     is_listed: bool = True
     """Whether it is a git or URL download in one of the files that the release lists."""
     unclear: str = ""
-    """Why its files cannot be worked out, even with a commit from the release."""
+    """Why its files cannot be determined, even with a commit from the release."""
     ignored: tuple[str, ...] = ()
     """The arguments that have no effect here."""
 

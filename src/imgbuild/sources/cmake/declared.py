@@ -16,7 +16,7 @@ from imgbuild.sources.cmake.syntax import Command, parse
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives, if_set, shown
 
 _LISTS = "CMakeLists.txt"
-_NO_NAME = "a dependency's name cannot be worked out"
+_NO_NAME = "a dependency's name cannot be determined"
 _GIVE_A_VALUE = "Give the variable in it a value under 'cmake.variables'."
 
 _parse = lru_cache(maxsize=1024)(parse)
@@ -137,7 +137,7 @@ class _Walk(Flow):
                 enter(path, branch, certain=False)
             scope.join(branches)
         elif command.name != "find_package" and self.is_listed(command) and _may_be_ours(target):
-            text = f"{command.name}({shown(target)}) cannot be worked out, so it was not read"
+            text = f"{command.name}({shown(target)}) cannot be determined, so it was not read"
             self.found.doubt(command.where, text, _GIVE_A_VALUE)
 
     def files(self, command: Command, target: str, scope: Scope) -> Iterator[str]:

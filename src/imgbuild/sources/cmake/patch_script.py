@@ -21,7 +21,7 @@ _PROCESS += ["OUTPUT_STRIP_TRAILING_WHITESPACE", "ERROR_STRIP_TRAILING_WHITESPAC
 
 
 class NotUnderstood(CheckFailed):
-    """A command whose effect cannot be worked out without running it."""
+    """A command whose effect cannot be determined without running it."""
 
 
 def run_script(
@@ -74,7 +74,7 @@ class _Script:
         for branch in (command, *command.otherwise):
             truth = branch.name == "else" or holds(branch.arguments, self.scope)
             if truth is None:
-                raise NotUnderstood(f"{branch.where}: this condition cannot be worked out")
+                raise NotUnderstood(f"{branch.where}: this condition cannot be determined")
             if truth:
                 return self.run(branch.body)
         return None

@@ -16,7 +16,7 @@ from imgbuild.sources.cmake.survey import ROOT, Survey
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives
 from imgbuild.sources.tree import Tree
 
-_NO_NETWORK = "Builds have no network. Take it out with a patch, or bring the files in as a source."
+_NO_NETWORK = "Builds have no network. Remove it with a patch, or bring the files in as a source."
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Report:
             if actual != value and UNKNOWN not in actual:
                 where = self._where("cmake", "variables", name)
                 message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
-                self.found.warn(self._subject, message, "Take it out of 'cmake.variables'.")
+                self.found.warn(self._subject, message, "Remove it from 'cmake.variables'.")
 
     def without_key(self, surveyed: Survey) -> None:
         if surveyed.declared:
@@ -114,13 +114,13 @@ class Report:
         elif given.patches:
             where = self._where("deps", dep.name, "skip")
             message = f"{where}: {dep.name} is skipped, so its patches are not applied"
-            self.found.warn(subject, message, "Take out either 'skip' or the patches.")
+            self.found.warn(subject, message, "Remove either 'skip' or the patches.")
 
     def _not_declared(self, name: str, surveyed: Survey) -> None:
         given = self._source.deps[name]
         others = surveyed.declared.keys() - self._source.deps.keys()
         close = get_close_matches(name.lower(), others, n=1, cutoff=0.87)
-        advice = f"Take it out of 'deps'. If it is inherited, write '{name}: null' there."
+        advice = f"Remove it from 'deps'. If it is inherited, write '{name}: null' there."
         if local := surveyed.local.get(name):
             cause = f"{local[0].where} takes '{name}' from a folder, and downloads nothing"
         elif name in surveyed.ruled_out:

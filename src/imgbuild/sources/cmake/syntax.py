@@ -80,7 +80,8 @@ def _commands(text: str, file: str) -> Iterator[Command]:
         is_name = name.text.isidentifier() and not name.quoted
         if not is_name or next(tokens, (0, None))[1] != ("(", False):
             raise CheckFailed(f"{file}:{line}: expected a CMake command")
-        arguments, depth = [], 1
+        arguments = []
+        depth = 1
         for _, argument in tokens:
             depth += (argument == ("(", False)) - (argument == (")", False))
             if not depth:

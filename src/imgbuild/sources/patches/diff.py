@@ -53,7 +53,8 @@ class _Trial:
     def _git_apply(self, files: list[FileDiff]) -> None:
         options = ["--cached", "--verbose", "--whitespace=nowarn", f"-p{self.strip}"]
         options += ["--reverse"] if self.reverse else []
-        objects, text = self.tree.objects, b"".join(file.text for file in files)
+        objects = self.tree.objects
+        text = b"".join(file.text for file in files)
         with self.tree.index() as env:
             result = objects.attempt("apply", *options, feed=text, env=env)
             patched = Tree.from_index(objects, env) if result.ok else None
@@ -87,7 +88,8 @@ class _Trial:
             cause = re.sub(r" (\(line \d+\)|(at|on) line \d+)", "", cause)  # Not the file's own.
             return BadInput(f"{self.name} cannot be read as a diff: {cause}", unified.REMAKE)
         if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
-            path, line = failed[1], int(failed[2])
+            path = failed[1]
+            line = int(failed[2])
             hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
             if hunk := next((hunk for hunk in hunks if hunk.old.start + 1 == line), None):
                 return _misfit(path, self.tree.read(path) or b"", hunk)
@@ -111,7 +113,8 @@ def _misfit(path: str, content: bytes, hunk: Hunk) -> Drifted:
 
 def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree | None:
     """The patched tree, or None if it has the diff already."""
-    name, strip = patch.patch.file, patch.patch.strip
+    name = patch.patch.file
+    strip = patch.patch.strip
     diff = unified.read(patch.content, name)
     exclude = patch.patch.exclude
     if strip is None:

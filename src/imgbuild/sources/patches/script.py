@@ -84,7 +84,7 @@ def changed_nothing(run: Run) -> Drifted:
 def check_first(name: str, run: Run, warn: Warn) -> None:
     _check_time(name, run)
     if run.code:
-        how = f"ended with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
+        how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
         raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
     noted = map(str.split, reversed(run.failures.splitlines()))  # A line's first counts.
     for line, code in {line: status for status, line in noted}.items():
@@ -102,7 +102,7 @@ def check_second(name: str, run: Run, changed: list[str], warn: Warn) -> None:
             "Make it leave a tree alone that it has patched.",
         )
     if run.code:
-        warn(f"{name} ends with status {run.code} on a tree that has its change already")
+        warn(f"{name} exits with status {run.code} on a tree that has its change already")
 
 
 def _check_time(name: str, run: Run) -> None:

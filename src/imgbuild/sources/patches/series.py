@@ -78,7 +78,7 @@ def apply_all(
             found.fail(subject, error)
             continue
         pins.append(PatchPin(name=patch.name, sha256=file.sha256, state=state))
-        refresh = f"Refresh {patch.file} from 'imgbuild checkout', or drop it."
+        refresh = f"Refresh {patch.file} from 'imgbuild checkout RELEASE SOURCE DIR', or drop it."
         if patch.kind == "script":
             refresh = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
         if state == "drifted":

@@ -195,7 +195,7 @@ class _Reader:
             if not file.hunks:
                 raise self._error("expected a hunk header such as '@@ -10,6 +10,7 @@'")
         elif self._peek().startswith(b"Binary files "):
-            raise self._error(f"the diff lacks the binary file {file.target}", _WITH_BINARY)
+            raise self._error(f"the diff is missing the binary file {file.target}", _WITH_BINARY)
         elif not _is_whole_without_hunks(file):
             raise self._error(f"the changes to {file.target} are missing", line=file.line)
         return file
@@ -276,7 +276,8 @@ def _unsided(name: str) -> str:
 def _name_and_time(header: bytes) -> tuple[str, str]:
     name, _, time = os.fsdecode(header[4:]).partition("\t")
     if not time and (found := _TIME.search(name)):
-        name, time = name[: found.start()], found[1]
+        name = name[: found.start()]
+        time = found[1]
     return _unquote(name), time
 
 

@@ -1,0 +1,28 @@
+import re
+
+import click
+
+from imgbuild.cli import command as cli
+from imgbuild.cli import options
+from imgbuild.operations.shell import prepare_shell
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.stages.shell import COMMAND, START
+
+
+@cli.command
+@options.release
+@click.argument("stage", required=False)
+@options.offline
+def shell(workspace: Workspace, release: str, stage: str | None, offline: bool) -> cli.Answer:
+    """Open a shell in the stage where the last build of RELEASE failed, or in STAGE.
+
+    It has the stage's sources and environment, and a copy of the compiler cache. Nothing that you
+    do there is kept. The exit code is the shell's. With --json the shell is not opened, and `run`
+    is the command that opens it.
+    """
+    made = prepare_shell(cli.context(workspace, release, offline=offline), stage)
+    run = ["docker", "run", "--rm", "-it", *made.options, "--entrypoint=sh", made.image, START]
+    data = {"stage": made.stage, "command": made.command, "image": made.image, "run": run}
+    command = re.sub(r" {2,}&& ", " \\\\\n    && ", made.command)
+    text = f"The command of {made.stage}:\n  {command}\nTo run it here: {COMMAND}"
+    return cli.Answer(data, text, then=made.open)

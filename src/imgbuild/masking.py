@@ -1,0 +1,36 @@
+"""Commands and messages as a log may show them."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from imgbuild.display import redact
+
+HIDDEN = "***"
+_SECRET_NAME = r"[\w.-]*(?:token|secret|passw|credential|auth|header|(?:api|access)[_-]?key)[\w.-]*"
+_SECRET_SETTING = re.compile(rf"(?i)(?<![\w.-])(?!--secret=)({_SECRET_NAME}=)[^,]*")
+_VARIABLE = re.compile(r"(?s)^((?:--env=|--build-arg=)?[A-Z_][A-Z0-9_]*=).*")
+_QUERY = re.compile(r"(https?://[^\s?]*\?)\S+")
+_SHORTEST_SECRET = 8
+
+
+def masked(text: str) -> str:
+    """Without passwords and queries in URLs, or the value of a variable such as HF_TOKEN."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and re.fullmatch(_SECRET_NAME, name, re.IGNORECASE):
+            text = text.replace(value, HIDDEN)
+    return _QUERY.sub(rf"\1{HIDDEN}", redact(text))
+
+
+def command_line(command: Sequence[object]) -> str:
+    """Scripts and the values of variables are left out, since they may hold anything."""
+    words = [*map(str, command)]
+    shown = []
+    for before, word in zip(["", *words], words, strict=False):
+        if "\n" in word or (before in ("-c", "-ec") and words[0] != "git"):
+            shown.append("SCRIPT")
+        else:
+            hidden = _VARIABLE.sub(rf"\1{HIDDEN}", redact(word))
+            shown.append(_SECRET_SETTING.sub(rf"\1{HIDDEN}", hidden))
+    return shlex.join(shown)

@@ -1,0 +1,115 @@
+"""Variations of a release, which leave the release as it is."""
+
+import subprocess
+
+import pytest
+
+from scripts.lib.repository import ENVIRONMENT
+from support import projects
+
+SHOW = f"cd {projects.SITE}/app; cat model.py; ls *.py"
+
+
+@pytest.fixture
+def source(ws, docker, app):
+    made = app(
+        projects.NATIVE | {".gitignore": "ignored.py\n", "app/old.py": "", "app/p.py": "p = 0\n"}
+    )
+    made.pull_request(5, {"app/merged.py": ""})
+    patches = [ws.edits("fix", ("app/p.py", "0", "1"))]
+    made.release(projects.SPLIT | {"merge": [{"pr": 5}], "patches": patches})
+    ws.build()
+    return made
+
+
+def state(ws, docker):
+    files = [
+        ws.read(name)
+        for name in ("versions/r1.yaml", "versions/r1.lock.json", ".imgbuild/r1/receipt.json")
+    ]
+    return files, docker.inspect(ws.tag)["Id"], docker.tags(ws.name) - {"r1-try"}
+
+
+def test_a_working_tree_is_built_as_it_stands(ws, docker, source):
+    before = state(ws, docker)
+    (source.path / "app/model.py").write_text("x = 'edited'\n")
+    assert "uncommitted changes" in ws.check().about("app")
+    tried = ws.run("try", "r1", "--source", f"app={source.path}", "--json")
+    assert "nothing to compile" in tried.err and tried.json["image"] == f"{ws.tag}-try"
+    assert docker.layers(tried.json["image"])[:-2] == docker.layers(ws.tag)[:-2]
+
+    source.change({"app/old.py": None})
+    for name in ("untracked.py", "ignored.py"):
+        (source.path / "app" / name).touch()
+    status = source.git("status", "--porcelain")
+    image = ws.run("try", "r1", "--source", f"app={source.path}", "--json").json["image"]
+    said = docker.shell(image, f"{SHOW}; cat p.py").split("\n")
+    assert said == [
+        "x = 'edited'",
+        "__init__.py",
+        "merged.py",
+        "model.py",
+        "p.py",
+        "untracked.py",
+        "p = 1",
+    ]
+    assert state(ws, docker) == before and source.git("status", "--porcelain") == status
+    assert "nothing has changed" in ws.build().err
+
+
+def test_a_trial_says_so_and_can_never_be_promoted(ws, docker, source):
+    before = state(ws, docker)
+    image = ws.run("try", "r1", "--without", "#5", "--without", "fix", "--json").json["image"]
+    assert "merged.py" not in (said := docker.shell(image, f"{SHOW}; cat p.py")) and "p = 0" in said
+    assert (
+        docker.inspect(image)["Config"]["Labels"]["imgbuild.trial"]
+        == "without app#5; without app:fix"
+    )
+
+    unchanged = ws.run("try", "r1", "--json").json["image"]
+    assert "can never be promoted" in ws.run("verify", unchanged, "--promote", code=1).err
+    assert state(ws, docker) == before
+
+
+def test_a_checkout_is_taken_with_only_its_own_edits(ws, docker, source, tmp_path):
+    ws.run("checkout", "r1", "app", tmp_path / "work")
+    (tmp_path / "work/app/model.py").write_text("x = 3\n")
+    image = ws.run(
+        "try", "r1", f"--source=app={tmp_path / 'work'}", "--without=fix", "--json"
+    ).json["image"]
+    said = docker.shell(image, f"{SHOW}; cat p.py")
+    assert "x = 3" in said and "merged.py" in said and "p = 0" in said
+
+
+def test_an_edit_inside_a_submodule_is_taken(ws, docker, repo, tmp_path):
+    inner = repo("inner", {"value": "1"})
+    outer = repo("outer")
+    outer.submodules["sub"] = (inner.url, inner.head)
+    outer.commit("Add a submodule")
+    ws.release(
+        sources={
+            "tool": outer.pin() | {"build": {"with": "commands", "run": ["cp sub/value $OUT"]}}
+        }
+    )
+    clone = ["git", "-c", "protocol.file.allow=always", "clone", "--quiet", outer.url]
+    subprocess.run([*clone, "--recursive", tmp_path / "full"], env=ENVIRONMENT, check=True)
+    subprocess.run([*clone, tmp_path / "bare"], env=ENVIRONMENT, check=True)
+    (tmp_path / "full/sub/value").write_text("2")
+    for folder, value in {"full": "2", "bare": "1"}.items():
+        image = ws.run("try", "r1", f"--source=tool={tmp_path / folder}", "--json").json["image"]
+        assert docker.shell(image, "cat /value") == value
+    assert not ws.has_lock()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--source=ap=."], "Did you mean 'app'?"),
+        (["--source=app"], "expected NAME=DIR"),
+        (["--source=app=versions"], "is not the top of a git working tree"),
+        (["--without=fx"], "has no patch or merge 'fx'"),
+    ],
+)
+def test_a_variation_that_names_nothing_is_refused(ws, app, options, message):
+    app()
+    assert message in ws.run("try", "r1", *options, code=2).err

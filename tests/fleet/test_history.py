@@ -1,0 +1,233 @@
+"""What each node holds after syncs, rollbacks, kills and failures."""
+
+import os
+import random
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.errors import Unreachable
+from imgbuild.store.files import Store
+from support import engines, projects
+from support.servers import daemon, free_port
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def fleet(ws, docker, nodes):
+    class Fleet:
+        a, b = (node.host for node in nodes)
+
+        def build(self, version, code=0, **keys):
+            ws.release(**{"base": engines.DEBIAN, "env": {"V": version}} | keys)
+            return ws.build(code=code).json["identity"]
+
+        def sync(self, *hosts, code=0):
+            return ws.run("sync", "r1", "--to", *hosts, code=code)
+
+        def versions(self):
+            """Here, and on each node."""
+            images = (engine.inspect(ws.tag) for engine in (docker, *nodes))
+            settings = (
+                dict(x.split("=", 1) for x in i["Config"]["Env"]) if i else {} for i in images
+            )
+            return [int(env.get("V", 0)) for env in settings]
+
+    return Fleet()
+
+
+@contextmanager
+def killed_after(count):
+    """After so many writes of a tag or a record, none succeeds, as in a process that is gone."""
+    left = [count]
+
+    def mortal(real):
+        def write(*arguments):
+            if not any(str(one).startswith("memo/") for one in arguments):
+                left[0] -= 1
+            if left[0] < 0:
+                raise Killed
+            return real(*arguments)
+
+        return write
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        for owner, name in ((Engine, "tag"), (Engine, "untag"), (Store, "remember")):
+            patch.setattr(owner, name, mortal(getattr(owner, name)))
+        yield
+
+
+def test_a_node_that_was_left_behind_is_not_moved_forward(ws, fleet):
+    first = fleet.build(1)
+    fleet.sync(fleet.a, fleet.b)
+    for version in (2, 3):
+        fleet.build(version)
+        fleet.sync(fleet.a)
+    ws.run("rollback", "r1")
+    assert fleet.versions() == [2, 2, 1]
+    assert [len(one["history"]) for one in ws.run("status", "r1", "--json").json["nodes"]] == [
+        2,
+        2,
+        1,
+    ]
+
+    fleet.build(4)
+    fleet.sync(fleet.a, fleet.b)
+    assert first[:12] in ws.run("rollback", "r1", "--to", "0000", code=2).err
+    ws.run("rollback", "r1", "--to", f"{ws.tag}-{first[:12]}")
+    assert fleet.versions() == [1, 1, 1]
+
+
+def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet, python_base, index):
+    keys = {"base": python_base, "python": projects.PYTHON}
+    fleet.build(1, **keys)
+    gates = {"command": {"args": {"run": "false"}}}
+    ws.release(env={"V": 1}, gates=gates, **keys)
+    assert "has not passed the gate command" in fleet.sync(fleet.a, code=1).err
+    fleet.build(1, code=1, gates=gates, **keys)
+    assert "it failed the gate command" in fleet.sync(fleet.a, code=1).err
+    assert fleet.versions() == [1, 0, 0]
+    fleet.build(1, **keys)
+    fleet.sync(fleet.a)
+
+
+@pytest.mark.parametrize("command", ["build", "sync", "rollback"])
+def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, command):
+    fleet.build(1)
+    fleet.sync(fleet.a, fleet.b)
+    fleet.build(2)
+    fleet.sync(fleet.a, fleet.b)
+    kills = 0
+    for count in range(20):
+        if command != "build":
+            fleet.build(3 + count)
+        if command == "rollback":
+            fleet.sync(fleet.a, fleet.b)
+        ws.release(base=engines.DEBIAN, env={"V": 3 + count})
+        has_ended = False
+        with killed_after(count):
+            ws.run(command, "r1", *(("--to", fleet.a, fleet.b) if command == "sync" else ()))
+            has_ended = True
+        if fleet.versions()[0] != 2:
+            ws.run("rollback", "r1")
+        assert fleet.versions() == [2, 2, 2]
+        if has_ended:
+            break
+        kills += 1
+    assert kills >= 4
+
+
+def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, monkeypatch):
+    port = free_port()
+    socket = fleet.b.removeprefix("unix://")
+    command = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"UNIX-CONNECT:{socket}"]
+    bridge = stack.enter_context(
+        daemon(command, port, start_new_session=True, stderr=subprocess.DEVNULL)
+    )
+    stack.callback(os.killpg, bridge.pid, signal.SIGKILL)
+    far = f"tcp://127.0.0.1:{port}"
+    fleet.build(1)
+    fleet.sync(fleet.a, far)
+    fleet.build(2)
+    real = Engine.tag
+
+    def tag(engine, image, name):
+        real(engine, image, name)
+        if (engine.host, name) == (fleet.a, ws.tag):
+            monkeypatch.setenv("IMGBUILD_NETWORK_TIMEOUT", "3")
+            os.killpg(bridge.pid, signal.SIGSTOP)
+
+    monkeypatch.setattr(Engine, "tag", tag)
+    assert "timed out" in fleet.sync(fleet.a, far, code=3).err
+    assert fleet.versions() == [2, 1, 1]
+
+
+def test_a_dead_node_can_be_left_out_or_forgotten(ws, fleet, tmp_path):
+    link = tmp_path / "b.sock"
+    link.symlink_to(fleet.b.removeprefix("unix://"))
+    dead = f"unix://{link}"
+    for version in (1, 2, 3):
+        fleet.build(version)
+        fleet.sync(fleet.a, dead)
+    link.unlink()
+    assert f"--skip {dead}" in ws.run("rollback", "r1", code=3).err
+    ws.run("rollback", "r1", "--skip", dead)
+    assert fleet.versions() == [2, 2, 3]
+    ws.run("forget", "r1", dead)
+    ws.run("rollback", "r1")
+    assert fleet.versions() == [1, 1, 3] and dead not in ws.run("status", "r1").out
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_sequence_tags_an_unproven_image_or_rolls_a_node_forward(ws, fleet, seed):
+    chance = random.Random(seed)
+    passed = {0}
+
+    def act(version):
+        action = chance.choice(
+            ["build", "build", "refused", "sync", "sync", "sync", "rollback", "rollback"]
+        )
+        if action in ("build", "refused"):
+            gates = (
+                {"command": {"gpu": True, "args": {"run": "false"}}} if action == "refused" else {}
+            )
+            passed.add(version if action == "build" else 0)
+            ws.release(base=engines.DEBIAN, env={"V": version}, gates=gates)
+        hosts = chance.sample([fleet.a, fleet.b], chance.randint(1, 2))
+        down = chance.choice([None, None, None, fleet.b])
+        calls = [chance.randrange(12)]
+        real = Engine.api
+
+        def api(engine, what):
+            calls[0] -= engine.host == down
+            if down and engine.host == down and calls[0] < 0:
+                raise Unreachable("it has gone")
+            return real(engine, what)
+
+        command = {"sync": ("sync", "r1", "--to", *hosts), "rollback": ("rollback", "r1")}
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            killed_after(chance.choice([99, 99, chance.randrange(8)])),
+        ):
+            patch.setattr(Engine, "api", api)
+            ws.run(*command.get(action, ("build", "r1")), code=None)
+        return action
+
+    for version in (1, 2):
+        passed.add(version)
+        fleet.build(version)
+        fleet.sync(fleet.a, fleet.b)
+    after = fleet.versions()
+    for version in range(3, 19):
+        before = after
+        action = act(version)
+        after = fleet.versions()
+        assert {*after} <= passed
+        assert action != "rollback" or all(
+            new <= old for old, new in zip(before, after, strict=True)
+        )
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_a_candidate_is_sent_under_its_own_tag(ws, fleet, nodes):
+    fleet.build(1, code=3, gates={"command": {"gpu": True, "args": {"run": "true"}}})
+    ws.run("sync", "r1", "--candidate", "--to", fleet.a)
+    assert nodes[0].tags(ws.name) == {"r1-candidate"}
+
+
+def test_any_image_can_be_sent_but_never_under_a_releases_tag(ws, docker, fleet, nodes):
+    other = docker.derive(f"{ws.name}:other", "FROM scratch\nCOPY <<E /file\ntext\nE\n")
+    ws.run("sync", other, "--to", fleet.a, fleet.b)
+    assert [node.tags(ws.name) for node in nodes] == [{"other"}] * 2
+
+    fleet.build(1)
+    assert "imgbuild sync r1" in ws.run("sync", ws.tag, "--to", fleet.a, code=2).err
+    fleet.sync(fleet.a)
+    docker("tag", other, ws.tag)
+    assert "is a tag of the release r1" in ws.run("sync", ws.tag, "--to", fleet.a, code=1).err

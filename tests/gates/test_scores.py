@@ -1,0 +1,85 @@
+"""Numbers from probes, their limits, and what a gate's container may have of the host."""
+
+from pathlib import Path
+
+import pytest
+
+from support import projects
+
+PROBES = {
+    "mapping": 'return {"score": 90, "tokens_per_s": 41.5}',
+    "bare": "return 90",
+    "nan": 'return {"score": float("nan")}',
+    "text": 'return "fine"',
+    "fails": 'measure("score", 3); assert False',
+}
+
+
+def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
+    for name, body in PROBES.items():
+        ws.write(
+            f"gates/{name}.py",
+            f"from gates.lib.probe import measure\ndef check(image):\n    {body}\n",
+        )
+    timed = {
+        "probe": "command",
+        "args": {"run": "echo took 9 s; echo took $T s", "numbers": {"s": r"took (\S+)"}},
+    }
+    ws.release("r0", python=projects.PYTHON, env={"T": 10}, gates={"a": timed})
+    ws.build(release="r0")
+    cases = {
+        "in": ({"probe": "mapping", "scores": {"score": {"at_least": 90}}}, "pass"),
+        "low": ({"probe": "mapping", "scores": {"tokens_per_s": {"at_least": 42}}}, "fail"),
+        "high": ({"probe": "bare", "scores": {"score": {"at_most": 89}}}, "fail"),
+        "status": ({"probe": "bare"}, "error"),
+        "nan": ({"scores": {"score": {"at_most": 1}}}, "error"),
+        "text": ({"scores": {"score": {"at_least": 0}}}, "fail"),
+        "fails": ({}, "fail"),
+        "slower": (timed | {"scores": {"s": {"baseline": "r0", "max_rise": "5%"}}}, "fail"),
+        "allowed": (timed | {"scores": {"s": {"baseline": "r0", "max_rise": "10%"}}}, "pass"),
+        "unknown": (timed | {"scores": {"s": {"baseline": "r00", "max_rise": 1}}}, "error"),
+    }
+    ws.release(
+        python=projects.PYTHON, env={"T": 11}, gates={n: gate for n, (gate, _) in cases.items()}
+    )
+    built = ws.build(code=1)
+    assert {name: built.gates[name]["state"] for name in cases} == {
+        n: s for n, (_, s) in cases.items()
+    }
+    assert built.gates["fails"]["scores"] == {"score": 3}
+    assert "the gate unknown cannot pass here" in built.err
+
+
+def test_a_gate_can_have_the_hosts_ipc_and_devices(ws, docker, index):
+    run = "readlink /proc/self/ns/ipc"
+    gates = {
+        "plain": {"probe": "command", "args": {"run": run}},
+        "host": {
+            "probe": "command",
+            "ipc": "host",
+            "devices": ["/dev/kmsg"],
+            "args": {"run": f"test -c /dev/kmsg; {run}"},
+        },
+    }
+    ws.release(python=projects.PYTHON, gates=gates)
+    results = ws.build().gates
+    assert (
+        results["host"]["detail"]
+        == str(Path("/proc/self/ns/ipc").readlink())
+        != results["plain"]["detail"]
+    )
+    assert not ws.build().gates["host"]["reused"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "message"),
+    [
+        ({"scores": {"score": {"baseline": "r0"}}}, "'baseline' goes together with"),
+        ({"scores": {"score": {}}}, "give 'at_least'"),
+        ({"scores": {"score": {"baseline": "r0", "max_drop": -2}}}, "is not a margin"),
+        ({"probe": "serving"}, "needs 'args.command'"),
+    ],
+)
+def test_a_gate_that_cannot_work_is_refused_by_check(ws, gate, message):
+    ws.release(gates={"jit": gate})
+    assert message in ws.check(code=2).out
