@@ -57,7 +57,8 @@ def install(wheels: list[Path], python: str = sys.executable) -> None:
 
 def files_of(names: Iterable[str]) -> list[Path]:
     """The files of some installed projects, as they come first on the path."""
-    wanted, files = set(map(project, names)), set()
+    wanted = set(map(project, names))
+    files = set()
     for found in metadata.distributions():
         if (name := project(found.metadata["Name"] or "")) in wanted:
             wanted.remove(name)

@@ -48,7 +48,7 @@ def examples():
 
 def read_example(ws, text):
     text = re.sub(r"\b(commit|tree): <[^>]*>", rf"\1: {hashlib.sha1().hexdigest()}", text)
-    text = re.sub(r"(?<=[ :])(<[A-Za-z][^>\n]*>|DIGEST\b)", hashlib.sha256().hexdigest(), text)
+    text = re.sub(r"(?<=[ :=])(<[A-Za-z][^>\n]*>|DIGEST\b)", hashlib.sha256().hexdigest(), text)
     root = document.parse(text, "example.yaml")
     keys = root.fields.keys()
     builder = re.match(r"# *build/([\w-]+)\.yaml", text)
@@ -70,8 +70,9 @@ def read_example(ws, text):
 
 
 def read_part(ws, text):
-    names = document.parse(text, "example.yaml").plain().get("sources", ["app"])
-    sources = {name: PIN | {"build": "wheel"} for name in names}
+    given = document.parse(text, "example.yaml").plain().get("sources", {"app": {}})
+    own = (name for name, source in given.items() if "from" not in source)
+    sources = {name: PIN | {"build": "wheel"} for name in own}
     ws.release("parent", sources=sources, python={"version": "3.12"})
     read_release(ws, f"extends: versions/parent\n{text}")
 

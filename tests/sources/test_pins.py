@@ -109,7 +109,7 @@ def test_a_remote_that_wants_a_password_is_named_without_the_secret(ws, repo, gi
     git_server.wants_password = True
     ws.release(sources={"app": app.pin() | {"url": git_server.url(app, login)}})
     ran = ws.run("check", "r1", code=3)
-    assert f"{git_server.url(app)} wants a login" in ran.out and "s3cret" not in ran.text
+    assert f"{git_server.url(app)} requires authentication" in ran.out and "s3cret" not in ran.text
 
 
 def test_a_remote_that_fails_twice_is_retried_and_one_that_always_does_is_not_for_ever(
