@@ -28,7 +28,8 @@ def command_line(command: Sequence[object]) -> str:
     words = [*map(str, command)]
     shown = []
     for before, word in zip(["", *words], words, strict=False):
-        if "\n" in word or (before in ("-c", "-ec") and words[0] != "git"):
+        is_script = before in ("-c", "-ec", "--run") or word.startswith("--run=") or "\n" in word
+        if is_script and not (words[0] == "git" and before == "-c"):
             shown.append("SCRIPT")
         else:
             hidden = _VARIABLE.sub(rf"\1{HIDDEN}", redact(word))

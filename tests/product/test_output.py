@@ -50,6 +50,7 @@ def test_a_failed_build_keeps_a_debug_log_without_secrets(ws, monkeypatch):
     "command",
     [
         ["bash", "-c", f"./launch --key {SECRET}"],
+        ["bisect", "r26", "r27", "--run", f"./score --key {SECRET}"],
         ["docker", "run", f"--env=ANYTHING={SECRET}", "image"],
         ["docker", "buildx", f"--build-arg=INDEX={SECRET}"],
         ["docker", "buildx", f"--cache-to=type=s3,secret_access_key={SECRET},bucket=b"],

@@ -1,10 +1,9 @@
 """Runs a release's gates on an image, and reuses what has passed before."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -24,13 +23,14 @@ from imgbuild.store.files import Store, write
 from imgbuild.verify import checks, jit, probes, scores, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.checks import PassedChecks
-from imgbuild.verify.container import bind_mount, lacks_python, run_in_container
+from imgbuild.verify.container import lacks_python, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
 from imgbuild.verify.layers import Listings
+from imgbuild.verify.options import gate_options
 from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
-from imgbuild.verify.schedule import Batch, batches, is_self_contained
+from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_progress
 from imgbuild.verify.server import Running, Serve, Server, log_faults
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
@@ -152,7 +152,7 @@ class Gatekeeper:
         options = self._options(name, None)
         python = self.recipe.release.interpreter
         outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
-        [outcome] = _with_progress(Batch((name,), side_by_side=False), outcomes)
+        [outcome] = with_progress(Batch((name,), side_by_side=False), outcomes)
         if outcome["state"] != "pass":
             return outcome
         if (logs := server.logs()) is None:
@@ -236,27 +236,10 @@ class Gatekeeper:
     def _options(self, name: str, access: Access | None) -> tuple[str, ...]:
         """With no `access`, the container only talks to a server."""
         gate = self._gates[name]
-        network = gate.network if access else "host"
-        # torch's and vLLM's workers need more than Docker's 64 MiB. A host's own limit is half its
-        # memory, of which only what is written is used.
-        options = [f"--network={network}", f"--shm-size={self.engine.info['MemTotal'] // 2}"]
-        if self.image.user and self._reads_every_file(name):
-            options.append("--user=0")
-        if gate.gpu and access:
-            options.append(access.option)
-        options += ["--ipc=host"] if gate.ipc == "host" else []
-        options += ["--ulimit=memlock=-1"] if gate.memlock else []
-        options += [f"--device={device}" for device in gate.devices]
+        options = gate_options(self.recipe, name, gate, self.image, self.engine, access)
         if gate.keep_jit and access:
             options += jit.Volume(self.engine, self.image, self._jit_volume).mounts
-        for target, source in gate.mounts.items():
-            place = self.recipe.workspace.root / Path(source).expanduser()
-            options.append(bind_mount(place, target))
         return tuple(options)
-
-    def _reads_every_file(self, name: str) -> bool:
-        """Some files that we built may be meant for root alone."""
-        return (self._gates[name].probe or name) in ("arch", "symbols")
 
     @cached_property
     def _jit_volume(self) -> str:
@@ -288,7 +271,7 @@ class Gatekeeper:
         options = self._options(batch.names[0], access)
         outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
         results = {}
-        for outcome in _with_progress(batch, outcomes):
+        for outcome in with_progress(batch, outcomes):
             name = outcome["gate"]
             results[name] = self._logged(outcome)
             self.store.remember("receipts", self._key(name, access), results[name].plain())
@@ -354,18 +337,3 @@ class Gatekeeper:
             definition=self._definition(name),
             log=log,
         )
-
-
-def _with_progress(batch: Batch, outcomes: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    unstarted = list(batch.names)
-
-    def start(count: int) -> None:
-        for name in unstarted[:count]:
-            events.emit(events.Event("start", f"gate {name}"))
-        del unstarted[:count]
-
-    start(len(unstarted) if batch.side_by_side else 1)
-    for outcome in outcomes:
-        events.emit(events.Event("done", f"gate {outcome['gate']}", seconds=outcome["seconds"]))
-        start(1)
-        yield outcome

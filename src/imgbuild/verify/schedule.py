@@ -1,9 +1,11 @@
 """Which gates share a container, and which containers run at the same time."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from imgbuild import events
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
 
@@ -41,3 +43,18 @@ def batches(
         is_free = probe in _INDEPENDENT and options[name] not in ordered
         grouped[options[name], is_free].append(name)
     return [Batch(tuple(names), is_free) for (_, is_free), names in grouped.items()]
+
+
+def with_progress(batch: Batch, outcomes: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    unstarted = list(batch.names)
+
+    def start(count: int) -> None:
+        for name in unstarted[:count]:
+            events.emit(events.Event("start", f"gate {name}"))
+        del unstarted[:count]
+
+    start(len(unstarted) if batch.side_by_side else 1)
+    for outcome in outcomes:
+        events.emit(events.Event("done", f"gate {outcome['gate']}", seconds=outcome["seconds"]))
+        start(1)
+        yield outcome
