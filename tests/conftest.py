@@ -29,6 +29,15 @@ settings.load_profile("seeded")
 
 # With one of these, a test needs an engine, root or a package index.
 NOT_FAST = {"main_engine", "real_index", "first_release", "wheel"}
+# These files take too long, download something, or need a program that scripts/test installs.
+SLOW = {
+    "build": "compiler_cache edit_properties faults rust wheel_layers",
+    "cuda": "audit",
+    "fleet": "engine",
+    "packages": "causes indexes python_lock requirements",
+    "product": "installation r27 revisions vllm_patches workflow",
+    "sources": "bump cmake dependencies patch_diffs patch_properties transfers",
+}
 
 
 def pytest_addoption(parser):
@@ -40,7 +49,8 @@ def pytest_collection_modifyitems(config, items):
     if "matrix" not in config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("matrix")]
     if config.option.fast:
-        quick = (item for item in items if not item.get_closest_marker("slow"))
+        slow = {(folder, f"test_{name}") for folder in SLOW for name in SLOW[folder].split()}
+        quick = (item for item in items if (item.path.parent.name, item.path.stem) not in slow)
         items[:] = [item for item in quick if not NOT_FAST & set(item.fixturenames)]
     for item in items:
         if "main_engine" in item.fixturenames:

@@ -56,7 +56,7 @@ def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws,
 def test_too_little_memory_is_refused_up_front_with_nvcc_threads_counted(ws, docker, commands):
     commands("true", build={"env": {"NVCC_THREADS": "4"}}, jobs={"memory": "1T"})
     assert "one compiler may need 4096.0 GiB" in ws.build(code=3).json["error"]
-    assert not (ws.root / ".imgbuild/r1/logs").exists()
+    assert not list(ws.root.glob(".imgbuild/r1/logs/*-build.log"))
     ws.build("--ignore-resources")
 
 

@@ -154,7 +154,7 @@ def test_a_failure_shows_the_first_real_error_even_after_a_flood_and_keeps_the_l
     commands(flood, "echo 'int main() { return nope; }' >bad.c", "gcc -c bad.c")
     failure = ws.build(code=4).json
     assert failure["error"].startswith("tool.native failed:\nbad.c:1:21: error:")
-    assert "undeclared" in ws.read(failure["advice"].removeprefix("The whole log is "))
+    assert "undeclared" in ws.read(failure["advice"].partition("The whole log is ")[2])
 
 
 def test_a_release_with_only_a_name_and_a_base_builds(ws, docker):

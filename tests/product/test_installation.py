@@ -31,7 +31,7 @@ def test_the_wheel_builds_a_new_workspace_to_a_tag_and_knows_r27(
         said = imgbuild(command, "r27", cwd=other, code=3, before=NO_ROUTE).text
         for unreached in ("voipmonitor/vllm", "voipmonitor/b12x", "local-inference-lab/LMCache"):
             assert f"cannot reach https://github.com/{unreached}" in said
-    assert list(other.iterdir()) == []
+    assert [path.name for path in other.iterdir()] == [".imgbuild"]  # With the debug log.
 
 
 def test_an_ordinary_user_works_with_an_installation_from_a_git_url(stack, repo):

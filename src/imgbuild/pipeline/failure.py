@@ -19,7 +19,8 @@ def remembering_failure(context: Context) -> Iterator[None]:
             context.store.remember(
                 _RECORD, _key(context), [error.step.stage, error.step.steps_after]
             )
-            error.advice += f"\n-> To open a shell there: imgbuild shell {context.recipe.name}"
+            shell = f"To open a shell there: imgbuild shell {context.recipe.name}"
+            error.advice = f"{shell}\n-> {error.advice}"
         raise
 
 
