@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -65,8 +66,9 @@ class Bench:
         after = _layers(TAG)
         same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
         new = len(after) - len(list(same))
-        history = run("docker", "history", "--human=false", "--format={{.Size}}", TAG).out
-        sizes = [size for size in map(int, history.split()) if size]
+        template = "--format={{.Size}} {{.CreatedBy}}"
+        history = run("docker", "history", "--human=false", template, TAG).out
+        sizes = [int(size) for size in re.findall(r"^(\d+) COPY ", history, re.MULTILINE)]
         return built, sum(sizes[:new]) / 1e6
 
     def baseline(self) -> Run:
