@@ -33,7 +33,7 @@ NOT_FAST = {"main_engine", "real_index", "first_release", "wheel"}
 SLOW = {
     "build": "compiler_cache edit_properties faults rust wheel_layers",
     "cuda": "audit",
-    "fleet": "engine",
+    "fleet": "doctor engine",
     "packages": "causes indexes python_lock requirements",
     "product": "installation r27 revisions vllm_patches workflow",
     "sources": "bump cmake dependencies patch_diffs patch_properties transfers",
