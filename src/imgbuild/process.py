@@ -169,6 +169,12 @@ def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> li
             raise
 
 
+def let_finish(child: "subprocess.Popen[bytes]", seconds: float) -> None:
+    """Give a process time to end by itself, before it is stopped."""
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(seconds)
+
+
 def stop(child: "subprocess.Popen[bytes]") -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
         if child.poll() is not None:

@@ -13,8 +13,9 @@ from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.cmake.declared import declared
-from imgbuild.stages.plan import Layout, Plan
+from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
+from imgbuild.stages.source_build import Layout
 from support.published import files_of
 
 GOLDEN = Path(__file__).with_name("r27.Dockerfile")

@@ -8,12 +8,11 @@ from typing import Any
 from imgbuild.cli import draw
 from imgbuild.context import Context
 from imgbuild.errors import MissingResource
-from imgbuild.fleet.warm import has_caches
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.reports.junit import junit
 from imgbuild.stages.labels import JIT_KEY
 from imgbuild.store.files import write
-from imgbuild.verify.jit import folders_of
+from imgbuild.verify.jit import folders_of, stored_caches
 from imgbuild.verify.receipt import Result
 
 
@@ -41,7 +40,7 @@ def text(context: Context, outcome: Outcome) -> str:
         kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
         facts.append(("not tagged", kept))
     lines.append(draw.table(facts))
-    if outcome.tags and has_caches(context, outcome.image):
+    if outcome.tags and stored_caches(context.store, outcome.image):
         lines.append(
             f"\nThe store has JIT caches for it. To use them: imgbuild warm {context.recipe.name}"
         )

@@ -9,9 +9,8 @@ import tempfile
 import time
 import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
-from subprocess import Popen, TimeoutExpired
 from typing import IO, Any
 
 import docker
@@ -79,7 +78,8 @@ class _Connection(urllib3.connection.HTTPConnection):
         ours, theirs = socket.socketpair()
         with theirs:
             spawned = self._spawn(stdin=theirs.fileno(), stdout=theirs.fileno())
-            self._opened.callback(_let_finish, self._opened.enter_context(spawned))
+            # It ends with its input, and may still be writing why it failed.
+            self._opened.callback(process.let_finish, self._opened.enter_context(spawned), 1)
         self.sock = self._opened.enter_context(ours)
 
     def request(self, *arguments: Any, **options: Any) -> None:
@@ -93,12 +93,6 @@ class _Connection(urllib3.connection.HTTPConnection):
     def close(self) -> None:
         super().close()
         self._opened.close()
-
-
-def _let_finish(child: "Popen[bytes]") -> None:
-    """It ends with its input, and may still be writing why it failed."""
-    with suppress(TimeoutExpired):
-        child.wait(1)
 
 
 class _Adapter(requests.adapters.HTTPAdapter):

@@ -120,8 +120,7 @@ class _Launcher:
         for one in nodes:
             one.look()
         with events.step("stop the cluster"), self.spawn(self.cluster.stop) as child:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_STOP_TIMEOUT)
+            process.let_finish(child, _STOP_TIMEOUT)
             if child.returncode != 0:
                 events.warn(
                     f"'cluster.stop' failed, so the nodes may still be serving; see {self.log}"

@@ -1,11 +1,11 @@
 """The containers that a launcher starts on a node, and their logs, which may go when they do."""
 
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from imgbuild import process
 from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
@@ -36,7 +36,8 @@ class WatchedNode:
                     self._ours.add(name)
                     log = self.followers.enter_context(self.log.open("ab"))
                     spawned = self.engine.spawn("logs", "--follow", name, stdout=log, stderr=log)
-                    self.followers.callback(_let_finish, self.followers.enter_context(spawned))
+                    follower = self.followers.enter_context(spawned)
+                    self.followers.callback(process.let_finish, follower, _LAST_LINES)
 
     def runs_the_image(self) -> bool:
         self.look()
@@ -64,8 +65,3 @@ def following_logs(nodes: list[WatchedNode]) -> Iterator[None]:
             stack.callback(thread.join, _LAST_LINES)
         stack.callback(done.set)
         yield
-
-
-def _let_finish(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(_LAST_LINES)

@@ -5,17 +5,8 @@ from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import Error
-from imgbuild.stages.labels import JIT_KEY
-from imgbuild.store.compiled import jit_caches
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
-
-
-def has_caches(context: Context, image: Image) -> bool:
-    """For any GPU."""
-    return any(
-        entry.source == image.labels.get(JIT_KEY) for entry in jit_caches(context.store).entries()
-    )
 
 
 def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:
@@ -24,7 +15,7 @@ def install_cache(context: Context, name: str, engine: Engine, image: Image) -> 
         return False
     volume = jit.Volume.of(engine, image)
     try:
-        if not has_caches(context, image):
+        if not jit.stored_caches(context.store, image):
             volume.install(context.store, None)
             return is_warm(context, engine, image)
         gpu = find_gpu(context.recipe, image, engine).gpu

@@ -7,11 +7,9 @@ from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet.node import HERE
-from imgbuild.fleet.warm import has_caches, install_cache
+from imgbuild.fleet.warm import install_cache
 from imgbuild.pipeline.gate import gatekeeper
 from imgbuild.recipe.gate import Gate
-from imgbuild.stages.labels import JIT_KEY
-from imgbuild.store.compiled import jit_caches
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
 
@@ -52,7 +50,7 @@ def warm(context: Context, command: str | None, *, again: bool) -> Warmed:
             }
         on_cluster = any(gate.cluster for gate in gates.values())
         is_done = (
-            has_caches(context, image)
+            jit.stored_caches(context.store, image)
             if on_cluster
             else jit.stored_cache(context.store, image, gpu)
         )
@@ -60,8 +58,7 @@ def warm(context: Context, command: str | None, *, again: bool) -> Warmed:
             gates = {}
         else:
             _run(context, image, gates)
-        key = image.labels[JIT_KEY]
-        entries = [entry for entry in jit_caches(context.store).entries() if entry.source == key]
+        entries = jit.stored_caches(context.store, image)
         if not entries:
             raise CheckFailed(
                 "nothing was written to the folders in 'jit.caches'",

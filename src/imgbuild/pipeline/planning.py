@@ -13,7 +13,8 @@ from imgbuild.sources.objects import Objects
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.split import split
 from imgbuild.sources.tree import Tree
-from imgbuild.stages.plan import Layout, Plan
+from imgbuild.stages.plan import Plan
+from imgbuild.stages.source_build import Layout
 from imgbuild.stages.templates import can_hide
 from imgbuild.store.files import Store
 

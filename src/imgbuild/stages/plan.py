@@ -3,49 +3,29 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import CARGO, GIT_CRATES, DownloadPin, Group, Lock, PatchedPin, in_group
+from imgbuild.recipe.lock import Group, Lock, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
-from imgbuild.recipe.source import Build, Dep
-from imgbuild.stages import rust
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
+from imgbuild.stages.source_build import (
+    COMMIT_PLACEHOLDER,
+    Layer,
+    Layout,
+    SourceBuild,
+    source_build,
+)
 from imgbuild.stages.wheel_layers import group_wheels
 
-# A stage that is given hidden files sees this in the place of the commit. See build/split.py.
-_COMMIT_PLACEHOLDER = "b91e7d4f" * 5
 # With fewer, the compile itself takes little longer than a dry run.
 _CUDA_FILES_FOR_A_DRY_RUN = 5
 _FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.conf|/lib[^/]*\.so[\d.]*$")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a source's tree reaches its stages."""
-
-    native: str
-    """The tree that the compiling stage is given."""
-    folders: tuple[str, ...] = ()
-    """Those of its Python packages."""
-    parts: Mapping[str, str] = field(default_factory=dict)
-    """The trees of the `python` and `patched` stages, if it has them."""
-    hidden: Mapping[str, int] = field(default_factory=dict)
-    """The mode of each file that the compiling stage gets a placeholder for."""
-    file_list: bool = False
-    """Its wheel takes files from git's list."""
-    cuda_files: int = 0
-    git_crates: rust.GitCrates = field(default_factory=dict)
-
-
-class Layer(NamedTuple):
-    stage: str
-    folder: str = "/made/out"
 
 
 class Sdist(NamedTuple):
@@ -61,46 +41,6 @@ class Overlay(NamedTuple):
     """Empty for site-packages, or for the top of a source distribution."""
     deleted: tuple[str, ...]
     tree: str
-
-
-@dataclass(frozen=True)
-class SourceBuild:
-    """What a builder's template is given. It must seal /out in the stage STAGE.native."""
-
-    name: str
-    stage: str
-    settings: Build
-    env: dict[str, str]
-    """The release's variables, and those that hand over the dependencies."""
-    deps: dict[str, str]
-    """The input stage of each dependency."""
-    version: str
-    folders: tuple[str, ...]
-    """If there are any, it must seal /out in STAGE.python and STAGE.patched too."""
-    hidden: bool
-    """Some of its files are placeholders in the native stage."""
-    native_version: str
-    """The version that the native stage sees."""
-    needs: tuple[Layer, ...] = ()
-    """Those of the sources that are installed for it."""
-    is_needed: bool = False
-    downloads: Files | None = None
-
-    @property
-    def description(self) -> str:
-        """The file of the context that describes the source to the wheel builder's scripts."""
-        return f"inputs/{self.stage}.json"
-
-    @property
-    def native_description(self) -> str:
-        return f"inputs/{self.stage}.native.json" if self.hidden else self.description
-
-    @property
-    def expects_outputs(self) -> bool:
-        return bool(self.settings.outputs or self.settings.expect_extensions)
-
-    def versioned(self, version: str) -> dict[str, str]:
-        return dict.fromkeys(self.settings.version_env, version) if self.version else {}
 
 
 @dataclass(frozen=True)
@@ -207,7 +147,9 @@ class Plan:
         """In the release's order, but after those that they need."""
         release = self.recipe.release
         names = dict.fromkeys([*release.needed_by(*release.builds), *release.builds])
-        return [self._build(name, release.builds[name]) for name in names]
+        return [
+            source_build(release, self.lock.sources[name], name, self.layouts) for name in names
+        ]
 
     @property
     def replacing(self) -> list[SourceBuild]:
@@ -356,59 +298,6 @@ class Plan:
             real["downloads"] = sorted(pin.downloads)
         if not build.hidden:
             return {build.description: real}
-        masked = {"commit": _COMMIT_PLACEHOLDER, "version": build.native_version}
+        masked = {"commit": COMMIT_PLACEHOLDER, "version": build.native_version}
         native = real | masked | {"hidden": dict(layout.hidden)}
         return {build.description: real, build.native_description: native}
-
-    def _build(self, name: str, settings: Build) -> SourceBuild:
-        release = self.recipe.release
-        pin = self.lock.sources[name]
-        stage = stage_name(name)
-        given = (
-            rust.environment(settings.rust.env | settings.env) if settings.rust else settings.env
-        )
-        env = {key: value.replace("{cuda_arch}", release.cuda_arch) for key, value in given.items()}
-        for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
-            dep = self.recipe.release.sources[name].deps.get(dep_name, Dep())
-            folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")
-            if dep.env:
-                env[dep.env] = folder
-            else:
-                option = f"-DFETCHCONTENT_SOURCE_DIR_{dep_name.upper()}={folder}"
-                env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '$CMAKE_ARGS')} {option}".strip()
-        layout = self.layouts[name]
-        version = (pin.package and pin.package.version) or ""
-        return SourceBuild(
-            name=name,
-            stage=stage,
-            settings=settings.model_copy(update={"outputs": settings.expected(pin.deps)}),
-            env=env,
-            deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
-            version=version,
-            folders=layout.folders if layout.parts else (),
-            hidden=bool(layout.hidden),
-            native_version=version.replace(pin.commit[:8], _COMMIT_PLACEHOLDER[:8]),
-            needs=tuple(
-                layer for other in release.needed_by(name) for layer in self._layers_of(other)
-            ),
-            is_needed=name in release.needed_by(*release.builds),
-            downloads=Files(f"{stage}.downloads", _placed(name, pin.placed))
-            if pin.placed
-            else None,
-        )
-
-    def _layers_of(self, name: str) -> list[Layer]:
-        parts = ["native", *self.layouts[name].parts]
-        return [Layer(f"{stage_name(name)}.{part}") for part in parts]
-
-
-def _placed(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
-    """By their paths in the source's stages."""
-
-    def place(name: str) -> str:
-        is_rust = name.startswith(CARGO)
-        return (
-            f"{rust.HOME}/packed/{name.removeprefix(CARGO)}" if is_rust else f"/src/{source}/{name}"
-        )
-
-    return {place(name): pin for name, pin in pins.items()}

@@ -10,7 +10,8 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages import artifacts, keys, settings, templates
 from imgbuild.stages.dockerfile import Stage, read_stages
 from imgbuild.stages.generated import generated, made_later
-from imgbuild.stages.plan import Plan, SourceBuild
+from imgbuild.stages.plan import Plan
+from imgbuild.stages.source_build import SourceBuild
 from imgbuild.store.files import Store
 
 

@@ -58,6 +58,12 @@ def stored_cache(store: Store, image: Image, gpu: Gpu | None) -> Entry | None:
     return jit_caches(store).find(cache_key(image, gpu))
 
 
+def stored_caches(store: Store, image: Image) -> list[Entry]:
+    """For any GPU."""
+    key = image.labels.get(JIT_KEY)
+    return [entry for entry in jit_caches(store).entries() if entry.source == key]
+
+
 @dataclass(frozen=True)
 class Volume:
     engine: Engine
