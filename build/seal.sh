@@ -24,4 +24,16 @@ settle() {
 }
 settle ''
 
-find "$out" -exec touch --no-dereference --date="@$SOURCE_DATE_EPOCH" {} +
+# Docker's classic store may compare files by size and time alone, and then leaves a replaced file
+# out of the layer that it saves or pushes. So each layer's time follows from its content.
+cd "$out"
+checksum=$({
+  find . -type l -printf '%p %l\0' | LC_ALL=C sort -z
+  find . -type f -print0 | LC_ALL=C sort -z | xargs -0 --no-run-if-empty cksum
+} | cksum)
+seconds=$((SOURCE_DATE_EPOCH + ${checksum%% *} % 2 ** 28))
+find . -exec touch --no-dereference --date="@$seconds" {} +
+
+# BuildKit's cache ignores times, so it would reuse a layer that the first release gave other ones.
+# It does see the mode of this folder, which is not copied.
+chmod +t .

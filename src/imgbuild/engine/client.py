@@ -314,9 +314,10 @@ class Engine:
         return result
 
     @contextmanager
-    def unstarted(self, image: Image) -> Iterator[str]:
+    def unstarted(self, image: Image, *options: str) -> Iterator[str]:
         """A container that is never started, to read the files of an image of any platform."""
-        with self.container(image.id, ["/none"], ["--network=none"]) as (name, arguments):
+        options = ("--network=none", *options)
+        with self.container(image.id, ["/none"], options) as (name, arguments):
             self.docker("create", f"--platform={image.platform}", *arguments[1:])
             yield name
             self.remove(name)

@@ -28,7 +28,12 @@ def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[byt
 
 def read(engine: Engine, image: Image, path: str) -> bytes | None:
     """The content of one file, if the image has it. A link is followed."""
-    with engine.unstarted(image) as container, suppress(NotFound), engine.api("cp") as api:
+    with engine.unstarted(image) as container:
+        return copy_out(engine, container, path)
+
+
+def copy_out(engine: Engine, container: str, path: str) -> bytes | None:
+    with suppress(NotFound), engine.api("cp") as api:
         chunks, stat = api.get_archive(container, path)
         packed = b"".join(chunks)
         if target := (stat or {}).get("linkTarget"):

@@ -153,7 +153,7 @@ def _from_build_cache(run: Run, image: Image, skip: int) -> ImageArchive | None:
     context = run.context
     tag = context.scratch_tag("top")
     with suppress(Error):
-        top = run.build(tag, ["--target=changing-layers"], cached=lambda _: True)
+        top = run.build_top_layers(tag)
         saved = ImageArchive.save(context.engine, top, run.scratch / "top", image.layers[skip:])
         archive = ImageArchive.from_top_layers(image, saved)
         context.engine.untag(tag)

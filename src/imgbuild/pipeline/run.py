@@ -12,6 +12,7 @@ from imgbuild.display import plural, size
 from imgbuild.engine import bases, resources
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.image import Image
+from imgbuild.engine.layer_order import is_misordered
 from imgbuild.engine.progress import Observer, StepTest
 from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
@@ -27,6 +28,8 @@ from imgbuild.stages.inputs import stage_name
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry
+
+_IMAGE_STAGE = "imgbuild.image"
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,23 @@ class Run:
         builder = self.builder
         flags = [*flags, *self._secrets(jobs=str(jobs), driver=driver)]
         image = self._build_there(tag, flags, cached, observer)
+        if self._is_misordered(image):
+            events.note("Docker wrote a layer in an unusual order, so the layers are copied again")
+            again = [] if "--no-cache" in flags else [f"--no-cache-filter={_IMAGE_STAGE}"]
+            image = self._build_there(tag, [*flags, *again], cached, observer)
+            if self._is_misordered(image):
+                events.warn(
+                    "a layer is still in an unusual order. Its files are right, but other builds "
+                    "of this release will have another identity"
+                )
         if builder.engine is not context.engine:
             return transfer(image, builder.engine, context.engine, tag, context.store)
         return image
+
+    def build_top_layers(self, tag: str) -> Image:
+        """An image of the layers that Python files can change, from the builder's cache alone."""
+        flags = ["--target=changing-layers", *self._secrets(jobs="1")]
+        return self._build_there(tag, flags, cached=lambda _: True)
 
     def build_stage(
         self,
@@ -145,6 +162,11 @@ class Run:
         if not image:
             raise BuildFailed(f"the build succeeded but did not produce {tag}", f"See {self._log}")
         return image
+
+    def _is_misordered(self, image: Image) -> bool:
+        builder = self.builder
+        count = len(self.plan.layers) + 1  # The lock has a layer too.
+        return not builder.name and is_misordered(builder.engine, image, count, self.context.store)
 
     def _secrets(self, **values: str) -> list[str]:
         """Flags for settings that must not be part of the cache key."""

@@ -42,7 +42,7 @@ def _from_build_cache(context: Context, rendering: Rendering, image: Image) -> L
     with store.scratch() as scratch:
         run = as_built(context, rendering, scratch)
         try:
-            top = run.build(tag, ["--target=changing-layers"], cached=lambda _: True)
+            top = run.build_top_layers(tag)
             known = {layer: store.recall(_MEMO, layer) for layer in {*top.layers} & {*image.layers}}
             if new := [layer for layer, paths in known.items() if paths is None]:
                 saved = ImageArchive.save(engine, top, scratch / "top", new)

@@ -18,8 +18,10 @@ _LIBRARIES_TO_EXPLAIN = 20
 def differences(first: Path, second: Path) -> dict[str, str]:
     """How each differing file of two layer archives differs."""
     with tarfile.open(first) as one, tarfile.open(second) as other:
+        # A layer's time follows from its content, so one changed file changes every time.
+        changes = compare(_listing(one), _listing(other)) or compare(_times(one), _times(other))
         found = {}
-        for number, (name, old, new) in enumerate(compare(_listing(one), _listing(other))):
+        for number, (name, old, new) in enumerate(changes):
             if not (old and new):
                 how = f"only in the {'first' if old else 'second'}"
             elif old.split()[0] != new.split()[0] and _are_plain(one, other, name):
@@ -32,7 +34,11 @@ def differences(first: Path, second: Path) -> dict[str, str]:
 
 def _listing(archive: tarfile.TarFile) -> dict[str, str]:
     contents = ((m, archive.extractfile(m) if m.isfile() else None) for m in archive)
-    return {m.name: f"{describe(m, content)} time {m.mtime:.0f}" for m, content in contents}
+    return {m.name: describe(m, content) for m, content in contents}
+
+
+def _times(archive: tarfile.TarFile) -> dict[str, str]:
+    return {member.name: f"time {member.mtime:.0f}" for member in archive}
 
 
 def _are_plain(one: tarfile.TarFile, other: tarfile.TarFile, name: str) -> bool:
