@@ -10,7 +10,7 @@ log=/tmp/dry-run.log
 # While this file exists, compiler.sh lists each CUDA file in it instead of compiling it.
 left_out=${TMPDIR:-/tmp}/imgbuild-compilers/dry-run
 trap 'rm -rf /src/* /deps /out /notes' EXIT
-mkdir -p /passed
+mkdir -p /made/passed
 
 # All that a dry run can notice. An edit inside a kernel changes none of it, and so costs no dry run.
 key() {

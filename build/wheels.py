@@ -1,5 +1,6 @@
 """Installs wheels with the locked uv, offline, and moves what they installed into a layer."""
 
+import atexit
 import base64
 import csv
 import functools
@@ -38,7 +39,9 @@ def site(folder: str) -> Path:
 def uv() -> str:
     with ZipFile(next(Path("/in/installer").glob("*/*.whl"))) as wheel:
         member = next(name for name in wheel.namelist() if name.endswith("/scripts/uv"))
-        program = Path(wheel.extract(member, tempfile.mkdtemp()))
+        folder = tempfile.mkdtemp()
+        atexit.register(shutil.rmtree, folder)  # Or the build cache would keep a copy per stage.
+        program = Path(wheel.extract(member, folder))
     program.chmod(0o755)
     return str(program)
 

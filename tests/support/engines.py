@@ -81,7 +81,7 @@ class Docker:
         (home / "bin").mkdir()
         buildx = (self.home / "client/cli-plugins/docker-buildx").resolve()
         shutil.copy(buildx, plugins)
-        shutil.copy(buildx.parents[3] / "bin/docker", home / "bin")
+        shutil.copy(self.home / "client/bin/docker", home / "bin")
         subprocess.run(["chown", "-R", user, home, self.host.removeprefix("unix://")], check=True)
         return {
             "HOME": str(home),

@@ -285,9 +285,9 @@ class Engine:
         self, image: str, command: Sequence[str], options: Sequence[str] = ()
     ) -> Iterator[tuple[str, list[str]]]:
         """The name and `docker run` arguments of a container that ends with the block."""
-        name = f"imgbuild-{os.urandom(6).hex()}"
-        owner = f"{OWNER_LABEL}={socket.gethostname()}:{os.getpid()}"
-        ours = ["--rm", "--pull=never", "--log-driver=none", f"--name={name}", f"--label={owner}"]
+        name, owner = _new_container()
+        ours = ["--rm", "--pull=never", "--log-driver=none", f"--name={name}"]
+        ours.append(f"--label={OWNER_LABEL}={owner}")
         try:
             yield name, ["run", *ours, *options, f"--entrypoint={command[0]}", image, *command[1:]]
         except BaseException:
@@ -314,12 +314,25 @@ class Engine:
         return result
 
     @contextmanager
-    def unstarted(self, image: Image, *options: str) -> Iterator[str]:
-        """A container that is never started, to read the files of an image of any platform."""
-        options = ("--network=none", *options)
-        with self.container(image.id, ["/none"], options) as (name, arguments):
-            self.docker("create", f"--platform={image.platform}", *arguments[1:])
+    def unstarted(self, image: Image, read_only: Mapping[str, str] = {}) -> Iterator[str]:
+        """A container that is never started, to read the files of an image of any platform.
+        `read_only` maps paths in it to folders of the engine's machine."""
+        name, owner = _new_container()
+        mounts = [
+            {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
+            for target, source in read_only.items()
+        ]
+        config = {
+            "Image": image.id,
+            "Entrypoint": ["/none"],
+            "Labels": {OWNER_LABEL: owner},
+            "HostConfig": {"NetworkMode": "none", "Mounts": mounts},
+        }
+        try:
+            with self.api("create") as api:
+                api.create_container_from_config(config, name, image.platform)
             yield name
+        finally:
             self.remove(name)
 
     def remove(self, container: str) -> None:
@@ -337,6 +350,11 @@ class Engine:
             ours = container["Name"].startswith("/imgbuild-") and host == socket.gethostname()
             if ours and not Path("/proc", pid).exists():
                 self.remove(container["Id"])
+
+
+def _new_container() -> tuple[str, str]:
+    """A name for it, and the value of its owner label."""
+    return f"imgbuild-{os.urandom(6).hex()}", f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _by_key(filters: Sequence[str]) -> dict[str, Any]:

@@ -48,8 +48,7 @@ def _listings(
     engine: Engine, image: Image, chain_ids: dict[str, str]
 ) -> Iterator[tuple[str, list[str]]]:
     folder = f"{engine.info['DockerRootDir']}/image/overlay2/layerdb/sha256"
-    mount = f"--mount=type=bind,source={folder},target={_MOUNT},readonly"
-    with engine.unstarted(image, mount) as container:
+    with engine.unstarted(image, {_MOUNT: folder}) as container:
         for layer, chain_id in chain_ids.items():
             if index := files.copy_out(engine, container, f"{_MOUNT}/{chain_id}/tar-split.json.gz"):
                 lines = gzip.decompress(index).splitlines()

@@ -54,7 +54,7 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
     try:
         run.build_stage(
             stages.SAVE_STAGE,
-            stages.saving(wanted.values()),
+            stages.saving(wanted.values(), run.rendering.compiling),
             output=folder,
             flags=flags,
             cached=lambda step: not step.stage.endswith(".save"),

@@ -45,17 +45,22 @@ def with_artifacts(dockerfile: str, hashes: Mapping[str, str]) -> str:
             f" && tar {_ATTRIBUTES} --extract --file {file} --directory /\n"
             f"FROM {stem}.unpack AS {stage}\n"
         )
-        texts[f"{stem}.dry-run"] = _as_root(f"{stem}.dry-run") + "WORKDIR /passed\n"
+        texts[f"{stem}.dry-run"] = _as_root(f"{stem}.dry-run") + "WORKDIR /made/passed\n"
     return replace_stages(dockerfile, read_stages(dockerfile), texts) if texts else dockerfile
 
 
-def saving(stages: Collection[str]) -> str:
+def saving(stages: Collection[str], compiling: Collection[str]) -> str:
     """A last stage with STAGE.tar for each stage, and STAGE.cache.tar if it used the cache."""
     savers = {stage: f"{stage.removesuffix('.native')}.save" for stage in stages}
     text = ""
     for stage, saver in savers.items():
-        text += _as_root(saver) + (
-            f"RUN --network=none --mount=from={stage},target=/in mkdir -p /saved/files && cd /in"
+        # BuildKit hashes every file of a stage that is mounted, and a toolchain is gigabytes.
+        if stage in compiling:
+            text += f"FROM {stage} AS {saver}\nUSER 0\nRUN --network=none cd /"
+        else:  # It may have no shell.
+            text += f"{_as_root(saver)}RUN --network=none --mount=from={stage},target=/in cd /in"
+        text += (
+            " && mkdir -p /saved/files"
             f" && tar {_ATTRIBUTES} --sort=name --pax-option=delete=atime,delete=ctime"
             f" --create --file /saved/files/{stage}.tar $(ls -d made out 2>/dev/null)"
             " && if [ -d ccache.used ];"
