@@ -4,16 +4,19 @@ import json
 from support import engines
 
 
-def test_a_snapshot_replaces_the_bases_sources_and_its_packages_install_offline(
-    ws, docker, archive
-):
+def test_a_snapshot_replaces_the_bases_apt_sources(ws, docker, archive):
+    archive.add("tool", "1:1.0+b1", "usr/share/tool", "libtool1")
+    archive.add("libtool1", "2.0", "usr/share/libtool")
+    archive.release("tool", "nano", "absent")
+    said = ws.check(code=1).about("apt")
+    assert "nano" in said and "Unable to locate package absent" in said
+
+
+def test_a_snapshots_packages_install_offline(ws, docker, archive):
     debs = [
         archive.add("tool", "1:1.0+b1", "usr/share/tool", "libtool1"),
         archive.add("libtool1", "2.0", "usr/share/libtool"),
     ]
-    archive.release("tool", "nano", "absent")
-    said = ws.check(code=1).about("apt")
-    assert "nano" in said and "Unable to locate package absent" in said
 
     archive.release("tool")
     ws.run("fetch", "r1")
@@ -37,9 +40,7 @@ def test_an_archive_with_other_bytes_is_refused(ws, docker, archive):
     assert "does not have the SHA-256" in ws.run("fetch", "r1", code=1).err
 
 
-def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
-    ws, docker, registry
-):
+def test_a_base_of_another_platform_is_refused_before_any_pull(ws, docker, registry):
     base = docker.derive(f"{registry}/base:1", f"FROM {engines.DEBIAN}\nENV FOR={ws.name}")
     digest = docker("push", base).split()[-3]
     docker("rmi", base)
@@ -48,6 +49,12 @@ def test_a_tag_is_pinned_by_digest_and_another_platform_is_said_before_any_pull(
         ws.release(base=reference, platform={"amd64": "arm64", "arm64": "amd64"}[native])
         assert f"exists only for linux/{native}" in ws.build(code=1).about("base")
     assert docker.inspect(f"{base}@{digest}") is None
+
+
+def test_a_base_tag_is_pinned_by_digest(ws, docker, registry):
+    base = docker.derive(f"{registry}/base:1", f"FROM {engines.DEBIAN}\nENV FOR={ws.name}")
+    digest = docker("push", base).split()[-3]
+    docker("rmi", base)
 
     ws.release(base=base)
     ws.build()

@@ -28,7 +28,7 @@ def test_an_upgrade_that_deletes_nothing_has_one_identity_with_plain_buildx_too(
     assert docker.layers(plain_build(ws, docker, tmp_path / "out")) == docker.layers(ws.tag)
 
 
-def test_an_upgrade_that_deletes_has_one_identity_and_the_files_of_a_real_install(
+def test_an_upgrade_that_deletes_files_repeatably_equals_a_real_install(
     ws, docker, archive, new_engine, monkeypatch, tmp_path
 ):
     before = """
@@ -78,7 +78,7 @@ def test_files_are_deleted_from_a_base_whose_user_is_not_root(ws, docker, archiv
         assert ours[setting] == theirs[setting]
 
 
-def test_systemd_and_sshd_leave_no_file_of_one_machine(ws, docker):
+def test_real_system_services_leave_no_file_of_one_machine(ws, docker):
     ws.release(base=engines.DEBIAN, apt={"run": ["systemd", "dbus", "openssh-server"]})
     assert "private keys that apt packages generated are left out" in ws.build().err
     found = "find /etc/machine-id /var/lib/dbus /etc/ssh/ssh_host* -type f -printf '%p %s' || true"
@@ -86,9 +86,7 @@ def test_systemd_and_sshd_leave_no_file_of_one_machine(ws, docker):
     ws.run("reproduce", "r1")
 
 
-def test_what_a_script_writes_for_one_run_is_left_out_and_what_a_package_ships_stays(
-    ws, docker, archive
-):
+def test_only_what_a_script_writes_for_one_run_is_left_out(ws, docker, archive):
     per_run = (
         "/var/lib/systemd/random-seed /var/lib/urandom/random-seed /var/cache/tool/index "
         "/var/log/tool/install.log /var/tmp/tool /etc/munge/munge.key /etc/nvme/hostnqn"

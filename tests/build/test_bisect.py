@@ -156,7 +156,7 @@ def test_both_ends_are_confirmed_first(ws, pair):
 
 
 @pytest.mark.parametrize("seed", range(50))
-def test_the_search_keeps_to_the_steps_and_compiles_that_it_announces(seed):
+def test_the_search_keeps_to_the_cost_that_it_announces(seed):
     chance = random.Random(seed)
     compiles = [chance.random() < 0.1 for _ in range(chance.randint(1, 300))]
     culprit = chance.randint(1, len(compiles))

@@ -24,7 +24,7 @@ GIB = 1 << 30
         (2, 8, 99, 16),
     ],
 )
-def test_jobs_are_the_least_of_ceiling_cores_and_what_fits(cores, free, asked, jobs):
+def test_the_lowest_limit_sets_the_number_of_jobs(cores, free, asked, jobs):
     release = Release(name="x", base="x", jobs={"max": 16, "memory": "8GiB"})
     assert budget.jobs_that_fit(release, Resources(cores, free * GIB, 128 * GIB, 0), asked) == jobs
 
@@ -38,7 +38,7 @@ def test_a_cgroup_limit_counts(docker, ws):
     assert 150 << 20 < free <= total == 200 << 20
 
 
-def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws, docker, commands):
+def test_a_killed_compile_is_retried_with_half_the_jobs(ws, docker, commands):
     commands(
         f"# {ws.name}",
         "if ((MAX_JOBS > 2)); then sh -c 'kill -9 $$'; fi",
@@ -49,6 +49,9 @@ def test_a_killed_compiler_is_named_and_the_build_goes_on_with_half_the_jobs(ws,
     assert "with 4 jobs" in said
     assert "with 2 jobs" in said
     assert docker.shell(ws.tag, "cat /jobs") == "2"
+
+
+def test_a_compile_killed_with_one_job_is_an_error(ws, docker, commands):
     commands("sh -c 'kill -9 $$'")
     assert "That was with one job" in ws.build("--jobs", "1", code=3).json["advice"]
 
@@ -60,7 +63,9 @@ def test_too_little_memory_is_refused_up_front_with_nvcc_threads_counted(ws, doc
     ws.build("--ignore-resources")
 
 
-def test_a_serving_container_is_named_and_never_stopped(ws, docker, commands, monkeypatch, stack):
+def test_a_serving_container_is_named_without_being_stopped(
+    ws, docker, commands, monkeypatch, stack
+):
     """No Spark is here to be filled, so the figures and the container's GPU are made up."""
     server = docker(
         "run", "--detach", "--rm", "--network=none", ws.defaults["base"], "sleep", "600"

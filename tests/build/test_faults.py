@@ -74,7 +74,7 @@ class Steps:
 
 @pytest.mark.parametrize("step", ["fetch", "resolve", "compile", "gate"])
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill -9"])
-def test_a_build_that_is_stopped_moves_no_tag_and_the_next_goes_on(
+def test_a_stopped_build_leaves_everything_ready_for_the_next(
     ws, docker, app, index, git_server, stack, step, how
 ):
     source = app()
@@ -98,7 +98,7 @@ def test_a_build_that_is_stopped_moves_no_tag_and_the_next_goes_on(
     assert ws.build().json["identity"] != before
 
 
-def test_two_builds_at_once_take_turns_and_agree(ws, docker, commands):
+def test_two_builds_at_once_take_turns(ws, docker, commands):
     commands("sleep 2", f"echo {ws.name} >$OUT/name")
     results = [
         ws.finish(process) for process in [ws.start("build", "r1", "--json") for _ in range(2)]
@@ -120,7 +120,7 @@ def test_two_releases_share_an_empty_store_at_once(ws, repo, index):
 
 
 @pytest.mark.parametrize("full", ["in git", "in a download", "at the lock"])
-def test_a_full_disk_is_named_and_loses_nothing(
+def test_a_full_disk_is_an_error_that_loses_nothing(
     ws, repo, index, tmp_path, stack, monkeypatch, full
 ):
     disk = stack.enter_context(engines.in_memory(tmp_path / "small", "60m"))
@@ -159,7 +159,7 @@ def test_too_little_disk_on_the_builder_is_refused_up_front(ws, docker, new_engi
     assert "of disk free, and may need 1.0 GiB" in ws.build(code=3).json["error"]
 
 
-def test_an_engine_that_dies_in_a_build_is_named_and_the_next_run_succeeds(
+def test_a_build_can_be_run_again_after_its_engine_dies(
     ws, docker, commands, new_engine, monkeypatch
 ):
     engine, marker = new_engine(), f"5.{os.getpid()}"

@@ -10,7 +10,7 @@ from imgbuild.store.files import Store
 from support import engines
 
 
-def test_files_and_settings_reach_the_image_as_they_are(ws, docker, server, tmp_path):
+def test_the_releases_own_files_reach_the_image_unchanged(ws, docker, server, tmp_path):
     binary = bytes(range(256)) + b"\r\n"
     ws.write("versions/files/chat.jinja", b"{{ a }}\r\n")
     ws.write("versions/tools/bin/my tool", "#!/bin/sh\necho ran\n").chmod(0o700)

@@ -97,9 +97,7 @@ def test_a_wheel_whose_own_record_is_wrong_still_passes_the_identity_gate(ws, do
     assert ws.build().gates["identity"]["state"] == "pass"
 
 
-def test_packages_without_a_wheel_are_built_offline_for_the_image_and_for_the_compiler(
-    ws, docker, app, index
-):
+def test_packages_without_a_wheel_are_built_offline_where_they_are_needed(ws, docker, app, index):
     for name in ("loader", "generator"):
         setup = (
             f"from setuptools import *\nsetup(name={name!r}, "
@@ -121,7 +119,7 @@ def test_packages_without_a_wheel_are_built_offline_for_the_image_and_for_the_co
     assert docker.shell(ws.tag, f'python -c "{found}"') == ".so None"
 
 
-def test_commands_compile_with_the_arch_and_job_limit_and_without_a_network(ws, docker, commands):
+def test_commands_compile_offline_with_the_releases_settings(ws, docker, commands):
     commands(
         "mkdir -p $OUT/bin $OUT/tmp",
         (
@@ -144,9 +142,7 @@ def test_a_build_that_leaves_out_an_expected_file_fails_naming_it(ws, docker, co
     assert docker.tags(ws.name) == set()
 
 
-def test_a_failure_shows_the_first_real_error_even_after_a_flood_and_keeps_the_log(
-    ws, docker, commands
-):
+def test_a_failure_shows_the_first_real_error_after_a_flood_of_warnings(ws, docker, commands):
     flood = (
         'for i in $(seq 30000); do echo "k.cu(1): warning #177-D: '
         'variable $i was declared but never referenced, padding"; done'
@@ -157,7 +153,7 @@ def test_a_failure_shows_the_first_real_error_even_after_a_flood_and_keeps_the_l
     assert "undeclared" in ws.read(failure["advice"].partition("The whole log is ")[2])
 
 
-def test_a_release_with_only_a_name_and_a_base_builds(ws, docker):
+def test_the_smallest_release_builds(ws, docker):
     ws.release()
     assert list(ws.build().gates) == ["settings"]
     assert "r1" in docker.tags(ws.name)
@@ -192,7 +188,7 @@ def test_a_builder_of_the_users_own_needs_no_change_to_the_program(ws, docker, r
     assert docker.shell(ws.tag, "cat '/opt/a b'") == "app"
 
 
-def test_jit_caches_get_mounts_whose_key_follows_the_arch_and_not_the_rest(ws, docker):
+def test_the_key_of_a_jit_mount_follows_only_its_inputs(ws, docker):
     def mounts(**keys):
         ws.release(jit={"caches": ["~/.cache/flashinfer"]}, **keys)
         return ws.build().json["jit_mounts"]

@@ -133,7 +133,7 @@ def test_a_value_that_looks_like_a_mount_is_text(ws, tmp_path, commands, text):
     assert (tmp_path / "deep/er/out/build/outputs.sh").exists()
 
 
-def test_a_template_may_copy_a_folder_and_hold_a_here_document(ws):
+def test_a_here_document_does_not_hide_the_folder_that_a_template_copies(ws):
     ws.write("images/own/files/a/b.txt", "b")
     with_steps(ws, "COPY images/own/files /files\nCOPY <<END /notes\nCOPY no/such/file /x\nEND")
     ws.run("render", "r1", "-o", ws.root / "out")

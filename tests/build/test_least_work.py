@@ -33,7 +33,7 @@ def test_with_nothing_changed_nothing_is_built_or_run(ws, source):
     assert not ws.run("verify", "r1", "--json").gates["identity"]["reused"]
 
 
-def test_a_patch_of_one_character_changes_only_a_thin_layer_and_its_bytecode(ws, docker, source):
+def test_a_patch_of_one_character_changes_only_a_thin_layer(ws, docker, source):
     before = docker.layers(ws.tag)
     for value in ("2", "3"):
         source.release({"patches": [ws.edits("fix", ("app/model.py", "1", value))]})
@@ -47,13 +47,13 @@ def test_a_patch_of_one_character_changes_only_a_thin_layer_and_its_bytecode(ws,
     assert docker.layers(ws.tag)[:-2] == before[:-2]
 
 
-def test_a_bump_of_python_compiles_nothing_and_one_of_a_generator_compiles_its_file(
-    ws, docker, source
-):
+def test_a_bump_of_python_compiles_nothing(ws, docker, source):
     source.change({"app/model.py": f"x = {ws.name!r}\n"})
     source.release()
     assert ran(ws.build()) == {"app.python", "app.patched"}
 
+
+def test_a_patch_to_a_generator_compiles_only_its_file(ws, docker, source):
     unique = f"return 6; }} int _{ws.name[-8:]}_;"
     source.release({"patches": [ws.edits("kernel", ("csrc/generate.py", "return 41; }", unique))]})
     build = ws.build()
@@ -100,7 +100,7 @@ def test_an_incremental_build_equals_a_clean_one_which_spares_the_compiler_cache
     assert "ccache: 0 compiled, 2 from the cache" in last_log(ws)
 
 
-def test_a_build_that_does_not_repeat_is_traced_to_the_layer_file_and_section(ws, docker, commands):
+def test_a_build_that_does_not_repeat_is_traced_to_the_elf_section(ws, docker, commands):
     commands(
         'echo "const char id[] = \\"$(cat /proc/sys/kernel/random/uuid)\\";" >a.c',
         "gcc -shared a.c -o $OUT/liba.so",

@@ -3,9 +3,7 @@ from support.index import wheel
 from support.projects import BASE_SITE as SITE
 
 
-def test_an_overlay_patches_replaces_and_adds_with_the_same_lock_states_and_gates(
-    ws, docker, base, repo, index
-):
+def test_an_overlay_goes_through_the_same_steps_as_a_source_build(ws, docker, base, repo, index):
     files = {
         "server/__init__.py": "",
         "server/tiles.py": "block = 64\n",

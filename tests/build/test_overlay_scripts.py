@@ -20,9 +20,7 @@ def overlay(ws, python=None, sources=None, **package):
     ws.release(overlay={"packages": {"server": package}}, sources=sources or {}, **keys)
 
 
-def test_a_script_runs_in_the_base_and_all_its_changes_are_locked(
-    ws, docker, base, tmp_path, elsewhere
-):
+def test_all_that_a_script_changes_in_the_base_is_locked(ws, docker, base, tmp_path, elsewhere):
     base(wheel("server", "1.0", SERVER), wheel("other", "1.0"))
     ws.write("versions/patches/lib/value.txt", "16")
     ws.write(

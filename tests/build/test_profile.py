@@ -17,7 +17,7 @@ __global__ void heavy(float* x) {
 """
 
 
-def test_the_profile_has_each_units_cost_targets_and_cache_result(ws, docker, repo):
+def test_the_profile_describes_each_unit(ws, docker, repo):
     salt = uuid.uuid4().hex
     source = repo(
         "kernels", {"light.cu": kernels.kernel(1, salt), "heavy.cu": f"// {salt}\n{HEAVY}"}

@@ -96,7 +96,7 @@ def test_family_code_stays_beside_the_gpus_own_for_the_driver_to_choose(retarget
     assert ran.packed == ["elf,sm=120f", "elf,sm=121a"]
 
 
-def test_options_files_and_variables_lose_only_their_architectures(retarget):
+def test_indirect_options_lose_only_their_architectures(retarget):
     ran = retarget(
         "-c k.cu --options-file plain,archs -Xcompiler -arch",
         files={
@@ -163,7 +163,7 @@ def test_a_gpu_that_the_toolkit_does_not_know_keeps_its_ptx(retarget):
     assert ran.unchanged and "refuses to compile it for sm_990" in ran.reason
 
 
-def test_a_built_library_is_native_and_keeps_its_cuda_arch(tmp_path):
+def test_a_retargeted_library_keeps_its_cuda_arch(tmp_path):
     """Through compile.sh, with the link by nvcc, whose own empty unit would be for sm_80."""
     check = "#if __CUDA_ARCH_LIST__ != 800 || (defined __CUDA_ARCH__ && __CUDA_ARCH__ != 800)\n"
     (tmp_path / "k.cu").write_text(f"{check}#error\n#endif\n{KERNEL}")

@@ -19,7 +19,7 @@ AWKWARD = [
 ]
 
 
-def test_awkward_values_reach_the_build_and_the_image_as_they_were_written(ws, docker, commands):
+def test_awkward_values_arrive_as_they_were_written(ws, docker, commands):
     env = {f"V{number}": value for number, value in enumerate(AWKWARD)}
     commands(
         "printenv " + " ".join(env) + " >$OUT/seen",

@@ -30,8 +30,7 @@ def test_a_driver_older_than_the_toolkit_is_a_warning(
     assert (warning in ws.build().err) == warned
 
 
-def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, docker, commands, index):
-
+def test_the_arch_gate_finds_all_code_for_another_gpu(ws, docker, commands, index):
     def unit(code):
         source = f"echo '__global__ void k{code}() {{}}' >{code}.cu"
         return (
@@ -67,7 +66,7 @@ def test_the_arch_gate_finds_the_one_unit_and_the_narrowed_library(ws, docker, c
     assert said == "ours: 1 native"
 
 
-def test_a_unit_with_no_external_name_is_repeatable_and_its_variants_stay_apart(
+def test_variants_of_a_unit_with_no_external_name_get_repeatable_seeds_of_their_own(
     ws, docker, commands
 ):
     unit = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;"

@@ -57,7 +57,7 @@ def test_a_working_tree_is_built_as_it_stands(ws, docker, source):
     assert "nothing has changed" in ws.build().err
 
 
-def test_a_trial_says_so_and_can_never_be_promoted(ws, docker, source):
+def test_a_trial_is_labelled_with_what_it_leaves_out(ws, docker, source):
     before = state(ws, docker)
     image = ws.run("try", "r1", "--without", "#5", "--without", "fix", "--json").json["image"]
     assert "merged.py" not in (said := docker.shell(image, f"{SHOW}; cat p.py")) and "p = 0" in said
@@ -65,6 +65,11 @@ def test_a_trial_says_so_and_can_never_be_promoted(ws, docker, source):
         docker.inspect(image)["Config"]["Labels"]["imgbuild.trial"]
         == "without app#5; without app:fix"
     )
+    assert state(ws, docker) == before
+
+
+def test_a_trial_can_never_be_promoted(ws, docker, source):
+    before = state(ws, docker)
 
     unchanged = ws.run("try", "r1", "--json").json["image"]
     assert "can never be promoted" in ws.run("verify", unchanged, "--promote", code=1).err

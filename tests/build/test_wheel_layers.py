@@ -14,10 +14,15 @@ WHEELS = st.dictionaries(NAMES, SIZES, min_size=30, max_size=100)
 
 
 @given(WHEELS)
-def test_each_wheel_is_in_one_layer_and_no_shared_layer_is_large(sizes):
+def test_each_wheel_is_in_exactly_one_layer(sizes):
     groups = group_wheels(sizes)
     assert sorted(name for group in groups for name in group) == sorted(sizes)
     assert groups == group_wheels(dict(reversed(sizes.items())))
+
+
+@given(WHEELS)
+def test_no_shared_layer_is_large(sizes):
+    groups = group_wheels(sizes)
     for group in (group for group in groups if len(group) > 1):
         assert sum(map(sizes.get, group)) <= LARGEST_SHARED_LAYER
         assert max(map(sizes.get, group)) < OWN_LAYER_FROM
@@ -29,9 +34,7 @@ def test_a_new_wheel_changes_at_most_one_layer_that_was_there(sizes, size):
 
 
 @pytest.mark.parametrize("overlay", [False, True], ids=["venv", "overlay"])
-def test_the_layers_hold_the_same_files_and_outlast_an_update(
-    ws, docker, index, monkeypatch, overlay
-):
+def test_wheel_layers_outlast_an_update_of_another_wheel(ws, docker, index, monkeypatch, overlay):
     shared = {"space/shared.txt": "the same in both"}
     large = {"big/__init__.py": "x = 1\n", "big/data, raw": bytes(500_000), "space/big.py": ""}
     script = {"big_wheel-1.0.data/scripts/tool": "#!python\n"}

@@ -19,7 +19,7 @@ def library(tmp_path_factory):
 
 
 @pytest.mark.parametrize("arch", ["12.1a", "12.1", "121", "sm_121a"])
-def test_on_a_gb10_only_the_120a_unit_is_refused_and_it_is_found(ws, library, arch):
+def test_on_a_gb10_only_the_120a_unit_is_refused(ws, library, arch):
     [file] = ws.run("audit", library, "--arch", arch, "--json", code=1).json["files"]
     assert [file[key] for key in ("units", "native", "ptx_only", "unrunnable")] == [6, 4, 1, 1]
     assert file["unrunnable_units"] == [1 + UNITS.index("sm_120a")]
@@ -57,7 +57,21 @@ def test_the_reader_agrees_with_cuobjdump(library):
     assert ours == re.findall(r"\.(sm_\w+)\.cubin", listed)
 
 
-def test_a_wheel_and_a_folder_are_audited_file_by_file(ws, library):
+def test_a_wheel_is_audited_file_by_file(ws, library):
+    with zipfile.ZipFile(ws.root / "a-1-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.write(library, "a/_C.so")
+        wheel.writestr("a/__init__.py", "")
+
+    def paths(target):
+        return [
+            f["path"]
+            for f in ws.run("audit", target, "--arch", "12.0", "--json", code=1).json["files"]
+        ]
+
+    assert paths(ws.root / "a-1-py3-none-any.whl") == ["a/_C.so"]
+
+
+def test_a_folder_is_audited_with_the_wheels_in_it(ws, library):
     with zipfile.ZipFile(ws.root / "a-1-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         wheel.write(library, "a/_C.so")
         wheel.writestr("a/__init__.py", "")
@@ -69,7 +83,6 @@ def test_a_wheel_and_a_folder_are_audited_file_by_file(ws, library):
             for f in ws.run("audit", target, "--arch", "12.0", "--json", code=1).json["files"]
         ]
 
-    assert paths(ws.root / "a-1-py3-none-any.whl") == ["a/_C.so"]
     assert paths(ws.root) == ["a-1-py3-none-any.whl/a/_C.so", "lib/renamed.bin"]
 
 

@@ -128,11 +128,17 @@ def test_a_launcher_that_starts_another_image_earns_no_tag(ws, docker, cluster, 
     assert nodes[1]("ps", "--quiet", "--no-trunc") == serving
 
 
-def test_a_running_server_is_refused_by_the_gate_and_checked_by_against(ws, docker, cluster, stack):
+def test_the_gate_refuses_a_server_that_is_already_running(ws, docker, cluster, stack):
     command = [sys.executable, SERVER, "good", str(cluster.port)]
     stack.enter_context(daemon(command, cluster.port))
     assert "a server answers at" in ws.build(code=3).gates["glm"]["detail"]
     assert not (ws.root / "stops").exists()
+
+
+def test_against_checks_a_running_server(ws, docker, cluster, stack):
+    command = [sys.executable, SERVER, "good", str(cluster.port)]
+    stack.enter_context(daemon(command, cluster.port))
+    assert "a server answers at" in ws.build(code=3).gates["glm"]["detail"]
 
     against = ("verify", "r1", "--json", "--against", f"http://127.0.0.1:{cluster.port}")
     assert ws.run(*against).gates["glm"]["scores"] == {"score": 153}

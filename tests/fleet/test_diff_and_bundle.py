@@ -10,9 +10,7 @@ from support import projects
 from support.workspace import Workspace
 
 
-def test_two_releases_and_locks_differ_in_commits_merges_patches_packages_and_settings(
-    ws, app, index
-):
+def test_diff_shows_every_kind_of_change(ws, app, index):
     index.wheel("dep", "1.0")
     source = app()
     ws.run("lock", "r1")
@@ -44,12 +42,9 @@ def test_two_releases_and_locks_differ_in_commits_merges_patches_packages_and_se
     assert ws.run("diff", "versions/r0.lock.json", "r0").out == "No differences.\n"
 
 
-def test_images_are_compared_with_or_without_a_lock_and_asked_for_a_commit(ws, docker, app):
+def test_images_are_compared_with_or_without_a_lock(ws, docker, app):
     source = app()
-    inside, merged = source.head, source.pull_request(1, {"one": "1"})
     source.pull_request(2, {"two": "2"})
-    outside = source.pull_request(3, {"three": "3"})
-    source.change({"two": "2"}, "Squash 2")
     source.release({"merge": [{"pr": 1}]})
     first = f"{ws.tag}-{ws.build().json['identity'][:12]}"
     source.release({"merge": [{"pr": 1}], "patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})
@@ -62,6 +57,16 @@ def test_images_are_compared_with_or_without_a_lock_and_asked_for_a_commit(ws, d
     ]
     said = ws.run("diff", ws.defaults["base"], ws.tag).out
     assert "python app: added (1.0)" in said and "apt " not in said
+
+
+def test_status_says_whether_an_image_contains_a_commit(ws, docker, app):
+    source = app()
+    inside, merged = source.head, source.pull_request(1, {"one": "1"})
+    source.pull_request(2, {"two": "2"})
+    outside = source.pull_request(3, {"three": "3"})
+    source.change({"two": "2"}, "Squash 2")
+    source.release({"merge": [{"pr": 1}]})
+    ws.build()
 
     answers = {
         what: ws.run("status", "r1", "--contains", what, code=None).code
@@ -91,12 +96,16 @@ def held(elsewhere):
     return [*elsewhere.root.iterdir(), *store.glob("files/*"), *store.glob("git/objects/pack/*")]
 
 
-def test_a_bundle_carries_the_recipe_and_its_merges_into_an_empty_store(bundle):
+def test_a_bundle_carries_a_release_into_an_empty_store(bundle):
     path, elsewhere = bundle
     elsewhere.run("bundle", "--load", path)
     elsewhere.run("check", "r1", "--offline", "--locked")
     assert elsewhere.checkout() == projects.PURE | {"one": "1", "app/model.py": "x = 2\n"}
     assert (elsewhere.root / "gates/mine.py").exists()
+
+
+def test_loading_a_bundle_overwrites_no_file(bundle):
+    path, elsewhere = bundle
     elsewhere.write("versions/r1.yaml", "mine")
     assert "other content" in elsewhere.run("bundle", "--load", path, code=1).err
     assert elsewhere.read("versions/r1.yaml") == "mine"

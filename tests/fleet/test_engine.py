@@ -97,9 +97,13 @@ def test_an_ssh_host_that_refuses_the_login_is_named_with_what_ssh_said(
     assert "ssh logs in" in raised.value.advice
 
 
-def test_an_empty_login_and_a_proxy_do_not_get_in_the_way(client, ws, tmp_path, monkeypatch):
+def test_an_empty_login_does_not_get_in_the_way(client, tmp_path):
     (tmp_path / "client").mkdir()
     (tmp_path / "client/config.json").write_text('{"auths": {"localhost:1": {"auth": ""}}}')
+    assert Engine(client.url).image(engines.DEBIAN)
+
+
+def test_an_http_proxy_does_not_get_in_the_way(client, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     assert Engine(client.url).image(engines.DEBIAN)
 

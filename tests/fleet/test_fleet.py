@@ -30,7 +30,7 @@ def sent(ran):
     return [node["sent"] for node in ran.json["nodes"]]
 
 
-def test_a_release_goes_to_three_nodes_and_back(
+def test_a_release_on_three_kinds_of_node_can_be_rolled_back(
     ws, docker, version, new_engine, tmp_path, stack, monkeypatch
 ):
     classic, containerd = new_engine("classic", "26"), new_engine("containerd")
@@ -68,9 +68,7 @@ def test_a_release_goes_to_three_nodes_and_back(
     assert "no previous image" in ws.run("rollback", "r1", code=1).err
 
 
-def test_a_node_that_is_down_or_full_moves_no_tag_and_a_second_run_finishes(
-    ws, version, new_engine
-):
+def test_no_tag_moves_until_a_failed_node_has_recovered(ws, version, new_engine):
     healthy, flaky = new_engine("containerd"), new_engine(size="900m")
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
     version("one")
@@ -111,9 +109,7 @@ def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
-    ws, docker, version, new_engine, index
-):
+def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, new_engine, index):
     node = new_engine()
     keys = {"base": ws.defaults["base"], "python": {"version": "3.11"}}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
@@ -123,6 +119,13 @@ def test_only_a_gated_image_is_sent_and_a_node_that_fails_verify_gets_no_tag(
         "was tagged without passing the gates"
         in ws.run("sync", "r1", "--to", node.host, code=1).err
     )
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, new_engine, index):
+    node = new_engine()
+    keys = {"base": ws.defaults["base"], "python": {"version": "3.11"}}
+    gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate | {"optional": True}}, **keys)
     ws.write(
         "versions/r1.yaml", ws.read("versions/r1.yaml").replace("optional: true", "optional: false")
@@ -171,7 +174,7 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
     ws.build("--offline")
 
 
-def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
+def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     ws, docker, version, new_engine, registry, index, stack, monkeypatch
 ):
     builder, consumer = new_engine("containerd"), new_engine("classic", "26")
@@ -198,7 +201,7 @@ def test_another_engine_builds_and_the_registry_gets_a_tag_only_after_the_gates(
     assert said == identity
 
 
-def test_a_builder_that_is_no_engine_builds_the_same_image_and_reads_a_cache(
+def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
     ws, docker, commands, new_engine, stack
 ):
     """The BuildKit inside another engine, reached over TCP, is one for the `remote` driver."""

@@ -97,7 +97,7 @@ def test_the_base_of_an_older_bundle_is_found_offline(ws, docker, stack):
 @pytest.mark.parametrize(
     ("store", "version"), [("classic", "28"), ("containerd", "28"), ("containerd", "26")]
 )
-def test_every_layer_is_pushed_compressed_and_keeps_its_identity(
+def test_an_image_pushed_compressed_keeps_its_identity(
     ws, docker, commands, pinned, small_base, new_engine, monkeypatch, stack, store, version
 ):
     engine = new_engine(store, version)

@@ -56,7 +56,7 @@ def warmth(ws):
 @pytest.mark.parametrize(
     "user", [{}, {"user": "1000", "workdir": "/home/me", "env": {"HOME": "/home/me"}}]
 )
-def test_a_node_starts_warm_and_the_image_stays_as_it_was(ws, docker, release, nodes, user):
+def test_a_node_starts_warm_from_an_unchanged_image(ws, docker, release, nodes, user):
     release(gates={}, **user)
     identity = ws.build().json["identity"]
     assert "keep_jit" in ws.run("warm", "r1", code=2).err

@@ -134,7 +134,7 @@ def test_the_cuda_code_in_a_static_archive_is_read(tmp_path):
         ("forced>=2", None),
     ],
 )
-def test_a_requirement_is_held_to_its_version_marker_and_extras(tmp_path, line, fault):
+def test_every_part_of_a_requirement_is_checked(tmp_path, line, fault):
     def project(name, *requires):
         (tmp_path / name).mkdir()
         needs = "".join(f"Requires-Dist: {one}\n" for one in requires)

@@ -24,7 +24,7 @@ REFERENCE = [[1.0, -2.0], [3.0, 0.5]]
     ],
     ids=["wrong", "zeros", "NaN", "infinite", "short"],
 )
-def test_a_kernel_that_runs_and_gives_wrong_numbers_fails(result):
+def test_a_kernel_with_wrong_results_fails(result):
     compare("kernel", [[1.001, -2.0], [3.0, 0.5]], REFERENCE)
     with pytest.raises(Failed, match="kernel: "):
         compare("kernel", result, REFERENCE)
@@ -39,7 +39,7 @@ def test_a_comparison_that_could_not_fail_is_an_error(reference, options):
         compare("kernel", reference, reference, **options)
 
 
-def test_a_candidate_is_promoted_on_the_right_gpu_over_ssh_and_no_pass_is_carried_to_another(
+def test_a_candidate_is_promoted_over_ssh_only_by_a_pass_on_the_right_gpu(
     ws, docker, index, new_engine, tmp_path, stack, monkeypatch
 ):
     host, driver = new_engine(), tmp_path / "libcuda.so.1"

@@ -142,9 +142,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_an_unusable_gpu_stops_the_build_before_the_compile_and_doctor_names_the_cause(
-    ws, machine, release, fault
-):
+def test_an_unusable_gpu_stops_the_build_before_the_compile(ws, machine, release, fault):
     cause_it, cause, advice = FAULTS[fault]
     machine.add_driver()
     cause_it(machine)
@@ -152,12 +150,19 @@ def test_an_unusable_gpu_stops_the_build_before_the_compile_and_doctor_names_the
     ran = ws.run("build", "r1", code=3)
     assert cause in ran.err and advice in ran.err and "--ignore-resources" in ran.err
     assert "tool.native" not in ran.err and not machine.docker.tags(ws.name)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_doctor_names_why_a_gpu_is_unusable(ws, machine, release, fault):
+    cause_it, cause, advice = FAULTS[fault]
+    machine.add_driver()
+    cause_it(machine)
     said = ws.run("doctor", "--json").about("gpu")
     assert said.startswith("warning") and cause in said and advice in said
     assert not machine.docker.tags("localhost/imgbuild-empty")
 
 
-def test_a_candidate_can_be_built_beside_an_unusable_gpu_and_promoted_once_that_is_fixed(
+def test_a_candidate_built_beside_an_unusable_gpu_is_promoted_once_that_is_fixed(
     ws, machine, release, index
 ):
     machine.add_driver()
@@ -184,7 +189,9 @@ def test_an_unusable_gpu_is_only_a_warning_if_no_required_gate_needs_it(ws, mach
 
 
 @pytest.mark.parametrize("leftover", [False, True], ids=["bare", "old CDI file"])
-def test_a_machine_with_no_gpu_says_so_early_and_keeps_a_candidate(ws, machine, release, leftover):
+def test_a_machine_with_no_gpu_says_early_that_it_builds_a_candidate(
+    ws, machine, release, leftover
+):
     machine.add_card(kind="06")  # NVIDIA makes PCI bridges too.
     if leftover:
         stale(machine)
@@ -246,9 +253,7 @@ def test_doctor_reads_both_forms_of_the_drivers_header(ws, machine, cuda):
     assert said == f"ok: containers get the GPU, and the driver knows CUDA {cuda}"
 
 
-def test_the_receipt_names_the_kernel_driver_and_its_update_outdates_the_gpus_gates(
-    ws, machine, index
-):
+def test_a_new_kernel_driver_outdates_the_gpus_gates(ws, machine, index):
     def build(kernel, library):
         machine.describe_gpu(kernel, library, cuda=13020)
         gates = ws.build().gates
@@ -264,7 +269,7 @@ def test_the_receipt_names_the_kernel_driver_and_its_update_outdates_the_gpus_ga
     assert build(None, "595.45.04") == (f"575.57.08 {compat}", False)
 
 
-def test_a_compile_is_told_the_containers_cuda_version_and_not_the_hosts(ws, machine, commands):
+def test_a_compile_is_told_the_containers_cuda_version(ws, machine, commands):
     """So a toolkit that is newer than the driver gives no warning under cuda-compat."""
     machine.add_driver("13.0")
     machine.describe_gpu(library="595.45.04", cuda=13020)

@@ -142,9 +142,7 @@ def reused_checks(ran):
     }
 
 
-def test_after_a_patch_only_its_files_are_checked_and_a_change_in_any_layer_is_noticed(
-    ws, docker, patch, tmp_path
-):
+def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, tmp_path):
     assert not reused_checks(patch("2"))
     second = patch("3")
     total = int(second.gates["identity"]["detail"].split()[4])
@@ -206,11 +204,16 @@ def test_after_a_patch_only_its_files_are_checked_and_a_change_in_any_layer_is_n
     assert not variants.gates(patched, {"/harmless": b"2"})["identity"].reused_checks
 
 
-def test_a_layer_is_listed_only_if_it_has_its_diff_id_and_holds_its_files_folders(tmp_path):
+def test_a_layer_is_listed_only_if_it_has_its_diff_id(tmp_path):
     archive = tmp_path / "layer"
     archive.write_bytes(layer({"/a/b": b"1", "/a/.wh.c": b"", "/link": "a"}))
     assert listing(archive, sha256(archive.read_bytes())) == ["/a/.wh.c", "/a/b", "/link"]
     assert listing(archive, sha256(b"another")) is None
+
+
+def test_a_layer_is_listed_only_if_it_holds_its_files_folders(tmp_path):
+    archive = tmp_path / "layer"
+    archive.write_bytes(layer({"/a/b": b"1", "/a/.wh.c": b"", "/link": "a"}))
     with tarfile.open(archive, "a") as more:
         more.addfile(tarfile.TarInfo("link/b"))
     assert listing(archive, sha256(archive.read_bytes())) is None
@@ -226,9 +229,18 @@ def test_a_listed_layer_below_an_unlisted_one_counts_as_unlisted():
     assert Layers.of(Image, {"listed": ["/a"], "lock": ["/b"]}).lower != layers.lower
 
 
-def test_a_file_is_traced_through_links_and_a_mounted_one_comes_from_no_layer(
-    tmp_path, monkeypatch
-):
+def test_a_file_is_traced_through_links(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib64").symlink_to("lib")
+    for name in ("ours.so", "libcuda.so"):
+        (tmp_path / "lib" / name).touch()
+    ours = f"{tmp_path}/lib/ours.so"
+    checks = Checks()
+    checks.start({"lower": "base", "top": [["first", [ours]], ["second", [ours]]]}, [], 1 << 63)
+    assert checks.origin(f"{tmp_path}/lib64/ours.so") == ("second", ours)
+
+
+def test_a_mounted_file_comes_from_no_layer(tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib64").symlink_to("lib")
     for name in ("ours.so", "libcuda.so"):
@@ -237,5 +249,4 @@ def test_a_file_is_traced_through_links_and_a_mounted_one_comes_from_no_layer(
     ours = f"{tmp_path}/lib/ours.so"
     checks = Checks()
     checks.start({"lower": "base", "top": [["first", [ours]], ["second", [ours]]]}, [], 1 << 63)
-    assert checks.origin(f"{tmp_path}/lib64/ours.so") == ("second", ours)
     assert checks.origin(f"{tmp_path}/lib64/libcuda.so") is None

@@ -34,7 +34,7 @@ def test_a_users_probe_with_a_built_in_name_keeps_its_place(ws):
     assert found == {("identity",): True, ("arch", "symbols"): False}
 
 
-def test_own_gates_share_a_container_in_order_and_those_on_the_host_wait_for_them(ws, docker):
+def test_gates_on_the_host_wait_for_those_that_share_a_container(ws, docker):
     def command(run, **keys):
         return {"probe": "command", "args": {"run": run}, **keys}
 

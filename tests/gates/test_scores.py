@@ -50,7 +50,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
     assert "the gate unknown cannot pass here" in built.err
 
 
-def test_a_gate_can_have_the_hosts_ipc_and_devices(ws, docker, index):
+def test_a_gate_can_have_the_hosts_resources(ws, docker, index):
     run = "readlink /proc/self/ns/ipc"
     gates = {
         "plain": {"probe": "command", "args": {"run": run}},

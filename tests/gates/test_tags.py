@@ -15,23 +15,27 @@ def command(run, **keys):
     return {"probe": "command", "args": {"run": run}, **keys}
 
 
-def test_a_failing_gate_leaves_the_tag_where_it_was_and_keeps_the_candidate_and_logs(
-    ws, docker, gated
-):
+def test_a_failing_gate_leaves_the_tag_where_it_was(ws, docker, gated):
     gates = {"healthy": command('echo "it is $HEALTH"; test $HEALTH = good')}
     gated(env={"HEALTH": "good"}, gates=gates)
     good = ws.build().json["identity"]
     tagged = docker.inspect(ws.tag)["Id"]
     gated(env={"HEALTH": "bad"}, gates=gates)
-    result = ws.build("--junit", ws.root / "gates.xml", code=1).gates["healthy"]
+    ws.build("--junit", ws.root / "gates.xml", code=1)
 
     assert docker.inspect(ws.tag)["Id"] == tagged
     assert docker.tags(ws.name) == {"r1", f"r1-{good[:12]}", "r1-candidate"}
+    assert not ws.build(code=1).gates["healthy"]["reused"]
+
+
+def test_a_failing_gate_is_reported_with_its_log(ws, docker, gated):
+    gates = {"healthy": command('echo "it is $HEALTH"; test $HEALTH = good')}
+    gated(env={"HEALTH": "bad"}, gates=gates)
+    result = ws.build("--junit", ws.root / "gates.xml", code=1).gates["healthy"]
     assert (result["state"], "it is bad" in ws.read(result["log"])) == ("fail", True)
     suite = ElementTree.parse(ws.root / "gates.xml").find("testsuite")
     assert suite.get("tests") == "3"
     assert [case.get("name") for case in suite.findall("*[failure]")] == ["healthy"]
-    assert not ws.build(code=1).gates["healthy"]["reused"]
 
 
 def test_a_failing_gates_log_is_named_by_the_shorter_path(ws, gated, monkeypatch):
@@ -82,16 +86,22 @@ def test_gates_whose_container_does_not_start_are_errors(ws, docker, gated):
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_without_a_gpu_a_required_gate_keeps_the_tag_back_and_a_failure_counts_for_more(
-    ws, docker, gated
-):
+def test_without_a_gpu_a_required_gate_keeps_the_tag_back(ws, docker, gated):
     gated(gates={"kernel": command("true", gpu=True)})
     ran = ws.run("build", "r1", code=3)
     assert "not-run  kernel" in ran.out and "imgbuild verify r1 --promote" in ran.out
     ws.run("verify", "r1", "--promote", code=3)
     assert docker.tags(ws.name) == {"r1-candidate"}
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_a_failure_outranks_a_gate_that_did_not_run(ws, docker, gated):
     gated(gates={"kernel": command("true", gpu=True), "bad": command("false")})
     ws.build(code=1)
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_gates_that_are_not_required_let_the_tag_move(ws, docker, gated):
     gated(
         gates={
             "kernel": command("true", gpu=True, optional=True),
@@ -102,12 +112,17 @@ def test_without_a_gpu_a_required_gate_keeps_the_tag_back_and_a_failure_counts_f
     assert "r1" in docker.tags(ws.name)
 
 
-def test_only_runs_one_gate_and_never_promotes_and_promote_does(ws, docker, gated):
+def test_only_runs_one_gate_without_promoting(ws, docker, gated):
     gated(gates={"good": command("true"), "bad": command("false")})
     ws.build(code=1)
     assert list(ws.run("verify", "r1", "--only", "good", "--json").gates) == ["settings", "good"]
     ws.run("verify", "r1", "--only", "good", "--promote", code=2)
     assert "Did you mean 'good'" in ws.run("verify", "r1", "--only", "god", code=2).err
+
+
+def test_verify_promotes_only_when_asked(ws, docker, gated):
+    gated(gates={"good": command("true"), "bad": command("false")})
+    ws.build(code=1)
     gated(gates={"good": command("true")})
     ws.run("verify")
     assert docker.tags(ws.name) == {"r1-candidate"}

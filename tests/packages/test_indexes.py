@@ -51,7 +51,7 @@ def test_an_old_copy_that_does_not_fit_points_to_the_index(ws, extra):
 
 
 @pytest.mark.parametrize("speaks_json", [True, False])
-def test_a_limited_index_serves_its_packages_and_no_other(ws, index, extra, speaks_json, tmp_path):
+def test_a_limited_index_serves_only_its_packages(ws, index, extra, speaks_json, tmp_path):
     extra.speaks_json = speaks_json
     extra.password = "s3cret"
     using(ws, {"url": extra.url.replace("//", "//user:s3cret@"), "packages": ["Torch"]})

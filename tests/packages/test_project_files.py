@@ -62,7 +62,7 @@ def test_a_bad_byte_in_a_comment_is_harmless():
         (b"a; os_name == 'pos\xe9x'", "not UTF-8"),
     ],
 )
-def test_a_line_that_cannot_be_honoured_is_refused_by_file_and_line(line, cause):
+def test_a_line_that_cannot_be_honoured_is_refused_with_its_place(line, cause):
     with pytest.raises(CheckFailed) as caught:
         listed({"r.txt": b"ok\n" + (line if isinstance(line, bytes) else line.encode())})
     assert caught.value.message.startswith("app:r.txt:2: ")

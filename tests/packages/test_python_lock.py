@@ -17,7 +17,7 @@ def wanting(ws, *packages, python=None, **keys):
     ws.release(python=projects.PYTHON | {"packages": list(packages)} | (python or {}), **keys)
 
 
-def test_wheels_are_chosen_for_the_target_as_of_a_day_and_locked_by_hash_without_a_url(ws, index):
+def test_wheels_are_chosen_for_the_target_as_of_a_day(ws, index):
     for machine in ("x86_64", "aarch64"):
         index.wheel(
             "fast",
@@ -32,6 +32,22 @@ def test_wheels_are_chosen_for_the_target_as_of_a_day_and_locked_by_hash_without
     assert locked(ws) == {"fast": "1.0", "arm": "1.0"}
     pin = ws.lock()["python"]["packages"]["fast"]
     assert pin["file"] == "fast-1.0-cp312-cp312-manylinux_2_28_aarch64.whl"
+
+
+def test_wheels_are_locked_by_hash_without_a_url(ws, index):
+    for machine in ("x86_64", "aarch64"):
+        index.wheel(
+            "fast",
+            "1.0",
+            tag=f"cp312-cp312-manylinux_2_28_{machine}",
+            requires=["arm; platform_machine == 'aarch64'"],
+        )
+    index.wheel("fast", "1.0", tag="cp312-cp312-manylinux_2_39_aarch64")
+    index.wheel("arm", "1.0", uploaded="2026-09-07")
+    index.wheel("arm", "2.0", uploaded="2026-09-08")
+    wanting(ws, "fast", python={"version": "3.12"}, platform="arm64", as_of="2026-09-07")
+    assert locked(ws) == {"fast": "1.0", "arm": "1.0"}
+    pin = ws.lock()["python"]["packages"]["fast"]
     assert pin["sha256"] == hashlib.sha256(index.files[pin["file"]]).hexdigest()
     assert "127.0.0.1" not in ws.read("versions/r1.lock.json")
 
@@ -49,9 +65,7 @@ def test_an_entry_changes_only_when_its_input_does(ws, index):
     assert locked(ws) == {"one": "2.0", "two": "1.0"}
 
 
-def test_a_trees_requirement_files_are_read_with_overrides_and_exclusions_and_no_index_options(
-    ws, app, index
-):
+def test_the_release_overrules_a_trees_requirement_files(ws, app, index):
     for name, version in (("one", "1.0"), ("two", "1.0"), ("two", "2.0"), ("tool", "1.0")):
         index.wheel(name, version)
     files = {
@@ -71,14 +85,21 @@ def test_a_trees_requirement_files_are_read_with_overrides_and_exclusions_and_no
     assert locked(ws, "build").keys() == {"setuptools", "tool"}
 
 
-def test_compiling_and_running_get_the_same_torch_and_a_variant_is_mentioned(ws, app, index):
+def test_the_compile_gets_the_same_torch_as_the_image(ws, app, index):
+    for version in ("2.11.0", "2.12.0"):
+        index.wheel("torch", version)
+    index.wheel("vision", "1.0", requires=["torch==2.11.0"])
+    app(projects.PURE | {"pyproject.toml": projects.requiring("vision", to_build=["torch"])})
+    assert locked(ws)["torch"] == locked(ws, "build")["torch"] == "2.11.0"
+
+
+def test_a_variant_of_torch_is_mentioned(ws, app, index):
     for version in ("2.11.0", "2.12.0"):
         index.wheel("torch", version)
     index.wheel("vision", "1.0", requires=["torch==2.11.0"])
     source = app(
         projects.PURE | {"pyproject.toml": projects.requiring("vision", to_build=["torch"])}
     )
-    assert locked(ws)["torch"] == locked(ws, "build")["torch"] == "2.11.0"
     index.wheel("torch", "2.11.0+cpu")
     source.release(as_of="2026-09-07")
     assert "resolved to the variant 2.11.0+cpu" in ws.check().about("python torch")
@@ -99,7 +120,7 @@ def test_a_path_that_two_wheels_own_has_a_fixed_recorded_winner(ws, index):
     ]
 
 
-def test_contradictions_and_missing_build_requirements_are_all_reported_at_once(ws, app, index):
+def test_all_requirement_errors_are_reported_at_once(ws, app, index):
     for name in ("torch", "numpy"):
         index.wheel(name, "1.0")
         index.wheel(name, "2.0")
@@ -116,7 +137,7 @@ def test_contradictions_and_missing_build_requirements_are_all_reported_at_once(
         assert "not found" in ran.about(f"python {name}")
 
 
-def test_what_setup_py_imports_and_nobody_declared_is_reported(ws, app, index):
+def test_an_undeclared_import_of_setup_py_is_reported(ws, app, index):
     index.wheel("pyyaml", "1.0", {"yaml/__init__.py": ""})
     setup = "import os, yaml, app\nimport torch\nfrom jinja2 import Template\n"
     app(
@@ -140,7 +161,7 @@ def to_download(ws, index, tmp_path, monkeypatch):
     return name, tmp_path / "empty/files" / hashlib.sha256(index.files[name]).hexdigest()
 
 
-def test_a_download_is_retried_and_resumed(ws, index, to_download):
+def test_a_failed_download_is_resumed(ws, index, to_download):
     name, stored = to_download
     index.mishaps[name] = ["503", "cut short"]
     ws.run("fetch", "r1")
@@ -156,7 +177,7 @@ def test_a_download_is_retried_and_resumed(ws, index, to_download):
     ("mishap", "code", "message"),
     [("other bytes", 1, "SHA-256 mismatch"), ("503", 3, "answers 503")],
 )
-def test_other_bytes_are_refused_and_no_other_version_is_taken(
+def test_a_file_that_cannot_be_had_is_never_replaced_by_another(
     ws, index, to_download, mishap, code, message
 ):
     name, stored = to_download
@@ -174,13 +195,20 @@ def test_a_damaged_file_in_the_store_is_fetched_again(ws, index, to_download):
     assert stored.read_bytes() == index.files[name]
 
 
-def test_an_extra_index_may_want_a_login_and_opt_out_of_as_of(ws, index, stack):
+def test_an_extra_indexs_login_is_never_shown(ws, index, stack):
     extra = Index(stack)
     extra.password = "s3cret"
     extra.wheel("private", "1.0", uploaded=None)
     url = extra.url.replace("//", "//user:s3cret@")
     wanting(ws, "private", python={"indexes": [{"url": url}]}, as_of="2026-09-07")
     assert "s3cret" not in ws.check(code=1).text
+
+
+def test_an_extra_index_may_opt_out_of_as_of(ws, index, stack):
+    extra = Index(stack)
+    extra.password = "s3cret"
+    extra.wheel("private", "1.0", uploaded=None)
+    url = extra.url.replace("//", "//user:s3cret@")
     wanting(ws, "private", python={"indexes": [{"url": url, "as_of": False}]}, as_of="2026-09-07")
     assert locked(ws) == {"private": "1.0"}
 
@@ -200,7 +228,7 @@ def test_an_index_that_cannot_be_reached_is_a_lack_of_the_machine(ws, monkeypatc
     assert "cannot reach http://127.0.0.1:1" in ws.check(code=3).about("python")
 
 
-def test_a_source_distribution_is_read_and_never_run(ws, index, tmp_path):
+def test_a_source_distribution_is_read_without_running_it(ws, index, tmp_path):
     for name in ("dep", "tool"):
         index.wheel(name, "1.0")
     ran = f"open({str(tmp_path / 'ran')!r}, 'w')\n"

@@ -194,7 +194,18 @@ def test_a_build_requirement_on_another_source_must_be_in_needs(ws, pair):
     assert "Add kernels to the 'build.needs'" in ws.check(code=1).about("python kernels")
 
 
-def test_extras_count_in_build_requirements_and_source_distributions(ws, app, index):
+def test_extras_count_in_build_requirements(ws, app, index):
+    for name in ("for-build", "for-run"):
+        index.wheel(name, "1.0")
+    index.wheel("tool", "1.0", requires=["for-build; extra == 'toml'"])
+    setup = "setup(name='old', version='1.0', extras_require={'fast': ['for-run']})"
+    index.add(sdist("old", "1.0", {"setup.py": setup}))
+    pyproject = projects.requiring("old[fast,fsat]", to_build=["tool[toml]"])
+    app(projects.PURE | {"pyproject.toml": pyproject})
+    assert "for-build" in installed(ws, "build")
+
+
+def test_extras_count_in_source_distributions(ws, app, index):
     for name in ("for-build", "for-run"):
         index.wheel(name, "1.0")
     index.wheel("tool", "1.0", requires=["for-build; extra == 'toml'"])
@@ -203,7 +214,6 @@ def test_extras_count_in_build_requirements_and_source_distributions(ws, app, in
     pyproject = projects.requiring("old[fast,fsat]", to_build=["tool[toml]"])
     app(projects.PURE | {"pyproject.toml": pyproject})
     assert installed(ws).keys() == {"old", "for-run"}
-    assert "for-build" in installed(ws, "build")
     assert "has no extra 'fsat'" in ws.check().about("python old")
 
 
@@ -257,7 +267,7 @@ def test_a_computed_name_is_assumed_with_a_warning(ws, app):
     ws.run("check", "r1", "--locked", "--offline")
 
 
-def test_what_a_source_distribution_needs_and_does_not_declare_is_said_early(ws, index):
+def test_an_undeclared_need_of_a_source_distribution_is_reported_early(ws, index):
     setup = "import setuptools, own, packaging\nfrom torch.utils import cpp_extension\nsetup()"
     index.add(sdist("fused", "1.0", {"setup.py": setup, "own/__init__.py": ""}))
     index.wheel("torch", "1.0")

@@ -31,9 +31,7 @@ def locked(ws, name):
         "fast-lib @ wheels/{file}",
     ],
 )
-def test_a_wheel_comes_before_the_index_and_brings_its_requirements(
-    ws, index, server, release, written
-):
+def test_a_given_wheel_is_resolved_instead_of_the_indexs(ws, index, server, release, written):
     index.wheel("fast-lib", "2.0.dev1+mine")
     index.wheel("dep", "1.0")
     index.wheel("user", "1.0", requires=["fast-lib"])
@@ -88,7 +86,7 @@ def test_a_wheel_with_another_hash_is_refused(ws, server, release):
     assert "SHA-256 mismatch" in ws.check(code=1).about("python")
 
 
-def test_a_locked_wheel_is_patched_for_the_image_and_the_compile(
+def test_a_locked_wheel_is_patched_wherever_it_is_installed(
     ws, docker, app, index, server, elsewhere, tmp_path
 ):
     file, content = wheel("lib", "1.0", {"lib/__init__.py": "N = 1\n", "lib/other.py": ""})

@@ -58,11 +58,18 @@ def imgbuild(ws, *arguments, code=0, **options):
     return ran
 
 
-def test_the_demo_is_compiled_for_the_spark_gated_and_tagged(demo):
+def test_the_demo_is_compiled_for_the_spark(demo):
     gates = demo.built.gates
     assert gates["arch"]["detail"] == "ours: 2 native"
+
+
+def test_the_demo_is_tagged(demo):
+    gates = demo.built.gates
     assert gates["kernel"]["state"] in ("not-run", "pass")
     assert f"{NAME}:demo" in demo.built.json["tags"]
+
+
+def test_the_demos_dependencies_are_locked(demo):
     source = demo.lock("demo")["sources"]["saxpy"]
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
 
@@ -75,7 +82,7 @@ def test_the_demo_as_it_is_shipped_takes_its_compilers_from_packages(ws, docker,
     assert ws.build(release="demo").gates["arch"]["detail"] == "ours: 2 native"
 
 
-def test_the_demo_has_the_upgraded_packages_and_lacks_their_old_files(demo, main_engine):
+def test_the_demos_upgraded_packages_leave_no_old_files(demo, main_engine):
     assert demo.lock("demo")["apt"]["replaces"] == ["libexpat1", "zlib1g"]
     old = "find /usr/lib /usr/share -maxdepth 1 -name '*-old*' | sort"
     assert main_engine.shell(main_engine.base, old) == "/usr/lib/libz-old.txt\n/usr/share/zlib-old"
@@ -106,9 +113,7 @@ def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
     assert engine.shell(f"{NAME}:demo-candidate", "find /usr/lib /usr/share -name '*z*-old*'") == ""
 
 
-def test_the_rendered_dockerfile_clones_at_its_pins_and_gives_the_same_layers(
-    demo, main_engine, tmp_path
-):
+def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_engine, tmp_path):
     """All but the one that deletes files of the base."""
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 200_000
@@ -146,7 +151,7 @@ def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_n
     assert rebuilt.json["identity"] == demo.built.json["identity"]
 
 
-def test_the_workflows_own_commands_check_build_and_push_the_demo(demo, tmp_path, registry, wheel):
+def test_the_workflows_own_commands_publish_the_demo(demo, tmp_path, registry, wheel):
     def git(*arguments):
         subprocess.run(
             ["git", "-c", "user.name=ci", "-c", "user.email=", *arguments], cwd=ws.root, check=True

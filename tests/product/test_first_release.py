@@ -64,7 +64,7 @@ def assert_whole(docker, tag):
     assert said == "other\ntoolx = 2"
 
 
-def test_its_lock_store_image_and_bundle_still_serve(ws, docker, built, tmp_path, monkeypatch):
+def test_all_that_it_stored_still_serves(ws, docker, built, tmp_path, monkeypatch):
     lock = ws.read("versions/r1.lock.json")
     ws.run("check", "r1", "--locked", "--offline")
     assert ws.run("verify", "r1", "--offline", "--json").gates["mine"]["state"] == "pass"

@@ -26,16 +26,20 @@ def test_a_receipt_of_format_1_opens_whole():
     assert Receipt.model_validate_json(text).model_dump(mode="json") == json.loads(text)
 
 
-def test_a_bundle_of_format_1_loads_and_its_release_is_still_up_to_date(ws):
+def test_a_release_from_a_bundle_of_format_1_is_still_up_to_date(ws):
     ws.run("bundle", "--load", FROZEN / "bundle.tar")
     ws.run("check", "r1", "--offline", "--locked")
     assert ws.checkout()["app/model.py"] == "x = 2\n"
 
 
-def test_a_store_of_format_1_serves_its_release_and_remembers_its_tags(ws, tmp_path):
+def test_a_store_of_format_1_serves_its_release(ws, tmp_path):
     shutil.unpack_archive(FROZEN / "store.tar.gz", tmp_path)
     ws.run("fetch", "r1", "--locked")
     assert ws.checkout()["app/model.py"] == "x = 2\n"
+
+
+def test_a_store_of_format_1_remembers_its_tags(ws, tmp_path):
+    shutil.unpack_archive(FROZEN / "store.tar.gz", tmp_path)
     assert len(tags.history(Store(), "localhost/test:r1")) == 2
     assert list(history.of_nodes(Store(), "localhost/test:r1")) == ["spark-2"]
 
@@ -49,7 +53,7 @@ def test_a_store_of_format_1_serves_its_release_and_remembers_its_tags(ws, tmp_p
     ],
     ids=["newer", "conflict", "nested"],
 )
-def test_a_lock_that_cannot_be_read_is_refused_by_name_and_left_alone(ws, content, message):
+def test_a_lock_that_cannot_be_read_is_never_overwritten(ws, content, message):
     ws.release()
     ws.write("versions/r1.lock.json", content)
     assert message in ws.run("lock", "r1", code=2).err

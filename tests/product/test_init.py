@@ -43,8 +43,8 @@ STAMP=$(touch ran)
     [CLEAN.encode(), TYPED.encode(), TYPED.replace("\n", "\r\n").encode("utf-16")],
     ids=["clean", "typed", "UTF-16"],
 )
-def test_a_versions_env_is_carried_over_and_the_rest_is_listed(ws, content):
-    left = ws.run("init", "r9", "--from", ws.write("versions.env", content), "--json").json["left"]
+def test_a_versions_env_is_carried_over(ws, content):
+    ws.run("init", "r9", "--from", ws.write("versions.env", content), "--json")
     recipe = load(Workspace(ws.root), "r9")
     release, vllm = recipe.release, recipe.release.sources["vllm"]
     assert vllm.url == "http://127.0.0.1:1/vllm"
@@ -55,8 +55,17 @@ def test_a_versions_env_is_carried_over_and_the_rest_is_listed(ws, content):
     assert (list(release.sources), release.sources["my-tool"].ref) == (["vllm", "my-tool"], "v1.0")
     assert (release.cuda_arch, release.jobs.max) == ("12.1a", 8)
     assert not [gate for gate in recipe.gates if gate.startswith(("b12x", "lmcache"))]
-    assert left.keys() - {"HOST", "STAMP"} == {"NCCL_PIN", "MODEL"}
     assert not (ws.root / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN.encode(), TYPED.encode(), TYPED.replace("\n", "\r\n").encode("utf-16")],
+    ids=["clean", "typed", "UTF-16"],
+)
+def test_what_cannot_be_carried_over_is_listed(ws, content):
+    left = ws.run("init", "r9", "--from", ws.write("versions.env", content), "--json").json["left"]
+    assert left.keys() - {"HOST", "STAMP"} == {"NCCL_PIN", "MODEL"}
 
 
 def test_a_variable_with_two_values_is_ambiguous(ws):
@@ -113,13 +122,15 @@ def test_the_python_version_is_that_of_the_base(ws, docker, from_file):
     assert load(Workspace(ws.root), "r1").release.python.version == "3.13"
 
 
-def test_a_base_with_no_python_gets_apts_and_check_refuses_another_version(ws, docker, index):
+def test_a_base_with_no_python_gets_apts(ws, docker, index):
     image = {"sources": {"tool": {}}, "apt": {"run": ["python3"]}, "python": {"version": "3.9"}}
     ws.write("images/tool/image.yaml", image)
     pins = ws.write("versions.env", f"TOOL_REPO=http://127.0.0.1:1/tool\nTOOL_PIN={A}\n")
     ws.run("init", "--base", engines.DEBIAN, "--from", pins)
     assert load(Workspace(ws.root), "r1").release.python.version == "3.11"
 
+
+def test_check_refuses_another_python_than_apts(ws, docker, index):
     ws.release(base=engines.DEBIAN, apt={"run": ["python3"]}, python={"version": "3.12"})
     assert "will have Python 3.11, not 3.12" in ws.check(code=1).about("python")
 
@@ -128,7 +139,7 @@ def test_init_says_when_it_cannot_ask_the_base(ws):
     assert "check 'python.version'" in ws.run("init", "--base", "localhost/mine:1").err
 
 
-def test_a_base_with_its_digest_and_the_versions_of_packages_are_carried_over(ws):
+def test_variables_that_pin_no_repository_are_carried_over(ws):
     digest = hashlib.sha256().hexdigest()
     more = (
         f"CUDA_BASE_IMAGE=localhost/cuda:13\nCUDA_BASE_DIGEST=sha256:{digest}\nPYTHON_VERSION=3.13.1\n"

@@ -13,19 +13,21 @@ from support.workspace import PROJECT
 NO_ROUTE = ["unshare", "--net"]
 
 
-def test_the_wheel_builds_a_new_workspace_to_a_tag_and_knows_r27(
-    wheel, tmp_path, docker, real_index, stack
-):
+def test_the_wheel_builds_a_new_workspace_to_a_tag(wheel, tmp_path, docker, real_index, stack):
     imgbuild = install(wheel, tmp_path / "venv")
     empty = tmp_path / "empty"
-    other = tmp_path / "other"
     empty.mkdir()
-    other.mkdir()
     imgbuild("init", "--base", engines.DEBIAN, cwd=empty)
     built = imgbuild("build", "r1", "--json", cwd=empty).json
     stack.callback(docker, "rmi", *built["tags"])
     shown = docker("run", "--rm", "--network=none", "localhost/hello:r1")
     assert shown == "Hello from a patched image."
+
+
+def test_the_wheel_knows_r27(wheel, tmp_path, docker, real_index):
+    imgbuild = install(wheel, tmp_path / "venv")
+    other = tmp_path / "other"
+    other.mkdir()
 
     for command in ("check", "build"):
         said = imgbuild(command, "r27", cwd=other, code=3, before=NO_ROUTE).text
@@ -56,7 +58,7 @@ def test_an_ordinary_user_works_with_an_installation_from_a_git_url(stack, repo)
     assert (folder / ".local/share/imgbuild/format").exists()
 
 
-def test_bash_completes_commands_flags_and_releases(ws):
+def test_bash_completes_every_kind_of_word(ws):
     ws.release("mine")
 
     def complete(*words):
@@ -79,7 +81,7 @@ def test_bash_completes_commands_flags_and_releases(ws):
 @pytest.mark.parametrize(
     ("lacking", "advice"), [("engine", "Start Docker"), ("docker", "Install Docker Engine")]
 )
-def test_doctor_says_what_is_missing_and_how_to_get_it(ws, monkeypatch, lacking, advice):
+def test_doctor_says_how_to_get_what_is_missing(ws, monkeypatch, lacking, advice):
     if lacking == "docker":
         (ws.root / "git").symlink_to(shutil.which("git"))
         monkeypatch.setenv("PATH", str(ws.root))

@@ -164,7 +164,7 @@ def test_every_source_that_vllms_cmake_declares_is_found_with_cmakes_own_pin(
     assert len(found) == count
 
 
-def test_a_bump_from_0_28_to_0_29_reports_the_moved_pins_and_each_patchs_state(ws, repo):
+def test_a_bump_from_0_28_to_0_29_reports_all_that_follows(ws, repo):
     """Each real pin becomes a commit, of one stand-in repository, whose message is that pin."""
     deps, vllm = repo("deps"), repo("vllm")
     for tag in ("v4.4.2", "v3.5.1"):

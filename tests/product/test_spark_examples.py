@@ -90,7 +90,7 @@ def test_prebuilt_wheels_with_files(ws, docker, example, index, server):
     assert said.split() == ["/workspace", "chat.jinja", "tokens"]
 
 
-def test_vllm_with_a_picked_request_on_flashinfer_and_nccl_from_source(
+def test_vllm_with_a_picked_request_on_libraries_built_from_source(
     ws, docker, example, index, repo, tmp_path, new_engine, monkeypatch
 ):
     theirs = tmp_path / "libnccl.so.2"

@@ -46,7 +46,7 @@ def github(tmp_path):
 
 
 @pytest.mark.parametrize("version", VERSIONS if os.environ.get("ALL_VLLM") else OLDEST_AND_NEWEST)
-def test_five_lines_check_lock_and_render(ws, github, real_index, tmp_path, version):
+def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, version):
     deps = github(version)
     ws.run("init", "--vllm", f"v{version}")
     five_lines = ws.read("versions/r1.yaml")

@@ -137,7 +137,7 @@ def scaled_mm(tree, arch):
 @pytest.mark.parametrize(
     ("version", "form"), [("0.28.0", "-until-0-31"), ("0.35.0", "-until-0-35"), ("0.36.0", "")]
 )
-def test_scaled_mm_c2x_and_the_calls_into_it_stay_only_up_to_ada(tmp_path, version, form, arch):
+def test_scaled_mm_c2x_stays_only_up_to_ada(tmp_path, version, form, arch):
     tree_of(version, tmp_path)
     unpatched = scaled_mm(tmp_path, arch)
     assert unpatched[0] and unpatched[1] >= 4

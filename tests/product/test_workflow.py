@@ -40,7 +40,7 @@ def test_the_login_goes_to_the_registrys_server(workflow, tmp_path, registry, us
 
 
 @pytest.mark.parametrize("refusal", ["message", 401])
-def test_the_token_goes_to_the_workflows_server_alone_and_is_not_saved(
+def test_the_token_reaches_only_the_workflows_server(
     ws, workflow, repo, git_server, waits, monkeypatch, tmp_path, refusal
 ):
     def run_on(server):

@@ -37,7 +37,7 @@ def test_any_text_is_read_or_refused_with_its_line(text):
     st.booleans(),
     words.filter(str.isprintable),
 )
-def test_a_rewrite_changes_one_value_and_no_comment(path, flow, value):
+def test_a_rewrite_changes_only_one_value(path, flow, value):
     data = {"a": {"a": "1", "b": "2"}, "b": {"c": "3"}}
     text = "# head\n" + yaml.safe_dump(data, default_flow_style=flow).replace("\n", " # note\n")
     changed = rewrite.put(text, tuple(path), rewrite.scalar(value))

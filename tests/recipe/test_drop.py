@@ -55,7 +55,7 @@ def test_a_drop_reaches_a_builders_default_through_several_files(ws):
     assert "has no '/test/' to drop" in ws.run("check", "r1", code=2).err
 
 
-def test_a_gates_arguments_can_be_edited_and_can_still_hold_the_word(ws):
+def test_drop_edits_only_the_gate_arguments_that_are_inherited(ws):
     parent = {"gates": {"imports": {"args": {"modules": ["a", "b"]}}}}
     child = {"gates": {"imports": {"args": {"modules": [{"drop": "a"}], "data": [{"drop": "x"}]}}}}
     arguments = extended(ws, parent, child).gates["imports"].args
@@ -105,7 +105,7 @@ def with_dep(ws, repo):
     return release
 
 
-def test_an_output_and_a_gate_leave_with_their_dependency(ws, docker, with_dep):
+def test_checks_leave_with_their_dependency(ws, docker, with_dep):
     with_dep(declared=True)
     assert "does not produce extra.txt" in ws.build(code=4).json["error"]
     ws.write("versions/r1.yaml", ws.read("versions/r1.yaml").replace("extra.txt", "README"))

@@ -24,12 +24,15 @@ def refusal(ws, content):
     return ws.run("check", "r1", code=2).err
 
 
-def test_only_name_and_base_are_required(ws):
+def test_the_smallest_release_gets_the_defaults(ws):
     assert loaded(ws, HEAD).cuda_arch == "12.1a"
+
+
+def test_a_base_is_required(ws):
     assert "'base' is missing" in refusal(ws, "name: x\n")
 
 
-def test_every_fault_is_reported_with_its_line_and_the_nearest_key(ws):
+def test_every_error_is_reported_with_its_line(ws):
     said = refusal(ws, HEAD + "cuda_arc: 12.1a\njobs:\n  maxx: 3\n  memory: lots\nsources: [a]\n")
     assert "versions/r1.yaml:3: unknown key 'cuda_arc'. Did you mean 'cuda_arch'?" in said
     assert "versions/r1.yaml:5: unknown key 'maxx'. Did you mean 'max'?" in said
@@ -42,7 +45,7 @@ def test_a_fault_in_an_extended_file_names_that_file(ws):
     assert "images/mine/image.yaml:3: platform" in refusal(ws, "extends: images/mine\n")
 
 
-def test_mappings_merge_lists_replace_and_null_removes(ws):
+def test_inherited_mappings_merge_except_for_nulls(ws):
     ws.write(
         "images/a/image.yaml", HEAD + "env: {A: 1, B: 2, C: 3}\ncmd: [x, y]\napt: {run: [git]}\n"
     )
@@ -50,11 +53,20 @@ def test_mappings_merge_lists_replace_and_null_removes(ws):
         ws, "extends: images/a\nenv: {A: null, B: 'null', D: 4}\ncmd: [z]\napt:\n  # run: []\n"
     )
     assert release.env == {"B": "null", "C": "3", "D": "4"}
+
+
+def test_inherited_lists_are_replaced_unless_blank(ws):
+    ws.write(
+        "images/a/image.yaml", HEAD + "env: {A: 1, B: 2, C: 3}\ncmd: [x, y]\napt: {run: [git]}\n"
+    )
+    release = loaded(
+        ws, "extends: images/a\nenv: {A: null, B: 'null', D: 4}\ncmd: [z]\napt:\n  # run: []\n"
+    )
     assert release.cmd == ("z",)
     assert release.apt.run == ("git",)
 
 
-def test_patches_add_up_can_be_dropped_and_are_relative_to_their_file(ws):
+def test_inherited_patches_stay_relative_to_their_own_file(ws):
     source = (
         f"sources:\n  app:\n    url: ../app\n    commit: {COMMIT}\n    patches: [a.diff, b.diff]\n"
     )
@@ -65,6 +77,13 @@ def test_patches_add_up_can_be_dropped_and_are_relative_to_their_file(ws):
         "versions/p/c.py",
     ]
     assert release.sources["app"].url == "images/app"
+
+
+def test_dropping_an_unknown_patch_is_refused(ws):
+    source = (
+        f"sources:\n  app:\n    url: ../app\n    commit: {COMMIT}\n    patches: [a.diff, b.diff]\n"
+    )
+    ws.write("images/a/image.yaml", HEAD + source)
     assert "no patch 'bb' to drop" in refusal(
         ws, "extends: images/a\nsources: {app: {patches: [{drop: bb}]}}\n"
     )
@@ -135,9 +154,13 @@ def test_a_value_may_be_written_as_people_write_it(ws, line, value, expected):
     assert value(loaded(ws, f"{HEAD}{line}\n")) == expected
 
 
-def test_yml_is_yaml_and_both_at_once_are_ambiguous(ws):
+def test_yml_is_yaml(ws):
     ws.write("versions/r1.yml", HEAD)
     assert loaded(ws).name == "localhost/x"
+
+
+def test_yml_beside_yaml_is_ambiguous(ws):
+    ws.write("versions/r1.yml", HEAD)
     assert "both versions/r1.yaml and versions/r1.yml" in refusal(ws, HEAD)
 
 
@@ -164,7 +187,7 @@ def test_yml_is_yaml_and_both_at_once_are_ambiguous(ws):
         (HEAD + "sources: {a: {url: u, ref: x, build: wheel}}\n", "'python.version' is needed"),
     ],
 )
-def test_what_is_ambiguous_or_wrong_gets_its_line_and_cause(ws, content, message):
+def test_what_is_ambiguous_or_wrong_is_explained(ws, content, message):
     assert message in refusal(ws, content)
 
 
@@ -183,7 +206,7 @@ def test_a_gates_arguments_are_checked_before_any_build(ws, arguments, message):
     assert "there is no gates/importz.py" in ran.about("gate importz")
 
 
-def test_the_editor_schema_takes_our_own_files_and_refuses_a_typo(ws):
+def test_the_editor_schema_takes_our_own_files(ws):
     schema = json.loads(ws.run("schema").out)
     ours = [
         *PROJECT.glob("versions/*.yaml"),
@@ -194,5 +217,9 @@ def test_the_editor_schema_takes_our_own_files_and_refuses_a_typo(ws):
         jsonschema.validate(
             json.loads(json.dumps(yaml.safe_load(path.read_text()), default=str)), schema
         )
+
+
+def test_the_editor_schema_refuses_a_typo(ws):
+    schema = json.loads(ws.run("schema").out)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"jobs": {"maxx": 1}}, schema)

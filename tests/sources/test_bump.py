@@ -31,13 +31,21 @@ def source(ws, app):
     return made
 
 
-def test_bump_rewrites_the_pin_alone_and_relocks_what_follows(ws, source, index):
+def test_bump_rewrites_the_pin_alone(ws, source, index):
+    index.wheel("six", "1.0")
+    source.change(
+        {"pyproject.toml": projects.requiring("six"), "app/model.py": "x = 2\n"}, "Need six"
+    )
+    ws.run("bump", "r1", "app", "main")
+    assert ws.read("versions/r1.yaml") == source.text()
+
+
+def test_bump_relocks_what_follows_from_the_pin(ws, source, index):
     index.wheel("six", "1.0")
     source.change(
         {"pyproject.toml": projects.requiring("six"), "app/model.py": "x = 2\n"}, "Need six"
     )
     said = ws.run("bump", "r1", "app", "main").out
-    assert ws.read("versions/r1.yaml") == source.text()
     for expected in (
         "Gains 1 commit:",
         "Need six",
@@ -59,18 +67,26 @@ def test_a_bump_that_only_edits_hidden_files_says_that_nothing_is_compiled(ws, s
     assert ws.lock("r2")["sources"]["app"]["commit"] == commit
 
 
-def test_a_bump_to_a_diverged_line_counts_what_it_loses_and_a_dry_run_writes_nothing(ws, source):
+def test_a_bump_to_a_diverged_line_counts_what_it_loses(ws, source):
+    side = source.aside("refs/heads/side", {"one": "1"})
+    source.change({"two": "2"})
+    source.change({"three": "3"})
+    ws.run("bump", "r1", "app", "main")
+    said = ws.run("bump", "r1", "app", side, "--dry-run").out
+    assert "Gains 1 commit:" in said and "Loses 2 commits:" in said and "Wrote nothing" in said
+
+
+def test_a_dry_run_writes_nothing(ws, source):
     side = source.aside("refs/heads/side", {"one": "1"})
     source.change({"two": "2"})
     source.change({"three": "3"})
     ws.run("bump", "r1", "app", "main")
     before = ws.read("versions/r1.yaml"), ws.lock()
-    said = ws.run("bump", "r1", "app", side, "--dry-run").out
-    assert "Gains 1 commit:" in said and "Loses 2 commits:" in said and "Wrote nothing" in said
+    ws.run("bump", "r1", "app", side, "--dry-run")
     assert (ws.read("versions/r1.yaml"), ws.lock()) == before
 
 
-def test_a_bump_that_makes_a_patch_drift_keeps_the_old_lock_and_says_what_to_do(ws, source):
+def test_a_bump_that_makes_a_patch_drift_keeps_the_old_lock(ws, source):
     lock = ws.lock()
     source.change({"app/model.py": "y = 1\n"})
     ran = ws.run("bump", "r1", "app", "main", code=1)
@@ -78,7 +94,7 @@ def test_a_bump_that_makes_a_patch_drift_keeps_the_old_lock_and_says_what_to_do(
     assert (ws.read("versions/r1.yaml"), ws.lock()) == (source.text(), lock)
 
 
-def test_pr_adds_a_request_at_its_head_and_follows_it_later(ws, source):
+def test_pr_pins_a_request_at_its_latest_head(ws, source):
     for number in (5, 6, 5):
         head = source.pull_request(number, {f"pr{number}": source.git("for-each-ref")})
         ws.run("bump", "r1", "app", "--pr", number)
@@ -89,7 +105,7 @@ def test_pr_adds_a_request_at_its_head_and_follows_it_later(ws, source):
     ]
 
 
-def test_an_inherited_pin_is_moved_in_the_release_and_not_in_what_it_extends(ws, source):
+def test_an_inherited_pin_is_moved_only_in_the_release(ws, source):
     parent = ws.read("versions/r1.yaml")
     ws.write("versions/r2.yaml", "extends: versions/r1\r\n# mine\r\n".encode("utf-16"))
     source.change({"app/new.py": ""})

@@ -223,7 +223,7 @@ def test_another_pin_than_the_release_expects_fails_with_both(ws, consumer):
     )
 
 
-def test_a_new_dependency_is_locked_and_reported(ws, consumer):
+def test_a_new_dependency_is_reported_as_it_is_locked(ws, consumer):
     lib, release = consumer
     release("")
     ws.run("lock", "r1")
@@ -232,13 +232,18 @@ def test_a_new_dependency_is_locked_and_reported(ws, consumer):
     assert ws.lock()["sources"]["app"]["deps"]["lib"]["commit"] == lib.head
 
 
-def test_a_pin_that_cannot_be_worked_out_is_asked_for_and_then_taken(ws, consumer):
+def test_a_pin_that_cannot_be_worked_out_is_asked_for(ws, consumer):
     lib, release = consumer
     cmake = declare("${FROM_ELSEWHERE}", "lib", lib.url)
     release(cmake)
     assert "CMakeLists.txt:2: the pin of lib cannot be determined Give" in ws.check(code=1).about(
         "app/lib"
     )
+
+
+def test_the_release_may_give_a_pin_that_cannot_be_worked_out(ws, consumer):
+    lib, release = consumer
+    cmake = declare("${FROM_ELSEWHERE}", "lib", lib.url)
     release(
         cmake, lib={"commit": lib.head, "patches": [ws.edits("fix", ("lib.h", "old", "patched"))]}
     )

@@ -14,7 +14,7 @@ def merging(ws, base, *merges):
     ws.release(sources={"app": base.pin() | {"merge": list(merges)}})
 
 
-def test_requests_of_this_and_another_repository_merge_in_order(ws, base, repo, tmp_path):
+def test_requests_of_several_repositories_merge_in_order(ws, base, repo, tmp_path):
     first = base.pull_request(1, {"notes": LINES.replace("line 1\n", "one\n")})
     fork = type(base)(shutil.copytree(base.path, tmp_path / "fork"))
     fork.aside("refs/heads/topic", {"notes": LINES.replace("line 18\n", "eighteen\n")})
@@ -40,7 +40,7 @@ def test_a_request_that_the_base_has_is_named_as_contained_or_squashed(ws, base)
     assert "contained by a squash" in ws.check().about("app merge #2")
 
 
-def test_a_conflict_names_the_request_and_files_and_hides_no_other(ws, base):
+def test_a_conflict_hides_no_other_request(ws, base):
     base.pull_request(1, {"a.py": "a = 2\n"})
     base.pull_request(2, {"two": "2"})
     base.change({"a.py": "a = 3\n"})
@@ -48,6 +48,13 @@ def test_a_conflict_names_the_request_and_files_and_hides_no_other(ws, base):
     ran = ws.check(code=1)
     assert "conflicts in a.py" in ran.about("app merge #1")
     assert "ok: merged" in ran.about("app merge #2")
+
+
+def test_a_conflict_prevents_a_checkout(ws, base):
+    base.pull_request(1, {"a.py": "a = 2\n"})
+    base.pull_request(2, {"two": "2"})
+    base.change({"a.py": "a = 3\n"})
+    merging(ws, base, {"pr": 1}, {"pr": 2})
     ws.run("checkout", "r1", "app", ws.root / "out", code=1)
     assert not (ws.root / "out").exists()
 
@@ -69,12 +76,19 @@ def test_the_same_merges_give_the_same_lock_elsewhere(ws, base, tmp_path, monkey
     assert ws.read("versions/r1.lock.json") == first
 
 
-def test_a_request_that_went_on_or_was_force_pushed_is_named_and_its_pin_stands(ws, base):
+def test_a_request_that_has_advanced_is_named(ws, base):
     first = base.pull_request(1, {"one": "1"})
     merging(ws, base, {"pr": 1})
     ws.run("lock", "r1")
     base.pull_request(1, {"one": "more"}, start=first)
     assert "has advanced" in ws.check().about("app merge #1")
+    assert ws.checkout()["one"] == "1"
+
+
+def test_a_request_that_was_force_pushed_keeps_its_pin(ws, base):
+    base.pull_request(1, {"one": "1"})
+    merging(ws, base, {"pr": 1})
+    ws.run("lock", "r1")
     base.pull_request(1, {"one": "rewritten"})
     assert "was force-pushed" in ws.check().about("app merge #1")
     assert ws.checkout()["one"] == "1"

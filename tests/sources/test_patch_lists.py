@@ -49,7 +49,7 @@ def test_nothing_of_a_list_is_passed_over(ws, source, file, content, message):
     assert message in ws.run("check", "r1", code=2).text
 
 
-def test_a_patch_of_a_series_can_be_dropped_and_the_rest_bundled(ws, source, elsewhere):
+def test_a_series_with_a_dropped_patch_can_be_bundled(ws, source, elsewhere):
     ws.write("versions/p/series", "01-one.patch\n02-two.sh\n")
     source.release("p/series")
     (ws.root / "versions/r1.yaml").rename(ws.root / "versions/r0.yaml")

@@ -23,7 +23,7 @@ def states(ws):
     return [patch["state"] for patch in ws.lock()["sources"]["app"]["patches"]]
 
 
-def test_drift_shows_the_nearest_text_and_the_other_patches_are_still_reported(ws, patching):
+def test_every_drifted_patch_shows_its_nearest_text(ws, patching):
     patching(
         ws.edits("gone", ("pkg/model.py", "return min(count, 64)", "return 1")),
         ws.edits("twice", ("pkg/other.py", " = 1", " = 2")),
@@ -37,7 +37,7 @@ def test_drift_shows_the_nearest_text_and_the_other_patches_are_still_reported(w
     assert ran.about("app patch fine") == "ok: applied"
 
 
-def test_a_diff_that_is_in_the_tree_is_present_and_neither_reversed_nor_doubled(ws, app, patching):
+def test_a_diff_that_is_in_the_tree_changes_nothing(ws, app, patching):
     change = {"pkg/model.py": MODEL + "extra = 1\n"}
     ws.write("versions/fix.diff", app.diff(change))
     app.change(change)
@@ -84,7 +84,7 @@ def test_a_script_that_changes_more_on_a_second_run_is_an_error_even_if_optional
     )
 
 
-def test_a_script_runs_in_a_copy_of_the_tree_with_its_env_and_no_other(ws, patching, monkeypatch):
+def test_a_script_runs_in_a_copy_of_the_tree_with_only_its_own_env(ws, patching, monkeypatch):
     monkeypatch.setenv("LEAK", "leaked")
     script = (
         "import os, pathlib\n"
@@ -96,7 +96,7 @@ def test_a_script_runs_in_a_copy_of_the_tree_with_its_env_and_no_other(ws, patch
     assert ws.checkout() == {"pkg/model.py": MODEL, "pkg/other.py": "a = 2"}
 
 
-def test_a_patch_that_leaves_python_unparsable_fails_with_file_and_line(ws, patching):
+def test_a_patch_that_leaves_python_unparsable_fails_at_that_line(ws, patching):
     patching(ws.edits("typo", ("pkg/model.py", "top_k(count):", "top_k(count)")))
     assert "pkg/model.py:4: does not parse" in ws.check(code=1).about("app syntax")
 
@@ -162,7 +162,7 @@ def test_a_diff_applies_as_people_have_it_though_its_lines_have_moved(
     assert ws.checkout()["pkg/model.py"] == "# Licence\n" * 9 + FIXED
 
 
-def test_a_diff_adds_deletes_and_renames_files(ws, app, patching):
+def test_a_diff_can_change_the_list_of_files(ws, app, patching):
     change = {
         "README": None,
         "pkg/model.py": None,
@@ -175,12 +175,16 @@ def test_a_diff_adds_deletes_and_renames_files(ws, app, patching):
     assert ws.checkout() == {path: text for path, text in (FILES | change).items() if text}
 
 
-def test_a_drifted_diff_shows_the_nearest_text_and_a_broken_one_is_bad_input(ws, app, patching):
+def test_a_drifted_diff_shows_the_nearest_text(ws, app, patching):
     ws.write("versions/fix.diff", app.diff({"pkg/model.py": FIXED}))
     app.change({"pkg/model.py": MODEL.replace("62", "64")})
     patching("fix.diff")
     assert "5 |     return min(count, 64)" in ws.check(code=1).about("app patch fix")
+
+
+def test_a_broken_diff_is_bad_input(ws, patching):
     ws.write("versions/fix.diff", "<html>Sign in</html>\n")
+    patching("fix.diff")
     assert "cannot be read as a diff" in ws.check(code=2).about("app patch fix")
 
 
@@ -192,7 +196,7 @@ def test_a_patch_reaches_into_a_submodule(ws, app, repo, patching):
     assert ws.checkout()["lib/a.h"] == "#define N 2\n"
 
 
-def test_checkout_edit_and_git_diff_make_a_patch_and_refresh_it(ws, app, patching, tmp_path):
+def test_a_patch_can_be_refreshed_in_a_checkout(ws, app, patching, tmp_path):
     def git_diff(folder):
         return subprocess.check_output(["git", "diff"], cwd=folder)
 

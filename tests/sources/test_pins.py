@@ -15,12 +15,19 @@ def test_a_wrong_tree_fails_with_both_hashes(ws, repo):
     assert not ws.has_lock()
 
 
-def test_a_tree_that_is_left_out_is_recorded_and_then_held(ws, repo):
+def test_a_tree_that_is_left_out_is_recorded(ws, repo):
     app = repo()
     ws.release(sources={"app": {"url": app.url, "commit": app.head}})
     ws.run("lock", "r1")
     tree = ws.lock()["sources"]["app"]["tree"]
     assert tree == app.pin()["tree"]
+
+
+def test_a_recorded_tree_must_match(ws, repo):
+    app = repo()
+    ws.release(sources={"app": {"url": app.url, "commit": app.head}})
+    ws.run("lock", "r1")
+    tree = ws.lock()["sources"]["app"]["tree"]
     ws.write("versions/r1.lock.json", ws.read("versions/r1.lock.json").replace(tree, tree[::-1]))
     assert "the lock expects the tree" in ws.check(code=1).about("app")
 
@@ -43,7 +50,7 @@ def test_a_commit_that_the_server_lacks_is_never_replaced_by_a_tip(ws, repo, git
     assert f"has no commit {absent}" in ws.check(code=1).about("app")
 
 
-def test_a_pin_survives_its_deleted_pull_request_and_remote(ws, repo):
+def test_a_pin_survives_its_deleted_remote(ws, repo):
     app = repo()
     ws.release(sources={"app": {"url": app.url, "commit": app.pull_request(7, {"README": "of 7"})}})
     ws.run("lock", "r1")
@@ -52,7 +59,7 @@ def test_a_pin_survives_its_deleted_pull_request_and_remote(ws, repo):
     assert ws.checkout() == {"README": "of 7"}
 
 
-def test_the_pin_stands_when_its_ref_moves_or_goes_and_check_says_so(ws, repo):
+def test_a_pin_stands_until_it_is_updated(ws, repo):
     app = repo()
     first = app.head
     app.git("tag", "--annotate", "--message=one", "v1")
@@ -63,14 +70,20 @@ def test_the_pin_stands_when_its_ref_moves_or_goes_and_check_says_so(ws, repo):
     assert f"v1 has moved to {second[:12]}" in ws.check().about("app")
     assert "up to date" in ws.run("lock", "r1").out
     assert ws.lock()["sources"]["app"]["commit"] == first
-    app.git("tag", "--delete", "v1")
-    assert "v1 is gone" in ws.check().about("app")
-    app.git("tag", "v1")
     ws.run("lock", "r1", "--update", "app")
     assert ws.lock()["sources"]["app"]["commit"] == second
 
 
-def test_nested_submodules_and_two_revisions_of_one_are_each_filled(ws, repo):
+def test_check_says_that_a_ref_is_gone(ws, repo):
+    app = repo()
+    app.git("tag", "--annotate", "--message=one", "v1")
+    ws.release(sources={"app": {"url": app.url, "ref": "v1"}})
+    ws.run("lock", "r1")
+    app.git("tag", "--delete", "v1")
+    assert "v1 is gone" in ws.check().about("app")
+
+
+def test_nested_submodules_are_each_filled_at_their_own_revision(ws, repo):
     cutlass = repo("cutlass", {"version": "old"})
     old, new = cutlass.head, cutlass.change({"version": "new"})
     attention = repo("attention")
@@ -112,16 +125,19 @@ def test_a_remote_that_wants_a_password_is_named_without_the_secret(ws, repo, gi
     assert f"{git_server.url(app)} requires authentication" in ran.out and "s3cret" not in ran.text
 
 
-def test_a_remote_that_fails_twice_is_retried_and_one_that_always_does_is_not_for_ever(
-    ws, repo, git_server
-):
+def test_a_remote_that_fails_twice_is_retried(ws, repo, git_server):
+    app = repo()
+    ws.release(sources={"app": app.pin() | {"url": git_server.url(app)}})
+    git_server.failures = 2
+    ws.check()
+
+
+def test_a_remote_that_always_fails_is_given_up(ws, repo, git_server):
     app = repo()
     ws.release(sources={"app": app.pin() | {"url": git_server.url(app)}})
     git_server.failures = 100
     assert "503" in ws.check(code=3).about("app")
     assert git_server.requests == 3
-    git_server.failures = 2
-    ws.check()
 
 
 def test_a_remote_that_hangs_is_given_up(ws, repo, monkeypatch):
@@ -159,7 +175,7 @@ def test_a_short_hash_is_refused_with_the_full_one(ws, repo, key):
     assert f"is a short hash Write it in full: {pin[key]}" in ws.check(code=2).about("app")
 
 
-def test_a_url_may_gain_dot_git_and_paths_may_have_spaces_and_accents(ws, repo, git_server):
+def test_a_url_may_gain_dot_git(ws, repo, git_server):
     app = repo(files={"dé jà/a b.txt": "x"})
     ws.release(sources={"app": {"url": git_server.url(app), "ref": "main"}})
     ws.run("lock", "r1")
@@ -168,7 +184,7 @@ def test_a_url_may_gain_dot_git_and_paths_may_have_spaces_and_accents(ws, repo, 
     assert ws.checkout() == {"dé jà/a b.txt": "x"}
 
 
-def test_the_users_git_settings_decide_transport_and_never_content(ws, repo, tmp_path):
+def test_the_users_git_settings_decide_only_transport(ws, repo, tmp_path):
     attributes = "* text eol=crlf ident filter=upper\nhidden export-ignore\n"
     app = repo(files={"a.txt": "$Id$\nline\n", "hidden": "here\n"})
     app.change({".gitattributes": attributes})
@@ -191,7 +207,7 @@ def test_the_users_git_settings_decide_transport_and_never_content(ws, repo, tmp
 
 
 @pytest.mark.parametrize("damage", ["flipped", "cut short", "deleted"])
-def test_a_damaged_git_object_is_noticed_and_fetched_again(ws, repo, tmp_path, damage):
+def test_a_damaged_git_object_is_fetched_again(ws, repo, tmp_path, damage):
     content = os.urandom(20_000).hex()
     ws.release(sources={"app": repo(files={"big": content}).pin()})
     ws.run("lock", "r1")

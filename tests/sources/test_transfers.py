@@ -58,22 +58,38 @@ def test_retry_after_is_waited_for_or_else_named(ws, served, git_server, waits):
     assert waits == [45]
 
 
-def test_a_server_is_waited_for_once_and_never_for_a_pin_that_the_store_has(
-    ws, served, git_server, waits
-):
+def test_a_server_is_not_waited_for_if_the_store_has_the_pin(ws, served, git_server, waits):
     source = served.pin() | {"url": git_server.url(served), "ref": "main"}
     ws.release(sources={"app": source})
     ws.run("lock", "r1")
     git_server.throttled = 100
     assert "main was not checked" in ws.check().about("app")
     assert waits == []
+
+
+def test_a_server_is_waited_for_once(ws, served, git_server, waits):
+    source = served.pin() | {"url": git_server.url(served), "ref": "main"}
+    ws.release(sources={"app": source})
+    ws.run("lock", "r1")
+    git_server.throttled = 100
     ws.release(sources={"app": source | {"merge": [{"pr": 1}, {"pr": 2}]}})
     ws.check(code=3)
     assert waits == [2, 4, 8, 16, 32]
 
 
 @pytest.mark.parametrize("refusal", ["message", 401, 429])
-def test_a_credential_helper_lifts_throttling_and_its_token_is_written_nowhere(
+def test_a_credential_helper_lifts_throttling(ws, served, git_server, waits, tmp_path, refusal):
+    helper = "!echo username=me && echo password=s3cret && :"
+    (tmp_path / "gitconfig").write_text(f"[credential]\nhelper = {helper}\n")
+    git_server.refusal = refusal
+    git_server.throttled = 100
+    ws.run("render", "r1", "-o", ws.root / "rendered")
+    assert set(git_server.logins) == {"me:s3cret"}
+    assert waits == []
+
+
+@pytest.mark.parametrize("refusal", ["message", 401, 429])
+def test_a_credential_helpers_token_is_written_nowhere(
     ws, served, git_server, waits, tmp_path, refusal
 ):
     helper = "!echo username=me && echo password=s3cret && :"
@@ -81,8 +97,6 @@ def test_a_credential_helper_lifts_throttling_and_its_token_is_written_nowhere(
     git_server.refusal = refusal
     git_server.throttled = 100
     said = ws.run("render", "r1", "-o", ws.root / "rendered").text.encode()
-    assert set(git_server.logins) == {"me:s3cret"}
-    assert waits == []
     files = [path for top in (ws.root, tmp_path / "store") for path in top.rglob("*")]
     written = said + b"".join(path.read_bytes() for path in files if path.is_file())
     assert b"s3cret" not in written and base64.b64encode(b"me:s3cret") not in written
@@ -172,7 +186,7 @@ def test_a_merge_from_a_fork_fetches_only_what_is_new(
     assert git_server.sent < BIG / 10
 
 
-def test_the_fetch_stage_backs_off_and_spares_the_pull_requests(heavy, git_server, tmp_path):
+def test_the_fetch_stage_backs_off(heavy, git_server, tmp_path):
     script = (PROJECT / "fetch/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
     script = f'sleep() {{ echo "$1"; }}\n{script}'
 
@@ -185,6 +199,17 @@ def test_the_fetch_stage_backs_off_and_spares_the_pull_requests(heavy, git_serve
     assert "--secret id=gitconfig" in clone(heavy.head).stderr
     served = clone(heavy.head)
     assert (served.returncode, served.stdout.split()) == (0, ["2", "4"])
+
+
+def test_the_fetch_stage_spares_the_pull_requests(heavy, git_server, tmp_path):
+    script = (PROJECT / "fetch/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
+    script = f'sleep() {{ echo "$1"; }}\n{script}'
+
+    def clone(commit):
+        arguments = [git_server.url(heavy), commit, heavy.pin()["tree"], ""]
+        command = ["bash", "-c", script, "clone.sh", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
     assert "cannot get the commit" in clone(heavy.head[::-1]).stderr
     assert git_server.sent < BIG / 10
     git_server.old_protocol = True
