@@ -36,7 +36,7 @@ def main(hook: str, output: str) -> None:
 
 
 def _import(name: str, folders: list[str]) -> Any:
-    # Our own scripts give way to the project's, which may have the same names.
+    # The project's own modules take priority over our scripts of the same name.
     ours = str(Path(__file__).parent)
     for key, loaded in list(sys.modules.items()):
         if key != "__main__" and str(getattr(loaded, "__file__", "")).startswith(f"{ours}/"):

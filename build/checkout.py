@@ -17,7 +17,7 @@ _FILE_LIST = Path("/tmp/imgbuild-file-list.json")
 
 @functools.cache
 def source() -> dict[str, Any]:
-    """What imgbuild says of the source that is built. Nothing, for a source distribution."""
+    """The description of the source from imgbuild. Empty for a source distribution."""
     file = Path("/in/source.json")
     return dict(json.loads(file.read_text())) if file.exists() else {}
 
@@ -73,7 +73,7 @@ def _commit(commit: str, version: str) -> None:
     git("config", "core.trustctime", "false")
     _write("info/attributes", "* -text -ident -filter -working-tree-encoding")
     git("add", "--all", "--force")
-    for name, path in _absent_submodules(git):  # So that `git submodule update` passes them over.
+    for name, path in _absent_submodules(git):  # So that `git submodule update` skips them.
         Path(path).mkdir(parents=True)
         git("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
         git("config", f"submodule.{name}.update", "none")

@@ -46,7 +46,7 @@ def main() -> None:
     if options.layer:
         records = (path for path in installed if path.match("*-packages/*.dist-info/RECORD"))
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(wheels.mend_record, records))
+            list(pool.map(wheels.repair_record, records))
     if options.venv:
         bytecode.compile_files(installed)
         if options.layer:

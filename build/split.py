@@ -196,7 +196,7 @@ def _add_to_layer(files: dict[str, list[Any]]) -> project.Record:
 
 
 def _leave_note(name: str, note: dict[str, Any]) -> None:
-    """Each has its own folder, so that a stage stays cached while those that it mounts do."""
+    """Each note has its own folder, so that a stage is rerun only if a note it mounts changes."""
     (NOTES / name).mkdir(parents=True, exist_ok=True)
     (NOTES / name / "note.json").write_text(json.dumps(note, sort_keys=True))
 

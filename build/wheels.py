@@ -92,19 +92,19 @@ def write_record(info: Path, record: dict[str, list[str]]) -> None:
         csv.writer(file, lineterminator="\n").writerows(rows)
 
 
-def mend_record(record: Path) -> None:
+def repair_record(record: Path) -> None:
     """Some wheels are changed after their RECORD is written. The wheel's own hash has been checked,
     so its files are right, and the RECORD must say so for the identity gate to rely on it."""
     rows = list(filter(None, csv.reader(record.read_text("utf-8").splitlines())))
     paths = (record.parents[1] / row[0] for row in rows)
-    mended = [
+    repaired = [
         [row[0], *record_entry(path)] if row[1] and path.is_file() else row
         for row, path in zip(rows, paths, strict=True)
     ]
-    if mended != rows:
+    if repaired != rows:
         record.unlink()
         with record.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(mended)
+            csv.writer(file).writerows(repaired)
 
 
 def move_to_layer(files: list[Path]) -> list[Path]:

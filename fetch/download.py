@@ -57,14 +57,14 @@ def get(url: str) -> HTTPResponse:
             time.sleep(max(delays.pop(0), asked))
 
 
-def links(project: str, filename: str, faults: list[str]) -> Iterator[str]:
+def links(project: str, filename: str, problems: list[str]) -> Iterator[str]:
     for index in indexes(project):
         page = f"{index.rstrip('/')}/{project}/"
         try:
             text = get(page).read().decode()
         except (OSError, HTTPException) as error:
             if getattr(error, "code", None) != 404:
-                faults.append(f"cannot reach {urllib.parse.urlsplit(index).hostname}: {error}")
+                problems.append(f"cannot reach {urllib.parse.urlsplit(index).hostname}: {error}")
             continue  # Another index may have it, and the hash decides.
         for href in re.findall(r"""href=["']([^"'#]+)""", text):
             if urllib.parse.unquote(href).rpartition("/")[2] == filename:
@@ -84,24 +84,24 @@ def download(folder: Path, sha256: str, project: str, filename: str, *urls: str)
     path = folder / sha256 / filename
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name("partial")
-    faults = ["no index lists it"]
+    problems = ["no index lists it"]
     for attempt in range(ATTEMPTS):
         if path.exists():
             break
         time.sleep(attempt)
-        for url in urls or links(project, filename, faults):
+        for url in urls or links(project, filename, problems):
             try:
                 found = save(url, partial)
             except (OSError, HTTPException) as error:
                 if getattr(error, "errno", None) == errno.ENOSPC:
                     sys.exit(f"error: cannot save {filename}: the disk is full")
-                faults.append(str(error))
+                problems.append(str(error))
                 continue
             if found == sha256:
                 return partial.rename(path)
-            faults.append(f"its SHA-256 is {found}, and the lock has {sha256}")
+            problems.append(f"its SHA-256 is {found}, and the lock has {sha256}")
     if not path.exists():
-        sys.exit(f"error: cannot download {urls[0] if urls else filename}: {faults[-1]}")
+        sys.exit(f"error: cannot download {urls[0] if urls else filename}: {problems[-1]}")
     return path
 
 

@@ -18,23 +18,25 @@ from imgbuild.cuda.arch import Arch
 
 def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
     ours = {}
-    faults = []
+    problems = []
     for path in image.built():
         try:
             ours[path] = cuda_units(path)
         except (OSError, elf.Damaged) as error:
-            faults.append(f"{path} cannot be read: {error}")
-    faults += [f"{n} is excused without a reason" for n, why in excused.items() if not why.strip()]
+            problems.append(f"{path} cannot be read: {error}")
+    problems += [
+        f"{n} is excused without a reason" for n, why in excused.items() if not why.strip()
+    ]
     reasons = {path: [excused[name] for name in excused if ends_with(path, name)] for path in ours}
     held = {path: units for path, units in ours.items() if not reasons[path]}
     for path, units in held.items():
-        faults += [
+        problems += [
             f"{path}: unit {number} of {len(units)} has only {', '.join(unit.targets())}"
             for number, unit in enumerate(units, 1)
             if unit.fit(image.arch) == "unrunnable"
         ]
-    faults += _narrowed(image, ours, contains)
-    fail_on(faults)
+    problems += _narrowed(image, ours, contains)
+    fail_on(problems)
 
     for path in ours.keys() - held.keys():
         print(f"{path} is excused:", *reasons[path])
@@ -56,7 +58,7 @@ def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str
 
 
 def _is_for(target: Arch, code: Arch) -> bool:
-    """A target with no suffix leaves it to the build to add one."""
+    """A target with no suffix matches any suffix that the build adds."""
     return code == target or (not target.suffix and code[:2] == target[:2])
 
 

@@ -29,33 +29,36 @@ def check(image: Image) -> str:
     projects = reversed([*metadata.distributions()])
     installed = {_normal(found.metadata["Name"] or ""): found for found in projects}
 
-    faults = list(_version_faults(versions, installed))
+    problems = list(_version_problems(versions, installed))
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
-        faults.append("the lock inside the image is not the release's")
+        problems.append("the lock inside the image is not the release's")
     removed = set(image.lock.get("python", {}).get("replaces", ())) - versions.keys()
-    faults += [f"{name} is still installed" for name in sorted(removed & installed.keys())]
+    problems += [f"{name} is still installed" for name in sorted(removed & installed.keys())]
     overlaid = {*changes.patched(image), *changes.replaced(image)}
-    faults += changes.faults(image, installed)
+    problems += changes.problems(image, installed)
     for name, package in ours.items():
-        faults += _tree_faults(name, package["files"])
+        problems += _tree_problems(name, package["files"])
     sdists = (name.removeprefix("sdist.") for name in image.compiled if name.startswith("sdist."))
     for name in sorted({*sdists, *(package["name"] for package in ours.values())} & {*installed}):
-        faults += unmet(image, installed[name], installed)
-        faults += _shadowed(name, installed[name])
+        problems += unmet(image, installed[name], installed)
+        problems += _shadowed(name, installed[name])
     makers = {str(path): name for name, files in image.built_by().items() for path in files}
 
     present = versions.keys() & installed.keys()
     recorded = [entry for name in present for entry in records.entries(name, installed[name])]
     own = image.lock.get("files", {})
-    faults += sorted(
-        f"{fault}; the build of {makers[path]} installs a file at that path too"
+    problems += sorted(
+        f"{problem}; the build of {makers[path]} installs a file at that path too"
         if path in makers and makers[path] not in _builds_of(name, ours)
-        else fault + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
-        for (name, path, _), fault in records.faults(e for e in recorded if e.path not in overlaid)
+        else problem
+        + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
+        for (name, path, _), problem in records.problems(
+            e for e in recorded if e.path not in overlaid
+        )
     )
     unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid
-    faults += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
-    fail_on(faults)
+    problems += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
+    fail_on(problems)
     if not (versions or overlaid or own):
         return f"the lock is the release's, and none of the {len(makers):,} built files is missing"
     return f"every version and all {len(recorded) + len(overlaid) + len(own):,} files are as locked"
@@ -67,7 +70,7 @@ def _builds_of(project: str, ours: dict[str, Any]) -> list[str]:
 
 
 def _is_missing(path: str) -> bool:
-    """A file in a folder that the image's user may not enter is not known to be."""
+    """A file in a folder that the image's user cannot read does not count as missing."""
     try:
         os.lstat(path)
     except OSError as error:
@@ -79,7 +82,7 @@ def _normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _version_faults(versions: dict[str, str | None], installed: dict[str, Any]) -> Iterator[str]:
+def _version_problems(versions: dict[str, str | None], installed: dict[str, Any]) -> Iterator[str]:
     def plain(version: str) -> str:
         return re.sub(r"(\.0)+(?=$|[^\d.])", "", version)
 
@@ -109,7 +112,7 @@ def _is_ours(folder: str) -> bool:
     return Path(folder).is_relative_to(Path(__file__).parents[1])
 
 
-def _tree_faults(source: str, locked_digest: str) -> Iterator[str]:
+def _tree_problems(source: str, locked_digest: str) -> Iterator[str]:
     path = RECORDS / "tracked" / f"{source}.json"
     listing = json.loads(path.read_text()) if path.exists() else {"tracked": {}}
     lines = "".join(f"{blob} {name}\n" for name, blob in sorted(listing["tracked"].items()))

@@ -19,7 +19,7 @@ def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
     """`module:function()` calls the function, for one that prepares the imports after it."""
     modules = [*modules, *(name for source in extensions for name in _built(image, source))]
     _hide_our_own()
-    faults = []
+    problems = []
     for entry in modules:
         name, _, attribute = entry.partition(":")
         try:
@@ -29,8 +29,8 @@ def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
                 value()  # type: ignore[operator]
         except Exception as error:
             traceback.print_exc()
-            faults.append(f"{entry}: {type(error).__name__}: {error}")
-    fail_on(faults)
+            problems.append(f"{entry}: {type(error).__name__}: {error}")
+    fail_on(problems)
     return ", ".join(modules)
 
 

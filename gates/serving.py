@@ -57,26 +57,26 @@ def check(
             measure_in(output, numbers)
             if not numbers or at_least is not None:
                 said += f"; scored {_score(output, score, at_least):g}"
-        fail_on(_log_faults(server.output(), log_has, log_lacks))
+        fail_on(_log_problems(server.output(), log_has, log_lacks))
     return said
 
 
 def _judge(replies: list[tuple[str, Reply]], answers: dict[str, str], when: str) -> None:
     """A collapsed reply runs into the token limit too, so that is looked for first."""
-    faults = []
+    problems = []
     for prompt, reply in replies:
         runs = (found[1] for found in COLLAPSE.finditer(f"{reply.reasoning}\n{reply.content}"))
         if token := next((run for run in runs if not RULE.fullmatch(run.strip())), None):
-            faults.append(f"{when}the reply to {prompt!r} collapses into {token!r} repeated")
+            problems.append(f"{when}the reply to {prompt!r} collapses into {token!r} repeated")
         elif not reply.cut_off and not re.search(answers[prompt], reply.answer):
             got = reply.answer[-200:]
-            faults.append(f"{when}{prompt!r} got {got!r}, which does not match {answers[prompt]}")
-    fail_on(dict.fromkeys(faults))
+            problems.append(f"{when}{prompt!r} got {got!r}, which does not match {answers[prompt]}")
+    fail_on(dict.fromkeys(problems))
     if cut := next((prompt for prompt, reply in replies if reply.cut_off), None):
         raise RuntimeError(f"the token limit cut off the reply to {cut!r}; raise 'max_tokens'")
 
 
-def _log_faults(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
+def _log_problems(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
     for pattern in has:
         if not re.search(pattern, log, re.MULTILINE):
             yield f"the server's log has no line that matches {pattern}"

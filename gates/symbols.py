@@ -32,14 +32,14 @@ def check(image: Image, allow: list[str] = []) -> str:
     in_sites = [path for site in binaries.sites() for path in binaries.libraries_in(site)]
     # An extension may count on libraries that its package loads first, as those of torch do.
     shipped = {path.name: path.parent for path in in_sites if path.name.startswith("lib")}
-    faults = [
+    problems = [
         f"{path}: {name} is not found"
         for path in ours
         for name in _unresolved(path, shipped if _is_library(path) or _in_a_site(path) else {})
         if not is_allowed(name)
     ]
-    faults += [fault for name, fault in _displaced(ours, in_sites) if not is_allowed(name)]
-    fail_on(dict.fromkeys(faults))
+    problems += [problem for name, problem in _displaced(ours, in_sites) if not is_allowed(name)]
+    fail_on(dict.fromkeys(problems))
 
     libraries = sum(map(_is_library, ours))
     said = f"all symbols resolve in {libraries} librar{'y' if libraries == 1 else 'ies'}"
@@ -98,7 +98,7 @@ def _has_resolved(path: Path, listed: str) -> bool:
 def _displaced(
     ours: dict[Path, binaries.Linkage | None], in_sites: list[Path]
 ) -> Iterator[tuple[str, str]]:
-    """Each soname of ours for which something would get another file or none, with the fault."""
+    """Each soname of ours for which something would get another file or none, with the problem."""
     copies = defaultdict(list)
     for path, linkage in ours.items():
         if path.name.startswith("lib") and _is_library(path) and not _in_a_site(path):
@@ -127,7 +127,8 @@ def _displaced(
 
 
 def _needed(path: Path) -> list[str]:
-    with suppress(OSError, elf.Damaged):  # What cannot be read cannot load our library either.
+    # A file that cannot be read cannot load our library either.
+    with suppress(OSError, elf.Damaged):
         if linkage := binaries.linkage(path):
             return linkage.needed
     return []

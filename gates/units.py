@@ -16,7 +16,7 @@ def check(image: Image, ptx: bool = False) -> str:
     driver = Driver()
     driver.open_context()
     loaded = 0
-    faults = []
+    problems = []
     for path in image.built():
         with path.open("rb") as file:
             units = [unit for unit in fatbin.units(file) if not unit.relocatable]
@@ -27,8 +27,8 @@ def check(image: Image, ptx: bool = False) -> str:
                     driver.load(file.read(unit.size))
                     loaded += 1
                 except DriverError as error:
-                    faults.append(f"{path}: unit {units.index(unit) + 1}: {error}")
-    fail_on(faults)
+                    problems.append(f"{path}: unit {units.index(unit) + 1}: {error}")
+    fail_on(problems)
     if not loaded and not ptx:
         raise Failed(f"nothing that was built contains machine code for {image.arch}")
     return f"{loaded} {'PTX-only' if ptx else 'native'} unit{'' if loaded == 1 else 's'} loaded"

@@ -55,6 +55,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "main_engine" in item.fixturenames:
             item.add_marker("engine")
+    # The quick files come last, so that the workers finish together.
+    with_engine = {item.path for item in items if item.get_closest_marker("engine")}
+    items.sort(key=lambda item: item.path not in with_engine)
 
 
 @pytest.fixture(autouse=True)

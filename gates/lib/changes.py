@@ -38,8 +38,8 @@ def replaced(image: Image) -> dict[str, str]:
     return {f"{SITE}/{path}": name for name, pin in sources for path in pin.get("replaces", ())}
 
 
-def faults(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """A file in a folder that the image's user may not enter is not known to be wrong."""
+def problems(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
+    """A file in a folder that the image's user cannot read is not reported."""
     for path, expected in patched(image).items():
         with suppress(PermissionError):
             if blob(path) != expected:

@@ -43,7 +43,7 @@ class Server:
             return json.loads(response.read() or "null")
 
     def wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> None:
-        """Until it answers at all. A server that is still loading says 503, or nothing."""
+        """Wait until the server answers. While loading, it returns 503 or refuses connections."""
         deadline = time.monotonic() + seconds
         while process.poll() is None:
             try:

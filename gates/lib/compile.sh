@@ -17,17 +17,17 @@ elif ! nvcc=$(command -v nvcc); then
 fi
 
 cd "$(mktemp -d)"
-faults=0 code=${TORCH_CUDA_ARCH_LIST/./}
+problems=0 code=${TORCH_CUDA_ARCH_LIST/./}
 try() {
-  local fault=$1
+  local problem=$1
   shift
   "$nvcc" "-gencode=arch=compute_$code,code=sm_$code" "-L$home/lib" "$@" >log 2>&1 && return
-  echo "error: $fault: $(grep -m 1 -E 'error|fatal|cannot' log || tail -n 1 log)" >&2
-  faults=1
+  echo "error: $problem: $(grep -m 1 -E 'error|fatal|cannot' log || tail -n 1 log)" >&2
+  problems=1
 }
 echo '__global__ void probe(int* x) { *x = 1; } void launch(int* x) { probe<<<1, 1>>>(x); }' >probe.cu
 try "$nvcc cannot compile for $TORCH_CUDA_ARCH_LIST" -Xcompiler=-fPIC -c probe.cu
-((faults == 0)) || exit 1
+((problems == 0)) || exit 1
 for header in "${headers[@]}"; do
   echo "#include <$header>" >header.cu
   try "the toolkit lacks $header" -M header.cu
@@ -35,5 +35,5 @@ done
 for library in cudart_static "${libraries[@]}"; do
   try "-l$library cannot be linked" -shared probe.o "-l$library" -o probe.so
 done
-((faults == 0)) || exit 1
+((problems == 0)) || exit 1
 "$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p'

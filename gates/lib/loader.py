@@ -1,4 +1,4 @@
-"""Questions to the dynamic loader."""
+"""Queries the dynamic loader."""
 
 import os
 import re

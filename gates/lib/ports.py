@@ -1,4 +1,4 @@
-"""Who is behind a port. With the host's network, that need not be a process of this container."""
+"""Finds the process that listens on a port. With the host's network, it may be outside."""
 
 import socket
 from contextlib import suppress

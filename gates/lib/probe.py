@@ -98,11 +98,11 @@ def fail_on(faults: Iterable[str], most: int = 20) -> None:
 def compare(
     name: str, actual: Any, expected: Any, *, rtol: float = 0.01, atol: float = 0.01
 ) -> None:
-    """Hold tensors or lists to a reference, and show that the comparison rejects a wrong result."""
+    """Compare tensors or lists with a reference, and check that a wrong result would fail."""
     got = list(_numbers(actual))
     wanted = list(_numbers(expected))
 
-    def fault(values: list[float]) -> str | None:
+    def problem(values: list[float]) -> str | None:
         if len(values) != len(wanted):
             return f"{len(values)} values where {len(wanted)} were expected"
         pairs = enumerate(zip(values, wanted, strict=True))
@@ -120,9 +120,9 @@ def compare(
         "one wrong value": [*wanted[:-1], wanted[-1] + max(map(abs, wanted)) / 2],
     }
     for wrong, values in controls.items():
-        if not fault(values):
+        if not problem(values):
             raise ValueError(f"{name}: the comparison would accept {wrong}, so it proves nothing")
-    if found := fault(got):
+    if found := problem(got):
         raise Failed(f"{name}: {found}")
     largest = max(abs(a - b) for a, b in zip(got, wanted, strict=True))
     seen.append(f"{name} within {largest:.2g}")

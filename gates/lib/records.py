@@ -1,4 +1,4 @@
-"""Whether installed files are as their project's RECORD says.
+"""Checks installed files against their project's RECORD.
 
 An image has tens of thousands, so paths are strings here: pathlib would take seconds.
 """
@@ -34,11 +34,11 @@ def entries(name: str, project: Distribution) -> Iterator[Entry]:
             yield Entry(name, os.path.normpath(os.path.join(site, path)), digest)  # noqa: PTH118
 
 
-def faults(recorded: Iterable[Entry]) -> list[tuple[Entry, str]]:
+def problems(recorded: Iterable[Entry]) -> list[tuple[Entry, str]]:
     waiting = list(_unchecked(entry for entry in recorded if not entry.path.endswith(".pyc")))
     batches = (waiting[start : start + _BATCH] for start in range(0, len(waiting), _BATCH))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)) + 1, _MOST_THREADS)) as pool:
-        return [fault for found in pool.map(_faults_in, batches) for fault in found]
+        return [problem for found in pool.map(_problems_in, batches) for problem in found]
 
 
 def _unchecked(recorded: Iterable[Entry]) -> Iterator[Entry]:
@@ -55,11 +55,11 @@ def _unchecked(recorded: Iterable[Entry]) -> Iterator[Entry]:
             yield from (entry for entry, _ in files)
 
 
-def _faults_in(batch: list[Entry]) -> list[tuple[Entry, str]]:
-    return [(entry, fault) for entry in batch if (fault := _fault(entry))]
+def _problems_in(batch: list[Entry]) -> list[tuple[Entry, str]]:
+    return [(entry, problem) for entry in batch if (problem := _problem(entry))]
 
 
-def _fault(entry: Entry) -> str | None:
+def _problem(entry: Entry) -> str | None:
     if not os.path.isfile(entry.path):  # noqa: PTH113
         return f"{entry.path} of {entry.project} is missing"
     algorithm, _, expected = entry.digest.partition("=")

@@ -31,13 +31,13 @@ def unmet(
                 yield f"{who} requires {name}, which is neither installed nor excluded"
                 continue
             if wanted.specifier and not wanted.specifier.contains(found.version, prereleases=True):
-                fault = (
+                problem = (
                     f"{who} requires {name}{wanted.specifier}, and the image has {found.version}"
                 )
                 if name in chosen:
-                    print(f"{fault}, as the release chose")
+                    print(f"{problem}, as the release chose")
                 else:
-                    yield fault
+                    yield problem
             extras = {(name, one) for one in wanted.extras if name not in image.overridden} - seen
             seen |= extras
             waiting += [(found, one) for _, one in sorted(extras)]

@@ -84,7 +84,7 @@ def run_probe(number: int, result: str) -> None:
 
 
 def _measure(said: object, image: probe.Image) -> None:
-    """A bare number may be a status that was meant to fail, so it needs a limit to count."""
+    """A bare number may be an exit status that means failure, so it passes only with a limit."""
     if isinstance(said, dict) and all(
         type(v) is not bool and isinstance(v, Real) for v in said.values()
     ):
@@ -99,7 +99,7 @@ def _job() -> dict[str, Any]:
 
 
 def _leave_with_the_client() -> None:
-    """Standard input closes when imgbuild dies, however it dies. The container goes with it."""
+    """Exit when standard input closes, so that the container ends however imgbuild dies."""
     while os.read(0, 1):
         pass
     os._exit(1)

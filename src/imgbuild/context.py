@@ -1,4 +1,4 @@
-"""A release, and the things that every step works with."""
+"""A release, with the store and the engine that every step uses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +37,7 @@ class Context:
         return self.scratch_tag(self.recipe.trial.purpose if self.recipe.trial else "candidate")
 
     def scratch_tag(self, purpose: str) -> str:
-        """A tag beside the release's that is no other release's."""
+        """A temporary tag that does not collide with any release's tag."""
         trial = self.recipe.trial
         if trial and purpose != trial.purpose:  # A build of the release may be running too.
             purpose = f"{trial.purpose}-{purpose}"
@@ -59,7 +59,7 @@ class Context:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """One run at a time writes a release's lock and tags, and `gc` waits for them all."""
+        """Lock the release, so that one run at a time writes its lock and tags. `gc` waits too."""
         tag = self.recipe.record
         waiting = f"waiting for another run on {tag}"
         with self.store.in_use(), self.store.locked(tag, waiting=waiting):

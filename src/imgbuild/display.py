@@ -1,10 +1,10 @@
-"""Values as messages show them."""
+"""Formats values for messages."""
 
 import re
 
 
 def redact(text: str) -> str:
-    """Remove the passwords and tokens of the URLs in a text. An ssh user name is no secret."""
+    """Remove passwords and tokens from the URLs in a text. An ssh user name is kept."""
     text = re.sub(r"(?i)\b(https?://)[^/\s]*@", r"\1", text)
     return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
 
@@ -29,6 +29,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(names: list[str], most: int = 5) -> str:
-    """A list cut short: 'a, b and 3 more'."""
+    """A shortened list: 'a, b and 3 more'."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -20,19 +20,19 @@ class CheckFailed(Error):
 
 
 class BadInput(Error):
-    """Wrong usage, or a file that cannot be understood."""
+    """Wrong usage, or an invalid file."""
 
     exit_code = 2
 
 
 class MissingResource(Error):
-    """This machine lacks something: an engine, the network, a GPU, memory or disk."""
+    """Something is missing on this machine: an engine, the network, a GPU, memory or disk."""
 
     exit_code = 3
 
 
 class Offline(MissingResource):
-    """Something is missing that only the network could give."""
+    """An input is missing, and --offline prevents downloading it."""
 
     def __init__(self, missing: str) -> None:
         advice = "Run 'imgbuild fetch RELEASE' with a network, or load a bundle."
@@ -46,7 +46,7 @@ class BuildFailed(Error):
 
 
 class Damaged(Exception):
-    """The store has lost something. It is no failure yet: after `repair`, it is fetched again."""
+    """An entry of the store is corrupt. After `repair`, the command can fetch it again."""
 
     def __init__(self, message: str, repair: Callable[[], None]) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Progress events. The steps emit them, and the command line decides how they look."""
+"""Progress events. The steps emit them, and the command line displays them."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What a run learns about a release, gathered so that all its faults are reported together."""
+"""Errors and warnings about a release, collected so that they are all reported together."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Level = Literal["ok", "warning", "error"]
 
 
 class Subject(NamedTuple):
-    """What a finding is about. Its owner's name alone will do in its place."""
+    """What a finding is about. A plain string stands for the owner alone."""
 
     owner: str
     """A source, a dependency as SOURCE/DEP, a node, `python`, `apt` and so on."""
@@ -34,7 +34,7 @@ class Finding:
 
 
 class Findings:
-    """A list that several threads add to."""
+    """A thread-safe list of findings."""
 
     def __init__(self) -> None:
         self._found: list[Finding] = []
@@ -52,7 +52,7 @@ class Findings:
         self._found.extend(findings)
 
     def attempt(self, subject: Subject | str, work: Callable[[], T]) -> T | None:
-        """The result of some work, or None once its failure is on the list."""
+        """Return the result of some work, or record its error and return None."""
         try:
             return work()
         except Error as error:
@@ -70,12 +70,12 @@ class Findings:
         self._found.append(finding)
 
     def all(self) -> tuple[Finding, ...]:
-        """Grouped by what they are about, so that the order does not depend on the threads."""
+        """Sorted by subject, so that the order does not depend on the threads."""
         return tuple(sorted(self._found, key=lambda found: found.owner))
 
 
 def exit_code(codes: Iterable[int]) -> int:
-    """The lowest failing code: a fault in the release counts for more than one of the machine."""
+    """The lowest failing code: an error in the release outranks a missing resource."""
     return min(filter(None, codes), default=0)
 
 
@@ -83,8 +83,8 @@ def verdict(findings: Iterable[Finding]) -> int:
     return exit_code(finding.exit_code for finding in findings)
 
 
-class Faults(Error):
-    """Everything that stands in the way of a build."""
+class ReleaseErrors(Error):
+    """All the findings that prevent a build."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.findings = tuple(found for found in findings if found.level != "ok")

@@ -1,4 +1,4 @@
-"""Commands and messages as a log may show them."""
+"""Hides secrets in commands and messages before they are logged."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _SHORTEST_SECRET = 8
 
 
 def masked(text: str) -> str:
-    """Without passwords and queries in URLs, or the value of a variable such as HF_TOKEN."""
+    """Remove passwords and queries from URLs, and the values of variables such as HF_TOKEN."""
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and re.fullmatch(_SECRET_NAME, name, re.IGNORECASE):
             text = text.replace(value, HIDDEN)

@@ -1,4 +1,4 @@
-"""The one way to start a process: input closed, a fixed locale, and none left behind."""
+"""Starts every subprocess, with closed input and a fixed locale, and ensures that it ends."""
 
 import os
 import select
@@ -109,8 +109,8 @@ def run(
     return Result(child.returncode, out or b"", _clean(err))
 
 
-def run_while_talking(command: Command, *, env: Mapping[str, str], cwd: Path) -> Result:
-    """Run a detached transfer for as long as it takes, unless it falls silent."""
+def run_with_idle_timeout(command: Command, *, env: Mapping[str, str], cwd: Path) -> Result:
+    """Run a detached transfer with no time limit, but stop it if it prints nothing for too long."""
     silence = network_timeout()
     with spawn(command, env=env, cwd=cwd, detached=True) as child:
         assert child.stdout and child.stderr
@@ -132,7 +132,7 @@ def run_while_talking(command: Command, *, env: Mapping[str, str], cwd: Path) ->
 
 
 def network_timeout() -> float:
-    """The seconds for which a server may say nothing."""
+    """The seconds to wait for a server that sends nothing."""
     setting = os.environ.get("IMGBUILD_NETWORK_TIMEOUT", "")
     return int(setting) if setting.isdecimal() and int(setting) else 20
 
@@ -143,7 +143,7 @@ def pause(seconds: float) -> None:
 
 
 def check_interrupt() -> None:
-    """Python interrupts only the main thread. The others learn of it here."""
+    """Raise in a worker thread after Ctrl-C, since Python interrupts only the main thread."""
     thread = threading.current_thread()
     if thread in _cancelled or (_stopping.is_set() and thread is not threading.main_thread()):
         raise KeyboardInterrupt
@@ -169,7 +169,7 @@ def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> li
             raise
 
 
-def let_finish(child: "subprocess.Popen[bytes]", seconds: float) -> None:
+def wait_for_exit(child: "subprocess.Popen[bytes]", seconds: float) -> None:
     """Give a process time to end by itself, before it is stopped."""
     with suppress(subprocess.TimeoutExpired):
         child.wait(seconds)

@@ -32,7 +32,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def saved_like(text: str, original: bytes) -> bytes:
-    """Text with the encoding, byte-order mark and line ends that a file had."""
+    """Encode text with the encoding, byte-order mark and line ends of an existing file."""
     if b"\r\n" in as_utf8(original):
         text = text.replace("\n", "\r\n")
     encoding = json.detect_encoding(original)

@@ -1,4 +1,4 @@
-"""Faults that would show only after a long compile are found before it."""
+"""ReleaseErrors that would show only after a long compile are found before it."""
 
 import re
 import uuid

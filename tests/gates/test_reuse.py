@@ -17,7 +17,7 @@ from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.gates import Gatekeeper
+from imgbuild.verify.gates import GateRunner
 from imgbuild.verify.layers import Layers, listing
 from imgbuild.verify.receipt import Receipt
 from support import cuda, engines, projects
@@ -113,8 +113,8 @@ class Variants:
         workspace = Workspace(self.ws.root)
         release = load(workspace, "r1"), read_lock(workspace.lock("r1"))
         image = self.engine.image(tag)
-        keeper = Gatekeeper(*release, image, self.engine, Store(), top_layers=lambda: listings)
-        return {result.gate: result for result in keeper.run(reuse=reuse).gates[1:]}
+        runner = GateRunner(*release, image, self.engine, Store(), top_layers=lambda: listings)
+        return {result.gate: result for result in runner.run(reuse=reuse).gates[1:]}
 
 
 @pytest.fixture

@@ -427,7 +427,7 @@ RUN --network=none \
     bash /imgbuild/dry-run.sh vllm 'bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build' 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so'
 
 FROM scratch AS dry-runs
-COPY --from=vllm.dry-run /passed/ /passed/
+COPY --from=vllm.dry-run /made/passed/ /passed/
 
 FROM toolchain AS vllm.native
 ENV VLLM_TARGET_DEVICE="cuda"
@@ -762,7 +762,7 @@ COPY --link --from=deletions.list /made/out/ /
 FROM scratch AS deletions.layer
 COPY --link --from=deletions.list /made/out/ /
 
-FROM ${TRIMMED_BASE:-deletions.run}
+FROM ${TRIMMED_BASE:-deletions.run} AS imgbuild.image
 COPY --link --from=apt.run /apt-layer/files/ /
 COPY --link --from=python.run /out/ /
 COPY --link --from=sdist.instanttensor /out/ /

@@ -1,1 +1,1 @@
-"""One module a command: parse, call, print. The only place that draws or exits."""
+"""One module per command: parse, call, print. No other package prints or exits."""

@@ -18,11 +18,11 @@ from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
 @options.value("--arch", "ARCH", "The GPU: 12.1a, 12.1, 121 or sm_121a.", required=True)
 @options.value("--platform", "PLATFORM", "What to pull, for an image that the engine lacks.")
 def audit(workspace: Workspace, target: str, arch: str, platform: str | None) -> cli.Answer:
-    """Say which CUDA code in a library, wheel, folder or image can run on a GPU.
+    """Report which CUDA code in a library, wheel, folder or image can run on a GPU.
 
     Each translation unit is native, PTX-only or unrunnable. An image is read and never run, so it
-    may be anyone's and of any platform. The exit code is 1 if a unit is unrunnable, and else 2 if
-    a library cannot be read.
+    can be from any source and for any platform. The exit code is 1 if a unit is unrunnable, or else
+    2 if a library cannot be read.
     """
     try:
         gpu = Arch.parse(arch)

@@ -33,9 +33,9 @@ def bisect(
 ) -> cli.Answer:
     """Find the first change between GOOD and BAD that fails a test. Each is a release or a lock.
 
-    A command exits with 0 for good, 125 to skip, and up to 127 for bad. A step that does not build
-    is skipped. No lock is written and no release tag moves. Run it again to go on after an
-    interruption.
+    A test command exits with 0 for good, 125 to skip, and any other code up to 127 for bad. A step
+    that does not build is skipped. No lock is written and no release tag moves. Run it again to
+    resume after an interruption.
     """
     if bool(gates) == bool(command):
         raise BadInput("give either --gate or --run")

@@ -20,10 +20,10 @@ from imgbuild.recipe.workspace import Workspace
 def bump(
     workspace: Workspace, release: str, source: str, ref: str | None, pr: int | None, dry_run: bool
 ) -> cli.Answer:
-    """Move the pin of SOURCE to REF, a branch, tag or commit, and relock what follows from it.
+    """Move the pin of SOURCE to REF, a branch, tag or commit, and update the lock.
 
-    Comments and layout stay as they are. If the new pin has errors, it is written and the lock is
-    not, so that they can be fixed.
+    Comments and layout are preserved. If the new pin has errors, the release file is written and
+    the lock is not, so that you can fix them.
     """
     if not (ref or pr):
         raise BadInput("give a REF to move to, or --pr")

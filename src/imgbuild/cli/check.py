@@ -15,9 +15,9 @@ from imgbuild.recipe.workspace import Workspace
 @options.locked
 @options.offline
 def check(workspace: Workspace, release: str | None, locked: bool, offline: bool) -> cli.Answer:
-    """Report every error of RELEASE that can be found without building, and what to do about it.
+    """Report every error in RELEASE that can be found without building, and how to fix it.
 
-    With no argument, every release of the workspace is checked. No lock is written.
+    With no argument, every release in the workspace is checked. No lock is written.
     """
 
     def one(name: str) -> cli.Answer:

@@ -1,4 +1,4 @@
-"""What every command has in common: -C, -v, --json, progress, and how it ends."""
+"""What every command shares: -C, -v, --json, progress output and exit codes."""
 
 import errno
 import functools
@@ -17,14 +17,14 @@ from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
 from imgbuild.display import redact
 from imgbuild.errors import BadInput, Damaged, Error, MissingResource
-from imgbuild.findings import Faults, exit_code
+from imgbuild.findings import ReleaseErrors, exit_code
 from imgbuild.recipe.workspace import Workspace
 
 if TYPE_CHECKING:
     from imgbuild.context import Context
 
 INTERRUPTED = 130
-# The others only read, or write what they are asked to, so they leave no log behind.
+# The other commands change nothing that is worth a debug log.
 _WITH_A_DEBUG_LOG = {"build", "try", "verify", "reproduce", "warm", "sync", "rollback"}
 _OF_THE_MACHINE = {"EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
 
@@ -41,7 +41,7 @@ class Answer:
 
 
 def command(function: Callable[..., Answer]) -> click.Command:
-    """Make a command of a function that takes the workspace and returns its answer."""
+    """Turn a function that takes the workspace and returns an `Answer` into a command."""
 
     @functools.wraps(function)
     def run(folder: Path | None, as_json: bool, verbose: bool, **arguments: Any) -> None:
@@ -92,7 +92,7 @@ def _explained(failure: OSError) -> Error:
 
 
 def _repairing(work: Callable[[], Answer]) -> Answer:
-    """Any command can be run twice, so that is how one goes on after damage to the store."""
+    """After repairing a damaged store, run the command again. Every command is safe to repeat."""
     try:
         return work()
     except Damaged as damage:
@@ -107,14 +107,14 @@ def _repairing(work: Callable[[], Answer]) -> Answer:
 def _failure(error: Error) -> Answer:
     message = redact(error.message)
     advice = redact(error.advice)
-    findings = error.findings if isinstance(error, Faults) else ()
+    findings = error.findings if isinstance(error, ReleaseErrors) else ()
     data = {"error": message, "advice": advice, "findings": [*map(asdict, findings)]}
     text = draw.findings(findings) if findings else draw.error(message, advice)
     return Answer(data, text, error.exit_code)
 
 
 def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
-    """One answer for several releases, of which none is held up by another's failure."""
+    """Run on several releases and combine the results. One failure does not stop the others."""
     answers = {}
     for name in releases:
         try:
@@ -133,7 +133,7 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
 
 
 def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Context":
-    # Not at the top, since `audit` starts in a third of the time without these.
+    # Imported late, since `audit` starts three times faster without these.
     from imgbuild.context import Context
     from imgbuild.engine.client import Engine
     from imgbuild.recipe.load import load

@@ -10,7 +10,7 @@ from imgbuild.recipe.workspace import Workspace
 
 @cli.command
 def doctor(workspace: Workspace) -> cli.Answer:
-    """Say what this machine lacks for building, and how to get it."""
+    """Check that this machine has what a build needs, and say how to install what is missing."""
     findings = examine(Engine(), workspace)
     data = {"findings": [*map(asdict, findings)]}
     return cli.Answer(data, draw.findings(findings), verdict(findings))

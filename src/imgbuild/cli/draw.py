@@ -16,7 +16,7 @@ _NARROWEST_TEXT = 30
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Columns, of which the last wraps. A row with a long cell goes on in the next line."""
+    """A table whose last column wraps. A row with a long cell continues on the next line."""
     widths = _widths(list(zip(*rows, strict=True))[:-1])
     indent = sum(width + 2 for width in widths)
     lines = []
@@ -37,7 +37,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
-    """On a terminal they leave room for the last column."""
+    """Column widths. On a terminal they leave room for the last column."""
     room = shutil.get_terminal_size().columns - _NARROWEST_TEXT
     for widest in range(_WIDEST_COLUMN, 0, -1):
         widths = [max((len(c) for c in cells if len(c) <= widest), default=0) for cells in columns]
@@ -70,7 +70,7 @@ def _colour(word: str) -> str:
 
 
 def _wrap(text: str, indent: int) -> list[str]:
-    """Only for a terminal, so that a log can be searched. Indented quotations stay."""
+    """Wrap only on a terminal, so that logs can be searched. Indented lines are not wrapped."""
     if not sys.stdout.isatty():
         return text.split("\n")
     width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)

@@ -9,9 +9,9 @@ from imgbuild.recipe.workspace import Workspace
 @options.release
 @options.locked
 def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
-    """Put every input of RELEASE into the store and its base into the engine, for --offline.
+    """Download every input of RELEASE into the store, and pull its base, for --offline.
 
-    What the store has already is checked against its hash again.
+    Files that are already in the store are checked against their hashes again.
     """
     context = cli.context(workspace, release)
     lock = operation.fetch(context, frozen=locked)

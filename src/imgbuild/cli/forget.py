@@ -10,9 +10,9 @@ from imgbuild.recipe.workspace import Workspace
 @options.release
 @click.argument("nodes", nargs=-1, required=True, metavar="HOST...")
 def forget(workspace: Workspace, release: str, nodes: tuple[str, ...]) -> cli.Answer:
-    """Take nodes out of the history of RELEASE, so that `status` and `rollback` no longer ask them.
+    """Remove nodes from the history of RELEASE, so that `status` and `rollback` skip them.
 
-    The nodes themselves are not contacted. A later `sync` adds one again.
+    The nodes themselves are not contacted. A later `sync` adds a node again.
     """
     context = cli.context(workspace, release, offline=True)
     operation.forget(context, nodes)

@@ -32,7 +32,7 @@ from imgbuild.store.files import Store
 def gc(workspace: Workspace, keep: int, keep_compiled: str, dry_run: bool) -> cli.Answer:
     """Remove old images and stored packages that no release, rollback or container needs.
 
-    Git objects stay, and so does BuildKit's own cache.
+    Git objects and BuildKit's own cache are kept.
     """
     try:
         limit = 0 if keep_compiled == "0" else parse_size(keep_compiled)

@@ -92,7 +92,7 @@ def imgbuild(folder: Path | None, verbose: bool) -> None:
 
 
 def main() -> None:
-    # A run makes many objects and few cycles, so the collector mostly costs time, at exit too.
+    # A run creates many objects and few cycles, so garbage collection mostly wastes time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # A cancelled CI job or a closed terminal is cleaned up after like Ctrl-C.

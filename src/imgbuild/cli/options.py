@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share, and short ways to declare others."""
+"""Arguments and options that several commands share, and helpers to declare others."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-FIRST_REPORT = 10  # Seconds after which work shows that it is still going on.
+FIRST_REPORT = 10  # Seconds before a running step is shown.
 NEXT_REPORT = 30  # Seconds between such lines in a CI log.
 
 
@@ -48,7 +48,7 @@ def _every_second(tick: Callable[[], None]) -> Iterator[None]:
 
 
 class Display:
-    """Plain lines, for a log. Work that is no step of its own goes by the command that it runs."""
+    """Plain lines, for a log. Work outside any step is shown as the command that it runs."""
 
     def __init__(self, verbose: bool, clock: Callable[[], float] = time.monotonic) -> None:
         self.verbose = verbose
@@ -76,7 +76,7 @@ class Display:
                     self.show(f"{subject}: after {duration(now - began)}, {state}")
 
     def rows(self) -> dict[str, tuple[float, str]]:
-        """What is going on: since when, and how far it is."""
+        """The running steps, each with its elapsed time and progress."""
         if self.steps or self.clock() < self.last_shown + FIRST_REPORT:
             return dict(self.steps)
         programs = (line.split()[0].rpartition("/")[2].lower() for line in self.commands[-1:])
@@ -97,7 +97,7 @@ class Display:
             self.commands.remove(event.subject)
 
     def _line(self, event: Event) -> str | None:
-        """What stays on the screen."""
+        """The permanent line to print for an event, if any."""
         if event.kind in ("done", "failed"):
             return f"{event.subject}: {event.kind} in {duration(event.seconds)}"
         if event.kind == "warning":

@@ -14,7 +14,7 @@ from imgbuild.recipe.workspace import Workspace
 def rollback(
     workspace: Workspace, release: str, to: str | None, skip: tuple[str, ...]
 ) -> cli.Answer:
-    """Move the tag of RELEASE back to the image before, here and on nodes that hold a later one.
+    """Move the tag of RELEASE back to the previous image, here and on nodes with a later one.
 
     Nothing is fetched or built, and no container is stopped.
     """

@@ -16,11 +16,10 @@ from imgbuild.recipe.workspace import Workspace
 def status(
     workspace: Workspace, release: str | None, nodes: tuple[str, ...], contains: str | None
 ) -> cli.Answer:
-    """Show the image that each node has tagged for RELEASE, beside what its containers run.
+    """Show the image that each node has tagged for RELEASE, and what its containers run.
 
-    A node that has JIT caches for that image is marked as warm.
-
-    --contains also takes a pull request, as '#582' or 'SOURCE#582', and exits with 1 for no.
+    A node that has JIT caches for that image is marked as warm. --contains also takes a pull
+    request, as '#582' or 'SOURCE#582', and exits with 1 if the image does not contain it.
     """
     if contains:
         if not release:

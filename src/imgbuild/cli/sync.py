@@ -51,7 +51,7 @@ def sync(
 
 
 def _is_image(workspace: Workspace, name: str) -> bool:
-    """A plain name that is neither gets the advice for a misspelt release."""
+    """A plain name that matches nothing counts as a release, so it gets a "did you mean"."""
     try:
         workspace.release_file(name)
     except BadInput:

@@ -34,8 +34,8 @@ def try_(
 ) -> cli.Answer:
     """Build and gate a variation of RELEASE, as NAME:RELEASE-try.
 
-    A working tree is taken as it stands, with its uncommitted and untracked files. No lock is
-    written and no release tag moves. The image can never be promoted.
+    A working tree is used as it is, with its uncommitted and untracked files. No lock is written
+    and no release tag moves. The image can never be promoted.
     """
     context = cli.context(workspace, release, offline=offline)
     how = Options(jobs, ignore_resources=ignore_resources)

@@ -31,7 +31,7 @@ def verify(
     offline: bool,
     junit_file: Path | None,
 ) -> cli.Answer:
-    """Check the pins, check the image against its lock, and run its gates afresh.
+    """Check the pins, check the image against its lock, and run all its gates again.
 
     The image of a release is NAME:RELEASE, or else its candidate. With no argument, every release
     that has a lock is verified.
@@ -73,7 +73,7 @@ def _server_url(given: str) -> str:
 
 
 def _release_of(workspace: Workspace, target: str) -> str:
-    """A release's name stands for itself, and an image says which release it is."""
+    """The release that an argument names, either directly or through an image's label."""
     try:
         workspace.release_file(target)
     except Error:

@@ -12,7 +12,7 @@ _MANY = 0xFFFF
 
 
 class Damaged(ValueError):
-    """A file is truncated, or is laid out in a way that is not known."""
+    """A file is truncated, or has an unknown layout."""
 
 
 class Section(NamedTuple):

@@ -40,7 +40,7 @@ class Unit(NamedTuple):
 
 
 def units(file: IO[bytes]) -> list[Unit]:
-    """The translation units of a file, of which one that is no ELF file has none."""
+    """The CUDA translation units of a file. A file that is not ELF has none."""
     if not elf.is_elf(file):
         return []
     return [

@@ -1,4 +1,4 @@
-"""An image outside any engine: its configuration, and those of its layers that someone needs."""
+"""An image outside any engine: its configuration, and the layers that are needed."""
 
 import io
 import json
@@ -27,7 +27,7 @@ class Blob(NamedTuple):
     size: int
     compression: str = ""
     path: Path | None = None
-    """Where its bytes are. A layer that the receiver holds needs none."""
+    """The file with its content. None for a layer that the receiver already has."""
 
     @classmethod
     def of_file(cls, path: Path) -> "Blob":
@@ -59,7 +59,7 @@ class ImageArchive:
     def save(
         cls, engine: Engine, image: Image, folder: Path, wanted: Collection[str]
     ) -> "ImageArchive":
-        """Take an image out of an engine, keeping the layers with some diff IDs in a folder."""
+        """Save an image from an engine into a folder, keeping only the `wanted` diff IDs."""
         folder.mkdir(exist_ok=True)
         blobs: dict[str, Blob] = {}
         with engine.reading("save", image.id) as archive:
@@ -74,7 +74,7 @@ class ImageArchive:
         for manifest in json.loads((folder / "manifest.json").read_bytes()):
             config = folder / Path(manifest["Config"]).name
             names = [Path(layer).name for layer in manifest["Layers"]]
-            # The containerd store leaves out, without a word, layers that it holds only unpacked.
+            # The containerd store silently omits layers that it has only in unpacked form.
             pairs = zip(image.layers, names, strict=False)
             is_whole = all(name in blobs for layer, name in pairs if layer in wanted)
             if config.exists() and len(names) == len(image.layers) and is_whole:
@@ -85,7 +85,7 @@ class ImageArchive:
 
     @classmethod
     def from_top_layers(cls, image: Image, top: "ImageArchive") -> "ImageArchive":
-        """An image, from its description and another that has its top layers. It has no history."""
+        """Assemble an image from its metadata and the top layers of another. It has no history."""
         details = image.details
         has = {blob.digest: blob for blob in top.layers}
         config = {
@@ -99,7 +99,7 @@ class ImageArchive:
         return cls(json.dumps(config).encode(), layers)
 
     def on_top_of(self, held: Sequence[Blob]) -> "ImageArchive":
-        """For a receiver that holds the first layers, and knows them by these names."""
+        """Refer to the first layers by the digests under which the receiver already has them."""
         return ImageArchive(self.config, (*held, *self.layers[len(held) :]))
 
     @property

@@ -1,4 +1,4 @@
-"""A release's base on an engine, under a local tag that no registry is asked for."""
+"""A release's base image on an engine, under a local tag that is never looked up in a registry."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from imgbuild.recipe.lock import BasePin
 
 
 def alias(pin: BasePin, platform: str) -> str:
-    """One digest can stand for an image of each platform."""
+    """The local tag. It includes the platform, since one digest can cover several."""
     return f"{pin.alias}-{platform.rpartition('/')[2]}" if pin.digest else pin.alias
 
 
@@ -21,7 +21,7 @@ def find(engine: Engine, pin: BasePin, platform: str) -> Image | None:
 
 
 def provide(engine: Engine, pin: BasePin, platform: str, *, offline: bool) -> str:
-    """Give the pinned base its alias, pulling it if need be, and return the alias."""
+    """Pull the pinned base if it is missing, tag it with its alias, and return the alias."""
     image = find(engine, pin, platform)
     if not image and pin.digest and offline:
         advice = "Run 'imgbuild fetch RELEASE' with a network, or load a bundle that has the base."
@@ -36,10 +36,11 @@ def provide(engine: Engine, pin: BasePin, platform: str, *, offline: bool) -> st
 
 
 def _pull(engine: Engine, pin: BasePin, platform: str) -> Image:
-    """By the platform's own digest. Under a shared one, the classic store refuses a second
-    platform, and the containerd store shows and runs only its favourite."""
+    """Pull by the platform's own digest. With a multi-platform digest, the classic store refuses a
+    second platform, and the containerd store shows and runs only its preferred one."""
     reference = pin.reference
-    with suppress(MissingResource):  # The engine may have a mirror or a proxy that we lack.
+    # The engine may reach the registry through its own mirror or proxy.
+    with suppress(MissingResource):
         reference = f"{pin.image}@{registry.platform_digest(engine, reference, platform)}"
     if not (image := engine.pull(reference, platform)):
         raise MissingResource(f"{engine} pulled {reference}, but does not show it")

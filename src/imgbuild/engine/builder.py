@@ -26,11 +26,11 @@ class StepFailed(BuildFailed):
 
 
 class _Collided(BuildFailed):
-    """BuildKit shares steps between builds, and lost track of one that another build had too."""
+    """BuildKit shares steps between concurrent builds, and lost track of a shared one."""
 
 
 class NotCached(BuildFailed):
-    """A step that was taken to be in the builder's cache has begun to run."""
+    """A step that was expected to be cached has started to run."""
 
 
 _ATTEMPTS = 4
@@ -43,9 +43,9 @@ _COLLISION = re.compile(
 @dataclass(frozen=True)
 class Builder:
     engine: Engine
-    """Where its images land."""
+    """The engine that receives its images."""
     name: str | None = None
-    """Set for a builder that is not an engine's own, and so sees none of the engine's images."""
+    """Set only for a standalone builder, which cannot see the engine's images."""
     memory_limit: str | None = None
 
     @classmethod
@@ -53,9 +53,9 @@ class Builder:
         if not name:
             return cls(engine)
         result = engine.attempt("buildx", "inspect", "--", name)
-        fault = re.search(r"^Error: +(.*)", result.text, re.MULTILINE)
-        if not result.ok or fault:
-            cause = fault[1] if fault else last_line(result.err).removeprefix("ERROR: ")
+        problem = re.search(r"^Error: +(.*)", result.text, re.MULTILINE)
+        if not result.ok or problem:
+            cause = problem[1] if problem else last_line(result.err).removeprefix("ERROR: ")
             raise MissingResource(
                 f"the builder {name} cannot be used: {cause}", "See: docker buildx ls"
             )
@@ -69,7 +69,7 @@ class Builder:
         return engine.attempt("buildx", "inspect", "--", name).ok
 
     def cache_mount_lifetime(self) -> str | None:
-        """The idle time after which a rule of its collector that is aimed at cache mounts applies.
+        """The idle time after which the builder's garbage collector deletes cache mounts.
 
         Before Docker 29.6 the default rule joined its filters with commas, and so matched nothing.
         """
@@ -96,7 +96,7 @@ class Builder:
     ) -> None:
         """Give up as soon as one of the steps that should be `cached` has to run."""
         command = ["buildx", "build", "--progress=rawjson"]
-        # Whichever builder the user has made the default, the one that was asked for builds.
+        # Name the builder explicitly, so that `docker buildx use` has no effect.
         command += [f"--builder={self.name or self.engine.context}", "--provenance=false", *options]
         command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
         attempt = partial(self._attempt, [*command, str(context)], log, compiling, cached, observer)

@@ -50,7 +50,7 @@ class Engine:
         self.command = ["docker", *([f"{option}={host}"] if host else [])]
         self.env = dict(os.environ)
         for name in ("SOURCE_DATE_EPOCH", "DOCKER_DEFAULT_PLATFORM", "BUILDX_BUILDER"):
-            self.env.pop(name, None)  # Each would change a build behind the release's back.
+            self.env.pop(name, None)  # Each of these would silently change the build.
         self.env |= {"BUILDX_GIT_INFO": "0", "BUILDX_GIT_LABELS": "0"}
         if host:
             self.env.pop("DOCKER_HOST", None)
@@ -65,7 +65,7 @@ class Engine:
 
     @cached_property
     def endpoint(self) -> Endpoint | None:
-        """What the `docker` command connects to. None if it knows no such context."""
+        """The endpoint of the `docker` command. None if the context does not exist."""
         template = "--format={{.Name}} {{.Endpoints.docker.Host}}"
         result = process.run([*self.command, "context", "inspect", template], env=self.env)
         return Endpoint(*result.text.split(" ", 1)) if result.ok else None
@@ -78,7 +78,7 @@ class Engine:
 
     @contextmanager
     def api(self, action: str) -> Iterator["Client"]:
-        """The SDK's client. Its errors leave the block as those of `engine.errors`."""
+        """The SDK's client. Its exceptions are translated to those of `engine.errors`."""
         from imgbuild.engine import sdk
 
         connected = self._client  # Read once: another thread may connect meanwhile.
@@ -102,8 +102,8 @@ class Engine:
             events.emit(events.Event("ran", call, seconds=time.monotonic() - began))
 
     @contextmanager
-    def impatient(self) -> Iterator[None]:
-        """For calls that take no time on an engine that is alive."""
+    def short_timeout(self) -> Iterator[None]:
+        """Shorten the timeout, for calls that a healthy engine answers at once."""
         with self.api("ping") as api:
             usual = api.timeout
         api.timeout = int(process.network_timeout())
@@ -156,7 +156,7 @@ class Engine:
 
     @contextmanager
     def reading(self, *arguments: str) -> Iterator[tarfile.TarFile]:
-        """The tar that a command writes, read as it comes."""
+        """Stream the tar archive that a `docker` command writes."""
         with tempfile.TemporaryFile() as said, self.spawn(*arguments, stderr=said) as child:
             assert child.stdout
             try:
@@ -200,7 +200,7 @@ class Engine:
         return MissingResource(f"the disk of {self} is full", advice)
 
     def require(self) -> None:
-        """Raise, within a time limit, if it does not answer."""
+        """Raise if the engine does not answer within the timeout."""
         with self.api("ping") as api:
             api.handshake()
 
@@ -224,7 +224,7 @@ class Engine:
         return list(filter(None, map(self.image, references)))
 
     def images(self, *filters: str) -> list[Image]:
-        """With the untagged ones. A filter is written as for `docker images`."""
+        """List images, including untagged ones. Filters are those of `docker images`."""
         with self.api("images") as api:
             listed = api.images(filters=_by_key(filters))
         return self.inspect(sorted({image["Id"] for image in listed}))
@@ -239,7 +239,7 @@ class Engine:
         return found
 
     def is_derived(self, image: Image) -> bool:
-        """An image built on one of ours inherits our labels, but its history goes on after them."""
+        """Whether an image was built on top of ours: it has our labels, and later history."""
         with self.api("history") as api:
             steps = api.history(image.id)  # type: ignore[no-untyped-call]
         return bool(steps) and not steps[0]["CreatedBy"].startswith("LABEL imgbuild.")
@@ -250,19 +250,19 @@ class Engine:
             api.tag(image.id, repository, name)
 
     def untag(self, tag: str) -> None:
-        """The image goes with its last tag."""
+        """Remove a tag. Docker deletes the image with its last tag."""
         with suppress(NotFound), self.api("image rm") as api:
             api.remove_image(tag)
 
     def discard(self, tag: str) -> None:
-        """Remove a scratch tag. If that fails, the work that it served is not spoilt."""
+        """Remove a temporary tag. A failure is only a warning."""
         try:
             self.untag(tag)
         except MissingResource as error:
             events.warn(f"{tag} could not be removed: {error.message}")
 
     def scratch_tag(self, tag: str, purpose: str, releases: Collection[str] = ()) -> str:
-        """TAG-PURPOSE, numbered if one of `releases`, or one built here, has that very name."""
+        """TAG-PURPOSE, with a number added if a release already has that name."""
         name = f"{tag}-{purpose}"
         for number in count(2):
             release = name.rpartition(":")[2]
@@ -330,13 +330,13 @@ class Engine:
         }
         try:
             with self.api("create") as api:
-                api.create_container_from_config(config, name, image.platform)
+                api.create_container_from_config(config, name, image.platform)  # type: ignore[no-untyped-call]
             yield name
         finally:
             self.remove(name)
 
     def remove(self, container: str) -> None:
-        # A conflict is a removal in progress. Whoever needs the engine next reports its absence.
+        # A conflict means that removal is in progress. An unreachable engine is reported later.
         try:
             with suppress(NotFound, Conflict, Unreachable), self.api("rm") as api:
                 api.remove_container(container, v=True, force=True)

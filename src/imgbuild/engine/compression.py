@@ -1,4 +1,4 @@
-"""An image in the form that a registry should get."""
+"""Compresses an image's layers for a push."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

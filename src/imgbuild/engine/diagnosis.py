@@ -1,7 +1,7 @@
-"""Why a step failed, from its output.
+"""Finds why a step failed, from its output.
 
-A compiler quotes source code, which may mention anything. So only the words in which a tool reports
-its own end count, and never a diagnostic about a line of code.
+A compiler quotes source code, which may contain any text. So only a tool's own exit message is
+matched, and never a diagnostic about a line of code.
 """
 
 import re
@@ -50,7 +50,7 @@ def cause(output: Sequence[str]) -> str:
     """The first real error with the lines that follow it, or else the end of the output."""
     lines = [line for line in output if line.strip()]
     real = (i for i, line in enumerate(lines) if _CAUSE.search(line) and "arning" not in line)
-    # Tools that recover from an error print one too, so ninja's own mark counts for more.
+    # Tools also print errors that they recover from, so ninja's FAILED line has priority.
     failed = next((i for i, line in enumerate(lines) if line.startswith("FAILED: ")), 0)
     first = next((index for index in real if index >= failed), None)
     if first is None:
@@ -92,7 +92,7 @@ def _last_traceback(lines: Sequence[str]) -> int:
 
 
 def _last_exception(lines: Sequence[str]) -> list[str]:
-    """Python's last exception is the one that ended it. It comes with the project's own line."""
+    """The last Python exception, which is the fatal one, with the project's own source line."""
     rest = lines[_last_traceback(lines) + 1 :]
     at = next((index for index, line in enumerate(rest) if not line.startswith(" ")), len(rest))
     own = [line.strip() for line in rest[:at] if re.match(r'  File "(/src/|<string>|\w)', line)]
@@ -100,7 +100,7 @@ def _last_exception(lines: Sequence[str]) -> list[str]:
 
 
 def ran_out_of_memory(error: str, lines: Sequence[str]) -> bool:
-    """`error` is BuildKit's, which quotes the step's command before it says how that ended."""
+    """`error` is BuildKit's message, which quotes the step's command before its exit status."""
     killed = error.endswith(("exit code: 137", "cannot allocate memory"))
     return killed or any(map(_KILLED.search, _reports(lines)))
 

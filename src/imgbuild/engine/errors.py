@@ -1,4 +1,4 @@
-"""The failures of an engine that a caller may expect. Naming one does not import the SDK."""
+"""Engine errors that callers can catch without importing the SDK."""
 
 from imgbuild.errors import MissingResource
 

@@ -17,7 +17,7 @@ _OF_THE_CONTAINER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.co
 
 
 def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each entry, with the content of a plain file, which can be read until the next entry."""
+    """Yield each entry. A regular file's content is readable until the next entry."""
     with engine.unstarted(image) as container, engine.reading("export", container) as archive:
         while member := archive.next():
             # Or memory would grow with the image.

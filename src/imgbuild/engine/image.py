@@ -1,4 +1,4 @@
-"""What an engine says of an image, and the identity that follows from it."""
+"""An image's metadata, and the identity that is computed from it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ class Image:
     digests: tuple[str, ...]
     size: int
     details: dict[str, Any] = field(repr=False, compare=False)
-    """All that `docker image inspect` said."""
+    """The full output of `docker image inspect`."""
 
     @classmethod
     def from_inspect(cls, data: dict[str, Any]) -> "Image":
@@ -56,7 +56,7 @@ class Image:
 
     @property
     def identity(self) -> str:
-        """A hash of all that decides how it runs. Its ID differs between Docker's two stores."""
+        """A hash of its layers and run settings. The image ID differs between Docker's stores."""
         settings = (self.env, self.entrypoint, self.cmd, self.user, self.workdir)
         return digest(self.platform, self.layers, *settings)
 

@@ -13,7 +13,7 @@ from imgbuild import display, events
 from imgbuild.engine import diagnosis
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
-_WARNING = "imgbuild: warning: "  # How a script in a stage reaches the user.
+_WARNING = "imgbuild: warning: "  # The prefix of a message from a script in a stage to the user.
 _UNIT = "imgbuild: unit: "
 _HEARTBEAT = "imgbuild: working"
 _COUNT = re.compile(r"\[ *((\d+)(?:/(\d+)|%))\]")
@@ -27,7 +27,7 @@ class Step:
     stage: str
     shown: bool
     compiles: bool
-    """It takes its turn at the compiler cache, so its time begins with its first output."""
+    """It waits for the compiler cache's lock, so it is timed from its first output."""
     began: float | None = None
     ended: bool = False
     error: str = ""
@@ -51,7 +51,7 @@ StepTest = Callable[[Step], bool]
 
 
 class Observer:
-    """Is told what one run of BuildKit compiles."""
+    """Receives the compile events of one BuildKit run."""
 
     def __init__(self, worker: str | None = None) -> None:
         self.worker = worker
@@ -82,7 +82,7 @@ class Progress:
         self.upload: Step | None = None
 
     def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
-        """Take in the stream, pausing after each message."""
+        """Read the stream, yielding after each message."""
         for status in self._documents(stream):
             self.observer.last_heard = time.monotonic()
             for vertex in status.get("vertexes", ()):
@@ -115,7 +115,7 @@ class Progress:
                 pending.clear()
 
     def _follow_uploads(self, statuses: Iterable[dict[str, Any]]) -> None:
-        """They run side by side, and show as one step."""
+        """Uploads run in parallel, and are shown as one step."""
         ours = [status for status in statuses if status.get("id", "").startswith("transferring")]
         if not ours:
             return

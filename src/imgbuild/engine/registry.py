@@ -1,4 +1,4 @@
-"""Questions to a registry. Nothing is pulled, and no engine is needed."""
+"""Registry queries. Nothing is pulled, and no engine is needed."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What a builder has to work with. It is asked itself, since it need not be this machine."""
+"""A builder's cores, memory and disk, measured on the builder, since it may be remote."""
 
 import os
 from contextlib import suppress
@@ -46,7 +46,7 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
 
 
 def gpu_containers(engine: Engine) -> list[str]:
-    """The running containers that have a GPU. On a Spark, what it holds is the machine's memory."""
+    """The running containers that have a GPU. On a Spark, GPU memory is system memory."""
     return [
         container["Name"].lstrip("/")
         for container in engine.containers()
@@ -63,7 +63,7 @@ def largest_container(engine: Engine) -> str | None:
 
 
 def _memory_used(engine: Engine, container: str) -> int:
-    """Less the cache that the kernel can take back, as `docker stats` counts it."""
+    """Memory use without reclaimable cache, as `docker stats` counts it."""
     with suppress(NotFound), engine.api("stats") as api:
         memory = api.stats(container, stream=False, one_shot=True)["memory_stats"]
         kinds = memory.get("stats", {})

@@ -52,7 +52,7 @@ class Client(docker.APIClient):
         self._version = answer.headers["Api-Version"]
 
     def cause(self, error: RequestException) -> str:
-        """Why the connection failed. The `docker` command knows more of that than the SDK."""
+        """Why the connection failed. The `docker` command's stderr has more detail than the SDK."""
         self._stderr.seek(0)
         said = redact(self._stderr.read().decode(errors="replace")).strip()
         self._stderr.truncate(0)
@@ -78,8 +78,8 @@ class _Connection(urllib3.connection.HTTPConnection):
         ours, theirs = socket.socketpair()
         with theirs:
             spawned = self._spawn(stdin=theirs.fileno(), stdout=theirs.fileno())
-            # It ends with its input, and may still be writing why it failed.
-            self._opened.callback(process.let_finish, self._opened.enter_context(spawned), 1)
+            # The process exits when its input closes, and may still be writing an error.
+            self._opened.callback(process.wait_for_exit, self._opened.enter_context(spawned), 1)
         self.sock = self._opened.enter_context(ours)
 
     def request(self, *arguments: Any, **options: Any) -> None:

@@ -15,13 +15,13 @@ _MEMO = "memo/stored-layers"
 
 
 class IdentityMismatch(CheckFailed):
-    """An engine shows another image than the one that it was sent."""
+    """An engine reports a different identity for the image that it was sent."""
 
 
 def held_layers(
     image: Image, engine: Engine, others: Sequence[Image], store: Store
 ) -> tuple[Blob, ...]:
-    """The first layers of an image that an engine has in one of its `others`, as it names them."""
+    """The leading layers that an engine already has in its `others`, with its digests for them."""
 
     def shared(other: Image) -> int:
         pairs = zip(image.layers, other.layers, strict=False)
@@ -53,7 +53,7 @@ def _remember(store: Store, image: Image, blobs: Sequence[Blob]) -> None:
 
 
 def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store: Store) -> Image:
-    """Load under a tag, which stays only if the image has the same identity and starts."""
+    """Load an image under a tag. The tag is removed unless the identity matches and it starts."""
     try:
         archive.load(engine, tag)
         arrived = engine.image(tag)

@@ -1,1 +1,1 @@
-"""Images on other engines: copying them there, and saying and changing what each one runs."""
+"""Images on other engines: copying, tagging and status."""

@@ -11,14 +11,14 @@ from pathlib import Path
 from imgbuild import events, process
 from imgbuild.context import Context
 from imgbuild.display import duration, redact, some
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import last_line
 from imgbuild.engine.image import Image
 from imgbuild.engine.resources import gpu_containers
 from imgbuild.errors import CheckFailed, MissingResource, Offline
-from imgbuild.findings import Faults
+from imgbuild.findings import ReleaseErrors
 from imgbuild.fleet.distribute import distribute, saved_layers
 from imgbuild.fleet.logs import WatchedNode, following_logs
-from imgbuild.fleet.node import HERE, node
+from imgbuild.fleet.node import node_or_here
 from imgbuild.fleet.status import running
 from imgbuild.recipe.gate import Cluster, Gate
 from imgbuild.stages.inputs import stage_name
@@ -45,7 +45,7 @@ class _Launch:
         return "\n".join(file.read_text(errors="replace") for file in files if file.exists())
 
     def confirm(self) -> None:
-        """A launcher that ignores the image's name would earn the tag for another image."""
+        """Check that the nodes ran this image, or another one could pass the gate for it."""
         for one in self.nodes:
             if not one.runs_the_image():
                 message = f"the server answers, but {one.name} runs no container of this image"
@@ -63,7 +63,7 @@ class _Launch:
 
 @contextmanager
 def serve(context: Context, image: Image, name: str, gate: Gate) -> Iterator[_Launch]:
-    """Once `start` has been run, `stop` is too, however the block ends."""
+    """Run `start`, and always run `stop` afterwards, even after an error."""
     cluster = gate.cluster
     assert cluster
     if context.offline:
@@ -71,7 +71,7 @@ def serve(context: Context, image: Image, name: str, gate: Gate) -> Iterator[_La
     recipe = context.recipe
     tag = context.scratch_tag("cluster")
     with ExitStack() as stack:
-        for host in sorted(cluster.nodes):  # Each in turn, so that two runs cannot share a node.
+        for host in sorted(cluster.nodes):  # Lock each node, so that two runs cannot share one.
             stack.enter_context(
                 context.store.locked(f"node {host}", waiting=f"waiting for another gate on {host}")
             )
@@ -115,26 +115,22 @@ class _Launcher:
             yield child
 
     def stop(self, start: "subprocess.Popen[bytes]", nodes: list[WatchedNode]) -> None:
-        """A start that is still at work could launch more after `stop`, so it is ended first."""
+        """End a running `start` first, or it could launch more containers after `stop`."""
         process.stop(start)
         for one in nodes:
             one.look()
         with events.step("stop the cluster"), self.spawn(self.cluster.stop) as child:
-            process.let_finish(child, _STOP_TIMEOUT)
+            process.wait_for_exit(child, _STOP_TIMEOUT)
             if child.returncode != 0:
                 events.warn(
                     f"'cluster.stop' failed, so the nodes may still be serving; see {self.log}"
                 )
 
 
-def _engine(context: Context, name: str) -> Engine:
-    return context.engine if name == HERE else node(name)
-
-
 def _require_idle(context: Context, cluster: Cluster) -> None:
     advice = "Stop it yourself, and run the gate again."
     for name in cluster.nodes:
-        engine = _engine(context, name)
+        engine = node_or_here(name, context.engine)
         engine.require()
         if serving := gpu_containers(engine) or [*running(engine, context.release.name)]:
             raise MissingResource(f"{name} is serving: {', '.join(serving)} is running", advice)
@@ -156,14 +152,14 @@ def _answers(url: str, *, ready: bool) -> bool:
 def _send(
     context: Context, image: Image, tag: str, gate: str, cluster: Cluster
 ) -> list[WatchedNode]:
-    engines = {name: _engine(context, name) for name in cluster.nodes}
+    engines = {name: node_or_here(name, context.engine) for name in cluster.nodes}
     with context.store.scratch() as scratch:
         try:
             states = distribute(
                 image, tag, engines, context.store, saved_layers(context.engine, image, scratch)
             )
-        except Faults as faults:
-            raise MissingResource(faults.message) from None
+        except ReleaseErrors as problems:
+            raise MissingResource(problems.message) from None
     nodes = []
     for state in states:
         assert state.image

@@ -12,7 +12,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
 from imgbuild.errors import CheckFailed, Error, MissingResource
-from imgbuild.findings import Faults, Findings
+from imgbuild.findings import Findings, ReleaseErrors
 from imgbuild.fleet.node import AT_ONCE, free_disk
 from imgbuild.store.files import Store
 from imgbuild.verify.tags import immutable, is_release_tag, require_unclaimed
@@ -25,7 +25,7 @@ class NodeState:
     name: str
     engine: Engine
     previous: Image | None = None
-    """What the moving tag stood for."""
+    """The image that the moving tag pointed to."""
     image: Image | None = None
     held: tuple[Blob, ...] = ()
     """The image's first layers, which need not be sent."""
@@ -42,9 +42,9 @@ def distribute(
     approve: Callable[[Engine, Image], None] | None = None,
     record: Callable[[], None] | None = None,
 ) -> list[NodeState]:
-    """`pack` gives the image without its first layers; `approve` may object to a node's copy.
+    """`pack` returns the image without its first layers, and `approve` may reject a node's copy.
 
-    Only a release's own tag comes with `record`, which is called before it moves anywhere.
+    `record` is given only for a release's own tag, and is called before that moves anywhere.
     """
     found = Findings()
 
@@ -59,7 +59,7 @@ def distribute(
         else:
             _require_no_release(state.engine, tag)
         images = state.engine.images()
-        # Labels are no part of an identity, but they say whose image it is and name its JIT caches.
+        # Labels are not part of the identity, but they name the release and its JIT caches.
         alike = (other for other in images if other.labels == image.labels)
         same = next((other for other in alike if other.identity == image.identity), None)
         held = () if same else held_layers(image, state.engine, images, store)
@@ -77,7 +77,7 @@ def distribute(
     if found.all():
         advice = "Fix that, and run this again. What was sent stays."
         found.warn("tags", f"{tag} was not moved on any node", advice)
-        raise Faults(found.all())
+        raise ReleaseErrors(found.all())
     if record:
         record()
     _move_tags(states, tag, is_earned=bool(record))
@@ -100,7 +100,7 @@ def _require_no_release(engine: Engine, tag: str) -> None:
 
 
 def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: Store) -> NodeState:
-    """A node that cannot use the layers it holds comes back with no image, and holding none."""
+    """If a node cannot reuse its layers, return it with no image and no held layers."""
     archive = whole.on_top_of(state.held)
     sent = state.sent + archive.size
     _check_disk(state.engine, archive.size)
@@ -117,7 +117,7 @@ def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: 
 
 
 def _check_disk(engine: Engine, count: int) -> None:
-    """An engine unpacks what it is sent beside the archive itself."""
+    """An engine needs space for both the archive and the unpacked layers."""
     free = free_disk(engine)
     needed = 2 * count + _SPARE
     if free is None:
@@ -132,7 +132,7 @@ def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
     try:
         for state in states:
             assert state.image
-            with state.engine.impatient():
+            with state.engine.short_timeout():
                 if is_earned:
                     state.engine.tag(state.image, immutable(tag, state.image.identity))
                 moved.append(state)
@@ -143,7 +143,7 @@ def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
         raise
     for state in states:
         try:
-            with state.engine.impatient():
+            with state.engine.short_timeout():
                 state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
         except Error as error:
             events.warn(f"a scratch tag is left on {state.name}: {error.message}")
@@ -151,7 +151,7 @@ def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
 
 def _move_back(state: NodeState, tag: str) -> None:
     try:
-        with state.engine.impatient():
+        with state.engine.short_timeout():
             if state.previous:
                 state.engine.tag(state.previous, tag)
             else:

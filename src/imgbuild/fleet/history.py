@@ -1,4 +1,4 @@
-"""What a tag has been sent to on each node. An entry is written before the tag moves there."""
+"""The images that a tag has pointed to on each node. An entry is written before the tag moves."""
 
 from collections.abc import Iterable
 
@@ -33,5 +33,5 @@ def add(store: Store, tag: str, nodes: Iterable[str], tagging: Tagging) -> None:
 
 
 def sent(history: History) -> list[Tagging]:
-    """All that went to any node, oldest first."""
+    """The identities that were sent to any node, oldest first."""
     return sorted({one for taggings in history.values() for one in taggings})

@@ -1,4 +1,4 @@
-"""The containers that a launcher starts on a node, and their logs, which may go when they do."""
+"""Follows the logs of a launcher's containers, since a log may be deleted with its container."""
 
 import threading
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class WatchedNode:
         self._ours: set[str] = set()
 
     def look(self) -> None:
-        """Follow the log of each container of the image that has started since the last look."""
+        """Start following the image's containers that have appeared since the last call."""
         with self._guard, suppress(Error):
             for container in self.engine.containers(f"ancestor={self.image.id}", stopped_too=True):
                 name = container["Id"]
@@ -37,7 +37,7 @@ class WatchedNode:
                     log = self.followers.enter_context(self.log.open("ab"))
                     spawned = self.engine.spawn("logs", "--follow", name, stdout=log, stderr=log)
                     follower = self.followers.enter_context(spawned)
-                    self.followers.callback(process.let_finish, follower, _LAST_LINES)
+                    self.followers.callback(process.wait_for_exit, follower, _LAST_LINES)
 
     def runs_the_image(self) -> bool:
         self.look()

@@ -21,12 +21,16 @@ def node(name: str) -> Engine:
     return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
 
 
+def node_or_here(name: str, here: Engine) -> Engine:
+    return here if name == HERE else node(name)
+
+
 def nodes(names: Iterable[str]) -> dict[str, Engine]:
     return {name: node(name) for name in dict.fromkeys(names)}
 
 
 def free_disk(engine: Engine) -> int | None:
-    """The room in a node's Docker folder, or None where there is no way to ask."""
+    """The free space in a node's Docker folder, or None if it cannot be measured."""
     folder = str(engine.info["DockerRootDir"])
     url = urlsplit(engine.endpoint.url if engine.endpoint else "")
     if url.scheme == "unix" and Path(folder).exists():

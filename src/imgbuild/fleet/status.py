@@ -1,4 +1,4 @@
-"""What each node has tagged, beside what it runs."""
+"""The image that each node has tagged, and the images that it runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.errors import Error
 from imgbuild.fleet import history
-from imgbuild.fleet.node import AT_ONCE, HERE, node
+from imgbuild.fleet.node import AT_ONCE, HERE, node_or_here
 from imgbuild.fleet.warm import is_warm
 from imgbuild.verify import tags
 
@@ -34,7 +34,7 @@ def status(context: Context, names: Sequence[str]) -> list[Status]:
     histories = known | {HERE: tags.history(context.store, tag)}
 
     def ask(name: str) -> Status:
-        engine = context.engine if name == HERE else node(name)
+        engine = node_or_here(name, context.engine)
         earlier = [one.identity for one in histories.get(name, ())]
         try:
             engine.require()

@@ -1,4 +1,4 @@
-"""Stored JIT caches onto engines."""
+"""Installs stored JIT caches on engines."""
 
 from imgbuild import events
 from imgbuild.context import Context

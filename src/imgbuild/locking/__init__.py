@@ -1,1 +1,1 @@
-"""From a release and its previous lock to a new lock, with all that was found on the way."""
+"""Resolves a release and its previous lock into a new lock, with errors and warnings."""

@@ -1,4 +1,4 @@
-"""What an overlay's Python packages do to those of its base."""
+"""Checks an overlay's Python packages against those of its base."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -50,7 +50,7 @@ def check_base_packages(
 
 def _requirements(name: str, project: Installed, target: Target) -> Iterator[Requirement]:
     for line in project.requires:
-        with suppress(CheckFailed):  # The base's own faults are not the release's.
+        with suppress(CheckFailed):  # The base's own problems are not the release's.
             if target.needs(one := parse_requirement(line, name)):
                 yield one
 

@@ -1,4 +1,4 @@
-"""What a build needs and nobody declared. It would otherwise fail only when its turn comes."""
+"""Finds undeclared build requirements, which would otherwise fail late in the build."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def check_build_needs(
 ) -> None:
     toolchain = in_group(pins.packages, "build")
     if toolchain.keys() - summaries.keys():
-        return  # That they could not be read has been reported.
+        return  # The read error has already been reported.
     modules = {module for name in toolchain for module in summaries[name].modules}
     debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
 

@@ -85,7 +85,7 @@ def check_clashes(
 
 
 def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found: Findings) -> None:
-    """A process loads one library of a name, and a wheel's users find the wheel's first."""
+    """A process loads one library per name, and a wheel's users find the wheel's copy first."""
     for pattern in build.expected():
         ours = posixpath.basename(pattern)
         if not re.match(r"lib[\w+.-]+\*?\.so", ours):
@@ -114,8 +114,8 @@ def _check_sources(
     advice = "Keep one of them, or patch one to leave those files out."
     if first in ours and second in ours:
         if ours[first].name == ours[second].name:
-            fault = CheckFailed(f"it and {other} both build {ours[first].name}", "Keep only one.")
-            found.fail(Subject(first, "files"), fault)
+            problem = CheckFailed(f"it and {other} both build {ours[first].name}", "Keep only one.")
+            found.fail(Subject(first, "files"), problem)
             return
         one = files[first]
         two = files[second]
@@ -176,7 +176,7 @@ def _in_site(pattern: str) -> str:
 
 
 def _is_output(path: str, pattern: str) -> bool:
-    """One with `*` in a folder's name, or for a whole name, says too little."""
+    """A pattern with `*` in a folder, or as the whole file name, is too vague to match."""
     folder, name = posixpath.split(_in_site(pattern))
     return (
         posixpath.dirname(path) == folder

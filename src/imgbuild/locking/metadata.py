@@ -26,7 +26,7 @@ class Metadata:
     build_requires: tuple[Requirement, ...]
     needs: Needs
     is_locked: bool
-    """The previous lock has this very tree."""
+    """The previous lock has the same tree."""
 
 
 def read_metadata(

@@ -1,4 +1,4 @@
-"""Names in a release that only the lock can tell from misspellings."""
+"""Finds misspelt names in a release, where that needs the lock."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -23,7 +23,7 @@ def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
 
 
 def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
-    """Older versions locked the inherited commit under a new ref, and a lock holds what it has."""
+    """Older versions locked the inherited commit under a new ref, and locks keep their pins."""
     for name, pin in lock.sources.items():
         inherited = recipe.root.nearest("sources", name, "commit").removes
         ref = recipe.root.nearest("sources", name, "ref")
@@ -80,7 +80,7 @@ def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
 
 
 def _is_left_out(recipe: Recipe, name: str) -> bool:
-    """Whether the release takes it out on purpose, so that an inherited list still names it."""
+    """Whether the release removes it on purpose, while an inherited list still names it."""
     release = recipe.release
     source, _, dep = name.partition("/")
     if recipe.root.nearest("sources", source, "deps", dep).removes:
@@ -102,7 +102,7 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
             if name not in (*known, *python.exclude):
                 message = f"{where}: '{name}' in 'python.{key}' is not a package of the lock"
                 found.warn(OWNER, message, _near(name, known))
-    # What is excluded is never in the lock, so only a near miss shows a misspelling.
+    # An excluded package is never in the lock, so only a similar name reveals a typo.
     for where, name in _own(recipe, ("python", "exclude"), python.exclude):
         if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
             message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
@@ -112,7 +112,7 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
 def _own(
     recipe: Recipe, path: tuple[str, str], names: tuple[str, ...]
 ) -> Iterator[tuple[str, str]]:
-    """Each name with its place. A built-in image's lists serve releases that differ."""
+    """The user's own names with their locations. Built-in lists cover many releases."""
     for index, name in enumerate(names):
         node = recipe.root.nearest(*path, index)
         if not recipe.workspace.is_as_shipped(node.file):

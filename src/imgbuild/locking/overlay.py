@@ -92,7 +92,7 @@ class OverlayResolver:
         return installed.changed(refresh.changes(installed, origin.commit)), origin
 
     def _files(self, name: str, package: OverlayPackage) -> dict[str, Entry]:
-        """All, or none."""
+        """Apply all of the package's `files`, or none if one fails."""
         files: dict[str, Entry] = {}
         is_whole = True
         for index, file in enumerate(package.files):
@@ -110,7 +110,7 @@ class OverlayResolver:
         return files if is_whole else {}
 
     def _entries(self, file: OverlayFile, where: str) -> Iterator[tuple[str, Entry]]:
-        """By their paths inside a folder. That of a file alone is empty."""
+        """Entries by their paths inside a folder. A single file has the empty path."""
         workspace = self.context.recipe.workspace
         if not file.source:
             for inner, name in workspace.contents(file.from_, where).items():

@@ -1,4 +1,4 @@
-"""A prepared source as something to build: its Python project, and its native and other parts."""
+"""How a resolved source is built: its Python project, and which files the compile sees."""
 
 from dataclasses import dataclass
 
@@ -20,14 +20,14 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
-class Buildable:
+class SourceProject:
     pin: SourcePin
     metadata: Metadata | None = None
 
 
-def buildable(
+def source_project(
     recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
-) -> Buildable:
+) -> SourceProject:
     build = recipe.release.builds[name]
     tree = source.trees.result
     if build.subdir and not tree.below(build.subdir).entries:
@@ -37,7 +37,7 @@ def buildable(
         )
     if build.yields == "files":
         native = _native_tree(recipe, name, tree, (), found)
-        return Buildable(source.pin.model_copy(update={"native": native}))
+        return SourceProject(source.pin.model_copy(update={"native": native}))
 
     where = recipe.where("sources", name, "build")
     if not {*map(build.in_tree, _PROJECT_FILES)} & tree.entries.keys():
@@ -52,7 +52,9 @@ def buildable(
     native = _native_tree(recipe, name, tree, folders, found)
     files = files_digest(tree.only(tree.entries.keys() - build.downloads.keys()), folders)
     package = PackagePin(name=metadata.name, version=metadata.version, files=files)
-    return Buildable(source.pin.model_copy(update={"native": native, "package": package}), metadata)
+    return SourceProject(
+        source.pin.model_copy(update={"native": native, "package": package}), metadata
+    )
 
 
 def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:

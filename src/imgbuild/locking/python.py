@@ -1,4 +1,4 @@
-"""The Python packages of a release: what it and its trees ask for, and the lock that answers."""
+"""Collects the Python requirements of a release and its sources, and locks them."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -12,7 +12,7 @@ from imgbuild.hashing import digest
 from imgbuild.locking.build_needs import check_build_needs
 from imgbuild.locking.clashes import check_clashes
 from imgbuild.locking.metadata import Metadata
-from imgbuild.locking.projects import Buildable
+from imgbuild.locking.projects import SourceProject
 from imgbuild.locking.requirements import RequirementCheck
 from imgbuild.locking.wheels import pin_wheels
 from imgbuild.packages import graph
@@ -36,7 +36,7 @@ _TOML_READER = "tomli; python_version < '3.11'"
 def lock_python(
     context: Context,
     python: Python,
-    built: Mapping[str, Buildable],
+    built: Mapping[str, SourceProject],
     base: BasePin | None,
     locked: PythonPins | None,
     update: Collection[str],
@@ -60,7 +60,7 @@ def lock_python(
         return None
     _report(python, pins, found)
     check_clashes(context.recipe, ours, pins, summaries, locker.indexes, found)
-    if not context.release.overlay:  # There the base may have anything.
+    if not context.release.overlay:  # An overlay's base may provide any package.
         check_build_needs(context.release, ours, pins, summaries, found)
     return pins
 
@@ -115,7 +115,7 @@ class _Locker:
         wanted: Requirement,
         summaries: Mapping[str, Summary],
     ) -> bool:
-        """Whether a lock that was not asked for a requirement meets it all the same."""
+        """Whether the lock already satisfies a requirement that it was not resolved for."""
         source = self.ours.get(wanted.origin.partition(":")[0])
         if group == "build" and source and source.is_locked:
             return True  # setuptools builds without its `setup_requires`, and may have done so.
@@ -151,7 +151,7 @@ class _Locker:
         return pins.model_copy(update={"inputs": self.inputs, "replaces": tuple(sorted(replaces))})
 
     def summaries(self, pins: PythonPins) -> dict[str, Summary]:
-        """What the locked files hold. Nothing is read for a release that cannot depend on it."""
+        """The metadata of the locked files. Skipped for a release that does not need it."""
         request = self.request
         asks_extras = any(one.extras for group in request.wanted.values() for one in group)
         has_sdists = any(pin.is_sdist for pin in pins.packages.values())

@@ -1,4 +1,4 @@
-"""Reports all that is asked of the Python packages and that the resolver cannot see to."""
+"""Checks the Python requirements that the resolver cannot enforce."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class RequirementCheck:
         self._options()
 
     def _refuse(self, subject: Subject, origin: str, detail: str, advice: str) -> None:
-        """A tree that is locked as it is may have been built correctly, and must stay buildable."""
+        """Only warn for an unchanged locked tree, since an existing lock must stay buildable."""
         source = self.ours.get(origin.partition(":")[0])
         if self.is_reused and source and source.is_locked:
             self.found.warn(subject, detail, advice)
@@ -188,7 +188,7 @@ class RequirementCheck:
 
 
 def _may_meet(version: str, bound: Requirement) -> bool:
-    """`0+gCOMMIT` says nothing of the code, and a fork's `1.2.dev0+fix` is taken for 1.2."""
+    """`0+gCOMMIT` may satisfy anything, and a fork's `1.2.dev0+fix` counts as 1.2."""
     try:
         parsed = Version(version)
     except InvalidVersion:

@@ -1,4 +1,4 @@
-"""Everything that can be known without building, and the lock that follows from it."""
+"""Runs every check that needs no build, and produces the lock."""
 
 from collections.abc import Collection
 from functools import partial
@@ -58,13 +58,13 @@ def resolve_source(
 def check(
     context: Context, previous: Lock | None, *, frozen: bool, watch: bool = False
 ) -> tuple[Finding, ...]:
-    """With `frozen`, a lock that is not up to date is a fault too."""
+    """With `frozen`, a lock that is not up to date is a problem too."""
     found = Findings()
     with context.store.in_use():
         resolved = resolve(context, previous, watch=watch)
     _mention_newer_revisions(context.recipe, found)
-    if frozen and resolved.is_sound:
-        lock = resolved.sound_lock()
+    if frozen and resolved.is_valid:
+        lock = resolved.valid_lock()
         found.attempt("lock", partial(keep_lock, context, previous, lock, frozen=True))
     return resolved.findings + found.all()
 
@@ -83,8 +83,8 @@ def relock(
 
 
 def accept(context: Context, previous: Lock | None, resolved: Resolved, *, frozen: bool) -> Lock:
-    """Go on from a resolution: stop at its faults, mention its warnings, and keep its lock."""
-    lock = resolved.sound_lock()
+    """Raise on a resolution's errors, print its warnings, and save its lock."""
+    lock = resolved.valid_lock()
     for finding in resolved.findings:
         if finding.level == "warning":
             events.warn(f"{finding.subject}: {finding.detail}")

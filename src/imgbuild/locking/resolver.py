@@ -1,4 +1,4 @@
-"""One pass over all the inputs of a release: a new lock, and all that stands in its way."""
+"""One pass over all the inputs of a release, producing a new lock and all findings."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,13 +8,13 @@ from imgbuild import process
 from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
-from imgbuild.findings import Faults, Finding, Findings, Subject
+from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject
 from imgbuild.locking.base_packages import check_base_packages
 from imgbuild.locking.files import pin_downloads, pin_files
 from imgbuild.locking.names import check_names
 from imgbuild.locking.overlay import OverlayResolver
 from imgbuild.locking.package_patches import check_replaces, patch_packages
-from imgbuild.locking.projects import Buildable, buildable
+from imgbuild.locking.projects import SourceProject, source_project
 from imgbuild.locking.python import lock_python
 from imgbuild.locking.rust import mention_unpinned, pin_rust
 from imgbuild.locking.unused import check_unused
@@ -44,24 +44,24 @@ from imgbuild.verify import probes
 class Resolved:
     findings: tuple[Finding, ...]
     lock: Lock | None
-    """As much of it as could be worked out; None if even the base could not."""
+    """Partial after errors. None if even the base could not be pinned."""
     sources: Mapping[str, ResolvedSource]
-    built: Mapping[str, Buildable]
+    built: Mapping[str, SourceProject]
     packages: Mapping[str, Trees] = field(default_factory=dict)
     """Those of an overlay, and python/NAME for each locked one that is patched."""
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return not any(finding.level == "error" for finding in self.findings)
 
-    def sound_lock(self) -> Lock:
-        if not (self.lock and self.is_sound):
-            raise Faults(self.findings)
+    def valid_lock(self) -> Lock:
+        if not (self.lock and self.is_valid):
+            raise ReleaseErrors(self.findings)
         return self.lock
 
 
 class LockResolver:
-    """Each part goes as far as it can without those that failed, so that one run finds all."""
+    """Each part continues after errors in the others, so that one run reports them all."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class LockResolver:
         self.update = update
         self.found = Findings()
         self.sources: dict[str, ResolvedSource] = {}
-        self.built: dict[str, Buildable] = {}
+        self.built: dict[str, SourceProject] = {}
         self.base: BasePin | None = None
         self.apt: AptPins | None = None
         self.files: dict[str, DownloadPin] = {}
@@ -132,7 +132,8 @@ class LockResolver:
         found.attempt("python", partial(self._base_packages, lock))
         check_names(context.recipe, lock, found)
         if self.previous and lock.has_same_pins(self.previous):
-            lock = self.previous  # Its hash is in every image that was built from it.
+            # Keep the lock unchanged, since its hash is in every image built from it.
+            lock = self.previous
         return Resolved(found.all(), lock, self.sources, self.built, trees)
 
     def _kept(self, entry: str) -> Lock | None:
@@ -148,11 +149,11 @@ class LockResolver:
         origin = self.sources.get(context.release.sources[name].from_ or "")
         if source := found.attempt(name, partial(resolver.source, origin)):
             self.sources[name] = source
-            work = partial(buildable, context.recipe, name, source, locked, found)
+            work = partial(source_project, context.recipe, name, source, locked, found)
             if name in context.release.builds and (built := found.attempt(name, work)):
                 self.built[name] = replace(built, pin=self._with_inputs(name, built, locked))
 
-    def _with_inputs(self, name: str, built: Buildable, locked: SourcePin | None) -> SourcePin:
+    def _with_inputs(self, name: str, built: SourceProject, locked: SourcePin | None) -> SourcePin:
         """A source's pin, with all that its build would download."""
         build = self.context.release.builds[name]
         tree = self.sources[name].trees.result

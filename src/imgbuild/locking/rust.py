@@ -52,7 +52,7 @@ def pin_rust(
 def mention_unpinned(
     name: str, build: Build, requires: set[str], where: str, found: Findings
 ) -> None:
-    """A builder that has the option knows that the project builds without it."""
+    """Warn of unpinned Rust parts, unless the builder declares them optional."""
     if (
         tools := requires & {"maturin", "setuptools-rust"}
     ) and "rust" not in build.model_fields_set:

@@ -10,7 +10,7 @@ from imgbuild.recipe.empty import Path, empty_values
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.patch import KEYS_OF_KINDS, Patch
 from imgbuild.recipe.source import Build, Source
-from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.values import split_on_own_name
 
 OWNER = "release"
 _ARCH = "TORCH_CUDA_ARCH_LIST"
@@ -48,7 +48,7 @@ def _check_empty(recipe: Recipe, found: Findings) -> None:
         is_gate = empty.path[:-1] == ("gates",)
         if is_gate and empty.path[-1] in defaults:
             continue
-        # A gate that stays cannot make an image wrong, and one that never runs can.
+        # An extra gate cannot make an image wrong, but a gate that never runs can.
         is_error = not empty.is_null if is_gate else bool(empty.near)
         if is_error:
             found.fail(OWNER, BadInput(empty.message, empty.advice))
@@ -183,7 +183,9 @@ def _image_env(recipe: Recipe) -> Iterator[_Unused]:
         yield _Unused(("env", "MAX_JOBS"), "MAX_JOBS overrides 'jobs.runtime'", "Keep one of them.")
     if "PATH" in env and release.python and not release.overlay:
         folder = release.interpreter.rpartition("/")[0]
-        if len(around_itself("PATH", env["PATH"])) == 1 and folder not in env["PATH"].split(":"):
+        if len(split_on_own_name("PATH", env["PATH"])) == 1 and folder not in env["PATH"].split(
+            ":"
+        ):
             message = f"this PATH is missing {folder}, where the image's Python is"
             yield _Unused(("env", "PATH"), message, "Add $PATH to it.")
 

@@ -21,7 +21,7 @@ from imgbuild.recipe.wheel import DirectWheel, direct_wheel
 def pin_wheels(
     direct: DirectFiles, python: Python, target: Target, locked: Mapping[str, FilePin]
 ) -> dict[str, FilePin] | None:
-    """By project, and in no group yet. None once a fault has been reported."""
+    """By project, and in no group yet. None once a problem has been reported."""
     recipe = direct.context.recipe
     lists = {"packages": python.packages, "build_packages": python.build_packages}
     given = [

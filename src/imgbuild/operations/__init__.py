@@ -1,1 +1,1 @@
-"""The commands around a build."""
+"""The logic of the commands other than `build` and `verify`."""

@@ -1,4 +1,4 @@
-"""Moves one pin, and says what follows from that."""
+"""Moves one pin, and reports the consequences."""
 
 import re
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class Bump:
 def bump(
     context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
 ) -> Bump:
-    """If the new pin has faults, it is written and the lock is not, so that they can be fixed."""
+    """If the new pin has problems, it is written and the lock is not, so that they can be fixed."""
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
     file = context.recipe.files[0]
@@ -54,7 +54,7 @@ def bump(
 def _attempt(
     context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
 ) -> Bump | None:
-    """None if the release file was saved before this could write it."""
+    """Returns None if someone else changed the release file in the meantime."""
     workspace = context.recipe.workspace
     file = context.recipe.files[0]
     text = original = read(workspace, file)
@@ -86,8 +86,8 @@ def _attempt(
     if not dry_run and text != original:
         write(workspace.root / file, saved_like(text, workspace.path(file).read_bytes()))
         written.append(file)
-    if not dry_run and resolved.is_sound and resolved.lock != previous:
-        keep_lock(moved, previous, resolved.sound_lock(), frozen=False)
+    if not dry_run and resolved.is_valid and resolved.lock != previous:
+        keep_lock(moved, previous, resolved.valid_lock(), frozen=False)
         written.append(f"versions/{context.lock_path.name}")
     to_compile = _to_compile(context, before, moved, resolved)
     return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
@@ -127,7 +127,7 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
 
 
 def _follow_deps(context: Context, previous: Lock | None, name: str, text: str) -> str:
-    """The pins that the release expects of the tree's CMake are part of the source's own pin."""
+    """Update the dependency pins that the release expects, since they follow the source's."""
     deps = context.release.sources[name].deps
 
     def put(content: str, place: tuple[str, str], value: str) -> str:
@@ -162,9 +162,9 @@ def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> Commi
 def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
     if not (before and resolved.lock):
         return []
-    # What could not be worked out has not been removed.
+    # An entry that failed to resolve must not be reported as removed.
     changes = compare_locks(before, resolved.lock)
-    return [change for change in changes if change.new or resolved.is_sound]
+    return [change for change in changes if change.new or resolved.is_valid]
 
 
 def _to_compile(
@@ -173,9 +173,9 @@ def _to_compile(
     """Where either side cannot be rendered, every source whose pins differ counts."""
     if not resolved.lock:
         return []
-    was = resolve(context, before) if before and resolved.is_sound else None
-    if was and was.is_sound:
-        old = _compile_keys(context, was.sound_lock())
+    was = resolve(context, before) if before and resolved.is_valid else None
+    if was and was.is_valid:
+        old = _compile_keys(context, was.valid_lock())
         new = _compile_keys(moved, resolved.lock)
         return [name for name, key in new.items() if old.get(name) != key]
     earlier = before.sources if before else {}

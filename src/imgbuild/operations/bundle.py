@@ -1,4 +1,4 @@
-"""Every input of a release into one archive, and back into a store and a workspace."""
+"""Packs every input of a release into one archive, and loads it into a store and a workspace."""
 
 import re
 import shutil
@@ -131,7 +131,7 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     names |= {*recipe.copied_files()}
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
-        if patch.kind == "script":  # It may read what lies beside it.
+        if patch.kind == "script":  # A script may read other files in its folder.
             folder = patch.file.rpartition("/")[0]
             names |= {*(workspace.files_below(folder) if folder else workspace.files(""))}
     used = [*recipe.builder_files, *render(plan_of(recipe, lock, context.store)).read]

@@ -6,7 +6,7 @@ from pathlib import Path
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
-from imgbuild.findings import Faults, Finding
+from imgbuild.findings import Finding, ReleaseErrors
 from imgbuild.locking.resolve import resolve, resolve_source
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
@@ -65,7 +65,7 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
 
     own = [finding for finding in findings if finding.owner in (name, owner)]
     if not trees or any(map(_prevents, own)):
-        raise Faults(own or findings)
+        raise ReleaseErrors(own or findings)
     for finding in own:
         if finding.level != "ok":
             events.warn(f"{finding.subject}: {finding.detail}")
@@ -73,7 +73,7 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
 
 
 def _prevents(finding: Finding) -> bool:
-    """A patch that has drifted is the usual reason for a checkout, so that alone does not."""
+    """Whether a finding blocks the checkout. A drifted patch does not: it is the usual reason."""
     to_mend = finding.kind in ("patch", "syntax") and finding.exit_code == CheckFailed.exit_code
     return finding.level == "error" and not to_mend
 

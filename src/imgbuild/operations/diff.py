@@ -104,7 +104,7 @@ def _scores(store: Store, side: Side) -> dict[str, str]:
 
 
 def _comparable_settings(side: Side, other: Side) -> dict[str, str]:
-    """A lock has no settings. An image has its base's too, which a release does not speak of."""
+    """Leave out what only one side can have: a lock has no settings, an image has its base's."""
     if not (side.settings and other.settings):
         return {}
     built = _build_settings(side, other) if _build_settings(other, side) else {}
@@ -120,7 +120,7 @@ def _build_settings(side: Side, other: Side) -> dict[str, str]:
 
 
 def _contents(engine: Engine, side: Side, files: bool) -> tuple[dict[str, str], Facts]:
-    """What a side is known to hold without the other's lock, and on request its files."""
+    """A side's packages when there is no lock to compare, and optionally its files."""
     facts = lock_facts(side.lock) if side.lock else {}
     if not side.image:
         return facts, {}
@@ -139,11 +139,11 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
         previous = context.read_lock()
         resolved = resolve(context, previous)
         release = context.release
-        if not resolved.is_sound and previous:
+        if not resolved.is_valid and previous:
             events.warn(f"{name} has errors (see 'imgbuild check'), so its lock is taken as it is")
-        lock = previous if previous and not resolved.is_sound else resolved.sound_lock()
+        lock = previous if previous and not resolved.is_valid else resolved.valid_lock()
         settings = of_container(release.environment, release.entrypoint, release.cmd)
-        rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_sound else None
+        rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_valid else None
         return Side(lock, settings, rendering=rendering)
     if image := engine.image(name):
         settings = of_container(image.env, image.entrypoint, image.cmd)

@@ -1,4 +1,4 @@
-"""What this machine has and lacks for building, and how to get the rest."""
+"""Checks this machine for what a build needs, with advice on what is missing."""
 
 import re
 import shutil
@@ -56,7 +56,7 @@ def _examine_programs(found: Findings) -> None:
 
 
 def _is_recent_buildx() -> bool:
-    """Some distributions build it without its version. This command came with 0.13."""
+    """Test for a command added in buildx 0.13, since some builds report no version."""
     return "dial-stdio" in process.run(["docker", "buildx", "--help"]).text
 
 

@@ -13,7 +13,7 @@ _ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEA
 
 
 def examine_gpu(found: Findings, engine: Engine, workspace: Workspace) -> None:
-    """Each is a warning at most, since a machine with no GPU can still build."""
+    """Problems are only warnings, since a machine with no GPU can still build."""
     if refusal := try_empty_image(engine):
         cause = "no GPU, so the GPU's gates cannot run" if refusal == NO_GPU else refusal.cause
         found.warn("gpu", cause, refusal.advice or _ELSEWHERE)

@@ -1,4 +1,4 @@
-"""Every input of a release into the store, for building offline."""
+"""Downloads every input of a release into the store, for building offline."""
 
 from imgbuild import events
 from imgbuild.context import Context

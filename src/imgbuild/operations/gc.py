@@ -34,10 +34,10 @@ class Garbage:
 def collect(
     workspace: Workspace, store: Store, engine: Engine, *, keep: int, limit: int, dry_run: bool
 ) -> tuple[list[Garbage], tuple[Finding, ...]]:
-    """What was removed, and why the rest of the garbage was not.
+    """Return what was removed, and the findings about what could not be.
 
-    `keep` is the number of images before the present one that a rollback can reach. `limit` is
-    the bytes of artifacts and compiler caches to keep.
+    `keep` is the number of previous images that a rollback can reach. `limit` is the bytes of
+    artifacts and compiler caches to keep.
     """
     with store.locked("store", waiting="waiting for the builds that use this store"):
         images, paths = _find(workspace, store, engine, keep, limit)
@@ -114,7 +114,7 @@ def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
 
 
 def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], list[Image]]:
-    """Our images: those to keep, and the rest. One with a tag that we did not date is kept."""
+    """Split our images into those to keep and the rest. One with an unknown tag is kept."""
     used = {container["Image"] for container in engine.containers(stopped_too=True)}
     expired = set(_expired(store, keep))
     kept: list[Image] = []
@@ -122,7 +122,7 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
     for image in engine.images(f"label={RELEASE_LABEL}"):
         if image.tags:
             is_old = all((full_name(tag), image.identity) in expired for tag in image.tags)
-        else:  # One with a digest was pulled by it.
+        else:  # An image with a digest was pulled by the user.
             is_old = not image.digests and not engine.is_derived(image)
         (old if is_old and image.id not in used else kept).append(image)
     return kept, old
@@ -161,7 +161,7 @@ def _remove_path(path: Path) -> None:
 
 
 def _size(path: Path) -> int:
-    """A folder's links to the store's packages take no room of their own."""
+    """Disk usage, not counting hard links to the store's packages."""
     if not path.is_dir():
         return path.stat().st_size
     found = (file.lstat() for file in path.rglob("*") if not file.is_dir())

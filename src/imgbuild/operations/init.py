@@ -1,4 +1,4 @@
-"""A new workspace: a small one that builds, one carried over from a versions.env, or its CI."""
+"""Creates a workspace: a small example, a conversion of a versions.env, or a CI workflow."""
 
 import re
 from dataclasses import dataclass, field
@@ -98,7 +98,7 @@ def start_from(
         pin = release["sources"][new]
         pin["build"] = choose_builder(workspace, remotes, new, pin)
     content = yaml.safe_dump(release, sort_keys=False, width=200)
-    write(workspace.root / file, f"# Carried over from {path.name}.\n{content}")
+    write(workspace.root / file, f"# Conversion over from {path.name}.\n{content}")
     try:
         load(workspace, name)
     except BadInput as error:
@@ -138,13 +138,13 @@ def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:
     absent = tuple(name for name in sources if name not in release["sources"])
     release["sources"] |= dict.fromkeys(absent)
     gates = image.nearest("gates").fields
-    # One that names its source leaves with it.
+    # A gate with a `source` key is removed with that source.
     if named := [n for n in gates if n.startswith(absent) and "source" not in gates[n].fields]:
         release["gates"] = dict.fromkeys(named)
 
 
 def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | None:
-    """Of the images whose main source is among these, the first that has the most of them."""
+    """The image that matches the most sources, among those whose main source is given."""
     fitting = []
     for name in sorted(workspace.extendable()):
         if name.startswith("images/") and (file := workspace.find_yaml(name)):
@@ -156,7 +156,7 @@ def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | 
 
 
 def _yesterday() -> date:
-    """The last day that is over, so that no package can still be added to it."""
+    """The last complete day, so that no package can still be uploaded on it."""
     return datetime.now(UTC).date() - timedelta(days=1)
 
 

@@ -1,4 +1,4 @@
-"""A release as a folder that plain `docker buildx build` builds."""
+"""Writes a release as a folder that plain `docker buildx build` can build."""
 
 import os
 import shutil

@@ -9,7 +9,7 @@ from imgbuild.locking.resolve import accept
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.build import candidate, preflight
 from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.last_build import Forecast
+from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.reports.layers import differences
 from imgbuild.stages.render import render
@@ -34,8 +34,8 @@ def reproduce(context: Context, options: Options) -> Reproduction:
         first = candidate(context, rendering, options)
         fetch_packages(context, lock)
         tag = context.scratch_tag("reproduced")
-        forecast = Forecast(tuple(plan.compile_stages), installs=True)
-        second = assemble(context, rendering, tag, replace(options, no_cache=True), forecast)
+        expected = ExpectedWork(tuple(plan.compile_stages), installs=True)
+        second = assemble(context, rendering, tag, replace(options, no_cache=True), expected)
         if second.identity == first.identity:
             context.engine.untag(tag)
             return Reproduction(first.identity, second.identity)

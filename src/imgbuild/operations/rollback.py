@@ -1,7 +1,7 @@
-"""A release's tag back to an earlier image, here and on the nodes that hold a later one.
+"""Moves a release's tag back to an earlier image, here and on nodes that have a later one.
 
-The records say where to look, and the engines say what is there. The nodes move first and the
-records are cut last, so a run that is killed can be run again.
+The history says which nodes to ask, and the engines say what they have. The nodes move first and
+the history is truncated last, so a killed run can be repeated.
 """
 
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, CheckFailed, MissingResource, did_you_mean
-from imgbuild.findings import Faults, Findings
+from imgbuild.findings import Findings, ReleaseErrors
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
@@ -70,7 +70,7 @@ def _require_known(tag: str, names: Collection[str], known: history.History) -> 
 
 
 def _previous(tag: str, built: list[Tagging], sent: list[Tagging]) -> Tagging:
-    """If the present image went to a node, the last before it that did. Or one build back."""
+    """The previous synced image if the current one was synced, or else the previous build."""
     earlier = [one for one in built if one.identity != built[-1].identity]
     if not earlier:
         raise CheckFailed(f"{tag} has no previous image to roll back to")
@@ -97,7 +97,7 @@ def _ahead(
     present: Tagging,
     target: Tagging,
 ) -> dict[str, Engine]:
-    """The nodes that hold something later than the target."""
+    """The nodes that have a later image than the target."""
     tag = context.recipe.tag
     found = Findings()
 
@@ -121,5 +121,5 @@ def _ahead(
         forgetting = f"imgbuild forget {context.recipe.name} {name}"
         advice = f"Leave it out with --skip {name}, or for good: {forgetting}"
         found.warn("tags", f"{tag} was not moved on any node", advice)
-        raise Faults(found.all())
+        raise ReleaseErrors(found.all())
     return {name: engines[name] for name, answer in zip(engines, answers, strict=True) if answer}

@@ -1,4 +1,4 @@
-"""A release, its candidate or any other image to the fleet."""
+"""Sends a release, its candidate or any other image to nodes."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ from imgbuild.pipeline.run import Run
 from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
 from imgbuild.verify import tags, verdicts
-from imgbuild.verify.gates import Gatekeeper
+from imgbuild.verify.gates import GateRunner
 
 _WORTH_A_SHORT_CUT = 1 << 30
 
@@ -65,7 +65,7 @@ def sync_candidate(
 def sync_image(
     engine: Engine, store: Store, reference: str, names: Sequence[str]
 ) -> tuple[str, Image, list[NodeState]]:
-    """Any image, under its own tag. No gate has a say, so that may not be a release's."""
+    """Send any image under its own tag. No gate is checked, so a release's tag is refused."""
     tag = reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest"
     if (
         "@" in tag
@@ -103,7 +103,7 @@ def _rendering(context: Context, image: Image) -> Rendering | None:
         events.warn(f"{context.recipe.tag} was not built from the release's present lock")
         return None
     resolved = resolve(replace(context, offline=True), lock)
-    if not (resolved.is_sound and resolved.lock == lock):
+    if not (resolved.is_valid and resolved.lock == lock):
         events.warn(
             f"{context.recipe.name} no longer matches its lock; see 'imgbuild check --locked'"
         )
@@ -162,12 +162,12 @@ def _from_build_cache(run: Run, image: Image, skip: int) -> ImageArchive | None:
 
 
 def _approve(context: Context, engine: Engine, image: Image) -> None:
-    """The bytes are known by their identity, so only the GPU's gates can tell something new."""
+    """Run only the GPU's gates on a node, since the identity already proves the content."""
     lock = embedded_lock(engine, image) or context.require_lock()
     gates = context.recipe.gates_for(compiled=False, lock=lock)
     on_gpu = [name for name, gate in gates.items() if gate.gpu]
-    gatekeeper = Gatekeeper(context.recipe, lock, image, engine, context.store)
-    receipt = gatekeeper.run(reuse=False, only=on_gpu or ["settings"])
+    gate_runner = GateRunner(context.recipe, lock, image, engine, context.store)
+    receipt = gate_runner.run(reuse=False, only=on_gpu or ["settings"])
     if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
         kind = MissingResource if receipt.exit_code == MissingResource.exit_code else CheckFailed
         raise kind("\n".join(blocking))

@@ -19,7 +19,7 @@ from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group, in_group
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
-_UNREACHABLE = 100  # The status with which fetch/apt.sh says that the lists could not be had.
+_UNREACHABLE = 100  # The exit status of fetch/apt.sh when the package lists cannot be downloaded.
 _FILE = re.compile(r"^'.*' (([^_ ]+)_([^_ ]+)_\S+\.deb) (\d+) SHA256:([0-9a-f]{64})$", re.MULTILINE)
 _REPLACED = re.compile(r"^(?:Inst|Remv) (\S+) \[", re.MULTILINE)
 
@@ -48,7 +48,7 @@ def warn_of_upgrades(pins: AptPins, found: Findings) -> None:
     if pins.replaces:
         upgrades = f"upgrades {', '.join(pins.replaces)} of the base"
         found.warn("apt", upgrades, f"To keep the base's versions, use {snapshot}.")
-    # Every base has a libc, so that much is known of a lock that does not record the rest.
+    # An old lock does not record the base's packages, but every base has a libc.
     newer = {*pins.build_replaces, *({"libc6"} & in_group(pins.packages, "build").keys())}
     if newer:
         found.warn(
@@ -87,7 +87,8 @@ class Apt:
             for file, name, version, size, sha256 in _FILE.findall(plan):
                 version = unquote(version)
                 pin = FilePin(version=version, file=file, sha256=sha256, size=size, groups=(group,))
-                packages.setdefault(name, pin)  # The compiler's are installed over the image's.
+                # The build packages are installed on top of the run-time ones.
+                packages.setdefault(name, pin)
         replaced = {group: set(_REPLACED.findall(plan)) for group, plan in plan_of.items()}
         return AptPins(
             inputs=inputs,
@@ -144,6 +145,6 @@ class Apt:
 
 
 def _trusted_certificates() -> bytes:
-    """This machine's authorities, since a minimal base has none to reach an https archive with."""
+    """This machine's CA certificates, since a minimal base has none for an https archive."""
     bundle = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
     return Path(bundle).read_bytes() if Path(bundle).is_file() else b""

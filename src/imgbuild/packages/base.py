@@ -46,7 +46,7 @@ def pin_base(context: Context, locked: Lock | None) -> BasePin:
 
 
 def check_platform(context: Context, pin: BasePin) -> None:
-    """The store remembers a check that passed, since a lock is written without one too."""
+    """A passed check is cached in the store, since a lock can also be written without one."""
     key = [pin.digest, context.release.platform]
     if pin.digest and not context.store.recall("memo/platform", key):
         _check_platform(context, pin)
@@ -54,7 +54,7 @@ def check_platform(context: Context, pin: BasePin) -> None:
 
 
 def _check_platform(context: Context, pin: BasePin) -> None:
-    """Ask the registry before anything is pulled. A base that is here already needs no asking."""
+    """Check with the registry before pulling, unless the engine already has the base."""
     with suppress(MissingResource):
         if bases.find(context.engine, pin, context.release.platform):
             return

@@ -1,4 +1,4 @@
-"""Requirements that cannot be met. uv stops at the first; here each is named and set aside."""
+"""Finds all unsatisfiable requirements. uv stops at the first, so each is removed in turn."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ _DEPENDS = re.compile(
 
 @dataclass
 class _Cause:
-    """The failures that come down to one package."""
+    """The failures that are caused by one package."""
 
     reasonings: list[str] = field(default_factory=list)
     dependencies: dict[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class _Cause:
 
 
 class Conflicts:
-    """Gathers them over many resolutions, to report one error for each cause."""
+    """Collects conflicts over several resolutions, to report one error for each cause."""
 
     def __init__(self) -> None:
         self._plain: dict[str, CheckFailed] = {}
@@ -98,13 +98,13 @@ class Conflicts:
         cause.reasonings.append(reasoning)
         cause.dependencies |= {who: text for who, target, text in dependencies if target == name}
         cause.asked += [*culprits, *(one for one in constraints if one.name == name)]
-        # Only one goes, and the pin that it clashes with stays, so that all who share it are found.
+        # Remove only one and keep the conflicting pin, so that all its conflicts are found.
         first = min(culprits, key=lambda one: one.name == name, default=None)
         return [one for one in culprits if first and one.name == first.name]
 
     def report(self, found: Findings) -> None:
-        for name, fault in self._plain.items():
-            found.fail(Subject("python", item=name), fault)
+        for name, problem in self._plain.items():
+            found.fail(Subject("python", item=name), problem)
         for name, cause in self._causes.items():
             is_hidden = any(_ON_A_LATER_INDEX in reasoning for reasoning in cause.reasonings)
             advice = _LIMIT_INDEX if is_hidden else _ADVICE
@@ -112,7 +112,7 @@ class Conflicts:
 
 
 def blamed(reasoning: str, wanted: list[Requirement]) -> list[Requirement]:
-    """The requirements that uv's reasoning names as ours."""
+    """Our own requirements that uv's explanation names."""
     clauses = re.findall(r"you require (.*?)(?:, we can conclude|$)", reasoning, re.MULTILINE)
     words = {canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", " ".join(clauses))}
     return [one for one in wanted if one.name in words]
@@ -145,7 +145,7 @@ def _contradicts(one: Requirement, pin: Requirement) -> bool:
 
 
 def lacking_wheels(reasoning: str) -> set[str]:
-    """The projects for which a source distribution might do."""
+    """The projects with no matching wheel, for which a source distribution might work."""
     return set(re.findall(r"Wheels are required for `([\w.-]+)`", reasoning))
 
 

@@ -20,7 +20,7 @@ Listing = dict[str, tuple[int, int]]
 
 
 class Summary(NamedTuple):
-    """The little that every run needs to know of a locked file. It is plain data, for the store."""
+    """The metadata of a locked file that every run needs, as plain data for the store."""
 
     file: str
     requires: list[str]

@@ -1,4 +1,4 @@
-"""Files from a package index: retried, resumed, and taken only if their hash is right."""
+"""Downloads files from a package index, with retries, resuming and a hash check."""
 
 import io
 import itertools
@@ -66,7 +66,7 @@ class Downloader:
         return response
 
     def page(self, url: str) -> Page:
-        """A page that the index is missing is an empty one."""
+        """A project's page. A missing page counts as empty."""
         if url.startswith("file:"):
             path = Path(unquote(urlsplit(url).path), "index.html")
             return Page(url, html=path.read_text() if path.exists() else "")
@@ -98,7 +98,7 @@ class Downloader:
             raise
 
     def size(self, url: str) -> int | None:
-        """What the server says of a file, if it does."""
+        """A file's size, if the server reports it."""
         try:
             with self.get(url, {}) as response:
                 length = response.headers.get("Content-Length", "")
@@ -109,7 +109,7 @@ class Downloader:
         return int(length) if length.isdecimal() else None
 
     def _verified(self, index_file: IndexFile, path: Path) -> Path:
-        """Wrong bytes may be an accident of the network, but not twice."""
+        """Download and check the hash. A mismatch is retried once."""
         for _ in range(2):
             path.unlink(missing_ok=True)
             self._download(index_file.url, path)
@@ -148,7 +148,7 @@ class Downloader:
                 file.write(block)
 
     def open(self, index_file: IndexFile) -> io.BufferedIOBase | io.RawIOBase:
-        """A file to read parts of. A large one is not downloaded if its server gives ranges."""
+        """Open a file for random access. A large one is read with range requests if possible."""
         if (
             index_file.sha256
             and (index_file.size or 0) > 4 * _TAIL
@@ -160,7 +160,7 @@ class Downloader:
         return self.store.path(self.fetch(index_file)).open("rb")
 
     def part(self, url: str, start: int, end: int) -> bytes | None:
-        """None if the server gives no ranges."""
+        """A byte range, or None if the server does not support range requests."""
         for attempt in range(ATTEMPTS):
             process.pause(attempt**2 / 4)
             try:

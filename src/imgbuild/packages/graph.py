@@ -16,10 +16,10 @@ from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
 def reach(
     request: Request, roots: Iterable[Requirement], summaries: Mapping[str, Summary]
 ) -> list[Requirement]:
-    """The roots that count on the target, and all that they lead to."""
+    """The roots whose markers apply to the target, and their transitive requirements."""
     reached = request.applying(roots)
     followed: set[tuple[str, str]] = set()
-    for one in reached:  # It grows as it is read.
+    for one in reached:  # The list grows during the loop.
         for extra in ("", *sorted(one.extras)):
             if (one.name, extra) in followed:
                 continue
@@ -40,7 +40,7 @@ def our_extra(request: Request, name: str, extra: str) -> Needs | None:
 
 
 def with_our_extras(request: Request, summaries: Mapping[str, Summary]) -> Request:
-    """The request, and what is added by each extra that anything asks of our own projects."""
+    """The request, plus the requirements of each requested extra of our own projects."""
     if not any(request.ours.values()):
         return request
     asked = {

@@ -54,13 +54,13 @@ class Indexes:
 
     @cached_property
     def downloader(self) -> "Downloader":
-        # Not at the top, since `requests` is slow to import and most runs download nothing.
+        # Imported late, since `requests` is slow to import and most runs download nothing.
         from imgbuild.packages.download import Downloader
 
         return Downloader(self.store, [index.url for index in self.indexes])
 
     def locate(self, pins: Mapping[str, FilePin]) -> dict[str, IndexFile]:
-        """Where locked files are today. The hash to expect is always the lock's."""
+        """The current URLs of locked files. The expected hash always comes from the lock."""
         try:
             index_files = self.resolver.index_files(
                 {name: pin.version for name, pin in pins.items()}
@@ -96,7 +96,7 @@ class Indexes:
             process.parallel(one, sorted(self.locate(pins).values(), key=lambda o: -(o.size or 0)))
 
     def summaries(self, pins: Mapping[str, FilePin]) -> tuple[dict[str, Summary], Error | None]:
-        """Those of some files that can be read, and why the others cannot."""
+        """The summaries of the files that can be read, and the errors of the others."""
         known = self._remembered(pins)
         unread = {name: pin for name, pin in pins.items() if name not in known}
         absent = {name: pin for name, pin in unread.items() if not self.store.has(pin.sha256)}
@@ -120,7 +120,7 @@ class Indexes:
         return {path: (crc, size) for path, (crc, size) in files.items()}
 
     def read(self, index_files: Iterable[IndexFile]) -> None:
-        """Note in the store what some files hold, so that later runs need no index for it."""
+        """Cache the files' contents in the store, so that later runs need no index."""
         unread = (f for f in index_files if not self.store.recall(_SUMMARIES, f.sha256))
         process.parallel(self._read, unread)
 

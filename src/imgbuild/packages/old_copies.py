@@ -1,4 +1,4 @@
-"""Packages that an extra index holds back, by having an old copy and being asked first."""
+"""Finds packages held at an old version because an extra index is searched first."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,7 +39,7 @@ def report_old_copies(
         found.warn("python", detail, _ADVICE)
         return
     for name in filter(newest.__contains__, suspects):
-        # The lock may keep an older version than its own index has, which is no fault of that.
+        # The lock may keep an older version on purpose, which is not the index's doing.
         ours = max(_public(chosen[name]), _public(usual.get(name, "0")))
         if _public(newest[name]) > ours:
             detail = f"{chosen[name]} comes from {origins[name]}; another index has {newest[name]}"

@@ -1,4 +1,4 @@
-"""What a Python project says of itself, read from its files. None of its code is run."""
+"""A Python project's metadata, read from its files. None of its code is run."""
 
 import configparser
 import re
@@ -45,7 +45,7 @@ class Project:
     needs: Needs | None
     """None where only running its build would tell."""
     extras: Extras | None
-    """Likewise."""
+    """None where only running its build would tell."""
 
     @property
     def uses_setuptools(self) -> bool:
@@ -59,7 +59,7 @@ class Project:
         return bool(names & {"setuptools-scm", "hatch-vcs"})
 
 
-_parsed = lru_cache(maxsize=64)(SetupPy)  # Locking and planning each ask twice.
+_parsed = lru_cache(maxsize=64)(SetupPy)  # Cached, since locking and planning each call this twice.
 
 
 def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:

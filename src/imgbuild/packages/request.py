@@ -1,4 +1,4 @@
-"""All that a release asks of Python, in a form that says whether a lock still answers it."""
+"""A release's Python requirements, with a digest that shows whether a lock is still valid."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class Request:
         return active
 
     def applying(self, wanted: Iterable[Requirement], extra: str = "") -> list[Requirement]:
-        """What counts on the target, after the release's exclusions and overrides."""
+        """The requirements that apply to the target, after exclusions and overrides."""
         counted = []
         for one in wanted:
             if self.target.needs(one, extra) and one.name not in self.python.exclude:
@@ -60,11 +60,11 @@ class Request:
         return counted
 
     def effective(self, wanted: Iterable[Requirement]) -> list[Requirement]:
-        """What an index is asked for."""
+        """The requirements that are resolved against an index."""
         return [one for one in self.applying(wanted) if one.name not in self.excluded]
 
     def stands(self, one: Requirement) -> bool:
-        """Whether an index is asked for this, just as it is written."""
+        """Whether this requirement is resolved unchanged."""
         return self.effective([one]) == [one]
 
     def plus(self, needs: Needs) -> "Request":
@@ -77,7 +77,8 @@ class Request:
         )
 
     def over(self, installed: Mapping[str, str]) -> "Request":
-        """The request on a base that has packages. They stay, unless asked for otherwise."""
+        """The request on top of a base's packages, which are kept unless a requirement says
+        otherwise."""
         asked = (*self.wanted.values(), self.constraints, self.overrides)
         unmet = {
             one.name
@@ -100,7 +101,7 @@ class Request:
 
     @property
     def digest(self) -> str:
-        """Existing locks hold this, so what goes into it must never change."""
+        """Existing locks hold this digest, so its inputs must never change."""
         python = self.python
         overrides = {one.name: one for one in self.overrides}
         wanted = {

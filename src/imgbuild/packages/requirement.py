@@ -1,4 +1,4 @@
-"""What a project's files ask for, each with the place that asks."""
+"""A project's requirements, each with the file and line that it comes from."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Read = Callable[[str], bytes | None]
 
 
 class Requirement(NamedTuple):
-    """A requirement, and who asks for it."""
+    """A requirement and its origin."""
 
     requirement: pep508.Requirement
     origin: str

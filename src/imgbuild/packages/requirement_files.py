@@ -51,7 +51,7 @@ def read_requirements(read: Read, path: str, owner: str, named_at: str) -> Needs
     files = [first]
     origins = {first: named_at}
     needs = Needs()
-    for file in files:  # It grows as includes are found.
+    for file in files:  # The list grows as includes are found.
         content = read(file.path)
         if content is None:
             message = f"{origins[file]}: {owner} has no file {file.path}"

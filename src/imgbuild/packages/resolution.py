@@ -1,4 +1,4 @@
-"""One resolution for compiling and running alike, locked file by file."""
+"""One resolution for both build and run-time packages, locked file by file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,14 +54,14 @@ class Resolution:
         )
 
     def lock(self, locked: Mapping[str, FilePin]) -> PythonPins | None:
-        """Resolve, keeping what is locked where it still fits. None if it cannot be done."""
+        """Resolve, keeping locked versions that still fit. None if there is no solution."""
         try:
             pins = self._pins_with_our_extras(locked)
         finally:
             self.conflicts.report(self.found)
         if pins is None:
             return None
-        self._mention_surprises(pins)
+        self._warn_of_unexpected_versions(pins)
         self._mention_old_copies({name: pin.version for name, pin in pins.items()})
         listings = {
             name: self.indexes.listing(name, pin)
@@ -122,7 +122,7 @@ class Resolution:
                     raise CheckFailed(f"{name} would come from {url}, not {index.url}", advice)
 
     def _closure(self, wanted: list[Requirement], versions: dict[str, str]) -> dict[str, str]:
-        """Those of the chosen versions that some requirements lead to."""
+        """The chosen versions that some requirements depend on, transitively."""
         lines = (str(one.requirement) for one in wanted)
         return self.resolver.versions(lines, self.stated, fixed=versions)
 
@@ -135,7 +135,7 @@ class Resolution:
                 lines = [str(one.requirement) for one in usable + extra]
                 versions = self.resolver.versions(lines, self.stated, preferred=preferred)
             except Unsolvable as failure:
-                if self._loosen(failure.message):
+                if self._relax(failure.message):
                     continue
                 culprits = self.conflicts.blame(failure.message, usable + extra, self.constraints)
                 usable = [one for one in usable if one not in culprits]
@@ -152,12 +152,12 @@ class Resolution:
             f"the Python packages did not converge in {MAX_ROUNDS} rounds", "Pin more."
         )
 
-    def _loosen(self, reasoning: str) -> bool:
-        """Allow what a failed resolution lacked, where that is ours to allow."""
+    def _relax(self, reasoning: str) -> bool:
+        """After a failed resolution, relax the restrictions that imgbuild itself imposed."""
         if lacking := lacking_wheels(reasoning) - self.stated.keys():
             self.stated |= {name: {} for name in lacking}
             return True
-        # The installer is imgbuild's own need, so a day before it existed must not stop a release.
+        # uv is imgbuild's own requirement, so an `as_of` from before uv existed must not fail.
         installer = self.request.wanted["installer"]
         if self.request.as_of and not self.undated and blamed(reasoning, installer):
             self.undated = tuple(one.name for one in installer)
@@ -198,7 +198,7 @@ class Resolution:
         lines = [str(one.requirement) for one in wanted + self._needs_of_sdists(versions)]
         report_old_copies(self.resolver, lines, self.stated, versions, self.found)
 
-    def _mention_surprises(self, pins: dict[str, FilePin]) -> None:
+    def _warn_of_unexpected_versions(self, pins: dict[str, FilePin]) -> None:
         request = self.request
         wanted = request.effective(one for group in request.wanted.values() for one in group)
         for name, pin in pins.items():

@@ -38,7 +38,7 @@ _THROTTLED = "429 Too Many Requests"
 
 
 class Unsolvable(CheckFailed):
-    """No versions meet the requirements. The message is uv's reasoning."""
+    """No versions satisfy the requirements. The message is uv's explanation."""
 
 
 class DiskFull(MissingResource):
@@ -175,7 +175,7 @@ class Resolver:
 
 
 def _run(command: process.Command, folder: Path) -> process.Result:
-    """uv would retry a silent index too, which multiplies the timeout. So the retries are ours."""
+    """Run uv with our own retries, since uv's would multiply the timeout of a silent index."""
     seconds = f"{index_timeout():.0f}"
     env = uv_environment()
     attempts = 1 if "UV_HTTP_RETRIES" in env else _ATTEMPTS

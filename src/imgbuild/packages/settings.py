@@ -1,4 +1,4 @@
-"""Where the user's own uv and pip settings say that Python packages come from."""
+"""The package indexes in the user's uv and pip settings."""
 
 import configparser
 import os
@@ -11,12 +11,12 @@ from imgbuild import process
 
 SLOW_INDEX = "Check the network. For a slow index, raise IMGBUILD_NETWORK_TIMEOUT."
 
-# The release decides what is resolved, so of uv's variables only those for reaching an index pass.
+# Only uv's network settings are passed on, since the release decides what is resolved.
 _TRANSPORT = re.compile("INDEX|HTTP|CACHE|TLS|CERT|KEYRING|INSECURE|FIND_LINKS|CONFIG")
 
 
 def uv_environment() -> dict[str, str]:
-    """uv reads no pip settings, so pip's index and certificates stand in where it has none."""
+    """uv ignores pip's settings, so pass it pip's index and certificates if it has none."""
     env = {
         name: value
         for name, value in os.environ.items()

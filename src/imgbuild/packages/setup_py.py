@@ -1,4 +1,4 @@
-"""What a setup.py says in plain values. It is parsed, and never run."""
+"""The literal values in a setup.py. It is parsed, and never run."""
 
 import ast
 import sys
@@ -48,7 +48,7 @@ class SetupPy:
         return dict(zip(keys, map(self._strings, node.values), strict=True))
 
     def imports(self) -> dict[str, int]:
-        """The modules that it cannot start without, and their lines."""
+        """The modules that it always imports, and their lines."""
         modules: dict[str, int] = {}
         for node in self._module.body:
             if isinstance(node, ast.Import):
@@ -77,7 +77,7 @@ class SetupPy:
         return strings if len(strings) == len(items) else None
 
     def _value(self, node: ast.expr | None) -> ast.expr | None:
-        """Look through a variable that is set once, and that nothing can have changed."""
+        """Resolve a variable that is assigned once and never modified."""
         if not isinstance(node, ast.Name):
             return node
         uses = Counter(

@@ -73,7 +73,7 @@ class Target:
             "os_name": "posix",
             "platform_machine": self.machine,
             "platform_python_implementation": "CPython",
-            # The kernel's, which no image knows. Left out, they would be this machine's.
+            # These describe the kernel, and would otherwise come from this machine.
             "platform_release": "0",
             "platform_version": "",
             "platform_system": "Linux",

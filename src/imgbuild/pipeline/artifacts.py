@@ -1,4 +1,4 @@
-"""Compiled output and the compiler cache, between a builder and the store."""
+"""Moves compiled output and the compiler cache between a builder and the store."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -21,7 +21,7 @@ _CACHES_FOR_A_SOURCE = 3
 
 
 def stored_artifacts(store: Store, rendering: Rendering) -> dict[str, Entry]:
-    """By source."""
+    """The artifacts that the store has for a rendering, by source."""
     found = {name: artifacts(store).find(key) for name, key in rendering.artifact_keys.items()}
     return {name: entry for name, entry in found.items() if entry}
 
@@ -33,14 +33,14 @@ def as_built(context: Context, rendering: Rendering, scratch: Path) -> Run:
 
 
 def raise_if_damaged(run: Run) -> None:
-    """The store trusts a file's time. The stage that unpacks an artifact checks its bytes."""
+    """Rehash the artifacts after a failed build. The store normally trusts a file's time."""
     for source, entry in run.artifacts.items():
         if not run.context.store.has(entry.sha256, rehash=True):
             raise Damaged(f"the artifact of {source} is damaged", repair=lambda: None)
 
 
 def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
-    """Keep what some stages have compiled. A failure only costs a later build time."""
+    """Store the output of the finished stages. A failure only slows down a later build."""
     store = run.context.store
     keys = run.rendering.artifact_keys
     wanted = {
@@ -69,7 +69,7 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
 
 
 def fill_compiler_cache(run: Run) -> None:
-    """Give a builder what the latest compiles of the same sources used, in any release."""
+    """Load the cache entries of the latest compiles of the same sources, from any release."""
     caches = compiler_caches(run.context.store)
     entries = caches.entries()
     hashes = set()

@@ -13,7 +13,7 @@ from imgbuild.errors import BuildFailed
 from imgbuild.pipeline import artifacts
 from imgbuild.pipeline.deletions import has_deletions
 from imgbuild.pipeline.exchange import Place
-from imgbuild.pipeline.last_build import Forecast
+from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.profile import Profile
 from imgbuild.pipeline.run import Run
 from imgbuild.pipeline.workers import share_compile
@@ -41,7 +41,7 @@ def assemble(
     rendering: Rendering,
     tag: str,
     options: Options,
-    forecast: Forecast,
+    expected: ExpectedWork,
     driver_cuda: Callable[[], str] = driver_cuda_version,
     stored: Mapping[str, Entry] = {},
 ) -> Image:
@@ -50,20 +50,20 @@ def assemble(
     reading = [f"--cache-from={spec}" for spec in options.cache_from]
     flags = reading + [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
-        # This flag also empties the cache mounts that a build names, so it names another.
+        # --no-cache also empties a build's cache mounts, so use a separate compiler cache.
         rendering = render(replace(rendering.plan, compiler_cache="imgbuild-no-cache"))
         flags = ["--no-cache"]
     with context.store.scratch() as scratch:
         builder = Builder.find(context.engine, options.builder)
         run = Run(context, rendering, builder, scratch, stored)
-        if (forecast.installs or forecast.compiles) and not options.ignore_resources:
+        if (expected.installs or expected.compiles) and not options.ignore_resources:
             run.check_disk(cached=not options.no_cache)
         if has_deletions(rendering):
             trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
         profile = Profile(context, rendering)
         try:
-            image = None if forecast.compiles else _without_compiling(run, tag, flags)
+            image = None if expected.compiles else _without_compiling(run, tag, flags)
             image = image or _compiling(run, tag, flags, options, profile, driver_cuda)
         except BuildFailed:
             artifacts.raise_if_damaged(run)
@@ -79,7 +79,7 @@ def assemble(
 
 
 def _without_compiling(run: Run, tag: str, flags: Sequence[str]) -> Image | None:
-    """No budget is needed, unless the builder has lost its cache since."""
+    """Build with no memory check. None if the builder's cache turns out to be gone."""
     try:
         return run.build(tag, flags, cached=lambda step: step.compiles)
     except NotCached as error:

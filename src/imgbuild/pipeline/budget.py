@@ -20,7 +20,7 @@ def jobs_that_fit(release: Release, has: Resources, asked: int | None) -> int:
 
 
 def check_memory(release: Release, has: Resources, engine: Engine | None) -> None:
-    """`engine` is the one whose containers share the builder's memory. None is ever stopped."""
+    """`engine` is the one whose containers share the builder's memory. They are never stopped."""
     envs = [release.toolchain.env, *(build.env for build in release.builds.values())]
     threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
     needed = release.jobs.memory * threads
@@ -40,7 +40,7 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
 
 
 def check_disk(lock: Lock, earlier: list[Lock], has: Resources) -> None:
-    """Packages that an earlier build had, all alike, are taken to be in the builder's cache."""
+    """Packages are assumed to be cached if an earlier build had exactly the same ones."""
     wheels = {} if any(lock.wheels == other.wheels for other in earlier) else lock.wheels
     debs = {} if any(lock.debs == other.debs for other in earlier) else lock.debs
     new = [*wheels.values(), *debs.values()]

@@ -64,7 +64,7 @@ def candidate(
     options: Options,
     gpu_check: Callable[[], str] = driver_cuda_version,
 ) -> Image:
-    """The image that a rendering describes, with no gate run yet."""
+    """Build the image that a rendering describes, without running any gate."""
     last = last_build.recall(context)
     for name in rendering.unpinned:
         events.warn(
@@ -77,13 +77,13 @@ def candidate(
         events.note("nothing has changed since the last build")
         return image
     exchange.receive(context, rendering, options.artifacts_from)
-    # A cache that is exported must get the compile itself.
+    # To export a cache, the real compile stages must run.
     stored = {} if options.cache_to else stored_artifacts(context.store, rendering)
-    forecast = last_build.announce(context, rendering, last, stored)
-    if forecast.compiles:
+    expected = last_build.announce(context, rendering, last, stored)
+    if expected.compiles:
         gpu_check()  # Before the downloads, which are long too.
     fetch_packages(context, rendering.plan.lock)
-    image = assemble(context, rendering, context.candidate, options, forecast, gpu_check, stored)
+    image = assemble(context, rendering, context.candidate, options, expected, gpu_check, stored)
     if image.labels.get(KEY_LABEL) != rendering.key:
         message = f"another build took the tag {context.candidate} before this one could be gated"
         raise BuildFailed(message, "Run it again, and give each workspace its own 'name'.")
@@ -92,7 +92,7 @@ def candidate(
 
 
 def preflight(context: Context, previous: Lock | None) -> Resolved:
-    """All that `check` finds, and an engine that is missing, in one report."""
+    """Run every check of `check`, and also check the engine."""
     found = Findings()
     with ThreadPoolExecutor(1) as meanwhile:
         asked = meanwhile.submit(found.attempt, "engine", context.engine.require)

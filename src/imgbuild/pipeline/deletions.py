@@ -49,7 +49,7 @@ class TrimmedBase:
         if _has_whiteouts(layer):
             _load_on_top(engine, self.base, layer, tag)
         elif reuse:
-            self.build(_ON_THE_BASE, tag)  # So that the next build need not look again.
+            self.build(_ON_THE_BASE, tag)  # Tag it, so that the next build skips this check.
         else:
             return _ON_THE_BASE
         return tag

@@ -1,4 +1,4 @@
-"""Artifacts to and from registries and nodes. Each travels as an image with one layer."""
+"""Moves artifacts to and from registries and nodes, each as an image with one layer."""
 
 import gzip
 import json
@@ -47,8 +47,8 @@ class Place:
 
 
 def receive(context: Context, rendering: Rendering, places: Sequence[Place]) -> None:
-    """Take the artifacts that the store lacks from this engine, or from the first place that has
-    them. A failure only costs the compile."""
+    """Fetch missing artifacts from this engine, or from the first place that has them. After a
+    failure the source is compiled instead."""
     places = [Place("this engine", context.engine), *places]
     for source, key in rendering.artifact_keys.items():
         for place in places:

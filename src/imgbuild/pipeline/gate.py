@@ -1,4 +1,4 @@
-"""From an image to its tags: the gates, their reports, and what follows from passing."""
+"""Runs an image's gates, writes their reports, and tags and pushes it if they pass."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ from imgbuild.reports.system import system_of
 from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
 from imgbuild.verify import tags, verdicts
-from imgbuild.verify.gates import Gatekeeper
+from imgbuild.verify.gates import GateRunner
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
 from imgbuild.verify.scores import Scores
@@ -44,9 +44,9 @@ class Outcome:
         return exit_code([self.receipt.exit_code, verdict(self.findings)])
 
 
-def gatekeeper(context: Context, lock: Lock, image: Image) -> Gatekeeper:
+def gate_runner(context: Context, lock: Lock, image: Image) -> GateRunner:
     on_cluster = partial(cluster.serve, context, image)
-    return Gatekeeper(
+    return GateRunner(
         context.recipe,
         lock,
         image,
@@ -58,7 +58,7 @@ def gatekeeper(context: Context, lock: Lock, image: Image) -> Gatekeeper:
 
 
 def mention_missing_baselines(context: Context) -> None:
-    """Before the compile. The gate may be meant for another machine, so it is no error yet."""
+    """Warn before the compile. It is not an error, since the gate may run on another machine."""
     gates = {name: gate for name, gate in context.release.gates.items() if gate.scores}
     for name, gate in gates.items():
         scores = Scores(
@@ -79,14 +79,14 @@ def run_gates(
     only: Collection[str] = (),
     rendering: Rendering | None = None,
 ) -> Outcome:
-    """With the `rendering` that the engine's own builder built, unchanged layers can be told."""
+    """With the `rendering` that the engine's own builder built, unchanged layers are skipped."""
     engine = context.engine
-    keeper = gatekeeper(context, lock, image)
+    runner = gate_runner(context, lock, image)
     if rendering:
-        keeper = replace(keeper, top_layers=partial(list_top_layers, context, rendering, image))
+        runner = replace(runner, top_layers=partial(list_top_layers, context, rendering, image))
 
     def run() -> Receipt:
-        receipt = keeper.run(reuse=reuse, only=only)
+        receipt = runner.run(reuse=reuse, only=only)
         if image.labels.get(LOCK_LABEL) == lock.sha256:
             verdicts.note(
                 context.store, receipt, context.recipe.gates_for(compiled=True, lock=lock)
@@ -118,7 +118,7 @@ def tag(context: Context, outcome: Outcome) -> Outcome:
 
 
 def push(context: Context, outcome: Outcome, repository: str) -> Outcome:
-    """Push the tags that the image has earned, the moving one last."""
+    """Push the image's release tags, the moving one last."""
     pushed = tuple(f"{repository}:{name.rpartition(':')[2]}" for name in outcome.tags)
     if not pushed:
         return outcome
@@ -133,7 +133,7 @@ def push(context: Context, outcome: Outcome, repository: str) -> Outcome:
 
 
 def _push(engine: Engine, image: Image, name: str) -> None:
-    with events.step(f"push {name}"), _borrowing(engine, name, image):
+    with events.step(f"push {name}"), _temporary_tag(engine, name, image):
         result = engine.attempt("push", "--quiet", name)
         if not result.ok:
             advice = "The image is tagged here. Check 'docker login', and run the build again."
@@ -141,8 +141,8 @@ def _push(engine: Engine, image: Image, name: str) -> None:
 
 
 @contextmanager
-def _borrowing(engine: Engine, name: str, image: Image) -> Iterator[None]:
-    """Docker pushes only a local tag, and this one may be in use already."""
+def _temporary_tag(engine: Engine, name: str, image: Image) -> Iterator[None]:
+    """Tag an image temporarily. Docker pushes only a local tag, and this one may be in use."""
     holder = engine.image(name)
     engine.tag(image, name)
     try:

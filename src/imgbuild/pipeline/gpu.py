@@ -1,4 +1,4 @@
-"""Whether the gates will have their GPU, found out before the compile."""
+"""Checks before the compile whether the gates will be able to use the GPU."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from imgbuild.errors import MissingResource
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.values import split_on_own_name
 from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.refusal import NO_GPU, Refusal
@@ -38,7 +38,7 @@ def check_gpu(context: Context, lock: Lock, options: Options) -> str:
 
 
 def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Refusal:
-    """The base stands in for the image, with those of its variables that the driver reads."""
+    """Test the GPU with the base image, plus the release's variables that the driver reads."""
     engine = context.engine
     if is_emulated(engine, lock.platform):
         return Refusal(f"no GPU for {lock.platform} on {engine.info['Architecture']}")
@@ -51,7 +51,7 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
         return BaseAccess("", None)
     inherited = engine.inspect([base])[0].env
     env = {
-        name: inherited.get(name, "").join(around_itself(name, value))
+        name: inherited.get(name, "").join(split_on_own_name(name, value))
         for name, value in context.release.environment.items()
         if name.startswith(_DRIVER_VARIABLES)
     }
@@ -59,7 +59,7 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
 
 
 def _report(refusal: Refusal, gates: Iterable[Gate], options: Options) -> None:
-    """Stop only where the user expects a tag and cannot get one: the GPU is there, and needed."""
+    """Raise only if the machine has a GPU that a required gate needs and cannot use."""
     is_required = any(not (gate.optional or gate.advisory) for gate in gates)
     if refusal.has_gpu and is_required and not options.ignore_resources:
         raise MissingResource(refusal.cause, f"{_OVERRIDE} {refusal.advice}".strip())

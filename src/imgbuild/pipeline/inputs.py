@@ -40,7 +40,7 @@ def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> Non
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
-    """A file's mode is part of BuildKit's cache key, so the user's umask has no say in it."""
+    """Write with fixed modes, ignoring the umask, since modes are part of BuildKit's cache key."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""What the last build of a release was made from, so that the next can do and say the least."""
+"""The inputs of a release's last build, to skip work and to report what has changed."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ class LastBuild:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """The costly things that a build will do."""
+class ExpectedWork:
+    """The expensive steps that a build is expected to run."""
 
     compiles: tuple[str, ...]
-    """The sources."""
+    """The sources to compile."""
     installs: bool
 
 
@@ -59,7 +59,7 @@ def remember(context: Context, rendering: Rendering, image: Image) -> None:
 
 
 def last_identity(store: Store, key: str | None) -> str | None:
-    """That of the image last built with a build key, or from the lock that has this hash."""
+    """The identity of the image last built with a build key, or from the lock with this hash."""
     identity: str | None = store.recall("identities", key)
     return identity
 
@@ -77,7 +77,7 @@ def unchanged_image(context: Context, last: LastBuild | None, key: str) -> Image
 
 def announce(
     context: Context, rendering: Rendering, last: LastBuild | None, compiled: Collection[str]
-) -> Forecast:
+) -> ExpectedWork:
     """Say which inputs differ from the last build's, and what no release has compiled yet.
     `compiled` names the sources that have an artifact."""
     lock = rendering.plan.lock
@@ -98,4 +98,4 @@ def announce(
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
-    return Forecast(tuple(to_compile), installs=not last or last.lock.stored() != lock.stored())
+    return ExpectedWork(tuple(to_compile), installs=not last or last.lock.stored() != lock.stored())

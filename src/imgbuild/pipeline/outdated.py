@@ -7,7 +7,7 @@ from imgbuild.stages.render import Rendering
 
 
 def changes_since(image: Image, rendering: Rendering) -> list[Change]:
-    """Nothing if their build keys agree. Otherwise the settings that differ, or else the keys."""
+    """Empty if the build keys match. Otherwise the settings that differ, or else the keys."""
     key = image.labels.get(KEY_LABEL)
     if key == rendering.key:
         return []

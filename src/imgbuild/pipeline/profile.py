@@ -63,7 +63,7 @@ class Profile:
         return dict(self.context.store.recall("unit-times", self._times_key(stage)) or {})
 
     def report(self) -> None:
-        """Keep the profile of each stage that compiled, and sum it up."""
+        """Save the profile of each stage that compiled, and print a summary."""
         stages = self.rendering.compile_stages
         done = {name: self._merged(s) for name, s in stages.items() if s in self.finished}
         if not (done := {name: units for name, units in done.items() if units}):
@@ -82,7 +82,7 @@ class Profile:
         write(path, json.dumps({"sources": sources}, indent=2) + "\n")
 
     def _merged(self, stage: str) -> list[Unit]:
-        """The slowest first. A hit on what this very build compiled counts as that compile."""
+        """Slowest first. A cache hit on a unit that this build compiled counts as that compile."""
         units = []
         for unit in self.units[stage]:
             ahead = self.ahead[stage, unit.name]
@@ -131,7 +131,7 @@ class Recorder(Observer):
         self.expected: dict[str, dict[str, float]] = {}
 
     def unit(self, stage: str, report: str) -> None:
-        with suppress(ValueError):  # Another program's output has run into the line.
+        with suppress(ValueError):  # The line is mixed with another program's output.
             unit = Unit.parse(report, self.worker)
             self.seen.setdefault(stage, []).append(unit)
             if stage.endswith((".share", ".dry-run")):

@@ -204,7 +204,7 @@ class Run:
         inputs = from_store(Objects(store), self.plan)
         for source, entry in self.artifacts.items():
             name = artifacts.input_of(self.plan.compile_stages[source])
-            # BuildKit would take a damaged file that it has seen for the one that replaces it.
+            # A new name for each file, or BuildKit would reuse its copy of a corrupt one.
             file = f"{store.path(entry.sha256).stat().st_ino}.tar"
             inputs[name] = str(store.lay_out([(entry.sha256, file)]))
         return inputs

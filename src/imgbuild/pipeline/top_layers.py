@@ -24,7 +24,7 @@ _MEMO = "memo/layer-paths"
 
 
 def list_top_layers(context: Context, rendering: Rendering, image: Image) -> Listings:
-    """Nothing if they cannot be had. The gates then check everything."""
+    """Empty if the builder cannot provide them. The gates then check every file."""
     lock = rendering.plan.lock
     is_large = sum(pin.size for pin in in_group(lock.wheels, "run").values()) >= WORTH_LISTING
     if not (is_large and bases.find(context.engine, lock.base, lock.platform)):

@@ -1,4 +1,4 @@
-"""The pins against the lock, an image against the release, and then its gates, all afresh."""
+"""Checks the pins against the lock and an image against the release, and reruns its gates."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,7 +10,7 @@ from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, Findings
 from imgbuild.locking.resolve import check
-from imgbuild.pipeline.gate import Outcome, gatekeeper, run_gates, tag
+from imgbuild.pipeline.gate import Outcome, gate_runner, run_gates, tag
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.gate import Gate
@@ -38,7 +38,7 @@ def verify(
             raise context.not_built(f"{context.engine} has no image {' or '.join(names)}")
         if promote:
             tags.refuse_trial(image)
-        findings = () if only else _faults(context, lock, image, promote=promote)
+        findings = () if only else _problems(context, lock, image, promote=promote)
         outcome = run_gates(context, lock, image, reuse=False, only=only)
         outcome = replace(outcome, findings=findings)
         return tag(context, outcome) if promote and not only else outcome
@@ -47,7 +47,7 @@ def verify(
 def verify_server(
     context: Context, reference: str | None, url: str, only: Collection[str]
 ) -> Outcome:
-    """The serving checks, on a running server. The image only lends the probe its Python."""
+    """Run the serving checks against a running server. The image only provides Python."""
     recipe = context.recipe
     names = [reference] if reference else [recipe.tag, context.candidate]
     image = next(filter(None, map(context.engine.image, names)), None)
@@ -61,8 +61,8 @@ def verify_server(
         raise BadInput(f"'{name}' is not a gate that checks a server", did_you_mean(name, serving))
     release = context.release.model_copy(update={"gates": serving})
     context = replace(context, recipe=replace(recipe, release=release))
-    keeper = replace(gatekeeper(context, context.require_lock(), image), against=url)
-    receipt = keeper.run(reuse=False, only=only or serving)
+    runner = replace(gate_runner(context, context.require_lock(), image), against=url)
+    receipt = runner.run(reuse=False, only=only or serving)
     results = tuple(
         result.model_copy(update={"blocking": result.state != "pass"})
         for result in receipt.gates[1:]
@@ -70,8 +70,8 @@ def verify_server(
     return Outcome(image, receipt.model_copy(update={"gates": results}))
 
 
-def _faults(context: Context, lock: Lock, image: Image, *, promote: bool) -> tuple[Finding, ...]:
-    """An image from other settings may well be sound, but it must not take the release's tag."""
+def _problems(context: Context, lock: Lock, image: Image, *, promote: bool) -> tuple[Finding, ...]:
+    """An image built with other settings may work, but it must not get the release's tag."""
     errors = tuple(f for f in check(context, lock, frozen=True) if f.level == "error")
     if errors or not (promote or KEY_LABEL in image.labels):
         return errors

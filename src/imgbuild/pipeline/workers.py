@@ -32,7 +32,7 @@ class Worker:
     def __init__(self, name: str, main: Run, profile: Profile, scratch: Path) -> None:
         self.name = name
         self.observer = profile.observer(name)
-        # With an engine of its own, since its connections are cut if it stalls.
+        # Each has its own connection, which is closed if the worker stalls.
         context = replace(main.context, engine=Engine(main.context.engine.host))
         self.run = replace(main, context=context, scratch=scratch, worker=name)
         self.jobs = 0
@@ -82,7 +82,7 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
         Worker(name, run, profile, run.scratch / f"worker-{number}")
         for number, name in enumerate(dict.fromkeys(names))
     ]
-    with _meanwhile(workers, Worker.prepare, "is skipped"):
+    with _in_background(workers, Worker.prepare, "is skipped"):
         pass
     if not (workers := [worker for worker in workers if worker.succeeded]):
         return
@@ -92,7 +92,7 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
     ours, *theirs = divide(times, [jobs, *(worker.jobs for worker in workers)])
     for worker, share in zip(workers, theirs, strict=True):
         worker.share = scripts | share
-    with _meanwhile(workers, lambda worker: worker.compile(stages), "is lost, with its share"):
+    with _in_background(workers, lambda worker: worker.compile(stages), "is lost, with its share"):
         if "dry-runs" in run.rendering.stage_keys:
             run.build_stage("dry-runs", jobs=jobs, observer=profile.observer())
         run.build_stage(
@@ -103,11 +103,11 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
 
 
 @contextmanager
-def _meanwhile(
+def _in_background(
     workers: Sequence[Worker], work: Callable[[Worker], None], on_failure: str
 ) -> Iterator[None]:
-    """Work on each during the block, and then wait for those that neither fail nor fall silent."""
-    given_up = threading.Event()
+    """Run the workers during the block, and then wait for those that have not failed or stalled."""
+    out_of_retries = threading.Event()
     stalled: set[Worker] = set()
 
     def attempt(worker: Worker) -> None:
@@ -117,7 +117,7 @@ def _meanwhile(
                 work(worker)
                 worker.succeeded = worker not in stalled
             except Error as error:
-                if worker not in stalled and not given_up.is_set():
+                if worker not in stalled and not out_of_retries.is_set():
                     events.warn(f"{worker.name} {on_failure}: {error.message}")
 
     threads = {w: threading.Thread(target=attempt, args=[w], daemon=True) for w in workers}
@@ -128,20 +128,24 @@ def _meanwhile(
             thread.start()
         yield
         for worker, thread in threads.items():
-            while thread.is_alive() and time.monotonic() - worker.observer.last_heard < _patience():
+            while (
+                thread.is_alive()
+                and time.monotonic() - worker.observer.last_heard < _stall_timeout()
+            ):
                 thread.join(0.2)
             if thread.is_alive():
                 stalled.add(worker)
-                events.warn(f"{worker.name} {on_failure}: no progress in {_patience()} s")
+                events.warn(f"{worker.name} {on_failure}: no progress in {_stall_timeout()} s")
                 process.cancel(thread)
     finally:
-        given_up.set()
+        out_of_retries.set()
         for thread in filter(threading.Thread.is_alive, threads.values()):
             process.cancel(thread)
             thread.join(5)
 
 
-def _patience() -> int:
-    """Seconds. Pulling the base and installing torch both take minutes, and print nothing."""
+def _stall_timeout() -> int:
+    """Seconds of silence allowed. Pulling the base and installing torch print nothing for
+    minutes."""
     setting = os.environ.get("IMGBUILD_WORKER_TIMEOUT", "")
     return int(setting) if setting.isdecimal() and int(setting) else 900

@@ -16,13 +16,13 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _HASH_KEYS = ("commit", "tree")
 _NULLS = ("null", "Null", "NULL", "~")
 _STANDARD = "tag:yaml.org,2002:"
-# These only name a type, and the key that a value stands under decides that anyway.
+# These tags only name a type, which the schema decides anyway.
 _TYPE_TAGS = {_STANDARD + name for name in ("str", "int", "float", "bool", "seq", "map")}
 
 
 @dataclass(frozen=True)
 class Node:
-    """A value and where it stands. None is an unquoted `null`."""
+    """A value and its position. None is an unquoted `null`."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     file: str
@@ -32,7 +32,7 @@ class Node:
     blanks: "tuple[Node, ...]" = ()
     """The keys of a mapping, or the items of a list, that have nothing after them."""
     removes: "Node | None" = None
-    """The inherited value that a `null` has taken the place of."""
+    """The inherited value that a `null` has replaced."""
 
     @property
     def where(self) -> str:
@@ -139,10 +139,8 @@ class _Reader:
         return Node(value, self.file, line, weight, height, tuple(blanks))
 
     def mapping(self, items: list[Node | None], line: int) -> dict[str, Node]:
-        """A key with no value says nothing, so that commenting out a list removes nothing.
-
-        A blank hash is what a failed script leaves, and must not let another pin take its place.
-        """
+        """A key with no value is ignored, so that commenting out a list removes nothing. A blank
+        hash is an error, since a failed script leaves one and another pin must not replace it."""
         keys: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         own: dict[str, Node] = {}
@@ -173,7 +171,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput
     line = lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return BadInput(f"{where}: this line is indented with a tab", "Indent with spaces.")
-    # A key that such a space follows runs on, and the parser objects only in the next line.
+    # Such a space joins the key to its value, and the parser fails only on the next line.
     for number in range(max(index, 1), index + 2):
         if "\xa0" in lines[number - 1]:
             return BadInput(f"{file}:{number}: this line has a no-break space", "Type a plain one.")

@@ -16,7 +16,7 @@ class Download(Model):
     sha256: Sha256 | None = None
     """Its hash. If absent, the lock records it."""
     executable: bool = False
-    """It is a program."""
+    """Make it executable."""
 
     @model_validator(mode="before")
     @classmethod
@@ -34,7 +34,7 @@ class File(Model):
     sha256: Sha256 | None = None
     """That file's hash. If absent, the lock records it."""
     executable: bool | None = None
-    """It is a program. Default: as the workspace has it; no for a URL."""
+    """Make it executable. Default: as in the workspace; no for a URL."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -66,9 +66,9 @@ class Rust(Model):
     crates: WebUrl = "https://static.crates.io/crates/{name}/{name}-{version}.crate"
     """Where the crates of crates.io are. `Cargo.lock` gives their hashes."""
     env: dict[Variable, Text] = {}
-    """More environment for the build."""
+    """Extra environment variables for the build."""
     outputs: tuple[Line, ...] = ()
-    """More files that the build must yield."""
+    """Extra files that the build must produce."""
 
 
 def _switch(value: Any) -> Any:

@@ -23,9 +23,9 @@ def is_edit(node: Node) -> bool:
 
 
 def edit_list(below: Node | None, entries: list[Node], *, can_wait: bool) -> list[Node]:
-    """The inherited list, less what `entries` drop and with the rest of them added.
+    """The inherited list, with the drops in `entries` removed and the other entries added.
 
-    With `can_wait`, a `drop` or `keep` stays in a list that has yet to meet the builder's default.
+    With `can_wait`, a `drop` or `keep` is left in place until the builder's default is merged.
     """
     result = list(below.value) if below and isinstance(below.value, list) else []
     can_wait = can_wait and (below is None or is_edit(below))
@@ -62,7 +62,7 @@ def _without(entries: list[Node], drop: Node) -> list[Node]:
 
 
 def _names(entry: Node) -> Iterator[str]:
-    """A mapping goes by any of its values, and a requirement by its package."""
+    """A mapping matches any of its values, and a requirement matches its package name."""
     if isinstance(entry.value, str):
         yield entry.value
         if package := _PACKAGE.match(entry.value):

@@ -1,4 +1,4 @@
-"""Blank values and nulls that do nothing. The models never see either, so they cannot object."""
+"""Finds blank values and nulls that have no effect, which the models never see."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Empty:
     advice: str = ""
     is_null: bool = False
     near: str | None = None
-    """For a null, a key beside it that stays and is spelled much the same."""
+    """For a null, a similarly spelled key in the same mapping."""
 
 
 def empty_values(value: Any, node: Node, path: Path = ()) -> Iterator[Empty]:
@@ -47,7 +47,7 @@ def _by_key(value: Any) -> dict[str, Any]:
 
 
 def _blank_keys(held: dict[str, Any], node: Node, path: Path) -> Iterator[Empty]:
-    """A list or mapping whose entries are all commented out is no mistake."""
+    """A list or mapping whose entries are all commented out is allowed."""
     for blank in node.blanks:
         key = str(blank.value)
         later = node.fields.get(key)

@@ -1,4 +1,4 @@
-"""A `versions.env` of shell variables, read as text and carried over into a release."""
+"""Converts a `versions.env` of shell variables into a release. The file is never run."""
 
 import re
 import shlex
@@ -24,16 +24,16 @@ _MAX_VALUE = 4096
 
 
 @dataclass
-class Carried:
+class Conversion:
     release: dict[str, Any] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)
-    """What could not be placed, and why."""
+    """The variables that could not be converted, and why."""
     new_sources: list[str] = field(default_factory=list)
     """Those that the image does not have, and so have no builder yet."""
 
 
 def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables, and the lines that only a shell could make sense of."""
+    """The variables, and the lines that would need a shell to evaluate."""
     values: dict[str, str] = {}
     lines: dict[str, int] = {}
     left = {}
@@ -54,7 +54,7 @@ def read_variables(text: str, file: str) -> tuple[dict[str, str], dict[str, str]
         if not written.startswith("'"):
             value = _REFERENCE.sub(expand, value)
         is_plain = not (_needs_shell(written, value) or name in left)
-        # Whichever line came last would decide in a shell, so neither may be carried over alone.
+        # A shell would use the last assignment, so an earlier one must not be used alone.
         if name in values and values[name] != value.strip():
             message = f"{file}:{number}: {name} is given another value on line {lines[name]}"
             raise BadInput(message, "Keep one of them.")
@@ -84,7 +84,7 @@ def source_names(variables: dict[str, str]) -> list[str]:
     return [*dict.fromkeys(start for start, _, end in parts if start and end in _SOURCE_KEYS)]
 
 
-def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
+def carry_over(variables: dict[str, str], image: Node | None) -> Conversion:
     """`image` is the definition that the release will extend, if there is one."""
     known = image.nearest("sources").fields if image else {}
     places: dict[str, tuple[str, ...]] = {
@@ -93,7 +93,7 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Carried:
         for dep in (source.fields["deps"].fields if "deps" in source.fields else ())
     }
     places |= {_key(name): ("sources", name) for name in known}
-    carried = Carried()
+    carried = Conversion()
     unused = dict(variables)
     prefixes: dict[str, str] = {}
     for prefix in source_names(variables):

@@ -23,9 +23,9 @@ class Limit(Model):
     """What one of a probe's numbers must be."""
 
     at_least: FiniteFloat | None = None
-    """The lowest that passes."""
+    """The lowest value that passes."""
     at_most: FiniteFloat | None = None
-    """The highest that passes."""
+    """The highest value that passes."""
     baseline: Line | None = None
     """A release or image, whose number from the same gate this one is compared with."""
     max_drop: _Margin | None = None
@@ -69,13 +69,13 @@ class Gate(Model):
     gpu: bool = False
     """It needs the GPU, and is `not-run` without one."""
     optional: bool = False
-    """`not-run` does not hold back the tag. A failure still does."""
+    """`not-run` does not block the tag. A failure still does."""
     advisory: bool = False
-    """Its result is shown, and never holds back the tag."""
+    """Its result is shown, and never blocks the tag."""
     timeout: Seconds = 600
     """After this long it is an `error`, as in `90s` or `20m`. Default: `10m`."""
     env: dict[Variable, Text] = {}
-    """More environment."""
+    """Extra environment variables."""
     mounts: dict[ImagePath, Line] = {}
     """Read-only mounts: the path in the container, and the path on the engine's host."""
     network: Literal["none", "host"] = "none"
@@ -100,7 +100,7 @@ class Gate(Model):
         return self
 
     @property
-    def sees_the_host(self) -> bool:
+    def depends_on_host(self) -> bool:
         """Its result may depend on more than the image and the GPU."""
         return bool(
             self.mounts or self.devices or self.cluster or "host" in (self.network, self.ipc)

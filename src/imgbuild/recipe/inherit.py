@@ -1,4 +1,4 @@
-"""How a file is laid over the one that it extends."""
+"""Merges a file with the one that it extends."""
 
 import re
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def anchor_paths(root: Node) -> Node:
 
 
 def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
-    """Mappings merge by key, patches and edited lists add up, and all else is replaced."""
+    """Mappings merge by key, patches and edited lists are appended, and all else is replaced."""
     if above.value is None:
         removed = below.removes if below and below.value is None else below
         return replace(above, removes=above.removes or removed)
@@ -70,14 +70,14 @@ def _inherited(below: Node, above: Node, path: tuple[str, ...]) -> dict[str, Nod
     if isinstance(below.value, str) and _fits(path, "sources.*.build"):
         return {"with": below}
     if any(_fits(path, one) for one in _DOWNLOADS) and {"url", "path"} & above.fields.keys():
-        return {}  # An inherited hash is that of another file.
+        return {}  # An inherited hash belongs to the old file.
     outdated = _outdated(below, above) if any(_fits(path, pin) for pin in _PINS) else ()
     null = Node(None, above.file, above.line)
     return {k: merge(node, null) if k in outdated else node for k, node in below.fields.items()}
 
 
 def _outdated(below: Node, above: Node) -> tuple[str, ...]:
-    """A commit stands for the ref that it was given with, and a tree for its commit."""
+    """A new ref invalidates the inherited commit, and a new commit the inherited tree."""
     old = {key: node.value for key, node in below.fields.items()}
     new = {key: node.value for key, node in above.fields.items()}
     moved = {key for key in new if old.get(key) not in (None, new[key])}

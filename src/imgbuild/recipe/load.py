@@ -1,4 +1,4 @@
-"""From a release's name to everything that its files say."""
+"""Loads a release by name, with all the files that it extends."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 
 MAX_EXTENDS = 32
 MARKER = "recognized_by"
-"""The key of a builder that names a file which only the trees that it builds have."""
+"""A builder's key that names a file by which its projects are recognised."""
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
 
 
@@ -108,7 +108,7 @@ class Recipe:
         return kept | own
 
     def _applies(self, gate: Gate, lock: Lock | None) -> bool:
-        """Only a name that the release knows can take a gate away, so a misspelling cannot."""
+        """A gate is dropped only for a source that the release knows, so a typo cannot drop one."""
         if not gate.source:
             return True
         source, _, dep = gate.source.partition("/")
@@ -153,7 +153,7 @@ class Recipe:
 
 
 def _is_removed(node: Node, *path: str) -> bool:
-    """Whether a path led somewhere before a null, at its end or on the way, took that out."""
+    """Whether a path existed before a null removed it or one of its parents."""
     is_removed = False
     for key in path:
         if key not in node.fields:
@@ -208,7 +208,7 @@ def read(workspace: Workspace, name: str) -> str:
 
 
 def stacked(workspace: Workspace, name: str) -> Node:
-    """What a file says, laid over all that it extends."""
+    """A file's settings, merged over those of all the files that it extends."""
     chain = map(inherit.anchor_paths, _chain(workspace, name))
     return _stack([*map(Expander(workspace).expand, chain)])
 
@@ -243,7 +243,7 @@ def builder_defaults(workspace: Workspace, name: str) -> Node:
 
 
 def _with_builders(workspace: Workspace, root: Node) -> Node:
-    """Lay each source's `build` over the defaults of its builder, and the gates over its gates."""
+    """Merge each source's `build` over its builder's defaults, and add the builder's gates."""
     gates: dict[str, Node] = {}
 
     def with_defaults(build: Node) -> Node:

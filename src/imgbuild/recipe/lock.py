@@ -54,7 +54,7 @@ class BasePin(Model):
 
     @property
     def alias(self) -> str:
-        """A local tag that no registry is asked for, and that nobody moves."""
+        """A local tag that never moves and is never looked up in a registry."""
         return f"localhost/imgbuild-base:{self.key[:32]}"
 
     @property
@@ -85,7 +85,7 @@ class DownloadPin(Stored):
 
     @property
     def file(self) -> str:
-        """Its name beside its hash, where that is all that a build is told."""
+        """Its file name, for a build that is given only that and the hash."""
         return "file"
 
 
@@ -145,7 +145,7 @@ class SourcePin(TreePin):
     merged: FullHash | None = None
     deps: dict[Line, TreePin] = {}
     native: FullHash | None = None
-    """The part of the result that a compile could see when this was locked. It is no pin."""
+    """The tree that the compile could see when this was locked. It is informational."""
     package: PackagePin | None = None
     downloads: dict[InnerPath, DownloadPin] = {}
     rust: RustPins | None = None
@@ -201,14 +201,14 @@ class Overlap(Model):
 
 class PythonPins(Model):
     inputs: Sha256
-    """A digest of what was asked for. While it stands, nothing is resolved again."""
+    """A digest of the requirements. While it matches, nothing is resolved again."""
     implied: tuple[Line, ...] = ()
     """What setup.py, Poetry's tables and the extras of sources asked for, besides `inputs`."""
     as_of: Line | None = None
     packages: dict[Project, FilePin]
     overlaps: tuple[Overlap, ...] = ()
     replaces: tuple[Project, ...] = ()
-    """Packages of an overlay's base that give way to ours, or are removed."""
+    """Packages of an overlay's base that are replaced by ours, or removed."""
 
 
 class AptPins(Model):
@@ -226,7 +226,7 @@ class Lock(Model):
     trial: Line | None = None
     """What differs from the release. Only the lock inside a trial's image has it."""
     revision: PositiveInt = 1
-    """That of the built-in releases, images and patches."""
+    """The revision of the built-in releases, images and patches."""
     platform: Platform
     cuda_arch: CudaArch
     base: BasePin
@@ -312,8 +312,8 @@ def parse_lock(content: bytes, name: str) -> Lock:
     try:
         return Lock.model_validate(data)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "the top"
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "the top"
         raise BadInput(
-            f"{name} is not a valid lock file: at {place}: {fault['msg']}", advice
+            f"{name} is not a valid lock file: at {place}: {problem['msg']}", advice
         ) from None

@@ -1,4 +1,4 @@
-"""Frozen models that refuse unknown keys, and report every fault with its line."""
+"""Frozen models that refuse unknown keys, and report every problem with its line."""
 
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -38,27 +38,30 @@ def validate(model: type[M], root: Node) -> M:
     try:
         return model.model_validate(root.plain())
     except ValidationError as error:
-        faults = sorted(
-            ((root.nearest(*_path(fault)), _explain(model, fault)) for fault in error.errors()),
+        problems = sorted(
+            (
+                (root.nearest(*_path(problem)), _explain(model, problem))
+                for problem in error.errors()
+            ),
             key=lambda pair: (pair[0].file, pair[0].line),
         )
-        raise BadInput("\n".join(f"{node.where}: {text}" for node, text in faults)) from None
+        raise BadInput("\n".join(f"{node.where}: {text}" for node, text in problems)) from None
 
 
-def _path(fault: ErrorDetails) -> list[str | int]:
-    """Where a fault is, without the labels in brackets that pydantic puts between the keys."""
-    return [key for key in fault["loc"] if not str(key).startswith("[")]
+def _path(problem: ErrorDetails) -> list[str | int]:
+    """Where a problem is, without the labels in brackets that pydantic puts between the keys."""
+    return [key for key in problem["loc"] if not str(key).startswith("[")]
 
 
-def _explain(model: type[BaseModel], fault: ErrorDetails) -> str:
-    path = _path(fault)
-    if fault["type"] == "extra_forbidden":
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    path = _path(problem)
+    if problem["type"] == "extra_forbidden":
         return f"unknown key '{path[-1]}'. {did_you_mean(str(path[-1]), _keys(model, path[:-1]))}"
     name = ".".join(key for key in path if isinstance(key, str))
-    if fault["type"] == "missing":
+    if problem["type"] == "missing":
         return f"'{name}' is missing"
-    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    if expected := _EXPECTED.get(fault["type"].partition("_")[0]):
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if expected := _EXPECTED.get(problem["type"].partition("_")[0]):
         cause = f"expected {expected}"
     return f"{name}: {cause}" if name else cause
 

@@ -45,7 +45,7 @@ class Patch(Model):
     optional: bool = False
     """If it has drifted, warn and build without it."""
     only_when: Condition | None = None
-    """It is for trees in which this holds. In any other it is `skipped`, with no warning."""
+    """Apply it only if this holds. Otherwise it is `skipped`, with no warning."""
     obsolete_when: Condition | None = None
     """When it does not apply and this holds, it is no longer needed."""
     present_when: Condition | None = None
@@ -59,7 +59,7 @@ class Patch(Model):
     exclude: tuple[InnerPath, ...] = ()
     """Files and folders of a diff to leave out; `*` is allowed."""
     strip: NonNegativeInt | None = None
-    """The leading folders to take from a diff's paths. Default: found from the tree."""
+    """How many leading folders to strip from a diff's paths. Default: detected."""
 
     @model_validator(mode="after")
     def _has_a_kind(self) -> Self:
@@ -107,7 +107,7 @@ class EditList(Model):
     """A patch file that ends in `.yaml`."""
 
     why: str = ""
-    """The fault that it mends."""
+    """The problem that it fixes."""
     edits: tuple[Edit, ...] = Field(min_length=1)
     """Made in order, all or none."""
     obsolete_when: Condition | None = None

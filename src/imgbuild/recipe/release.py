@@ -41,7 +41,7 @@ VENV = "/opt/venv"
 
 
 class Jobs(Model):
-    """Compile jobs are the least of `max`, the builder's cores, and its free memory / `memory`."""
+    """The number of compile jobs is the least of `max`, the cores, and free memory / `memory`."""
 
     max: PositiveInt = 16
     """The ceiling: `MAX_JOBS` in every compiling stage."""
@@ -52,10 +52,10 @@ class Jobs(Model):
 
 
 class Index(Model):
-    """A package index, asked before the default one."""
+    """A package index that is searched before the default one."""
 
     url: WebUrl
-    """Its simple API."""
+    """The URL of its simple API."""
     as_of: bool = True
     """False for an index that gives no upload times."""
     packages: tuple[Project, ...] | None = Field(None, min_length=1)
@@ -74,15 +74,15 @@ class Python(Model):
     build_packages: tuple[PythonPackage, ...] = ()
     """Installed for compiling only, besides what the sources require."""
     overrides: tuple[PythonRequirement, ...] = ()
-    """Each replaces whatever a tree or a package asks of that name."""
+    """Each replaces all other requirements on that package."""
     exclude: tuple[Project, ...] = ()
-    """Left out, whoever asks for them."""
+    """Never installed, even if required."""
     from_source: tuple[Project, ...] = ()
     """Built from their source distributions, even where a wheel fits."""
     prefer: tuple[Project, ...] = ()
-    """Which wins a path that two wheels own. Otherwise the later name does."""
+    """Which package wins when two wheels have the same path. Default: the later name."""
     indexes: tuple[Index, ...] = ()
-    """Further indexes."""
+    """Extra package indexes."""
     patches: dict[Project, tuple[Patch, ...]] = {}
     """For locked packages. Paths start at site-packages, or at a source distribution's top."""
     remove: tuple[Project, ...] = ()
@@ -171,7 +171,7 @@ class Release(Model):
     user: User | None = None
     """The user that containers and gates run as."""
     labels: dict[Label, Text] = {}
-    """More labels."""
+    """Extra labels."""
     entrypoint: Words | None = None
     """The entry point; `[]` clears the base's."""
     cmd: Words | None = None
@@ -182,7 +182,7 @@ class Release(Model):
     """The gates. `identity`, `arch`, `symbols` and `capability` are there by default."""
 
     @model_validator(mode="after")
-    def _holds_together(self) -> Self:
+    def _is_consistent(self) -> Self:
         for name, build in self.builds.items():
             if build.yields == "wheel" and not self.python:
                 raise ValueError(f"{name} is built as a wheel, so 'python.version' is needed")
@@ -200,7 +200,7 @@ class Release(Model):
         return self
 
     @model_validator(mode="after")
-    def _sources_fit_together(self) -> Self:
+    def _sources_are_consistent(self) -> Self:
         for name, source in self.sources.items():
             origin = self.sources.get(source.from_ or "")
             if source.from_ and not (origin and origin.url):

@@ -83,7 +83,7 @@ def _last(collection: Any) -> Any:
 
 
 def _end(node: Any) -> int:
-    """Where a node's own text ends. A block's mark runs on to whatever comes next."""
+    """Where a node's own text ends. A block's end mark includes the comments after it."""
     if isinstance(node, yaml.ScalarNode) or node.flow_style or not node.value:
         return int(node.end_mark.index)
     return _end(_last(node))

@@ -28,6 +28,7 @@ def editor_schema() -> dict[str, Any]:
             if "items" in field:
                 field["items"] = {"anyOf": [field["items"], _EDIT]}
             model["properties"][name] = about | {"anyOf": [field, _NULL]}
-    for short in ("Patch", "Build", "File", "Download", "PythonFrom"):  # One value may do.
+    # A single value may stand for a list.
+    for short in ("Patch", "Build", "File", "Download", "PythonFrom"):
         models[short] = {"anyOf": [models[short], {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

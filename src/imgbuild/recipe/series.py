@@ -89,7 +89,7 @@ class Expander:
 
 
 def _keys_for(entry: Node, kind: str | None, kinds: list[Kind | None]) -> dict[str, Node]:
-    """A key goes to the patches that read it. If none does it stays, and is reported."""
+    """Pass a key to the patches that use it. If none does, keep it so that it is reported."""
     return {
         key: node
         for key, node in entry.fields.items()

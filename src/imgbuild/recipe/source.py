@@ -31,7 +31,7 @@ class Merge(Model):
     ref: Ref | None = None
     """A branch or other ref, instead of `pr`."""
     commit: GitHash | None = None
-    """Its head. If absent, it is looked up once and the lock holds it."""
+    """Its head. If absent, it is looked up once and recorded in the lock."""
     url: Url | None = None
     """Its repository, if that is not the source's."""
     how: Literal["merge", "pick", "revert"] = "merge"
@@ -84,11 +84,11 @@ class Dep(Pinned):
     env: Variable | None = None
     """The variable that tells the build its folder. If absent, `CMAKE_ARGS` does."""
     subdir: InnerPath | None = None
-    """A folder inside it to hand over instead of its top."""
+    """A subfolder to give the build instead of the top folder."""
     override: bool = False
     """Build its `commit`, whatever the tree declares."""
     skip: bool = False
-    """This build does not use it, so it is neither pinned nor handed over."""
+    """This build does not use it, so it is neither pinned nor given to the build."""
     optional: bool = False
     """The tree need not declare it, so one file can serve several versions of the source."""
 
@@ -100,7 +100,7 @@ class Dep(Pinned):
 
 
 class Output(Model):
-    """A file that the build must yield only if the source has a certain dependency."""
+    """A file that the build must produce only if the source has a certain dependency."""
 
     path: Line
     """The end of its path; `*` is allowed."""
@@ -134,9 +134,9 @@ class Build(Model):
     run: tuple[str, ...] = ()
     """Shell commands, run in the source's folder. What they put under `$OUT` enters the image."""
     outputs: tuple[_PathOrOutput, ...] = ()
-    """Files that the build must yield, as the ends of their paths; `*` is allowed."""
+    """Files that the build must produce, as the ends of their paths; `*` is allowed."""
     expect_extensions: bool = False
-    """It must also yield each extension module that `setup.py` does not call optional."""
+    """It must also produce each extension module that `setup.py` does not mark optional."""
     dry_run: bool | None = None
     """First build with CUDA files only preprocessed. Default: if the tree has five or more."""
     name: Project | None = None
@@ -158,10 +158,10 @@ class Build(Model):
     template: InnerPath
     """The builder's stage template."""
     yields: Literal["wheel", "files"] = "files"
-    """Whether the builder installs a Python package, or only leaves files."""
+    """Whether the builder installs a Python package, or only files."""
 
     def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
-        """The files that it must yield, for a source that has these dependencies."""
+        """The files that it must produce, for a source that has these dependencies."""
         more = [*map(posixpath.basename, self.replaces), *(self.rust.outputs if self.rust else ())]
         return tuple(
             output if isinstance(output, str) else output.path
@@ -178,11 +178,11 @@ class Source(Pinned):
     """A git repository at one commit."""
 
     url: Url = ""
-    """Anything that git takes, a local path too."""
+    """Any URL that git accepts, or a local path."""
     from_: Name | None = Field(None, alias="from")
     """Instead of `url`: another source, whose merged and patched tree this one builds too."""
     ref: Ref | None = None
-    """Beside a commit, a hint for fetching. Alone, it is looked up once and the lock holds it."""
+    """With a commit, a hint for fetching. Alone, it is looked up once and recorded in the lock."""
     merge: tuple[Merge, ...] = ()
     """Merged in order. The result is identified by its tree."""
     cmake: CMake | None = None

@@ -1,4 +1,4 @@
-"""Single values, read in each of the ways that people write them."""
+"""Parses single values, in each of their common spellings."""
 
 import platform
 import re
@@ -77,7 +77,7 @@ def is_among(path: str, patterns: Iterable[str]) -> bool:
 
 
 def is_url(text: str) -> bool:
-    """Whether git would take a text for a place, and neither for an option nor for a program."""
+    """Whether git would treat a text as a URL or path, and not as an option or a command."""
     return re.fullmatch(_URL, text) is not None
 
 
@@ -85,7 +85,7 @@ def is_ref(text: str) -> bool:
     return re.fullmatch(_REF, text) is not None
 
 
-def around_itself(name: str, value: str) -> list[str]:
+def split_on_own_name(name: str, value: str) -> list[str]:
     """The text of a variable's value on either side of each `$NAME` that names itself."""
     return re.split(rf"\${name}\b|\$\{{{name}\}}", value)
 
@@ -138,7 +138,7 @@ ImagePath = Annotated[Line, _text(r"(?!.*(^|/)\.\.(/|$))~?/.*", "an absolute pat
 Url = Annotated[str, _text(_URL, "a git URL or a path")]
 WebUrl = Annotated[Line, _text(r"(https?|file)://\S+", "an http, https or file URL")]
 Ref = Annotated[str, _text(_REF, "a branch or tag"), _TEXT_OR_NUMBER]
-# A short hash passes here, so that the store can name the full one when it refuses it.
+# A short hash is accepted here, so that the later error can suggest the full one.
 GitHash = Annotated[
     str, AfterValidator(str.lower), _text(r"[0-9a-f]{4,40}", "a git hash"), _TEXT_OR_NUMBER
 ]

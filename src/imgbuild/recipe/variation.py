@@ -26,7 +26,7 @@ def varied(recipe: Recipe, data: Data, trial: Trial) -> Recipe:
 
 
 def leaves(data: Data, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each value that is no mapping, or an empty one."""
+    """Each value that is not a mapping, or is an empty one."""
     for key, value in data.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, (*path, key))
@@ -35,7 +35,7 @@ def leaves(data: Data, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def put(data: Data, path: Path, value: Any) -> None:
-    """None deletes."""
+    """Set the value at a path. None deletes it."""
     for key in path[:-1]:
         if value is None and key not in data:
             return
@@ -57,7 +57,7 @@ def kind_of_list(path: Path) -> str | None:
 
 
 def owner_of(path: Path) -> str:
-    """Of a list of patches or merges, as findings and the lock name it."""
+    """The owner of a list of patches or merges, as findings and the lock name it."""
     if path[0] == "python":
         return f"python/{path[-1]}"
     return path[2] if path[0] == "overlay" else "/".join(path[1:-1:2])

@@ -29,7 +29,7 @@ class DirectWheel(NamedTuple):
 
 
 def direct_wheel(text: str) -> DirectWheel | None:
-    """None for anything that is no wheel. Raises ValueError for one that is written wrongly."""
+    """None if the text does not name a wheel. Raises ValueError if it names one wrongly."""
     if not (found := WRITTEN.fullmatch(text)):
         return None
     place = found["place"]

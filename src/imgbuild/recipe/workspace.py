@@ -1,4 +1,4 @@
-"""The user's folder, laid over the built-in library."""
+"""The user's folder, whose files override those of the built-in library."""
 
 import os
 import re
@@ -22,11 +22,11 @@ _SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Workspace:
-    """Files go by their *name*: their path from the workspace, or from the library's top."""
+    """A file's *name* is its path from the workspace, or from the top of the library."""
 
     root: Path
     revision: int = LATEST_REVISION
-    """That of the built-in files."""
+    """The revision of the built-in files."""
 
     def find(self, name: str) -> Path | None:
         places = [self.root]

@@ -1,1 +1,1 @@
-"""What can be said of locks and images: audits, differences, bills of materials, test reports."""
+"""Reports on locks and images: audits, differences, bills of materials and test reports."""

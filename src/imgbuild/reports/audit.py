@@ -49,7 +49,7 @@ def audit_path(path: Path, gpu: Arch) -> list[Entry]:
 
 
 def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
-    """For content that cannot be sought in. It is spooled to disk, so its size does not matter."""
+    """Audit a stream that is not seekable. It is spooled to disk, so its size does not matter."""
     if (start := content.read(len(elf.MAGIC))) == elf.MAGIC:
         with tempfile.TemporaryFile() as spooled:
             spooled.write(start)

@@ -1,4 +1,4 @@
-"""What any image holds, learned from one pass over its files."""
+"""The contents of any image, read in one pass over its files."""
 
 import hashlib
 import re

@@ -9,7 +9,7 @@ _TAGS = {"fail": "failure", "error": "error", "not-run": "error"}
 
 
 def junit(receipts: Iterable[dict[str, Any]]) -> str:
-    """A result that does not hold back the tag, and is no pass, shows as skipped."""
+    """A result that neither passes nor blocks the tag is shown as skipped."""
     root = ElementTree.Element("testsuites")
     for receipt in receipts:
         suite = ElementTree.SubElement(root, "testsuite", name=receipt["release"])

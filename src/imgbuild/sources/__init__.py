@@ -1,1 +1,1 @@
-"""From pins to the trees that are built: fetched, merged, filled, patched and split."""
+"""Turns pins into the trees that are built: fetch, merge, add submodules, patch and split."""

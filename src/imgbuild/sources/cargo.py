@@ -109,7 +109,7 @@ def locate(tree: Tree, crates: list[Crate], owner: str) -> dict[str, str]:
     paths = sorted((p for p in tree.entries if posixpath.basename(p) == "Cargo.toml"), key=len)
     manifests = {}
     for path in paths:
-        with suppress(CheckFailed):  # Cargo passes over a test's broken manifest too.
+        with suppress(CheckFailed):  # Cargo also ignores a broken manifest among test files.
             manifests[posixpath.dirname(path)] = read_toml(tree, path, owner)
     places = {}
     for crate in crates:

@@ -44,7 +44,7 @@ class Selection:
 
 
 def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
-    """Refuse a short hash, which could come to mean another commit."""
+    """Refuse a short hash, which could later become ambiguous."""
     if len(commit) == 40:
         return commit
     try:

@@ -69,7 +69,7 @@ def with_changes(objects: Objects, tree: str, old: str, new: str) -> tuple[str |
 def _carry_over(
     objects: Objects, current: str, old: str, new: str, exclude: Sequence[str]
 ) -> tuple[str | None, list[str]]:
-    """Git before 2.40 takes no merge base as an option, so it is given a history that has one."""
+    """Git before 2.40 has no --merge-base option, so build a history with that merge base."""
     base = objects.commit(_tree(objects, old))
     ours, theirs = (objects.commit(_tree(objects, commit), base) for commit in (current, new))
     return _merge_trees(objects, ours, theirs, exclude)
@@ -82,7 +82,7 @@ def _merge_trees(
     command = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
     result = objects.attempt(*command)
     if result.code not in (0, 1):
-        objects.git(*command)  # Raises with git's own words.
+        objects.git(*command)  # Raises with git's own message.
     tree, *conflicts = result.text.rstrip("\0").split("\0")
     counted = [path for path in conflicts if not is_among(path, exclude)]
     if counted or not (result.ok or conflicts):

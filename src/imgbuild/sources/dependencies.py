@@ -153,7 +153,7 @@ class Dependencies:
         return found.attempt(subject, resolver.resolve), found
 
     def _origin_when_locked(self, name: str) -> str | None:
-        """For a lock that has no record of a declaration, read the tree that it was made for."""
+        """If the lock does not record the declaration, read it from the locked tree."""
         if not self.locked:
             return None
         tree = self.locked.result

@@ -42,7 +42,7 @@ class DependencyResolver:
     trees: Mapping[str, Tree]
     """Those that its patches may come from, by folder."""
     same_source: bool
-    """Whether the lock was made for this very tree of the source."""
+    """Whether the lock was made for this same tree of the source."""
     origin_when_locked: Callable[[], str | None]
 
     def resolve(self) -> ResolvedDep:
@@ -141,7 +141,7 @@ class DependencyResolver:
         )
 
     def _by_release(self, commit: str, earlier: str | None) -> _Choice:
-        """Nothing ties such a commit to the declaration, so the lock notes when that moves."""
+        """The release gives this commit, so the lock records the declaration to detect changes."""
         dep = self.dep
         origin = redact(dep.origin)
         relock = (

@@ -26,7 +26,7 @@ def fork_point(remotes: Remotes, merge: Merge, head: str, url: str, pin: Pin) ->
         remotes.fetch_history(place, tips[-1], branch, beyond=pin.commit)
 
     targets = [_before_landing(objects, head, tip) for tip in tips]
-    # A fork's own default branch may be what is picked. The source's then tells where it starts.
+    # A fork's default branch may itself be the pick. Then the source's branch is the target.
     if not targets[0 if merge.base else 1]:
         raise CheckFailed(f"{head[:12]} is a commit of its target branch itself", _GIVE_BASE)
     forks = objects.attempt("merge-base", "--all", head, *filter(None, targets)).text.split()

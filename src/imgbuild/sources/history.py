@@ -49,7 +49,7 @@ def commits(
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
-    """How a source has a commit, if it does."""
+    """How a source contains a commit, or None if it does not."""
     objects = remotes.objects
 
     def reaches(head: str | None) -> bool:
@@ -77,7 +77,7 @@ def _less(merge: MergePin) -> str:
 
 
 def holds_request(remotes: Remotes, pin: SourcePin, number: int) -> str | None:
-    """How a source has a pull request, if it does."""
+    """How a source contains a pull request, or None if it does not."""
     ref = f"refs/pull/{number}/head"
     if merge := next((merge for merge in reversed(pin.merges) if merge.ref == ref), None):
         held = f"{merge.state} at {merge.commit[:12]}{_less(merge)}"

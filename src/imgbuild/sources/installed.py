@@ -1,4 +1,4 @@
-"""The text files of a package that is no source, as a tree that patches apply to."""
+"""The text files of an installed package, as a tree that patches can be applied to."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""Faults in a tree's files that a build would meet only an hour later, or an image at boot."""
+"""Finds errors in a tree's files that would otherwise fail late in the build, or at boot."""
 
 import os
 import sys
@@ -17,10 +17,10 @@ def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -
     """Each changed Python file must parse, unless it did not before."""
     paths = [path for path in after.changes_from(before) if path.endswith(".py")]
     for path, content in after.read_all(paths).items():
-        if (fault := _syntax_fault(content)) and not _syntax_fault(before.read(path) or b""):
+        if (problem := _syntax_problem(content)) and not _syntax_problem(before.read(path) or b""):
             python = "{}.{}".format(*sys.version_info)
             advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
-            found.fail(subject, CheckFailed(f"{path}:{fault}", advice))
+            found.fail(subject, CheckFailed(f"{path}:{problem}", advice))
 
 
 def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
@@ -36,7 +36,7 @@ def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
         found.warn(subject, f"Git LFS pointers: {some(paths)}", advice)
 
 
-def _syntax_fault(source: bytes) -> str | None:
+def _syntax_problem(source: bytes) -> str | None:
     try:
         python_source.parse(source)
     except SyntaxError as error:

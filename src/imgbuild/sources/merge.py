@@ -31,7 +31,7 @@ class Merger:
     found: Findings
 
     def run(self) -> tuple[str, tuple[MergePin, ...]]:
-        """The merged tree and each request's pin. One that fails is reported and passed over."""
+        """The merged tree and each request's pin. A failed request is reported and skipped."""
         objects = self.remotes.objects
         wanted = []
         for index, merge in enumerate(self.recipe.release.sources[self.name].merge):
@@ -106,7 +106,7 @@ class Merger:
         )
 
     def _from_lock(self, pins: list[MergePin]) -> tuple[str | None, list[MergeState]]:
-        """The same commits give the same tree, and with that in the store no history is needed."""
+        """Reuse the locked tree if the commits are the same, so that no history is fetched."""
         locked = self.locked
         if not (locked and locked.merged and locked.commit == self.base.commit):
             return None, []

@@ -1,4 +1,4 @@
-"""The store's git objects. The user's git configuration has no say in what they hold."""
+"""The store's git objects, which the user's git configuration cannot affect."""
 
 import hashlib
 import os
@@ -71,7 +71,8 @@ class Objects:
         return result
 
     def _raise_if_machine_failed(self, status: int, output: str) -> None:
-        """Such a failure says nothing of the objects, so it must not pass for damage or absence."""
+        """Raise for a full disk or the like, so that it is not taken for a corrupt or missing
+        object."""
         self.store.raise_if_disk_full(output)
         if status < 0:
             process.check_interrupt()
@@ -97,7 +98,7 @@ class Objects:
         return self.attempt("rev-parse", "--verify", "--quiet", revision).text or None
 
     def has(self, commit_or_tree: str) -> bool:
-        """Whether every file of it is here."""
+        """Whether the store has a commit or tree with all its files."""
         return self.attempt("rev-list", "--objects", "--quiet", f"{commit_or_tree}^{{tree}}").ok
 
     def has_history(self, commit: str) -> bool:
@@ -183,6 +184,6 @@ class Objects:
                 found = ""
             if found != loose.parent.name + loose.name:
                 loose.unlink(missing_ok=True)
-        # Their refs would tell servers that we have what we have just lost.
+        # Their refs would tell servers that we still have the deleted objects.
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path / "servers")

@@ -16,7 +16,7 @@ from imgbuild.sources.tree import Tree
 
 @dataclass(frozen=True)
 class Pinning:
-    """Prepares one repository. A fault that leaves something to go on with is only noted."""
+    """Prepares one repository. A recoverable error is recorded, and the work continues."""
 
     recipe: Recipe
     subject: str
@@ -31,7 +31,7 @@ class Pinning:
         return self.recipe.where("sources", source, *(("deps", dep) if dep else ()), *path)
 
     def commit_of(self, url: str, ref: str) -> str:
-        """A ref is looked up once. After that the lock holds it, wherever it moves."""
+        """A ref is looked up once. After that its commit comes from the lock, even if it moves."""
         if self.locked and self.locked.ref == ref and canonical(self.locked.url) == canonical(url):
             return self.locked.commit
         return self.remotes.resolve(url, ref)
@@ -41,14 +41,14 @@ class Pinning:
         if self.locked and self.locked.commit == commit:
             expected["the lock"] = self.locked.tree
         pin = clone(self.remotes, url, commit, ref)
-        # A wrong tree is reported, and the commit's own is still checked for other faults.
+        # A wrong tree is reported, and the commit's own is still checked for other problems.
         wrong = [
             wrong_tree(pin, tree, where)
             for where, tree in expected.items()
             if tree and tree != pin.tree
         ]
-        for fault in wrong:
-            self.found.fail(self.subject, fault)
+        for problem in wrong:
+            self.found.fail(self.subject, problem)
         if not wrong:
             self.found.ok(self.subject, f"commit {commit[:12]}, tree {pin.tree[:12]}")
         return pin

@@ -45,7 +45,8 @@ class Refresh:
         return None
 
     def changes(self, installed: Tree, commit: str | None) -> dict[str, Entry | None]:
-        """What the base's build made stays. What its tree had, and ours lacks, goes."""
+        """Keep the files that the base's build generated, and delete those that our tree has
+        removed."""
         folder = self._folder()
         ours = self.source.trees.result.below(folder).entries
         unknown = installed.entries.keys() - ours.keys()

@@ -1,6 +1,6 @@
-"""What to ask a git server for: as little as will do.
+"""Fetches as little as possible from a git server.
 
-Never for all its refs. With every pull request, those are many times the size of a clone.
+All refs are never fetched: with every pull request, they are many times the size of a clone.
 """
 
 import re
@@ -103,7 +103,7 @@ class Remotes:
             advice = "Check the hash and the URL. If it is gone, load a bundle that has it."
             if "not our ref" in reply.err and self._gives_any_commit(url):
                 raise CheckFailed(f"{url} has no commit {commit}", advice)
-            # Not every server gives out a commit by its hash. Whatever comes, the pin is taken.
+            # Not every server allows fetching by hash. Only the pinned commit is used in any case.
             for ask in _wider(commit, hint, depth):
                 if arrived(commit):
                     return

@@ -32,7 +32,7 @@ class ResolvedSource:
 
 @dataclass(frozen=True)
 class SourceResolver:
-    """Prepares one source. A fault that leaves something to go on with is only noted."""
+    """Prepares one source. A recoverable error is recorded, and the work continues."""
 
     recipe: Recipe
     name: str

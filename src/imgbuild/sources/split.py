@@ -1,4 +1,4 @@
-"""A source's tree in the parts that change at different rates, so that each costs the least."""
+"""Splits a source's tree into parts that change at different rates, to minimise rebuilds."""
 
 from dataclasses import dataclass
 

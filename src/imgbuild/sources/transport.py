@@ -1,4 +1,4 @@
-"""Talking to git servers. The user's git configuration is honoured here, and nothing prompts."""
+"""Runs git against remote servers, with the user's git configuration and no prompts."""
 
 import os
 import re
@@ -93,13 +93,13 @@ class Transport:
     objects: Objects
     workspace: Path
     offline: bool
-    given_up: set[str] = field(default_factory=set)
-    """Servers and URLs that have been waited for in vain. They get one attempt from then on."""
+    out_of_retries: set[str] = field(default_factory=set)
+    """Servers and URLs whose retries ran out. From then on they get only one attempt."""
 
     def talk(
         self, url: str, arguments: Sequence[str], env: Mapping[str, str], *, waits: bool = True
     ) -> Reply:
-        """A server's answer, which may be a refusal. No answer is an error."""
+        """Return the server's reply, even a refusal. Raise if there is none."""
         if self.offline:
             raise Offline(f"the store is missing objects from {url}")
         attempt = 0
@@ -127,10 +127,10 @@ class Transport:
             who = _server(url) if reply.is_throttled else redact(url)
             why = "is throttling requests" if reply.is_throttled else "wants a login"
             is_last = not reply.is_throttled and attempt + 1 >= _ATTEMPTS_WITHOUT_LOGIN
-            goes_on = waits and not is_last and who not in self.given_up
+            goes_on = waits and not is_last and who not in self.out_of_retries
             if goes_on and backoff.wait(f"{who} {why}", attempt, reply.retry_after):
                 return True
-            self.given_up.add(who)
+            self.out_of_retries.add(who)
             return False
         is_final = _WRONG_CREDENTIALS.search(reply.err) or _NO_REPOSITORY.search(reply.err)
         if is_final or reply.timed_out or attempt + 1 >= ATTEMPTS:
@@ -173,7 +173,7 @@ class Transport:
         settings = [word for key, value in _SETTINGS.items() for word in ("-c", f"{key}={value}")]
         command = ["git", *settings, *arguments]
         env = {**_environment(), **_TRACING, **env}
-        return Reply.of(process.run_while_talking(command, env=env, cwd=self.workspace))
+        return Reply.of(process.run_with_idle_timeout(command, env=env, cwd=self.workspace))
 
 
 def _environment() -> dict[str, str]:

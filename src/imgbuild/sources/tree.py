@@ -163,7 +163,7 @@ def blobs_of(changes: Mapping[str, Entry | None]) -> dict[str, str | None]:
 def archive(objects: Objects, tree: str) -> Path:
     """A folder that holds only `<tree>.tar`.
 
-    BuildKit takes two files for the same if path, size and time agree, so the hash is the name.
+    BuildKit treats files with the same path, size and time as equal, so the hash is the name.
     """
     path = objects.store.root / "trees" / tree / f"{tree}.tar"
     if not is_sealed(path):

@@ -1,4 +1,4 @@
-"""What has happened on the remotes since the pins were taken. The pins stand regardless."""
+"""Reports refs that have moved on the remotes since they were pinned. No pin is changed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -18,7 +18,7 @@ _ATTRIBUTES = (
 
 
 def replaceable(stages: Sequence[Stage], compiling: Collection[str]) -> frozenset[str]:
-    """Those from which the other stages take only what an artifact holds."""
+    """The compiling stages from which other stages take only what an artifact holds."""
     taken = {pair for stage in stages for pair in stage.takes}
     if any(name.isdecimal() for name, _ in taken):
         return frozenset()  # The keys do not follow a stage that is named by its number.

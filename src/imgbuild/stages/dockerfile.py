@@ -29,7 +29,7 @@ class Stage:
     copies: set[str] = field(default_factory=set)
     """Those of them that it copies with the modes that they have in the context."""
     compiles: bool = False
-    """It takes its turn at a locked cache."""
+    """It mounts a locked cache, so such stages run one at a time."""
 
     @property
     def uses(self) -> set[str]:

@@ -9,7 +9,7 @@ from imgbuild.recipe.lock import DownloadPin, FilePin, Pin, TreePin
 
 
 def stage_name(name: str) -> str:
-    """A name as one word of a stage's, where a dot parts the words."""
+    """A name made safe as one dot-separated part of a stage name."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 
 

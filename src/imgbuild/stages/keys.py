@@ -1,4 +1,4 @@
-"""Keys that say what a stage and an image are made from, derived from what was rendered."""
+"""Cache keys for stages and images, computed from the rendered Dockerfile and context."""
 
 import re
 from collections.abc import Mapping, Sequence

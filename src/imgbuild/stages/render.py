@@ -17,7 +17,7 @@ from imgbuild.store.files import Store
 
 @dataclass(frozen=True)
 class Rendering:
-    """All that a build reads from the workspace is read once, into this."""
+    """Everything that a build reads from the workspace, read once."""
 
     plan: Plan
     files: Mapping[str, bytes]

@@ -37,7 +37,8 @@ def of_container(
 
 
 def _hashed(facts: Mapping[str, str]) -> dict[str, str]:
-    """As an image carries them. A build's variables are not the image's to publish."""
+    """The settings as stored in an image's label. Build variables are hashed, as they may be
+    secret."""
     return {name: f"#{sha256(value.encode())[:8]}" for name, value in facts.items()}
 
 

@@ -1,4 +1,4 @@
-"""The Dockerfile templates, and the filters that keep a value from being anything but text."""
+"""The Dockerfile templates, and the filters that quote values against injection."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ import imgbuild
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
-from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.values import split_on_own_name
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 
@@ -23,7 +23,7 @@ _SPLIT = "build/split.j2"
 
 
 class _Compiled(jinja2.BytecodeCache):
-    """Compiled templates. The store notices damage, and Jinja a source that has changed."""
+    """A cache of compiled templates. The store detects corruption, and Jinja a changed source."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -119,7 +119,7 @@ def _quoted(text: str) -> str:
 
 def _assignment(name: str, value: str) -> str:
     """Only a variable's own name is expanded, so that a path can be added to."""
-    pieces = around_itself(name, value)
+    pieces = split_on_own_name(name, value)
     return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
 
 

@@ -149,7 +149,8 @@ class Store:
         return sha256
 
     def lay_out(self, files: Collection[tuple[str, str]]) -> Path:
-        """A folder with links at HASH/NAME. It serves again until one of its files is replaced."""
+        """A folder with hard links at HASH/NAME. It is reused until one of its files is
+        replaced."""
         inodes = [(sha256, name, self.path(sha256).stat().st_ino) for sha256, name in files]
         folder = self.root / "trees" / digest(inodes)
         with self.locked(folder.name):
@@ -171,7 +172,7 @@ class Store:
 
     @contextmanager
     def locked(self, name: str, *, shared: bool = False, waiting: str = "") -> Iterator[None]:
-        """Exclude other processes and threads. The lock dies with its holder."""
+        """Exclude other processes and threads. The lock is released if its holder dies."""
         (self.root / "locks").mkdir(exist_ok=True)
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         with (self.root / "locks" / digest(name)[:32]).open("a") as file:
@@ -184,7 +185,7 @@ class Store:
             yield
 
     def in_use(self) -> AbstractContextManager[None]:
-        """Keep `gc` away. Any number of runs may use the store at once."""
+        """Block `gc`. Any number of runs may use the store at once."""
         return self.locked("store", shared=True, waiting="waiting for gc")
 
     def recall(self, kind: str, key: object) -> Any:
@@ -198,7 +199,7 @@ class Store:
         self._record(kind, key).unlink(missing_ok=True)
 
     def memo(self, kind: str, key: object, work: Callable[[], T]) -> T:
-        """The result of work that depends on its key alone, and returns plain data."""
+        """Cache the result of a pure function that returns plain data."""
         value: T | None = self.recall(f"memo/{kind}", key)
         if value is None:
             value = work()

@@ -1,5 +1,7 @@
-"""What may be deleted from a store. Its folder may hold the user's files too, so nothing counts
-as garbage for lying there: it must be recognisably ours."""
+"""What may be deleted from a store.
+
+Its folder may hold the user's files too, so only files that are recognisably ours count.
+"""
 
 import re
 from collections.abc import Callable, Collection
@@ -17,7 +19,7 @@ def unused_files(store: Store, needed: Collection[str]) -> list[Path]:
 
 
 def remade(store: Store) -> list[Path]:
-    """What any build makes again in seconds. Git objects always stay: they may be the last copy."""
+    """Files that a build recreates in seconds. Git objects are kept: they may be the last copy."""
     return [*_ours(store, "trees", _is_tree), *_ours(store, "scratch", _is_scratch)]
 
 

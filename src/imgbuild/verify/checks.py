@@ -26,7 +26,7 @@ class PassedChecks:
         self._layers: Layers | None = None
 
     def layers(self) -> dict[str, Any] | None:
-        """What a probe is told of the layers. With none listed, no check can serve again."""
+        """The layer listings for a probe. If none is listed, no check can be reused."""
         layers = self._listed()
         return asdict(layers) if layers.top else None
 
@@ -48,5 +48,5 @@ class PassedChecks:
 
 
 def forget_all(store: Store) -> None:
-    """For when a run afresh has failed. It may have found damage in a layer that once passed."""
+    """Called after a full run fails, since it may have found damage in a layer that once passed."""
     store.remember(_MEMO, _EPOCH, os.urandom(8).hex())

@@ -19,7 +19,7 @@ GRACE = 60  # Seconds for a container to start, beyond its gates' own timeouts.
 _SLOWEST_COPY = 1 << 20  # Bytes a second.
 
 ISOLATED = ("-I", "-S", "-Wignore")
-"""With these options, the image's variables and packages have no say in what Python does."""
+"""With these options, Python ignores the image's variables and packages."""
 
 _BOOTSTRAP = """
 import sys, tarfile, tempfile
@@ -55,7 +55,7 @@ def run_in_container(
     payload: Payload,
     job: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
-    """Exactly one outcome for each gate, as it ends, whatever becomes of the container."""
+    """Yield exactly one outcome for each gate as it ends, even if the container dies."""
     waiting = [gate["name"] for gate in job["gates"]]
     options = ["--interactive", "--workdir=/", "--no-healthcheck", *options]
     command = [interpreter, *ISOLATED, "-c", _BOOTSTRAP]

@@ -31,13 +31,13 @@ from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_progress
-from imgbuild.verify.server import Running, Serve, Server, log_faults
+from imgbuild.verify.server import Running, Serve, Server, log_problems
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
 
 @dataclass(frozen=True)
-class Gatekeeper:
+class GateRunner:
     recipe: Recipe
     lock: Lock
     image: Image
@@ -92,11 +92,11 @@ class Gatekeeper:
     def _sort(
         self, gates: Mapping[str, Gate], access: Access, *, reuse: bool
     ) -> tuple[dict[str, Result], list[Batch]]:
-        """The results that need no container, and the containers for the rest."""
+        """Split the gates into results that need no container, and batches for the rest."""
         results = {}
         for name, gate in gates.items():
             is_cold = gate.keep_jit and not jit.stored_cache(self.store, self.image, access.gpu)
-            reusable = reuse and not (gate.sees_the_host or is_cold or self._baselines.get(name))
+            reusable = reuse and not (gate.depends_on_host or is_cold or self._baselines.get(name))
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
             if gate.gpu and not access.gpu:
                 results[name] = self._result(name, "not-run", access.why_not)
@@ -144,7 +144,8 @@ class Gatekeeper:
             )
 
     def _checked(self, name: str, server: Server) -> dict[str, Any]:
-        """The probe's outcome, held to what only this side can see of the server."""
+        """The probe's outcome, plus the checks of the server that can only be made from the
+        host."""
         order = self._order(name)
         order["server"] = server.url
         patterns = [order["args"].pop(key, ()) for key in ("log_has", "log_lacks")]
@@ -158,8 +159,8 @@ class Gatekeeper:
         if (logs := server.logs()) is None:
             unread = "; its log was not checked" if any(patterns) else ""
             return outcome | {"detail": outcome["detail"] + unread}
-        if faults := list(log_faults(logs, *patterns)):
-            return outcome | {"state": "fail", "detail": "\n".join(faults)}
+        if problems := list(log_problems(logs, *patterns)):
+            return outcome | {"state": "fail", "detail": "\n".join(problems)}
         server.confirm()
         return outcome
 
@@ -191,7 +192,8 @@ class Gatekeeper:
         return name not in self.recipe.release.gates
 
     def _wants_absent_python(self, name: str) -> bool:
-        """Only a default gate is excused, and only where the release promises no Python."""
+        """Whether to skip a default gate because the release declares no Python and the image has
+        none."""
         release = self.recipe.release
         if release.python or release.overlay or not self._is_default(name):
             return False
@@ -298,10 +300,10 @@ class Gatekeeper:
             if not self.against:
                 self._scores.keep(self.image.identity, name, gate, measured)
             baselines = self._baselines[name]
-            faults = list(scores.faults(gate, measured, baselines))
-            state = "fail" if faults else state
+            problems = list(scores.problems(gate, measured, baselines))
+            state = "fail" if problems else state
             detail = "\n".join(
-                filter(None, faults or [detail, scores.described(gate, measured, baselines)])
+                filter(None, problems or [detail, scores.described(gate, measured, baselines)])
             )
         log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
         write(log, redact(f"{outcome['output']}{state}: {detail}\n"))

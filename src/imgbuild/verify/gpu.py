@@ -31,7 +31,7 @@ class Access:
 
 @dataclass(frozen=True)
 class BaseAccess:
-    """What a container of a base sees. A base may lack the means to tell either."""
+    """What a container of the base image sees. Either value may be unknown."""
 
     cuda: str
     capability: Arch | None

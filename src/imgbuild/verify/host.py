@@ -1,4 +1,4 @@
-"""What this machine says of its own NVIDIA GPU, with no container."""
+"""This machine's NVIDIA GPU and driver, detected without a container."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ class Host:
     has_gpu: bool
     cuda: str = ""
     """The newest CUDA version that its driver supports."""
-    fault: str = ""
+    problem: str = ""
     """Why its driver does not work."""
 
 
@@ -31,11 +31,11 @@ def is_local(engine: Engine) -> bool:
 def examine_host() -> Host:
     if not shutil.which(NVIDIA_SMI):
         is_loaded = (SYS / "module/nvidia").exists()
-        return Host(_has_card(), fault="" if is_loaded else "the NVIDIA driver is not loaded")
+        return Host(_has_card(), problem="" if is_loaded else "the NVIDIA driver is not loaded")
     result = process.run([NVIDIA_SMI], timeout=30)
     if not result.ok:
         cause = (result.err or result.text).partition("\n")[0]
-        return Host(_has_card(), fault=f"nvidia-smi failed: {cause}")
+        return Host(_has_card(), problem=f"nvidia-smi failed: {cause}")
     return Host(has_gpu=True, cuda=cuda_version_in(result.text))
 
 
@@ -44,8 +44,8 @@ def driver_cuda_version() -> str:
     if not shutil.which(NVIDIA_SMI):
         return ""
     host = examine_host()
-    if host.fault:
-        events.warn(f"the driver's version is unknown: {host.fault}")
+    if host.problem:
+        events.warn(f"the driver's version is unknown: {host.problem}")
     return host.cuda
 
 

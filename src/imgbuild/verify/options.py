@@ -1,4 +1,4 @@
-"""What a gate's container is given of its host, as options of `docker run`."""
+"""The host resources that a gate's container gets, as options of `docker run`."""
 
 from pathlib import Path
 

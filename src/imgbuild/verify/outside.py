@@ -19,13 +19,13 @@ def check_arch(engine: Engine, image: Image, arch: Arch) -> tuple[State, str]:
         elif content:
             entries += audit_stream(f"/{member.name}", content, arch)
     ours = [entry for entry in entries if entry.path in built]
-    if faults := list(filter(None, map(_fault, ours))):
-        return "fail", "\n".join(faults)
+    if problems := list(filter(None, map(_problem, ours))):
+        return "fail", "\n".join(problems)
     units = sum(entry.units for entry in ours if isinstance(entry, Audited))
     return "pass", f"ours: {units} that can run" if units else "ours: no CUDA code"
 
 
-def _fault(entry: Entry) -> str | None:
+def _problem(entry: Entry) -> str | None:
     if not isinstance(entry, Audited):
         return f"{entry.path} cannot be read: {entry.error}"
     if entry.unrunnable:

@@ -41,7 +41,7 @@ class Payload:
         return digest(code, {name: hash_file(path) for name, path in self.data.items()})
 
     def digest_for(self, probe: str, text: str) -> str:
-        """That of a probe, and of each file that `text` names, or a file that counts."""
+        """A digest of a probe, and of each file that `text` or an already included file names."""
         hashes: dict[str, str] = {}
         waiting = [f"gates/{probe}.py"]
         while waiting:

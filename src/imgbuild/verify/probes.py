@@ -1,4 +1,4 @@
-"""A gate's arguments, held to its probe's signature. The probe is read here, and run elsewhere."""
+"""Validates a gate's arguments against its probe's signature. The probe is only parsed here."""
 
 import ast
 from typing import Any

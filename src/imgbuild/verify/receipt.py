@@ -27,11 +27,11 @@ class Result(Model):
     detail: str
     seconds: float = 0.0
     blocking: bool = False
-    """It holds back the tag."""
+    """It blocks the tag."""
     definition: str = ""
     """A digest of the gate's settings and its probe."""
     reused: bool = False
-    """The gate did not run, since it had passed on this very image."""
+    """The gate did not run, since it had already passed on this image."""
     log: str | None = None
     reused_checks: int = 0
     """The gate ran, and skipped this many files, which had passed in the same layers."""

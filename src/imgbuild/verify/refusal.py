@@ -46,11 +46,11 @@ def explain(engine: Engine, errors: Mapping[str, str]) -> Refusal:
     """`errors` holds the output of `docker run` for each option that asks for the GPU."""
     host = examine_host() if is_local(engine) else None
     has_gpu = bool(host and host.has_gpu)
-    # To `docker run`, a CDI file that does not load is the same as none. Only `info` has the cause.
+    # `docker run` treats an invalid CDI file as a missing one. Only `info` shows the cause.
     warnings = [text for text in engine.info.get("Warnings") or () if text.startswith("CDI: ")]
     causes = refused(errors) + warnings
-    if host and has_gpu and host.fault:
-        return Refusal(f"no usable GPU: {'; '.join([host.fault, *causes])}", _FIX_DRIVER, has_gpu)
+    if host and has_gpu and host.problem:
+        return Refusal(f"no usable GPU: {'; '.join([host.problem, *causes])}", _FIX_DRIVER, has_gpu)
     if not causes:
         return _nothing_offered(engine, host)
     cause = "; ".join(causes)

@@ -25,7 +25,7 @@ class Batch:
 
 def is_self_contained(gate: Gate) -> bool:
     """It uses nothing of the host that another gate could need too."""
-    return not (gate.gpu or gate.sees_the_host or gate.keep_jit)
+    return not (gate.gpu or gate.depends_on_host or gate.keep_jit)
 
 
 def batches(

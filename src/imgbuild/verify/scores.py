@@ -1,4 +1,4 @@
-"""The numbers that gates measure: kept for each image, and held to limits and baselines."""
+"""Stores the numbers that gates measure for each image, and checks them against limits."""
 
 import json
 import re
@@ -48,7 +48,7 @@ class Scores:
         return found
 
     def _method(self, name: str, gate: Gate) -> str:
-        """All that decides a number but the image: not its limits, nor which nodes are used."""
+        """A digest of how a number is measured, excluding the image, the limits and the nodes."""
         settings = gate.model_dump(mode="json", include=_OF_THE_METHOD, exclude_defaults=True)
         settings["args"] = {key: value for key, value in gate.args.items() if key != "at_least"}
         if cluster := gate.cluster:
@@ -79,7 +79,7 @@ class Scores:
         return CheckFailed(f"the baseline {baseline} has no '{number}' from this gate", advice)
 
 
-def faults(
+def problems(
     gate: Gate, scores: Mapping[str, float], baselines: Mapping[str, float]
 ) -> Iterator[str]:
     for number, limit in gate.scores.items():
@@ -94,7 +94,7 @@ def faults(
 
 
 def _bounds(limit: Limit, baseline: float) -> Iterator[tuple[float, int, str]]:
-    """Each with 1 if it is a lower one, and where it comes from."""
+    """Each bound, with 1 for a lower bound, and where it comes from."""
     for bound, sign in ((limit.at_least, 1), (limit.at_most, -1)):
         if bound is not None:
             yield bound, sign, ""

@@ -23,7 +23,7 @@ Serve = Callable[[str, Gate], AbstractContextManager[Server]]
 
 
 class Running:
-    """One that the user has started."""
+    """A server that the user has started."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -32,10 +32,10 @@ class Running:
         return None
 
     def confirm(self) -> None:
-        """Nothing can tell, which is why its results never count for an image."""
+        """The image cannot be confirmed, so these results never count towards a tag."""
 
 
-def log_faults(log: str, has: Sequence[str], lacks: Sequence[str]) -> Iterator[str]:
+def log_problems(log: str, has: Sequence[str], lacks: Sequence[str]) -> Iterator[str]:
     for pattern in has:
         if not re.search(pattern, log, re.MULTILINE):
             yield f"no node's log has a line that matches {pattern}"

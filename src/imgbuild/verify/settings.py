@@ -1,4 +1,4 @@
-"""The gate that needs no container: what the engine says of the image, against the release."""
+"""The gate that needs no container: it compares the image's metadata with the release."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL, Image
 from imgbuild.errors import Error
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.values import split_on_own_name
 from imgbuild.verify.receipt import Result
 
 NAME = "settings"
@@ -17,7 +17,7 @@ NAME = "settings"
 def check_settings(
     recipe: Recipe, lock: Lock, image: Image, base_layers: Callable[[], tuple[str, ...]]
 ) -> Result:
-    faults = list(_faults(recipe, lock, image))
+    problems = list(_problems(recipe, lock, image))
     checked = "lock, base, platform, entry point, environment"
     try:
         base = base_layers()
@@ -26,13 +26,13 @@ def check_settings(
         checked += f"\nnot checked: the first layers, since the engine lacks the base: {error}"
     else:
         if image.release == recipe.name and image.layers[: len(base)] != base:
-            faults.append("its first layers are not those of the locked base")
-    if faults:
-        return Result(gate=NAME, state="fail", detail="\n".join(faults), blocking=True)
+            problems.append("its first layers are not those of the locked base")
+    if problems:
+        return Result(gate=NAME, state="fail", detail="\n".join(problems), blocking=True)
     return Result(gate=NAME, state="pass", detail=checked)
 
 
-def _faults(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
+def _problems(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
     release = recipe.release
     holds = image.labels.get(RELEASE_LABEL)
     if holds != recipe.name:
@@ -57,6 +57,6 @@ def _faults(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
         if (label := image.labels.get(name)) != value:
             yield f"its label {name} is {label or 'not set'}, and the release says {value}"
     for name, value in release.environment.items():
-        pattern = ".*".join(map(re.escape, around_itself(name, value)))
+        pattern = ".*".join(map(re.escape, split_on_own_name(name, value)))
         if name not in image.env or not re.fullmatch(pattern, image.env[name]):
             yield f"its {name} is {image.env.get(name, 'not set')}, and the release says {value}"

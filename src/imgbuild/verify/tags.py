@@ -1,4 +1,4 @@
-"""Release tags, and what they have stood for."""
+"""Release tags and their history."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +20,12 @@ class Tagging(NamedTuple):
     """One time that a moving tag was given to an image."""
 
     serial: int
-    """It grows with each, and a rollback does not lower the next one."""
+    """Increases with each tagging, and is never reused after a rollback."""
     identity: str
 
 
 def history(store: Store, tag: str) -> list[Tagging]:
-    """What a moving tag has stood for, oldest first, less what has been rolled back."""
+    """The images that a moving tag has pointed to, oldest first, except those rolled back."""
     saved = store.recall("tags", tag) or {"identities": []}
     serials = saved.get("serials") or range(len(saved["identities"]))
     return list(map(Tagging, serials, saved["identities"]))
@@ -44,12 +44,17 @@ def _latest_serial(store: Store, tag: str) -> int:
 
 
 def up_to(store: Store, tag: str, image: Image) -> list[Tagging]:
-    """The history, ending in the image that holds the tag. A kill may have left either ahead."""
+    """The history up to the image that has the tag. After a kill, either may be ahead."""
     taggings = history(store, tag)
     for index in reversed(range(len(taggings))):
         if taggings[index].identity == image.identity:
             return taggings[: index + 1]
-    return [*taggings, Tagging(_latest_serial(store, tag) + 1, image.identity)]
+    return _extended(store, tag, taggings, image)
+
+
+def _extended(store: Store, tag: str, taggings: list[Tagging], image: Image) -> list[Tagging]:
+    serial = max([_latest_serial(store, tag), *(one.serial for one in taggings)]) + 1
+    return [*taggings, Tagging(serial, image.identity)]
 
 
 def has_passed(image: Image, tag: str) -> bool:
@@ -74,7 +79,7 @@ def latest_by_workspace(store: Store, tag: str) -> dict[str, str]:
 
 
 def require_unclaimed(engine: Engine, tag: str, image: Image) -> None:
-    """Refuse if either tag of an image is one that another release has earned.
+    """Refuse if either tag of an image belongs to another release.
 
     The moving tag of a release named like `r1-0123456789ab` is also an immutable tag of `r1`.
     """
@@ -95,7 +100,7 @@ def refuse_trial(image: Image) -> None:
 
 
 def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
-    """Give an image its immutable tag and then the moving one, which it has earned."""
+    """Give an image that has passed its gates its immutable tag, and then the moving one."""
     store = context.store
     tag = context.recipe.tag
     if receipt.exit_code or receipt.identity != image.identity:
@@ -110,9 +115,9 @@ def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
         up_to(store, tag, holder) if holder and has_passed(holder, tag) else history(store, tag)
     )
     if not earlier or earlier[-1].identity != image.identity:
-        serial = max([_latest_serial(store, tag), *(one.serial for one in earlier)]) + 1
-        earlier.append(Tagging(serial, image.identity))
-    record(store, tag, earlier)  # First, so that the tag never holds what the history lacks.
+        earlier = _extended(store, tag, earlier, image)
+    # Record first, so that the tag never points to an image missing from the history.
+    record(store, tag, earlier)
     for name in missing:
         context.engine.tag(image, name)
     ours = {str(context.recipe.workspace.root.resolve()): image.identity}
@@ -121,7 +126,7 @@ def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
 
 
 def _warn_of_takeover(context: Context, image: Image) -> None:
-    """Say so if the moving tag leaves an image that this workspace did not give it."""
+    """Warn if the moving tag is taken from an image that another workspace tagged."""
     tag = context.recipe.tag
     holder = context.engine.image(tag)
     if not holder or holder.identity == image.identity:

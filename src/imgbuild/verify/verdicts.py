@@ -1,4 +1,4 @@
-"""The last word of each gate on an image, which decides whether its tag may still be sent."""
+"""Each gate's latest result on an image, which decides whether the image may still be synced."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _OF_THE_CHECK = {"probe", "args", "scores"}
 
 
 def note(store: Store, receipt: Receipt, gates: Mapping[str, Gate]) -> None:
-    """A gate that could not run leaves its earlier result standing."""
+    """A gate that could not run keeps its earlier result."""
     verdicts = store.recall(_KIND, receipt.identity) or {}
     for result in receipt.gates:
         if result.gate in gates and result.state != "not-run":
@@ -22,8 +22,10 @@ def note(store: Store, receipt: Receipt, gates: Mapping[str, Gate]) -> None:
 def objections(
     store: Store, identity: str, gates: Mapping[str, Gate], *, is_current: bool
 ) -> list[str]:
-    """An image of an earlier lock cannot be gated again, so only its own failures count. One that
-    was gated with another store has no verdicts here, and its immutable tag speaks for it."""
+    """An image of an earlier lock cannot be gated again, so only its recorded failures count.
+
+    An image gated with another store has no results here, so its immutable tag is trusted.
+    """
     verdicts = store.recall(_KIND, identity)
     found = []
     for name, gate in gates.items() if verdicts is not None else ():

@@ -1,4 +1,4 @@
-"""All that differs between two ends, as a row of changes that leads from one to the other."""
+"""The differences between the good and bad ends, as a sequence of changes."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -23,12 +23,12 @@ _SEEN_BY_COMPILES = ("sources", "toolchain", "cuda_arch", "python")
 
 @dataclass
 class Draft:
-    """A release on its way from one end to the other, and the lock that it starts from."""
+    """An intermediate release between the two ends, and the lock that it starts from."""
 
     data: Data
     lock: Lock
     taken: dict[Path, set[str]] = field(default_factory=dict)
-    """The entries of each list of patches or merges that are as the bad end has them."""
+    """For each list of patches or merges, the entries already taken from the bad end."""
 
     def relock(self, **update: Any) -> None:
         self.lock = self.lock.model_copy(update=update)
@@ -83,7 +83,7 @@ class Differences:
 
     @property
     def _shared_sources(self) -> list[str]:
-        """Those that both ends have, each with a repository or with none."""
+        """The sources that both ends have, where both or neither have a repository."""
         old, new = (side.data.get("sources", {}) for side in (self.good, self.bad))
         return [
             name for name in new if name in old and old[name].get("from") == new[name].get("from")
@@ -123,7 +123,7 @@ class Differences:
             yield Change("apt", "", "", detail, bool(names) and self._compiles_anything, apply)
 
     def _commits(self, name: str) -> Iterator[Change]:
-        """Back to where the histories part, and then forward along the first parents."""
+        """Walk back to the merge base, and then forward along the first parents."""
         old, new = (side.data["sources"][name] for side in (self.good, self.bad))
         if old.get("commit") == new.get("commit"):
             return
@@ -161,7 +161,8 @@ class Differences:
             yield change(commit, commit.subject, commit.hash, new["url"])
 
     def _is_native(self, owner: str, edited: set[str] | None) -> bool:
-        """Whether a change that only edits these files compiles. None stands for any other."""
+        """Whether editing these files needs a compile. None means that files are added or
+        deleted."""
         release = self.bad.recipe.release
         name = owner.partition("/")[0]
         builders = [n for n in release.builds if name in (n, release.sources[n].from_)]
@@ -181,7 +182,7 @@ class Differences:
         return hidden_in(recipe, name, tree, folders)
 
     def _lists(self, side: Side, kind: str) -> dict[Path, dict[str, Data]]:
-        """The patches or merges of each owner by name. A second of one name is NAME (2)."""
+        """The patches or merges of each owner by name. A duplicate name becomes NAME (2)."""
         lists: dict[Path, dict[str, Data]] = {}
         for path, entries in variation.leaves(side.data):
             if variation.kind_of_list(path) == kind and self._is_shared(path):

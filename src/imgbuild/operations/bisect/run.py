@@ -10,7 +10,7 @@ from imgbuild.display import plural
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, BuildFailed, CheckFailed, Error, MissingResource, did_you_mean
-from imgbuild.findings import Faults
+from imgbuild.findings import ReleaseErrors
 from imgbuild.hashing import digest
 from imgbuild.locking.resolve import remotes_of, resolve
 from imgbuild.locking.resolver import Resolved
@@ -59,7 +59,7 @@ class _Point:
     previous: Lock
     resolved: Resolved
     changes: list[Change]
-    """Those that it really has."""
+    """The changes that are actually applied at this point."""
 
 
 def bisect(
@@ -147,11 +147,11 @@ class _Bisection:
         events.note(f"{count}: both ends, then at most {steps} with at most {most}")
 
     def _rest(self) -> list[Change]:
-        """A last change for all that the others leave, such as the order of patches."""
+        """A final change for any remaining difference, such as the order of patches."""
         bad = self.differences.bad
         try:
             lock = (
-                self._mixed(self.changes).resolved.sound_lock().model_copy(update={"trial": None})
+                self._mixed(self.changes).resolved.valid_lock().model_copy(update={"trial": None})
             )
             left = [
                 change.subject
@@ -171,7 +171,7 @@ class _Bisection:
         return self._mixed(self.changes[:point])
 
     def _mixed(self, changes: list[Change]) -> _Point:
-        """A patch or merge that no longer fits is taken as the bad end has it, out of turn."""
+        """If a patch or merge no longer applies, take the bad end's version of it early."""
         draft = self.differences.start()
         for change in changes:
             change.apply(draft)
@@ -193,7 +193,7 @@ class _Bisection:
         """The resolver may have moved a package with another change, or held it back."""
         before = self._point(good)
         after = self._point(bad)
-        old, new = (point.resolved.sound_lock().wheels for point in (before, after))
+        old, new = (point.resolved.valid_lock().wheels for point in (before, after))
 
         def differs(change: Change) -> bool:
             if change.kind == "package":
@@ -211,7 +211,7 @@ class _Bisection:
             rendering, image = build_trial(
                 point.context, point.previous, self.options, point.resolved
             )
-        except (BadInput, BuildFailed, CheckFailed, Faults) as error:
+        except (BadInput, BuildFailed, CheckFailed, ReleaseErrors) as error:
             if error.exit_code == MissingResource.exit_code:
                 raise
             step = Step(number, "skip", f"it does not build: {error.message}")

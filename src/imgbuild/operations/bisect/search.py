@@ -20,7 +20,7 @@ def steps_for(changes: int) -> int:
 
 
 def next_point(verdicts: Mapping[int, Verdict], compiles: Sequence[bool]) -> int | None:
-    """Of the points that keep the search shortest, one whose compile has been done, if any has."""
+    """Among the points that keep the search shortest, prefer one that is already compiled."""
     good, bad = bounds(verdicts)
     tested = sorted(point for point in verdicts if good <= point <= bad)
     # With skipped points in between, the widest gap is the likeliest to hold one that builds.

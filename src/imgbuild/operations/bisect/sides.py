@@ -37,7 +37,7 @@ class Side:
 def recipes_and_locks(
     workspace: Workspace, names: tuple[str, str]
 ) -> list[tuple[Recipe, Lock | None]]:
-    """A lock has no settings. It takes those of its release, or else of the other end's."""
+    """A lock has no settings, so it uses those of its release, or else of the other end."""
     locks = [_lock(workspace, name) if name.endswith(".json") else None for name in names]
     releases = [lock.release if lock else name for name, lock in zip(names, locks, strict=True)]
     for index, lock in enumerate(locks):
@@ -61,7 +61,7 @@ def side_of(context: Context, given: Lock | None, other: Recipe) -> Side:
         previous = given
         recipe = replace(recipe, workspace=replace(recipe.workspace, revision=given.revision))
     resolved = resolve(replace(context, recipe=variation.varied(recipe, data, TRIAL)), previous)
-    lock = resolved.sound_lock().model_copy(update={"trial": None})
+    lock = resolved.valid_lock().model_copy(update={"trial": None})
     if given and (
         differing := [c.subject for c in compare_locks(given, lock) if c.subject != "lock"]
     ):

@@ -1,4 +1,4 @@
-"""The commands that write variables. What one of them writes is worked out, or becomes unknown."""
+"""The commands that set variables. Each result is computed, or marked as unknown."""
 
 import posixpath
 import re
@@ -45,7 +45,7 @@ def assign(name: str, words: list[str], scope: Scope, read: Read, given: Collect
 
 
 def forget(words: list[str], scope: Scope, given: Collection[str]) -> None:
-    """A command that we do not follow may have written any variable that it names."""
+    """Mark as unknown every variable that an unsupported command names, since it may set them."""
     for word in words:
         if word not in given and scope.get(word) is not None:
             scope.variables[word] = UNKNOWN

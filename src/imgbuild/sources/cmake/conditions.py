@@ -111,7 +111,8 @@ def _compare(left: str, test: str, right: str) -> Truth:
         return None
     if test == "IN_LIST":
         return left in right.split(";")
-    if test == "MATCHES" and re.fullmatch(r"[\w^$|.-]*", right):  # Too plain to run for long.
+    # The pattern is too simple to backtrack for long.
+    if test == "MATCHES" and re.fullmatch(r"[\w^$|.-]*", right):
         return bool(re.search(right, left))
     if order := _ORDERS.get(test.removeprefix("STR").removeprefix("VERSION_")):
         if test.startswith("STR"):

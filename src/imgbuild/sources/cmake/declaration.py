@@ -97,7 +97,7 @@ class Declared:
 def read_declaration(command: Command, words: list[str], *, is_listed: bool) -> Declared:
     """A variable that stands for whole arguments may have several values. Each is read."""
     name, *arguments = words
-    strays = _strays(_grouped(arguments))
+    strays = _unknown_arguments(_grouped(arguments))
     choices = (word for word in strays if len(alternatives(word)) > 1)
     variants = [arguments]
     for choice in islice(dict.fromkeys(choices), _MAX_CHOICES):
@@ -114,8 +114,8 @@ def _grouped(arguments: list[str]) -> dict[str, list[str]]:
     return by_keyword(arguments, set(filter(_KEYWORD.fullmatch, arguments)))
 
 
-def _strays(given: dict[str, list[str]]) -> list[str]:
-    """The words that are the value of no keyword."""
+def _unknown_arguments(given: dict[str, list[str]]) -> list[str]:
+    """The words that belong to no keyword."""
     return [
         word
         for keyword, values in given.items()
@@ -125,7 +125,7 @@ def _strays(given: dict[str, list[str]]) -> list[str]:
 
 
 def _read(command: Command, name: str, given: dict[str, list[str]], *, is_listed: bool) -> Declared:
-    extra = _strays(given)
+    extra = _unknown_arguments(given)
     submodules = given.get("GIT_SUBMODULES", [UNKNOWN])
     settings = [s for s in given.get("GIT_CONFIG", ()) if not s.startswith(("advice.", "http."))]
     is_on_disk = (_first(given, "URL") or "").startswith(("/", "file://"))

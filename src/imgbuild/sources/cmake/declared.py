@@ -11,7 +11,7 @@ from imgbuild.sources.cmake.declaration import DECLARING, Declared, read_declara
 from imgbuild.sources.cmake.downloads import CPM, download, must_succeed
 from imgbuild.sources.cmake.flow import Flow
 from imgbuild.sources.cmake.scope import PROGRAMS, Scope, items, key
-from imgbuild.sources.cmake.survey import ROOT, Remark, Survey, folder_of, shown_path
+from imgbuild.sources.cmake.survey import ROOT, Note, Survey, folder_of, shown_path
 from imgbuild.sources.cmake.syntax import Command, parse
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives, if_set, shown
 
@@ -55,7 +55,8 @@ def declared(
 
 
 def _may_be_ours(path: str) -> bool:
-    """Whether a path is unknown, but not for its first folder, which is then most often outside."""
+    """Whether a path is unknown but has a known first folder. Others are mostly outside the
+    tree."""
     return UNKNOWN in path and not path.startswith(f"{UNKNOWN}/")
 
 
@@ -97,7 +98,7 @@ class _Walk(Flow):
     def command(self, command: Command, words: list[str], scope: Scope, *, certain: bool) -> None:
         name = command.name
         if what := download(name, words):
-            remark = Remark(command.where, what)
+            remark = Note(command.where, what)
             by_hand = name in CPM and any(n.startswith("CPM_") for n in self.given)
             is_sure = certain and must_succeed(name, words) and not by_hand
             self.found.downloads[remark] = is_sure or self.found.downloads.get(remark, False)
@@ -154,7 +155,7 @@ class _Walk(Flow):
             yield from [path for path in paths if self.read(path) is not None][:1]
 
     def rule_out(self, commands: list[Command], scope: Scope) -> None:
-        """A file that is included only where the build never goes declares nothing."""
+        """A file that is included only from unreachable branches declares nothing."""
         for command in commands:
             target = scope.expand(command.arguments[0].text) if command.arguments else UNKNOWN
             if command.name in DECLARING:

@@ -1,4 +1,4 @@
-"""Commands that use the network, and that no pinned folder can stand in for."""
+"""Commands that use the network, and cannot be replaced by a pinned folder."""
 
 import re
 
@@ -38,7 +38,7 @@ def download(name: str, words: list[str]) -> str | None:
 
 
 def must_succeed(name: str, words: list[str]) -> bool:
-    """Whether a command that is reached runs at once, with no way to do without the network."""
+    """Whether a command runs at configure time and fails without the network."""
     if name == "file":
         return "STATUS" not in words
     if name == "execute_process":

@@ -37,11 +37,11 @@ class Flow(ABC):
 
     @abstractmethod
     def rule_out(self, commands: list[Command], scope: Scope) -> None:
-        """Hear of commands that no configure reaches."""
+        """Called with commands that no configure can reach."""
 
     @abstractmethod
     def cut_short(self, block: Command) -> None:
-        """Hear of a call that could declare something, and was not followed."""
+        """Called for a call that could declare a dependency, and was not followed."""
 
     def frame(self, block: Command, scope: Scope, *, certain: bool) -> None:
         """Run a file, function or macro."""

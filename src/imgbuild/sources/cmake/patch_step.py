@@ -144,7 +144,7 @@ class PatchStep:
         return self._apply(path, options, reverse="-R" in given, dry="--dry-run" in given)
 
     def _apply(self, path: str, options: list[str], *, reverse: bool, dry: bool) -> bool:
-        """A diff that neither fits nor is there already is an error, even before `|| true`."""
+        """A diff that neither applies nor is already applied is an error, even before `|| true`."""
         diff = self._read(path)
         patched, said = _git_apply(self.tree, diff, [*options, *(["-R"] if reverse else [])])
         if patched and not dry:

@@ -53,9 +53,9 @@ class Scope:
         return either([value, cached]) if UNSET in value else value
 
     def join(self, branches: list["Scope"], tested: Collection[str] = ()) -> None:
-        """Become what is left after one of some branches.
+        """Merge the scopes of alternative branches.
 
-        A value that stands in for an unset variable which the conditions test is its default.
+        A value that a branch sets because the variable was unset is treated as its default.
         """
         if not branches:
             return
@@ -74,7 +74,7 @@ class Scope:
         return Scope(kept, self.knows_env)
 
     def leave(self, inner: "Scope") -> None:
-        """Take back what is global, and what the inner scope has set for its parent."""
+        """Copy back the global variables, and those that the inner scope set for its parent."""
         for name, value in inner.variables.items():
             if name.startswith("PARENT{"):
                 own = name.removeprefix("PARENT{").removesuffix("}")

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Build
-from imgbuild.recipe.values import around_itself
+from imgbuild.recipe.values import split_on_own_name
 from imgbuild.sources.cmake.scope import definitions
 from imgbuild.sources.cmake.values import UNKNOWN, either
 
@@ -23,7 +23,7 @@ def environment(release: Release, build: Build | None) -> dict[str, str]:
     env: dict[str, str] = {}
     for layer in (release.toolchain.env, build.env if build else {}):
         for name, value in layer.items():
-            env[name] = env.get(name, "").join(around_itself(name, value))
+            env[name] = env.get(name, "").join(split_on_own_name(name, value))
     env["TORCH_CUDA_ARCH_LIST"] = release.cuda_arch
     # What a shell command assigns is known only to the shell.
     assigned = _ASSIGNMENT.findall("\n".join(_cmake_commands(build)))
@@ -44,7 +44,7 @@ def defined(release: Release, build: Build | None, pyproject: bytes | None) -> d
 
 
 def _cmake_commands(build: Build | None) -> tuple[str, ...]:
-    """A wheel's `run` comes after its build, and so has no say in it."""
+    """A wheel's `run` commands come after its build, so they cannot affect it."""
     runs_cmake = build and build.yields == "files" and "cmake" in "".join(build.run).lower()
     return build.run if build and runs_cmake else ()
 
@@ -56,7 +56,7 @@ def hidden_arguments(build: Build | None) -> str | None:
 
 
 def _from_commands(script: str, env: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """A -D counts on CMake's own line. Elsewhere it may be on its way there, or be a compiler's."""
+    """A -D is certain on a cmake command line. Elsewhere it may be for CMake or a compiler."""
     for is_command, group in groupby(_words(script), lambda word: bool(word.strip("();&|\n"))):
         words = list(group) if is_command else []
         if any(re.fullmatch(r"(.*/)?cmake3?", word) for word in words):

@@ -1,4 +1,4 @@
-"""What a walk through CMake's files has found."""
+"""The results of a walk through CMake's files."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +17,7 @@ def shown_path(path: str) -> str:
     return path.removeprefix(f"{ROOT}/").lstrip("/")
 
 
-class Remark(NamedTuple):
+class Note(NamedTuple):
     where: str
     text: str
     advice: str = ""
@@ -35,12 +35,12 @@ class Survey:
     """The dependencies that every configure downloads."""
     ruled_out: dict[str, str] = field(default_factory=dict)
     """The places of declarations that this build does not reach."""
-    downloads: dict[Remark, bool] = field(default_factory=dict)
+    downloads: dict[Note, bool] = field(default_factory=dict)
     """Other uses of the network, and whether every configure depends on each."""
-    doubts: list[Remark] = field(default_factory=list)
+    doubts: list[Note] = field(default_factory=list)
 
     def doubt(self, where: str, text: str, advice: str = "") -> None:
-        if (remark := Remark(where, text, advice)) not in self.doubts:
+        if (remark := Note(where, text, advice)) not in self.doubts:
             self.doubts.append(remark)
 
     def add(self, new: Declared) -> None:

@@ -1,1 +1,1 @@
-"""Idempotent patches: each is tested for being there already before it is applied."""
+"""Idempotent patches: a patch that is already in the tree is detected and not applied again."""

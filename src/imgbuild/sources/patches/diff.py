@@ -63,10 +63,10 @@ class _Trial:
         offsets = re.findall(r"\(offset -?(\d+) line", result.err)
         self.moved += sum(map(int, offsets))
         if offsets and not self.reverse:
-            self._warn_of_twins(files)
+            self._warn_of_duplicates(files)
         self.tree = patched
 
-    def _warn_of_twins(self, files: list[FileDiff]) -> None:
+    def _warn_of_duplicates(self, files: list[FileDiff]) -> None:
         contents = self.tree.read_all([self._path(file) for file in files])
         for file in files:
             lines = no_context.split_lines(contents.get(self._path(file), b""))
@@ -92,7 +92,7 @@ class _Trial:
             line = int(failed[2])
             hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
             if hunk := next((hunk for hunk in hunks if hunk.old.start + 1 == line), None):
-                return _misfit(path, self.tree.read(path) or b"", hunk)
+                return _mismatch(path, self.tree.read(path) or b"", hunk)
             if not line:
                 return Drifted(f"{path} is added by the diff, and exists with other content")
         if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
@@ -100,7 +100,7 @@ class _Trial:
         return Drifted(cause.replace("exists in index", "exists, with other content"))
 
 
-def _misfit(path: str, content: bytes, hunk: Hunk) -> Drifted:
+def _mismatch(path: str, content: bytes, hunk: Hunk) -> Drifted:
     cause = "does not fit"
     is_there = no_context.places(no_context.split_lines(content), hunk.old.lines)
     if is_there and not hunk.text.splitlines()[-1].startswith(b" "):
@@ -168,7 +168,8 @@ def _warn_of_unseen_deletions(files: list[FileDiff], name: str, warn: Warn) -> N
 
 
 def _is_missing(tree: Tree, files: list[FileDiff], forward: _Trial, backward: _Trial) -> bool:
-    """For a diff that like text lets go both ways: the nearer fit, or else the files' hashes."""
+    """For a diff that applies in both directions, decide by the smaller offset or the file
+    hashes."""
     if forward.moved != backward.moved:
         return forward.moved < backward.moved
     changes = forward.tree.changes_from(tree)
@@ -184,7 +185,7 @@ def _is_missing(tree: Tree, files: list[FileDiff], forward: _Trial, backward: _T
 
 
 def _with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
-    """Git undoes a change of mode that was never made, so that does not show it to be there."""
+    """Git can reverse a mode change that was never applied, so check the modes separately."""
     modes = {stripped(f.target, strip): f.git["new mode"] for f in files if "new mode" in f.git}
     entries = {path: entry for path in modes if (entry := tree.entries.get(path))}
     return tree.changed({path: entry._replace(mode=modes[path]) for path, entry in entries.items()})

@@ -1,4 +1,4 @@
-"""A patch that does not fit, and the text that comes nearest to what it wanted."""
+"""A patch that does not apply, and the text that is closest to what it expects."""
 
 import heapq
 import re

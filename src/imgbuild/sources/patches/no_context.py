@@ -86,7 +86,7 @@ def _find(path: str, lines: list[bytes], change: Change, is_same_file: bool | No
     if len(found) > 1:
         numbers = ", ".join(str(start + 1) for start in found[:10])
         raise Drifted(f"{where} has no context, and fits at lines {numbers}. {_ADVICE}")
-    # A line that is still there once may be the twin of one that has been changed already.
+    # A single remaining match may be a duplicate of a line that was already changed.
     if found != [stated] and (not change.after.lines or places(lines, change.after.lines)):
         raise Drifted(f"{where} has moved and has no context, so it may apply twice. {_ADVICE}")
     return found[0]

@@ -76,7 +76,7 @@ def apply(tree: Tree, patch: PatchFile, warn: Warn) -> Tree:
 
 
 def changed_nothing(run: Run) -> Drifted:
-    """Only the release can tell whether that is a fault. The script's own words may say why."""
+    """Only the release can say whether no change is an error. The script's output may say why."""
     said = "".join(f"\n{line}" for line in run.tail)
     return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
 
@@ -86,7 +86,8 @@ def check_first(name: str, run: Run, warn: Warn) -> None:
     if run.code:
         how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
         raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
-    noted = map(str.split, reversed(run.failures.splitlines()))  # A line's first counts.
+    # Only the first failure of each line counts.
+    noted = map(str.split, reversed(run.failures.splitlines()))
     for line, code in {line: status for status, line in noted}.items():
         if code in _CANNOT_RUN:
             message = f"{name}:{line}: the command could not be run"

@@ -1,4 +1,4 @@
-"""A list of patches applied in order. Each ends in one state, and none hides the next."""
+"""Applies a list of patches in order. Each gets a state, and a failure does not stop the rest."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Trees:
     """Merged, with its submodules, and with the patches that CMake would apply."""
     result: Tree
     steps: tuple[Tree, ...] = ()
-    """The tree that each patch met, and then the result."""
+    """The tree before each patch, and then the result."""
 
 
 def apply_one(

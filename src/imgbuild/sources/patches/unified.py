@@ -1,4 +1,4 @@
-"""Reads a unified diff. Git skips whatever it does not know, so it gets only what is read here."""
+"""Parses a unified diff. Git silently skips unknown lines, so it gets only what is parsed here."""
 
 import codecs
 import os

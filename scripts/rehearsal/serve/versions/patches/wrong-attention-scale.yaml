@@ -1,4 +1,4 @@
-why: A fault on purpose. The server still starts and answers, so only the answers can show it.
+why: A deliberate bug. The server still starts and answers, so only the answers can show it.
 edits:
   - file: vllm/model_executor/models/llama.py
     find: self.scaling = self.head_dim**-0.5
