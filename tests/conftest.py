@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from imgbuild import process
 from support import engines, projects
 from support.apt import Archive
 from support.git import GitServer, Repo
@@ -72,8 +73,15 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """Retries come as often as for a user, but sooner."""
+    pause = process.pause
+    monkeypatch.setattr(process, "pause", lambda seconds: pause(min(seconds, 0.1)))
+
+
 @pytest.fixture
-def waits(monkeypatch):
+def waits(short_pauses, monkeypatch):
     """The seconds of each pause between attempts, which is noted and not waited for."""
     noted = []
     monkeypatch.setattr("imgbuild.process.pause", lambda seconds: seconds and noted.append(seconds))
