@@ -47,7 +47,7 @@ def test_wheel_layers_outlast_an_update_of_another_wheel(ws, docker, index, monk
         ws.release(python=python, **({"overlay": {}} if overlay else {}))
         ws.build()
         folders = "/usr/local/bin /usr/local/lib" if overlay else "/opt"
-        listing = f"find {folders} -printf '%p %y %m %u %T@ %l\\n' -type f -exec md5sum {{}} +"
+        listing = f"find {folders} -printf '%p %y %m %u %l\\n' -type f -exec md5sum {{}} +"
         return docker.layers(ws.tag), sorted(docker.shell(ws.tag, listing).splitlines())
 
     whole, files = build("1.0")

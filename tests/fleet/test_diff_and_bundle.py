@@ -44,7 +44,7 @@ def test_diff_shows_every_kind_of_change(ws, app, index):
 
 def test_images_are_compared_with_or_without_a_lock(ws, docker, app):
     source = app()
-    source.pull_request(2, {"two": "2"})
+    source.pull_request(1, {"one": "1"})
     source.release({"merge": [{"pr": 1}]})
     first = f"{ws.tag}-{ws.build().json['identity'][:12]}"
     source.release({"merge": [{"pr": 1}], "patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})
