@@ -29,9 +29,9 @@ settings.load_profile("seeded")
 
 
 # With one of these, a test needs an engine, root or a package index.
-NOT_FAST = {"main_engine", "real_index", "first_release", "wheel"}
+NOT_FAST_FIXTURES = {"main_engine", "real_index", "first_release", "wheel"}
 # These files take too long, download something, or need a program that scripts/test installs.
-SLOW = {
+NOT_FAST_FILES = {
     "build": "compiler_cache edit_properties faults rust wheel_layers",
     "cuda": "audit",
     "fleet": "doctor engine",
@@ -43,16 +43,21 @@ SLOW = {
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="Need no engine, root or network.")
+    parser.addoption("--slow", action="store_true", help="Run the tests marked slow too.")
+
+
+def is_fast(item):
+    files = NOT_FAST_FILES.get(item.path.parent.name, "").split()
+    listed = item.path.stem.removeprefix("test_") in files
+    return not listed and NOT_FAST_FIXTURES.isdisjoint(item.fixturenames)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if "matrix" not in config.option.markexpr:
-        items[:] = [item for item in items if not item.get_closest_marker("matrix")]
+    if not config.option.slow and "slow" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     if config.option.fast:
-        slow = {(folder, f"test_{name}") for folder in SLOW for name in SLOW[folder].split()}
-        quick = (item for item in items if (item.path.parent.name, item.path.stem) not in slow)
-        items[:] = [item for item in quick if not NOT_FAST & set(item.fixturenames)]
+        items[:] = filter(is_fast, items)
     for item in items:
         if "main_engine" in item.fixturenames:
             item.add_marker("engine")

@@ -49,6 +49,7 @@ def bisect(ws, *arguments):
     return ran
 
 
+@pytest.mark.slow
 def test_one_bad_commit_is_found_among_200_in_two_sources_after_a_kill(ws, docker, pair):
     pair("r1")
     ws.build()

@@ -82,6 +82,7 @@ def test_a_damaged_artifact_is_made_again(ws, docker, commands, keeps_its_time):
     assert "tool.unpack: done" in ws.build().err
 
 
+@pytest.mark.slow
 def test_artifacts_reach_other_engines_through_a_registry_or_a_node(
     ws, built, registry, new_engine, move
 ):

@@ -201,6 +201,7 @@ def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     assert said == identity
 
 
+@pytest.mark.slow
 def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
     ws, docker, commands, new_engine, stack
 ):

@@ -31,6 +31,7 @@ def sync(ws, *nodes):
     return ran, [node["sent"] for node in ran.json["nodes"]]
 
 
+@pytest.mark.slow
 def test_a_node_that_has_pulled_the_base_is_sent_only_the_rest(
     ws, docker, commands, pinned, new_engine, monkeypatch
 ):

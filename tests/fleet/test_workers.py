@@ -12,6 +12,7 @@ from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.stages.shares import divide
 from support import engines, kernels
+from support.marks import slow
 from support.servers import daemon, free_port
 
 UNITS = 5
@@ -75,6 +76,7 @@ def test_a_shared_compile_gives_the_image_of_one_machine(ws, source, other):
     assert is_reproduced(ws, build)
 
 
+@pytest.mark.slow
 def test_a_buildx_builder_takes_a_share(ws, docker, source, other, stack):
     port, name = free_port(), f"remote-{ws.name[-8:]}"
     bridge = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", "EXEC:docker buildx dial-stdio"]
@@ -86,7 +88,7 @@ def test_a_buildx_builder_takes_a_share(ws, docker, source, other, stack):
 
 
 @pytest.mark.parametrize(
-    ("number", "cause"), [(signal.SIGKILL, ""), (signal.SIGSTOP, "no progress in 2 s")]
+    ("number", "cause"), [(signal.SIGKILL, ""), slow(signal.SIGSTOP, "no progress in 2 s")]
 )
 def test_a_worker_that_dies_or_stalls_costs_only_time(ws, source, link, monkeypatch, number, cause):
     host, send = link

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -74,6 +73,7 @@ def test_the_demos_dependencies_are_locked(demo):
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
 
 
+@pytest.mark.slow
 def test_the_demo_as_it_is_shipped_takes_its_compilers_from_packages(ws, docker, real_index):
     make_demo(ws)
     ws.write(
@@ -89,13 +89,10 @@ def test_the_demos_upgraded_packages_leave_no_old_files(demo, main_engine):
     assert main_engine.shell(f"{NAME}:demo", old) == ""
 
 
-@pytest.mark.parametrize(
-    ("version", "store", "user"),
-    [
-        pytest.param(*case, marks=() if case == ("26", "classic", "nobody") else pytest.mark.matrix)
-        for case in product(("26", "28"), ("classic", "containerd"), ("root", "nobody"))
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["26", "28"])
+@pytest.mark.parametrize("store", ["classic", "containerd"])
+@pytest.mark.parametrize("user", ["root", "nobody"])
 def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
     demo, wheel, new_engine, stack, version, store, user
 ):
@@ -151,6 +148,7 @@ def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_n
     assert rebuilt.json["identity"] == demo.built.json["identity"]
 
 
+@pytest.mark.slow
 def test_the_workflows_own_commands_publish_the_demo(demo, tmp_path, registry, wheel):
     def git(*arguments):
         subprocess.run(
