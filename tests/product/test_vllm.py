@@ -9,11 +9,10 @@ import pytest
 from imgbuild.sources.cmake.declared import declared
 from support import published
 from support.git import Repo
-from support.marks import slow
 from support.workspace import UNBUILT_BASE
 
 VERSIONS = re.findall(r"vllm-([\d.]+)\.tar", published.LIST.read_text())
-OLDEST_AND_NEWEST = [slow(VERSIONS[0]), VERSIONS[-1]]
+OLDEST_AND_NEWEST = [VERSIONS[0], VERSIONS[-1]]
 GITHUB = "https://github.com/"
 
 
