@@ -15,7 +15,7 @@ from support.git import GitServer, Repo
 from support.gpu import hide_gpu
 from support.index import Index, real_tools
 from support.registry import registry as start_registry
-from support.servers import FileServer
+from support.servers import FileServer, daemon, free_port
 from support.workspace import PROJECT, Workspace
 
 settings.register_profile(
@@ -32,12 +32,14 @@ settings.load_profile("seeded")
 NOT_FAST_FIXTURES = {"main_engine", "real_index", "first_release", "wheel"}
 # These files take too long, download something, or need a program that scripts/test installs.
 NOT_FAST_FILES = {
-    "build": "compiler_cache edit_properties faults rust wheel_layers",
+    "build": "compiler_cache edit_properties faults retarget rust wheel_layers",
     "cuda": "audit",
-    "fleet": "doctor engine",
-    "packages": "causes indexes python_lock requirements",
+    "fleet": "diff_and_bundle doctor engine",
+    "packages": "causes clashes indexes python_lock requirements wheels",
     "product": "installation r27 revisions vllm_patches workflow",
-    "sources": "bump cmake dependencies patch_diffs patch_properties transfers",
+    "recipe": "document",
+    "sources": "bump cmake dependencies patch_command patch_diffs patch_properties picks pins "
+    "transfers",
 }
 
 
@@ -46,10 +48,11 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Run the tests marked slow too.")
 
 
-def is_fast(item):
-    files = NOT_FAST_FILES.get(item.path.parent.name, "").split()
-    listed = item.path.stem.removeprefix("test_") in files
-    return not listed and NOT_FAST_FIXTURES.isdisjoint(item.fixturenames)
+def pytest_ignore_collect(collection_path, config):
+    names = NOT_FAST_FILES.get(collection_path.parent.name, "").split()
+    if config.option.fast and collection_path.stem.removeprefix("test_") in names:
+        return True
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -57,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.slow and "slow" not in config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
     if config.option.fast:
-        items[:] = filter(is_fast, items)
+        items[:] = [item for item in items if NOT_FAST_FIXTURES.isdisjoint(item.fixturenames)]
     for item in items:
         if "main_engine" in item.fixturenames:
             item.add_marker("engine")
@@ -173,6 +176,25 @@ def new_engine(main_engine, tmp_path, stack):
         return stack.enter_context(engines.private_engine(home, *arguments, **options))
 
     return start
+
+
+@pytest.fixture
+def remote_builder(ws, docker, stack):
+    """Makes a builder for the `remote` driver from the BuildKit inside an engine, over TCP."""
+
+    def create(engine):
+        port, name = free_port(), f"remote-{ws.name[-8:]}"
+        bridge = [
+            "socat",
+            f"TCP-LISTEN:{port},bind=127.0.0.1,fork",
+            "EXEC:docker buildx dial-stdio",
+        ]
+        stack.enter_context(daemon(bridge, port, env=engine.env, stderr=subprocess.DEVNULL))
+        docker("buildx", "create", f"--name={name}", "--driver=remote", f"tcp://127.0.0.1:{port}")
+        stack.callback(docker, "buildx", "rm", name)
+        return name
+
+    return create
 
 
 @pytest.fixture

@@ -91,6 +91,7 @@ def test_a_serving_container_is_named_without_being_stopped(
     assert docker("inspect", "--format={{.State.Running}}", server) == "true"
 
 
+@pytest.mark.slow
 def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, commands, new_engine):
     commands("sleep 2")
     assert "3 jobs" in ws.build("--jobs", "3").err

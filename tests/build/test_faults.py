@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from support import engines, projects
+from support.marks import slow
 from support.servers import serve, wait_until
 
 
@@ -72,8 +73,20 @@ class Steps:
         return lambda: runs(self.marker)
 
 
-@pytest.mark.parametrize("step", ["fetch", "resolve", "compile", "gate"])
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill -9"])
+@pytest.mark.parametrize(
+    ("step", "how"),
+    [
+        ("fetch", signal.SIGKILL),
+        ("compile", signal.SIGINT),
+        ("gate", signal.SIGKILL),
+        slow("fetch", signal.SIGINT),
+        slow("resolve", signal.SIGINT),
+        slow("resolve", signal.SIGKILL),
+        slow("compile", signal.SIGKILL),
+        slow("gate", signal.SIGINT),
+    ],
+    ids=lambda value: getattr(value, "name", None),
+)
 def test_a_stopped_build_leaves_everything_ready_for_the_next(
     ws, docker, app, index, git_server, stack, step, how
 ):

@@ -1,12 +1,10 @@
-import subprocess
-
 import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import MissingResource
 from support import engines, projects
+from support.marks import slow
 from support.registry import tags_in
-from support.servers import daemon, free_port
 from support.ssh import reach_over_ssh
 
 
@@ -134,7 +132,7 @@ def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, new_engine, i
     assert "r1" not in node.tags(ws.name)
 
 
-@pytest.mark.parametrize("store", ["classic", "containerd"])
+@pytest.mark.parametrize("store", ["classic", slow("containerd")])
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
     ws, docker, app, new_engine, monkeypatch, store
 ):
@@ -174,6 +172,7 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
     ws.build("--offline")
 
 
+@pytest.mark.slow
 def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     ws, docker, version, new_engine, registry, index, stack, monkeypatch
 ):
@@ -203,14 +202,10 @@ def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
 
 @pytest.mark.slow
 def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
-    ws, docker, commands, new_engine, stack
+    ws, commands, new_engine, remote_builder
 ):
-    """The BuildKit inside another engine, reached over TCP, is one for the `remote` driver."""
-    other, port, name = new_engine("containerd"), free_port(), f"remote-{ws.name[-8:]}"
-    bridge = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", "EXEC:docker buildx dial-stdio"]
-    stack.enter_context(daemon(bridge, port, env=other.env, stderr=subprocess.DEVNULL))
-    docker("buildx", "create", f"--name={name}", "--driver=remote", f"tcp://127.0.0.1:{port}")
-    stack.callback(docker, "buildx", "rm", name)
+    other = new_engine("containerd")
+    name = remote_builder(other)
     commands("cp README $OUT", base=engines.DEBIAN)
 
     there = ws.build("--builder", name, "--cache-to", f"type=local,mode=max,dest={ws.root}/cache")

@@ -124,6 +124,7 @@ def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, co
     assert kills >= 4
 
 
+@pytest.mark.slow
 def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, monkeypatch):
     port = free_port()
     socket = fleet.b.removeprefix("unix://")
@@ -149,6 +150,7 @@ def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, 
     assert fleet.versions() == [2, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_dead_node_can_be_left_out_or_forgotten(ws, fleet, tmp_path):
     link = tmp_path / "b.sock"
     link.symlink_to(fleet.b.removeprefix("unix://"))

@@ -7,6 +7,7 @@ import pytest
 from imgbuild.engine.image import Image
 from imgbuild.store.files import Store
 from support import engines
+from support.marks import slow
 from support.registry import digest_of, manifest_of, publish_for_platforms, registry, tags_in
 
 
@@ -96,7 +97,7 @@ def test_the_base_of_an_older_bundle_is_found_offline(ws, docker, stack):
 
 
 @pytest.mark.parametrize(
-    ("store", "version"), [("classic", "28"), ("containerd", "28"), ("containerd", "26")]
+    ("store", "version"), [("classic", "28"), ("containerd", "28"), slow("containerd", "26")]
 )
 def test_an_image_pushed_compressed_keeps_its_identity(
     ws, docker, commands, pinned, small_base, new_engine, monkeypatch, stack, store, version

@@ -77,12 +77,8 @@ def test_a_shared_compile_gives_the_image_of_one_machine(ws, source, other):
 
 
 @pytest.mark.slow
-def test_a_buildx_builder_takes_a_share(ws, docker, source, other, stack):
-    port, name = free_port(), f"remote-{ws.name[-8:]}"
-    bridge = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", "EXEC:docker buildx dial-stdio"]
-    stack.enter_context(daemon(bridge, port, env=other.env, stderr=subprocess.DEVNULL))
-    docker("buildx", "create", f"--name={name}", "--driver=remote", f"tcp://127.0.0.1:{port}")
-    stack.callback(docker, "buildx", "rm", name)
+def test_a_buildx_builder_takes_a_share(ws, source, other, remote_builder):
+    name = remote_builder(other)
     ws.build("--on", name)
     assert set(workers(ws)) == {None, name}
 
@@ -146,6 +142,7 @@ def test_a_worker_gets_as_many_units_as_it_has_jobs():
     assert [row.split("\t")[1] for row in rows].count("1") == 6
 
 
+@pytest.mark.slow
 def test_a_worker_starts_its_longest_unit_first(ws, source, other, monkeypatch):
     known = {f"kernels/k{number}.cu": 10.0 + number for number in range(UNITS)}
     monkeypatch.setattr("imgbuild.pipeline.profile.Profile.known_times", lambda *_: known)

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support import projects
+from support.registry import tags_in
 
 
 @pytest.fixture
@@ -26,6 +27,13 @@ def test_a_failing_gate_leaves_the_tag_where_it_was(ws, docker, gated):
     assert docker.inspect(ws.tag)["Id"] == tagged
     assert docker.tags(ws.name) == {"r1", f"r1-{good[:12]}", "r1-candidate"}
     assert not ws.build(code=1).gates["healthy"]["reused"]
+
+
+def test_an_image_that_fails_a_gate_is_not_pushed(ws, gated, registry):
+    gated(gates={"healthy": command("false")})
+    ran = ws.build("--push", f"{registry}/image", code=1)
+    assert ran.gates["healthy"]["state"] == "fail"
+    assert tags_in(f"{registry}/image") == set()
 
 
 def test_a_failing_gate_is_reported_with_its_log(ws, docker, gated):

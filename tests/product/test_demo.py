@@ -110,6 +110,7 @@ def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
     assert engine.shell(f"{NAME}:demo-candidate", "find /usr/lib /usr/share -name '*z*-old*'") == ""
 
 
+@pytest.mark.slow
 def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_engine, tmp_path):
     """All but the one that deletes files of the base."""
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
