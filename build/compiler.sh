@@ -134,6 +134,13 @@ if [[ $compiles && ! $output && ${#sources[@]} == 1 ]]; then
   output=${output%.*}.o
 fi
 
+# gcc's lists of where optimized variables live can differ between runs. clang ignores this flag.
+debug_flag='[ ,=](-g([1-3]|gdb[1-3]?|dwarf[-0-9]*)?|--debug)[ ,]'
+if [[ " ${flags[*]} " =~ $debug_flag && ${flags[*]} != *var-tracking* ]]; then
+  flags=("${is_nvcc:+-Xcompiler=}-fno-var-tracking" "${flags[@]}")
+  arguments=("${flags[0]}" "${arguments[@]}")
+fi
+
 if [[ $is_nvcc && -e $state/retarget ]]; then
   # shellcheck source=build/retarget.sh
   source "${0%/*}/retarget.sh"

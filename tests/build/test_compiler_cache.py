@@ -368,6 +368,20 @@ def test_an_object_is_repeatable_in_a_random_folder_with_no_ccache(stage, with_n
     assert stage.run(script).out == stage.run(script).out
 
 
+@pytest.mark.parametrize(
+    ("compiler", "asking"),
+    [
+        ("g++ -O2 -g", "-fvar-tracking"),
+        ("nvcc -O2 -Xcompiler=-fPIC,-g", "-Xcompiler=-fvar-tracking"),
+    ],
+)
+def test_debug_information_has_no_location_lists_unless_asked(stage, with_nvcc, compiler, asking):
+    stage.write({"a.cc": "int g(int); int f(int x) { return g(x) + g(x + 1); }"})
+    sections = stage.run(f"{compiler} -c a.cc && readelf -SW a.o").out
+    assert ".debug_line" in sections and ".debug_loc" not in sections
+    assert ".debug_loc" in stage.run(f"{compiler} {asking} -c a.cc && readelf -SW a.o").out
+
+
 def test_a_seed_that_the_build_gives_is_kept(stage, with_nvcc):
     ran = stage.run("touch a.cu; nvcc --dryrun --frandom-seed=7 -c a.cu")
     assert set(re.findall(r'-frandom-seed[= "]+(\d+)', ran.out)) == {"7"}
