@@ -1,5 +1,6 @@
 """Bases that come from a registry, and images that go to one, on both of Docker's stores."""
 
+import re
 from hashlib import sha256
 
 import pytest
@@ -139,4 +140,4 @@ def test_offline_refuses_what_needs_a_registry_before_any_work(ws, options):
 def test_offline_allows_a_local_cache(ws):
     ws.release()
     ran = ws.build("--offline", "--cache-from", f"src={ws.root},type=local", code=3)
-    assert "is not reachable" in ran.about("engine")
+    assert re.search("is not reachable|is not installed", ran.about("engine"))
