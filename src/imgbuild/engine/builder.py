@@ -55,6 +55,7 @@ class Builder:
         result = engine.attempt("buildx", "inspect", "--", name)
         problem = re.search(r"^Error: +(.*)", result.text, re.MULTILINE)
         if not result.ok or problem:
+            engine.require_buildx()
             cause = problem[1] if problem else last_line(result.err).removeprefix("ERROR: ")
             raise MissingResource(
                 f"the builder {name} cannot be used: {cause}", "See: docker buildx ls"
@@ -135,6 +136,7 @@ class Builder:
         if _COLLISION.search(step.error if step else said):
             raise _Collided("the build collided with another on the same builder", see_log)
         if step is None:
+            self.engine.require_buildx()
             errors = (line for line in progress.other_output if line.startswith("ERROR"))
             raise BuildFailed(f"the build failed: {next(errors, last_line(said))}", see_log)
         if diagnosis.ran_out_of_memory(step.error, step.lines):

@@ -30,9 +30,11 @@ if TYPE_CHECKING:
     from imgbuild.engine.sdk import Client
 
 OWNER_LABEL = "imgbuild.owner"
+INSTALL_DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both."
 
 # A reference becomes part of a URL, where a path such as ../x would name something else.
 _REFERENCE = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*")
+_USAGE = re.compile(r"(Run|See) 'docker .*--help'|Usage: +docker ")
 
 
 class Endpoint(NamedTuple):
@@ -176,6 +178,11 @@ class Engine:
         """After a `docker` command has failed, raise if the engine itself is the cause."""
         self._raise_if_disk_full(output)
         self.require()
+
+    def require_buildx(self) -> None:
+        if not (result := process.run(["docker", "buildx", "version"], env=self.env)).ok:
+            message = f"docker buildx does not run: {last_line(result.err)}"
+            raise MissingResource(message, INSTALL_DOCKER)
 
     def _raise_if_disk_full(self, output: str) -> None:
         if "no space left on device" in output.lower():
@@ -365,5 +372,6 @@ def _by_key(filters: Sequence[str]) -> dict[str, Any]:
 
 
 def last_line(output: str) -> str:
-    lines = [line for line in output.splitlines() if line.strip() and "run --help" not in line]
+    """The cause in a failed command's output, without Docker's pointers to its own help."""
+    lines = [line for line in output.splitlines() if line.strip() and not _USAGE.match(line)]
     return lines[-1].removeprefix("Error response from daemon: ").strip() if lines else "no message"

@@ -47,6 +47,7 @@ def _describe(engine: Engine, reference: str, *, offline: bool) -> dict[str, Any
     timeout = process.network_timeout()
     result = process.run([*engine.command, *command], env=engine.env, timeout=timeout)
     if not result.ok:
+        engine.require_buildx()
         cause = last_line(result.err).removeprefix("ERROR: ")
         if re.search(r"not found$|manifest unknown", cause):
             raise CheckFailed(f"the registry has no {reference}", "Correct 'base'.")

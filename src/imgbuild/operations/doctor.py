@@ -6,18 +6,17 @@ import shutil
 from imgbuild import process
 from imgbuild.display import plural, size
 from imgbuild.engine.builder import Builder
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import INSTALL_DOCKER, Engine, last_line
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.operations.doctor_gpu import examine_gpu
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 
-_DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both."
 _PROGRAMS = {
     "git": (["git", "--version"], (2, 38), "Install it with: sudo apt-get install git"),
-    "docker": (["docker", "--version"], (26, 0), _DOCKER),
-    "buildx": (["docker", "buildx", "version"], (0, 13), _DOCKER),
+    "docker": (["docker", "--version"], (26, 0), INSTALL_DOCKER),
+    "buildx": (["docker", "buildx", "version"], (0, 13), INSTALL_DOCKER),
 }
 _KEEP_CACHE = '"builder": {"gc": {"policy": [{"reservedSpace": "200GB", "all": true}]}}'
 _ROOM_FOR_VLLM = 60 << 30
