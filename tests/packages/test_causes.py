@@ -115,3 +115,9 @@ def test_a_base_whose_platform_was_never_checked_is_not_called_ok(ws):
     ws.release()
     assert "platform was not checked" in ws.run("lock", "r1").err
     assert ws.check().about("base").startswith("warning: its platform was not checked")
+
+
+def test_a_missing_git_is_named_for_a_local_source(ws, repo):
+    ws.release(sources={"app": repo().pin()})
+    ran = ws.finish(ws.start("check", "r1", env=os.environ | {"PATH": str(ws.root)}))
+    assert ran.code == 3 and "git is not installed" in ran.text

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from imgbuild import process
 from imgbuild.display import some
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, MissingResource
 from imgbuild.findings import Findings
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.load import Recipe
@@ -82,6 +83,7 @@ def _files(
 
 @contextmanager
 def _repository(folder: Path) -> Iterator["git.Repo"]:
+    process.run(["git", "--version"])  # Without git, the import would end in a traceback.
     import git  # It is slow to import.
 
     try:
@@ -104,7 +106,7 @@ def mention_uncommitted(recipe: Recipe, found: Findings) -> None:
         folder = recipe.workspace.root / url
         if not (url and is_local(url) and (folder / ".git").exists()):
             continue
-        with suppress(BadInput), _repository(folder) as repository:
+        with suppress(BadInput, MissingResource), _repository(folder) as repository:
             lines = repository.git.status("--porcelain", "--no-renames", "-z").split("\0")[:-1]
             if lines:
                 changed = some([line[3:] for line in lines])
