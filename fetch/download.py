@@ -71,19 +71,25 @@ def links(project: str, filename: str, problems: list[str]) -> Iterator[str]:
                 yield urllib.parse.urljoin(page, html.unescape(href))
 
 
-def save(url: str, path: Path) -> str:
+def save(url: str, path: Path, sha256: str) -> str:
+    """Return the hash of the download, which reaches the path only if that is the right one."""
+    partial = path.with_name(f".{os.urandom(8).hex()}")  # Two rows may have the same hash.
     digest = hashlib.sha256()
-    with get(url) as response, path.open("wb") as file:
-        while block := response.read(1 << 20):
-            digest.update(block)
-            file.write(block)
+    try:
+        with get(url) as response, partial.open("xb") as file:
+            while block := response.read(1 << 20):
+                digest.update(block)
+                file.write(block)
+        if digest.hexdigest() == sha256:
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
     return digest.hexdigest()
 
 
 def download(folder: Path, sha256: str, project: str, filename: str, *urls: str) -> Path:
     path = folder / sha256 / filename
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name("partial")
     problems = ["no index lists it"]
     for attempt in range(ATTEMPTS):
         if path.exists():
@@ -91,14 +97,14 @@ def download(folder: Path, sha256: str, project: str, filename: str, *urls: str)
         time.sleep(attempt)
         for url in urls or links(project, filename, problems):
             try:
-                found = save(url, partial)
+                found = save(url, path, sha256)
             except (OSError, HTTPException) as error:
                 if getattr(error, "errno", None) == errno.ENOSPC:
                     sys.exit(f"error: cannot save {filename}: the disk is full")
                 problems.append(str(error))
                 continue
             if found == sha256:
-                return partial.rename(path)
+                return path
             problems.append(f"its SHA-256 is {found}, and the lock has {sha256}")
     if not path.exists():
         sys.exit(f"error: cannot download {urls[0] if urls else filename}: {problems[-1]}")

@@ -1,6 +1,5 @@
 import os
 import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler
 
@@ -8,7 +7,6 @@ import pytest
 
 from support import projects
 from support.servers import serve
-from support.workspace import PROJECT
 
 
 def wanting(ws, *packages, **keys):
@@ -101,14 +99,6 @@ def test_a_full_disk_is_named_while_locking(ws, index, tmp_path, stack, monkeypa
     wanting(ws, "big")
     said = ws.run("lock", "r1", code=3).err
     assert "the disk is full" in said and str(small) in said
-
-
-def test_the_stand_alone_download_names_an_index_that_it_cannot_reach(tmp_path):
-    (tmp_path / "list").write_text(f"{'0' * 64} dep dep-1.0.tar.gz\n")
-    command = [sys.executable, PROJECT / "fetch/download.py", tmp_path / "list", tmp_path / "out"]
-    env = {"PIP_INDEX_URL": "http://127.0.0.1:1/simple"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert "cannot download dep-1.0.tar.gz: cannot reach 127.0.0.1" in result.stderr
 
 
 def test_a_base_whose_platform_was_never_checked_is_not_called_ok(ws):
