@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from imgbuild.engine.client import Engine
@@ -76,7 +78,7 @@ def test_no_tag_moves_until_a_failed_node_has_recovered(ws, version, new_engine)
     flaky.stop()
     assert "is not reachable" in ws.run(*sync, code=3).about(flaky.host)
     flaky.start()
-    (flaky.home / "filler").write_bytes(bytes(520 << 20))
+    (flaky.home / "filler").write_bytes(bytes(shutil.disk_usage(flaky.home).free - (100 << 20)))
     assert "of disk free, and needs" in ws.run(*sync, code=3).about(flaky.host)
     assert [node.shell(ws.tag, "cat /version") for node in (healthy, flaky)] == ["one", "one"]
 
