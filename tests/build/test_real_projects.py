@@ -30,6 +30,7 @@ THEIR_NEEDS = ("meson-", "mesonbuild/", "packaging", "pyproject_metadata")
 READ_FOR_THE_VERSION = ["!__init__.py", "!_version.py", "!/idna/*.py", "/idna/uts46data.py"]
 COMPILERS = "apt-get -qq update && apt-get -qq install --no-install-recommends g++ python3-dev"
 PIP_WHEEL = """
+export CC='gcc -fno-var-tracking' # As imgbuild does, to keep debug information repeatable.
 for pair; do
   git clone --quiet -c safe.directory='*' "/remotes/${pair%-*}" "/src/${pair%-*}"
   (cd "/src/${pair%-*}" && SETUPTOOLS_SCM_PRETEND_VERSION=${pair##*-} \
