@@ -105,13 +105,15 @@ class Dependencies:
     def _survey(self, tree: Tree | None = None) -> Survey:
         files = Files(tree) if tree else self.files
         known = {name: value for name, value in self._defined.items() if UNKNOWN not in value}
-        return survey(
+        surveyed = survey(
             self._listed(files.trees[ROOT]),
             files.read,
             self._defined | self.cmake.variables | known,
             settings.environment(self.recipe.release, self.source.build),
             {name: dep.subdir for name, dep in self.source.deps.items() if dep.subdir},
         )
+        surveyed.drop_without_address(keep=self.source.deps)
+        return surveyed
 
     @cached_property
     def _in_listed_files(self) -> dict[str, Declared]:

@@ -101,6 +101,7 @@ def _values(word: Argument, scope: Scope, *, literal: bool = False) -> list[str]
     value = None
     if not (word.quoted or _TRUE.fullmatch(word.text) or is_false(word.text)):
         value = scope.get(word.text)
+        literal = literal or word.text == scope.get("CMAKE_PROJECT_NAME")
         if value is None and not literal and word.text.replace("-", "_").isidentifier():
             value = UNKNOWN
     return [text.replace(UNSET, "") for text in alternatives(word.text if value is None else value)]

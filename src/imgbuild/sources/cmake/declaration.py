@@ -69,6 +69,8 @@ class Declared:
     """Whether CMake first looks for it with `find_package`."""
     is_listed: bool = True
     """Whether it is a git or URL download in one of the files that the release lists."""
+    has_address: bool = True
+    """False if its address comes from a variable that neither the trees nor the release set."""
     unclear: str = ""
     """Why its files cannot be determined, even with a commit from the release."""
     ignored: tuple[str, ...] = ()
@@ -90,6 +92,7 @@ class Declared:
             submodules=submodules,
             recurse=self.recurse or rival.recurse,
             takes_source_dir=self.takes_source_dir and rival.takes_source_dir,
+            has_address=self.has_address or rival.has_address,
             unclear=unclear,
         )
 
@@ -108,6 +111,14 @@ def read_declaration(command: Command, words: list[str], *, is_listed: bool) -> 
         ]
     read = [_read(command, name, _grouped(variant), is_listed=is_listed) for variant in variants]
     return reduce(Declared.or_else, [dep for dep in read if dep.origin] or read[:1])
+
+
+def has_address(words: list[str]) -> bool:
+    """Whether a declaration says where to download from. Unset variables are empty in `words`."""
+    given = _grouped(words)
+    keywords = ("URL", "GIT_REPOSITORY", *_REPOSITORIES)
+    addresses = (word for keyword in keywords for word in given.get(keyword, ()) if word)
+    return "DOWNLOAD_COMMAND" in given or any(not word.startswith("/") for word in addresses)
 
 
 def _grouped(arguments: list[str]) -> dict[str, list[str]]:

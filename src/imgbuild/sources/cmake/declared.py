@@ -2,12 +2,13 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from imgbuild.errors import CheckFailed
 from imgbuild.sources.cmake.assignments import Read, assign, forget
 from imgbuild.sources.cmake.conditions import is_false
-from imgbuild.sources.cmake.declaration import DECLARING, Declared, read_declaration
+from imgbuild.sources.cmake.declaration import DECLARING, Declared, has_address, read_declaration
 from imgbuild.sources.cmake.downloads import CPM, download, must_succeed
 from imgbuild.sources.cmake.flow import Flow
 from imgbuild.sources.cmake.scope import PROGRAMS, Scope, items, key
@@ -118,6 +119,8 @@ class _Walk(Flow):
             here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
             scope.variables |= {"PROJECT_SOURCE_DIR": here, f"{words[0]}_SOURCE_DIR": here}
             scope.variables["PROJECT_NAME"] = words[0]
+            if here == scope.get("CMAKE_SOURCE_DIR"):
+                scope.variables["CMAKE_PROJECT_NAME"] = words[0]
         elif name in self.routines and name not in CPM:
             given = {variable: scope.get(variable) or "" for variable in self.given}
             self.call(name, words, scope, certain=certain)
@@ -181,6 +184,9 @@ class _Walk(Flow):
             if new.origin or new.unclear:
                 self.found.doubt(command.where, _NO_NAME, _GIVE_A_VALUE)
             return
+        if not (certain or new.url):
+            as_in_cmake = replace(scope, never_set="").words(command.arguments)
+            new = replace(new, has_address=has_address(as_in_cmake))
         if new.unclear and not new.origin:
             self.found.doubt(
                 command.where, f"{new.name} was not pinned: {new.unclear}", _GIVE_A_VALUE

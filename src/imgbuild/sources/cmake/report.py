@@ -109,12 +109,20 @@ class Report:
         given = self._source.deps.get(dep.name)
         if not given:
             message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
-            advice = f"Under 'deps', pin it with '{dep.name}: {{}}', or give it 'skip: true'."
-            self.found.warn(subject, message, advice)
+            self.found.warn(subject, message, self._how_to_pin(dep))
         elif given.patches:
             where = self._where("deps", dep.name, "skip")
             message = f"{where}: {dep.name} is skipped, so its patches are not applied"
             self.found.warn(subject, message, "Remove either 'skip' or the patches.")
+
+    def _how_to_pin(self, dep: Declared) -> str:
+        keys = [] if dep.url and dep.tag and not dep.unclear else ["'url'", "'commit'"]
+        keys += ["'override: true'"] if dep.unclear else []
+        keys += ["'env'"] if self._source.build and not dep.takes_source_dir else []
+        pin = f"pin it with '{dep.name}: {{}}'"
+        if keys:
+            pin = f"give '{dep.name}' its {' and '.join(keys)}"
+        return f"Under 'deps', {pin}, or give it 'skip: true'."
 
     def _not_declared(self, name: str, surveyed: Survey) -> None:
         given = self._source.deps[name]

@@ -40,6 +40,8 @@ class Scope:
     variables: dict[str, str]
     knows_env: bool = True
     """Whether a variable of the environment that is not here is unset."""
+    never_set: str = UNKNOWN
+    """What a reference to a variable that was never set expands to."""
 
     def copy(self) -> "Scope":
         return Scope(dict(self.variables), self.knows_env)
@@ -114,5 +116,7 @@ class Scope:
         kind, _, name = opened[1:].partition("{")
         value = self.variables.get(key(kind, name)) if kind else self.get(name)
         if value is None:
-            return "" if kind == "ENV" and self.knows_env and UNKNOWN not in name else UNKNOWN
+            if UNKNOWN in name:
+                return UNKNOWN
+            return "" if kind == "ENV" and self.knows_env else self.never_set
         return value

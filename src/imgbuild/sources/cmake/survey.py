@@ -1,5 +1,6 @@
 """The results of a walk through CMake's files."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +43,12 @@ class Survey:
     def doubt(self, where: str, text: str, advice: str = "") -> None:
         if (remark := Note(where, text, advice)) not in self.doubts:
             self.doubts.append(remark)
+
+    def drop_without_address(self, keep: Collection[str]) -> None:
+        """Forget the conditional downloads that have no address, since they cannot happen."""
+        for name, dep in list(self.declared.items()):
+            if not (dep.has_address or name in self.needed or name in keep):
+                del self.declared[name]
 
     def add(self, new: Declared) -> None:
         """Take a declaration that CMake may meet first."""
