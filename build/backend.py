@@ -1,4 +1,4 @@
-"""Calls a hook of the build backend of the project in this tree: backend.py HOOK FOLDER."""
+"""Calls a hook of the build backend of a project in this tree: backend.py HOOK OUTPUT [FOLDER]."""
 
 import importlib
 import os
@@ -15,8 +15,8 @@ else:
     import tomli as tomllib
 
 
-def main(hook: str, output: str) -> None:
-    folder = checkout.source().get("subdir", ".")
+def main(hook: str, output: str, extra_project: str = "") -> None:
+    folder = extra_project or checkout.source().get("subdir", ".")
     file = Path(folder, "pyproject.toml")
     project = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
     system = project.get("build-system", {})
@@ -25,9 +25,13 @@ def main(hook: str, output: str) -> None:
         os.chdir(folder)
         backend = _import(name, system.get("backend-path", ()))
         uses_setuptools = name.startswith("setuptools")
-        if uses_setuptools:
+        if uses_setuptools and not extra_project:
             checkout.give_file_list()
-        if hook == "build_wheel" and checkout.source().get("expect_extensions"):
+        if (
+            hook == "build_wheel"
+            and checkout.source().get("expect_extensions")
+            and not extra_project
+        ):
             _note_extensions()
         if hook == "build_wheel":
             backend.build_wheel(output, _uncompressed() if uses_setuptools else None)

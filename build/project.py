@@ -34,14 +34,20 @@ def metadata() -> Path | None:
 
 def build_layer() -> Path:
     """Build the wheel and install it into /out. Returns its dist-info folder."""
-    wheel = next(_call_backend("build_wheel").glob("*.whl"))
+    info = _install(_call_backend("build_wheel"))
+    if checkout.source():
+        _check(info)
+    for folder in checkout.source().get("extra_projects", ()):
+        _install(_call_backend("build_wheel", folder))
+    return info
+
+
+def _install(output: Path) -> Path:
+    wheel = next(output.glob("*.whl"))
     wheels.install([wheel])
     files = wheels.move_to_layer(wheels.files_of([wheel.name]))
     wheel.unlink()
-    info = next(path.parent for path in files if path.match(f"{LAYER}/*.dist-info/RECORD"))
-    if checkout.source():
-        _check(info)
-    return info
+    return next(path.parent for path in files if path.match(f"{LAYER}/*.dist-info/RECORD"))
 
 
 def tracked(folders: list[str]) -> dict[str, list[str]]:
@@ -84,10 +90,10 @@ def _blob(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _call_backend(hook: str) -> Path:
+def _call_backend(hook: str, *folder: str) -> Path:
     output = tempfile.mkdtemp()
     command = [sys.executable, "-u", str(Path(__file__).with_name("backend.py")), hook, output]
-    if status := subprocess.run(command, check=False).returncode:
+    if status := subprocess.run([*command, *folder], check=False).returncode:
         sys.exit(status if status > 0 else 128 - status)
     return Path(output)
 

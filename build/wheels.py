@@ -47,14 +47,22 @@ def uv() -> str:
 
 
 def install(wheels: list[Path], python: str = sys.executable) -> None:
-    if not wheels:
-        return
-    command = [uv(), "pip", "install", "--quiet", "--offline", "--no-config", "--no-cache"]
-    command += ["--no-index", "--no-deps", "--reinstall", "--break-system-packages"]
+    if wheels:
+        _pip(python, "install", "--no-index", "--no-deps", "--reinstall", *map(str, wheels))
+
+
+def uninstall(names: list[str]) -> None:
+    if names:
+        _pip(sys.executable, "uninstall", *names)
+
+
+def _pip(python: str, *arguments: str) -> None:
+    options = ["--quiet", "--offline", "--no-config", "--no-cache", "--break-system-packages"]
     # uv's own notes in a package hold the time and the wheel's path.
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     env |= {"UV_NO_INSTALLER_METADATA": "1", "UV_LINK_MODE": "hardlink"}
-    if subprocess.run([*command, "--python", python, *wheels], env=env, check=False).returncode:
+    command = [uv(), "pip", *arguments, *options, "--python", python]
+    if subprocess.run(command, env=env, check=False).returncode:
         sys.exit(1)
 
 

@@ -9,8 +9,9 @@ from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.locking.metadata import Metadata
 from imgbuild.packages.contents import Summary
+from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.toolchain import Need, needs_of
-from imgbuild.recipe.lock import FilePin, PythonPins, in_group
+from imgbuild.recipe.lock import FilePin, PythonPins
 from imgbuild.recipe.release import Release
 
 _DEBS = {"cmake": "cmake", "ninja": "ninja-build"}
@@ -22,15 +23,20 @@ def check_build_needs(
     ours: Mapping[str, Metadata],
     pins: PythonPins,
     summaries: Mapping[str, Summary],
+    indexes: Indexes,
     found: Findings,
 ) -> None:
-    toolchain = in_group(pins.packages, "build")
-    if toolchain.keys() - summaries.keys():
-        return  # The read error has already been reported.
-    modules = {module for name in toolchain for module in summaries[name].modules}
     debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
 
-    def check(subject: Subject, needs: list[Need], key: str, *, may_be_ours: bool = False) -> None:
+    def check(
+        build: str, subject: Subject, needs: list[Need], key: str, *, may_be_ours: bool = False
+    ) -> None:
+        toolchain = pins.for_build(build)
+        own = pins.builds.get(build)
+        known = {**summaries, **(indexes.summaries(own.packages)[0] if own else {})}
+        if toolchain.keys() - known.keys():
+            return  # A file could not be read, which the build's download will report.
+        modules = {module for name in toolchain for module in known[name].modules}
         for need in [*needs, *_for_old_setuptools(needs, toolchain)]:
             if canonicalize_name(need.name) in toolchain or need.name in modules:
                 continue
@@ -48,10 +54,10 @@ def check_build_needs(
         trees = [source.tree, *(ours[other].tree for other in needed if other in ours)]
         needs = needs_of(source.project, (path for tree in trees for path in tree.entries))
         subject = Subject(name, "build requirements")
-        check(subject, needs, "build.requires", may_be_ours=bool(needed))
+        check(name, subject, needs, "build.requires", may_be_ours=bool(needed))
     for name, summary in summaries.items():
-        needs = [Need(*need) for need in summary.build_needs]
-        check(Subject("python", item=name), needs, "python.build_packages")
+        if needs := [Need(*need) for need in summary.build_needs]:
+            check(f"sdist.{name}", Subject("python", item=name), needs, "python.build_packages")
 
 
 def _for_old_setuptools(needs: list[Need], toolchain: Mapping[str, FilePin]) -> list[Need]:

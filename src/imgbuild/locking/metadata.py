@@ -1,5 +1,6 @@
 """The name, version and requirements of the Python package that a source becomes."""
 
+import posixpath
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -15,6 +16,8 @@ from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.source import Build
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import Tree
+
+PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,14 @@ def read_metadata(
     tree = source.trees.result
     read = project_reader(tree, build)
     project = read_project(read, name)
-    if project.needs is None and not build.requirements:
+    extras = [
+        read_project(_reader_in(tree, folder), f"{name}/{folder}")
+        for folder in extra_projects(tree, build)
+    ]
+    is_unread = any(one.needs is None for one in (project, *extras))
+    if is_unread and "requirements" not in build.model_fields_set:
         detail = "its requirements are computed by its build, so they were not read"
-        found.warn(name, detail, "Name its requirement files in 'build.requirements'.")
+        found.warn(name, detail, "Name its requirement files in 'build.requirements', or [].")
     listed = (read_requirements(read, path, name, where) for path in build.requirements)
     previous = locked.package if locked else None
     is_locked = bool(locked and locked.result == source.pin.result)
@@ -47,20 +55,34 @@ def read_metadata(
     version = _version(build, project, source.pin, where)
     if is_locked and previous and not (previous.version or build.version or project.version):
         version = None  # A lock that leaves the version to the build stays valid.
-    more = (parse_requirement(line, where) for line in build.requires)
+    more = [parse_requirement(line, where) for line in build.requires]
+    more += [wanted for one in extras for wanted in one.build_requires]
     return Metadata(
         name=_name(build, project, where) or _assumed_name(name, previous, where, found),
         version=version,
         project=project,
         tree=tree,
         build_requires=(*project.build_requires, *more),
-        needs=sum(listed, project.needs or Needs()),
+        needs=sum((*listed, *(one.needs or Needs() for one in extras)), project.needs or Needs()),
         is_locked=is_locked,
     )
 
 
 def project_reader(tree: Tree, build: Build) -> Read:
-    return lambda path: tree.read_through_links(build.in_tree(path))
+    return _reader_in(tree, build.subdir or "")
+
+
+def extra_projects(tree: Tree, build: Build) -> tuple[str, ...]:
+    """The folders of `build.extra_projects` that hold a project in this version of the source."""
+    return tuple(
+        folder
+        for folder in build.extra_projects
+        if any(f"{folder}/{name}" in tree.entries for name in PROJECT_FILES)
+    )
+
+
+def _reader_in(tree: Tree, folder: str) -> Read:
+    return lambda path: tree.read_through_links(posixpath.normpath(posixpath.join(folder, path)))
 
 
 def _name(build: Build, project: Project, where: str) -> str | None:

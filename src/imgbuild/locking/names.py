@@ -11,6 +11,7 @@ from imgbuild.findings import Findings
 from imgbuild.locking.unused import OWNER
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.release import Upgrade
 from imgbuild.recipe.source import Output
 
 
@@ -93,10 +94,13 @@ def _is_left_out(recipe: Recipe, name: str) -> bool:
 
 def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
     python = recipe.release.python
-    assert python
-    known = [*lock.wheels, *(pin.package.name for pin in lock.sources.values() if pin.package)]
+    assert python and lock.python
+    built = [pin.package.name for pin in lock.sources.values() if pin.package]
+    known = [*sorted(lock.python.names), *built]
     overrides = tuple(canonicalize_name(Requirement(line).name) for line in python.overrides)
     lists = {"prefer": python.prefer, "from_source": python.from_source, "overrides": overrides}
+    for name, upgrade in python.upgrades.items():
+        _check_upgrade(recipe, name, upgrade, known, found)
     for key, names in lists.items():
         for where, name in _own(recipe, ("python", key), names):
             if name not in (*known, *python.exclude):
@@ -107,6 +111,22 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
         if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
             message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
             found.warn(OWNER, message, "Check the spelling.")
+
+
+def _check_upgrade(
+    recipe: Recipe, name: str, upgrade: Upgrade, known: list[str], found: Findings
+) -> None:
+    """A misspelt name would leave the faulty version in the image."""
+    node = recipe.root.nearest("python", "upgrades", name)
+    if recipe.workspace.is_as_shipped(node.file):
+        return
+    source = upgrade.named_in.source if upgrade.named_in else None
+    if name not in known:
+        message = f"{node.where}: '{name}' in 'python.upgrades' is not a package of the lock"
+        found.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
+    elif source and source not in recipe.release.sources and not recipe.has_removed(source):
+        message = f"{node.where}: '{source}' is not a source of the release"
+        found.fail(OWNER, BadInput(message, _near(source, list(recipe.release.sources))))
 
 
 def _own(

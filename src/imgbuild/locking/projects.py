@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
-from imgbuild.locking.metadata import Metadata, project_reader, read_metadata
+from imgbuild.locking.metadata import (
+    PROJECT_FILES,
+    Metadata,
+    extra_projects,
+    project_reader,
+    read_metadata,
+)
 from imgbuild.packages.project import read_project
 from imgbuild.packages.requirement import parse_requirement
 from imgbuild.recipe.load import Recipe
@@ -15,8 +21,6 @@ from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.split import files_digest, hidden_files
 from imgbuild.sources.tree import Tree
 from imgbuild.stages.templates import can_hide
-
-_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,19 @@ def source_project(
         return SourceProject(source.pin.model_copy(update={"native": native}))
 
     where = recipe.where("sources", name, "build")
-    if not {*map(build.in_tree, _PROJECT_FILES)} & tree.entries.keys():
+    if not {*map(build.in_tree, PROJECT_FILES)} & tree.entries.keys():
         message = f"{where}: {build.subdir or 'the tree'} has neither pyproject.toml nor setup.py"
         others = sorted(
-            {p.rpartition("/")[0] or "." for n in _PROJECT_FILES for p in tree.glob(f"*/{n}")}
+            {p.rpartition("/")[0] or "." for n in PROJECT_FILES for p in tree.glob(f"*/{n}")}
         )
         advice = f"Set 'build.subdir' to one of: {some(others)}." if others else ""
         raise CheckFailed(message, advice or "Choose another builder.")
+    for index, folder in enumerate(build.extra_projects):
+        # A built-in builder serves every version of its project, and not all have the folder.
+        node = recipe.root.nearest("sources", name, "build", "extra_projects", index)
+        if not (folder in extra_projects(tree, build) or recipe.workspace.is_as_shipped(node.file)):
+            message = f"{node.where}: {folder} has neither pyproject.toml nor setup.py"
+            raise CheckFailed(message, "Correct 'build.extra_projects'.")
     metadata = read_metadata(recipe, name, source, locked, found)
     folders = package_folders(recipe, name, tree, metadata.name)
     native = _native_tree(recipe, name, tree, folders, found)

@@ -1,6 +1,7 @@
 """Collects the Python requirements of a release and its sources, and locks them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from imgbuild import events
@@ -14,19 +15,21 @@ from imgbuild.locking.clashes import check_clashes
 from imgbuild.locking.metadata import Metadata
 from imgbuild.locking.projects import SourceProject
 from imgbuild.locking.requirements import RequirementCheck
+from imgbuild.locking.upgrades import upgrades_of
 from imgbuild.locking.wheels import pin_wheels
 from imgbuild.packages import graph
 from imgbuild.packages.contents import Summary
 from imgbuild.packages.direct import DirectFiles
 from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.installed import installed_projects
-from imgbuild.packages.request import Request
+from imgbuild.packages.request import ANY_BUILD, Request
 from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
 from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
 from imgbuild.recipe.lock import BasePin, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
 from imgbuild.recipe.wheel import direct_wheel
+from imgbuild.sources.tree import Tree
 
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER = "uv>=0.7"
@@ -37,6 +40,7 @@ def lock_python(
     context: Context,
     python: Python,
     built: Mapping[str, SourceProject],
+    trees: Mapping[str, Tree],
     base: BasePin | None,
     locked: PythonPins | None,
     update: Collection[str],
@@ -49,7 +53,7 @@ def lock_python(
     ours = {name: source.metadata for name, source in built.items() if source.metadata}
     if twice := direct.keys() & {source.name for source in ours.values()}:
         raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
-    locker = _Locker(context, _request(context, python, ours), ours, direct, base, found)
+    locker = _Locker(context, _request(context, python, ours, trees), ours, direct, base, found)
     kept = locked if locked and locker.still_fits(locked, update) else None
     pins = kept or locker.resolve(locked, update)
     summaries = locker.summaries(pins) if pins else {}
@@ -61,7 +65,7 @@ def lock_python(
     _report(python, pins, found)
     check_clashes(context.recipe, ours, pins, summaries, locker.indexes, found)
     if not context.release.overlay:  # An overlay's base may provide any package.
-        check_build_needs(context.release, ours, pins, summaries, found)
+        check_build_needs(context.release, ours, pins, summaries, locker.indexes, found)
     return pins
 
 
@@ -92,7 +96,7 @@ class _Locker:
         self._summarised: PythonPins | None = None
 
     def still_fits(self, locked: PythonPins, update: Collection[str]) -> bool:
-        if locked.inputs != self.inputs or locked.packages.keys() & set(update):
+        if locked.inputs != self.inputs or locked.names & set(update):
             return False
         if _direct(locked.packages) != _direct(self.indexes.direct):
             return False
@@ -101,12 +105,24 @@ class _Locker:
         for one in filter(request.stands, request.constraints):
             if one.name in locked.packages and not one.allows(locked.packages[one.name].version):
                 return False
+        if not all(self._can_build(locked, build) for build in request.builds):
+            return False
         implied = request.implied
-        if not locked.implied:
-            return all(self._has(locked, *pair, summaries) for pair in implied.values())
-        if summaries.keys() < _described(locked).keys():  # An unread wheel may ask for the rest.
-            return implied.keys() <= set(locked.implied)
-        return implied.keys() == set(locked.implied)
+        is_read = summaries.keys() >= _described(locked).keys()
+        if set(locked.implied) - implied.keys() and is_read:  # An unread wheel may ask for these.
+            return False
+        new = implied.keys() - set(locked.implied)
+        return all(self._has(locked, *implied[line], summaries) for line in new)
+
+    def _can_build(self, locked: PythonPins, build: str) -> bool:
+        """The digest does not say which source asks for what, so each source is checked."""
+        if not locked.builds or build == ANY_BUILD:
+            return True
+        pins = locked.for_build(build)
+        return all(
+            one.allows(pins[one.name].version) if one.name in pins else one.name not in locked.names
+            for one in self.request.effective(self.request.builds[build])
+        )
 
     def _has(
         self,
@@ -117,7 +133,7 @@ class _Locker:
     ) -> bool:
         """Whether the lock already satisfies a requirement that it was not resolved for."""
         source = self.ours.get(wanted.origin.partition(":")[0])
-        if group == "build" and source and source.is_locked:
+        if group == "build" and source and source.is_locked and ":setup." in wanted.origin:
             return True  # setuptools builds without its `setup_requires`, and may have done so.
         versions = {name: pin.version for name, pin in in_group(locked.packages, group).items()}
         for one in graph.reach(self.request, [wanted], summaries):
@@ -130,11 +146,17 @@ class _Locker:
     def resolve(self, locked: PythonPins | None, update: Collection[str]) -> PythonPins | None:
         as_of = self.request.as_of
         same_day = locked and locked.as_of == (str(as_of) if as_of else None)
-        earlier = locked.packages if locked and same_day else {}
-        kept = {name: pin for name, pin in earlier.items() if not (name in update or pin.origin)}
-        resolution = Resolution(self.request, self.staying, self.indexes, self.found)
+        earlier = {}
+        if locked and same_day:
+            earlier = {build: own.packages for build, own in locked.builds.items()}
+            earlier[ANY_BUILD] = locked.packages
+        kept = {
+            build: {name: pin for name, pin in pins.items() if not (name in update or pin.origin)}
+            for build, pins in earlier.items()
+        }
+        resolution = Resolution(self.request, self.staying, kept, self.indexes, self.found)
         with events.step("resolve Python packages"):
-            pins = resolution.lock(kept)
+            pins = resolution.lock()
         self.request = resolution.request
         if not pins:
             return None
@@ -199,7 +221,9 @@ def indexes_of(context: Context, direct: Mapping[str, FilePin] = {}) -> Indexes:
     return Indexes(python, target, context.store, offline=context.offline, direct=direct)
 
 
-def _request(context: Context, python: Python, ours: Mapping[str, Metadata]) -> Request:
+def _request(
+    context: Context, python: Python, ours: Mapping[str, Metadata], trees: Mapping[str, Tree]
+) -> Request:
     def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
         return [
             parse_requirement(
@@ -210,35 +234,46 @@ def _request(context: Context, python: Python, ours: Mapping[str, Metadata]) -> 
         ]
 
     needs = sum((source.needs for source in ours.values()), Needs())
-    to_build = own("build_packages", python.build_packages)
-    to_build += [wanted for source in ours.values() for wanted in source.build_requires]
     names = {source.name for source in ours.values()}
-    for name in filter(ours.__contains__, context.release.needed_by(*ours)):
-        to_build += [wanted for wanted in ours[name].needs.requires if wanted.name not in names]
+
+    def to_build(name: str) -> list[Requirement]:
+        if name not in ours:
+            return []
+        needed = (ours[other] for other in context.release.needed_by(name) if other in ours)
+        to_run_those = (one for source in needed for one in source.needs.requires)
+        return [*ours[name].build_requires, *(one for one in to_run_those if one.name not in names)]
+
+    common = own("build_packages", python.build_packages)
+    builds = {ANY_BUILD: [*common, parse_requirement(_TOML_READER, "imgbuild")]}
+    builds |= {name: to_build(name) for name in context.release.builds}
     request = Request(
         python,
         _target(context, python),
         context.release.as_of,
         wanted={
-            "build": [*to_build, parse_requirement(_TOML_READER, "imgbuild")],
+            "build": list(dict.fromkeys(one for wanted in builds.values() for one in wanted)),
             "installer": [parse_requirement(_INSTALLER, "imgbuild")],
             "run": own("packages", python.packages),
         },
         overrides=tuple(own("overrides", python.overrides)),
         ours={source.name: source.project.extras for source in ours.values()},
+        builds=builds,
     )
     if not request.effective(request.wanted["installer"]):
         message = f"{context.recipe.where('python')}: uv is excluded or built from a source"
         raise CheckFailed(message, "Leave it to the index: it installs the other packages.")
-    return request.plus(needs)
+    return replace(request, upgrades=upgrades_of(context.recipe, request, trees)).plus(needs)
 
 
 def _report(python: Python, pins: PythonPins, found: Findings) -> None:
     sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
     found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
+    for build, own in pins.builds.items():
+        versions = [f"{name} {pin.version}" for name, pin in own.packages.items()]
+        found.ok("python", f"{build} is built with its own {some(versions)}")
     for index in python.indexes:
-        if unused := [name for name in index.packages or () if name not in pins.packages]:
+        if unused := [name for name in index.packages or () if name not in pins.names]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
             found.warn("python", detail, "Correct the name, or remove it.")
     for overlap in pins.overlaps:

@@ -150,7 +150,7 @@ class RequirementCheck:
     def _overrides(self) -> None:
         request = self.request
         direct = [*request.wanted["run"], *request.wanted["build"]]
-        known = {*self.packages, *request.provided}
+        known = {*(self.pins.names if self.pins else ()), *request.provided}
         # What an overlay's base has is known only while resolving.
         is_complete = self.pins and self.pins.inputs == request.digest
         for one in request.overrides:

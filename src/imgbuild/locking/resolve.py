@@ -33,7 +33,7 @@ def resolve(
     context: Context, previous: Lock | None, *, update: Collection[str] = (), watch: bool = False
 ) -> Resolved:
     """`update` names entries of the lock to resolve again; `watch` also looks for moved refs."""
-    known = [*entries(context), *(previous.wheels if previous else {})]
+    known = [*entries(context), *(previous.python.names if previous and previous.python else ())]
     for name in set(update) - set(known):
         raise BadInput(f"the lock has nothing called '{name}' to update", did_you_mean(name, known))
     return LockResolver(context, previous, remotes_of(context), update, watch=watch).run()

@@ -251,6 +251,7 @@ class LockResolver:
             context,
             python,
             built,
+            {name: source.trees.result for name, source in self.sources.items()},
             self.base,
             locked,
             self.update,

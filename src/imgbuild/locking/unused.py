@@ -18,7 +18,7 @@ _ARCH = "TORCH_CUDA_ARCH_LIST"
 _UNREAD = {
     "build/commands.j2": (
         *("name", "version", "version_env", "requirements", "requires"),
-        *("expect_extensions", "options"),
+        *("expect_extensions", "extra_projects", "options"),
     ),
     "build/wheel.j2": ("options",),
 }

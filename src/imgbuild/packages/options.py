@@ -47,6 +47,8 @@ def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> I
         if _plain(option.value) not in map(_plain, known):
             # pip, too, may take any package from the main index when another is only added.
             only_adds = option.name == "--extra-index-url"
+            if only_adds and _serves_what_is_left_out(option, request):
+                return
             advice = f"{_ADD_INDEX} If not, patch that line out."
             yield Unmet(option, f"{option} is not an index of the release", advice, only_adds)
     elif option.name in ("--find-links", "--trusted-host", "--use-feature"):
@@ -59,6 +61,15 @@ def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> I
         yield Unmet(option, f"{option} is a URL or a path, which no hash pins", advice)
     elif option.name not in _HONOURED:
         yield Unmet(option, f"{option} is not supported", "Patch that line out.")
+
+
+def _serves_what_is_left_out(index: Option, request: Request) -> bool:
+    """Whether an extra index is explained by a later line of its file, whose package is excluded.
+    All other packages have been found without it."""
+    file, _, line = index.origin.rpartition(":")
+    left_out = (one for one in request.wanted["run"] if one.name in request.python.exclude)
+    places = (one.origin.rpartition(":") for one in left_out)
+    return any(other == file and int(number) > int(line) for other, _, number in places)
 
 
 def _binaries(option: Option, request: Request, pins: Mapping[str, FilePin]) -> Iterator[Unmet]:

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from imgbuild import textfile
 from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.packages import poetry
+from imgbuild.packages.hooks import hook_requirements
 from imgbuild.packages.requirement import (
     Needs,
     Read,
@@ -146,7 +147,9 @@ class _Files:
 
     def build_requires(self) -> tuple[Requirement, ...]:
         more = self._from_setup(self.setup.strings("setup_requires")) or Needs()
-        more += self._from_cfg(self.cfg.get("options", "setup_requires", fallback=""))
+        more += self._from_cfg(self.cfg.get("options", "setup_requires", fallback="")) or Needs()
+        hatch = tomllib.loads(textfile.decode(self.read("hatch.toml") or b"", "hatch.toml"))
+        more += self._from_toml(hook_requirements(self.backend, self.project, self.tool, hatch))
         declared = self._from_toml(self.system.get("requires", ["setuptools"]))
         return (declared + more.as_implied()).requires
 
@@ -159,7 +162,8 @@ class _Files:
             return self._from_files(files, self._key("dependencies"))
         in_setup = self._from_setup(self.setup.strings("install_requires"))
         if listed := self.cfg.get("options", "install_requires", fallback=""):
-            return self._from_cfg(listed) + (in_setup or Needs())
+            in_cfg = self._from_cfg(listed)
+            return in_cfg and in_cfg + (in_setup or Needs())
         if in_setup is not None:
             return in_setup + self._conditional()
         hidden = self.setup.may_give("install_requires") or self.setup.gives("pbr")
@@ -236,15 +240,19 @@ class _Files:
         )
         return Needs(tuple(requires)).as_implied()
 
-    def _from_cfg(self, value: str) -> Needs:
+    def _from_cfg(self, value: str) -> Needs | None:
         if value.startswith("file:"):
             names = [name.strip() for name in value.removeprefix("file:").split(",")]
             return self._from_files(names, self._in_cfg(value))
         lines = (line for _, line in logical_lines(value))
         return Needs(tuple(parse_requirement(line, self._in_cfg(line)) for line in lines))
 
-    def _from_files(self, files: str | list[str], named_at: str) -> Needs:
+    def _from_files(self, files: str | list[str], named_at: str) -> Needs | None:
+        """None if one is missing, and the project has code that may write it during the build."""
         names = [files] if isinstance(files, str) else files
+        has_code = "backend-path" in self.system or self.read("setup.py") is not None
+        if has_code and any(self.read(name) is None for name in names):
+            return None
         return sum((read_requirements(self.read, n, self.owner, named_at) for n in names), Needs())
 
     def _in_toml(self, part: str) -> str:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from packaging.version import Version
 
 from imgbuild.display import redact
 from imgbuild.hashing import digest
@@ -16,6 +18,18 @@ from imgbuild.recipe.release import Python
 
 T = TypeVar("T")
 
+ANY_BUILD = "every build"
+"""Stands for the name of a build, where something applies to all."""
+
+
+class Upgrade(NamedTuple):
+    version: str
+    is_exact: bool
+    """Otherwise a newer version stays."""
+
+    def is_newer_than(self, version: str) -> bool:
+        return Version(self.version) > Version(version)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -26,6 +40,9 @@ class Request:
     overrides: tuple[Requirement, ...]
     ours: Mapping[str, Extras | None]
     """The projects that we build, with their extras."""
+    builds: Mapping[str, list[Requirement]]
+    """The group "build" of `wanted`, by the source that asks for it."""
+    upgrades: Mapping[str, Upgrade] = field(default_factory=dict)
     constraints: tuple[Requirement, ...] = ()
     options: tuple[Option, ...] = ()
     in_base: Mapping[str, str] = field(default_factory=dict)
@@ -122,6 +139,7 @@ class Request:
                 (redact(index.url), index.as_of, *sorted(index.packages or ()))
                 for index in python.indexes
             ],
+            *sorted(self.upgrades.items()),
         )
 
 

@@ -33,8 +33,9 @@ def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> Non
             raise CheckFailed(f"SHA-256 mismatch in the apt archive for {', '.join(wrong)}")
 
     def wheels() -> None:
-        if pins := missing(lock.wheels):
-            fetch_python(context, pins)
+        for locked in (lock.wheels, *lock.build_wheels.values()):
+            if pins := missing(locked):
+                fetch_python(context, pins)
 
     process.parallel(lambda fetch: fetch(), (debs, wheels))
 

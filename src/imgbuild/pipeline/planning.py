@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from imgbuild import process
+from imgbuild.locking.metadata import extra_projects
 from imgbuild.locking.projects import hidden_in, package_folders, uses_file_list
 from imgbuild.packages.apt import archive_settings
 from imgbuild.recipe.load import Recipe
@@ -42,7 +43,12 @@ def _layout(recipe: Recipe, name: str, pin: SourcePin, objects: Objects) -> Layo
         source: cargo.locate(Tree.load(objects, pin.deps[source.dep].result), crates, name)
         for source, crates in git.items()
     }
-    return replace(_parts(recipe, name, pin, tree), cuda_files=cuda_files, git_crates=places)
+    return replace(
+        _parts(recipe, name, pin, tree),
+        extra_projects=extra_projects(tree, build),
+        cuda_files=cuda_files,
+        git_crates=places,
+    )
 
 
 def _parts(recipe: Recipe, name: str, pin: SourcePin, tree: Tree) -> Layout:

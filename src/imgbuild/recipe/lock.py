@@ -199,6 +199,13 @@ class Overlap(Model):
     paths: tuple[InnerPath, ...]
 
 
+class BuildEnvironment(Model):
+    """How one build's packages differ from those that the other builds share."""
+
+    packages: dict[Project, FilePin]
+    without: tuple[Project, ...] = ()
+
+
 class PythonPins(Model):
     inputs: Sha256
     """A digest of the requirements. While it matches, nothing is resolved again."""
@@ -206,9 +213,21 @@ class PythonPins(Model):
     """What setup.py, Poetry's tables and the extras of sources asked for, besides `inputs`."""
     as_of: Line | None = None
     packages: dict[Project, FilePin]
+    builds: dict[Line, BuildEnvironment] = {}
+    """By the name of the source, or as sdist.NAME."""
     overlaps: tuple[Overlap, ...] = ()
     replaces: tuple[Project, ...] = ()
     """Packages of an overlay's base that are replaced by ours, or removed."""
+
+    def for_build(self, build: str) -> dict[str, FilePin]:
+        """The packages that are installed while a source or source distribution is built."""
+        own = self.builds.get(build, BuildEnvironment(packages={}))
+        shared = in_group(self.packages, "build")
+        return {name: pin for name, pin in shared.items() if name not in own.without} | own.packages
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.packages, *(name for own in self.builds.values() for name in own.packages)}
 
 
 class AptPins(Model):
@@ -257,6 +276,12 @@ class Lock(Model):
         return self.python.packages if self.python else {}
 
     @property
+    def build_wheels(self) -> dict[str, dict[str, FilePin]]:
+        """The wheels that only one build has, by that build."""
+        builds = self.python.builds if self.python else {}
+        return {build: own.packages for build, own in builds.items()}
+
+    @property
     def debs(self) -> dict[str, FilePin]:
         return self.apt.packages if self.apt else {}
 
@@ -269,7 +294,8 @@ class Lock(Model):
         }
 
     def stored(self) -> list[Stored]:
-        return [*self.wheels.values(), *self.debs.values(), *self.downloads.values()]
+        own = (pin for pins in self.build_wheels.values() for pin in pins.values())
+        return [*self.wheels.values(), *own, *self.debs.values(), *self.downloads.values()]
 
     def trees(self) -> Iterator[tuple[str, TreePin]]:
         """Each source, and each of its dependencies as SOURCE/NAME."""

@@ -23,6 +23,7 @@ from imgbuild.recipe.values import (
     Line,
     MajorMinor,
     Name,
+    PackageVersion,
     Platform,
     Project,
     PythonPackage,
@@ -62,8 +63,34 @@ class Index(Model):
     """It serves only these, and they come from no other. Default: whatever it has."""
 
 
+class NamedVersion(Model):
+    """A place in a source's tree that may name a package's version."""
+
+    source: Name
+    """The source."""
+    file: InnerPath
+    """A JSON file of its tree."""
+    key: Line
+    """The keys that lead to the version, joined by dots."""
+
+
+class Upgrade(Model):
+    """A version that replaces the one that other packages require, whatever `as_of` is."""
+
+    at_least: PackageVersion | None = None
+    """An older version is replaced by this one."""
+    named_in: NamedVersion | None = None
+    """If the tree names a version there, and it is not below `at_least`, that one is used."""
+
+    @model_validator(mode="after")
+    def _names_a_version(self) -> Self:
+        if not (self.at_least or self.named_in):
+            raise ValueError("give 'at_least' or 'named_in'")
+        return self
+
+
 class Python(Model):
-    """The image's Python. All its packages come from one resolution."""
+    """The image's Python, and its packages."""
 
     version: MajorMinor
     """The version of the image's `python3`, so that resolving needs no engine."""
@@ -75,6 +102,8 @@ class Python(Model):
     """Installed for compiling only, besides what the sources require."""
     overrides: tuple[PythonRequirement, ...] = ()
     """Each replaces all other requirements on that package."""
+    upgrades: dict[Project, Upgrade] = {}
+    """For packages that are required at a faulty version. `packages` and `overrides` win."""
     exclude: tuple[Project, ...] = ()
     """Never installed, even if required."""
     from_source: tuple[Project, ...] = ()

@@ -10,12 +10,14 @@ from imgbuild.recipe.download import Download, OptionalRust
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.values import (
+    CudaTarget,
     GitHash,
     InnerPath,
     Line,
     Name,
     Project,
     PythonRequirement,
+    Reason,
     Ref,
     Text,
     Url,
@@ -114,6 +116,15 @@ _PathOrOutput = Annotated[
 ]
 
 
+class Excused(Model):
+    """What the gates accept in this source's own files, each with its reason."""
+
+    targets: dict[CudaTarget, Reason] = {}
+    """A CUDA unit that has only such code, as in `sm_100f`, need not run on the GPU."""
+    symbols: dict[Line, Reason] = {}
+    """Symbols and libraries that something else provides at run time; `*` is allowed."""
+
+
 class Build(Model):
     """How a source is built. The builder's own `build/NAME.yaml` gives the defaults."""
 
@@ -121,6 +132,8 @@ class Build(Model):
     """The builder: `wheel`, `commands`, another of `build/`, or one of your own."""
     subdir: InnerPath | None = None
     """The project's folder. `run`, `requirements`, `packages` and `rust.locks` start there."""
+    extra_projects: tuple[InnerPath, ...] = ()
+    """Further Python projects to install with this one, as folders from the top of the tree."""
     needs: tuple[Name, ...] = ()
     """Sources that are built first, and installed for this build."""
     downloads: dict[InnerPath, Download] = {}
@@ -137,6 +150,8 @@ class Build(Model):
     """Files that the build must produce, as the ends of their paths; `*` is allowed."""
     expect_extensions: bool = False
     """It must also produce each extension module that `setup.py` does not mark optional."""
+    excused: Excused = Excused()
+    """What the gates `arch` and `symbols` accept in its files."""
     dry_run: bool | None = None
     """First build with CUDA files only preprocessed. Default: if the tree has five or more."""
     name: Project | None = None
@@ -146,7 +161,7 @@ class Build(Model):
     version_env: tuple[Variable, ...] = ()
     """The variables that pass the version to the build."""
     requirements: tuple[InnerPath, ...] = ()
-    """The tree's files of run-time requirements, read besides `pyproject.toml`."""
+    """The tree's files of run-time requirements, besides `pyproject.toml`; `[]` for none."""
     requires: tuple[PythonRequirement, ...] = ()
     """Build requirements besides those in `pyproject.toml`."""
     packages: tuple[InnerPath, ...] | None = None
@@ -159,6 +174,12 @@ class Build(Model):
     """The builder's stage template."""
     yields: Literal["wheel", "files"] = "files"
     """Whether the builder installs a Python package, or only files."""
+
+    @model_validator(mode="after")
+    def _extra_projects_see_all_files(self) -> Self:
+        if self.extra_projects and self.not_native:
+            raise ValueError("'not_native' cannot be used with 'extra_projects'")
+        return self
 
     def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
         """The files that it must produce, for a source that has these dependencies."""

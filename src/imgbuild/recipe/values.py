@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from imgbuild.cuda.arch import Arch
@@ -159,6 +160,9 @@ ImageReference = Annotated[
 ]
 Platform = Annotated[str, AfterValidator(parse_platform)]
 CudaArch = Annotated[str, AfterValidator(lambda text: str(Arch.parse(text))), _TEXT_OR_NUMBER]
+CudaTarget = Annotated[str, _text(r"(sm|compute)_\d{2,3}[af]?", "a target such as sm_100f")]
+Reason = Annotated[Line, _text(r".*\S.*", "a reason")]
+PackageVersion = Annotated[str, AfterValidator(lambda text: str(Version(text))), _TEXT_OR_NUMBER]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), _TEXT_OR_NUMBER]
 MajorMinor = Annotated[str, _text(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]

@@ -54,6 +54,8 @@ def lock_facts(lock: Lock) -> dict[str, str]:
         for name, package in packages.items():
             use = "" if "run" in package.groups else " (build only)"
             facts[f"{kind} {name}"] = f"{package.version}{use}"
+    for build, wheels in lock.build_wheels.items():
+        facts |= {f"python {name} for {build}": pin.version for name, pin in wheels.items()}
     return facts
 
 

@@ -35,6 +35,7 @@ def sbom(lock: Lock, name: str, identity: str, system: System) -> Json:
             _wheel(project, pin, lock.patched_packages.get(project))
             for project, pin in lock.wheels.items()
         ),
+        *_build_wheels(lock),
         *(_download(subject, pin) for subject, pin in lock.downloads.items()),
     ]
     debs = [_deb(package, pin, system) for package, pin in lock.debs.items()]
@@ -129,6 +130,15 @@ def _package(kind: str, name: str, pin: FilePin) -> Json:
 def _wheel(name: str, pin: FilePin, patched: PatchedPin | None) -> Json:
     pedigree = {"pedigree": _patches(patched.patches)} if patched else {}
     return _package("pypi", name, pin) | _origin(pin) | pedigree
+
+
+def _build_wheels(lock: Lock) -> list[Json]:
+    """Two builds may have the same one, and it is listed once."""
+    own = (pair for wheels in lock.build_wheels.values() for pair in wheels.items())
+    return [
+        _wheel(name, pin, None) | {"bom-ref": f"build:{pin.file}"}
+        for name, pin in dict.fromkeys(own)
+    ]
 
 
 def _download(subject: str, pin: DownloadPin) -> Json:

@@ -35,6 +35,14 @@ class Sdist(NamedTuple):
     changes: "Overlay | None" = None
 
 
+class OwnToolchain(NamedTuple):
+    """The toolchain of one build, which needs other Python packages than the rest."""
+
+    stage: str
+    wheels: Files
+    without: tuple[str, ...]
+
+
 class Overlay(NamedTuple):
     stage: str
     folder: str
@@ -94,8 +102,25 @@ class Plan:
         ready = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
         sets = [Files("python.installer", in_group(ready, "installer"))]
         sets += [Files(f"python.{g}-wheels", in_group(ready, g)) for g in ("run", "build")]
+        sets += [own.wheels for own in self.own_toolchains.values()]
         sets += [Files(f"sdist.{name}.file", {name: pin}) for name, pin in sorted(built.items())]
         return [files for files in sets if files.pins]
+
+    @cached_property
+    def own_toolchains(self) -> dict[str, OwnToolchain]:
+        """By the stage of the source or source distribution."""
+        toolchains = {}
+        for build, own in self.lock.python.builds.items() if self.lock.python else ():
+            stage = stage_name(build) if build in self.lock.sources else build
+            wheels = Files(f"{stage}.build-wheels", own.packages)
+            toolchains[stage] = OwnToolchain(f"{stage}.toolchain", wheels, own.without)
+        return toolchains
+
+    def toolchain_of(self, stage: str, shared: str = "toolchain") -> str:
+        """What a stage of a source or source distribution starts from."""
+        owners = self.own_toolchains
+        own = owners.get(stage) or owners.get(stage.partition(".")[0])
+        return own.stage if own else shared
 
     @property
     def own_files(self) -> Files | None:
@@ -119,6 +144,7 @@ class Plan:
             "files": ["files"] if self.lock.files else [],
             "user": ["workdir"] if self.has_workdir else [],
             "python.patches": [f"{patched.stage}.tree" for patched in self._patched.values()],
+            "build.requires": [own.stage for own in self.own_toolchains.values()],
             "build.replaces": ["replaces"] if self.replacing else [],
             "build.needs": [f"{build.stage}.needs" for build in self.builds if build.needs],
         }
@@ -294,6 +320,8 @@ class Plan:
         }
         if build.settings.subdir:
             real["subdir"] = build.settings.subdir
+        if layout.extra_projects:
+            real["extra_projects"] = layout.extra_projects
         if pin.downloads:
             real["downloads"] = sorted(pin.downloads)
         if not build.hidden:

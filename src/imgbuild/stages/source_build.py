@@ -28,6 +28,8 @@ class Layout:
     """The mode of each file that the compiling stage gets a placeholder for."""
     file_list: bool = False
     """Its wheel takes files from git's list."""
+    extra_projects: tuple[str, ...] = ()
+    """Those of `build.extra_projects` that the tree has."""
     cuda_files: int = 0
     git_crates: rust.GitCrates = field(default_factory=dict)
 
@@ -68,6 +70,11 @@ class SourceBuild:
     @property
     def native_description(self) -> str:
         return f"inputs/{self.stage}.native.json" if self.hidden else self.description
+
+    @property
+    def arch_rule(self) -> str:
+        """The file of the context that tells the dry run which CUDA code the gates accept."""
+        return f"inputs/{self.stage}.arch-rule"
 
     @property
     def expects_outputs(self) -> bool:
