@@ -57,7 +57,7 @@ def assemble(
         builder = Builder.find(context.engine, options.builder)
         run = Run(context, rendering, builder, scratch, stored)
         if (expected.installs or expected.compiles) and not options.ignore_resources:
-            run.check_disk(cached=not options.no_cache)
+            run.check_disk(expected.compiles, cached=not options.no_cache)
         if has_deletions(rendering):
             trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")

@@ -4,13 +4,8 @@ from imgbuild.display import size
 from imgbuild.engine.client import Engine
 from imgbuild.engine.resources import Resources, gpu_containers, largest_container
 from imgbuild.errors import MissingResource
-from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
 
-# A package takes its own size in the build's context, and about two and a half times that
-# unpacked, once in a stage and once in the image.
-_DISK_PER_PACKAGE_BYTE = 6
-_DISK_FOR_ANY_BUILD = 1 << 30
 _OVERRIDE = "or go ahead with --ignore-resources"
 
 
@@ -36,17 +31,4 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
         raise MissingResource(
             f"{free} of memory is free, and one compiler may need {size(needed)}{holder}",
             f"Free some, lower 'jobs.memory', {_OVERRIDE}.",
-        )
-
-
-def check_disk(lock: Lock, earlier: list[Lock], has: Resources) -> None:
-    """Packages are assumed to be cached if an earlier build had exactly the same ones."""
-    wheels = {} if any(lock.wheels == other.wheels for other in earlier) else lock.wheels
-    debs = {} if any(lock.debs == other.debs for other in earlier) else lock.debs
-    new = [*wheels.values(), *debs.values()]
-    needed = _DISK_FOR_ANY_BUILD + _DISK_PER_PACKAGE_BYTE * sum(pin.size for pin in new)
-    if has.free_disk < needed:
-        raise MissingResource(
-            f"the builder has {size(has.free_disk)} of disk free, and may need {size(needed)}",
-            f"Free disk space with 'imgbuild gc' or 'docker buildx prune', {_OVERRIDE}.",
         )

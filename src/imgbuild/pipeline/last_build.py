@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.engine.image import KEY_LABEL, Image
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.changes import compare_locks
 from imgbuild.stages.render import Rendering
@@ -43,6 +44,13 @@ def recall(context: Context) -> LastBuild | None:
 def built_locks(store: Store) -> list[Lock]:
     """The lock of each release's last build."""
     return [Lock.model_validate(record["lock"]) for record in store.records("builds")]
+
+
+def locks_built_on(engine: Engine, store: Store) -> list[Lock]:
+    """Those of `built_locks` whose image the engine has, so its cache probably has the packages."""
+    return [
+        lock for lock in built_locks(store) if engine.images(f"label={LOCK_LABEL}={lock.sha256}")
+    ]
 
 
 def remember(context: Context, rendering: Rendering, image: Image) -> None:

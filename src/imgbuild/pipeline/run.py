@@ -16,10 +16,10 @@ from imgbuild.engine.layer_order import is_misordered
 from imgbuild.engine.progress import Observer, StepTest
 from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
-from imgbuild.pipeline import budget
+from imgbuild.pipeline import budget, disk
 from imgbuild.pipeline.deletions import TrimmedBase
 from imgbuild.pipeline.inputs import from_store, write_files
-from imgbuild.pipeline.last_build import built_locks
+from imgbuild.pipeline.last_build import locks_built_on
 from imgbuild.recipe.load import read
 from imgbuild.sources.objects import Objects
 from imgbuild.stages import artifacts
@@ -46,9 +46,15 @@ class Run:
     def plan(self) -> Plan:
         return self.rendering.plan
 
-    def check_disk(self, *, cached: bool) -> None:
-        earlier = built_locks(self.context.store) if cached else []
-        budget.check_disk(self.plan.lock, earlier, self._resources)
+    def check_disk(self, compiles: Collection[str], *, cached: bool) -> None:
+        store = self.context.store
+        builder = self.builder
+        earlier = locks_built_on(builder.engine, store) if cached else []
+        # A standalone builder keeps each layer as an archive too.
+        is_containerd = bool(builder.name) or builder.engine.uses_containerd
+        copies = 0 if self.worker else disk.copies_of_image(is_containerd=is_containerd)
+        needed = disk.estimate(self.plan, store, earlier, compiles, copies)
+        disk.check_disk(needed, self._resources.free_disk)
 
     def budget(self, asked: int | None, *, check: bool) -> int:
         release = self.context.release

@@ -47,7 +47,7 @@ class Worker:
             if is_emulated(builder.engine, self.run.plan.lock.platform):
                 raise MissingResource(f"it would have to emulate {self.run.plan.lock.platform}")
         self.run = replace(self.run, builder=builder)
-        self.run.check_disk(cached=False)
+        self.run.check_disk(self.run.plan.compile_stages, cached=False)
         self.jobs = self.run.budget(None, check=True)
         artifacts.fill_compiler_cache(self.run)
 

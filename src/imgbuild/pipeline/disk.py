@@ -1,0 +1,100 @@
+"""How much of a builder's disk a build takes at its peak. docs/spark.md has the measurements."""
+
+import zipfile
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from imgbuild import events, process
+from imgbuild.display import size
+from imgbuild.errors import MissingResource
+from imgbuild.recipe.lock import FilePin, Lock, in_group
+from imgbuild.sources.objects import Objects
+from imgbuild.sources.tree import archive
+from imgbuild.stages.plan import Plan
+from imgbuild.store.files import Store
+
+_BLOCK = 4096
+_FOR_ANY_BUILD = 1 << 30
+_MARGIN = 1.1
+# A package that is no wheel does not list its files, so its size is multiplied by this.
+_UNPACKING = 5
+# Each is kept in the build folder, in the compiler cache, and in every copy of its library.
+_PER_CUDA_FILE = 16 << 20
+
+
+def copies_of_image(*, is_containerd: bool) -> int:
+    """A file of the image is in its stage, and in the copy that becomes its layer. The containerd
+    store then keeps that layer as an archive, and unpacks it once more."""
+    return 4 if is_containerd else 2
+
+
+def estimate(
+    plan: Plan, store: Store, earlier: list[Lock], compiles: Collection[str], copies: int
+) -> int:
+    """Packages count as cached if a build among the `earlier` had exactly the same ones."""
+    cached = [pins for lock in earlier for pins in _stages(lock).values()]
+    total = sum(
+        _cost(pins.values(), store, copies if is_in_image else 1)
+        for (_, is_in_image), pins in _stages(plan.lock).items()
+        if pins not in cached
+    )
+    own_files = plan.lock.files if all(o.files != plan.lock.files for o in earlier) else {}
+    total += (1 + copies) * sum(pin.size for pin in own_files.values())
+    total += sum(_compile_cost(plan, name, store, copies) for name in compiles)
+    return int(total * _MARGIN) + _FOR_ANY_BUILD
+
+
+def check_disk(needed: int, free: int) -> None:
+    if free < needed:
+        raise MissingResource(
+            f"the builder has {size(free)} of disk free, and may need {size(needed)}",
+            "Free disk space with 'imgbuild gc' or 'docker buildx prune', "
+            "or go ahead with --ignore-resources.",
+        )
+    if needed > 2 * _FOR_ANY_BUILD:
+        events.note(f"disk: up to {size(needed)} needed, {size(free)} free")
+
+
+def _stages(lock: Lock) -> dict[tuple[str, bool], Mapping[str, FilePin]]:
+    """The packages that each stage installs, by a name and by whether they enter the image."""
+    return {
+        ("debs", True): in_group(lock.debs, "run"),
+        ("debs", False): in_group(lock.debs, "build"),
+        ("wheels", True): in_group(lock.wheels, "run"),
+        ("wheels", False): in_group(lock.wheels, "build"),
+        **{(f"wheels of {build}", False): pins for build, pins in lock.build_wheels.items()},
+    }
+
+
+def _cost(pins: Iterable[FilePin], store: Store, copies: int) -> int:
+    """BuildKit keeps each file as it was given too."""
+
+    def one(pin: FilePin) -> int:
+        is_wheel = pin.file.endswith(".whl")
+        unpacked = _installed_size(store.path(pin.sha256)) if is_wheel else _UNPACKING * pin.size
+        return pin.size + copies * unpacked
+
+    return sum(map(one, pins))
+
+
+def _installed_size(wheel: Path) -> int:
+    """In whole blocks, and with each Python file twice, for its bytecode."""
+    with zipfile.ZipFile(wheel) as zipped:
+        return sum(
+            -(-member.file_size // _BLOCK) * _BLOCK * (2 if member.filename.endswith(".py") else 1)
+            for member in zipped.infolist()
+        )
+
+
+def _compile_cost(plan: Plan, name: str, store: Store, copies: int) -> int:
+    """Each tree is kept as an archive and unpacked. The source's own may be installed whole."""
+    if not (pin := plan.lock.sources.get(name)) or name not in plan.layouts:
+        return 0
+    layout = plan.layouts[name]
+    own = [layout.native, *layout.parts.values()]
+    trees = [*own, *(dep.result for dep in pin.deps.values())]
+    folders = process.parallel(lambda tree: archive(Objects(store), tree), trees)
+    sizes = [sum(file.stat().st_size for file in folder.glob("*.tar")) for folder in folders]
+    downloads = _UNPACKING * sum(file.size for file in pin.placed.values())
+    kernels = _PER_CUDA_FILE * layout.cuda_files
+    return 3 * sum(sizes) + copies * sum(sizes[: len(own)]) + downloads + kernels
