@@ -81,7 +81,15 @@ compile_with_seed() {
   done
 }
 
-# For dry-run.sh: finds the source's headers, and writes an object with nothing in it.
+# For dry-run.sh: notes the code that the command makes, under a mark that targets.sh looks for.
+note_targets() {
+  local targets
+  targets=$(unit_targets) || return 0
+  mark=imgbuild-unit-$(sha1sum <<<"$PWD ${arguments[*]}" | cut -c 1-16)
+  printf '%s\t%s\t%s\n' "$mark" "$targets" "$(unit_name)" >>"$state/targets"
+}
+
+# For dry-run.sh: finds the source's headers, and writes an object with no code in it.
 leave_out() {
   local flag query=()
   for flag in "${flags[@]}"; do
@@ -92,9 +100,10 @@ leave_out() {
   write_empty_object
 }
 
+# The linker and strip both keep an #ident.
 write_empty_object() {
   if [[ $wants_depfile ]]; then echo "$output:" >"${depfile:-${output%.*}.d}"; fi
-  cc -c -xc /dev/null -o "$output"
+  cc -c -xc - -o "$output" <<<"#ident \"$mark\""
 }
 
 # For share.sh: whether this worker must compile the unit now. One of its own goes into a queue, so
@@ -152,6 +161,9 @@ fi
 # shellcheck source=build/profile.sh
 source "${0%/*}/profile.sh"
 
+mark=''
+if [[ $is_nvcc && -e $state/dry-run && $PWD/${sources[0]:-} != */CMakeFiles/* ]]; then note_targets; fi
+
 # Build tools try the compiler on a file with a main function, and need the real result.
 if [[ $is_nvcc && $compiles && ! $uncacheable && ${#sources[@]} == 1 ]] && ! grep -qE '\bmain *\(' "${sources[0]}"; then
   if [[ -e $state/dry-run ]]; then
@@ -168,5 +180,9 @@ if [[ $is_nvcc && ! $has_seed && ${NVCC_PREPEND_FLAGS:-}${NVCC_APPEND_FLAGS:-} !
   compile_with_seed
 else
   compile
+fi
+# nvcc's own link step adds a unit too. Text after the end of an ELF file does no harm.
+if [[ $mark && ! $compiles && -f $output ]] && cmp -sn 4 "$output" <<<$'\x7fELF'; then
+  echo "$mark" >>"$output"
 fi
 report_unit

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a source's whole build with its CUDA files only preprocessed, in a stage that no image takes
-# a file from. A missing header, library or output then shows in minutes, not after the compile.
+# a file from. A missing header, library or output, or code for the wrong GPU, then shows in minutes.
 #
 #   dry-run.sh NAME COMMAND [END-OF-PATH]...
 set -euo pipefail
@@ -32,20 +32,30 @@ is_a_real_failure() {
   [[ ! -s $left_out ]] || grep -qE 'fatal error: .*: No such file|: cannot find -l|:[0-9]+: error: ' "$log"
 }
 
+check_targets() { bash "$scripts/targets.sh" check /in/arch-rule "$passed.targets"; }
+
 bash "$scripts/unpack.sh"
 passed=/ccache/dry-runs/$(key)
-if [[ -f $passed.unfinished ]]; then exit; fi
-if [[ -d $passed ]] && bash "$scripts/outputs.sh" --check "$passed" "$name" "${outputs[@]}" 2>/dev/null; then exit; fi
+if [[ -f $passed.targets ]]; then
+  check_targets
+  if [[ -f $passed.unfinished ]]; then exit; fi
+  if bash "$scripts/outputs.sh" --check "$passed" "$name" "${outputs[@]}" 2>/dev/null; then exit; fi
+fi
 
 install -D -m 644 /dev/null "$left_out"
+: >"${left_out%/*}/targets"
 cd "/src/$name"
-if ! sh -c "$command" 2>&1 | tee "$log"; then
-  if is_a_real_failure; then exit 1; fi
+if sh -c "$command" 2>&1 | tee "$log"; then
+  bash "$scripts/outputs.sh" "$name"
+  bash "$scripts/outputs.sh" --check /notes/outputs "$name" "${outputs[@]}"
+  mkdir -p "$passed"
+  cp /notes/outputs/* "$passed"
+elif is_a_real_failure; then
+  exit 1
+else
   echo "The dry run could not finish without its CUDA code, so it has checked only part of the build."
   install -D /dev/null "$passed.unfinished"
-  exit
 fi
-bash "$scripts/outputs.sh" "$name"
-bash "$scripts/outputs.sh" --check /notes/outputs "$name" "${outputs[@]}"
-mkdir -p "$passed"
-cp /notes/outputs/* "$passed"
+bash "$scripts/targets.sh" list "${left_out%/*}/targets" >"$passed.listing"
+mv "$passed.listing" "$passed.targets"
+check_targets

@@ -5,9 +5,9 @@ usage=$state/usage.$$
 measure=()
 if [[ -x $state/measure ]]; then measure=("$state/measure" "$usage"); fi
 
-# The source's path, which is the same on every run and on every machine.
+# The source's path, or else the output's. It is the same on every run and on every machine.
 unit_name() {
-  realpath -sm "${sources[0]}" | sed -E "s#^(${TMPDIR:-/tmp}|/tmp)/[^/]+/#temporary/#; s#^/src/##; s#^/##" | tr '\t' ' '
+  realpath -sm "${sources[0]:-${output:-a.out}}" | sed -E "s#^(${TMPDIR:-/tmp}|/tmp)/[^/]+/#temporary/#; s#^/src/##; s#^/##" | tr '\t' ' '
 }
 
 # What nvcc packs into the object, such as sm_80,compute_80. Its dry run knows every spelling.

@@ -2,7 +2,8 @@
 
 `contains` names libraries that must also hold code for exactly the target, since a build that was
 narrowed to an older architecture still runs. `excused` names libraries that need not run there,
-each with the reason. Third-party libraries are counted, and never fail the gate.
+each with the reason. A source's `build.excused.targets` does that for single units. Third-party
+libraries are counted, and never fail the gate.
 """
 
 import sysconfig
@@ -13,7 +14,6 @@ from pathlib import Path
 from gates.lib.binaries import cuda_units, libraries_in
 from gates.lib.probe import Image, ends_with, fail_on
 from imgbuild.cuda import elf, fatbin
-from imgbuild.cuda.arch import Arch
 
 
 def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
@@ -29,11 +29,12 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
     ]
     reasons = {path: [excused[name] for name in excused if ends_with(path, name)] for path in ours}
     held = {path: units for path, units in ours.items() if not reasons[path]}
+    targets = image.excused_in_files("targets")
     for path, units in held.items():
         problems += [
             f"{path}: unit {number} of {len(units)} has only {', '.join(unit.targets())}"
             for number, unit in enumerate(units, 1)
-            if unit.fit(image.arch) == "unrunnable"
+            if unit.is_refused(image.arch, targets[path])
         ]
     problems += _narrowed(image, ours, contains)
     fail_on(problems)
@@ -42,7 +43,8 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
         print(f"{path} is excused:", *reasons[path])
     theirs = _third_party(image, ours)
     fits = Counter(unit.fit(image.arch) for units in held.values() for unit in units)
-    return f"ours: {_counts(fits)}" + (f"; third-party: {_counts(theirs)}" if theirs else "")
+    counts = _counts(fits).replace("unrunnable", "excused")
+    return f"ours: {counts}" + (f"; third-party: {_counts(theirs)}" if theirs else "")
 
 
 def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str]) -> Iterator[str]:
@@ -51,15 +53,10 @@ def _narrowed(image: Image, ours: dict[Path, list[fatbin.Unit]], names: list[str
         if not paths:
             yield f"{name} was not built"
         for path in paths:
-            if not any(_is_for(image.arch, code) for u in ours[path] for code in u.machine_code):
+            if not any(code.is_exactly(image.arch) for u in ours[path] for code in u.machine_code):
                 has = sorted({target for unit in ours[path] for target in unit.targets()})
                 others = ", ".join(has) or "none"
                 yield f"{path} contains no sm_{image.arch.code} code, only: {others}"
-
-
-def _is_for(target: Arch, code: Arch) -> bool:
-    """A target with no suffix matches any suffix that the build adds."""
-    return code == target or (not target.suffix and code[:2] == target[:2])
 
 
 def _third_party(image: Image, ours: Iterable[Path]) -> Counter[fatbin.Fit]:

@@ -2,7 +2,8 @@
 Python's, and no other copy of a library of ours loads in its place.
 
 `ldd` alone is content with a library that will fail at import. `allow` names further symbols and
-libraries that something else provides at run time; `*` is allowed.
+libraries that something else provides at run time; `*` is allowed. A source's
+`build.excused.symbols` does that for its own files.
 """
 
 import filecmp
@@ -25,9 +26,10 @@ PROVIDED = ["Py*", "_Py*", "cu[A-Z]*", "nvml[A-Z]*", "libcuda.so*", "libnvidia-*
 
 
 def check(image: Image, allow: list[str] = []) -> str:
-    def is_allowed(name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in PROVIDED + allow)
+    def is_allowed(name: str, *more: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in (*PROVIDED, *allow, *more))
 
+    excused = image.excused_in_files("symbols")
     ours = _loadable(image.built())
     in_sites = [path for site in binaries.sites() for path in binaries.libraries_in(site)]
     # An extension may count on libraries that its package loads first, as those of torch do.
@@ -36,7 +38,7 @@ def check(image: Image, allow: list[str] = []) -> str:
         f"{path}: {name} is not found"
         for path in ours
         for name in _unresolved(path, shipped if _is_library(path) or _in_a_site(path) else {})
-        if not is_allowed(name)
+        if not is_allowed(name, *excused[path])
     ]
     problems += [problem for name, problem in _displaced(ours, in_sites) if not is_allowed(name)]
     fail_on(dict.fromkeys(problems))

@@ -51,3 +51,9 @@ def _run(command: list[str], **env: str) -> "subprocess.CompletedProcess[str]":
         errors="replace",
         check=False,
     )
+
+
+def mapped(start: str) -> list[Path]:
+    """The files that this process has loaded, and whose names have this start."""
+    paths = map(Path, re.findall(r" (/.*)", Path("/proc/self/maps").read_text()))
+    return sorted({path for path in paths if path.name.startswith(start)})

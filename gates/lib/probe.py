@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ class Image:
     """The Python packages whose version the release forces."""
     compiled: Sequence[str] = ()
     """What the release compiles: its sources, and each source distribution as sdist.NAME."""
+    excused: Mapping[str, Mapping[str, Iterable[str]]] = field(default_factory=dict)
+    """The `build.excused` of each source."""
     with_base: bool = True
     """Whether `built` includes what imgbuild compiled for the base, under another release."""
     server: str | None = None
@@ -53,6 +55,14 @@ class Image:
     def built(self) -> list[Path]:
         """The files that the compiling stages made."""
         return [path for files in self.built_by().values() for path in files]
+
+    def excused_in_files(self, kind: str) -> dict[Path, list[str]]:
+        """For each built file, the "targets" or "symbols" that its source excuses."""
+        return {
+            path: list(self.excused.get(source, {}).get(kind, ()))
+            for source, files in self.built_by().items()
+            for path in files
+        }
 
     def built_by(self) -> dict[str, list[Path]]:
         folder = RECORDS / "built"

@@ -56,6 +56,7 @@ def run_probe(number: int, result: str) -> None:
         excluded=job["excluded"],
         overridden=job["overridden"],
         compiled=job["compiled"],
+        excused=job["excused"],
         with_base=not gate["default"],
         server=gate.get("server"),
         limited=gate.get("limited", ()),

@@ -1,6 +1,8 @@
 """ReleaseErrors that would show only after a long compile are found before it."""
 
+import os
 import re
+import subprocess
 import uuid
 
 import pytest
@@ -19,11 +21,11 @@ LINK = "gcc -shared k*.o -o $OUT/libk.so"
 def cuda_project(ws, docker, repo):
     source = repo("tool", KERNELS | {"unique": str(uuid.uuid4())})
 
-    def release(files, *run, **build):
+    def release(files, *run, arch=None, **build):
         source.change(files | {"note": "x"})
         settings = {"with": "commands", "run": [COMPILE, LINK, *run]} | build
         settings["env"] = {"PATH": "/usr/local/cuda/bin:$PATH"}
-        gates = {"symbols": None}
+        gates = {"symbols": None, "arch": {"args": arch or {}}}
         ws.release(sources={"tool": source.pin() | {"build": settings}}, gates=gates)
 
     return release
@@ -53,6 +55,54 @@ def test_a_missing_output_is_found_before_the_compile(ws, cuda_project):
 
     cuda_project({"x": "1"}, outputs=["libk.so"])
     assert "the long compile has begun" in ws.build(code=4).json["error"]
+
+
+def test_code_for_another_gpu_is_found_before_the_compile(ws, cuda_project):
+    other = "nvcc -gencode=arch=compute_90a,code=sm_90a -Xcompiler=-fPIC -c k1.cu -o"
+    run = [
+        f"{other} unused.o",
+        f"{other} a.o && gcc -shared a.o -o $OUT/liba.so && strip $OUT/liba.so",
+        "nvcc -shared -L/usr/local/cuda/lib k1.o -o $OUT/libb.so",  # This link is for sm_75.
+    ]
+    cuda_project(NEVER_COMPILES, *run)
+    ran = ws.build(code=4)
+    assert ran.json["error"].splitlines()[-2:] == [
+        "/liba.so: tool/k1.cu has only sm_90a",
+        "/libb.so: out/libb.so has only sm_75",
+    ]
+    assert "build.excused.targets" in ran.json["advice"]
+    assert "tool.native" not in ran.err
+
+    excused = {"targets": {"sm_90a": "For Hopper."}}
+    cuda_project(
+        {"x": "1"}, *run, excused=excused, arch={"excused": {"libb.so": "It has no kernel."}}
+    )
+    assert "the long compile has begun" in ws.build(code=4).json["error"]
+
+
+@pytest.mark.parametrize(
+    ("units", "arch", "refused"),
+    [
+        ({"/a.so": "sm_121a", "/b.so": "sm_80,compute_80", "/c.so": "sm_120f"}, {}, ""),
+        ({"/a.so": "sm_80", "/b.so": "sm_120a,compute_120a", "-": "sm_90"}, {}, "/a.so /b.so"),
+        ({"/p/_fa3.abi3.so": "sm_90a"}, {"excused": {"_fa3.*so": "Why."}}, ""),
+        ({"/p/_C.so": "sm_120", "/b.so": "sm_121a"}, {"contains": ["p/_C*"]}, "/p/_C.so"),
+        ({"/p/_C.so": "sm_120", "-": "sm_121a"}, {"contains": ["p/_C*"]}, ""),
+        ({"/a.so": "lto_90"}, {}, ""),
+        ({"/a.so": "sm_80"}, None, ""),
+    ],
+    ids=["runs", "cannot run", "excused", "narrowed", "in an archive", "LTO", "no gate"],
+)
+def test_the_dry_run_follows_the_arch_gate(ws, commands, tmp_path, units, arch, refused):
+    commands("true", build={"dry_run": True}, gates={"arch": arch and {"args": arch}})
+    ws.run("render", "r1", "-o", tmp_path / "out")
+    listed = ws.write("listed", "".join(f"{file}\t{code}\tk.cu\n" for file, code in units.items()))
+    rule = tmp_path / "out/inputs/tool.arch-rule"
+    command = ["bash", PROJECT / "build/targets.sh", "check", rule, listed]
+    env = os.environ | {"TORCH_CUDA_ARCH_LIST": "12.1a"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert re.findall(r"^/[^\s:]+", done.stdout, re.MULTILINE) == refused.split()
+    assert (done.returncode, done.stderr) == (bool(refused), "")
 
 
 def test_a_build_that_needs_its_cuda_code_is_not_refused(ws, docker, cuda_project):

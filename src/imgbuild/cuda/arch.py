@@ -37,6 +37,10 @@ class Arch(NamedTuple):
         """Whether the GPU is this very architecture, or with `f` a later one of its family."""
         return self.runs_on(gpu) if self.suffix == "f" else self[:2] == gpu[:2]
 
+    def is_exactly(self, target: "Arch") -> bool:
+        """Whether this code is for the target itself. A target with no suffix matches any."""
+        return self == target or (not target.suffix and self[:2] == target[:2])
+
     def compiles_for(self, gpu: "Arch") -> bool:
         """Whether the driver can compile PTX of this architecture for the GPU."""
         return self.runs_on(gpu) if self.suffix else self[:2] <= gpu[:2]

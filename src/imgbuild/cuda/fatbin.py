@@ -1,7 +1,7 @@
 """The device code in a library: a container for each translation unit, an entry for each target."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, Literal, NamedTuple
 
 from imgbuild.cuda import elf
@@ -33,6 +33,10 @@ class Unit(NamedTuple):
         if any(arch.runs_on(gpu) for arch in self.machine_code):
             return "native"
         return "ptx_only" if any(arch.compiles_for(gpu) for arch in self.ptx) else "unrunnable"
+
+    def is_refused(self, gpu: Arch, excused: Collection[str]) -> bool:
+        """Whether it cannot run on the GPU, and has code for a target that is not `excused`."""
+        return self.fit(gpu) == "unrunnable" and not set(self.targets()) <= set(excused)
 
     def targets(self) -> list[str]:
         machine_code = [f"sm_{arch.code}" for arch in self.machine_code]

@@ -39,6 +39,7 @@ _NO_NETWORK = re.compile(
 )
 _NO_HEADER = re.compile(r"fatal error: (\S+): No such file or directory")
 _NO_OUTPUT = re.compile(r"^error: the build of (\S+) succeeds but does not produce ")
+_WRONG_TARGET = "error: the gate 'arch' would refuse this build"
 _NO_MODULE = re.compile(r"No module named '?(\w+)")
 _NO_PROGRAM = re.compile(
     r"No such file or directory: '([\w+-]+)'$|([\w+-]+): (?:command )?not found$"
@@ -67,6 +68,11 @@ def advice(stage: str, output: Sequence[str]) -> str:
     said = list(_reports(output))[::-1]
     is_sdist = stage.startswith("sdist.")
     packages = "python.build_packages" if is_sdist else "build.requires"
+    if any(line.startswith(_WRONG_TARGET) for line in output):
+        return (
+            "Compile it for 'cuda_arch'. If the project never runs that code on this GPU, "
+            "name its target in 'build.excused.targets'."
+        )
     if any(map(_NO_NETWORK.search, said)):
         if is_sdist:
             return "Builds have no network. To patch the download out, make this package a source."

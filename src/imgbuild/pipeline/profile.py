@@ -43,6 +43,10 @@ class Unit:
         native = (Arch.parse(t.partition("_")[2]) for t in self.targets if "compute" not in t)
         return bool(self.targets) and not any(arch.runs_on(gpu) for arch in native)
 
+    def has_ptx_for(self, gpu: Arch) -> bool:
+        ptx = (Arch.parse(target) for target in self.targets if target.startswith("compute"))
+        return any(arch.compiles_for(gpu) for arch in ptx)
+
 
 @dataclass
 class Profile:
@@ -113,10 +117,13 @@ class Profile:
                 cost = f"{duration(unit.cpu_seconds):>7} {size(unit.peak_memory):>8}"
                 events.note(f"  {cost}  {unit.name}")
         gpu = Arch.parse(self.rendering.plan.lock.cuda_arch)
-        if lacking := [unit for unit in compiled if unit.lacks_code_for(gpu)]:
-            advice = "Leave them out, or set 'toolchain.retarget: true' to assemble their PTX."
-            if self.context.release.toolchain.retarget:
-                advice = "Leave them out, or compile them for this GPU."
+        release = self.context.release
+        excused = release.builds[source].excused.targets if source in release.builds else {}
+        foreign = (unit for unit in compiled if unit.lacks_code_for(gpu))
+        if lacking := [unit for unit in foreign if not set(unit.targets) <= excused.keys()]:
+            advice = "Leave them out, or compile them for this GPU."
+            if not release.toolchain.retarget and any(unit.has_ptx_for(gpu) for unit in lacking):
+                advice = "Leave them out, or set 'toolchain.retarget: true' to assemble their PTX."
             events.warn(
                 f"{source}: {_total(lacking)} went into {plural(len(lacking), 'unit')} with no "
                 f"machine code for {gpu}: {some([_described(unit) for unit in lacking])}. {advice}"

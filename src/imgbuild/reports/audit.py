@@ -6,7 +6,8 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -49,12 +50,17 @@ def audit_path(path: Path, gpu: Arch) -> list[Entry]:
 
 
 def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
-    """Audit a stream that is not seekable. It is spooled to disk, so its size does not matter."""
-    if (start := content.read(len(elf.MAGIC))) == elf.MAGIC:
-        with tempfile.TemporaryFile() as spooled:
-            spooled.write(start)
-            shutil.copyfileobj(content, spooled, 1 << 20)
-            yield from _audit(name, spooled, gpu)
+    return _audit(name, partial(units_in_stream, content), gpu)
+
+
+def units_in_stream(content: IO[bytes]) -> list[fatbin.Unit]:
+    """Read a stream that is not seekable. It is spooled to disk, so its size does not matter."""
+    if (start := content.read(len(elf.MAGIC))) != elf.MAGIC:
+        return []
+    with tempfile.TemporaryFile() as spooled:
+        spooled.write(start)
+        shutil.copyfileobj(content, spooled, 1 << 20)
+        return fatbin.units(spooled)
 
 
 def _audit_file(path: Path, name: str, prefix: str, gpu: Arch) -> Iterator[Entry]:
@@ -62,7 +68,7 @@ def _audit_file(path: Path, name: str, prefix: str, gpu: Arch) -> Iterator[Entry
     try:
         if path.suffix != ".whl":
             with path.open("rb", buffering=512) as file:
-                yield from _audit(name, file, gpu)
+                yield from _audit(name, partial(fatbin.units, file), gpu)
             return
         with zipfile.ZipFile(path) as wheel:
             for member in sorted(wheel.namelist()):
@@ -72,9 +78,9 @@ def _audit_file(path: Path, name: str, prefix: str, gpu: Arch) -> Iterator[Entry
         yield Unreadable(name, str(error))
 
 
-def _audit(name: str, file: IO[bytes], gpu: Arch) -> Iterator[Entry]:
+def _audit(name: str, read: Callable[[], list[fatbin.Unit]], gpu: Arch) -> Iterator[Entry]:
     try:
-        units = fatbin.units(file)
+        units = read()
     except elf.Damaged as damage:
         yield Unreadable(name, str(damage))
         return

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from imgbuild.recipe.lock import DownloadPin
 from imgbuild.stages import rust
+from imgbuild.stages.arch_rule import arch_rule
 from imgbuild.stages.inputs import Files
 from imgbuild.stages.plan import Plan
 
@@ -22,6 +23,8 @@ def generated(plan: Plan) -> Iterator[tuple[str, str]]:
             git = plan.layouts[build.name].git_crates
             yield f"inputs/{build.stage}.cargo.toml", rust.config(git)
             yield f"inputs/{build.stage}.cargo.links", "".join(rust.links(git))
+    for build in plan.dry_runs:
+        yield build.arch_rule, "".join(arch_rule(plan, build))
     for debs in plan.debs:
         yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
     for files in (*plan.wheels, *plan.downloads):

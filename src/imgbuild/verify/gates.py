@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild import events, process
-from imgbuild.cuda.arch import Arch
 from imgbuild.display import redact
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
@@ -204,19 +203,21 @@ class GateRunner:
         if name != "arch":
             return self._result(name, "not-run", _NO_PYTHON)
         with events.step(f"gate {name}"):
-            state, detail = check_arch(self.engine, self.image, Arch.parse(self.lock.cuda_arch))
+            state, detail = check_arch(self.engine, self.image, self.recipe.release)
         return self._result(name, state, detail)
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
         python = self.recipe.release.python
-        overrides = map(Requirement, python.overrides if python else ())
+        overrides = map(Requirement, (*python.overrides, *python.upgrades) if python else ())
+        builds = self.recipe.release.builds
         return {
             "arch": self.lock.cuda_arch,
             "lock": self.lock.plain(),
             "excluded": python.exclude if python else (),
             "overridden": [canonicalize_name(override.name) for override in overrides],
             "compiled": self._compiled,
+            "excused": {name: build.excused.plain() for name, build in builds.items()},
         }
 
     @cached_property
