@@ -9,5 +9,9 @@ run:
   - sed -i "s|$OUT||" "$OUT"/usr/local/lib/pkgconfig/nccl.pc
 outputs: [/usr/local/include/nccl.h]
 replaces: [nvidia/nccl/lib/libnccl.so.2]
+excused:
+  targets:
+    sm_100f: &fp8 NCCL compiles its FP8 reductions over NVLink switches for this target alone.
+    sm_100a: *fp8 # With CUDA 12.8.
 gates:
   nccl: {probe: loads, args: {module: torch, library: libnccl.so}}

@@ -32,7 +32,6 @@ sources:
       not_native: [/b12x/**, "!__init__.py", /.*, /benchmarks/, /docs/, /tests/]
 
 jit:
-  caches: [{keep: all}, ~/.cache/b12x]
   inputs: [{keep: all}, b12x]
 
 gates:

@@ -24,6 +24,14 @@ apt:
 python:
   version: "3.12"
   glibc: "2.39"
+  # vLLM's own image replaces both. torch requires a cuBLAS that can give wrong matrix products
+  # on Blackwell; NVIDIA corrected that in 13.8.2.
+  upgrades:
+    nvidia-cublas:
+      at_least: 13.8.2.12
+      named_in: {source: vllm, file: docker/versions.json, key: variable.CUBLAS_VERSION.default}
+    nvidia-nccl-cu13:
+      named_in: {source: vllm, file: docker/versions.json, key: variable.NCCL_VERSION.default}
   exclude:
     - flashinfer-cubin # On an index of its own. FlashInfer does without it.
   prefer:
@@ -96,8 +104,10 @@ entrypoint: []
 cmd: [bash]
 
 jit:
-  caches: [~/.cache/flashinfer, ~/.cache/torchinductor, ~/.cache/vllm, ~/.triton, ~/.tilelang, ~/.nv]
-  inputs: [flashinfer-python, nvidia-cutlass-dsl, tilelang, triton, vllm/deepgemm]
+  caches: [~/.cache/b12x, ~/.cache/flashinfer, ~/.cache/torchinductor, ~/.cache/vllm, ~/.humming,
+           ~/.triton, ~/.tilelang, ~/.nv]
+  inputs: [apache-tvm-ffi, flashinfer-python, humming-kernels, nvidia-cutlass-dsl, tilelang, triton,
+           vllm/deepgemm]
 
 gates:
   arch:
@@ -107,7 +117,7 @@ gates:
         _vllm_fa3_C.*so: FlashAttention 3 is for Hopper, and vLLM does not choose it on this GPU.
   torch:
     probe: torch_flavour
-    args: {cuda: 13}
+    args: {cuda: 13, from_wheels: [libcublas]} # The base has a cuBLAS too, with that fault.
   imports:
     args:
       modules: [vllm, "vllm.utils.import_utils:import_triton_kernels()", triton_kernels.topk]
@@ -125,6 +135,7 @@ gates:
     probe: vllm_kernels
     gpu: true
     args: {kernels: [rms_norm, silu_and_mul, moe_sum, fp4_mm]}
+  matmul: {gpu: true}
   triton: {probe: triton_kernel, gpu: true}
   # For units that could not be retargeted. Driver 580 is reported to refuse PTX from a toolkit
   # newer than 13.0, which breaks only the models that use those kernels.

@@ -47,11 +47,14 @@ def test_a_lock_of_the_first_release_stands_until_it_is_moved_on(ws, locked_by_t
     ws.run("lock", "r1")
     assert ws.read("versions/r1.lock.json") == lock
     assert (rdma(), states(ws)["b12x-sparse-mla"]) == (True, "applied")
+    assert ws.lock()["python"]["packages"]["nvidia-cublas"]["version"] == "13.1.1.3"
     assert not retargets() and "fa3-only-on-hopper" not in states(ws)
 
-    assert "built-in revision: 1 -> 2" in ws.run("lock", "r1", "--update", "built-in").out
+    assert "built-in revision: 1 -> 3" in ws.run("lock", "r1", "--update", "built-in").out
     assert (rdma(), states(ws)["b12x-sparse-mla"]) == (False, "skipped")
     assert retargets() and states(ws)["fa3-only-on-hopper"] == "applied"
+    # It is newer than r27's `as_of`.
+    assert ws.lock()["python"]["packages"]["nvidia-cublas"]["version"] == "13.8.2.12"
     lmcache = ws.lock()["sources"]["lmcache"]
     assert lmcache["package"]["version"].endswith(lmcache["commit"][:8])
     assert ws.run("check", "r1", "--locked", "--json").about("built-in") == ""
@@ -87,6 +90,6 @@ def test_the_built_in_settings_change_only_with_a_new_revision():
     paths = sorted(path for folder in folders for path in folder.rglob("*.yaml"))
     settings = repr([yaml.load(path.read_text(), yaml.BaseLoader) for path in paths])
     assert (LATEST_REVISION, hashlib.sha256(settings.encode()).hexdigest()[:12]) == (
-        2,
-        "a1b3ef86bd7d",
+        3,
+        "2b77490b2562",
     )

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 import support.workspace
 from imgbuild.recipe.load import load
@@ -21,26 +22,33 @@ version = os.environ["VLLM_VERSION_OVERRIDE"]
 setup(name="vllm", version=version, packages=["vllm"], ext_modules=[Extension("vllm._C", ["c.c"])])
 """
 KERNEL = '__global__ void k(int* x) { *x = 1; }\nextern "C" int version() { return 2; }\n'
+FP8 = "__global__ void reduce(int* x) { *x = 8; }\n"
 NCCL = """\
 install:
 \tmkdir -p $(PREFIX)/lib/pkgconfig $(PREFIX)/include
 \tnvcc $(NVCC_GENCODE) -Xcompiler -fPIC -c nccl.cu
-\tg++ -shared nccl.o -L/usr/local/cuda/lib -lcudart_static -Wl,-soname,libnccl.so.2 -o made
+\tnvcc -gencode=arch=compute_100f,code=sm_100f -Xcompiler -fPIC -c fp8.cu
+\tg++ -shared nccl.o fp8.o -L/usr/local/cuda/lib -lcudart_static -Wl,-soname,libnccl.so.2 -o made
 \tcp made $(PREFIX)/lib/libnccl.so.2.30
 \tln -s libnccl.so.2.30 $(PREFIX)/lib/libnccl.so.2
 \techo prefix=$(PREFIX) >$(PREFIX)/lib/pkgconfig/nccl.pc
 \ttouch $(PREFIX)/include/nccl.h
 """
 TORCH = "import ctypes\nnccl = ctypes.CDLL(__path__[0] + '/../nvidia/nccl/lib/libnccl.so.2')\n"
-JIT_CACHE = """\
-import flashinfer, os, setuptools, subprocess
-arch = os.environ["FLASHINFER_CUDA_ARCH_LIST"].replace(".", "")
-for command in (
-    f"nvcc -gencode=arch=compute_{arch},code=sm_{arch} -Xcompiler=-fPIC -c ../k.cu",
-    "g++ -shared k.o -L/usr/local/cuda/lib -lcudart_static -o flashinfer_jit_cache/k.so",
-):
-    subprocess.run(command.split(), check=True)
-setuptools.setup(packages=["flashinfer_jit_cache"], package_data={"": ["*.so"]})
+# As real modules do, this one leaves a symbol to the library that loads it.
+MODULE = KERNEL + 'extern "C" int TVMFFIGet();\nint get() { return TVMFFIGet(); }\n'
+AOT = """\
+import os, subprocess
+gen_norm_module = gen_page_module = None
+
+def compile_and_package_modules(folder, *_, **__):
+    arch = os.environ["FLASHINFER_CUDA_ARCH_LIST"].replace(".", "")
+    (folder / "k").mkdir(parents=True)
+    for command in (
+        f"nvcc -gencode=arch=compute_{arch},code=sm_{arch} -Xcompiler=-fPIC -c ../k.cu",
+        f"g++ -shared k.o -L/usr/local/cuda/lib -lcudart_static -o {folder}/k/k.so",
+    ):
+        subprocess.run(command.split(), check=True)
 """
 
 
@@ -100,6 +108,8 @@ def test_vllm_with_a_picked_request_on_libraries_built_from_source(
         input=b"int version() { return 1; }",
         check=True,
     )
+    for name in ("ninja", "apache-tvm-ffi"):
+        index.wheel(name, "1.0")
     index.wheel("nvidia-nccl-cu13", "2.29", {"nvidia/nccl/lib/libnccl.so.2": theirs.read_bytes()})
     index.wheel("torch", "2.13", {"torch/__init__.py": TORCH}, requires=["nvidia-nccl-cu13"])
     requirements = {"requirements/cuda.txt": "torch\nflashinfer-python\n"}
@@ -113,14 +123,16 @@ def test_vllm_with_a_picked_request_on_libraries_built_from_source(
             "pyproject.toml": pyproject("flashinfer-python", "torch")
             + '[tool.setuptools]\npackages = ["flashinfer"]',
             "flashinfer/__init__.py": "import torch\n",
-            "k.cu": KERNEL,
-            "flashinfer-jit-cache/pyproject.toml": pyproject("flashinfer-jit-cache"),
-            "flashinfer-jit-cache/setup.py": JIT_CACHE,
-            "flashinfer-jit-cache/flashinfer_jit_cache/__init__.py": "",
+            "flashinfer/aot.py": AOT,
+            "k.cu": MODULE,
+            "version.txt": "1.0",
         },
     )
+    for folder in PROJECT.glob("scripts/rehearsal/builders/flashinfer-jit-cache*"):
+        shutil.copytree(folder, flashinfer.path / folder.name)
+    flashinfer.change({"README": "With the folders of 0.7."})
     flashinfer.git("tag", "v0.6.17")
-    nccl = repo("nccl", {"src/Makefile": NCCL, "src/nccl.cu": KERNEL})
+    nccl = repo("nccl", {"src/Makefile": NCCL, "src/nccl.cu": KERNEL, "src/fp8.cu": FP8})
     nccl.git("tag", "v2.30.7-1")
     urls = {
         "https://github.com/flashinfer-ai/flashinfer": flashinfer.url,
@@ -131,12 +143,28 @@ def test_vllm_with_a_picked_request_on_libraries_built_from_source(
     example("from-source", urls, sources={"vllm": stand_in}, gates={"arch": arch})
 
     built = ws.build()
+    assert "warning" not in built.err
+    assert built.gates["arch"]["detail"] == "ours: 2 native, 1 excused"
     assert built.gates["nccl"]["detail"] == "torch loads our /usr/local/lib/libnccl.so.2.30"
     code = "import torch, vllm.model; print(torch.nccl.version(), vllm.model.x)"
     said = docker.shell(
         ws.tag, f"python -c '{code}'; find /opt/venv -name main.py -path '*/vllm/*'"
     )
     assert said == "2 2"
+
+    # What one source excuses, it excuses in its own files alone.
+    release = ws.read("versions/r1.yaml")
+    swapped = {
+        "nccl": {"targets": None, "symbols": {"TVMFFI*": "Why."}},
+        "flashinfer-jit-cache": {"targets": {"sm_100f": "Why."}, "symbols": None},
+    }
+    changed = yaml.safe_load(release)
+    changed["sources"] |= {name: {"build": {"excused": one}} for name, one in swapped.items()}
+    ws.write("versions/r1.yaml", changed)
+    gates = ws.run("verify", "r1", "--only=arch", "--only=symbols", "--json", code=1).gates
+    assert gates["arch"]["detail"].endswith("libnccl.so.2.30: unit 2 of 2 has only sm_100f")
+    assert gates["symbols"]["detail"].endswith("k/k.so: TVMFFIGet is not found")
+    ws.write("versions/r1.yaml", release)
 
     step = f"RUN cd {projects.SITE}/nvidia/nccl/lib && "
     step += "cp --remove-destination /usr/local/lib/libnccl.so.2.30 libnccl.so.2"

@@ -1,18 +1,26 @@
 """images/vllm on vLLM's real source distributions. ALL_VLLM=1 takes every version, not just two."""
 
+import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
+from imgbuild.recipe.load import load
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.cmake.declared import declared
+from imgbuild.stages.labels import jit_key
 from support import published
 from support.git import Repo
-from support.workspace import UNBUILT_BASE
+from support.workspace import PROJECT, UNBUILT_BASE
 
 VERSIONS = re.findall(r"vllm-([\d.]+)\.tar", published.LIST.read_text())
 OLDEST_AND_NEWEST = [VERSIONS[0], VERSIONS[-1]]
+# It has the conditional download of the real one.
+CUTLASS = PROJECT / "scripts/rehearsal/stand-ins/cutlass/CMakeLists.txt"
 GITHUB = "https://github.com/"
 
 
@@ -33,6 +41,8 @@ def github(tmp_path):
             if dep.name == "vllm-flash-attn":
                 for path in ("csrc/composable_kernel", "third_party/aiter"):
                     stand_in.submodules[path] = ("../only-for-rocm", "1" * 40)
+            if dep.name == "cutlass":
+                shutil.copy(CUTLASS, stand_in.path)
             commit = stand_in.change({"python/triton_kernels/triton_kernels/a.py": dep.name})
             if re.fullmatch("[0-9a-f]{40}", dep.tag):
                 texts = {name: text.replace(dep.tag, commit) for name, text in texts.items()}
@@ -54,16 +64,18 @@ def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, ver
     # NVIDIA's registry and Ubuntu's snapshots are not asked by a test.
     ws.write("versions/r1.yaml", f"{five_lines}base: {UNBUILT_BASE}\napt: null\n")
 
-    warnings = [f for f in ws.check().findings if f["level"] != "ok" and f["subject"] != "base"]
-    assert [f["detail"] for f in warnings if "--extra-index-url" not in f["detail"]] == []
+    assert [f for f in ws.check().findings if f["level"] != "ok" and f["subject"] != "base"] == []
 
     ws.run("lock", "r1")
     lock = ws.lock()
     vllm, packages = lock["sources"]["vllm"], lock["python"]["packages"]
     assert set(vllm["deps"]) == deps
     assert vllm["package"]["version"] == f"{version}+g{vllm['commit'][:8]}"
-    pyproject = published.files_of(f"vllm-{version}", r"pyproject\.toml")["pyproject.toml"]
-    assert f'"torch == {packages["torch"]["version"]}"' in pyproject
+    tree = tmp_path / "github/vllm-project/vllm"
+    assert f'"torch == {packages["torch"]["version"]}"' in (tree / "pyproject.toml").read_text()
+    named = json.loads((tree / "docker/versions.json").read_text())["variable"]
+    assert packages["nvidia-nccl-cu13"]["version"] == named["NCCL_VERSION"]["default"]
+    assert packages["nvidia-cublas"]["version"] == "13.8.2.12"
     assert packages["torch"]["file"].endswith("aarch64.whl")
     for subject in ("topk", "fa3", "c2x"):
         states = [patch["state"] for patch in vllm["patches"] if subject in patch["name"]]
@@ -73,6 +85,11 @@ def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, ver
     dockerfile = (tmp_path / "out/Dockerfile").read_text()
     assert ("vllm/*qutlass*.so" in dockerfile) == ("qutlass" in deps)
     assert "AS vllm.dry-run" in dockerfile and "IMGBUILD_RETARGET=1" in dockerfile
+    assert "~/.cache/b12x" in dockerfile and "~/.humming" in dockerfile
+    release = load(Workspace(ws.root), "r1").release
+    other = ws.lock()
+    other["python"]["packages"]["apache-tvm-ffi"]["sha256"] = packages["torch"]["sha256"]
+    assert jit_key(release, Lock(**other)) != jit_key(release, Lock(**lock))
 
     rtx_pro_6000 = 'platform: linux/amd64\ncuda_arch: "12.0"\n'
     ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + rtx_pro_6000)

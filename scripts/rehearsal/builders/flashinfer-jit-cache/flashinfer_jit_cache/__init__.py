@@ -1,7 +1,11 @@
-from pathlib import Path
+"""Tells FlashInfer of the installed provider packages."""
 
-__version__ = "0.6.17"
+from importlib import metadata
+from types import SimpleNamespace
+
+__version__ = metadata.version("flashinfer-jit-cache")
 
 
-def get_jit_cache_dir() -> Path:
-    return Path(__file__).with_name("jit_cache")
+def get_jit_cache_providers() -> list[SimpleNamespace]:
+    points = metadata.entry_points(group="flashinfer.jit_cache.providers")
+    return [SimpleNamespace(**point.load()()) for point in points]
