@@ -34,6 +34,7 @@ INSTALL_DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both.
 
 # A reference becomes part of a URL, where a path such as ../x would name something else.
 _REFERENCE = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*")
+_GPU_OPTIONS = ("--gpus", "--device=nvidia.com/")
 _USAGE = re.compile(r"(Run|See) 'docker .*--help'|Usage: +docker ")
 
 
@@ -295,6 +296,10 @@ class Engine:
         name, owner = _new_container()
         ours = ["--rm", "--pull=never", "--log-driver=none", f"--name={name}"]
         ours.append(f"--label={OWNER_LABEL}={owner}")
+        wants_gpu = any(option.startswith(_GPU_OPTIONS) for option in options)
+        if not wants_gpu and self.info.get("DefaultRuntime", "").startswith("nvidia"):
+            # That runtime would give the GPU to every container of a CUDA image.
+            ours.append("--env=NVIDIA_VISIBLE_DEVICES=void")
         try:
             yield name, ["run", *ours, *options, f"--entrypoint={command[0]}", image, *command[1:]]
         except BaseException:
