@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
-from gates.lib.chat import Reply, Server, serving
+from gates.lib.chat import Reply, Server, excerpt, serving
 from gates.lib.probe import Failed, Image, fail_on, measure, measure_in, shell
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
@@ -40,6 +40,7 @@ def check(
         if image.server
         else serving(command, port, ready_within) as server
     ):
+        server.log_in(image.api_keys)
         model = model or server.request("/v1/models")["data"][0]["id"]
 
         def ask(prompt: str) -> tuple[str, Reply]:
@@ -82,11 +83,12 @@ def _log_problems(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
             yield f"the server's log has no line that matches {pattern}"
     for pattern in lacks:
         if line := next((line for line in log.splitlines() if re.search(pattern, line)), None):
-            yield f"the server's log says: {line.strip()[:300]}"
+            yield f"the server's log says: {excerpt(line)}"
 
 
 def _evaluate(server: Server, model: str, command: str) -> str:
     env = {**os.environ, "OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_MODEL": model}
+    env |= {"OPENAI_API_KEY": server.key} if server.key else {}
     done = subprocess.run(shell(command), env=env, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout)
     if done.returncode:

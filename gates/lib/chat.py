@@ -4,19 +4,38 @@ import json
 import os
 import subprocess
 import tempfile
+import textwrap
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gates.lib import ports
-from gates.lib.probe import OPTIMIZE, Failed
+from gates.lib import api_keys, ports
+from gates.lib.probe import OPTIMIZE, Failed, keep_secret
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+class Unauthorized(RuntimeError):
+    """The server wants a key, or another one."""
+
+
+class _SendKey(urllib.request.BaseHandler):
+    """Adds the key to requests for one server. A redirect to any other does not get it."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self._url = url
+        self._key = key
+
+    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
+        if self._key and request.full_url.startswith(f"{self._url}/"):
+            request.add_unredirected_header("Authorization", f"Bearer {self._key}")
+        return request
+
+    https_request = http_request
 
 
 class Reply(NamedTuple):
@@ -34,20 +53,60 @@ class Reply(NamedTuple):
 class Server:
     url: str
     log: Path | None = None
+    key: str = field(default="", repr=False)
+    own_keys: list[str] = field(default_factory=list, repr=False)
+    """Those that its processes were started with."""
 
     def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
         data = json.dumps(body).encode() if body else None
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + path, data, headers)
-        with _DIRECT.open(request, timeout=None if body else 5) as response:
-            return json.loads(response.read() or "null")
+        direct = urllib.request.ProxyHandler({})
+        opener = urllib.request.build_opener(direct, _SendKey(self.url, self.key))
+        try:
+            with opener.open(request, timeout=None if body else 5) as response:
+                return json.loads(response.read() or "null")
+        except urllib.error.HTTPError as error:
+            if error.code in (401, 403):
+                raise self._unauthorized(error) from None
+            raise
+
+    def log_in(self, keys: Sequence[str]) -> None:
+        """Take the first key that the server accepts, or else the last."""
+        for key in keys:
+            self.key = key
+            with suppress(Unauthorized):
+                with suppress(OSError):  # The requests that follow report any other trouble.
+                    self.request("/v1/models")
+                return
+
+    def find_keys(self) -> None:
+        for key in api_keys.in_processes():
+            if key not in self.own_keys:
+                keep_secret(key)
+                self.own_keys.append(key)
+
+    def _unauthorized(self, error: urllib.error.HTTPError) -> Unauthorized:
+        if not error.url.startswith(f"{self.url}/"):
+            host = urllib.parse.urlsplit(error.url).netloc
+            return Unauthorized(
+                f"the server redirects to {host}, which answered {error.code}. "
+                "A key is sent only to the server that you name, so name that one"
+            )
+        cause = "refuses the API key" if self.key else "wants an API key"
+        place = "the gate's 'env'" if self.log else "imgbuild's environment, or the gate's 'env'"
+        advice = f"Set {api_keys.VARIABLE} in {place}"
+        return Unauthorized(f"the server answered {error.code}: it {cause}. {advice}")
 
     def wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> None:
         """Wait until the server answers. While loading, it returns 503 or refuses connections."""
         deadline = time.monotonic() + seconds
         while process.poll() is None:
+            self.find_keys()  # The server may log its key, and then die.
             try:
                 self.request("/v1/models")
+            except Unauthorized:
+                return
             except OSError as error:
                 if getattr(error, "code", 503) != 503:
                     return
@@ -65,7 +124,8 @@ class Server:
         try:
             choice = self.request("/v1/chat/completions", body)["choices"][0]
         except urllib.error.HTTPError as error:
-            raise Failed(f"the server answered {error.code}: {error.read(300)!r}") from None
+            said = excerpt(error.read().decode(errors="replace"))
+            raise Failed(f"the server answered {error.code}: {said}") from None
         except OSError as error:
             raise Failed(f"the server stopped answering: {error}") from None
         message = choice["message"]
@@ -75,6 +135,11 @@ class Server:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace") if self.log else ""
+
+
+def excerpt(text: str) -> str:
+    """The start of a text, in whole words, since half a key could not be hidden."""
+    return textwrap.shorten(text, 300, break_long_words=False, break_on_hyphens=False)
 
 
 @contextmanager
@@ -92,6 +157,8 @@ def serving(command: str, port: int, ready_within: float) -> Iterator[Server]:
         server = Server(f"http://127.0.0.1:{port}", log)
         server.wait(process, ready_within)
         ports.require_ours(port)
+        server.find_keys()
+        server.log_in(server.own_keys)
         yield server
         ports.require_ours(port)
     finally:

@@ -1,13 +1,18 @@
-"""The CUDA driver through ctypes, which needs no toolkit. Run alone, it describes the GPU."""
+"""The CUDA driver through ctypes, which needs no toolkit.
+
+Run alone, it describes the GPU. With --use, it uses the GPU and reports on its memory instead.
+"""
 
 import ctypes
 import json
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_MAJOR = 75  # The numbers of two device attributes.
+_INTEGRATED = 18  # The numbers of three device attributes.
+_MAJOR = 75
 _MINOR = 76
 
 
@@ -61,6 +66,15 @@ class Driver:
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), self.device)
         self.call("cuCtxSetCurrent", context)
 
+    def allocate(self) -> str:
+        """Allocate in a new context, and return the free and the total memory."""
+        self.open_context()
+        self.call("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(1 << 20))
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        self.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+        kind = "shared" if self.number("cuDeviceGetAttribute", _INTEGRATED, self.device) else "own"
+        return f"GPU memory: {free.value} {total.value} {kind}"
+
     def load(self, code: bytes) -> None:
         module = ctypes.c_void_p()
         self.call("cuModuleLoadData", ctypes.byref(module), code)
@@ -78,5 +92,14 @@ def kernel_driver() -> str:
     return "unknown"
 
 
+def report() -> str:
+    """What build/driver.sh also prints, for imgbuild's check of the machine."""
+    try:
+        gpu = Driver().allocate()
+    except (DriverError, AttributeError) as error:  # The second is for a function that it lacks.
+        gpu = str(error)
+    return f"{gpu}\n{Path('/proc/meminfo').read_text()}"
+
+
 if __name__ == "__main__":
-    print(json.dumps(Driver().describe()))
+    print(report() if "--use" in sys.argv else json.dumps(Driver().describe()))

@@ -20,6 +20,8 @@ from imgbuild.cuda.arch import Arch
 RECORDS = Path("/etc/imgbuild")
 OPTIMIZE = "IMGBUILD_PYTHONOPTIMIZE"
 """Holds the image's PYTHONOPTIMIZE, which would turn off every assert of a gate."""
+SECRETS = "IMGBUILD_SECRETS"
+"""Names the file to which `keep_secret` adds."""
 
 seen: list[str] = []
 """What the comparisons have found so far."""
@@ -51,6 +53,8 @@ class Image:
     """The URL of a server of this image that runs elsewhere, for the gate to check."""
     limited: Sequence[str] = ()
     """The numbers that the gate has limits for."""
+    api_keys: Sequence[str] = field(default=(), repr=False)
+    """The keys that `server` may want, the likeliest first."""
 
     def built(self) -> list[Path]:
         """The files that the compiling stages made."""
@@ -99,10 +103,16 @@ def ends_with(path: Path, pattern: str) -> bool:
     return fnmatchcase(str(path), f"*/{pattern.lstrip('/')}")
 
 
-def fail_on(faults: Iterable[str], most: int = 20) -> None:
+def fail_on(faults: Iterable[str]) -> None:
+    """The log gets every fault, and the terminal the first few."""
     if found := list(faults):
-        rest = [f"and {len(found) - most} more"] if len(found) > most else []
-        raise Failed("\n".join(found[:most] + rest))
+        raise Failed("\n".join(found))
+
+
+def keep_secret(value: str) -> None:
+    """Have a value hidden in the gate's log and result, even if the probe then crashes."""
+    with Path(os.environ[SECRETS]).open("ab") as file:
+        file.write(os.fsencode(value) + b"\0")
 
 
 def compare(

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,8 @@ from imgbuild.cuda.arch import Arch
 
 HOME = Path(__file__).parents[2]
 MAX_OUTPUT = 8 << 20
+# The files in which cgroups 2 and 1 count the processes that were killed for memory.
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 # A probe sees the image's path and site hooks, which may have imported a `gates` of their own.
 _START = """
@@ -60,6 +63,7 @@ def run_probe(number: int, result: str) -> None:
         with_base=not gate["default"],
         server=gate.get("server"),
         limited=gate.get("limited", ()),
+        api_keys=gate.get("api_keys", ()),
     )
     if "earlier" in gate:
         checks.start(job["layers"], gate["earlier"], (HOME / "job.json").stat().st_ctime_ns)
@@ -106,11 +110,22 @@ def _leave_with_the_client() -> None:
     os._exit(1)
 
 
+def _oom_kills() -> int:
+    for counter in _OOM_COUNTERS:
+        with suppress(OSError):
+            if found := re.search(r"^oom_kill (\d+)", Path(counter).read_text(), re.MULTILINE):
+                return int(found[1])
+    return 0
+
+
 def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     began = time.monotonic()
     result = HOME / f"{number}.json"
     log = HOME / f"{number}.log"
-    env = {**os.environ, **gate["env"]}
+    secrets = HOME / f"{number}.secrets"
+    secrets.touch()
+    earlier_kills = _oom_kills()
+    env = {**os.environ, **gate["env"], probe.SECRETS: str(secrets)}
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
     made: list[str] = []
     reused = 0
@@ -141,8 +156,10 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - MAX_OUTPUT, 0))
-        said = file.read().decode(errors="replace")
+        if file.seek(max(log.stat().st_size - MAX_OUTPUT, 0)):
+            file.readline()  # Half a line may hold half a secret, which could not be hidden.
+        cut = f"[the first {file.tell():,} bytes are left out]\n" if file.tell() else ""
+        said = cut + file.read().decode(errors="replace")
     return {
         "gate": gate["name"],
         "state": state,
@@ -152,4 +169,6 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         "checks": made,
         "reused_checks": reused,
         "scores": scores,
+        "killed": _oom_kills() > earlier_kills,
+        "secrets": sorted(set(os.fsdecode(secrets.read_bytes()).split("\0")) - {""}),
     }

@@ -1,5 +1,6 @@
 // Stands in for the CUDA driver of a GPU that the tests cannot have. GPU holds its capability
 // as two numbers, and then a word for its UUID. With GPU_ERROR it fails to start.
+// A file named state in LD_LIBRARY_PATH may hold its free GiB of 120, and the error of a context.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,24 @@ int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Sta
 int cuDeviceGetUuid(char *uuid, int device) { return sscanf(getenv("GPU"), "%*d %*d %15s", uuid), 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  if (attribute == 18) return *value = 0; // It has memory of its own.
   return sscanf(getenv("GPU"), attribute == 75 ? "%d" : "%*d %d", value), 0;
+}
+
+static int state(const char *format, int value) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s/state", getenv("LD_LIBRARY_PATH") ?: "");
+  FILE *file = fopen(path, "r");
+  if (file) fscanf(file, format, &value), fclose(file);
+  return value;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) { return state("%*d %d", 0); }
+int cuCtxSetCurrent(void *context) { return 0; }
+int cuMemAlloc_v2(void *block, size_t size) { return 0; }
+
+int cuMemGetInfo_v2(size_t *unused, size_t *total) {
+  return *unused = (size_t)state("%d", 118) << 30, *total = (size_t)120 << 30, 0;
 }
 
 // It stands in for NVML too.

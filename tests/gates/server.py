@@ -1,6 +1,7 @@
 """An OpenAI-compatible server that goes wrong in the way that its argument names."""
 
 import json
+import os
 import sys
 import threading
 import time
@@ -8,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MOOD = sys.argv[1]
 PORT = int(sys.argv[2]) if sys.argv[2:] else 8000
+# As vLLM does, it prefers --api-key to the variable, and logs its arguments.
+KEY = sys.argv[-1].removeprefix("--api-key=") if sys.argv[3:] else os.environ.get("VLLM_API_KEY")
 REPLIES = {
     "wrong": ({"content": "398"}, "stop"),
     "collapses": ({"content": "The answer " + "is is " * 40}, "length"),
@@ -34,12 +37,15 @@ class Handler(BaseHTTPRequestHandler):
         self.answer({"choices": [{"message": message, "finish_reason": finish}]})
 
     def answer(self, body):
-        self.send_response(200)
+        is_allowed = not KEY or self.headers["Authorization"] == f"Bearer {KEY}"
+        self.send_response(200 if is_allowed else 401)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
 
 print("Using the TRITON backend", flush=True)
+if KEY:
+    print("non-default args:", {"api_key": [KEY]}, flush=True)
 if MOOD == "dies":
     sys.exit("CUDA error: no kernel image is available")
 if MOOD == "never-ready":

@@ -33,7 +33,7 @@ def text(context: Context, outcome: Outcome) -> str:
     facts = [("identity", outcome.image.identity)]
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
-        promote = f"On a machine with the GPU: imgbuild verify {context.recipe.name} --promote"
+        promote = f"On a machine with a free GPU: imgbuild verify {context.recipe.name} --promote"
         if any(gate.cluster for gate in context.release.gates.values()):
             promote = f"When those gates can run: imgbuild verify {context.recipe.name} --promote"
         lacks_gpu = outcome.exit_code == MissingResource.exit_code and not outcome.findings

@@ -45,16 +45,6 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
     return Resources(cores, min(free, limit), min(total, limit), disk)
 
 
-def gpu_containers(engine: Engine) -> list[str]:
-    """The running containers that have a GPU. On a Spark, GPU memory is system memory."""
-    return [
-        container["Name"].lstrip("/")
-        for container in engine.containers()
-        if container["HostConfig"].get("DeviceRequests")
-        or container["HostConfig"].get("Runtime") == "nvidia"
-    ]
-
-
 def largest_container(engine: Engine) -> str | None:
     """The name of the running container that uses most memory, and how much."""
     used = [(_memory_used(engine, c["Id"]), c["Name"].lstrip("/")) for c in engine.containers()]

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,6 @@ from imgbuild.context import Context
 from imgbuild.display import duration, redact, some
 from imgbuild.engine.client import last_line
 from imgbuild.engine.image import Image
-from imgbuild.engine.resources import gpu_containers
 from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.findings import ReleaseErrors
 from imgbuild.fleet.distribute import distribute, saved_layers
@@ -22,8 +21,9 @@ from imgbuild.fleet.node import node_or_here
 from imgbuild.fleet.status import running
 from imgbuild.recipe.gate import Cluster, Gate
 from imgbuild.stages.inputs import stage_name
-from imgbuild.verify import jit
-from imgbuild.verify.gpu import find_gpu
+from imgbuild.verify import api_keys, jit
+from imgbuild.verify.gpu import Access, find_gpu
+from imgbuild.verify.machine import SERVER, Machine, Shortage, examine, killed
 from imgbuild.verify.receipt import Gpu
 
 _POLL = 0.5
@@ -39,10 +39,41 @@ class _Launch:
     log: Path
     volumes: list[tuple[Gpu | None, jit.Volume]]
     context: Context
+    gpus: dict[str, Access]
+    before: dict[str, Machine]
+    keys: list[str]
 
     def logs(self) -> str:
-        files = [self.log, *(one.log for one in self.nodes)]
-        return "\n".join(file.read_text(errors="replace") for file in files if file.exists())
+        return api_keys.hide("\n".join(map(_read, self._files())), self.keys)
+
+    def hide_keys(self) -> None:
+        """The launcher and Docker write these files themselves."""
+        for file in self._files():
+            text = _read(file)
+            if (hidden := api_keys.hide(text, self.keys)) != text:
+                file.write_text(hidden)
+
+    def _files(self) -> list[Path]:
+        return [file for file in (self.log, *(one.log for one in self.nodes)) if file.exists()]
+
+    def shortage_behind(self, failure: str) -> Shortage | None:
+        output = f"{failure}\n{self.logs()}"
+        for one in self.nodes:
+            try:
+                shortage = self._shortage_on(one, output)
+            except MissingResource as error:  # A GB10 with no memory left may reset.
+                shortage = Shortage(error.message, error.advice)
+            if shortage:
+                return _on(one.name, shortage)
+        return None
+
+    def _shortage_on(self, node: WatchedNode, output: str) -> Shortage | None:
+        if node.was_oom_killed:
+            return killed("a process of the server")
+        if node.is_running():
+            return None  # `stop` has left our own server there, which is no shortage.
+        after = examine(self.context.recipe, node.image, node.engine, self.gpus[node.name])
+        return after.shortage_behind(output, SERVER, self.before[node.name])
 
     def confirm(self) -> None:
         """Check that the nodes ran this image, or another one could pass the gate for it."""
@@ -75,21 +106,34 @@ def serve(context: Context, image: Image, name: str, gate: Gate) -> Iterator[_La
             stack.enter_context(
                 context.store.locked(f"node {host}", waiting=f"waiting for another gate on {host}")
             )
-        _require_idle(context, cluster)
+        _require_idle(context, cluster, {})
         nodes = _send(context, image, tag, name, cluster)
-        _require_idle(context, cluster)
+        gpus = {one.name: find_gpu(recipe, one.image, one.engine) for one in nodes}
+        before = {one.name: examine(recipe, one.image, one.engine, gpus[one.name]) for one in nodes}
+        _require_idle(context, cluster, before)
         env = {**os.environ, "IMGBUILD_IMAGE": tag, "IMGBUILD_NODES": " ".join(cluster.nodes)}
-        volumes = _volumes(context, nodes, stack) if gate.keep_jit else []
+        volumes = _volumes(context, nodes, gpus, stack) if gate.keep_jit else []
         env["IMGBUILD_JIT_MOUNTS"] = " ".join(volumes[0][1].mounts) if volumes else ""
         log = recipe.workspace.log(recipe.name, f"gate-{name}-launcher")
         launcher = _Launcher(cluster, recipe.workspace.root, env, log)
-        with following_logs(nodes), launcher.spawn(cluster.start) as child:
-            try:
-                with events.step(f"start {name} on {some([*cluster.nodes])}"):
-                    _wait(cluster, child, nodes, log)
-                yield _Launch(cluster.url, nodes, log, [] if recipe.trial else volumes, context)
-            finally:
-                launcher.stop(child, nodes)
+        keys = api_keys.known_keys(gate, image)
+        kept = [] if recipe.trial else volumes
+        launch = _Launch(cluster.url, nodes, log, kept, context, gpus, before, keys)
+        stack.callback(launch.hide_keys)
+        try:
+            with following_logs(nodes), launcher.spawn(cluster.start) as child:
+                try:
+                    with events.step(f"start {name} on {some([*cluster.nodes])}"):
+                        _wait(cluster, child, launch)
+                    yield launch
+                finally:
+                    launcher.stop(child, nodes)
+        except CheckFailed as error:
+            if shortage := launch.shortage_behind(error.message):
+                raise shortage.after(error.message) from None
+            raise
+        except MissingResource as error:  # The gate has started, so `optional` cannot forgive it.
+            raise Shortage(error.message, error.advice) from None
 
 
 @dataclass(frozen=True)
@@ -127,15 +171,26 @@ class _Launcher:
                 )
 
 
-def _require_idle(context: Context, cluster: Cluster) -> None:
+def _require_idle(context: Context, cluster: Cluster, examined: Mapping[str, Machine]) -> None:
+    """A node's memory can be examined only once it has the image."""
     advice = "Stop it yourself, and run the gate again."
     for name in cluster.nodes:
         engine = node_or_here(name, context.engine)
         engine.require()
-        if serving := gpu_containers(engine) or [*running(engine, context.release.name)]:
-            raise MissingResource(f"{name} is serving: {', '.join(serving)} is running", advice)
+        if serving := running(engine, context.release.name):
+            raise Shortage(f"{name} is serving: {', '.join(serving)} is running", advice)
+        if shortage := (examined.get(name) or Machine.of(engine)).shortage(SERVER):
+            raise _on(name, shortage)
     if _answers(cluster.url, ready=False):
-        raise MissingResource(f"a server answers at {redact(cluster.url)} already", advice)
+        raise Shortage(f"a server answers at {redact(cluster.url)} already", advice)
+
+
+def _on(node: str, shortage: Shortage) -> Shortage:
+    return Shortage(f"{node}: {shortage.message}", shortage.advice)
+
+
+def _read(log: Path) -> str:
+    return log.read_text(errors="replace")
 
 
 def _answers(url: str, *, ready: bool) -> bool:
@@ -171,35 +226,27 @@ def _send(
 
 
 def _volumes(
-    context: Context, nodes: list[WatchedNode], stack: ExitStack
+    context: Context, nodes: list[WatchedNode], gpus: Mapping[str, Access], stack: ExitStack
 ) -> list[tuple[Gpu | None, jit.Volume]]:
     name = jit.scratch_name()
     volumes = []
     for one in nodes:
-        gpu = find_gpu(context.recipe, one.image, one.engine).gpu
-        volumes.append(
-            (
-                gpu,
-                stack.enter_context(
-                    jit.scratch_volume(one.engine, one.image, name, context.store, gpu)
-                ),
-            )
-        )
+        gpu = gpus[one.name].gpu
+        volume = jit.scratch_volume(one.engine, one.image, name, context.store, gpu)
+        volumes.append((gpu, stack.enter_context(volume)))
     return volumes
 
 
-def _wait(
-    cluster: Cluster, start: "subprocess.Popen[bytes]", nodes: list[WatchedNode], log: Path
-) -> None:
+def _wait(cluster: Cluster, start: "subprocess.Popen[bytes]", launch: _Launch) -> None:
     deadline = time.monotonic() + cluster.ready_within
-    logs = f"The logs of the launcher and the nodes are in {log.parent}"
+    logs = f"The logs of the launcher and the nodes are in {launch.log.parent}"
     while not _answers(cluster.url, ready=True):
         if start.poll():
-            said = last_line(redact(log.read_text(errors="replace")))
+            said = last_line(redact(api_keys.hide(_read(launch.log), launch.keys)))
             raise CheckFailed(
                 f"'cluster.start' exited with status {start.returncode}: {said}", logs
             )
-        if start.poll() == 0 and (dead := [one.name for one in nodes if one.has_ended()]):
+        if start.poll() == 0 and (dead := [one.name for one in launch.nodes if one.has_ended()]):
             raise CheckFailed(f"the container on {dead[0]} ended before the server answered", logs)
         if time.monotonic() > deadline:
             raise CheckFailed(

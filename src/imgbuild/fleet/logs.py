@@ -24,6 +24,7 @@ class WatchedNode:
         self._guard = threading.Lock()
         self._earlier = {container["Id"] for container in engine.containers(stopped_too=True)}
         self._ours: set[str] = set()
+        self.was_oom_killed = False
 
     def look(self) -> None:
         """Start following the image's containers that have appeared since the last call."""
@@ -38,9 +39,14 @@ class WatchedNode:
                     spawned = self.engine.spawn("logs", "--follow", name, stdout=log, stderr=log)
                     follower = self.followers.enter_context(spawned)
                     self.followers.callback(process.wait_for_exit, follower, _LAST_LINES)
+                self.was_oom_killed |= name in self._ours and container["State"]["OOMKilled"]
 
     def runs_the_image(self) -> bool:
         self.look()
+        return self.is_running()
+
+    def is_running(self) -> bool:
+        """Whether one of the containers that have been seen so far still runs."""
         running = self.engine.containers()
         return any(one["Id"] in self._ours and one["Image"] == self.image.id for one in running)
 

@@ -7,6 +7,7 @@ from imgbuild.engine.image import Image
 from imgbuild.errors import Error
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
+from imgbuild.verify.machine import shortage_hiding
 
 
 def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:
@@ -18,7 +19,10 @@ def install_cache(context: Context, name: str, engine: Engine, image: Image) -> 
         if not jit.stored_caches(context.store, image):
             volume.install(context.store, None)
             return is_warm(context, engine, image)
-        gpu = find_gpu(context.recipe, image, engine).gpu
+        access = find_gpu(context.recipe, image, engine)
+        if shortage := shortage_hiding(engine, access):
+            raise shortage
+        gpu = access.gpu
         entry = jit.stored_cache(context.store, image, gpu)
         with events.step(f"install the JIT caches on {name}"):
             users = volume.install(context.store, entry)

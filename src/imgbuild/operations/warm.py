@@ -12,6 +12,7 @@ from imgbuild.pipeline.gate import gate_runner
 from imgbuild.recipe.gate import Gate
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
+from imgbuild.verify.machine import shortage_hiding
 
 _COMMAND_GATE = "warm"
 _COMMAND_TIMEOUT = 6 * 3600
@@ -35,7 +36,10 @@ def warm(context: Context, command: str | None, *, again: bool) -> Warmed:
             raise BadInput(
                 f"{recipe.name} has no JIT caches", "Name their folders in 'jit.caches', and build."
             )
-        gpu = find_gpu(recipe, image, context.engine).gpu
+        access = find_gpu(recipe, image, context.engine)
+        if shortage := shortage_hiding(context.engine, access):
+            raise shortage
+        gpu = access.gpu
         gates = {name: gate for name, gate in context.release.gates.items() if gate.keep_jit}
         if command:
             args = {"run": command}

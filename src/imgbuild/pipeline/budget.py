@@ -2,9 +2,11 @@
 
 from imgbuild.display import size
 from imgbuild.engine.client import Engine
-from imgbuild.engine.resources import Resources, gpu_containers, largest_container
+from imgbuild.engine.resources import Resources, largest_container
 from imgbuild.errors import MissingResource
 from imgbuild.recipe.release import Release
+from imgbuild.verify.holders import gpu_holders
+from imgbuild.verify.machine import WORKLOAD
 
 _OVERRIDE = "or go ahead with --ignore-resources"
 
@@ -20,9 +22,10 @@ def check_memory(release: Release, has: Resources, engine: Engine | None) -> Non
     threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
     needed = release.jobs.memory * threads
     free = f"{size(has.free_memory)} of {size(has.total_memory)}"
-    if engine and has.free_memory < has.total_memory / 2 and (serving := gpu_containers(engine)):
+    is_crowded = has.free_memory < WORKLOAD.share * has.total_memory
+    if engine and is_crowded and (holders := [holder.name for holder in gpu_holders(engine)]):
         raise MissingResource(
-            f"{free} of memory is free while {', '.join(serving)} holds the GPU, which shares it",
+            f"{free} of memory is free while {', '.join(holders)} holds the GPU, which shares it",
             f"Stop it yourself, build elsewhere with --builder, {_OVERRIDE}.",
         )
     if has.free_memory < needed:

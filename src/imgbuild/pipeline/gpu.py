@@ -1,6 +1,6 @@
 """Checks before the compile whether the gates will be able to use the GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from imgbuild import events
 from imgbuild.context import Context
@@ -12,6 +12,7 @@ from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.values import split_on_own_name
 from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local
+from imgbuild.verify.machine import Machine, need_of
 from imgbuild.verify.refusal import NO_GPU, Refusal
 
 _DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
@@ -26,8 +27,9 @@ def check_gpu(context: Context, lock: Lock, options: Options) -> str:
     if not gates and not on_host:
         return ""
     answer = _try_base(context, lock, options)
+    is_short = _warn_of_shortage(context, answer, gates)
     if isinstance(answer, Refusal):
-        if gates:
+        if gates and not is_short:
             _report(answer, gates.values(), options)
         return on_host
     target = Arch.parse(lock.cuda_arch)
@@ -56,6 +58,22 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
         if name.startswith(_DRIVER_VARIABLES)
     }
     return try_base(context.recipe.workspace, engine, base, env)
+
+
+def _warn_of_shortage(
+    context: Context, answer: BaseAccess | Refusal, gates: Mapping[str, Gate]
+) -> bool:
+    """Return whether there is one. It may be over after the compile, so the build goes on."""
+    if not gates:
+        return False
+    report = answer.cause if isinstance(answer, Refusal) else answer.report
+    machine = Machine.of(context.engine, report)
+    for name, gate in gates.items():
+        if shortage := machine.shortage(need_of(name, gate)):
+            effect = f"the gate {name} cannot run on this machine as it is now"
+            events.warn(f"{effect}: {shortage.message}\n{shortage.advice}")
+            return True
+    return False
 
 
 def _report(refusal: Refusal, gates: Iterable[Gate], options: Options) -> None:

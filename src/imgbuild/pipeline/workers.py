@@ -15,7 +15,6 @@ from pathlib import Path
 from imgbuild import events, process
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
-from imgbuild.engine.resources import gpu_containers
 from imgbuild.errors import Error, MissingResource
 from imgbuild.fleet.node import node
 from imgbuild.pipeline import artifacts
@@ -24,6 +23,7 @@ from imgbuild.pipeline.run import Run
 from imgbuild.stages.render import render_shares
 from imgbuild.stages.shares import divide
 from imgbuild.verify.gpu import is_emulated
+from imgbuild.verify.machine import Machine
 
 _SHARES = "shares"  # The last stage of build/share.j2.
 
@@ -42,7 +42,7 @@ class Worker:
     def prepare(self) -> None:
         builder = self._builder()
         if not builder.name:
-            if serving := gpu_containers(builder.engine):
+            if serving := Machine.of(builder.engine).serving:
                 raise MissingResource(f"it is serving: {', '.join(serving)} holds the GPU")
             if is_emulated(builder.engine, self.run.plan.lock.platform):
                 raise MissingResource(f"it would have to emulate {self.run.plan.lock.platform}")

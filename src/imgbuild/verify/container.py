@@ -31,6 +31,7 @@ run_all()
 _FIT_FOR_PROBES = "import importlib.metadata, json, sys; sys.exit(sys.version_info < (3, 10))"
 _TOO_OLD = 1
 _NOT_FOUND = 127
+_KILLED = 137  # Nothing inside a container can kill its first process.
 
 
 def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
@@ -96,5 +97,7 @@ def run_in_container(
     detail = f"its container exited with status {child.returncode}: {last_line(said)}"
     if overdue.is_set():
         detail = f"its container gave no result in {limit:.0f} s, and was stopped"
+    killed = child.returncode == _KILLED and not overdue.is_set()
+    outcome = {"state": "error", "detail": detail, "seconds": 0, "output": said, "killed": killed}
     for name in waiting:
-        yield {"gate": name, "state": "error", "detail": detail, "seconds": 0, "output": said}
+        yield {"gate": name, **outcome}

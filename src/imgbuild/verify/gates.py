@@ -1,9 +1,10 @@
 """Runs a release's gates on an image, and reuses what has passed before."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -19,12 +20,13 @@ from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.store.files import Store, write
-from imgbuild.verify import checks, jit, probes, scores, settings
+from imgbuild.verify import api_keys, checks, jit, probes, scores, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.checks import PassedChecks
 from imgbuild.verify.container import lacks_python, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
 from imgbuild.verify.layers import Listings
+from imgbuild.verify.machine import Machine, Shortage, examine, killed, need_of, shortage_hiding
 from imgbuild.verify.options import gate_options
 from imgbuild.verify.outside import check_arch
 from imgbuild.verify.payload import Payload
@@ -33,6 +35,7 @@ from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_pro
 from imgbuild.verify.server import Running, Serve, Server, log_problems
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
+_MOST_LINES = 20  # Of a result. Its log has them all.
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class GateRunner:
 
         base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
         first = settings.check_settings(self.recipe, self.lock, self.image, base)
+        first = first.model_copy(update={"detail": self._masked(first.detail)})
         for name in served:
             results[name] = self._on_server(name, [first, *results.values()])
         ordered = (first, *(results[name] for name in gates))
@@ -93,11 +97,16 @@ class GateRunner:
     ) -> tuple[dict[str, Result], list[Batch]]:
         """Split the gates into results that need no container, and batches for the rest."""
         results = {}
+        # A JIT cache is kept under the GPU's name, so that gate must know the GPU too.
+        asking = [name for name, gate in gates.items() if gate.gpu or gate.keep_jit]
+        shortage = shortage_hiding(self.engine, access) if asking else None
         for name, gate in gates.items():
             is_cold = gate.keep_jit and not jit.stored_cache(self.store, self.image, access.gpu)
             reusable = reuse and not (gate.depends_on_host or is_cold or self._baselines.get(name))
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
-            if gate.gpu and not access.gpu:
+            if shortage and name in asking:
+                results[name] = self._interrupted(name, shortage)
+            elif gate.gpu and not access.gpu:
                 results[name] = self._result(name, "not-run", access.why_not)
             elif earlier and earlier["state"] == "pass":
                 results[name] = Result.model_validate(earlier | {"reused": True})
@@ -135,18 +144,27 @@ class GateRunner:
                 if self.serve and not self.against
                 else nullcontext(Running(str(self.against))) as server
             ):
-                return self._logged(self._checked(name, server))
+                outcome = self._checked(name, server)
+        except Shortage as error:
+            return self._interrupted(name, error)
         except Error as error:
             state: State = "not-run" if isinstance(error, MissingResource) else "error"
-            return self._result(
-                name, state, "\n-> ".join(filter(None, [error.message, error.advice]))
-            )
+            return self._result(name, state, _advised(error))
+        result = self._judged(outcome)
+        if result.state != "pass":
+            output = _all_output(outcome)
+            if shortage := _if_killed(outcome) or server.shortage_behind(output):
+                return self._excused(result, shortage)
+        self._keep_scores(outcome)
+        return result
 
     def _checked(self, name: str, server: Server) -> dict[str, Any]:
         """The probe's outcome, plus the checks of the server that can only be made from the
         host."""
         order = self._order(name)
         order["server"] = server.url
+        # Only here does a key from the caller's environment enter a container.
+        order["api_keys"] = api_keys.known_keys(self._gates[name], self.image)
         patterns = [order["args"].pop(key, ()) for key in ("log_has", "log_lacks")]
         job = self._facts | {"gates": [order], "side_by_side": False}
         options = self._options(name, None)
@@ -204,7 +222,8 @@ class GateRunner:
             return self._result(name, "not-run", _NO_PYTHON)
         with events.step(f"gate {name}"):
             state, detail = check_arch(self.engine, self.image, self.recipe.release)
-        return self._result(name, state, detail)
+        outcome = {"gate": name, "state": state, "detail": detail, "seconds": 0, "output": ""}
+        return self._judged(outcome)
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
@@ -248,20 +267,43 @@ class GateRunner:
     def _jit_volume(self) -> str:
         return jit.scratch_name()
 
+    def _examine(self, access: Access) -> Machine:
+        return examine(self.recipe, self.image, self.engine, access)
+
     def _run(self, batch: Batch, access: Access, passed: PassedChecks | None) -> dict[str, Result]:
+        """Run those gates of a batch for which the machine has room."""
+        if not self._gates[batch.names[0]].gpu:
+            return self._run_with_caches(batch, access, passed, None)
+        # Two builds that checked at the same moment would both find room.
+        waiting = "waiting for another build's gates to leave the GPU"
+        with self.store.locked(f"gpu {self.engine.info['ID']}", waiting=waiting):
+            before = self._examine(access)
+            results = {
+                name: self._interrupted(name, shortage)
+                for name in batch.names
+                if (shortage := before.shortage(need_of(name, self._gates[name])))
+            }
+            if names := tuple(name for name in batch.names if name not in results):
+                results |= self._run_with_caches(replace(batch, names=names), access, None, before)
+        return results
+
+    def _run_with_caches(
+        self, batch: Batch, access: Access, passed: PassedChecks | None, before: Machine | None
+    ) -> dict[str, Result]:
         if not self._gates[batch.names[0]].keep_jit:
-            return self._run_batch(batch, access, passed)
+            return self._run_batch(batch, access, passed, before)
         with jit.scratch_volume(
             self.engine, self.image, self._jit_volume, self.store, access.gpu
         ) as volume:
-            results = self._run_batch(batch, access, passed)
+            results = self._run_batch(batch, access, passed, before)
             if not self.lock.trial and all(result.state == "pass" for result in results.values()):
                 jit.keep(self.store, [volume], access.gpu)
         return results
 
     def _run_batch(
-        self, batch: Batch, access: Access, passed: PassedChecks | None
+        self, batch: Batch, access: Access, passed: PassedChecks | None, before: Machine | None
     ) -> dict[str, Result]:
+        """`before` is the machine as the batch found it, if the batch uses the GPU."""
         orders = {name: self._order(name) for name in batch.names}
         job = self._facts | {"gates": list(orders.values()), "side_by_side": batch.side_by_side}
         reusing = [name for name, order in orders.items() if order["probe"] in checks.PROBES]
@@ -273,22 +315,56 @@ class GateRunner:
         python = self.recipe.release.interpreter
         options = self._options(batch.names[0], access)
         outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
-        results = {}
-        for outcome in with_progress(batch, outcomes):
+        results: dict[str, Result] = {}
+
+        def record(outcome: dict[str, Any]) -> None:
             name = outcome["gate"]
-            results[name] = self._logged(outcome)
+            self._keep_scores(outcome)
             self.store.remember("receipts", self._key(name, access), results[name].plain())
             if passed and "earlier" in orders[name] and outcome["state"] == "pass":
                 passed.remember(self._checks_definition(name), outcome.get("checks", []))
             elif name in reusing and "earlier" not in orders[name] and outcome["state"] != "pass":
                 checks.forget_all(self.store)
+
+        on_gpu = []
+        for outcome in with_progress(batch, outcomes):
+            result = results[outcome["gate"]] = self._judged(outcome)
+            if result.state == "pass":
+                record(outcome)
+                continue
+            # Whatever the cause turns out to be, no build may reuse an earlier pass now.
+            self.store.forget("receipts", self._key(result.gate, access))
+            if shortage := _if_killed(outcome):
+                results[result.gate] = self._excused(result, shortage)
+            elif before:
+                on_gpu.append(outcome)
+            else:
+                record(outcome)
+        # The container has ended, so the memory that is still in use is not its own.
+        after = self._examine(access) if on_gpu else None
+        for outcome in on_gpu:
+            assert before and after
+            name = outcome["gate"]
+            need = need_of(name, self._gates[name])
+            if shortage := after.shortage_behind(_all_output(outcome), need, before):
+                results[name] = self._excused(results[name], shortage)
+            else:
+                record(outcome)
         return results
 
     def _checks_definition(self, name: str) -> str:
         """Without the lock, which each patch changes. A check's own key holds what it expects."""
         return digest(name, self._gates[name].plain(), self.recipe.release.interpreter, self._code)
 
-    def _logged(self, outcome: dict[str, Any]) -> Result:
+    def _keep_scores(self, outcome: dict[str, Any]) -> None:
+        name = outcome["gate"]
+        gate = self._gates[name]
+        measured = outcome.get("scores", {})
+        if outcome["state"] == "pass" and (measured or gate.scores) and not self.against:
+            self._scores.keep(self.image.identity, name, gate, measured)
+
+    def _judged(self, outcome: dict[str, Any]) -> Result:
+        """Hold an outcome to the gate's limits, and write its log."""
         name = outcome["gate"]
         state = outcome["state"]
         detail = outcome["detail"]
@@ -298,8 +374,6 @@ class GateRunner:
         gate = self._gates[name]
         measured = outcome.get("scores", {})
         if state == "pass" and (measured or gate.scores):
-            if not self.against:
-                self._scores.keep(self.image.identity, name, gate, measured)
             baselines = self._baselines[name]
             problems = list(scores.problems(gate, measured, baselines))
             state = "fail" if problems else state
@@ -307,9 +381,29 @@ class GateRunner:
                 filter(None, problems or [detail, scores.described(gate, measured, baselines)])
             )
         log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
-        write(log, redact(f"{outcome['output']}{state}: {detail}\n"))
+        secrets = outcome.get("secrets", ())
+        write(log, self._masked(f"{outcome['output']}{state}: {detail}\n", secrets))
+        detail = _shortened(self._masked(detail, secrets))
         result = self._result(name, state, detail, outcome["seconds"], str(log))
         return result.model_copy(update={"reused_checks": reused, "scores": measured})
+
+    def _interrupted(self, name: str, shortage: Shortage) -> Result:
+        """`optional` forgives a machine that has no GPU, and not one whose GPU is busy."""
+        result = self._result(name, "not-run", _advised(shortage))
+        return result.model_copy(update={"blocking": not self._gates[name].advisory})
+
+    def _excused(self, failure: Result, shortage: Shortage) -> Result:
+        """Replace a failure with the shortage that explains it."""
+        result = self._interrupted(failure.gate, shortage.after(failure.detail))
+        assert failure.log
+        with Path(failure.log).open("a", encoding="utf-8") as log:
+            log.write(f"not-run: {result.detail}\n")
+        return result.model_copy(update={"seconds": failure.seconds, "log": failure.log})
+
+    def _masked(self, text: str, secrets: Iterable[str] = ()) -> str:
+        """The gates of one container can see one another's keys."""
+        keys = (k for gate in self._gates.values() for k in api_keys.known_keys(gate, self.image))
+        return redact(api_keys.hide(text, [*keys, *secrets]))
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]
@@ -334,9 +428,27 @@ class GateRunner:
         return Result(
             gate=name,
             state=state,
-            detail=redact(detail),
+            detail=self._masked(detail),
             seconds=round(seconds, 2),
             blocking=not forgiven,
             definition=self._definition(name),
             log=log,
         )
+
+
+def _advised(error: Error) -> str:
+    return "\n-> ".join(filter(None, [error.message, error.advice]))
+
+
+def _all_output(outcome: dict[str, Any]) -> str:
+    return f"{outcome['output']}\n{outcome['detail']}"
+
+
+def _if_killed(outcome: dict[str, Any]) -> Shortage | None:
+    return killed("a process of the gate") if outcome.get("killed") else None
+
+
+def _shortened(detail: str) -> str:
+    lines = detail.split("\n")
+    rest = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
+    return "\n".join(lines[:_MOST_LINES] + rest)

@@ -14,7 +14,7 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify.container import ISOLATED
 from imgbuild.verify.host import cuda_version_in
 from imgbuild.verify.receipt import Gpu
-from imgbuild.verify.refusal import Refusal, explain, refused
+from imgbuild.verify.refusal import Refusal, cause_in, explain, refused
 
 # Hosts offer one way or both: NVIDIA's container toolkit, or a CDI file.
 _WAYS = ("--gpus=all", "--device=nvidia.com/gpu=all")
@@ -35,6 +35,8 @@ class BaseAccess:
 
     cuda: str
     capability: Arch | None
+    report: str = ""
+    """All that build/driver.sh printed, for the check of the machine."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,17 @@ class _Granted:
 
 def find_gpu(recipe: Recipe, image: Image, engine: Engine) -> Access:
     """Ask the driver itself, from inside the image."""
-    script = read(recipe.workspace, "gates/lib/driver.py")
-    answer = _run(engine, image.id, [recipe.release.interpreter, *ISOLATED, "-c", script])
+    answer = _run(engine, image.id, _driver_script(recipe))
     if isinstance(answer, Refusal):
         return Access(why_not=answer.cause)
     return Access(Gpu.model_validate_json(last_line(answer.output)), answer.option)
+
+
+def use_gpu(recipe: Recipe, image: Image, engine: Engine, option: str) -> str:
+    """Open a CUDA context and allocate in it. Returns the report on memory, or the error."""
+    command = [*_driver_script(recipe), "--use"]
+    result = engine.run(image.id, command, ["--network=none", option])
+    return result.text if result.ok else cause_in(_error_of(result))
 
 
 def try_base(
@@ -62,7 +70,7 @@ def try_base(
         return answer
     capability = re.search(r"^Capability: (\d+)\.(\d+)$", answer.output, re.MULTILINE)
     arch = Arch(int(capability[1]), int(capability[2])) if capability else None
-    return BaseAccess(cuda_version_in(answer.output), arch)
+    return BaseAccess(cuda_version_in(answer.output), arch, answer.output)
 
 
 def try_empty_image(engine: Engine) -> Refusal | None:
@@ -84,6 +92,15 @@ def is_emulated(engine: Engine, platform: str) -> bool:
     return _PLATFORMS.get(engine.info["Architecture"]) != platform
 
 
+def _driver_script(recipe: Recipe) -> list[str]:
+    script = read(recipe.workspace, "gates/lib/driver.py")
+    return [recipe.release.interpreter, *ISOLATED, "-c", script]
+
+
+def _error_of(result: process.Result) -> str:
+    return result.err or f"exit status {result.code}"
+
+
 def _run(
     engine: Engine,
     image: str,
@@ -98,5 +115,5 @@ def _run(
             for cause in refused(errors):  # The user's own `docker run` may well ask that way.
                 events.warn(f"the GPU works with {way}, but not {cause}")
             return _Granted(way, result.text)
-        errors[way] = result.err
+        errors[way] = _error_of(result)
     return explain(engine, errors)

@@ -5,6 +5,7 @@ import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild import events, process
 from imgbuild.engine.client import Engine
@@ -22,6 +23,13 @@ class Host:
     """The newest CUDA version that its driver supports."""
     problem: str = ""
     """Why its driver does not work."""
+
+
+class GpuProcess(NamedTuple):
+    pid: int
+    name: str
+    gpu_memory: int
+    """In bytes, or 0 if the driver does not say."""
 
 
 def is_local(engine: Engine) -> bool:
@@ -47,6 +55,20 @@ def driver_cuda_version() -> str:
     if host.problem:
         events.warn(f"the driver's version is unknown: {host.problem}")
     return host.cuda
+
+
+def compute_processes() -> list[GpuProcess]:
+    """The processes that have a CUDA context."""
+    if not shutil.which(NVIDIA_SMI):
+        return []
+    query = ["--query-compute-apps=pid,process_name,used_memory", "--format=csv,noheader,nounits"]
+    output = process.run([NVIDIA_SMI, *query], timeout=30).text
+    rows = re.findall(r"^(\d+), (.*), (\d*)[^,\n]*$", output, re.MULTILINE)
+    # A process may put its whole command line, with any secret in it, into its name.
+    return [
+        GpuProcess(int(pid), Path(name.partition(" -")[0]).name, int(mib or 0) << 20)
+        for pid, name, mib in rows
+    ]
 
 
 def cuda_version_in(header: str) -> str:

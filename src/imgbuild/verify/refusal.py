@@ -61,13 +61,14 @@ def explain(engine: Engine, errors: Mapping[str, str]) -> Refusal:
 def refused(errors: Mapping[str, str]) -> list[str]:
     """The cause for each option that the engine supports, and that still failed."""
     return [
-        f"with {option}: {_cause(output)}"
+        f"with {option}: {cause_in(output)}"
         for option, output in errors.items()
         if not _NOT_OFFERED.search(output)
     ]
 
 
-def _cause(output: str) -> str:
+def cause_in(output: str) -> str:
+    """The cause in the output of a `docker run` that asked for the GPU."""
     if "Error response from daemon" not in output:  # The container started, and the driver failed.
         return re.sub(r"^\w+Error: ", "", last_line(output))
     return " ".join(_WRAPPING.sub("", output).split())

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from imgbuild.recipe.gate import Gate
+from imgbuild.verify.machine import Shortage
 
 
 class Server(Protocol):
@@ -17,6 +18,9 @@ class Server(Protocol):
 
     def confirm(self) -> None:
         """Raise unless the image under test is what has answered. Called after a pass."""
+
+    def shortage_behind(self, failure: str) -> Shortage | None:
+        """Why a failure is no verdict on the image. Called once the server has been stopped."""
 
 
 Serve = Callable[[str, Gate], AbstractContextManager[Server]]
@@ -33,6 +37,9 @@ class Running:
 
     def confirm(self) -> None:
         """The image cannot be confirmed, so these results never count towards a tag."""
+
+    def shortage_behind(self, failure: str) -> None:
+        """Its machine is not known."""
 
 
 def log_problems(log: str, has: Sequence[str], lacks: Sequence[str]) -> Iterator[str]:
