@@ -69,7 +69,7 @@ class Gate(Model):
     gpu: bool = False
     """It needs the GPU, and is `not-run` without one."""
     optional: bool = False
-    """`not-run` does not block the tag. A failure still does."""
+    """Having no GPU does not block the tag. A failure or a busy GPU still does."""
     advisory: bool = False
     """Its result is shown, and never blocks the tag."""
     timeout: Seconds = 600

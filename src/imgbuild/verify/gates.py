@@ -1,30 +1,29 @@
 """Runs a release's gates on an image, and reuses what has passed before."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild import events, process
-from imgbuild.display import redact
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource, did_you_mean
+from imgbuild.errors import BadInput, Error, MissingResource, did_you_mean
 from imgbuild.hashing import digest
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
-from imgbuild.store.files import Store, write
+from imgbuild.store.files import Store
 from imgbuild.verify import api_keys, checks, jit, probes, scores, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.checks import PassedChecks
 from imgbuild.verify.container import lacks_python, run_in_container
 from imgbuild.verify.gpu import Access, find_gpu
+from imgbuild.verify.judge import Judge
 from imgbuild.verify.layers import Listings
 from imgbuild.verify.machine import Machine, Shortage, examine, killed, need_of, shortage_hiding
 from imgbuild.verify.options import gate_options
@@ -35,7 +34,6 @@ from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_pro
 from imgbuild.verify.server import Running, Serve, Server, log_problems
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
-_MOST_LINES = 20  # Of a result. Its log has them all.
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class GateRunner:
             advice = did_you_mean(name, [settings.NAME, *everything])
             raise BadInput(f"{self.recipe.name} has no gate '{name}'", advice)
         gates = {name: gate for name, gate in everything.items() if not only or name in only}
-        results = self._without_baseline(gates)
+        results = self._judge.read_baselines(gates)
         served = {
             n: g for n, g in gates.items() if (g.cluster or self.against) and n not in results
         }
@@ -85,7 +83,7 @@ class GateRunner:
 
         base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
         first = settings.check_settings(self.recipe, self.lock, self.image, base)
-        first = first.model_copy(update={"detail": self._masked(first.detail)})
+        first = first.model_copy(update={"detail": self._judge.masked(first.detail)})
         for name in served:
             results[name] = self._on_server(name, [first, *results.values()])
         ordered = (first, *(results[name] for name in gates))
@@ -102,12 +100,14 @@ class GateRunner:
         shortage = shortage_hiding(self.engine, access) if asking else None
         for name, gate in gates.items():
             is_cold = gate.keep_jit and not jit.stored_cache(self.store, self.image, access.gpu)
-            reusable = reuse and not (gate.depends_on_host or is_cold or self._baselines.get(name))
+            reusable = reuse and not (
+                gate.depends_on_host or is_cold or self._judge.baselines.get(name)
+            )
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
             if shortage and name in asking:
-                results[name] = self._interrupted(name, shortage)
+                results[name] = self._judge.of_shortage(name, shortage)
             elif gate.gpu and not access.gpu:
-                results[name] = self._result(name, "not-run", access.why_not)
+                results[name] = self._judge.result(name, "not-run", access.why_not)
             elif earlier and earlier["state"] == "pass":
                 results[name] = Result.model_validate(earlier | {"reused": True})
             elif self._wants_absent_python(name):
@@ -119,25 +119,15 @@ class GateRunner:
         options = {name: self._options(name, access) for name in waiting}
         return results, batches(self.recipe.workspace, waiting, options)
 
-    def _without_baseline(self, gates: Mapping[str, Gate]) -> dict[str, Result]:
-        """A gate whose baseline is unknown could not pass, however long it ran."""
-        results = {}
-        for name, gate in gates.items():
-            try:
-                self._baselines[name] = self._scores.baselines(name, gate)
-            except CheckFailed as error:
-                results[name] = self._result(name, "error", f"{error.message}\n-> {error.advice}")
-        return results
-
     def _on_server(self, name: str, earlier: list[Result]) -> Result:
         gate = self._gates[name]
         failed = [r.gate for r in earlier if r.blocking and r.state != "not-run"]
         if failed and not self.against:
-            return self._result(
+            return self._judge.result(
                 name, "not-run", f"no node is started, since {failed[0]} did not pass"
             )
         if not (self.against or self.serve):
-            return self._result(name, "not-run", "a cluster cannot be used here")
+            return self._judge.result(name, "not-run", "a cluster cannot be used here")
         try:
             with (
                 self.serve(name, gate)
@@ -146,16 +136,17 @@ class GateRunner:
             ):
                 outcome = self._checked(name, server)
         except Shortage as error:
-            return self._interrupted(name, error)
+            return self._judge.of_shortage(name, error)
         except Error as error:
             state: State = "not-run" if isinstance(error, MissingResource) else "error"
-            return self._result(name, state, _advised(error))
-        result = self._judged(outcome)
+            return self._judge.of_error(name, state, error)
+        result = self._judge.of_outcome(outcome)
         if result.state != "pass":
             output = _all_output(outcome)
             if shortage := _if_killed(outcome) or server.shortage_behind(output):
-                return self._excused(result, shortage)
-        self._keep_scores(outcome)
+                return self._judge.explained_by(result, shortage)
+        if not self.against:
+            self._judge.keep_scores(outcome)
         return result
 
     def _checked(self, name: str, server: Server) -> dict[str, Any]:
@@ -182,13 +173,9 @@ class GateRunner:
         return outcome
 
     @cached_property
-    def _scores(self) -> scores.Scores:
-        return scores.Scores(self.recipe, self.engine, self.store, self._payload)
-
-    @cached_property
-    def _baselines(self) -> dict[str, dict[str, float]]:
-        """Read before any gate runs, since a release may be its own baseline."""
-        return {}
+    def _judge(self) -> Judge:
+        known = scores.Scores(self.recipe, self.engine, self.store, self._payload)
+        return Judge(self.recipe, self.image, self._gates, known, self._definition)
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
@@ -219,11 +206,11 @@ class GateRunner:
 
     def _without_python(self, name: str) -> Result:
         if name != "arch":
-            return self._result(name, "not-run", _NO_PYTHON)
+            return self._judge.result(name, "not-run", _NO_PYTHON)
         with events.step(f"gate {name}"):
             state, detail = check_arch(self.engine, self.image, self.recipe.release)
         outcome = {"gate": name, "state": state, "detail": detail, "seconds": 0, "output": ""}
-        return self._judged(outcome)
+        return self._judge.of_outcome(outcome)
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
@@ -279,7 +266,7 @@ class GateRunner:
         with self.store.locked(f"gpu {self.engine.info['ID']}", waiting=waiting):
             before = self._examine(access)
             results = {
-                name: self._interrupted(name, shortage)
+                name: self._judge.of_shortage(name, shortage)
                 for name in batch.names
                 if (shortage := before.shortage(need_of(name, self._gates[name])))
             }
@@ -319,7 +306,7 @@ class GateRunner:
 
         def record(outcome: dict[str, Any]) -> None:
             name = outcome["gate"]
-            self._keep_scores(outcome)
+            self._judge.keep_scores(outcome)
             self.store.remember("receipts", self._key(name, access), results[name].plain())
             if passed and "earlier" in orders[name] and outcome["state"] == "pass":
                 passed.remember(self._checks_definition(name), outcome.get("checks", []))
@@ -328,14 +315,14 @@ class GateRunner:
 
         on_gpu = []
         for outcome in with_progress(batch, outcomes):
-            result = results[outcome["gate"]] = self._judged(outcome)
+            result = results[outcome["gate"]] = self._judge.of_outcome(outcome)
             if result.state == "pass":
                 record(outcome)
                 continue
             # Whatever the cause turns out to be, no build may reuse an earlier pass now.
             self.store.forget("receipts", self._key(result.gate, access))
             if shortage := _if_killed(outcome):
-                results[result.gate] = self._excused(result, shortage)
+                results[result.gate] = self._judge.explained_by(result, shortage)
             elif before:
                 on_gpu.append(outcome)
             else:
@@ -347,7 +334,7 @@ class GateRunner:
             name = outcome["gate"]
             need = need_of(name, self._gates[name])
             if shortage := after.shortage_behind(_all_output(outcome), need, before):
-                results[name] = self._excused(results[name], shortage)
+                results[name] = self._judge.explained_by(results[name], shortage)
             else:
                 record(outcome)
         return results
@@ -355,55 +342,6 @@ class GateRunner:
     def _checks_definition(self, name: str) -> str:
         """Without the lock, which each patch changes. A check's own key holds what it expects."""
         return digest(name, self._gates[name].plain(), self.recipe.release.interpreter, self._code)
-
-    def _keep_scores(self, outcome: dict[str, Any]) -> None:
-        name = outcome["gate"]
-        gate = self._gates[name]
-        measured = outcome.get("scores", {})
-        if outcome["state"] == "pass" and (measured or gate.scores) and not self.against:
-            self._scores.keep(self.image.identity, name, gate, measured)
-
-    def _judged(self, outcome: dict[str, Any]) -> Result:
-        """Hold an outcome to the gate's limits, and write its log."""
-        name = outcome["gate"]
-        state = outcome["state"]
-        detail = outcome["detail"]
-        reused = outcome.get("reused_checks", 0) if state == "pass" else 0
-        if reused:
-            detail += f" ({reused:,} reused from unchanged layers)"
-        gate = self._gates[name]
-        measured = outcome.get("scores", {})
-        if state == "pass" and (measured or gate.scores):
-            baselines = self._baselines[name]
-            problems = list(scores.problems(gate, measured, baselines))
-            state = "fail" if problems else state
-            detail = "\n".join(
-                filter(None, problems or [detail, scores.described(gate, measured, baselines)])
-            )
-        log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
-        secrets = outcome.get("secrets", ())
-        write(log, self._masked(f"{outcome['output']}{state}: {detail}\n", secrets))
-        detail = _shortened(self._masked(detail, secrets))
-        result = self._result(name, state, detail, outcome["seconds"], str(log))
-        return result.model_copy(update={"reused_checks": reused, "scores": measured})
-
-    def _interrupted(self, name: str, shortage: Shortage) -> Result:
-        """`optional` forgives a machine that has no GPU, and not one whose GPU is busy."""
-        result = self._result(name, "not-run", _advised(shortage))
-        return result.model_copy(update={"blocking": not self._gates[name].advisory})
-
-    def _excused(self, failure: Result, shortage: Shortage) -> Result:
-        """Replace a failure with the shortage that explains it."""
-        result = self._interrupted(failure.gate, shortage.after(failure.detail))
-        assert failure.log
-        with Path(failure.log).open("a", encoding="utf-8") as log:
-            log.write(f"not-run: {result.detail}\n")
-        return result.model_copy(update={"seconds": failure.seconds, "log": failure.log})
-
-    def _masked(self, text: str, secrets: Iterable[str] = ()) -> str:
-        """The gates of one container can see one another's keys."""
-        keys = (k for gate in self._gates.values() for k in api_keys.known_keys(gate, self.image))
-        return redact(api_keys.hide(text, [*keys, *secrets]))
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]
@@ -420,25 +358,6 @@ class GateRunner:
             "default": self._is_default(name),
         }
 
-    def _result(
-        self, name: str, state: State, detail: str, seconds: float = 0, log: str | None = None
-    ) -> Result:
-        gate = self._gates[name]
-        forgiven = state == "pass" or gate.advisory or (gate.optional and state == "not-run")
-        return Result(
-            gate=name,
-            state=state,
-            detail=self._masked(detail),
-            seconds=round(seconds, 2),
-            blocking=not forgiven,
-            definition=self._definition(name),
-            log=log,
-        )
-
-
-def _advised(error: Error) -> str:
-    return "\n-> ".join(filter(None, [error.message, error.advice]))
-
 
 def _all_output(outcome: dict[str, Any]) -> str:
     return f"{outcome['output']}\n{outcome['detail']}"
@@ -446,9 +365,3 @@ def _all_output(outcome: dict[str, Any]) -> str:
 
 def _if_killed(outcome: dict[str, Any]) -> Shortage | None:
     return killed("a process of the gate") if outcome.get("killed") else None
-
-
-def _shortened(detail: str) -> str:
-    lines = detail.split("\n")
-    rest = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
-    return "\n".join(lines[:_MOST_LINES] + rest)
