@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -172,18 +172,22 @@ class Objects:
         message = f"the git objects in {self.path} cannot be used: {how}"
         return Damaged(message, self._discard_damage)
 
-    def _discard_damage(self) -> None:
+    def corrupt_files(self) -> Iterator[Path]:
+        """Read every object, and yield the files that do not match their hashes."""
         for pack in self.path.glob("objects/pack/*.pack"):
             if not self.attempt("verify-pack", pack).ok:
-                for file in pack.parent.glob(f"{pack.stem}.*"):
-                    file.unlink(missing_ok=True)
+                yield from pack.parent.glob(f"{pack.stem}.*")
         for loose in self.path.glob(f"objects/??/{'?' * 38}"):
             try:
                 found = hashlib.sha1(zlib.decompress(loose.read_bytes())).hexdigest()
             except zlib.error:
                 found = ""
             if found != loose.parent.name + loose.name:
-                loose.unlink(missing_ok=True)
+                yield loose
+
+    def _discard_damage(self) -> None:
+        for file in list(self.corrupt_files()):
+            file.unlink(missing_ok=True)
         # Their refs would tell servers that we still have the deleted objects.
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path / "servers")

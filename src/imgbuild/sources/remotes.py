@@ -99,6 +99,8 @@ class Remotes:
             repository = self._repository(url, beyond)
             reply = self._fetch(url, repository, depth, f"+{commit}:refs/pins/{commit}")
             if reply.ok and not self.objects.has(commit):
+                if self.objects.parse(f"{commit}^{{blob}}"):
+                    raise CheckFailed(f"{commit} in {url} is a file, not a commit", "Pin a commit.")
                 raise self.objects.damaged(f"{commit} was fetched and cannot be read")
             advice = "Check the hash and the URL. If it is gone, load a bundle that has it."
             if "not our ref" in reply.err and self._gives_any_commit(url):

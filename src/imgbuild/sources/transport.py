@@ -43,7 +43,9 @@ _WRONG_CREDENTIALS = re.compile("Authentication failed|Permission denied")
 _NO_REPOSITORY = re.compile(
     "(?i)does not appear to be a git repo|repository .*not (found|exported)"
 )
-_DAMAGE = re.compile("corrupt|inflate|COLLISION|existing object|does not match index|bad packed")
+_BAD_OBJECTS = re.compile("corrupt|inflate|COLLISION|existing object|does not match index|bad pack")
+_FROM_THE_SERVER = re.compile(r"^(remote:|fatal: remote error:).*", re.MULTILINE)
+_SERVER_GAVE_UP = "corruption on the remote side"
 _HOW_TO_LOG_IN = (
     "give git a credential helper (for GitHub: gh auth login, then gh auth setup-git), "
     "or use an ssh URL and key"
@@ -65,6 +67,12 @@ class Reply:
         trace = "\n".join(_TRACE_LINE.findall(result.err))
         err = _TRACE_LINE.sub("", result.err).strip()
         return cls(result.ok, result.text, err, trace, result.timed_out)
+
+    @property
+    def own_err(self) -> str:
+        """The error output without the server's messages, which say nothing about this machine."""
+        # Over ssh and from a local path, some lines of a server that gives up have no prefix.
+        return "" if _SERVER_GAVE_UP in self.err else _FROM_THE_SERVER.sub("", self.err)
 
     @property
     def cause(self) -> str:
@@ -108,10 +116,11 @@ class Transport:
             reply = self._run(arguments, {**env, **login})
             if reply.ok:
                 return reply
-            self.objects.store.raise_if_disk_full(reply.err)
-            if _DAMAGE.search(reply.err):
+            self.objects.store.raise_if_disk_full(reply.own_err)
+            # Git has the same words for bad objects that it is sent, so the store is examined.
+            if _BAD_OBJECTS.search(reply.own_err) and any(self.objects.corrupt_files()):
                 raise self.objects.damaged(reply.cause)
-            if _REFUSED.search(reply.err):
+            if _REFUSED.search(reply.err) and _SERVER_GAVE_UP not in reply.err:
                 return reply
             if reply.is_throttled and not login:
                 login = self._login(url, reply)
@@ -197,5 +206,10 @@ def _failure(url: str, reply: Reply) -> Error:
         return MissingResource(f"{url} requires authentication, or does not exist", advice)
     if _NO_REPOSITORY.search(reply.err):
         return CheckFailed(f"there is no git repository at {url}", "Correct the URL.")
+    if _BAD_OBJECTS.search(reply.err):
+        first = re.search(r"(?:fatal|error): (.*)", reply.err)
+        message = f"{url} cannot send its objects: {first[1].strip() if first else reply.cause}"
+        advice = "The fault is the server's. Try again later, use a mirror, or load a bundle."
+        return MissingResource(message, advice)
     advice = "Check the network, or load a bundle made where there is one."
     return MissingResource(f"cannot reach {url}: {reply.cause}", advice)

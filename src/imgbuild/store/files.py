@@ -20,9 +20,7 @@ from imgbuild.hashing import digest
 T = TypeVar("T")
 FORMAT = 1
 SCRATCH_PREFIX = "imgbuild-scratch-"
-_DISK_FULL = re.compile(
-    "^(?!remote:).*(No space left on device|Disk quota exceeded|Out of diskspace)", re.MULTILINE
-)
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|Out of diskspace")
 
 # A file is given this time once its content is known to be right. Any later write changes the
 # time, so gigabytes need not be hashed on every build.
