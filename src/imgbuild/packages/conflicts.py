@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import date
 
 from packaging.utils import canonicalize_name
 
@@ -17,6 +18,8 @@ _LIMIT_INDEX = (
     "Only the first index that has a package is used. "
     "Check which should serve this one, with 'packages' in 'python.indexes'."
 )
+_HELD_BACK = re.compile(r"\n?^hint: `([\w.-]+)[^`]*` .*exclude-newer.*", re.MULTILINE)
+_PUBLISHED = re.compile(r"\bv(\d\S*?)(?:,(?: was)? published at ([\d-]{10})|\. )")
 _LONGEST_REASONING = 700
 _MOST_LINES = 12
 _TERM = r"(\w[\w.-]*\w|\w)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:[<>=!~][^\s]*[\w*+])?"
@@ -27,6 +30,20 @@ _DEPENDS = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class _HeldBack:
+    """A version that would meet a requirement, but that `as_of` hides."""
+
+    version: str
+    day: str
+    """When it was published. Empty if its index does not say."""
+
+    @classmethod
+    def from_hint(cls, hint: str) -> "_HeldBack":
+        match = _PUBLISHED.search(hint)
+        return cls(*match.groups("")) if match else cls("", "")
+
+
 @dataclass
 class _Cause:
     """The failures that are caused by one package."""
@@ -35,6 +52,12 @@ class _Cause:
     dependencies: dict[str, str] = field(default_factory=dict)
     """For each package that depends on it, uv's last statement, which sums up the others."""
     asked: list[Requirement] = field(default_factory=list)
+    held_back: dict[str, _HeldBack] = field(default_factory=dict)
+    """By package, for all those in the reasonings."""
+
+    @property
+    def requests(self) -> list[str]:
+        return _first([f"Asked for: {one}" for one in dict.fromkeys(self.asked)])
 
     def message(self, name: str) -> str:
         summary = self.reasonings[0]
@@ -46,14 +69,21 @@ class _Cause:
         elif len(summary) > _LONGEST_REASONING:
             half = _LONGEST_REASONING // 2
             summary = f"{summary[:half]} ... {summary[-half:]}"
-        asked = [f"Asked for: {one}" for one in dict.fromkeys(self.asked)]
-        return "\n".join([summary, *_first(asked)])
+        return "\n".join([summary, *self.requests])
+
+    def advice(self) -> str:
+        if any(_ON_A_LATER_INDEX in reasoning for reasoning in self.reasonings):
+            return _LIMIT_INDEX
+        if self.held_back:
+            return f"{_ADVICE} A later 'as_of' would allow a newer {some(sorted(self.held_back))}."
+        return _ADVICE
 
 
 class Conflicts:
     """Collects conflicts over several resolutions, to report one error for each cause."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_of: date | None = None) -> None:
+        self._as_of = as_of
         self._plain: dict[str, CheckFailed] = {}
         self._causes: dict[str, _Cause] = defaultdict(_Cause)
 
@@ -88,14 +118,19 @@ class Conflicts:
         self, reasoning: str, wanted: list[Requirement], constraints: list[Requirement]
     ) -> list[Requirement]:
         """Note a failed resolution, and return the requirements to set aside for the next."""
+        hints = {hint[1]: _HeldBack.from_hint(hint[0]) for hint in _HELD_BACK.finditer(reasoning)}
+        reasoning = _HELD_BACK.sub("", reasoning)
         culprits = blamed(reasoning, wanted)
         dependencies = _dependencies(reasoning.partition("\nhint:")[0])
         dependents = {dependent for dependent, _, _ in dependencies}
         ends = [name for _, name, _ in dependencies if name not in dependents]
         ends = ends or [one.name for one in culprits] or [""]
-        name = next((end for end in ends if end in self._causes), ends[0])
+        name = min(ends, key=lambda end: (end not in hints, end not in self._causes))
         cause = self._causes[name]
         cause.reasonings.append(reasoning)
+        for package, new in hints.items():
+            old = cause.held_back.get(package, new)
+            cause.held_back[package] = max(old, new, key=lambda version: version.day)
         cause.dependencies |= {who: text for who, target, text in dependencies if target == name}
         cause.asked += [*culprits, *(one for one in constraints if one.name == name)]
         # Remove only one and keep the conflicting pin, so that all its conflicts are found.
@@ -103,12 +138,35 @@ class Conflicts:
         return [one for one in culprits if first and one.name == first.name]
 
     def report(self, found: Findings) -> None:
-        for name, problem in self._plain.items():
-            found.fail(Subject("python", item=name), problem)
+        too_new = {name: cause for name, cause in self._causes.items() if name in cause.held_back}
+        problems = dict(self._plain)
         for name, cause in self._causes.items():
-            is_hidden = any(_ON_A_LATER_INDEX in reasoning for reasoning in cause.reasonings)
-            advice = _LIMIT_INDEX if is_hidden else _ADVICE
-            found.fail(Subject("python", item=name), CheckFailed(cause.message(name), advice))
+            if name not in too_new:
+                earlier = [problems[name].message] if name in problems else []
+                message = "\n".join([*earlier, cause.message(name)])
+                problems[name] = CheckFailed(message, cause.advice())
+        for name, problem in problems.items():
+            found.fail(Subject("python", item=name), problem)
+        if too_new:
+            item = "as_of" if len(too_new) > 1 else next(iter(too_new))
+            found.fail(Subject("python", item=item), self._newer_than_as_of(too_new))
+
+    def _newer_than_as_of(self, causes: dict[str, _Cause]) -> CheckFailed:
+        lines = [f"'as_of' is {self._as_of}, which hides versions that are required:"]
+        for name, cause in causes.items():
+            needed = cause.held_back[name]
+            when = f"was published on {needed.day}" if needed.day else "has no upload time"
+            lines += [f"{name} {needed.version} {when}", *_first([*cause.dependencies.values()])]
+            lines += cause.requests
+        days = sorted(cause.held_back[name].day for name, cause in causes.items())
+        advice = (
+            [f"Set 'as_of' to {days[-1]} or later, or require older versions."] if days[-1] else []
+        )
+        if not days[0]:
+            advice.append(
+                "Name an index without upload times in 'python.indexes', with 'as_of: false'."
+            )
+        return CheckFailed("\n".join(lines), " ".join(advice))
 
 
 def blamed(reasoning: str, wanted: list[Requirement]) -> list[Requirement]:

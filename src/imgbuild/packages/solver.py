@@ -24,7 +24,7 @@ class Solver:
         self.request = request
         self.indexes = indexes
         self.found = found
-        self.conflicts = Conflicts()
+        self.conflicts = Conflicts(request.as_of)
         self.undated: tuple[str, ...] = ()
         self.stated: dict[str, dict[str, list[str]]] = {n: {} for n in request.python.from_source}
         self.sdist_needs: dict[tuple[str, str], list[Requirement]] = {}
