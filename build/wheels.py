@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,18 @@ def uv() -> str:
     return str(program)
 
 
+@functools.cache
+def _for_uv(python: str) -> str:
+    """uv reads an interpreter's answer as JSON, so one that prints at start is given a filter."""
+    if not subprocess.check_output([python, "-I", "-B", "-c", ""]):
+        return python
+    wrapper = Path(uv()).with_name("python")
+    answer = shlex.quote('{"result": .*')
+    wrapper.write_text(f'#!/bin/sh\n{shlex.quote(python)} "$@" | grep -ao {answer}\n')
+    wrapper.chmod(0o755)
+    return str(wrapper)
+
+
 def install(wheels: list[Path], python: str = sys.executable) -> None:
     if wheels:
         _pip(python, "install", "--no-index", "--no-deps", "--reinstall", *map(str, wheels))
@@ -61,7 +74,7 @@ def _pip(python: str, *arguments: str) -> None:
     # uv's own notes in a package hold the time and the wheel's path.
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     env |= {"UV_NO_INSTALLER_METADATA": "1", "UV_LINK_MODE": "hardlink"}
-    command = [uv(), "pip", *arguments, *options, "--python", python]
+    command = [uv(), "pip", *arguments, *options, "--python", _for_uv(python)]
     if subprocess.run(command, env=env, check=False).returncode:
         sys.exit(1)
 

@@ -43,7 +43,6 @@ def test_a_conflict_that_a_newer_version_may_end_is_still_a_conflict(ws, index):
     index.wheel("user", "2.0", uploaded="2026-10-02")
     [error] = errors(ws, "user>=1", "shared==2.0")
     assert "on shared<2" in error
-    assert "A later 'as_of' would allow a newer user" in error
     assert "exclude-newer" not in error
 
 

@@ -25,6 +25,7 @@ from imgbuild.engine.errors import (
 )
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
+from imgbuild.folders import can_write, user_folder
 
 if TYPE_CHECKING:
     from imgbuild.engine.sdk import Client
@@ -35,7 +36,9 @@ INSTALL_DOCKER = "Install Docker Engine with its buildx plugin; DGX OS has both.
 # A reference becomes part of a URL, where a path such as ../x would name something else.
 _REFERENCE = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*")
 _GPU_OPTIONS = ("--gpus", "--device=nvidia.com/")
+_DOCKER_FAILED = 125
 _USAGE = re.compile(r"(Run|See) 'docker .*--help'|Usage: +docker ")
+_PREFIX = re.compile(r"^(docker: )?Error response from daemon: ")
 
 
 class Endpoint(NamedTuple):
@@ -180,10 +183,24 @@ class Engine:
         self._raise_if_disk_full(output)
         self.require()
 
+    def raise_if_not_started(self, result: process.Result) -> None:
+        """After `run`, raise if Docker itself failed, and not the command that it was given."""
+        if result.code == _DOCKER_FAILED and "docker: " in result.err:
+            raise self.failed("run", result.err)
+
     def require_buildx(self) -> None:
+        """After a buildx command has failed, raise if buildx cannot work here at all."""
         if not (result := process.run(["docker", "buildx", "version"], env=self.env)).ok:
             message = f"docker buildx does not run: {last_line(result.err)}"
             raise MissingResource(message, INSTALL_DOCKER)
+        config = user_folder("DOCKER_CONFIG", "~/.docker")
+        state = user_folder("BUILDX_CONFIG", f"{config}/buildx")
+        if not can_write(state):
+            # A new DOCKER_CONFIG would hide the logins, contexts and plugins of one that exists.
+            is_in_use = os.path.isdir(config) or self.env.get("BUILDX_CONFIG")
+            variable = "BUILDX_CONFIG" if is_in_use else "DOCKER_CONFIG"
+            advice = f"Name a folder that you can write to in {variable}."
+            raise MissingResource(f"docker buildx cannot keep its state in {state}", advice)
 
     def _raise_if_disk_full(self, output: str) -> None:
         if "no space left on device" in output.lower():
@@ -379,4 +396,4 @@ def _by_key(filters: Sequence[str]) -> dict[str, Any]:
 def last_line(output: str) -> str:
     """The cause in a failed command's output, without Docker's pointers to its own help."""
     lines = [line for line in output.splitlines() if line.strip() and not _USAGE.match(line)]
-    return lines[-1].removeprefix("Error response from daemon: ").strip() if lines else "no message"
+    return _PREFIX.sub("", lines[-1]).strip() if lines else "no message"

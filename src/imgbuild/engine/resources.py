@@ -9,6 +9,7 @@ from imgbuild.display import size
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.errors import NotFound
+from imgbuild.engine.options import csv_option
 from imgbuild.errors import MissingResource
 from imgbuild.recipe.values import parse_size
 
@@ -28,7 +29,7 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
         result = builder.engine.run(base, ["bash", "-c", script], options)
         if not result.ok:
             raise MissingResource(f"{builder.engine} cannot run the base: {last_line(result.err)}")
-        return Resources(*map(int, result.text.split()))
+        return Resources(*map(int, result.text.splitlines()[-1].split()))
 
     folder = scratch / "resources"
     folder.mkdir()
@@ -38,7 +39,7 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
         "RUN --network=none --mount=source=script,target=/script bash /script >/answer\n"
         "FROM scratch\nCOPY --from=resources /answer /\n"
     )
-    options = [f"--platform={platform}", f"--output=type=local,dest={folder}"]
+    options = [f"--platform={platform}", csv_option("output", type="local", dest=folder)]
     builder.build(folder, options, {"base": base}, folder / "log")
     cores, free, total, disk = map(int, (folder / "answer").read_text().split())
     limit = parse_size(builder.memory_limit) if builder.memory_limit else total

@@ -129,6 +129,7 @@ class Apt:
         )
         if result.ok:
             return result
+        self.context.engine.raise_if_not_started(result)
         lines = [line for line in result.err.splitlines() if re.match(r"E: |error: | \S+ : ", line)]
         said = [*dict.fromkeys(line.removeprefix("E: ") for line in lines)]
         cause = "\n".join(said[:10]) or last_line(result.err)

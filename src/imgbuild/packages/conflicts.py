@@ -52,8 +52,6 @@ class _Cause:
     dependencies: dict[str, str] = field(default_factory=dict)
     """For each package that depends on it, uv's last statement, which sums up the others."""
     asked: list[Requirement] = field(default_factory=list)
-    held_back: dict[str, _HeldBack] = field(default_factory=dict)
-    """By package, for all those in the reasonings."""
 
     @property
     def requests(self) -> list[str]:
@@ -72,11 +70,8 @@ class _Cause:
         return "\n".join([summary, *self.requests])
 
     def advice(self) -> str:
-        if any(_ON_A_LATER_INDEX in reasoning for reasoning in self.reasonings):
-            return _LIMIT_INDEX
-        if self.held_back:
-            return f"{_ADVICE} A later 'as_of' would allow a newer {some(sorted(self.held_back))}."
-        return _ADVICE
+        is_hidden = any(_ON_A_LATER_INDEX in reasoning for reasoning in self.reasonings)
+        return _LIMIT_INDEX if is_hidden else _ADVICE
 
 
 class Conflicts:
@@ -84,6 +79,7 @@ class Conflicts:
 
     def __init__(self, as_of: date | None = None) -> None:
         self._as_of = as_of
+        self._held_back: dict[str, _HeldBack] = {}
         self._plain: dict[str, CheckFailed] = {}
         self._causes: dict[str, _Cause] = defaultdict(_Cause)
 
@@ -124,13 +120,13 @@ class Conflicts:
         dependencies = _dependencies(reasoning.partition("\nhint:")[0])
         dependents = {dependent for dependent, _, _ in dependencies}
         ends = [name for _, name, _ in dependencies if name not in dependents]
-        ends = ends or [one.name for one in culprits] or [""]
-        name = min(ends, key=lambda end: (end not in hints, end not in self._causes))
+        ends = [*hints] or ends or [one.name for one in culprits] or [""]
+        name = next((end for end in ends if end in self._causes), ends[0])
         cause = self._causes[name]
         cause.reasonings.append(reasoning)
-        for package, new in hints.items():
-            old = cause.held_back.get(package, new)
-            cause.held_back[package] = max(old, new, key=lambda version: version.day)
+        if new := hints.get(name):
+            old = self._held_back.get(name, new)
+            self._held_back[name] = max(old, new, key=lambda version: version.day)
         cause.dependencies |= {who: text for who, target, text in dependencies if target == name}
         cause.asked += [*culprits, *(one for one in constraints if one.name == name)]
         # Remove only one and keep the conflicting pin, so that all its conflicts are found.
@@ -138,27 +134,26 @@ class Conflicts:
         return [one for one in culprits if first and one.name == first.name]
 
     def report(self, found: Findings) -> None:
-        too_new = {name: cause for name, cause in self._causes.items() if name in cause.held_back}
         problems = dict(self._plain)
         for name, cause in self._causes.items():
-            if name not in too_new:
+            if name not in self._held_back:
                 earlier = [problems[name].message] if name in problems else []
                 message = "\n".join([*earlier, cause.message(name)])
                 problems[name] = CheckFailed(message, cause.advice())
         for name, problem in problems.items():
             found.fail(Subject("python", item=name), problem)
-        if too_new:
-            item = "as_of" if len(too_new) > 1 else next(iter(too_new))
-            found.fail(Subject("python", item=item), self._newer_than_as_of(too_new))
+        if self._held_back:
+            item = "as_of" if len(self._held_back) > 1 else next(iter(self._held_back))
+            found.fail(Subject("python", item=item), self._newer_than_as_of())
 
-    def _newer_than_as_of(self, causes: dict[str, _Cause]) -> CheckFailed:
+    def _newer_than_as_of(self) -> CheckFailed:
         lines = [f"'as_of' is {self._as_of}, which hides versions that are required:"]
-        for name, cause in causes.items():
-            needed = cause.held_back[name]
+        for name, needed in self._held_back.items():
+            cause = self._causes[name]
             when = f"was published on {needed.day}" if needed.day else "has no upload time"
             lines += [f"{name} {needed.version} {when}", *_first([*cause.dependencies.values()])]
             lines += cause.requests
-        days = sorted(cause.held_back[name].day for name, cause in causes.items())
+        days = sorted(needed.day for needed in self._held_back.values())
         advice = (
             [f"Set 'as_of' to {days[-1]} or later, or require older versions."] if days[-1] else []
         )

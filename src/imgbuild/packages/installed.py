@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.context import Context
 from imgbuild.engine.client import last_line
+from imgbuild.engine.python import python_output
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin
@@ -26,13 +27,15 @@ def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
     command = [context.release.interpreter, "-c", script, "list"]
 
     def ask() -> str:
-        result = context.engine.run(context.base(base), command)
-        if not result.ok:
-            raise CheckFailed(f"{recipe.where('overlay', 'python')}: {last_line(result.err)}")
-        return result.text
+        with python_output(context.engine, context.base(base), command) as (result, output):
+            if not result.ok:
+                raise CheckFailed(f"{recipe.where('overlay', 'python')}: {last_line(result.err)}")
+            return output.read().decode()
 
     key = [base.key, context.release.platform, command]
-    said = json.loads(context.store.memo("base-projects", key, ask))
+    text = context.store.memo("base-projects", key, ask)
+    # An older store may hold what the base prints at start, too.
+    said = json.JSONDecoder().raw_decode(text, max(text.find('{"python"'), 0))[0]
     python = context.release.python
     if python and said["python"] != python.version:
         where = recipe.where("python", "version")

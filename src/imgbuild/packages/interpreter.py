@@ -3,6 +3,7 @@
 import re
 
 from imgbuild.context import Context
+from imgbuild.engine.python import python_output
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.lock import AptPins, BasePin, in_group
 
@@ -11,10 +12,13 @@ _PRINT_VERSION = "import sys; print(*sys.version_info[:2], sep='.')"
 
 def of_base(context: Context, base: BasePin) -> str | None:
     def ask() -> str | None:
-        result = context.engine.run(context.base(base), ["python3", "-c", _PRINT_VERSION])
-        return result.text if result.ok else None
+        command = ["python3", "-c", _PRINT_VERSION]
+        with python_output(context.engine, context.base(base), command) as (result, output):
+            return output.read().decode().strip() if result.ok else None
 
-    return context.store.memo("base-python", [base.key, context.release.platform], ask)
+    version = context.store.memo("base-python", [base.key, context.release.platform], ask)
+    # An older store may hold what the base prints at start, too.
+    return version and version.splitlines()[-1]
 
 
 def of_apt(apt: AptPins | None) -> str | None:

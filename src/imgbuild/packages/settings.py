@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from imgbuild import process
+from imgbuild.folders import can_write, user_folder
 
 SLOW_INDEX = "Check the network. For a slow index, raise IMGBUILD_NETWORK_TIMEOUT."
 
@@ -27,6 +28,10 @@ def uv_environment() -> dict[str, str]:
         env["UV_DEFAULT_INDEX"] = index
     if bundle := certificates():
         env["SSL_CERT_FILE"] = bundle
+    if "UV_CACHE_DIR" not in env and not can_write(
+        user_folder("XDG_CACHE_HOME", "~/.cache") / "uv"
+    ):
+        env["UV_NO_CACHE"] = "1"
     return env | {"UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
 
 
@@ -47,7 +52,7 @@ def index_urls() -> list[str]:
 
 
 def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return user_folder("XDG_CONFIG_HOME", "~/.config")
 
 
 def _uv_indexes() -> list[str]:
@@ -63,7 +68,7 @@ def _uv_indexes() -> list[str]:
 def _pip(key: str) -> str | None:
     if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
         return value
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", Path.home() / ".pip/pip.conf"]
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf")]
     files += [_config_home() / "pip/pip.conf", os.environ.get("PIP_CONFIG_FILE", "")]
     config = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error, UnicodeError):

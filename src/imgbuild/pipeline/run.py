@@ -13,6 +13,7 @@ from imgbuild.engine import bases, resources
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.image import Image
 from imgbuild.engine.layer_order import is_misordered
+from imgbuild.engine.options import csv_option
 from imgbuild.engine.progress import Observer, StepTest
 from imgbuild.engine.transfer import transfer
 from imgbuild.errors import BuildFailed
@@ -129,8 +130,12 @@ class Run:
         )
         flags = [*flags, f"--file={self.scratch / 'Dockerfile'}", f"--target={target}"]
         flags += self._secrets(jobs=str(jobs))
-        to_disk = f"--output=type=local,dest={output}" if output else "--output=type=cacheonly"
-        flags.append(self.builder.image_output(tag) if tag else to_disk)
+        if tag:
+            flags.append(self.builder.image_output(tag))
+        elif output:
+            flags.append(csv_option("output", type="local", dest=output))
+        else:
+            flags.append("--output=type=cacheonly")
         compiling = {stage.name for stage in read_stages(added) if stage.compiles}
         self._call(flags, inputs, compiling, cached, observer)
 
@@ -178,7 +183,7 @@ class Run:
         """Flags for settings that must not be part of the cache key."""
         given = {name: value.encode() for name, value in values.items() if value}
         folder = write_files(self.scratch / "secrets", given)
-        return [f"--secret=id={name},src={folder / name}" for name in given]
+        return [csv_option("secret", id=name, src=folder / name) for name in given]
 
     @cached_property
     def _resources(self) -> resources.Resources:

@@ -7,6 +7,8 @@ import zipfile
 from pathlib import Path
 
 from imgbuild.context import Context
+from imgbuild.engine.client import last_line
+from imgbuild.engine.python import python_output
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin, FilePin
@@ -67,15 +69,16 @@ def read_installed(
         return known["folder"], Tree.load(objects, known["tree"])
 
     image = context.base(base)
-    with objects.store.scratch() as scratch:
-        with (scratch / "tar").open("wb") as file:
-            result = context.engine.run(image, command, stdout=file)
+    with (
+        objects.store.scratch() as scratch,
+        python_output(context.engine, image, command, folder=scratch) as (result, output),
+    ):
         if not result.ok:
             where = context.recipe.where("overlay", "packages", name)
-            cause = result.err.splitlines()[-1]
+            cause = last_line(result.err)
             raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
         files = scratch / "files"
-        with tarfile.open(scratch / "tar") as archive:
+        with tarfile.open(fileobj=output, mode="r|") as archive:
             folder = posixpath.normpath(archive.pax_headers["folder"])
             for member in archive:
                 if content := member.isfile() and archive.extractfile(member):

@@ -15,11 +15,13 @@ from typing import IO, Any, TypeVar
 
 from imgbuild import events
 from imgbuild.errors import BadInput, MissingResource
+from imgbuild.folders import can_write, user_folder
 from imgbuild.hashing import digest
 
 T = TypeVar("T")
 FORMAT = 1
 SCRATCH_PREFIX = "imgbuild-scratch-"
+_NAME_ANOTHER = "Name a folder that you can write to in IMGBUILD_STORE."
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|Out of diskspace")
 
 # A file is given this time once its content is known to be right. Any later write changes the
@@ -90,10 +92,18 @@ def _read_record(path: Path) -> Any:
     return None
 
 
+def default_root() -> Path:
+    if given := os.environ.get("IMGBUILD_STORE"):
+        return Path(given)
+    data = user_folder("XDG_DATA_HOME", "~/.local/share")
+    if str(data).startswith("~"):
+        raise MissingResource("this account has no home to keep the store in", _NAME_ANOTHER)
+    return data / "imgbuild"
+
+
 class Store:
     def __init__(self, root: Path | None = None) -> None:
-        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-        self.root = (root or Path(os.environ.get("IMGBUILD_STORE") or data / "imgbuild")).absolute()
+        self.root = (root or default_root()).absolute()
         marker = self.root / "format"
         try:
             # In this order, since another run may be making the store, and writes the marker first.
@@ -105,10 +115,8 @@ class Store:
             found = marker.read_text(errors="replace").strip()
         except OSError as error:
             self.raise_if_disk_full(str(error))
-            advice = "Name another folder in IMGBUILD_STORE."
-            raise MissingResource(
-                f"cannot use the store {self.root}: {error.strerror}", advice
-            ) from None
+            message = f"cannot use the store {self.root}: {error.strerror}"
+            raise MissingResource(message, _NAME_ANOTHER) from None
         if found != str(FORMAT):
             raise BadInput(
                 f"the store {self.root} has format {found}, and this imgbuild reads {FORMAT}",
@@ -162,18 +170,15 @@ class Store:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder on the store's own disk. `gc` removes those that a killed run left."""
-        (self.root / "scratch").mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=SCRATCH_PREFIX, dir=self.root / "scratch"
-        ) as folder:
+        parent = self._writable("scratch")
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent) as folder:
             yield Path(folder)
 
     @contextmanager
     def locked(self, name: str, *, shared: bool = False, waiting: str = "") -> Iterator[None]:
         """Exclude other processes and threads. The lock is released if its holder dies."""
-        (self.root / "locks").mkdir(exist_ok=True)
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        with (self.root / "locks" / digest(name)[:32]).open("a") as file:
+        with (self._writable("locks") / digest(name)[:32]).open("a") as file:
             try:
                 fcntl.flock(file, mode | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -213,6 +218,14 @@ class Store:
         for path in sorted((self.root / kind).glob(f"{'[0-9a-f]' * 40}.json")):
             if (value := _read_record(path)) is not None:
                 yield value
+
+    def _writable(self, name: str) -> Path:
+        """A folder of the store. Every change starts with a lock or a scratch folder."""
+        folder = self.root / name
+        if not can_write(folder):
+            raise MissingResource(f"cannot write to the store {self.root}", _NAME_ANOTHER)
+        folder.mkdir(exist_ok=True)
+        return folder
 
     def _record(self, kind: str, key: object) -> Path:
         return self.root / kind / f"{digest(key)[:40]}.json"

@@ -1,8 +1,6 @@
 """Gates run in a container of the finished image. The probes arrive on its standard input, so
 nothing is mounted or copied, and it works the same on an engine elsewhere."""
 
-import csv
-import io
 import json
 import tempfile
 import threading
@@ -13,6 +11,7 @@ from typing import Any
 
 from imgbuild import process
 from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.options import csv_option
 from imgbuild.verify.payload import Payload
 
 GRACE = 60  # Seconds for a container to start, beyond its gates' own timeouts.
@@ -41,11 +40,7 @@ def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
 
 
 def bind_mount(source: Path, target: str) -> str:
-    """Docker reads this option as a row of CSV, and a path may hold a comma."""
-    row = io.StringIO()
-    fields = ["type=bind", "ro=true", f"source={source}", f"target={target}"]
-    csv.writer(row, lineterminator="").writerow(fields)
-    return f"--mount={row.getvalue()}"
+    return csv_option("mount", type="bind", ro="true", source=source, target=target)
 
 
 def run_in_container(

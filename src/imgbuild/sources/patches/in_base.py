@@ -12,6 +12,7 @@ from typing import Any
 from imgbuild import events, hashing
 from imgbuild.context import Context
 from imgbuild.engine.client import last_line
+from imgbuild.engine.python import python_output
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.load import read
 from imgbuild.recipe.lock import BasePin
@@ -109,15 +110,12 @@ class InBase:
         feed = self._archive({**files, "job.json": (json.dumps(job).encode(), 0o644)}, earlier)
         command = [context.release.interpreter, "-I", "-B", "-c", self._runner]
         options = ("--network=none", "--user=0", "--env=NVIDIA_VISIBLE_DEVICES=void")
-        with context.store.scratch() as scratch:
-            with (scratch / "tar").open("wb") as out:
-                ran = context.engine.run(
-                    context.base(self.base), command, options, feed=feed, stdout=out
-                )
+        image = context.base(self.base)
+        with python_output(context.engine, image, command, options, feed=feed) as (ran, output):
             if not ran.ok:
                 raise CheckFailed(f"the script could not be run in the base: {last_line(ran.err)}")
             changes: Changes = {}
-            with tarfile.open(scratch / "tar") as archive:
+            with tarfile.open(fileobj=output, mode="r|") as archive:
                 for member in archive:
                     file = None if member.issym() else archive.extractfile(member)
                     content = file.read() if file else os.fsencode(member.linkname)
