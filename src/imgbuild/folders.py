@@ -6,7 +6,7 @@ from pathlib import Path
 
 def user_folder(variable: str, default: str) -> Path:
     """The folder that a variable names. For an account with no home, `default` keeps its ~."""
-    return Path(os.environ.get(variable) or os.path.expanduser(default))
+    return Path(os.environ.get(variable) or os.path.expanduser(default))  # noqa: PTH111
 
 
 def can_write(folder: Path) -> bool:
@@ -14,5 +14,5 @@ def can_write(folder: Path) -> bool:
     if str(folder).startswith("~"):
         return False
     folder = folder.absolute()
-    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    return os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
+    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)

@@ -169,7 +169,7 @@ def test_vllms_cmake_is_read_with_no_false_alarm(version):
     texts = {f"/source/{name}": text for name, text in files.items()}
     listed = [name for name in files if name == "CMakeLists.txt" or "external_projects" in name]
     found = survey(listed, texts.get, {"VLLM_TARGET_DEVICE": "cuda"}, {})
-    assert (found.doubts, found.downloads) == ([], {})
+    assert found.doubts == []
     assert all(dep.url and dep.tag and not dep.unclear for dep in found.declared.values())
     triton = found.declared["triton_kernels"]
     assert (triton.url, triton.tag) == ("https://github.com/triton-lang/triton.git", "v3.5.1")

@@ -197,7 +197,7 @@ class Engine:
         state = user_folder("BUILDX_CONFIG", f"{config}/buildx")
         if not can_write(state):
             # A new DOCKER_CONFIG would hide the logins, contexts and plugins of one that exists.
-            is_in_use = os.path.isdir(config) or self.env.get("BUILDX_CONFIG")
+            is_in_use = os.access(config, os.R_OK) or self.env.get("BUILDX_CONFIG")
             variable = "BUILDX_CONFIG" if is_in_use else "DOCKER_CONFIG"
             advice = f"Name a folder that you can write to in {variable}."
             raise MissingResource(f"docker buildx cannot keep its state in {state}", advice)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def csv_option(name: str, **fields: str | Path) -> str:
-    """`--NAME=KEY=VALUE,...`. Docker reads it as a row of CSV, so a comma or quote needs quoting."""
+    """`--NAME=KEY=VALUE,...`. Docker reads it as CSV, so commas and quotes need quoting."""
     row = io.StringIO()
     csv.writer(row).writerow(f"{key}={value}" for key, value in fields.items())
     return f"--{name}=" + row.getvalue().removesuffix("\r\n")

@@ -68,7 +68,7 @@ def _uv_indexes() -> list[str]:
 def _pip(key: str) -> str | None:
     if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
         return value
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf")]
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", user_folder("HOME", "~") / ".pip/pip.conf"]
     files += [_config_home() / "pip/pip.conf", os.environ.get("PIP_CONFIG_FILE", "")]
     config = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error, UnicodeError):

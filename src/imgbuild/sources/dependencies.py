@@ -1,7 +1,7 @@
 """Every repository that a source's CMake would download, its dependencies' own included."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from imgbuild import process
 from imgbuild.errors import CheckFailed
@@ -13,11 +13,13 @@ from imgbuild.sources.clone import clone
 from imgbuild.sources.cmake import settings
 from imgbuild.sources.cmake.declaration import Declared
 from imgbuild.sources.cmake.declared import declared, survey
+from imgbuild.sources.cmake.downloads import DownloadWalk
 from imgbuild.sources.cmake.files import Files
 from imgbuild.sources.cmake.report import Report
 from imgbuild.sources.cmake.survey import ROOT, Survey, folder_of
 from imgbuild.sources.cmake.values import UNKNOWN
 from imgbuild.sources.dependency import DependencyResolver, ResolvedDep
+from imgbuild.sources.downloads.check import DownloadCheck
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
@@ -54,6 +56,8 @@ class Dependencies:
         if not self.source.cmake:
             if self.source.build and self._listed(self.tree):
                 self._mention_unpinned()
+            if self.source.build:
+                self._check_downloads()
             return {}
         self.report.patterns(self.tree)
         self.report.variables(self._defined)
@@ -74,9 +78,15 @@ class Dependencies:
         for dep in wanted:
             self.found.extend(attempts[dep][1].all())
         self.report.survey(surveyed, wanted, self.tree)
+        self._check_downloads()
         if deps and not self.cmake.variables:
             self._mention_hidden_arguments()
         return deps
+
+    def _check_downloads(self) -> None:
+        new_walk = partial(DownloadWalk, self.files, self._variables, self._env, self._subdirs)
+        listed = self._listed(self.tree)
+        DownloadCheck(self.recipe, self.name, self.files.read, listed, new_walk).report(self.found)
 
     def _mention_hidden_arguments(self) -> None:
         if word := settings.hidden_arguments(self.source.build):
@@ -99,19 +109,26 @@ class Dependencies:
         pyproject = self.tree.read_through_links(self.in_tree("pyproject.toml"))
         return settings.defined(self.recipe.release, self.source.build, pyproject)
 
+    @property
+    def _variables(self) -> dict[str, str]:
+        known = {name: value for name, value in self._defined.items() if UNKNOWN not in value}
+        return self._defined | self.cmake.variables | known
+
+    @property
+    def _env(self) -> dict[str, str]:
+        return settings.environment(self.recipe.release, self.source.build)
+
+    @property
+    def _subdirs(self) -> dict[str, str]:
+        return {name: dep.subdir for name, dep in self.source.deps.items() if dep.subdir}
+
     def _listed(self, tree: Tree) -> list[str]:
         return [path for pattern in self.cmake.files for path in tree.glob(pattern)]
 
     def _survey(self, tree: Tree | None = None) -> Survey:
         files = Files(tree) if tree else self.files
-        known = {name: value for name, value in self._defined.items() if UNKNOWN not in value}
-        surveyed = survey(
-            self._listed(files.trees[ROOT]),
-            files.read,
-            self._defined | self.cmake.variables | known,
-            settings.environment(self.recipe.release, self.source.build),
-            {name: dep.subdir for name, dep in self.source.deps.items() if dep.subdir},
-        )
+        listed = self._listed(files.trees[ROOT])
+        surveyed = survey(listed, files.read, self._variables, self._env, self._subdirs)
         surveyed.drop_without_address(keep=self.source.deps)
         return surveyed
 

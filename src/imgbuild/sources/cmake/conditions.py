@@ -79,6 +79,8 @@ def _test(words: list[Argument], scope: Scope) -> Truth:
             if value is None:
                 return False if name.startswith("ENV{") and scope.knows_env else None
             return None if UNKNOWN in value else True
+        case [("EXISTS", False), (path, _)] if scope.exists and UNKNOWN not in path:
+            return scope.exists(path)
         case [left, (test, False), right] if left.text not in _UNARY:
             pairs = product(_values(left, scope), _values(right, scope, literal=test != "IN_LIST"))
             return _agreed(_compare(one, test, other) for one, other in pairs)

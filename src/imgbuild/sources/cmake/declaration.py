@@ -6,10 +6,10 @@ from functools import reduce
 from itertools import groupby, islice
 
 from imgbuild.sources.cmake.conditions import is_false
-from imgbuild.sources.cmake.downloads import network_program
 from imgbuild.sources.cmake.scope import items
 from imgbuild.sources.cmake.syntax import Command, by_keyword
 from imgbuild.sources.cmake.values import UNKNOWN, UNSET, alternatives, if_set, shown
+from imgbuild.sources.downloads.shell import network_program
 
 DECLARING = ("fetchcontent_declare", "fetchcontent_populate", "externalproject_add")
 
@@ -165,7 +165,7 @@ def _first(given: dict[str, list[str]], keyword: str) -> str | None:
 
 def _origin(given: dict[str, list[str]]) -> str:
     downloads = given.keys() & {"GIT_REPOSITORY", "URL", *_REPOSITORIES}
-    if not (downloads or network_program(given.get("DOWNLOAD_COMMAND", []))):
+    if not (downloads or network_program(shown(" ".join(given.get("DOWNLOAD_COMMAND", []))))):
         return ""
     named = (keyword for keyword in (*_ORIGIN, *_ELSEWHERE) if any(given.get(keyword, ())))
     text = shown(" ".join(word for keyword in named for word in (keyword, *given[keyword])))

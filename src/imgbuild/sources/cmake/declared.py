@@ -9,12 +9,13 @@ from imgbuild.errors import CheckFailed
 from imgbuild.sources.cmake.assignments import Read, assign, forget
 from imgbuild.sources.cmake.conditions import is_false
 from imgbuild.sources.cmake.declaration import DECLARING, Declared, has_address, read_declaration
-from imgbuild.sources.cmake.downloads import CPM, download, must_succeed
 from imgbuild.sources.cmake.flow import Flow
-from imgbuild.sources.cmake.scope import PROGRAMS, Scope, items, key
-from imgbuild.sources.cmake.survey import ROOT, Note, Survey, folder_of, shown_path
+from imgbuild.sources.cmake.scope import PROGRAMS, Exists, Scope, items, key
+from imgbuild.sources.cmake.survey import ROOT, Survey, folder_of, shown_path
 from imgbuild.sources.cmake.syntax import Command, parse
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives, if_set, shown
+
+CPM = ("cpmaddpackage", "cpmfindpackage", "cpmgetpackage")
 
 _LISTS = "CMakeLists.txt"
 _NO_NAME = "a dependency's name cannot be determined"
@@ -34,16 +35,8 @@ def survey(
 
     `subdirs` names the folder that is handed over, for dependencies where that is not the top.
     """
-    paths = [f"{ROOT}/{name}" for name in listed]
-    top = next((path for path in paths if path.endswith(f"/{_LISTS}")), f"{ROOT}/{_LISTS}")
-    folders = ("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR", "CMAKE_CURRENT_SOURCE_DIR")
-    start = PROGRAMS | dict.fromkeys(folders, posixpath.dirname(top)) | {"CMAKE_MODULE_PATH": ""}
-    scope = Scope({key("CACHE", name): value for name, value in (start | dict(variables)).items()})
-    scope.variables |= {key("ENV", name): value for name, value in env.items()}
-    walk = _Walk(paths, read, variables, subdirs)
-    for path in [top, *paths]:
-        if path not in walk.met and read(path) is not None:
-            walk.include(path, scope, certain=True)
+    walk = Walk(read, variables, env, subdirs)
+    walk.top(listed)
     return walk.found
 
 
@@ -61,17 +54,41 @@ def _may_be_ours(path: str) -> bool:
     return UNKNOWN in path and not path.startswith(f"{UNKNOWN}/")
 
 
-class _Walk(Flow):
+class Walk(Flow):
     def __init__(
-        self, listed: list[str], read: Read, given: Mapping[str, str], subdirs: Mapping[str, str]
+        self,
+        read: Read,
+        given: Mapping[str, str],
+        env: Mapping[str, str],
+        subdirs: Mapping[str, str],
     ) -> None:
         super().__init__()
-        self.listed = set(map(shown_path, listed))
+        self.listed: set[str] = set()
         self.read = read
         self.given = given
+        self.env = env
         self.subdirs = subdirs
         self.met: set[str] = set()
         self.found = Survey()
+
+    def top(
+        self, listed: Sequence[str], known: Mapping[str, str] = {}, exists: Exists | None = None
+    ) -> None:
+        """Walk the listed files. `known` holds variables that CMake itself sets."""
+        self.listed = set(listed)
+        paths = [f"{ROOT}/{name}" for name in listed]
+        top = next((path for path in paths if path.endswith(f"/{_LISTS}")), f"{ROOT}/{_LISTS}")
+        folders = ("CMAKE_SOURCE_DIR", "PROJECT_SOURCE_DIR", "CMAKE_CURRENT_SOURCE_DIR")
+        start = dict.fromkeys(folders, posixpath.dirname(top)) | {"CMAKE_MODULE_PATH": ""}
+        scope = self.new_scope({**PROGRAMS, **start, **known, **self.given}, exists)
+        for path in [top, *paths]:
+            if path not in self.met and self.read(path) is not None:
+                self.include(path, scope, certain=True)
+
+    def new_scope(self, cached: Mapping[str, str], exists: Exists | None) -> Scope:
+        variables = {key("CACHE", name): value for name, value in cached.items()}
+        variables |= {key("ENV", name): value for name, value in self.env.items()}
+        return Scope(variables, exists=exists)
 
     def include(self, path: str, scope: Scope, *, certain: bool) -> None:
         self.met.add(path)
@@ -98,11 +115,6 @@ class _Walk(Flow):
 
     def command(self, command: Command, words: list[str], scope: Scope, *, certain: bool) -> None:
         name = command.name
-        if what := download(name, words):
-            remark = Note(command.where, what)
-            by_hand = name in CPM and any(n.startswith("CPM_") for n in self.given)
-            is_sure = certain and must_succeed(name, words) and not by_hand
-            self.found.downloads[remark] = is_sure or self.found.downloads.get(remark, False)
         if name in DECLARING and words[1:]:
             self.declare(command, words, scope, certain=certain)
         elif name in ("fetchcontent_makeavailable", "fetchcontent_populate"):

@@ -26,6 +26,14 @@ class Files:
             self._load(self.trees[folder], path.removeprefix(f"{folder}/"))
         return self._texts.get(entry.blob)
 
+    def exists(self, path: str) -> bool | None:
+        """Whether a tree has a file or folder. None for a path outside the trees."""
+        for folder, tree in self.trees.items():
+            if path.startswith(f"{folder}/"):
+                name = path.removeprefix(f"{folder}/")
+                return name in tree.entries or any(p.startswith(f"{name}/") for p in tree.entries)
+        return None
+
     def _entry(self, path: str) -> tuple[str, Entry] | None:
         for folder, tree in self.trees.items():
             if path.startswith(f"{folder}/") and (

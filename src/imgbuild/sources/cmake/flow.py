@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from imgbuild.errors import CheckFailed
 from imgbuild.sources.cmake.conditions import holds
-from imgbuild.sources.cmake.downloads import RUNNING
 from imgbuild.sources.cmake.scope import Scope, items, key
 from imgbuild.sources.cmake.syntax import Argument, Command, by_keyword
 from imgbuild.sources.cmake.values import UNKNOWN, UNSET, alternatives
@@ -15,8 +14,10 @@ MAX_STEPS = 200_000
 MAX_NESTING = 80
 MAX_RECURSION = 2
 
+RUNNING = ("execute_process", "add_custom_command", "add_custom_target", "externalproject_add_step")
+
 _FETCHING = ("fetchcontent_", "externalproject_add", "include", "add_subdirectory", "cpm")
-_OTHER_EFFECTS = ("file", "option", "function", "macro", "find_", "cmake_language")
+_OTHER_EFFECTS = ("file", "install", "option", "function", "macro", "find_", "cmake_language")
 _PARENT_SCOPE = Argument("PARENT_SCOPE")
 
 
@@ -42,6 +43,10 @@ class Flow(ABC):
     @abstractmethod
     def cut_short(self, block: Command) -> None:
         """Called for a call that could declare a dependency, and was not followed."""
+
+    def unrolls(self, body: list[Command]) -> bool:
+        """Whether a loop is worth running once for each of its items."""
+        return self._fetches(body)
 
     def frame(self, block: Command, scope: Scope, *, certain: bool) -> None:
         """Run a file, function or macro."""
@@ -191,7 +196,7 @@ class Flow(ABC):
         own = words[:1] if command.name == "foreach" else []
         values = _loop_values(words, scope) if own else None
         jumps = any(inner.name in ("break", "continue") for inner in _within(command.body))
-        if values is not None and not jumps and self._fetches(command.body):
+        if values is not None and not jumps and self.unrolls(command.body):
             for value in values:
                 scope.variables[words[0]] = value
                 if self._run(command.body, scope, certain=certain):
@@ -209,13 +214,19 @@ class Flow(ABC):
 
     def _fetches(self, commands: list[Command]) -> bool:
         """Whether some commands, or the functions that they call, can lead to a declaration."""
+        names = (command.name for command in self.with_callees(commands))
+        return any(name.startswith(_FETCHING) and name != "include_directories" for name in names)
+
+    def with_callees(self, commands: list[Command]) -> Iterator[Command]:
+        """Some commands, and those of every function that they can call."""
         seen: set[str] = set()
         pending = [commands]
         while pending:
-            names = {command.name for command in _within(pending.pop())} - seen
-            seen |= names
-            pending += [routine.body for n in names for routine, _ in self.routines.get(n, ())]
-        return any(name.startswith(_FETCHING) and name != "include_directories" for name in seen)
+            for command in _within(pending.pop()):
+                yield command
+                if command.name not in seen:
+                    seen.add(command.name)
+                    pending += [routine.body for routine, _ in self.routines.get(command.name, ())]
 
 
 def _within(commands: list[Command]) -> Iterator[Command]:

@@ -16,8 +16,6 @@ from imgbuild.sources.cmake.survey import ROOT, Survey
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives
 from imgbuild.sources.tree import Tree
 
-_NO_NETWORK = "Builds have no network. Remove it with a patch, or bring the files in as a source."
-
 
 @dataclass(frozen=True)
 class Report:
@@ -60,26 +58,16 @@ class Report:
             message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
             advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
             self.found.warn(self._subject, message, advice)
-        self._downloads(surveyed, is_built=False)
 
     def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
         for where, text, advice in surveyed.doubts:
             self.found.warn(self._subject, f"{where}: {text}", advice)
-        self._downloads(surveyed, is_built=bool(self._source.build))
         for dep in wanted:
             self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
         for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
             self._not_pinned(surveyed.declared[name])
         for name in sorted(self._source.deps.keys() - surveyed.declared.keys()):
             self._not_declared(name, surveyed)
-
-    def _downloads(self, surveyed: Survey, *, is_built: bool) -> None:
-        for (where, text, _), is_sure in surveyed.downloads.items():
-            if is_sure and is_built:
-                self.found.fail(self._subject, CheckFailed(f"{where}: {text}", _NO_NETWORK))
-            else:
-                message = f"{where}: {text}, if the build reaches it"
-                self.found.warn(self._subject, message, _NO_NETWORK)
 
     def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
         subject = f"{self.name}/{dep.name}"

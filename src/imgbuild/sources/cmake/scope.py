@@ -1,7 +1,7 @@
 """CMake's variables, where some values cannot be known without configuring."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,6 +9,9 @@ from imgbuild.sources.cmake.syntax import Argument
 from imgbuild.sources.cmake.values import UNKNOWN, UNSET, either
 
 MAX_VALUE = 1 << 16
+
+Exists = Callable[[str], bool | None]
+"""Whether there is a file at a path, if that is known."""
 
 PROGRAMS = {"CMAKE_COMMAND": "cmake", "GIT_EXECUTABLE": "git", "Patch_EXECUTABLE": "patch"}
 
@@ -40,11 +43,12 @@ class Scope:
     variables: dict[str, str]
     knows_env: bool = True
     """Whether a variable of the environment that is not here is unset."""
+    exists: Exists | None = None
     never_set: str = UNKNOWN
     """What a reference to a variable that was never set expands to."""
 
     def copy(self) -> "Scope":
-        return Scope(dict(self.variables), self.knows_env)
+        return Scope(dict(self.variables), self.knows_env, self.exists)
 
     def get(self, name: str) -> str | None:
         """A plain variable, or else the cache's."""
@@ -73,7 +77,7 @@ class Scope:
     def enter(self) -> "Scope":
         """The scope of a function or a folder."""
         kept = {n: value for n, value in self.variables.items() if not n.startswith("PARENT{")}
-        return Scope(kept, self.knows_env)
+        return Scope(kept, self.knows_env, self.exists)
 
     def leave(self, inner: "Scope") -> None:
         """Copy back the global variables, and those that the inner scope set for its parent."""

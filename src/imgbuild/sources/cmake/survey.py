@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from imgbuild.sources.cmake.declaration import Declared
-
-ROOT = "/source"
-"""The folder of the source, as the walk calls it."""
+from imgbuild.sources.downloads.download import ROOT as ROOT
 
 
 def folder_of(dependency: str) -> str:
@@ -36,8 +34,6 @@ class Survey:
     """The dependencies that every configure downloads."""
     ruled_out: dict[str, str] = field(default_factory=dict)
     """The places of declarations that this build does not reach."""
-    downloads: dict[Note, bool] = field(default_factory=dict)
-    """Other uses of the network, and whether every configure depends on each."""
     doubts: list[Note] = field(default_factory=list)
 
     def doubt(self, where: str, text: str, advice: str = "") -> None:
