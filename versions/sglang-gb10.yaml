@@ -29,3 +29,4 @@ gates:
   imports:
     gpu: true
     args: {modules: [sglang.srt.models.glm5_next]}
+  matmul: {gpu: true}
