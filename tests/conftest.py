@@ -9,10 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from imgbuild import process
-from support import engines, projects
+from support import engines, gpu, projects
 from support.apt import Archive
 from support.git import GitServer, Repo
-from support.gpu import hide_gpu
 from support.index import Index, real_tools
 from support.registry import registry as start_registry
 from support.servers import FileServer, daemon, free_port
@@ -26,47 +25,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-# With one of these, a test needs an engine, root or a package index.
-NOT_FAST_FIXTURES = {"main_engine", "real_index", "first_release", "wheel"}
-# These files take too long, download something, or need a program that scripts/test installs.
-NOT_FAST_FILES = {
-    "build": "compiler_cache edit_properties faults retarget rust wheel_layers",
-    "cuda": "audit",
-    "fleet": "diff_and_bundle doctor engine",
-    "packages": "causes clashes indexes python_lock requirements wheels",
-    "product": "installation r27 revisions vllm_patches workflow",
-    "recipe": "document",
-    "sources": "bump cmake dependencies patch_command patch_diffs patch_properties picks pins "
-    "transfers",
-}
-
-
-def pytest_addoption(parser):
-    parser.addoption("--fast", action="store_true", help="Need no engine, root or network.")
-    parser.addoption("--slow", action="store_true", help="Run the tests marked slow too.")
-
-
-def pytest_ignore_collect(collection_path, config):
-    names = NOT_FAST_FILES.get(collection_path.parent.name, "").split()
-    if config.option.fast and collection_path.stem.removeprefix("test_") in names:
-        return True
-    return None
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    if not config.option.slow and "slow" not in config.option.markexpr:
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    if config.option.fast:
-        items[:] = [item for item in items if NOT_FAST_FIXTURES.isdisjoint(item.fixturenames)]
-    for item in items:
-        if "main_engine" in item.fixturenames:
-            item.add_marker("engine")
-    # The quick files come last, so that the workers finish together.
-    with_engine = {item.path for item in items if item.get_closest_marker("engine")}
-    items.sort(key=lambda item: item.path not in with_engine)
 
 
 @pytest.fixture(autouse=True)
@@ -148,25 +106,45 @@ def main_engine():
 
 
 @pytest.fixture
-def docker(main_engine, isolated, ws, monkeypatch):
+def docker(main_engine, isolated, ws, monkeypatch, tmp_path):
     """The engine, with the workspace set to build on it under a name of its own."""
     monkeypatch.delenv("DOCKER_HOST")
     if host := engines.OUTSIDE.get("DOCKER_HOST"):
         monkeypatch.setenv("DOCKER_HOST", host)
+    if gpu.IS_VISIBLE:
+        gpu.hide_gpu(monkeypatch, tmp_path)
     ws.name = f"localhost/test-{uuid.uuid4().hex[:8]}"
     ws.tag = f"{ws.name}:r1"
     ws.defaults = {"name": ws.name, "base": main_engine.base, "jobs": {"memory": "256M"}}
     yield main_engine
-    for tag in main_engine.tags(ws.name):
-        main_engine.attempt("rmi", f"{ws.name}:{tag}")
+    if tags := main_engine.tags(ws.name):
+        main_engine.attempt("rmi", *(f"{ws.name}:{tag}" for tag in tags))
 
 
 @pytest.fixture(scope="session")
 def python_base(main_engine):
-    """A base for releases with Python. The main one would take minutes to send to each node."""
-    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
-    steps = f"FROM {engines.DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists"
-    return main_engine.derive("localhost/imgbuild-test-python:1", steps, "--network=host")
+    """A base for releases with Python. The main one is five times as much to send to a node."""
+    return engines.python_base(main_engine)
+
+
+@pytest.fixture(scope="session")
+def two_engines(main_engine, tmp_path_factory):
+    home = tmp_path_factory.mktemp("nodes")
+    with (
+        engines.private_engine(home / "a", "classic", size="3g") as first,
+        engines.private_engine(home / "b", "containerd", size="3g") as second,
+    ):
+        yield first, second
+
+
+@pytest.fixture
+def nodes(two_engines):
+    """A classic and a containerd engine. They keep the images of earlier tests, so a base is sent
+    only once, but no container."""
+    yield two_engines
+    for engine in two_engines:
+        if containers := engine("ps", "--all", "--quiet").split():
+            engine("rm", "--force", *containers)
 
 
 @pytest.fixture
@@ -295,4 +273,4 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture
 def no_gpu(monkeypatch, tmp_path):
-    hide_gpu(monkeypatch, tmp_path)
+    gpu.hide_gpu(monkeypatch, tmp_path)

@@ -15,13 +15,14 @@ lack() { say "$1" && echo "  $2" >&2 && exit 3; }
 # need PROGRAM PACKAGE: installs the package if root may, and otherwise says so.
 need() { command -v "$1" >/dev/null || install_package "$2"; }
 
+may_install() { [[ $EUID == 0 ]] && command -v apt-get >/dev/null; }
+
+# install_package PACKAGE...
 install_package() {
-  if [[ $EUID != 0 ]] || ! command -v apt-get >/dev/null; then
-    lack "$1 is not installed." "Install it, for example with: sudo apt-get install $1"
-  fi
-  say "installing $1"
+  may_install || lack "$* is not installed." "Install it, for example with: sudo apt-get install $*"
+  say "installing $*"
   apt-get -qq update >/dev/null 2>&1 || true # Someone else's broken source must not stop us.
-  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$1" >/dev/null
+  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
 }
 
 # The Debian mirror that this machine's apt uses.
@@ -33,6 +34,11 @@ debian_mirror() {
   if [[ -z $mirror ]]; then
     apt-get -qq update >/dev/null 2>&1 || true
     mirror=$("${ask[@]}" | head -n 1)
+  fi
+  if [[ -z $mirror ]] && grep -qsx ID=debian /etc/os-release; then
+    # The labels come from the package lists, which only root can download.
+    ask[4]="Release: $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)"
+    mirror=$("${ask[@]}" --no-release-info 'Component: main' | head -n 1)
   fi
   [[ -n $mirror ]] && echo "$mirror"
 }
@@ -70,9 +76,10 @@ use_venv() {
       lack "python3 is older than 3.11." "Put a newer one first on the PATH."
     python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
     python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --quiet -r "$project/requirements-dev.txt" -e "$project" >&2
+    "$venv/bin/pip" install --quiet --quiet --no-compile -r "$project/requirements-dev.txt" -e "$project" >&2
     echo "$wanted" >"$venv/installed"
   fi
+  unset PYTHONDONTWRITEBYTECODE # Each module is compiled when it is first imported, and only then.
   export PATH=$venv/bin:$PATH PYTHONPATH=$project # The scripts import one another from the top.
 }
 

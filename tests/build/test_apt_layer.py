@@ -1,7 +1,5 @@
 """What apt installs, upgrades and deletes becomes the same layers on every build."""
 
-import pytest
-
 from support import engines
 
 PEM = "printf -- '-----BEGIN EC PRIVATE KEY-----\\n%s\\n' $RANDOM"
@@ -80,7 +78,6 @@ def test_files_are_deleted_from_a_base_whose_user_is_not_root(ws, docker, archiv
         assert ours[setting] == theirs[setting]
 
 
-@pytest.mark.slow
 def test_real_system_services_leave_no_file_of_one_machine(ws, docker):
     ws.release(base=engines.DEBIAN, apt={"run": ["systemd", "dbus", "openssh-server"]})
     assert "private keys that apt packages generated are left out" in ws.build().err

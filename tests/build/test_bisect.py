@@ -7,7 +7,6 @@ import pytest
 
 from imgbuild.operations.bisect import search
 from support import projects
-from support.marks import slow
 
 BROKEN = f"grep -rq BROKEN {projects.SITE} --include=*.py"
 GATES = {
@@ -50,7 +49,6 @@ def bisect(ws, *arguments):
     return ran
 
 
-@pytest.mark.slow
 def test_one_bad_commit_is_found_among_200_in_two_sources_after_a_kill(ws, docker, pair):
     pair("r1")
     ws.build()
@@ -94,9 +92,7 @@ def test_one_bad_commit_is_found_among_200_in_two_sources_after_a_kill(ws, docke
     )
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [("merge", "#2"), slow("patch", "c"), slow("package", "lib-b")]
-)
+@pytest.mark.parametrize(("kind", "name"), [("merge", "#2"), ("patch", "c"), ("package", "lib-b")])
 def test_a_bad_change_of_each_kind_is_found_among_the_others(ws, pair, index, kind, name):
     def text(one):
         return "# BROKEN\n" if one == name else f"# {one}\n"
@@ -132,7 +128,6 @@ def test_commits_that_do_not_build_are_skipped(ws, pair):
     assert [one["name"] for one in result["suspects"]] == [first, second, third]
 
 
-@pytest.mark.slow
 def test_an_earlier_lock_is_an_end_even_if_its_patch_no_longer_fits(ws, pair):
     pair.one.change({"one/c.py": "# old\n"})
     old = ws.edits("old", ("one/c.py", "# old", "# patched"))

@@ -10,6 +10,8 @@ from imgbuild.pipeline import budget
 from imgbuild.recipe.release import Release
 from support.workspace import PROJECT
 
+pytestmark = pytest.mark.no_savings
+
 GIB = 1 << 30
 
 
@@ -91,7 +93,6 @@ def test_a_serving_container_is_named_without_being_stopped(
     assert docker("inspect", "--format={{.State.Running}}", server) == "true"
 
 
-@pytest.mark.slow
 def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, commands, new_engine):
     commands("sleep 2")
     assert "3 jobs" in ws.build("--jobs", "3").err

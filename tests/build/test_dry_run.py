@@ -111,7 +111,6 @@ def test_a_build_that_needs_its_cuda_code_is_not_refused(ws, docker, cuda_projec
     assert docker.shell(ws.tag, "grep -c nv_fatbin /libk.so") != "0"
 
 
-@pytest.mark.slow
 def test_an_edit_inside_a_kernel_costs_no_second_dry_run(ws, cuda_project):
     def dry_ran():
         ws.build()

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from support.edits import Editor
-from support.marks import slow
+from support.marks import repetition
 
 
-@pytest.mark.parametrize("seed", [1, slow(2)])
+@pytest.mark.parametrize("seed", [1, repetition(2)])
 def test_the_build_key_changes_exactly_when_the_rendered_context_does(ws, repo, index, seed):
     editor = Editor(ws, repo, seed)
     out = ws.root.parent / "rendered"

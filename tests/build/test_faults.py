@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from support import engines, projects
-from support.marks import slow
 from support.servers import serve, wait_until
 
 
@@ -79,11 +78,11 @@ class Steps:
         ("fetch", signal.SIGKILL),
         ("compile", signal.SIGINT),
         ("gate", signal.SIGKILL),
-        slow("fetch", signal.SIGINT),
-        slow("resolve", signal.SIGINT),
-        slow("resolve", signal.SIGKILL),
-        slow("compile", signal.SIGKILL),
-        slow("gate", signal.SIGINT),
+        ("fetch", signal.SIGINT),
+        ("resolve", signal.SIGINT),
+        ("resolve", signal.SIGKILL),
+        ("compile", signal.SIGKILL),
+        ("gate", signal.SIGINT),
     ],
     ids=lambda value: getattr(value, "name", None),
 )

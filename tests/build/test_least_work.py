@@ -62,7 +62,6 @@ def test_a_patch_to_a_generator_compiles_only_its_file(ws, docker, source):
     assert docker.shell(ws.tag, projects.ANSWER) == "7"
 
 
-@pytest.mark.slow
 def test_a_new_release_does_not_compile_what_the_one_that_it_extends_has(ws, source):
     ws.write("versions/r2.yaml", {"extends": "versions/r1", "env": {"A": "1"}})
     build = ws.build(release="r2")
@@ -101,7 +100,6 @@ def test_an_incremental_build_equals_a_clean_one_which_spares_the_compiler_cache
     assert "ccache: 0 compiled, 2 from the cache" in last_log(ws)
 
 
-@pytest.mark.slow
 def test_a_build_that_does_not_repeat_is_traced_to_the_elf_section(ws, docker, commands):
     commands(
         'echo "const char id[] = \\"$(cat /proc/sys/kernel/random/uuid)\\";" >a.c',

@@ -1,5 +1,3 @@
-import pytest
-
 from support import projects, published
 from support.index import wheel
 from support.projects import BASE_SITE as SITE
@@ -85,7 +83,6 @@ def test_a_bound_that_a_package_of_the_base_misses_is_refused(ws, docker, base, 
     assert "no extra is installed" in said
 
 
-@pytest.mark.slow
 def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
     path = published.download("sglang-*.whl")
     base((path.name, path.read_bytes()))

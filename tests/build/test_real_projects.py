@@ -4,8 +4,6 @@ import hashlib
 import shutil
 from zipfile import ZipFile
 
-import pytest
-
 from imgbuild.store.files import Store
 from support import projects
 from support.git import Repo
@@ -73,7 +71,6 @@ def installed(ws, docker):
     return {path: hash_ for path, hash_ in hashes.items() if not path.startswith(THEIR_NEEDS)}
 
 
-@pytest.mark.slow
 def test_real_projects_are_installed_as_pip_wheel_builds_them(ws, docker, real_index, tmp_path):
     dockerfile = f"FROM {ws.defaults['base']}\nRUN {COMPILERS}"
     base = docker.derive(f"{ws.name}:base", dockerfile, "--network=host")

@@ -3,7 +3,6 @@
 import pytest
 
 from support import projects
-from support.marks import slow
 
 
 def project(name, folder, **files):
@@ -12,7 +11,7 @@ def project(name, folder, **files):
     return {f"{folder}/{path}": text for path, text in (own | files).items()}
 
 
-@pytest.mark.parametrize("not_native", [slow([]), ["/{package}/**"]], ids=["whole", "split"])
+@pytest.mark.parametrize("not_native", [[], ["/{package}/**"]], ids=["whole", "split"])
 def test_one_repository_gives_two_wheels_of_which_one_needs_the_other(
     ws, docker, repo, git_server, index, server, not_native
 ):

@@ -76,7 +76,6 @@ def project(ws, repo, server, git_server):
     return made
 
 
-@pytest.mark.slow
 def test_a_project_with_both_kinds_of_crate_reproduces_offline(
     ws, docker, real_index, project, server, git_server
 ):

@@ -170,7 +170,6 @@ def test_a_version_that_falls_back_to_the_clock_is_refused(ws, docker, app):
 
 
 @pytest.mark.parametrize("has_git", [True, False], ids=["git", "no git"])
-@pytest.mark.slow
 def test_only_a_project_that_asks_for_gits_file_list_gets_it(ws, docker, repo, real_index, has_git):
     sources = {}
     for name, to_build in {"asks": ["setuptools-scm"], "other": []}.items():

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from support import engines
-from support.marks import slow
 from support.registry import tags_in
 
 # No two runs of this give the same file, so an equal identity shows that it ran once.
@@ -67,7 +66,7 @@ def test_a_change_of_the_job_ceiling_compiles_nothing(ws, docker, commands, buil
     assert docker.shell(ws.tag, "cat /made") == before
 
 
-@pytest.mark.parametrize("keeps_its_time", [slow(False), True])
+@pytest.mark.parametrize("keeps_its_time", [False, True])
 def test_a_damaged_artifact_is_made_again(ws, docker, commands, keeps_its_time):
     commands("echo right >$OUT/made", f"# {ws.name}")
     ws.build()
@@ -83,7 +82,6 @@ def test_a_damaged_artifact_is_made_again(ws, docker, commands, keeps_its_time):
     assert "tool.unpack: done" in ws.build().err
 
 
-@pytest.mark.slow
 def test_artifacts_reach_other_engines_through_a_registry_or_a_node(
     ws, built, registry, new_engine, move
 ):
@@ -143,7 +141,6 @@ def test_a_place_that_cannot_be_used_is_refused_before_the_build(ws, commands, o
     assert not ws.has_lock()
 
 
-@pytest.mark.slow
 def test_a_bundle_carries_artifacts_on_request(ws, built, tmp_path, new_engine, move):
     ws.run("bundle", "r1", "-o", tmp_path / "r1.tar", "--with-artifacts")
     move(new_engine(isolated=True))
@@ -157,7 +154,6 @@ def test_a_bundle_is_refused_without_the_artifacts_that_were_asked_for(ws, comma
     assert "no artifact of tool" in said and not (tmp_path / "r1.tar").exists()
 
 
-@pytest.mark.slow
 def test_gc_keeps_the_most_recent_artifacts_within_its_limit(ws, commands, new_engine, move):
     move(new_engine())
     keys = []

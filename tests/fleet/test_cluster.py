@@ -99,7 +99,6 @@ def test_stop_runs_after_a_failed_start(ws, cluster, nodes, monkeypatch):
     assert_stopped_with_logs(ws, nodes)
 
 
-@pytest.mark.slow
 def test_stop_runs_after_a_timeout(ws, cluster, nodes, monkeypatch):
     monkeypatch.setenv("MOOD", "never-ready")
     cluster(cluster={"ready_within": "10s"})
@@ -107,7 +106,6 @@ def test_stop_runs_after_a_timeout(ws, cluster, nodes, monkeypatch):
     assert_stopped_with_logs(ws, nodes)
 
 
-@pytest.mark.slow
 def test_stop_runs_after_an_interrupt(ws, cluster, nodes, monkeypatch):
     monkeypatch.setenv("MOOD", "never-ready")
     build = ws.start("build", "r1", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -149,7 +147,6 @@ def test_against_checks_a_running_server(ws, docker, cluster, stack):
     assert not docker.inspect(ws.tag) and "Scores" not in ws.run("diff", "r1", "r1").out
 
 
-@pytest.mark.slow
 def test_the_jit_work_of_every_node_is_kept(ws, docker, cluster, nodes):
     cluster(keep_jit=True)
     ws.build()

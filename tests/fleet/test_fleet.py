@@ -5,7 +5,6 @@ import pytest
 from imgbuild.engine.client import Engine
 from imgbuild.errors import MissingResource
 from support import engines, projects
-from support.marks import slow
 from support.registry import tags_in
 from support.ssh import reach_over_ssh
 
@@ -134,7 +133,7 @@ def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, new_engine, i
     assert "r1" not in node.tags(ws.name)
 
 
-@pytest.mark.parametrize("store", ["classic", slow("containerd")])
+@pytest.mark.parametrize("store", ["classic", "containerd"])
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
     ws, docker, app, new_engine, monkeypatch, store
 ):
@@ -174,7 +173,6 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
     ws.build("--offline")
 
 
-@pytest.mark.slow
 def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     ws, docker, version, new_engine, registry, index, stack, monkeypatch
 ):
@@ -202,7 +200,6 @@ def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     assert said == identity
 
 
-@pytest.mark.slow
 def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
     ws, commands, new_engine, remote_builder
 ):

@@ -12,7 +12,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import Unreachable
 from imgbuild.store.files import Store
 from support import engines, projects
-from support.marks import slow
+from support.marks import repetition
 from support.servers import daemon, free_port
 
 
@@ -98,7 +98,7 @@ def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet, python_base, inde
     fleet.sync(fleet.a)
 
 
-@pytest.mark.parametrize("command", ["build", slow("sync"), slow("rollback")])
+@pytest.mark.parametrize("command", ["build", "sync", "rollback"])
 def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, command):
     fleet.build(1)
     fleet.sync(fleet.a, fleet.b)
@@ -124,7 +124,6 @@ def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, co
     assert kills >= 4
 
 
-@pytest.mark.slow
 def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, monkeypatch):
     port = free_port()
     socket = fleet.b.removeprefix("unix://")
@@ -150,7 +149,6 @@ def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, 
     assert fleet.versions() == [2, 1, 1]
 
 
-@pytest.mark.slow
 def test_a_dead_node_can_be_left_out_or_forgotten(ws, fleet, tmp_path):
     link = tmp_path / "b.sock"
     link.symlink_to(fleet.b.removeprefix("unix://"))
@@ -167,7 +165,7 @@ def test_a_dead_node_can_be_left_out_or_forgotten(ws, fleet, tmp_path):
     assert fleet.versions() == [1, 1, 3] and dead not in ws.run("status", "r1").out
 
 
-@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
+@pytest.mark.parametrize("seed", [0, repetition(1), repetition(2)])
 def test_no_sequence_tags_an_unproven_image_or_rolls_a_node_forward(ws, fleet, seed):
     chance = random.Random(seed)
     passed = {0}

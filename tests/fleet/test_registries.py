@@ -8,7 +8,6 @@ import pytest
 from imgbuild.engine.image import Image
 from imgbuild.store.files import Store
 from support import engines
-from support.marks import slow
 from support.registry import digest_of, manifest_of, publish_for_platforms, registry, tags_in
 
 
@@ -33,7 +32,6 @@ def sync(ws, *nodes):
     return ran, [node["sent"] for node in ran.json["nodes"]]
 
 
-@pytest.mark.slow
 def test_a_node_that_has_pulled_the_base_is_sent_only_the_rest(
     ws, docker, commands, pinned, new_engine, monkeypatch
 ):
@@ -98,7 +96,7 @@ def test_the_base_of_an_older_bundle_is_found_offline(ws, docker, stack):
 
 
 @pytest.mark.parametrize(
-    ("store", "version"), [("classic", "28"), ("containerd", "28"), slow("containerd", "26")]
+    ("store", "version"), [("classic", "28"), ("containerd", "28"), ("containerd", "26")]
 )
 def test_an_image_pushed_compressed_keeps_its_identity(
     ws, docker, commands, pinned, small_base, new_engine, monkeypatch, stack, store, version

@@ -9,7 +9,6 @@ from imgbuild.store.files import Store, seal
 from imgbuild.verify.gpu import Access
 from imgbuild.verify.receipt import Gpu
 from support import projects
-from support.marks import slow
 
 COMPILE = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; "
 COMPILE += "if [ ! -f kernel ]; then echo compiling; date +%N >kernel; fi"
@@ -55,7 +54,7 @@ def warmth(ws):
 
 
 @pytest.mark.parametrize(
-    "user", [slow({}), {"user": "1000", "workdir": "/home/me", "env": {"HOME": "/home/me"}}]
+    "user", [{}, {"user": "1000", "workdir": "/home/me", "env": {"HOME": "/home/me"}}]
 )
 def test_a_node_starts_warm_from_an_unchanged_image(ws, docker, release, nodes, user):
     release(gates={}, **user)

@@ -12,7 +12,6 @@ from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.stages.shares import divide
 from support import engines, kernels
-from support.marks import slow
 from support.servers import daemon, free_port
 
 UNITS = 5
@@ -76,7 +75,6 @@ def test_a_shared_compile_gives_the_image_of_one_machine(ws, source, other):
     assert is_reproduced(ws, build)
 
 
-@pytest.mark.slow
 def test_a_buildx_builder_takes_a_share(ws, source, other, remote_builder):
     name = remote_builder(other)
     ws.build("--on", name)
@@ -84,7 +82,7 @@ def test_a_buildx_builder_takes_a_share(ws, source, other, remote_builder):
 
 
 @pytest.mark.parametrize(
-    ("number", "cause"), [(signal.SIGKILL, ""), slow(signal.SIGSTOP, "no progress in 2 s")]
+    ("number", "cause"), [(signal.SIGKILL, ""), (signal.SIGSTOP, "no progress in 2 s")]
 )
 def test_a_worker_that_dies_or_stalls_costs_only_time(ws, source, link, monkeypatch, number, cause):
     host, send = link
@@ -142,7 +140,6 @@ def test_a_worker_gets_as_many_units_as_it_has_jobs():
     assert [row.split("\t")[1] for row in rows].count("1") == 6
 
 
-@pytest.mark.slow
 def test_a_worker_starts_its_longest_unit_first(ws, source, other, monkeypatch):
     known = {f"kernels/k{number}.cu": 10.0 + number for number in range(UNITS)}
     monkeypatch.setattr("imgbuild.pipeline.profile.Profile.known_times", lambda *_: known)

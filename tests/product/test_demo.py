@@ -73,7 +73,6 @@ def test_the_demos_dependencies_are_locked(demo):
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
 
 
-@pytest.mark.slow
 def test_the_demo_as_it_is_shipped_takes_its_compilers_from_packages(ws, docker, real_index):
     make_demo(ws)
     ws.write(
@@ -89,7 +88,6 @@ def test_the_demos_upgraded_packages_leave_no_old_files(demo, main_engine):
     assert main_engine.shell(f"{NAME}:demo", old) == ""
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("version", ["26", "28"])
 @pytest.mark.parametrize("store", ["classic", "containerd"])
 @pytest.mark.parametrize("user", ["root", "nobody"])
@@ -110,7 +108,6 @@ def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
     assert engine.shell(f"{NAME}:demo-candidate", "find /usr/lib /usr/share -name '*z*-old*'") == ""
 
 
-@pytest.mark.slow
 def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_engine, tmp_path):
     """All but the one that deletes files of the base."""
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
@@ -149,7 +146,6 @@ def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_n
     assert rebuilt.json["identity"] == demo.built.json["identity"]
 
 
-@pytest.mark.slow
 def test_the_workflows_own_commands_publish_the_demo(demo, tmp_path, registry, wheel):
     def git(*arguments):
         subprocess.run(

@@ -104,7 +104,6 @@ def test_r27s_dockerfile_is_as_it_was(ws):
     ] * 5
 
 
-@pytest.mark.slow
 def test_r27s_python_packages_lock_for_aarch64(ws, repo, real_index):
     sources = {}
     for name, version in {"vllm": "0.28.0", "lmcache": "0.5.4", "b12x": "1.3.0"}.items():

@@ -98,7 +98,6 @@ def test_prebuilt_wheels_with_files(ws, docker, example, index, server):
     assert said.split() == ["/workspace", "chat.jinja", "tokens"]
 
 
-@pytest.mark.slow
 def test_vllm_with_a_picked_request_on_libraries_built_from_source(
     ws, docker, example, index, repo, tmp_path, new_engine, monkeypatch
 ):

@@ -1,4 +1,4 @@
-"""images/vllm on vLLM's real source distributions. ALL_VLLM=1 takes every version, not just two."""
+"""images/vllm on vLLM's real source distributions. EXHAUSTIVE=1 takes every version, not two."""
 
 import json
 import os
@@ -55,7 +55,7 @@ def github(tmp_path):
     return publish
 
 
-@pytest.mark.parametrize("version", VERSIONS if os.environ.get("ALL_VLLM") else OLDEST_AND_NEWEST)
+@pytest.mark.parametrize("version", VERSIONS if os.environ.get("EXHAUSTIVE") else OLDEST_AND_NEWEST)
 def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, version):
     deps = github(version)
     ws.run("init", "--vllm", f"v{version}")

@@ -4,11 +4,14 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from support.selection import require
+
 TOOLKIT = Path(sysconfig.get_path("platlib"), "nvidia/cu13")
 
 
 def library(path, *units):
     """A shared library with a translation unit for each of some lists of targets."""
+    require("g++")
     path.parent.mkdir(parents=True, exist_ok=True)
     objects = []
     for number, targets in enumerate(units):

@@ -2,21 +2,22 @@
 
 import fcntl
 import json
-import os
 import re
 import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from hashlib import sha256
+from importlib import metadata
 from pathlib import Path
 
-from support.cuda import TOOLKIT
-from support.registry import digest_of, registry, tags_in
-from support.workspace import PROJECT
+import uv
 
-OUTSIDE = dict(os.environ)
-"""The environment before any test changed it."""
+from support.cuda import TOOLKIT
+from support.index import UV_IN_BASE
+from support.registry import digest_of, registry, tags_in
+from support.selection import OUTSIDE, require
+from support.workspace import PROJECT
 
 DEBIAN = "localhost/imgbuild-debian:12"
 CACHE = Path(
@@ -24,7 +25,12 @@ CACHE = Path(
     or Path(OUTSIDE.get("XDG_CACHE_HOME") or Path.home() / ".cache", "imgbuild-dev")
 )
 _BASE_FILES = Path(__file__).with_name("base")
-_BASE_TAG = sha256(b"".join(map(Path.read_bytes, sorted(_BASE_FILES.iterdir())))).hexdigest()[:12]
+_BASE_INPUTS = [
+    *map(Path.read_bytes, sorted(_BASE_FILES.iterdir())),
+    metadata.version("uv").encode(),
+]
+_BASE_TAG = sha256(b"".join(_BASE_INPUTS)).hexdigest()[:12]
+_UV_CONTEXT = f"--build-context=uv={Path(uv.find_uv_bin()).parent}"
 BASE = f"localhost/imgbuild-test-base:{_BASE_TAG}"
 """The main base under a local name, for FROM lines."""
 
@@ -61,7 +67,9 @@ class Docker:
         return tag
 
     def give(self, image, other):
-        """Copy an image to another engine, with Docker's own commands."""
+        """Copy an image to another engine, with Docker's own commands, unless it is there."""
+        if (there := other.inspect(image)) and _content(there) == _content(self.inspect(image)):
+            return
         with subprocess.Popen(
             ["docker", "save", image], env=self.env, stdout=subprocess.PIPE
         ) as save:
@@ -100,6 +108,11 @@ class Docker:
         return re.search(r"DOCKER_HOST=(\S+)", said)[1]
 
 
+def _content(image):
+    """An image's ID differs between the two stores."""
+    return image["RootFS"], image["Created"]
+
+
 def _script(name, *arguments, before=()):
     return subprocess.check_output(
         [*before, PROJECT / "scripts" / name, *arguments], env=OUTSIDE, text=True
@@ -108,12 +121,11 @@ def _script(name, *arguments, before=()):
 
 @contextmanager
 def main_engine():
-    """The engine with the tests' base images. A missing engine is a failure, never a skip.
+    """The engine with the tests' base images.
 
     Its `base` is the main base as a release names it. The registry's files are kept between runs.
     """
     docker = Docker()
-    assert docker.attempt("version").returncode == 0, "no Docker engine answers; run scripts/test"
     with registry(CACHE / "registry") as address:
         repository = f"{address.replace('127.0.0.1', 'localhost')}/nvidia/cuda"
         with (CACHE / "base.lock").open("w") as lock:
@@ -136,13 +148,24 @@ def _publish_base(docker, tag):
         # Only programs that compile at run time use libnvvm, which is a quarter of the toolkit.
         shutil.copytree(TOOLKIT, f"{folder}/cuda", ignore=shutil.ignore_patterns("libnvvm.*"))
         options = ("--network=host", "--provenance=false", f"--build-context=toolkit={folder}/cuda")
-        docker("buildx", "build", *options, f"--tag={tag}", f"--tag={BASE}", _BASE_FILES)
+        tags = (f"--tag={tag}", f"--tag={BASE}")
+        docker("buildx", "build", *options, _UV_CONTEXT, *tags, _BASE_FILES)
     docker("push", tag)
     docker("rmi", tag)
 
 
+def python_base(docker):
+    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
+    steps = (
+        f"FROM {DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists\n"
+        f"COPY --from=uv uv {UV_IN_BASE}"
+    )
+    return docker.derive("localhost/imgbuild-test-python:2", steps, "--network=host", _UV_CONTEXT)
+
+
 @contextmanager
 def in_memory(folder, size):
+    require("root")
     folder.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
     try:

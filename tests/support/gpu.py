@@ -1,5 +1,10 @@
 """The tests pass on a machine with a GPU too."""
 
+import shutil
+
+IS_VISIBLE = bool(shutil.which("nvidia-smi"))
+"""Only for a user who is not root, since scripts/test otherwise hides it."""
+
 
 def hide_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr("imgbuild.verify.gpu._WAYS", ("--device=nvidia.com/gpu=absent",))

@@ -16,6 +16,8 @@ import uv
 
 from support.servers import serve
 
+UV_IN_BASE = "/usr/libexec/uv"
+
 
 def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
     stem = f"{name.replace('-', '_')}-{version}"
@@ -52,18 +54,28 @@ def sdist(name, version, files):
 
 @functools.cache
 def real_tools():
-    """Wheels of the uv and setuptools that are installed here, to save a download."""
+    """Wheels of the uv and setuptools that are installed here, to save a download.
+
+    Each test would download, hash and unpack 40 MB of uv. So the main base and `python_base` hold
+    the program, and this wheel only starts it. For another base, add `whole_uv()` to the index.
+    """
     found = metadata.distribution("setuptools")
-    ours = [
-        file for file in found.files if file.suffix != ".pyc" and ".dist-info" not in file.parts[0]
-    ]
-    files = {str(file): file.read_binary() for file in ours}
+    unused = re.compile(r"\.(pyc|exe)$|^[^/]*\.dist-info/|/tests/")
+    files = {str(file): file.read_binary() for file in found.files if not unused.search(str(file))}
     files[f"setuptools-{found.version}.dist-info/entry_points.txt"] = found.read_text(
         "entry_points.txt"
     )
+    starter = _uv_wheel(f'#!/bin/sh\nexec {UV_IN_BASE} "$@"\n')
+    return [starter, wheel("setuptools", found.version, files)]
+
+
+def whole_uv():
+    return _uv_wheel(Path(uv.find_uv_bin()).read_bytes())
+
+
+def _uv_wheel(program):
     version = metadata.version("uv")
-    program = {f"uv-{version}.data/scripts/uv": Path(uv.find_uv_bin()).read_bytes()}
-    return [wheel("uv", version, program), wheel("setuptools", found.version, files)]
+    return wheel("uv", version, {f"uv-{version}.data/scripts/uv": program})
 
 
 class Index:

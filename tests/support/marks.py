@@ -1,6 +1,6 @@
 import pytest
 
 
-def slow(*values):
-    """A case of a test that runs only when the slow tests are asked for."""
-    return pytest.param(*values, marks=pytest.mark.slow)
+def repetition(*values):
+    """One more case of the same kind, such as another seed. It runs only with EXHAUSTIVE=1."""
+    return pytest.param(*values, marks=pytest.mark.repetition)

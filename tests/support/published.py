@@ -6,29 +6,27 @@ import re
 import subprocess
 import sys
 import tarfile
+from fnmatch import fnmatch
 from pathlib import Path
 
-from support.engines import OUTSIDE
+from support.engines import CACHE, OUTSIDE
 from support.workspace import PROJECT
 
-_CACHE = OUTSIDE.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-FOLDER = Path(OUTSIDE.get("IMGBUILD_DEV_CACHE") or f"{_CACHE}/imgbuild-dev", "downloads")
+FOLDER = CACHE / "downloads"
 LIST = Path(__file__).with_name("downloads.txt")
 
 
 @functools.cache
 def download(pattern):
+    [row] = (row for row in LIST.read_text().splitlines() if fnmatch(row.split()[2], pattern))
+    sha256, _, name = row.split()
     FOLDER.mkdir(parents=True, exist_ok=True)
-    with (FOLDER / "lock").open("w") as lock:
+    with (FOLDER / f"{sha256}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        command = [
-            sys.executable,
-            PROJECT / "fetch/download.py",
-            LIST,
-            FOLDER,
-        ]
-        subprocess.run(command, env=OUTSIDE, check=True)
-    return next(FOLDER.glob(f"*/{pattern}"))
+        if not (FOLDER / sha256 / name).exists():
+            command = [sys.executable, PROJECT / "fetch/download.py", "/dev/stdin", FOLDER]
+            subprocess.run(command, input=row, text=True, env=OUTSIDE, check=True)
+    return FOLDER / sha256 / name
 
 
 @functools.cache

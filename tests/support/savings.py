@@ -1,0 +1,72 @@
+"""A pytest plugin that does once for each worker what every test would do again.
+
+Each test has an empty store, so imgbuild would start from nothing every time. An imgbuild that
+runs as a process of its own (`ws.start`) gets none of these savings.
+"""
+
+import functools
+import gc
+import os
+
+import jinja2
+import pytest
+
+from imgbuild.engine import resources
+from imgbuild.errors import MissingResource
+from imgbuild.locking import resolver
+from support.selection import OUTSIDE
+from support.workspace import UNBUILT_BASE
+
+_compiled_templates = {}
+_measurements = {}
+
+
+def pytest_collection_finish():
+    """Keep Python's garbage collector from walking all modules and tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def templates_are_compiled_once(monkeypatch):
+    real = jinja2.Environment.compile
+
+    def compile_once(environment, *arguments):
+        if arguments not in _compiled_templates:
+            _compiled_templates[arguments] = real(environment, *arguments)
+        return _compiled_templates[arguments]
+
+    monkeypatch.setattr(jinja2.Environment, "compile", compile_once)
+
+
+@pytest.fixture(autouse=True)
+def unbuilt_base_is_not_looked_up(request, monkeypatch):
+    """It takes four runs of `docker` to learn that neither an engine nor a registry has it."""
+    real = resolver.check_platform
+
+    def check_platform(context, pin):
+        if pin.reference == UNBUILT_BASE:
+            raise MissingResource(f"cannot reach the registry of {UNBUILT_BASE}")
+        return real(context, pin)
+
+    if not request.node.get_closest_marker("no_savings"):
+        monkeypatch.setattr(resolver, "check_platform", check_platform)
+
+
+@pytest.fixture(autouse=True)
+def main_engine_is_measured_once(request, monkeypatch):
+    """Before a build, imgbuild starts a container to read the free memory and disk."""
+    real = resources.measure
+
+    @functools.wraps(real)
+    def measure(builder, *arguments, **options):
+        is_main = os.environ.get("DOCKER_HOST") == OUTSIDE.get("DOCKER_HOST")
+        if not is_main or builder.name or builder.engine.host:
+            return real(builder, *arguments, **options)
+        key = tuple(argument for argument in arguments if isinstance(argument, str))
+        if key not in _measurements:
+            _measurements[key] = real(builder, *arguments, **options)
+        return _measurements[key]
+
+    if not request.node.get_closest_marker("no_savings"):
+        monkeypatch.setattr(resources, "measure", measure)
