@@ -122,6 +122,32 @@ def docker(main_engine, isolated, ws, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def shared_image(main_engine, tmp_path_factory):
+    """The workspace of a release that adds nothing to the main base, built once."""
+    folder = tmp_path_factory.mktemp("shared")
+    name = f"localhost/test-{uuid.uuid4().hex[:8]}"
+    made = Workspace(folder / "workspace", name=name, base=main_engine.base)
+    made.release()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IMGBUILD_STORE", str(folder / "store"))
+        tags = made.build().json["tags"]
+    yield made
+    main_engine.attempt("rmi", *tags)
+
+
+@pytest.fixture
+def verify(ws, docker, shared_image):
+    """Runs gates on the shared image, with no build, and returns the result of each by its name."""
+    ws.write("versions/r1.lock.json", shared_image.read("versions/r1.lock.json"))
+
+    def run(gates, code=0):
+        ws.release(name=shared_image.defaults["name"], gates=gates)
+        return ws.run("verify", "r1", "--json", code=code).gates
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def python_base(main_engine):
     """A base for releases with Python. The main one is five times as much to send to a node."""
     return engines.python_base(main_engine)

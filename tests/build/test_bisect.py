@@ -9,12 +9,7 @@ from imgbuild.operations.bisect import search
 from support import projects
 
 BROKEN = f"grep -rq BROKEN {projects.SITE} --include=*.py"
-GATES = {
-    "sane": {"probe": "command", "args": {"run": f"! {BROKEN}"}},
-    "identity": None,
-    "symbols": None,
-    "arch": None,
-}
+GATES = projects.NO_GATES | {"sane": {"probe": "command", "args": {"run": f"! {BROKEN}"}}}
 
 
 def project(name):
@@ -146,9 +141,10 @@ def test_an_earlier_lock_is_an_end_even_if_its_patch_no_longer_fits(ws, pair):
     )
 
 
-def test_both_ends_are_confirmed_first(ws, pair):
-    pair("r1")
-    pair("r2", env={"A": 1})
+def test_both_ends_are_confirmed_first(ws, docker):
+    for name, env in {"r1": {}, "r2": {"A": 1}}.items():
+        ws.release(name, env=env)
+        ws.run("lock", name)
     assert "the bad end is good" in ws.run("bisect", "r1", "r2", "--run=true", code=1).err
     assert "the good end is bad" in ws.run("bisect", "r1", "r2", "--run=false", code=1).err
     assert "cannot be tested" in ws.run("bisect", "r1", "r2", "--run=exit 125", code=1).err

@@ -75,6 +75,7 @@ def leave_room(disk, room):
 
 
 @pytest.mark.parametrize("files", [1, 200], ids=["loose objects", "a pack"])
+@pytest.mark.root
 def test_a_full_store_is_named_while_locking(ws, repo, git_server, small_disk, monkeypatch, files):
     monkeypatch.setenv("IMGBUILD_STORE", str(small_disk / "store"))
     source = repo("app", {f"f{n}": os.urandom(1_000_000 // files) for n in range(files)})
@@ -86,6 +87,7 @@ def test_a_full_store_is_named_while_locking(ws, repo, git_server, small_disk, m
 
 
 @pytest.mark.parametrize("step", ["packing", "writing", "checking", "loading"])
+@pytest.mark.root
 def test_a_full_disk_is_named_while_bundling(ws, repo, small_disk, tmp_path, monkeypatch, step):
     ws.release(sources={"app": repo("app", {"big": os.urandom(1_000_000)}).pin()})
     if step == "packing":
@@ -102,6 +104,7 @@ def test_a_full_disk_is_named_while_bundling(ws, repo, small_disk, tmp_path, mon
     assert "damaged" not in said
 
 
+@pytest.mark.root
 def test_gc_names_what_it_could_not_remove(ws, tmp_path, stack):
     ws.run("gc")
     stuck = tmp_path / "store/scratch/imgbuild-scratch-stuck"

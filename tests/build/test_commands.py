@@ -13,6 +13,7 @@ def run_in(folder, *lines):
     return subprocess.run(shell("\n".join(lines)), cwd=folder, check=False).returncode
 
 
+@pytest.mark.smoke
 def test_a_command_that_fails_stops_the_build(ws, docker, commands):
     commands("gcc bad.c -o x && install -D x $OUT/bin/x", "touch $OUT/other")
     ws.build(code=4)

@@ -13,6 +13,8 @@ import pytest
 from support import cuda
 from support.workspace import PROJECT
 
+pytestmark = pytest.mark.programs("g++", "make", "ccache")
+
 PRINT = 'int main() { __builtin_printf("%d", VALUE); }\n'
 MAIN = '#include "tile.h"\n' + PRINT
 # With no external name, so that only the seed keeps two variants of it apart.

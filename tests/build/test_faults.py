@@ -27,6 +27,11 @@ class Steps:
         self.stack = stack
         self.marker = f"4.{int(ws.name[-8:], 16)}"
 
+    def release(self, *run, source=None, **keys):
+        build = {"with": "commands", "run": ["cp README $OUT", *run]}
+        sources = {"app": self.source.pin() | {"build": build} | (source or {})}
+        self.ws.release(sources=sources, **{"gates": projects.NO_GATES} | keys)
+
     def _stall(self, url_of):
         """The first request gets no answer, and the later ones are sent on to the real server."""
         asked, over = threading.Event(), threading.Event()
@@ -46,53 +51,37 @@ class Steps:
 
     def fetch(self):
         address, reached = self._stall(lambda path: f"http://{self.git_server.address}{path}")
-        self.source.change({"app/model.py": "x = 2\n"})
-        self.source.release({"url": f"http://{address}/app"})
+        self.source.change({"README": "changed"})
+        self.release(source={"url": f"http://{address}/app"})
         return reached
 
     def resolve(self):
         self.index.wheel("dep", "1.0")
         address, reached = self._stall(lambda path: self.index.url.removesuffix("/simple") + path)
-        self.source.release(
-            python={"packages": ["dep"], "indexes": [{"url": f"http://{address}/simple"}]}
-        )
+        indexes = [{"url": f"http://{address}/simple"}]
+        self.release(python=projects.PYTHON | {"packages": ["dep"], "indexes": indexes})
         return reached
 
     def compile(self):
-        self.source.release(
-            {"build": {"with": "wheel", "run": [f"sleep {self.marker}", "touch $OUT/new"]}}
-        )
+        self.release(f"sleep {self.marker}", "touch $OUT/new")
         return lambda: runs(self.marker)
 
     def gate(self):
-        self.source.release(
-            env={"NEW": "1"},
-            gates={"slow": {"probe": "command", "args": {"run": f"sleep {self.marker}; true"}}},
-        )
+        gate = {"probe": "command", "args": {"run": f"sleep {self.marker}; true"}}
+        self.release(env={"NEW": "1"}, gates=projects.NO_GATES | {"slow": gate})
         return lambda: runs(self.marker)
 
 
-@pytest.mark.parametrize(
-    ("step", "how"),
-    [
-        ("fetch", signal.SIGKILL),
-        ("compile", signal.SIGINT),
-        ("gate", signal.SIGKILL),
-        ("fetch", signal.SIGINT),
-        ("resolve", signal.SIGINT),
-        ("resolve", signal.SIGKILL),
-        ("compile", signal.SIGKILL),
-        ("gate", signal.SIGINT),
-    ],
-    ids=lambda value: getattr(value, "name", None),
-)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.parametrize("step", ["fetch", "resolve", "compile", "gate"])
 def test_a_stopped_build_leaves_everything_ready_for_the_next(
-    ws, docker, app, index, git_server, stack, step, how
+    ws, docker, repo, index, git_server, stack, step, how
 ):
-    source = app()
+    steps = Steps(ws, repo(), index, git_server, stack)
+    steps.release()
     before = ws.build().json["identity"]
     tagged = docker.inspect(ws.tag)["Id"]
-    reached = getattr(Steps(ws, source, index, git_server, stack), step)()
+    reached = getattr(steps, step)()
 
     process = ws.start(
         "build", "r1", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -132,6 +121,7 @@ def test_two_releases_share_an_empty_store_at_once(ws, repo, index):
 
 
 @pytest.mark.parametrize("full", ["in git", "in a download", "at the lock"])
+@pytest.mark.root
 def test_a_full_disk_is_an_error_that_loses_nothing(
     ws, repo, index, tmp_path, stack, monkeypatch, full
 ):
@@ -142,7 +132,6 @@ def test_a_full_disk_is_an_error_that_loses_nothing(
     )
     app, big = repo(), os.urandom(900_000)
     ws.release(sources={"app": app.pin()}, python=projects.PYTHON)
-    index.wheel("uv", "99")  # Nothing is built, so a small one will do.
     ws.run("fetch", "r1")
     lock = ws.lock()
 
@@ -177,7 +166,7 @@ def test_a_build_can_be_run_again_after_its_engine_dies(
     engine, marker = new_engine(), f"5.{os.getpid()}"
     docker.give(engines.DEBIAN, engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
-    commands(f"sleep {marker}", base=engines.DEBIAN)
+    commands(f"sleep {marker}", base=engines.DEBIAN, gates=projects.NO_GATES)
     process = ws.start("build", "r1")
     wait_until(lambda: runs(marker), "the compile")
     engine.stop()
@@ -187,6 +176,7 @@ def test_a_build_can_be_run_again_after_its_engine_dies(
     ws.build()
 
 
+@pytest.mark.programs("docker")
 def test_a_missing_engine_is_reported_with_the_other_faults(ws, repo):
     ws.release(sources={"app": repo().pin()})
     assert "is not reachable" in ws.build(code=3).about("engine")
@@ -199,6 +189,7 @@ def test_a_missing_engine_is_reported_with_the_other_faults(ws, repo):
     }
 
 
+@pytest.mark.smoke
 def test_a_damaged_tree_archive_is_made_again(ws, docker, commands, tmp_path):
     commands("cp README $OUT")
     ws.build()

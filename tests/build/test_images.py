@@ -2,6 +2,7 @@ import io
 import json
 import zipfile
 
+import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
@@ -54,6 +55,7 @@ def test_a_build_yields_a_gated_tagged_image_with_its_provenance(
     )
 
 
+@pytest.mark.smoke
 def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker, app, index):
     index.wheel("app", "1.0", {"app/model.py": "x = 'theirs'\n"})
     index.wheel("plugin", "1.0", requires=["app==1.0"])
@@ -74,17 +76,9 @@ def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker
     assert "plugin/__init__.py differs from the RECORD of plugin" in detail
 
 
-def test_the_locked_winner_of_a_shared_path_is_installed(ws, docker, index):
-    for name in "abc":
-        index.wheel(f"libs-{name}", "1.0", {"shared.py": f"print({name!r})"})
-    ws.release(
-        python=projects.PYTHON | {"packages": ["libs-a", "libs-b", "libs-c"], "prefer": ["libs-b"]}
-    )
-    ws.build()
-    assert docker.shell(ws.tag, "python -m shared") == "b"
-
-
-def test_a_wheel_whose_own_record_is_wrong_still_passes_the_identity_gate(ws, docker, index):
+def test_wheels_that_share_a_path_or_have_a_wrong_record_are_installed_as_locked(ws, docker, index):
+    for letter in "abc":
+        index.wheel(f"libs-{letter}", "1.0", {"shared.py": f"print({letter!r})"})
     name, content = wheel("signed", "1.0", {"signed.py": "as recorded"})
     with (
         zipfile.ZipFile(io.BytesIO(content)) as before,
@@ -93,8 +87,10 @@ def test_a_wheel_whose_own_record_is_wrong_still_passes_the_identity_gate(ws, do
         for member in before.namelist():
             changed.writestr(member, before.read(member).replace(b"as recorded", b"changed later"))
     index.add((name, after.getvalue()))
-    ws.release(python=projects.PYTHON | {"packages": ["signed"]})
+    packages = ["libs-a", "libs-b", "libs-c", "signed"]
+    ws.release(python=projects.PYTHON | {"packages": packages, "prefer": ["libs-b"]})
     assert ws.build().gates["identity"]["state"] == "pass"
+    assert docker.shell(ws.tag, "python -m shared") == "b"
 
 
 def test_packages_without_a_wheel_are_built_offline_where_they_are_needed(ws, docker, app, index):
@@ -136,6 +132,7 @@ def test_commands_compile_offline_with_the_releases_settings(ws, docker, command
     assert said == "9.0a 4 -j2 tool lo\nusr/bin\n1777"
 
 
+@pytest.mark.smoke
 def test_a_build_that_leaves_out_an_expected_file_fails_naming_it(ws, docker, commands):
     commands("touch $OUT/liba.so", build={"outputs": ["liba.so", "app/_C.*so"]})
     assert "does not produce app/_C.*so" in ws.build(code=4).json["error"]
@@ -159,6 +156,7 @@ def test_the_smallest_release_builds(ws, docker):
     assert "r1" in docker.tags(ws.name)
 
 
+@pytest.mark.smoke
 def test_a_local_base_stays_pinned_when_its_tag_moves(ws, docker):
     base, start = f"{ws.name}:base", f"FROM {ws.defaults['base']}\nRUN echo {ws.name}"
     docker.derive(base, f"{start} one >/which")

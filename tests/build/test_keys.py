@@ -45,6 +45,7 @@ def own_files(ws, repo):
     return lambda: ws.release(extends="images/high", sources=sources)
 
 
+@pytest.mark.smoke
 def test_an_edit_of_any_template_or_script_is_built(ws, docker, own_files):
     own_files()
     ws.build()
@@ -73,6 +74,7 @@ def test_a_bundle_holds_every_file_that_the_build_reads(ws, tmp_path, own_files)
     assert other.read("out/build/mine/make.sh") == "echo one"
 
 
+@pytest.mark.smoke
 def test_a_candidate_from_other_settings_is_not_promoted(ws, docker, commands):
     def release(run="echo $A >$OUT/a", value="1", **keys):
         commands(run, build={"env": {"A": value}}, **{"env": {"B": "1"}} | keys)
@@ -164,6 +166,7 @@ def test_a_template_that_names_an_image_by_its_tag_is_built_every_time(ws, docke
     assert docker.shell(ws.tag, "cat /which") == "two"
 
 
+@pytest.mark.smoke
 def test_an_image_that_was_built_on_ours_is_not_promoted(ws, docker):
     ws.release()
     ws.build()
@@ -201,6 +204,7 @@ def test_a_bundle_holds_the_folders_beside_a_patch_script(ws, tmp_path, repo):
     assert other.checkout() == {"README": "new"}
 
 
+@pytest.mark.smoke
 def test_an_image_that_another_build_left_under_the_tag_is_not_gated(ws, docker, monkeypatch):
     ws.release(env={"A": "theirs"})
     ws.build()

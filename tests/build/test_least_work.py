@@ -26,14 +26,18 @@ def last_log(ws):
     return max((ws.root / ".imgbuild/r1/logs").glob("*-build.log")).read_text()
 
 
-def test_with_nothing_changed_nothing_is_built_or_run(ws, source):
+def test_nothing_is_built_again_for_the_same_release_or_one_that_extends_it(ws, source):
     again = ws.build()
     assert again.err == "nothing has changed since the last build\n"
     assert again.gates["identity"]["reused"]
     assert not ws.run("verify", "r1", "--json").gates["identity"]["reused"]
 
+    ws.write("versions/r2.yaml", {"extends": "versions/r1", "env": {"A": "1"}})
+    extending = ws.build(release="r2")
+    assert "nothing to compile" in extending.err and not ran(extending)
 
-def test_a_patch_of_one_character_changes_only_a_thin_layer(ws, docker, source):
+
+def test_changes_to_python_files_cost_only_their_own_layers(ws, docker, source):
     before = docker.layers(ws.tag)
     for value in ("2", "3"):
         source.release({"patches": [ws.edits("fix", ("app/model.py", "1", value))]})
@@ -46,11 +50,14 @@ def test_a_patch_of_one_character_changes_only_a_thin_layer(ws, docker, source):
         assert docker.shell(ws.tag, never_checked) == value
     assert docker.layers(ws.tag)[:-2] == before[:-2]
 
-
-def test_a_bump_of_python_compiles_nothing(ws, docker, source):
     source.change({"app/model.py": f"x = {ws.name!r}\n"})
     source.release()
     assert ran(ws.build()) == {"app.python", "app.patched"}
+
+    ws.write("versions/delete.diff", source.diff({"app/model.py": None}))
+    source.release({"patches": ["delete.diff"]})
+    ws.build()
+    assert docker.shell(ws.tag, "find /opt/venv -name 'model*'") == ""
 
 
 def test_a_patch_to_a_generator_compiles_only_its_file(ws, docker, source):
@@ -62,25 +69,13 @@ def test_a_patch_to_a_generator_compiles_only_its_file(ws, docker, source):
     assert docker.shell(ws.tag, projects.ANSWER) == "7"
 
 
-def test_a_new_release_does_not_compile_what_the_one_that_it_extends_has(ws, source):
-    ws.write("versions/r2.yaml", {"extends": "versions/r1", "env": {"A": "1"}})
-    build = ws.build(release="r2")
-    assert "nothing to compile" in build.err and not ran(build)
-
-
-def test_a_patch_that_deletes_a_file_takes_it_out_of_the_image(ws, docker, source):
-    ws.write("versions/delete.diff", source.diff({"app/model.py": None}))
-    source.release({"patches": ["delete.diff"]})
-    ws.build()
-    assert docker.shell(ws.tag, "find /opt/venv -name 'model*'") == ""
-
-
 def test_a_change_to_one_source_leaves_the_others_stages_alone(ws, docker, repo):
     one, two = repo("one", {"a": ws.name}), repo("two", {"b": ws.name})
 
     def build():
         settings = {"with": "commands", "run": ["cp * $OUT"]}
-        ws.release(sources={r.path.name: r.pin() | {"build": settings} for r in (one, two)})
+        sources = {r.path.name: r.pin() | {"build": settings} for r in (one, two)}
+        ws.release(sources=sources, gates=projects.NO_GATES)
         return ran(ws.build())
 
     assert build() >= {"one.native", "two.native"}

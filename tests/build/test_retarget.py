@@ -13,6 +13,8 @@ from imgbuild.cuda import fatbin
 from support import cuda
 from support.workspace import PROJECT
 
+pytestmark = pytest.mark.programs("g++")
+
 KERNEL = "__global__ void kernel(int* x) { *x = 1; }\n"
 # The hook as compiler.sh calls it, and then the dry run of what it leaves.
 HOOK = """
@@ -163,6 +165,7 @@ def test_a_gpu_that_the_toolkit_does_not_know_keeps_its_ptx(retarget):
     assert ran.unchanged and "refuses to compile it for sm_990" in ran.reason
 
 
+@pytest.mark.programs("ccache")
 def test_a_retargeted_library_keeps_its_cuda_arch(tmp_path):
     """Through compile.sh, with the link by nvcc, whose own empty unit would be for sm_80."""
     check = "#if __CUDA_ARCH_LIST__ != 800 || (defined __CUDA_ARCH__ && __CUDA_ARCH__ != 800)\n"

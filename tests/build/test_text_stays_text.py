@@ -21,9 +21,11 @@ AWKWARD = [
 
 def test_awkward_values_arrive_as_they_were_written(ws, docker, commands):
     env = {f"V{number}": value for number, value in enumerate(AWKWARD)}
+    output = "a'; touch ran; ' $(b) <<EOF"
     commands(
         "printenv " + " ".join(env) + " >$OUT/seen",
-        build={"env": env},
+        'touch "$OUT/$NAME"',
+        build={"env": env | {"NAME": output}, "outputs": [output]},
         env=env | {"PATH": "/mine:$PATH"},
         cmd=AWKWARD,
     )
@@ -35,13 +37,7 @@ def test_awkward_values_arrive_as_they_were_written(ws, docker, commands):
         *AWKWARD,
         "/mine:/usr/local/cuda/bin",
     ]
-
-
-def test_an_awkward_name_of_an_output_runs_nothing(ws, docker, commands):
-    name = "a'; touch ran; ' $(b) <<EOF"
-    commands('touch "$OUT/$NAME"', build={"env": {"NAME": name}, "outputs": [name]})
-    ws.build()
-    assert name in docker.shell(ws.tag, "ls /").split("\n")
+    assert output in docker.shell(ws.tag, "ls /").split("\n")
 
 
 @pytest.mark.parametrize(

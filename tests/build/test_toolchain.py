@@ -3,6 +3,8 @@ import uuid
 
 import pytest
 
+from support import projects
+
 
 def test_a_toolkit_that_lacks_something_fails_the_probe_before_the_long_step(ws, docker, commands):
     commands(
@@ -25,7 +27,7 @@ def test_a_driver_older_than_the_toolkit_is_a_warning(
         "bin/nvidia-smi", f"#!/bin/sh\necho '| NVIDIA-SMI 570.1   CUDA Version: {driver}  |'\n"
     ).chmod(0o755)
     monkeypatch.setenv("PATH", f"{ws.root}/bin{os.pathsep}{os.environ['PATH']}")
-    commands(f"# {uuid.uuid4()}")
+    commands(f"# {uuid.uuid4()}", gates=projects.NO_GATES)
     warning = f"warning: the toolkit is CUDA 13.0 and this machine's driver knows CUDA {driver}"
     assert (warning in ws.build().err) == warned
 
@@ -43,26 +45,28 @@ def test_the_arch_gate_finds_all_code_for_another_gpu(ws, docker, commands, inde
         "gcc -shared 120.o -o $OUT/narrowed.so",
     ]
 
-    def build(code, **arguments):
+    def judge(command, code, **arguments):
         gates = {
             "arch": {"args": arguments},
             "symbols": None,
-            "jit": {"args": {"headers": ["cuda.h"]}},
+            "jit": {"args": {"headers": ["cuda.h"]}} if command == "build" else None,
         }
         commands(
             *map(unit, ("121a", "120a", "120")), *links, python={"version": "3.11"}, gates=gates
         )
-        return ws.build(code=code).gates
+        return ws.run(command, "r1", "--json", code=code).gates
 
-    gates = build(1, contains=["narrowed.so", "absent.so"])
+    gates = judge("build", 1, contains=["narrowed.so", "absent.so"])
     assert gates["arch"]["detail"].split("\n") == [
         "/mixed.so: unit 2 of 3 has only sm_120a",
         "/narrowed.so contains no sm_121a code, only: sm_120",
         "absent.so was not built",
     ]
     assert gates["jit"]["detail"] == "CUDA 13.0 compiles and links for sm_121a"
-    assert "without a reason" in build(1, excused={"mixed.so": " "})["arch"]["detail"]
-    said = build(0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"]["detail"]
+    assert "without a reason" in judge("verify", 1, excused={"mixed.so": " "})["arch"]["detail"]
+    said = judge("verify", 0, contains="mixed.so", excused={"mixed.so": "Never called."})["arch"][
+        "detail"
+    ]
     assert said == "ours: 1 native"
 
 
@@ -83,6 +87,7 @@ def test_variants_of_a_unit_with_no_external_name_get_repeatable_seeds_of_their_
     assert docker.shell(ws.tag, "cat /said") == "ab"
 
 
+@pytest.mark.smoke
 def test_patches_to_host_code_or_the_include_path_reach_the_image(ws, docker, repo):
     unit = (
         f'// {ws.name}\n#include "tile.h"\n#ifdef __CUDA_ARCH__\n#else\n'
@@ -96,7 +101,8 @@ def test_patches_to_host_code_or_the_include_path_reach_the_image(ws, docker, re
 
     def build(changes):
         source.change(changes)
-        ws.release(sources={"tool": source.pin() | {"build": {"with": "commands", "run": run}}})
+        sources = {"tool": source.pin() | {"build": {"with": "commands", "run": run}}}
+        ws.release(sources=sources, gates=projects.NO_GATES)
         ws.build()
         log = max(ws.root.glob(".imgbuild/r1/logs/*-build.log")).read_text()
         return docker.shell(ws.tag, "cat /said"), "ccache: 0 compiled, 1 from the cache" in log

@@ -68,9 +68,11 @@ def test_a_trial_is_labelled_with_what_it_leaves_out(ws, docker, source):
     assert state(ws, docker) == before
 
 
-def test_a_trial_can_never_be_promoted(ws, docker, source):
+@pytest.mark.smoke
+def test_a_trial_can_never_be_promoted(ws, docker):
+    ws.release()
+    ws.build()
     before = state(ws, docker)
-
     unchanged = ws.run("try", "r1", "--json").json["image"]
     assert "can never be promoted" in ws.run("verify", unchanged, "--promote", code=1).err
     assert state(ws, docker) == before

@@ -127,6 +127,7 @@ def test_a_split_build_has_the_files_of_a_whole_one(ws, docker, app):
     assert any(f"/app-1.0+g{source.head[:7]}.dist-info/METADATA" in line for line in found[1])
 
 
+@pytest.mark.smoke
 def test_a_commit_that_is_compiled_in_cannot_be_split(ws, docker, app):
     macro = "define_macros=[('V', '\"%s\"' % os.environ['SETUPTOOLS_SCM_PRETEND_VERSION'])]"
     setup = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import engines
+from support import engines, projects
 from support.registry import tags_in
 
 # No two runs of this give the same file, so an equal identity shows that it ran once.
@@ -15,7 +15,7 @@ UNREPEATABLE = "cat /proc/sys/kernel/random/uuid >$OUT/made"
 
 @pytest.fixture(autouse=True)
 def on_the_small_base(ws, docker):
-    ws.defaults["base"] = engines.DEBIAN
+    ws.defaults |= {"base": engines.DEBIAN, "gates": projects.NO_GATES}
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ LAUNCHER = """
 
 
 @pytest.fixture
-def cluster(ws, docker, python_base, index, nodes):
+def cluster(ws, docker, python_base, nodes):
     ws.write("launch", LAUNCHER).chmod(0o755)
     ws.write("versions/server.py", SERVER.read_bytes())
     port = free_port()
@@ -44,11 +44,10 @@ def cluster(ws, docker, python_base, index, nodes):
         ws.release(
             name,
             base=python_base,
-            python=projects.PYTHON,
             files={"/server.py": "server.py"},
             env={"SCORE": score},
             jit={"caches": ["~/jit"]},
-            gates={"glm": gate | keys},
+            gates=projects.NO_GATES | {"glm": gate | keys},
         )
 
     release.port = port
@@ -128,17 +127,13 @@ def test_a_launcher_that_starts_another_image_earns_no_tag(ws, docker, cluster, 
     assert nodes[1]("ps", "--quiet", "--no-trunc") == serving
 
 
-def test_the_gate_refuses_a_server_that_is_already_running(ws, docker, cluster, stack):
+def test_a_server_that_is_already_running_is_refused_unless_named_with_against(
+    ws, docker, cluster, stack
+):
     command = [sys.executable, SERVER, "good", str(cluster.port)]
     stack.enter_context(daemon(command, cluster.port))
     assert "a server answers at" in ws.build(code=3).gates["glm"]["detail"]
     assert not (ws.root / "stops").exists()
-
-
-def test_against_checks_a_running_server(ws, docker, cluster, stack):
-    command = [sys.executable, SERVER, "good", str(cluster.port)]
-    stack.enter_context(daemon(command, cluster.port))
-    assert "a server answers at" in ws.build(code=3).gates["glm"]["detail"]
 
     against = ("verify", "r1", "--json", "--against", f"http://127.0.0.1:{cluster.port}")
     assert ws.run(*against).gates["glm"]["scores"] == {"score": 153}

@@ -79,8 +79,7 @@ def test_status_says_whether_an_image_contains_a_commit(ws, docker, app):
 @pytest.fixture
 def bundle(ws, app, index, tmp_path, monkeypatch):
     """A bundle of a release whose remote and index are gone, and an empty place to load it into."""
-    for name in ("uv", "setuptools"):  # Nothing is built, so small ones will do.
-        index.wheel(name, "99")
+    index.wheel("setuptools", "99")  # Nothing is built, so a small one will do.
     source = app()
     source.pull_request(1, {"one": "1"})
     source.release({"merge": [{"pr": 1}], "patches": [ws.edits("fix", ("app/model.py", "1", "2"))]})

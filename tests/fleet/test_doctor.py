@@ -6,6 +6,8 @@ from shlex import quote
 
 import pytest
 
+pytestmark = pytest.mark.programs("docker")
+
 POLICY = """\
 GC Policy rule#0:
  All:            false

@@ -19,6 +19,8 @@ from support import engines
 from support.servers import daemon, free_port, serve
 from support.ssh import reach_over_ssh
 
+pytestmark = pytest.mark.programs("docker")
+
 IMAGE = Image.from_inspect({"Id": "sha256:" + "0" * 64, "RootFS": {}})
 
 
@@ -86,6 +88,7 @@ def test_a_context_with_tls_uses_its_certificates(client, tmp_path, stack):
         Engine("anonymous").require()
 
 
+@pytest.mark.root
 def test_an_ssh_host_that_refuses_the_login_is_named_with_what_ssh_said(
     client, tmp_path, stack, monkeypatch
 ):
@@ -108,6 +111,7 @@ def test_an_http_proxy_does_not_get_in_the_way(client, monkeypatch):
     assert Engine(client.url).image(engines.DEBIAN)
 
 
+@pytest.mark.root
 def test_an_account_outside_the_docker_group_is_told_to_join_it(ws, tmp_path, stack, monkeypatch):
     listener = stack.enter_context(socket.socket(socket.AF_UNIX))
     listener.bind(str(path := tmp_path / "socket"))

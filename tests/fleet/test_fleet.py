@@ -9,16 +9,12 @@ from support.registry import tags_in
 from support.ssh import reach_over_ssh
 
 
-@pytest.fixture(autouse=True)
-def on_the_small_base(ws, docker, python_base):
-    ws.defaults["base"] = python_base
-
-
 @pytest.fixture
 def version(ws, docker, commands):
     """Builds the release with some content, and returns its identity."""
 
     def build(content, *options, code=0, **keys):
+        keys["gates"] = projects.NO_GATES | keys.get("gates", {})
         commands(f"echo {content} >$OUT/version", **{"base": engines.DEBIAN} | keys)
         return ws.build(*options, code=code).json["identity"]
 
@@ -67,6 +63,7 @@ def test_a_release_on_three_kinds_of_node_can_be_rolled_back(
     assert "no previous image" in ws.run("rollback", "r1", code=1).err
 
 
+@pytest.mark.smoke
 def test_no_tag_moves_until_a_failed_node_has_recovered(ws, version, new_engine):
     healthy, flaky = new_engine("containerd"), new_engine(size="900m")
     sync = ("sync", "r1", "--to", healthy.host, "--to", flaky.host, "--json")
@@ -88,9 +85,10 @@ def test_no_tag_moves_until_a_failed_node_has_recovered(ws, version, new_engine)
 
 
 def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
-    ws, version, new_engine, monkeypatch
+    ws, version, nodes, new_engine, monkeypatch
 ):
-    old, new, failing = nodes = new_engine("containerd"), new_engine("classic", "26"), new_engine()
+    failing, old = nodes
+    new = new_engine("classic", "26")
     version("one")
     ws.run("sync", "r1", "--to", old.host)
     version("two")
@@ -102,15 +100,15 @@ def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
         real(engine, image, name)
 
     monkeypatch.setattr(Engine, "tag", tag)
-    ws.run("sync", "r1", "--to", *(node.host for node in nodes), code=3)
+    ws.run("sync", "r1", "--to", old.host, new.host, failing.host, code=3)
     assert old.shell(ws.tag, "cat /version") == "one"
     assert not new.inspect(ws.tag) and not failing.inspect(ws.tag)
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, new_engine, index):
-    node = new_engine()
-    keys = {"base": ws.defaults["base"], "python": {"version": "3.11"}}
+def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, nodes, python_base):
+    node = nodes[0]
+    keys = {"base": python_base}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate}, code=3, **keys)
     docker("tag", f"{ws.tag}-candidate", ws.tag)
@@ -121,9 +119,9 @@ def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, new_engine, in
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, new_engine, index):
-    node = new_engine()
-    keys = {"base": ws.defaults["base"], "python": {"version": "3.11"}}
+def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, nodes, python_base):
+    node = nodes[0]
+    keys = {"base": python_base}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate | {"optional": True}}, **keys)
     ws.write(
@@ -133,12 +131,13 @@ def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, new_engine, i
     assert "r1" not in node.tags(ws.name)
 
 
-@pytest.mark.parametrize("store", ["classic", "containerd"])
+@pytest.mark.parametrize("number", [0, 1], ids=["classic", "containerd"])
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
-    ws, docker, app, new_engine, monkeypatch, store
+    ws, docker, app, nodes, python_base, monkeypatch, number
 ):
     monkeypatch.setattr("imgbuild.operations.sync._WORTH_A_SHORT_CUT", 0)
-    node, source = new_engine(store), app()
+    ws.defaults["base"] = python_base
+    node, source = nodes[number], app()
     source.release(projects.SPLIT)
     ws.build()
     ws.run("sync", "r1", "--to", node.host)
@@ -151,10 +150,11 @@ def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
 
 
 def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
-    ws, docker, new_engine, index, tmp_path, monkeypatch
+    ws, docker, new_engine, python_base, index, tmp_path, monkeypatch
 ):
+    ws.defaults |= {"base": python_base, "gates": projects.NO_GATES}
     engine = new_engine()
-    docker.give(ws.defaults["base"], engine)
+    docker.give(python_base, engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
     identities, files = [], []
     for number in range(4):
@@ -174,7 +174,7 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
 
 
 def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
-    ws, docker, version, new_engine, registry, index, stack, monkeypatch
+    ws, docker, version, new_engine, python_base, registry, index, stack, monkeypatch
 ):
     builder, consumer = new_engine("containerd"), new_engine("classic", "26")
     name = f"builder-{ws.name[-8:]}"
@@ -183,7 +183,7 @@ def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     cache = f"type=local,dest={ws.root}/cache"
     options = ("--builder", name, "--push", f"{registry}/image", "--cache-to", cache)
     keys = {
-        "base": ws.defaults["base"],
+        "base": python_base,
         "python": {"version": "3.11"},
         "gates": {"command": {"args": {"run": "grep good /version"}}},
     }
@@ -205,6 +205,7 @@ def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
 ):
     other = new_engine("containerd")
     name = remote_builder(other)
+    ws.defaults["gates"] = projects.NO_GATES
     commands("cp README $OUT", base=engines.DEBIAN)
 
     there = ws.build("--builder", name, "--cache-to", f"type=local,mode=max,dest={ws.root}/cache")

@@ -11,7 +11,7 @@ import pytest
 from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import Unreachable
 from imgbuild.store.files import Store
-from support import engines, projects
+from support import engines
 from support.marks import repetition
 from support.servers import daemon, free_port
 
@@ -85,8 +85,8 @@ def test_a_node_that_was_left_behind_is_not_moved_forward(ws, fleet):
     assert fleet.versions() == [1, 1, 1]
 
 
-def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet, python_base, index):
-    keys = {"base": python_base, "python": projects.PYTHON}
+def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet, python_base):
+    keys = {"base": python_base}
     fleet.build(1, **keys)
     gates = {"command": {"args": {"run": "false"}}}
     ws.release(env={"V": 1}, gates=gates, **keys)

@@ -7,7 +7,7 @@ import pytest
 
 from imgbuild.engine.image import Image
 from imgbuild.store.files import Store
-from support import engines
+from support import engines, projects
 from support.registry import digest_of, manifest_of, publish_for_platforms, registry, tags_in
 
 
@@ -39,7 +39,7 @@ def test_a_node_that_has_pulled_the_base_is_sent_only_the_rest(
     for node in nodes:
         node("pull", pinned)
     for content, reads in (("one", True), ("two", False)):
-        commands(f"echo {content} >$OUT/version", base=pinned)
+        commands(f"echo {content} >$OUT/version", base=pinned, gates=projects.NO_GATES)
         ws.build()
         ran, sent = sync(ws, *nodes)
         assert all(0 < count < 100_000 for count in sent), ran
@@ -62,7 +62,7 @@ def test_a_node_that_cannot_use_its_layers_is_sent_them_all(
     base = node.inspect(pinned)
     not_held = [[layer.removeprefix("sha256:"), 0, ""] for layer in base["RootFS"]["Layers"]]
     Store().remember("memo/stored-layers", [base["Id"], f"linux/{base['Architecture']}"], not_held)
-    commands("echo one >$OUT/version", base=pinned)
+    commands("echo one >$OUT/version", base=pinned, gates=projects.NO_GATES)
     ws.build()
     ran, [sent] = sync(ws, node)
     assert "could not use the layers that it has" in ran.err and sent > 50 << 20
@@ -104,7 +104,7 @@ def test_an_image_pushed_compressed_keeps_its_identity(
     engine = new_engine(store, version)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
     target = f"{stack.enter_context(registry(ws.root / 'registry'))}/image"
-    commands("head -c 20M /dev/zero >$OUT/zeros", base=pinned)
+    commands("head -c 20M /dev/zero >$OUT/zeros", base=pinned, gates=projects.NO_GATES)
     identity = ws.build("--push", target).json["identity"]
 
     assert tags_in(target) == {"r1", f"r1-{identity[:12]}"}

@@ -36,7 +36,11 @@ def source(ws, docker, repo):
             sources={"kernels": made.pin() | {"build": build}}, gates=gates, jobs=jobs, **keys
         )
 
-    made.release = release
+    def keep(count):
+        made.change({f"k{number}.cu": None for number in range(count, UNITS)})
+        release()
+
+    made.release, made.keep = release, keep
     release()
     return made
 
@@ -75,16 +79,26 @@ def test_a_shared_compile_gives_the_image_of_one_machine(ws, source, other):
     assert is_reproduced(ws, build)
 
 
-def test_a_buildx_builder_takes_a_share(ws, source, other, remote_builder):
+def test_a_buildx_builder_takes_a_share_and_starts_its_longest_unit_first(
+    ws, source, other, remote_builder, monkeypatch
+):
+    known = {f"kernels/k{number}.cu": 10.0 + number for number in range(UNITS)}
+    monkeypatch.setattr("imgbuild.pipeline.profile.Profile.known_times", lambda *_: known)
     name = remote_builder(other)
     ws.build("--on", name)
     assert set(workers(ws)) == {None, name}
+    log = max((ws.root / ".imgbuild/r1/logs").glob("*-worker-*.log")).read_text()
+    order = [
+        line.split("unit: ")[1].split("\t")[0] for line in log.splitlines() if "unit: " in line
+    ]
+    assert order == ["kernels/k3.cu", "kernels/k2.cu"]
 
 
 @pytest.mark.parametrize(
     ("number", "cause"), [(signal.SIGKILL, ""), (signal.SIGSTOP, "no progress in 2 s")]
 )
 def test_a_worker_that_dies_or_stalls_costs_only_time(ws, source, link, monkeypatch, number, cause):
+    source.keep(2)
     host, send = link
 
     def strike(event):
@@ -95,7 +109,7 @@ def test_a_worker_that_dies_or_stalls_costs_only_time(ws, source, link, monkeypa
     with events.listening(strike):
         build = ws.build("--on", host)
     assert f"{host} is lost, with its share: {cause}" in build.err
-    assert workers(ws) == [None] * UNITS
+    assert workers(ws) == [None, None]
     assert is_reproduced(ws, build)
 
 
@@ -115,6 +129,7 @@ def test_a_node_that_is_serving_or_absent_is_passed_over(ws, commands, docker, o
 
 
 def test_after_a_prune_only_what_has_changed_is_compiled(ws, source, other, monkeypatch):
+    source.keep(2)
     monkeypatch.setenv("DOCKER_HOST", other.host)
     ws.build()
     other("buildx", "prune", "--all", "--force")
@@ -138,14 +153,3 @@ def test_a_worker_gets_as_many_units_as_it_has_jobs():
     times = {"app": {f"unit{number}": 1 for number in range(8)}}
     rows = divide(times, [1, 3])[0]["shares/app"].decode().splitlines()[1:]
     assert [row.split("\t")[1] for row in rows].count("1") == 6
-
-
-def test_a_worker_starts_its_longest_unit_first(ws, source, other, monkeypatch):
-    known = {f"kernels/k{number}.cu": 10.0 + number for number in range(UNITS)}
-    monkeypatch.setattr("imgbuild.pipeline.profile.Profile.known_times", lambda *_: known)
-    ws.build("--on", other.host)
-    log = max((ws.root / ".imgbuild/r1/logs").glob("*-worker-*.log")).read_text()
-    order = [
-        line.split("unit: ")[1].split("\t")[0] for line in log.splitlines() if "unit: " in line
-    ]
-    assert order == ["kernels/k3.cu", "kernels/k2.cu"]

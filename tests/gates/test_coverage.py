@@ -39,6 +39,7 @@ def test_an_image_with_no_python_is_tagged_with_a_word_on_what_was_not_checked(
         assert "not checked" in gates[name]["detail"]
 
 
+@pytest.mark.smoke
 def test_code_for_another_gpu_fails_in_an_image_with_no_python(ws, docker, repo, tmp_path):
     library = cuda.library(tmp_path / "libk.so", "sm_121a", "sm_90")
     build = {"with": "commands", "run": ["cp libk.so $OUT"]}
@@ -108,6 +109,7 @@ def test_a_folder_on_the_path_that_hides_our_package_fails_identity(ws, docker, 
     assert said.startswith("'import app' gives /workspace/app/__init__.py")
 
 
+@pytest.mark.programs("g++")
 def test_the_cuda_code_in_a_static_archive_is_read(tmp_path):
     (tmp_path / "a_name_too_long_for_a_header.cu").write_text("__global__ void kernel() {}\n")
     (tmp_path / "odd.txt").write_text("odd")

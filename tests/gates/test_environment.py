@@ -80,12 +80,11 @@ def older_server(stack):
     return port
 
 
-def test_an_older_server_on_the_port_does_not_pass_the_serving_gate(ws, docker, older_server):
+def test_an_older_server_on_the_port_does_not_pass_the_serving_gate(ws, verify, older_server):
     owner = "from gates.lib import ports\ndef check(image):\n    ports.require_ours({})\n"
     ws.write("gates/late.py", owner.format(older_server) + "    return 'ours'\n")
     serving = {"network": "host", "args": {"command": "sleep 60", "port": older_server}}
-    ws.release(gates={"serving": serving, "late": {"network": "host"}})
-    gates = ws.build(code=1).gates
+    gates = verify({"serving": serving, "late": {"network": "host"}}, code=1)
     for name in ("serving", "late"):
         assert f"port {older_server} is in use" in gates[name]["detail"]
 
@@ -104,15 +103,17 @@ def test_a_large_file_beside_the_probes_takes_no_memory(ws):
     assert peak < 20 << 20
 
 
-def test_a_probe_reads_the_data_beside_it(ws, docker):
+def test_a_gate_has_no_network(verify):
+    assert verify({"net": command("ls /sys/class/net")})["net"]["detail"] == "lo"
+
+
+def test_a_probe_reads_the_data_beside_it(ws, verify):
     ws.write("gates/data.bin", b"x" * 3_000_001)
     size = "str(len(pathlib.Path(__file__).with_name('data.bin').read_bytes()))"
     ws.write("gates/reads.py", f"import pathlib\ndef check(image):\n    return {size}\n")
-    ws.release(gates={"reads": {}})
-    assert ws.build().gates["reads"]["detail"] == "3000001"
+    assert verify({"reads": {}})["reads"]["detail"] == "3000001"
 
 
-def test_a_gate_with_no_gpu_has_more_shared_memory_than_dockers_default(ws, docker, index):
+def test_a_gate_with_no_gpu_has_more_shared_memory_than_dockers_default(verify):
     fill = "head -c 100M /dev/zero >/dev/shm/tensor"
-    ws.release(python={"version": "3.11"}, gates={"workers": command(fill)})
-    assert ws.build().gates["workers"]["state"] == "pass"
+    assert verify({"workers": command(fill)})["workers"]["state"] == "pass"

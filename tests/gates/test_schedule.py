@@ -34,16 +34,15 @@ def test_a_users_probe_with_a_built_in_name_keeps_its_place(ws):
     assert found == {("identity",): True, ("arch", "symbols"): False}
 
 
-def test_gates_on_the_host_wait_for_those_that_share_a_container(ws, docker):
+def test_gates_on_the_host_wait_for_those_that_share_a_container(verify):
     def command(run, **keys):
         return {"probe": "command", "args": {"run": run}, **keys}
 
-    ws.release(
-        gates={
+    gates = verify(
+        {
             "networked": command("date +%s%N", network="host"),
             "prepares": command("sleep 0.5; touch /tmp/ready"),
             "uses": command("test -e /tmp/ready; date +%s%N"),
         }
     )
-    gates = ws.build().gates
     assert int(gates["uses"]["detail"]) < int(gates["networked"]["detail"])

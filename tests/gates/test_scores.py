@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from support import projects
-
 PROBES = {
     "mapping": 'return {"score": 90, "tokens_per_s": 41.5}',
     "bare": "return 90",
@@ -15,7 +13,7 @@ PROBES = {
 }
 
 
-def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
+def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker):
     for name, body in PROBES.items():
         ws.write(
             f"gates/{name}.py",
@@ -25,7 +23,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
         "probe": "command",
         "args": {"run": "echo took 9 s; echo took $T s", "numbers": {"s": r"took (\S+)"}},
     }
-    ws.release("r0", python=projects.PYTHON, env={"T": 10}, gates={"a": timed})
+    ws.release("r0", env={"T": 10}, gates={"a": timed})
     ws.build(release="r0")
     cases = {
         "in": ({"probe": "mapping", "scores": {"score": {"at_least": 90}}}, "pass"),
@@ -39,9 +37,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
         "allowed": (timed | {"scores": {"s": {"baseline": "r0", "max_rise": "10%"}}}, "pass"),
         "unknown": (timed | {"scores": {"s": {"baseline": "r00", "max_rise": 1}}}, "error"),
     }
-    ws.release(
-        python=projects.PYTHON, env={"T": 11}, gates={n: gate for n, (gate, _) in cases.items()}
-    )
+    ws.release(env={"T": 11}, gates={n: gate for n, (gate, _) in cases.items()})
     built = ws.build(code=1)
     assert {name: built.gates[name]["state"] for name in cases} == {
         n: s for n, (_, s) in cases.items()
@@ -50,7 +46,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker, index):
     assert "the gate unknown cannot pass here" in built.err
 
 
-def test_a_gate_can_have_the_hosts_resources(ws, docker, index):
+def test_a_gate_can_have_the_hosts_resources(ws, docker):
     run = "readlink /proc/self/ns/ipc"
     gates = {
         "plain": {"probe": "command", "args": {"run": run}},
@@ -61,7 +57,7 @@ def test_a_gate_can_have_the_hosts_resources(ws, docker, index):
             "args": {"run": f"test -c /dev/kmsg; {run}"},
         },
     }
-    ws.release(python=projects.PYTHON, gates=gates)
+    ws.release(gates=gates)
     results = ws.build().gates
     assert (
         results["host"]["detail"]

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-from support import projects
-
 CASES = {
     "good": ("good", {"log_has": "TRITON", "log_lacks": "Traceback"}, "pass", "glm: 1 of 1 right"),
     "reasons": ("reasons", {}, "pass", "right"),
@@ -35,18 +33,17 @@ CASES = {
 }
 
 
-def test_the_serving_gate_tells_a_good_server_from_each_kind_of_bad_one(ws, docker, index):
+def test_the_serving_gate_tells_a_good_server_from_each_kind_of_bad_one(ws, verify):
     mounts = {"/models": str(Path(__file__).parent)}
     gates = {
         name: {
             "probe": "serving",
             "mounts": mounts,
-            "args": {"command": f"exec python /models/server.py {mood}", **more},
+            "args": {"command": f"exec python3 /models/server.py {mood}", **more},
         }
         for name, (mood, more, _, _) in CASES.items()
     }
-    ws.release(python=projects.PYTHON, gates=gates)
-    results = ws.build(code=1).gates
+    results = verify(gates, code=1)
     for name, (_, _, state, detail) in CASES.items():
         assert (name, results[name]["state"]) == (name, state), results[name]
         assert detail in results[name]["detail"]

@@ -31,8 +31,8 @@ def test_a_release_named_like_an_immutable_tag_is_not_tagged(ws, docker):
     assert docker.inspect(f"{ws.name}:{name}")["Id"] == first
 
 
-def test_sync_spares_a_release_named_like_its_scratch_tag(ws, docker, new_engine):
-    node = new_engine()
+def test_sync_spares_a_release_named_like_its_scratch_tag(ws, docker, nodes):
+    node = nodes[0]
     ws.defaults["base"] = engines.DEBIAN
     for release in ("r1-incoming", "r1"):
         build(ws, docker, release)

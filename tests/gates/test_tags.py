@@ -7,21 +7,17 @@ from support import projects
 from support.registry import tags_in
 
 
-@pytest.fixture
-def gated(ws, docker, index):
-    return lambda release="r1", **keys: ws.release(release, python=projects.PYTHON, **keys)
-
-
 def command(run, **keys):
     return {"probe": "command", "args": {"run": run}, **keys}
 
 
-def test_a_failing_gate_leaves_the_tag_where_it_was(ws, docker, gated):
+@pytest.mark.smoke
+def test_a_failing_gate_leaves_the_tag_where_it_was(ws, docker):
     gates = {"healthy": command('echo "it is $HEALTH"; test $HEALTH = good')}
-    gated(env={"HEALTH": "good"}, gates=gates)
+    ws.release(env={"HEALTH": "good"}, gates=gates)
     good = ws.build().json["identity"]
     tagged = docker.inspect(ws.tag)["Id"]
-    gated(env={"HEALTH": "bad"}, gates=gates)
+    ws.release(env={"HEALTH": "bad"}, gates=gates)
     ws.build("--junit", ws.root / "gates.xml", code=1)
 
     assert docker.inspect(ws.tag)["Id"] == tagged
@@ -29,16 +25,17 @@ def test_a_failing_gate_leaves_the_tag_where_it_was(ws, docker, gated):
     assert not ws.build(code=1).gates["healthy"]["reused"]
 
 
-def test_an_image_that_fails_a_gate_is_not_pushed(ws, gated, registry):
-    gated(gates={"healthy": command("false")})
+@pytest.mark.smoke
+def test_an_image_that_fails_a_gate_is_not_pushed(ws, docker, registry):
+    ws.release(gates={"healthy": command("false")})
     ran = ws.build("--push", f"{registry}/image", code=1)
     assert ran.gates["healthy"]["state"] == "fail"
     assert tags_in(f"{registry}/image") == set()
 
 
-def test_a_failing_gate_is_reported_with_its_log(ws, docker, gated):
+def test_a_failing_gate_is_reported_with_its_log(ws, docker, index):
     gates = {"healthy": command('echo "it is $HEALTH"; test $HEALTH = good')}
-    gated(env={"HEALTH": "bad"}, gates=gates)
+    ws.release(python=projects.PYTHON, env={"HEALTH": "bad"}, gates=gates)
     result = ws.build("--junit", ws.root / "gates.xml", code=1).gates["healthy"]
     assert (result["state"], "it is bad" in ws.read(result["log"])) == ("fail", True)
     suite = ElementTree.parse(ws.root / "gates.xml").find("testsuite")
@@ -46,8 +43,8 @@ def test_a_failing_gate_is_reported_with_its_log(ws, docker, gated):
     assert [case.get("name") for case in suite.findall("*[failure]")] == ["healthy"]
 
 
-def test_a_failing_gates_log_is_named_by_the_shorter_path(ws, gated, monkeypatch):
-    gated(gates={"healthy": command("false")})
+def test_a_failing_gates_log_is_named_by_the_shorter_path(ws, docker, monkeypatch):
+    ws.release(gates={"healthy": command("false")})
     monkeypatch.chdir(ws.root)
     assert "-> .imgbuild/r1/logs/" in ws.run("build", "r1", code=1).out
     monkeypatch.chdir("/usr/lib")
@@ -75,12 +72,13 @@ PROBES = {
 }
 
 
-def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
+@pytest.mark.smoke
+def test_a_probe_cannot_pass_by_accident(ws, docker):
     for name, (body, _, _) in PROBES.items():
         ws.write(f"gates/{name}.py", f"def check(image, size: int):\n    {body}\n")
     gates = {name: {"args": {"size": 41}, "timeout": "5m"} for name in PROBES}
     gates["hangs"]["timeout"] = "3s"
-    gated(gates=gates)
+    ws.release(gates=gates)
     gates = ws.build(code=1).gates
     for name, (_, state, detail) in PROBES.items():
         assert (name, gates[name]["state"], detail in gates[name]["detail"]) == (name, state, True)
@@ -88,14 +86,15 @@ def test_a_probe_cannot_pass_by_accident(ws, docker, gated):
     assert not docker.containers_of(os.getpid())
 
 
-def test_gates_whose_container_does_not_start_are_errors(ws, docker, gated):
-    gated(gates={"mounted": command("true", mounts={"/models": "absent"})})
-    assert "its container exited with status 125" in ws.build(code=1).gates["mounted"]["detail"]
+def test_gates_whose_container_does_not_start_are_errors(verify):
+    gates = verify({"mounted": command("true", mounts={"/models": "absent"})}, code=1)
+    assert "its container exited with status 125" in gates["mounted"]["detail"]
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_without_a_gpu_a_required_gate_keeps_the_tag_back(ws, docker, gated):
-    gated(gates={"kernel": command("true", gpu=True)})
+@pytest.mark.smoke
+def test_without_a_gpu_a_required_gate_keeps_the_tag_back(ws, docker):
+    ws.release(gates={"kernel": command("true", gpu=True)})
     ran = ws.run("build", "r1", code=3)
     assert "not-run  kernel" in ran.out and "imgbuild verify r1 --promote" in ran.out
     ws.run("verify", "r1", "--promote", code=3)
@@ -103,14 +102,14 @@ def test_without_a_gpu_a_required_gate_keeps_the_tag_back(ws, docker, gated):
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_a_failure_outranks_a_gate_that_did_not_run(ws, docker, gated):
-    gated(gates={"kernel": command("true", gpu=True), "bad": command("false")})
+def test_a_failure_outranks_a_gate_that_did_not_run(ws, docker):
+    ws.release(gates={"kernel": command("true", gpu=True), "bad": command("false")})
     ws.build(code=1)
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_gates_that_are_not_required_let_the_tag_move(ws, docker, gated):
-    gated(
+def test_gates_that_are_not_required_let_the_tag_move(ws, docker):
+    ws.release(
         gates={
             "kernel": command("true", gpu=True, optional=True),
             "bad": command("false", advisory=True),
@@ -120,31 +119,32 @@ def test_gates_that_are_not_required_let_the_tag_move(ws, docker, gated):
     assert "r1" in docker.tags(ws.name)
 
 
-def test_only_runs_one_gate_without_promoting(ws, docker, gated):
-    gated(gates={"good": command("true"), "bad": command("false")})
+def test_only_runs_one_gate_without_promoting(ws, docker):
+    ws.release(gates={"good": command("true"), "bad": command("false")})
     ws.build(code=1)
     assert list(ws.run("verify", "r1", "--only", "good", "--json").gates) == ["settings", "good"]
     ws.run("verify", "r1", "--only", "good", "--promote", code=2)
     assert "Did you mean 'good'" in ws.run("verify", "r1", "--only", "god", code=2).err
 
 
-def test_verify_promotes_only_when_asked(ws, docker, gated):
-    gated(gates={"good": command("true"), "bad": command("false")})
+def test_verify_promotes_only_when_asked(ws, docker):
+    ws.release(gates={"good": command("true"), "bad": command("false")})
     ws.build(code=1)
-    gated(gates={"good": command("true")})
+    ws.release(gates={"good": command("true")})
     ws.run("verify")
     assert docker.tags(ws.name) == {"r1-candidate"}
     ws.run("verify", "r1", "--promote")
     assert "r1" in docker.tags(ws.name)
 
 
-def test_a_changed_probe_runs_again(ws, gated):
-    gated(gates={"mine": {}})
+def test_a_changed_probe_runs_again(ws, docker):
+    ws.release(gates={"mine": {}})
     for said in ("one", "two"):
         ws.write("gates/mine.py", f"def check(image):\n    return {said!r}\n")
         assert ws.build().gates["mine"]["detail"] == said
 
 
+@pytest.mark.smoke
 def test_an_undefined_symbol_is_named_though_ldd_is_content(ws, docker, commands, index):
     calls = (
         "void missing(), cuInit(), PyErr_Clear(); void f() { missing(); cuInit(); PyErr_Clear(); }"
@@ -156,7 +156,7 @@ def test_an_undefined_symbol_is_named_though_ldd_is_content(ws, docker, commands
     assert "not found" not in docker.shell(f"{ws.tag}-candidate", "ldd /liba.so")
 
 
-def test_values_are_read_back_from_the_image(ws, docker, gated, index):
+def test_values_are_read_back_from_the_image(ws, docker, index):
     index.wheel(
         "torch",
         "2.11.0",
@@ -179,6 +179,7 @@ def test_values_are_read_back_from_the_image(ws, docker, gated, index):
     assert "is built for the CPU" in gates["torch_flavour"]["detail"]
 
 
+@pytest.mark.smoke
 def test_verify_says_which_release_a_hand_moved_tag_holds(ws, docker):
     for release in ("r1", "r2"):
         ws.release(release)

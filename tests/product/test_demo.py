@@ -1,5 +1,6 @@
 """The demo, with the real nvcc, apt and package index, built in each way that must agree."""
 
+import itertools
 import json
 import os
 import shutil
@@ -11,11 +12,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import engines
+from support import engines, gpu
 from support.installed import install
+from support.marks import repetition
 from support.registry import tags_in
 from support.servers import daemon, free_port
 from support.workspace import PROJECT, Workspace
+
+# A real GPU would refuse an image for the Spark, and only root can hide it.
+pytestmark = [pytest.mark.root] if gpu.IS_VISIBLE else []
 
 ENVIRONMENT = engines.OUTSIDE | {"PYTHONPATH": f"{PROJECT}/src{os.pathsep}{PROJECT}"}
 NAME = f"localhost/test-demo-{os.getpid()}"
@@ -57,17 +62,20 @@ def imgbuild(ws, *arguments, code=0, **options):
     return ran
 
 
+@pytest.mark.smoke
 def test_the_demo_is_compiled_for_the_spark(demo):
     gates = demo.built.gates
     assert gates["arch"]["detail"] == "ours: 2 native"
 
 
+@pytest.mark.smoke
 def test_the_demo_is_tagged(demo):
     gates = demo.built.gates
     assert gates["kernel"]["state"] in ("not-run", "pass")
     assert f"{NAME}:demo" in demo.built.json["tags"]
 
 
+@pytest.mark.smoke
 def test_the_demos_dependencies_are_locked(demo):
     source = demo.lock("demo")["sources"]["saxpy"]
     assert ([*source["submodules"]], [*source["deps"]]) == (["third_party/launch"], ["axpy"])
@@ -81,6 +89,7 @@ def test_the_demo_as_it_is_shipped_takes_its_compilers_from_packages(ws, docker,
     assert ws.build(release="demo").gates["arch"]["detail"] == "ours: 2 native"
 
 
+@pytest.mark.smoke
 def test_the_demos_upgraded_packages_leave_no_old_files(demo, main_engine):
     assert demo.lock("demo")["apt"]["replaces"] == ["libexpat1", "zlib1g"]
     old = "find /usr/lib /usr/share -maxdepth 1 -name '*-old*' | sort"
@@ -88,9 +97,13 @@ def test_the_demos_upgraded_packages_leave_no_old_files(demo, main_engine):
     assert main_engine.shell(f"{NAME}:demo", old) == ""
 
 
-@pytest.mark.parametrize("version", ["26", "28"])
-@pytest.mark.parametrize("store", ["classic", "containerd"])
-@pytest.mark.parametrize("user", ["root", "nobody"])
+ENGINES_AND_USERS = [
+    case if case == ("26", "containerd", "nobody") else repetition(*case)
+    for case in itertools.product(["26", "28"], ["classic", "containerd"], ["root", "nobody"])
+]
+
+
+@pytest.mark.parametrize(("version", "store", "user"), ENGINES_AND_USERS)
 def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
     demo, wheel, new_engine, stack, version, store, user
 ):
@@ -146,6 +159,7 @@ def test_a_bundle_rebuilds_the_same_identity_on_another_kind_of_engine_with_no_n
     assert rebuilt.json["identity"] == demo.built.json["identity"]
 
 
+@pytest.mark.programs("actionlint")
 def test_the_workflows_own_commands_publish_the_demo(demo, tmp_path, registry, wheel):
     def git(*arguments):
         subprocess.run(

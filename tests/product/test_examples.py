@@ -24,6 +24,7 @@ from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify import probes
+from support.selection import require
 from support.workspace import PROJECT
 
 FENCE = re.compile(r"^( *)(```+|~~~+) *(\w*).*\n((?:.*\n)*?)\1\2", re.MULTILINE)
@@ -53,6 +54,7 @@ def read_example(ws, text):
     keys = root.fields.keys()
     builder = re.match(r"# *build/([\w-]+)\.yaml", text)
     if "on" in keys:
+        require("actionlint")
         subprocess.run(["actionlint", ws.write("workflow.yml", text)], check=True)
     elif "edits" in keys:
         validate(EditList, root)

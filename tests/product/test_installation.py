@@ -24,6 +24,7 @@ def test_the_wheel_builds_a_new_workspace_to_a_tag(wheel, tmp_path, docker, real
     assert shown == "Hello from a patched image."
 
 
+@pytest.mark.root
 def test_the_wheel_knows_r27(wheel, tmp_path, docker, real_index):
     imgbuild = install(wheel, tmp_path / "venv")
     other = tmp_path / "other"
@@ -36,6 +37,7 @@ def test_the_wheel_knows_r27(wheel, tmp_path, docker, real_index):
     assert [path.name for path in other.iterdir()] == [".imgbuild"]  # With the debug log.
 
 
+@pytest.mark.programs("/usr/bin/python3")
 def test_an_ordinary_user_works_with_an_installation_from_a_git_url(stack, repo):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     folder.chmod(0o777)
@@ -79,7 +81,11 @@ def test_bash_completes_every_kind_of_word(ws):
 
 
 @pytest.mark.parametrize(
-    ("lacking", "advice"), [("engine", "Start Docker"), ("docker", "Install Docker Engine")]
+    ("lacking", "advice"),
+    [
+        pytest.param("engine", "Start Docker", marks=pytest.mark.programs("docker")),
+        ("docker", "Install Docker Engine"),
+    ],
 )
 def test_doctor_says_how_to_get_what_is_missing(ws, monkeypatch, lacking, advice):
     if lacking == "docker":

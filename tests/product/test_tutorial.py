@@ -15,15 +15,26 @@ from support.git import Repo
 from support.installed import install
 from support.workspace import PROJECT
 
+# The base goes to two engines, so it is small and has no compiler. The tree holds the library.
 SETUP = """\
-import os
+import os, shutil
 from setuptools import Extension, setup
-version = os.environ["VLLM_VERSION_OVERRIDE"]
-setup(name="vllm", version=version, packages=["vllm"], ext_modules=[Extension("vllm._C", ["c.c"])])
+from setuptools.command.build_ext import build_ext
+
+class Copy(build_ext):
+    def build_extension(self, module):
+        shutil.copy("library", self.get_ext_fullpath(module.name))
+
+setup(
+    name="vllm",
+    version=os.environ["VLLM_VERSION_OVERRIDE"],
+    packages=["vllm"],
+    ext_modules=[Extension("vllm._C", [])],
+    cmdclass={"build_ext": Copy},
+)
 """
 VLLM = {
     "setup.py": SETUP,
-    "c.c": "int c;",
     "requirements/cuda.txt": "",
     "vllm/__init__.py": "",
     "vllm/envs.py": "",
@@ -49,15 +60,21 @@ def stand_in_for_the_image(ws):
     ws.write("images/vllm/image.yaml", image)
 
 
-def test_the_tutorial_can_be_followed(ws, docker, index, wheel, new_engine, tmp_path, monkeypatch):
+def test_the_tutorial_can_be_followed(
+    ws, docker, index, wheel, new_engine, nodes, python_base, tmp_path, monkeypatch
+):
+    ws.defaults["base"] = python_base
+    library = tmp_path / "library"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", library], input=b"int c;", check=True)
     vllm = Repo(tmp_path / "github/vllm-project/vllm")
-    vllm.change(VLLM, "Release 0.36.0")
+    vllm.change(VLLM | {"library": library.read_bytes()}, "Release 0.36.0")
     vllm.git("tag", "v0.36.0")
     vllm.pull_request(12345, {"vllm/model.py": "FIXED = True\n"})
     redirect = f'[url "{tmp_path}/github/"]\ninsteadOf = https://github.com/\n'
     Path(os.environ["GIT_CONFIG_GLOBAL"]).write_text(redirect)
     stand_in_for_the_image(ws)
-    here, node = new_engine(), new_engine()  # The tutorial's tags must not land among the user's.
+    here, node = new_engine(), nodes[0]  # The tutorial's tags must not land among the user's.
+    docker.give(python_base, here)
     monkeypatch.setenv("DOCKER_HOST", here.host)
     (tmp_path / "client").mkdir()
     (tmp_path / "client/cli-plugins").symlink_to(node.home / "client/cli-plugins")

@@ -15,6 +15,8 @@ from support import cuda
 from support.published import files_of
 from support.workspace import PROJECT
 
+pytestmark = pytest.mark.programs("g++", "make")
+
 ATTENTION = PROJECT / "scripts/rehearsal/stand-ins/vllm-flash-attn"
 BUILD_FILES = (
     r"setup\.py|CMakeLists\.txt|cmake/[^/]*\.cmake|vllm/envs\.py|tools/build_rust\.py"

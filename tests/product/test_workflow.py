@@ -61,5 +61,6 @@ def test_the_token_reaches_only_the_workflows_server(
     assert not (tmp_path / "saved").exists()
 
 
+@pytest.mark.programs("actionlint")
 def test_actionlint_accepts_it(ws, workflow):
     subprocess.run(["actionlint", ws.root / WORKFLOW], check=True)

@@ -42,6 +42,8 @@ SPLIT = {"build": {"with": "wheel", "not_native": ["/app/**", "/*.md", "/docs/"]
 SITE = "/opt/venv/lib/python3.11/site-packages"
 BASE_SITE = "/opt/theirs/lib/python3.11/site-packages"
 PYTHON = {"version": "3.11"}
+NO_GATES = dict.fromkeys(("identity", "arch", "symbols"))
+"""Turns off the default gates, which are half the cost of a small build."""
 
 
 def requiring(*dependencies, to_build=()):

@@ -5,11 +5,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from support.selection import require
 from support.servers import daemon, free_port
 
 
 def reach_over_ssh(engine, folder, stack, monkeypatch):
     """The engine's host name, which the `ssh` on the PATH then knows, with the test's keys."""
+    for need in ("root", "ssh", "/usr/sbin/sshd"):
+        require(need)
     (folder := folder / "ssh").mkdir()
     for key in ("host", "user"):
         command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key]
