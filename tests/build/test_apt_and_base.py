@@ -1,8 +1,6 @@
 import hashlib
 import json
 
-import pytest
-
 from support import engines
 
 
@@ -51,12 +49,6 @@ def test_a_base_of_another_platform_is_refused_before_any_pull(ws, docker, regis
         ws.release(base=reference, platform={"amd64": "arm64", "arm64": "amd64"}[native])
         assert f"exists only for linux/{native}" in ws.build(code=1).about("base")
     assert docker.inspect(f"{base}@{digest}") is None
-
-
-@pytest.mark.no_savings
-def test_a_base_whose_registry_does_not_answer_is_a_warning(ws):
-    ws.release()
-    assert ws.check().about("base").startswith("warning: its platform was not checked")
 
 
 def test_a_base_tag_is_pinned_by_digest(ws, docker, registry):

@@ -54,8 +54,8 @@ def layer(entries, earlier=b""):
     for path, content in entries.items():
         member = tarfile.TarInfo(path.lstrip("/"))
         for name in map(str, Path(member.name).parents[:-1]):
-            folder = tarfile.TarInfo(name).replace(mode=0o755)
-            folder.type = tarfile.DIRTYPE
+            folder = tarfile.TarInfo(name)
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
             members.setdefault(name, (folder, b""))
         if isinstance(content, str):
             member.type = tarfile.SYMTYPE
@@ -229,7 +229,8 @@ def test_a_listed_layer_below_an_unlisted_one_counts_as_unlisted():
     assert Layers.of(Image, {"listed": ["/a"], "lock": ["/b"]}).lower != layers.lower
 
 
-def test_a_file_is_traced_through_links(tmp_path):
+def test_a_file_is_traced_through_links(tmp_path, monkeypatch):
+    monkeypatch.setattr("gates.lib.reuse._mounts", tuple)  # tmp_path may be on one.
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib64").symlink_to("lib")
     for name in ("ours.so", "libcuda.so"):

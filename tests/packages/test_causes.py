@@ -87,6 +87,7 @@ def test_a_silent_download_is_tried_once(ws, index, monkeypatch):
 
 
 @pytest.mark.parametrize("variable", ["IMGBUILD_STORE", "UV_CACHE_DIR"])
+@pytest.mark.root
 def test_a_full_disk_is_named_while_locking(ws, index, tmp_path, stack, monkeypatch, variable):
     small = tmp_path / "small"
     small.mkdir()
@@ -101,6 +102,7 @@ def test_a_full_disk_is_named_while_locking(ws, index, tmp_path, stack, monkeypa
     assert "the disk is full" in said and str(small) in said
 
 
+@pytest.mark.no_savings
 def test_a_base_whose_platform_was_never_checked_is_not_called_ok(ws):
     ws.release()
     assert "platform was not checked" in ws.run("lock", "r1").err
