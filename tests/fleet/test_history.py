@@ -13,7 +13,7 @@ from imgbuild.engine.errors import Unreachable
 from imgbuild.store.files import Store
 from support import engines
 from support.marks import repetition
-from support.servers import daemon, free_port
+from support.servers import daemon, free_port, tcp_bridge
 
 
 class Killed(BaseException):
@@ -126,8 +126,7 @@ def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, co
 
 def test_a_node_that_freezes_while_tags_move_times_out(ws, fleet, nodes, stack, monkeypatch):
     port = free_port()
-    socket = fleet.b.removeprefix("unix://")
-    command = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"UNIX-CONNECT:{socket}"]
+    command = tcp_bridge(port, fleet.b)
     bridge = stack.enter_context(
         daemon(command, port, start_new_session=True, stderr=subprocess.DEVNULL)
     )

@@ -12,7 +12,7 @@ from imgbuild import events
 from imgbuild.engine.client import Engine
 from imgbuild.stages.shares import divide
 from support import engines, kernels
-from support.servers import daemon, free_port
+from support.servers import daemon, free_port, tcp_bridge
 
 UNITS = 5
 
@@ -49,8 +49,7 @@ def source(ws, docker, repo):
 def link(other, stack):
     """The worker behind a connection that a test can cut or freeze."""
     port = free_port()
-    socket = other.host.removeprefix("unix://")
-    command = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"UNIX-CONNECT:{socket}"]
+    command = tcp_bridge(port, other.host)
     bridge = stack.enter_context(
         daemon(command, port, start_new_session=True, stderr=subprocess.DEVNULL)
     )

@@ -26,6 +26,19 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def tcp_bridge(port, host):
+    """The command that serves an engine's socket on a port.
+
+    `docker run` closes its side first, and socat would then wait only half a second for output."""
+    socket_path = host.removeprefix("unix://")
+    return [
+        "socat",
+        "-t600",
+        f"TCP-LISTEN:{port},bind=127.0.0.1,fork",
+        f"UNIX-CONNECT:{socket_path}",
+    ]
+
+
 def wait_until(condition, what, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
