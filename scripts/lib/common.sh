@@ -48,9 +48,10 @@ debian_mirror() {
 download_debs() {
   local work=$1
   mkdir -p "$work/lists/partial" "$work/partial"
+  : >"$work/status"
   echo "deb [signed-by=$debian_keyring] $2 $3 main" >"$work/sources.list"
   local apt=(apt-get -qq -oDir::Etc::SourceList="$work/sources.list" -oDir::Etc::SourceParts=-
-    -oDir::State::Lists="$work/lists" -oDir::State::status=/dev/null -oDir::Cache="$work"
+    -oDir::State::Lists="$work/lists" -oDir::State::status="$work/status" -oDir::Cache="$work"
     -oDir::Cache::archives="$work" -oAPT::Sandbox::User=root -oAcquire::Retries=3)
   if [[ ${DEB_ARCH:-} ]]; then apt+=("-oAPT::Architecture=$DEB_ARCH" "-oAPT::Architectures=$DEB_ARCH"); fi
   (cd "$work" && "${apt[@]}" update && "${apt[@]}" "${@:4}") >&2
