@@ -100,6 +100,11 @@ def real_index(isolated, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def as_root():
+    """A fixture that needs root asks for this one, which marks the tests that use it."""
+
+
+@pytest.fixture(scope="session")
 def main_engine():
     with engines.main_engine() as docker:
         yield docker
@@ -154,7 +159,7 @@ def python_base(main_engine):
 
 
 @pytest.fixture(scope="session")
-def two_engines(main_engine, tmp_path_factory):
+def two_engines(main_engine, as_root, tmp_path_factory):
     home = tmp_path_factory.mktemp("nodes")
     with (
         engines.private_engine(home / "a", "classic", size="3g") as first,
@@ -174,7 +179,7 @@ def nodes(two_engines):
 
 
 @pytest.fixture
-def new_engine(main_engine, tmp_path, stack):
+def new_engine(main_engine, as_root, tmp_path, stack):
     def start(*arguments, **options):
         home = tmp_path / f"engine-{uuid.uuid4().hex[:4]}"
         return stack.enter_context(engines.private_engine(home, *arguments, **options))

@@ -65,7 +65,7 @@ def test_a_step_that_fills_the_disk_is_known_by_the_systems_message():
 
 
 @pytest.fixture
-def small_disk(tmp_path, stack):
+def small_disk(as_root, tmp_path, stack):
     return stack.enter_context(engines.in_memory(tmp_path / "small", "3m"))
 
 
@@ -75,7 +75,6 @@ def leave_room(disk, room):
 
 
 @pytest.mark.parametrize("files", [1, 200], ids=["loose objects", "a pack"])
-@pytest.mark.root
 def test_a_full_store_is_named_while_locking(ws, repo, git_server, small_disk, monkeypatch, files):
     monkeypatch.setenv("IMGBUILD_STORE", str(small_disk / "store"))
     source = repo("app", {f"f{n}": os.urandom(1_000_000 // files) for n in range(files)})
@@ -87,7 +86,6 @@ def test_a_full_store_is_named_while_locking(ws, repo, git_server, small_disk, m
 
 
 @pytest.mark.parametrize("step", ["packing", "writing", "checking", "loading"])
-@pytest.mark.root
 def test_a_full_disk_is_named_while_bundling(ws, repo, small_disk, tmp_path, monkeypatch, step):
     ws.release(sources={"app": repo("app", {"big": os.urandom(1_000_000)}).pin()})
     if step == "packing":

@@ -18,7 +18,7 @@ UNITS = 5
 
 
 @pytest.fixture(scope="module")
-def other(main_engine, tmp_path_factory):
+def other(main_engine, as_root, tmp_path_factory):
     """One for all these tests, since the base takes a while to arrive."""
     with engines.private_engine(tmp_path_factory.mktemp("worker") / "engine", "containerd") as made:
         yield made

@@ -15,10 +15,8 @@ EXHAUSTIVE = bool(OUTSIDE.get("EXHAUSTIVE"))
 
 _MARKERS_OF_FIXTURES = {
     "main_engine": [pytest.mark.engine, pytest.mark.programs("docker-registry")],
-    "new_engine": [pytest.mark.root],
-    "two_engines": [pytest.mark.root],
+    "as_root": [pytest.mark.root],
     "cdi_engine": [pytest.mark.root],
-    "other": [pytest.mark.root],
     "registry": [pytest.mark.programs("docker-registry")],
     "archive": [pytest.mark.programs("gpg", "dpkg-deb")],
 }
