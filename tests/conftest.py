@@ -35,6 +35,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:1/simple")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
 
@@ -94,8 +95,9 @@ def real_index(isolated, monkeypatch):
     """The index that this machine's own settings name."""
     monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.delenv("UV_CACHE_DIR")
+    monkeypatch.delenv("XDG_DATA_HOME")  # uv keeps its logins there.
     for name, value in engines.OUTSIDE.items():
-        if name.startswith(("UV_", "PIP_")):
+        if name.startswith(("UV_", "PIP_", "XDG_DATA_HOME")):
             monkeypatch.setenv(name, value)
 
 
