@@ -1,6 +1,6 @@
 """A rendering on one builder: its base, inputs and resources there, and the calls to BuildKit."""
 
-import tarfile
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -236,8 +236,7 @@ class Run:
         alias = context.base(pin)
         if builder.name:
             context.engine.docker("save", f"--output={self.scratch / 'base.tar'}", alias)
-            with tarfile.open(self.scratch / "base.tar") as archive:
-                archive.extractall(self.scratch / "base", filter="data")
+            shutil.unpack_archive(self.scratch / "base.tar", self.scratch / "base")
             return f"oci-layout://{self.scratch / 'base'}:{alias.rpartition(':')[2]}"
         if elsewhere and (image := context.engine.image(alias)):
             transfer(image, context.engine, builder.engine, alias, context.store)

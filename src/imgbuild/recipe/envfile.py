@@ -73,7 +73,8 @@ def _needs_shell(written: str, value: str) -> bool:
 
 def _without_comment(written: str, where: str) -> str:
     """A comment starts at a `#` that begins a word."""
-    found = re.fullmatch(rf"((?:{_QUOTED}|(?<=\S)#|[^#'\"\\])*+)(#.*)?", written)
+    # An atomic group, since Python 3.11.2 gets `*+` wrong around a lookbehind.
+    found = re.fullmatch(rf"((?>(?:{_QUOTED}|(?<=\S)#|[^#'\"\\])*))(#.*)?", written)
     if not found:
         raise BadInput(f"{where}: a quote is never closed, or the line ends in a backslash")
     return found[1].strip()
