@@ -20,6 +20,8 @@ from support import engines
 from support.servers import daemon, free_port, wait_until
 from support.workspace import Workspace
 
+pytestmark = pytest.mark.root
+
 HERE = Path(__file__).parent
 GPU = "--device=nvidia.com/gpu=all"
 FLUSH = "sudo sh -c 'sync; echo 3 > /proc/sys/vm/drop_caches'"

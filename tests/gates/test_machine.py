@@ -183,6 +183,7 @@ def test_running_out_of_gpu_memory_is_a_verdict_only_on_an_idle_machine(failure)
     assert cached.shortage_behind("got '398'", SERVER, before=cached) is None
 
 
+@pytest.mark.programs("gcc")
 @pytest.mark.parametrize(
     "script",
     [["bash", "build/driver.sh"], [sys.executable, "-I", "gates/lib/driver.py", "--use"]],
