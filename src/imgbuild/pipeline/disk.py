@@ -20,6 +20,8 @@ _MARGIN = 1.1
 _UNPACKING = 5
 # Each is kept in the build folder, in the compiler cache, and in every copy of its library.
 _PER_CUDA_FILE = 16 << 20
+# A tree with more is a collection of kernels for many GPUs, and a build compiles only some.
+_MOST_CUDA_FILES = 512
 
 
 def copies_of_image(*, is_containerd: bool) -> int:
@@ -40,7 +42,10 @@ def estimate(
     )
     own_files = plan.lock.files if all(o.files != plan.lock.files for o in earlier) else {}
     total += (1 + copies) * sum(pin.size for pin in own_files.values())
-    total += sum(_compile_cost(plan, name, store, copies) for name in compiles)
+    sources = [name for name in compiles if name in plan.layouts]
+    total += sum(_source_cost(plan, name, store, copies) for name in sources)
+    cuda_files = sum(plan.layouts[name].cuda_files for name in sources)
+    total += _PER_CUDA_FILE * min(cuda_files, _MOST_CUDA_FILES)
     return int(total * _MARGIN) + _FOR_ANY_BUILD
 
 
@@ -86,15 +91,13 @@ def _installed_size(wheel: Path) -> int:
         )
 
 
-def _compile_cost(plan: Plan, name: str, store: Store, copies: int) -> int:
+def _source_cost(plan: Plan, name: str, store: Store, copies: int) -> int:
     """Each tree is kept as an archive and unpacked. The source's own may be installed whole."""
-    if not (pin := plan.lock.sources.get(name)) or name not in plan.layouts:
-        return 0
+    pin = plan.lock.sources[name]
     layout = plan.layouts[name]
     own = [layout.native, *layout.parts.values()]
     trees = [*own, *(dep.result for dep in pin.deps.values())]
     folders = process.parallel(lambda tree: archive(Objects(store), tree), trees)
     sizes = [sum(file.stat().st_size for file in folder.glob("*.tar")) for folder in folders]
     downloads = _UNPACKING * sum(file.size for file in pin.placed.values())
-    kernels = _PER_CUDA_FILE * layout.cuda_files
-    return 3 * sum(sizes) + copies * sum(sizes[: len(own)]) + downloads + kernels
+    return 3 * sum(sizes) + copies * sum(sizes[: len(own)]) + downloads
