@@ -34,11 +34,13 @@ def metadata() -> Path | None:
 
 def build_layer() -> Path:
     """Build the wheel and install it into /out. Returns its dist-info folder."""
-    info = _install(_call_backend("build_wheel"))
+    # All are built before any is installed, since that leaves empty folders which Python imports.
+    built = [_call_backend("build_wheel")]
+    for folder in checkout.source().get("extra_projects", ()):
+        built.append(_call_backend("build_wheel", folder))
+    info, *_ = map(_install, built)
     if checkout.source():
         _check(info)
-    for folder in checkout.source().get("extra_projects", ()):
-        _install(_call_backend("build_wheel", folder))
     return info
 
 

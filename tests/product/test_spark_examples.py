@@ -38,7 +38,8 @@ TORCH = "import ctypes\nnccl = ctypes.CDLL(__path__[0] + '/../nvidia/nccl/lib/li
 # As real modules do, this one leaves a symbol to the library that loads it.
 MODULE = KERNEL + 'extern "C" int TVMFFIGet();\nint get() { return TVMFFIGet(); }\n'
 AOT = """\
-import os, subprocess
+import importlib.util, os, subprocess
+assert not importlib.util.find_spec("flashinfer_jit_cache")
 gen_norm_module = gen_page_module = None
 
 def compile_and_package_modules(folder, *_, **__):
