@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+import tempfile
 from functools import partialmethod
 from http.server import SimpleHTTPRequestHandler
 
@@ -13,8 +14,10 @@ class Archive:
 
     def __init__(self, root, stack):
         self.root, self.day = root, root / "20260907T235959Z"
-        (root / "keys").mkdir(mode=0o700, parents=True)
-        stack.callback(subprocess.run, ["gpgconf", "--homedir", root / "keys", "--kill", "all"])
+        root.mkdir(parents=True)
+        # gpg puts sockets there, and a test's own folder is too long a path for one.
+        self.keys = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        stack.callback(subprocess.run, ["gpgconf", "--homedir", self.keys, "--kill", "all"])
         self.gpg("--passphrase", "", "--quick-generate-key", "archive", "ed25519")
 
         class Files(SimpleHTTPRequestHandler):
@@ -24,7 +27,7 @@ class Archive:
         self.entries = []
 
     def gpg(self, *arguments):
-        command = ["gpg", f"--homedir={self.root}/keys", "--batch", "--yes", "--quiet", *arguments]
+        command = ["gpg", f"--homedir={self.keys}", "--batch", "--yes", "--quiet", *arguments]
         return subprocess.run(command, capture_output=True, check=True).stdout
 
     def add(self, name, version, file, depends="", *, fill="", postinst=""):
