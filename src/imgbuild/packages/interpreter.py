@@ -3,7 +3,6 @@
 import re
 
 from imgbuild.context import Context
-from imgbuild.engine.python import python_output
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.lock import AptPins, BasePin, in_group
 
@@ -12,9 +11,10 @@ _PRINT_VERSION = "import sys; print(*sys.version_info[:2], sep='.')"
 
 def of_base(context: Context, base: BasePin) -> str | None:
     def ask() -> str | None:
-        command = ["python3", "-c", _PRINT_VERSION]
-        with python_output(context.engine, context.base(base), command) as (result, output):
-            return output.read().decode().strip() if result.ok else None
+        # With -S, no start-up file of the base runs, so none can print.
+        result = context.engine.run(context.base(base), ["python3", "-IS", "-c", _PRINT_VERSION])
+        context.engine.raise_if_not_started(result)
+        return result.text if result.ok else None
 
     version = context.store.memo("base-python", [base.key, context.release.platform], ask)
     # An older store may hold what the base prints at start, too.
