@@ -18,11 +18,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gates.lib import binaries, loader
-from gates.lib.probe import Image, fail_on
+from gates.lib.probe import SECRETS, Image, fail_on
 from gates.lib.reuse import checks
 from imgbuild.cuda import elf
 
 PROVIDED = ["Py*", "_Py*", "cu[A-Z]*", "nvml[A-Z]*", "libcuda.so*", "libnvidia-*"]
+_PER_CONTAINER = ("HOSTNAME", SECRETS)
 
 
 def check(image: Image, allow: list[str] = []) -> str:
@@ -93,7 +94,7 @@ def _has_resolved(path: Path, listed: str) -> bool:
     """Asking the loader which files it takes is quick. Binding their symbols is the slow part."""
     files = [str(path), shutil.which("ldd") or "", *loader.files_in(listed)]
     origins = list(map(checks.origin, files))
-    env = sorted(item for item in os.environ.items() if item[0] != "HOSTNAME")
+    env = sorted(item for item in os.environ.items() if item[0] not in _PER_CONTAINER)
     return all(origins) and checks.has_passed([files, origins, env])
 
 

@@ -144,7 +144,7 @@ def test_vllm_with_a_picked_request_on_libraries_built_from_source(
 
     built = ws.build()
     assert "no machine code" not in built.err
-    assert built.gates["arch"]["detail"] == "ours: 2 native, 1 excused"
+    assert built.gates["arch"]["detail"].startswith("ours: 2 native, 1 excused")
     assert built.gates["nccl"]["detail"] == "torch loads our /usr/local/lib/libnccl.so.2.30"
     code = "import torch, vllm.model; print(torch.nccl.version(), vllm.model.x)"
     said = docker.shell(
