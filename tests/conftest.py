@@ -155,12 +155,6 @@ def verify(ws, docker, shared_image):
 
 
 @pytest.fixture(scope="session")
-def python_base(main_engine):
-    """A base for releases with Python. The main one is five times as much to send to a node."""
-    return engines.python_base(main_engine)
-
-
-@pytest.fixture(scope="session")
 def two_engines(main_engine, as_root, tmp_path_factory):
     home = tmp_path_factory.mktemp("nodes")
     with (

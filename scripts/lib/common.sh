@@ -69,14 +69,17 @@ unpack_debs() {
 
 # Puts this checkout's imgbuild and the pinned development tools on PATH.
 use_venv() {
-  local venv=$project/.venv wanted
+  local venv=$project/.venv wanted python is_recent='import sys; assert sys.version_info >= (3, 11)'
   wanted=$(cat "$project/pyproject.toml" "$project/requirements-dev.txt" | sha256sum)
   if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
     say "installing imgbuild and its development tools into .venv"
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-      lack "python3 is older than 3.11." "Put a newer one first on the PATH."
-    python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
-    python3 -m venv "$venv"
+    # A distribution's Python is an optimised build. One from pyenv, say, is a fifth slower.
+    python=${PYTHON:-/usr/bin/python3}
+    [[ ${PYTHON:-} ]] || "$python" -c "$is_recent; import ensurepip" 2>/dev/null || python=python3
+    "$python" -c "$is_recent" 2>/dev/null ||
+      lack "$python is missing or older than 3.11." "Name a newer one in PYTHON."
+    "$python" -c 'import ensurepip' 2>/dev/null || install_package python3-venv
+    "$python" -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --quiet --no-compile -r "$project/requirements-dev.txt" -e "$project" >&2
     echo "$wanted" >"$venv/installed"
   fi

@@ -25,7 +25,7 @@ class Repository:
         self.submodules: dict[str, tuple[str, str]] = {}
         path.mkdir(parents=True, exist_ok=True)
         if not (path / ".git").exists():
-            self.git("init", "--quiet", "--initial-branch=main")
+            self.git("init", "--quiet", "--initial-branch=main", "--template=")
 
     def git(self, *arguments: str) -> str:
         command = ["git", "-c", "gc.auto=0", *arguments]

@@ -48,7 +48,7 @@ class BuildFailed(Error):
 class Damaged(Exception):
     """An entry of the store is corrupt. After `repair`, the command can fetch it again."""
 
-    def __init__(self, message: str, repair: Callable[[], None]) -> None:
+    def __init__(self, message: str, repair: Callable[[], object]) -> None:
         super().__init__(message)
         self.repair = repair
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from imgbuild.operations.bisect import search
-from support import projects
+from support import engines, projects
 
 BROKEN = f"grep -rq BROKEN {projects.SITE} --include=*.py"
 GATES = projects.NO_GATES | {"sane": {"probe": "command", "args": {"run": f"! {BROKEN}"}}}
@@ -21,9 +21,9 @@ def project(name):
 
 
 @pytest.fixture
-def pair(ws, docker, python_base, index, repo):
+def pair(ws, docker, index, repo):
     """Two sources, and a function that writes a release of their present heads."""
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     repos = {name: repo(name, project(name)) for name in ("one", "two")}
 
     def release(name, one=None, packages=(), **keys):

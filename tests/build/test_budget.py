@@ -8,6 +8,7 @@ from imgbuild.engine import resources
 from imgbuild.engine.resources import Resources
 from imgbuild.pipeline import budget
 from imgbuild.recipe.release import Release
+from support import engines, projects
 from support.workspace import PROJECT
 
 pytestmark = pytest.mark.no_savings
@@ -94,6 +95,7 @@ def test_a_serving_container_is_named_without_being_stopped(
 
 
 def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, commands, new_engine):
+    ws.defaults |= {"base": engines.SHELL_BASE, "gates": projects.NO_GATES}
     commands("sleep 2")
     assert "3 jobs" in ws.build("--jobs", "3").err
     commands("sleep 2", env={"A": "1"})

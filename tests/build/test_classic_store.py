@@ -1,15 +1,15 @@
 """After a prune and a restart, Docker's classic store writes the next layer by comparing files."""
 
-from support import projects
+from support import engines, projects
 
 
 def test_a_patch_that_keeps_every_size_survives_a_restart_of_the_engine(
-    ws, docker, app, python_base, new_engine, monkeypatch
+    ws, docker, app, new_engine, monkeypatch
 ):
     engine = new_engine("classic")
-    docker.give(python_base, engine)
+    docker.give(engines.PYTHON_BASE, engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     source = app()
 
     def build_with(value):

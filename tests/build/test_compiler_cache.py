@@ -42,8 +42,10 @@ class Stage:
         """A toolkit of links, with a copy of nvcc since that is wrapped in place."""
         shutil.copytree(cuda.TOOLKIT / "bin", self.toolkit / "bin", copy_function=os.symlink)
         shutil.copytree(cuda.TOOLKIT / "nvvm", self.toolkit / "nvvm", copy_function=os.symlink)
-        (self.toolkit / "bin/nvcc").unlink()
+        for name in ("nvcc", "nvcc.profile"):
+            (self.toolkit / "bin" / name).unlink()
         shutil.copy(cuda.TOOLKIT / "bin/nvcc", self.toolkit / "bin")
+        (self.toolkit / "bin/nvcc.profile").write_text(cuda.LIGHTER_PROFILE)
         for name, target in {"include": "include", "lib": "lib", "lib64": "lib"}.items():
             (self.toolkit / name).symlink_to(cuda.TOOLKIT / target)
 

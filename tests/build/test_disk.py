@@ -6,7 +6,8 @@ import zipfile
 import pytest
 
 from imgbuild.pipeline import disk
-from support import projects
+from imgbuild.store.files import Store, seal
+from support import engines, projects
 from support.index import wheel
 
 MIB = 1 << 20
@@ -14,12 +15,12 @@ MIB = 1 << 20
 
 @pytest.mark.parametrize("store", ["classic", "containerd"])
 def test_the_estimate_covers_what_a_wheel_takes(
-    ws, docker, app, index, python_base, new_engine, monkeypatch, store
+    ws, docker, app, index, new_engine, monkeypatch, store
 ):
     engine = new_engine(store)
-    docker.give(python_base, engine)
+    docker.give(engines.PYTHON_BASE, engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     # Like a CUDA library, it unpacks to about three times its size.
     name, plain = wheel("big", "1.0", {"big/data": os.urandom(25 * MIB) + bytes(50 * MIB)})
     with (
@@ -45,3 +46,14 @@ def test_the_estimate_covers_what_a_wheel_takes(
     source.change({"pyproject.toml": projects.requiring("big", to_build=["big"])})
     estimated, used = build()
     assert used <= estimated <= 1.5 * used
+
+
+def test_a_wheel_that_has_rotted_in_the_store_is_fetched_again(ws, docker, index):
+    index.wheel("dep", "1.0")
+    ws.release(python=projects.PYTHON | {"packages": ["dep"]}, gates=projects.NO_GATES)
+    ws.run("fetch", "r1")
+    stored = Store().path(ws.lock()["python"]["packages"]["dep"]["sha256"])
+    stored.write_bytes(bytes(stored.stat().st_size))
+    seal(stored)
+    assert "was damaged, and was deleted" in ws.build().err
+    assert docker.shell(ws.tag, "python -c 'import dep; print(dep.VERSION)'") == "1.0"

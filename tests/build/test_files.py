@@ -69,10 +69,10 @@ def test_an_edited_file_costs_one_layer(ws, docker, commands):
 def test_both_stores_give_one_identity(ws, docker, new_engine, elsewhere, server, monkeypatch):
     ws.write("versions/run.sh", "#!/bin/sh\n").chmod(0o755)
     files = {"/workspace/run": "run.sh", "/opt/data": server.add("data", "data")}
-    ws.release(base=engines.DEBIAN, files=files, workdir="/workspace", user="nobody")
+    ws.release(base=engines.SHELL_BASE, files=files, workdir="/workspace", user="nobody")
     identity = ws.build().json["identity"]
     other = new_engine("containerd", isolated=True)
-    docker.give(engines.DEBIAN, other)
+    docker.give(engines.SHELL_BASE, other)
     moved = elsewhere()
     server.files.clear()
     monkeypatch.setenv("DOCKER_HOST", other.host)

@@ -15,7 +15,7 @@ UNREPEATABLE = "cat /proc/sys/kernel/random/uuid >$OUT/made"
 
 @pytest.fixture(autouse=True)
 def on_the_small_base(ws, docker):
-    ws.defaults |= {"base": engines.DEBIAN, "gates": projects.NO_GATES}
+    ws.defaults |= {"base": engines.SHELL_BASE, "gates": projects.NO_GATES}
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def move(docker, tmp_path, monkeypatch):
     """Go on at another machine, with an empty store and an engine that has only the base."""
 
     def to(other):
-        docker.give(engines.DEBIAN, other)
+        docker.give(engines.SHELL_BASE, other)
         monkeypatch.setenv("DOCKER_HOST", other.host)
         monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / f"store-{other.home.name}"))
         return other

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import projects
+from support import engines, projects
 from support.servers import daemon, free_port, wait_until
 from support.workspace import PROJECT
 
@@ -28,7 +28,7 @@ LAUNCHER = """
 
 
 @pytest.fixture
-def cluster(ws, docker, python_base, nodes):
+def cluster(ws, docker, nodes):
     ws.write("launch", LAUNCHER).chmod(0o755)
     ws.write("versions/server.py", SERVER.read_bytes())
     port = free_port()
@@ -43,7 +43,7 @@ def cluster(ws, docker, python_base, nodes):
         }
         ws.release(
             name,
-            base=python_base,
+            base=engines.PYTHON_BASE,
             files={"/server.py": "server.py"},
             env={"SCORE": score},
             jit={"caches": ["~/jit"]},

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from imgbuild.store.bundle import write_bundle
-from support import projects
+from support import engines, projects
 from support.workspace import Workspace
 
 
@@ -42,8 +42,8 @@ def test_diff_shows_every_kind_of_change(ws, app, index):
     assert ws.run("diff", "versions/r0.lock.json", "r0").out == "No differences.\n"
 
 
-def test_images_are_compared_with_or_without_a_lock(ws, docker, app, python_base):
-    ws.defaults["base"] = python_base
+def test_images_are_compared_with_or_without_a_lock(ws, docker, app):
+    ws.defaults["base"] = engines.PYTHON_BASE
     source = app()
     source.pull_request(1, {"one": "1"})
     source.release({"merge": [{"pr": 1}]})

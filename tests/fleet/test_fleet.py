@@ -15,7 +15,7 @@ def version(ws, docker, commands):
 
     def build(content, *options, code=0, **keys):
         keys["gates"] = projects.NO_GATES | keys.get("gates", {})
-        commands(f"echo {content} >$OUT/version", **{"base": engines.DEBIAN} | keys)
+        commands(f"echo {content} >$OUT/version", **{"base": engines.SHELL_BASE} | keys)
         return ws.build(*options, code=code).json["identity"]
 
     return build
@@ -40,7 +40,7 @@ def test_a_release_on_three_kinds_of_node_can_be_rolled_back(
         return [engine.shell(ws.tag, "cat /version") for engine in (docker, *nodes)]
 
     first = version("one")
-    assert min(sent(ws.run("sync", "r1", "--to", *hosts, "--json"))) > 50 << 20
+    assert min(sent(ws.run("sync", "r1", "--to", *hosts, "--json"))) > 10 << 20
     assert sent(ws.run("sync", "r1", "--to", *hosts, "--json")) == [0, 0, 0]
     server = containerd(
         "run", "--detach", "--name=server", "--network=none", ws.tag, "sleep", "600"
@@ -106,9 +106,9 @@ def test_tags_that_have_moved_go_back_if_a_node_fails_at_the_last_moment(
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, nodes, python_base):
+def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, nodes):
     node = nodes[0]
-    keys = {"base": python_base}
+    keys = {"base": engines.PYTHON_BASE}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate}, code=3, **keys)
     docker("tag", f"{ws.tag}-candidate", ws.tag)
@@ -119,9 +119,9 @@ def test_an_image_tagged_by_hand_is_not_sent(ws, docker, version, nodes, python_
 
 
 @pytest.mark.usefixtures("no_gpu")
-def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, nodes, python_base):
+def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, nodes):
     node = nodes[0]
-    keys = {"base": python_base}
+    keys = {"base": engines.PYTHON_BASE}
     gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
     version("one", gates={"kernel": gate | {"optional": True}}, **keys)
     ws.write(
@@ -133,10 +133,10 @@ def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, nodes, python
 
 @pytest.mark.parametrize("number", [0, 1], ids=["classic", "containerd"])
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
-    ws, docker, app, nodes, python_base, monkeypatch, number
+    ws, docker, app, nodes, monkeypatch, number
 ):
     monkeypatch.setattr("imgbuild.operations.sync._WORTH_A_SHORT_CUT", 0)
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     node, source = nodes[number], app()
     source.release(projects.SPLIT)
     ws.build()
@@ -150,11 +150,11 @@ def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
 
 
 def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
-    ws, docker, new_engine, python_base, index, tmp_path, monkeypatch
+    ws, docker, new_engine, index, tmp_path, monkeypatch
 ):
-    ws.defaults |= {"base": python_base, "gates": projects.NO_GATES}
+    ws.defaults |= {"base": engines.PYTHON_BASE, "gates": projects.NO_GATES}
     engine = new_engine()
-    docker.give(python_base, engine)
+    docker.give(engines.PYTHON_BASE, engine)
     monkeypatch.setenv("DOCKER_HOST", engine.host)
     identities, files = [], []
     for number in range(4):
@@ -174,7 +174,7 @@ def test_gc_keeps_what_a_release_a_rollback_or_a_container_needs(
 
 
 def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
-    ws, docker, version, new_engine, python_base, registry, index, stack, monkeypatch
+    ws, docker, version, new_engine, registry, index, stack, monkeypatch
 ):
     builder, consumer = new_engine("containerd"), new_engine("classic", "26")
     name = f"builder-{ws.name[-8:]}"
@@ -183,7 +183,7 @@ def test_an_image_from_another_engine_is_pushed_only_after_the_gates(
     cache = f"type=local,dest={ws.root}/cache"
     options = ("--builder", name, "--push", f"{registry}/image", "--cache-to", cache)
     keys = {
-        "base": python_base,
+        "base": engines.PYTHON_BASE,
         "python": {"version": "3.11"},
         "gates": {"command": {"args": {"run": "grep good /version"}}},
     }
@@ -206,13 +206,13 @@ def test_a_builder_that_is_no_engine_builds_the_same_image_through_its_cache(
     other = new_engine("containerd")
     name = remote_builder(other)
     ws.defaults["gates"] = projects.NO_GATES
-    commands("cp README $OUT", base=engines.DEBIAN)
+    commands("cp README $OUT", base=engines.SHELL_BASE)
 
     there = ws.build("--builder", name, "--cache-to", f"type=local,mode=max,dest={ws.root}/cache")
     assert "tool.native: done" in there.err
     assert ws.run("reproduce", "r1", "--json").json["second"] == there.json["identity"]
 
     other("buildx", "prune", "--all", "--force")
-    commands("cp README $OUT", base=engines.DEBIAN, env={"A": "1"})
+    commands("cp README $OUT", base=engines.SHELL_BASE, env={"A": "1"})
     again = ws.build("--builder", name, "--cache-from", f"type=local,src={ws.root}/cache")
     assert "export: done" in again.err and "tool.native" not in again.err

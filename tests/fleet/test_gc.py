@@ -14,9 +14,9 @@ from support.workspace import Workspace
 def engine(request, ws, docker, new_engine, monkeypatch):
     """An engine of the test's own, since `gc` looks at every image."""
     made = new_engine(getattr(request, "param", "classic"))
-    docker.give(engines.DEBIAN, made)
+    docker.give(engines.SHELL_BASE, made)
     monkeypatch.setenv("DOCKER_HOST", made.host)
-    ws.defaults["base"] = engines.DEBIAN
+    ws.defaults["base"] = engines.SHELL_BASE
     return made
 
 

@@ -22,11 +22,13 @@ class Killed(BaseException):
 
 @pytest.fixture
 def fleet(ws, docker, nodes):
+    ws.defaults["base"] = engines.SHELL_BASE
+
     class Fleet:
         a, b = (node.host for node in nodes)
 
         def build(self, version, code=0, **keys):
-            ws.release(**{"base": engines.DEBIAN, "env": {"V": version}} | keys)
+            ws.release(env={"V": version}, **keys)
             return ws.build(code=code).json["identity"]
 
         def sync(self, *hosts, code=0):
@@ -85,8 +87,8 @@ def test_a_node_that_was_left_behind_is_not_moved_forward(ws, fleet):
     assert fleet.versions() == [1, 1, 1]
 
 
-def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet, python_base):
-    keys = {"base": python_base}
+def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet):
+    keys = {"base": engines.PYTHON_BASE}
     fleet.build(1, **keys)
     gates = {"command": {"args": {"run": "false"}}}
     ws.release(env={"V": 1}, gates=gates, **keys)
@@ -110,7 +112,7 @@ def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, co
             fleet.build(3 + count)
         if command == "rollback":
             fleet.sync(fleet.a, fleet.b)
-        ws.release(base=engines.DEBIAN, env={"V": 3 + count})
+        ws.release(env={"V": 3 + count})
         has_ended = False
         with killed_after(count):
             ws.run(command, "r1", *(("--to", fleet.a, fleet.b) if command == "sync" else ()))
@@ -178,7 +180,7 @@ def test_no_sequence_tags_an_unproven_image_or_rolls_a_node_forward(ws, fleet, s
                 {"command": {"gpu": True, "args": {"run": "false"}}} if action == "refused" else {}
             )
             passed.add(version if action == "build" else 0)
-            ws.release(base=engines.DEBIAN, env={"V": version}, gates=gates)
+            ws.release(env={"V": version}, gates=gates)
         hosts = chance.sample([fleet.a, fleet.b], chance.randint(1, 2))
         down = chance.choice([None, None, None, fleet.b])
         calls = [chance.randrange(12)]

@@ -16,7 +16,7 @@ def small_base(main_engine):
     """The repository of a base with gzipped layers, under the tag 1."""
     with registry(engines.CACHE / "registry") as address:
         repository = f"{address}/debian"
-        main_engine("tag", engines.DEBIAN, f"{repository}:1")
+        main_engine("tag", engines.SHELL_BASE, f"{repository}:1")
         main_engine("push", f"{repository}:1")
         main_engine("rmi", f"{repository}:1")
         yield repository
@@ -65,7 +65,7 @@ def test_a_node_that_cannot_use_its_layers_is_sent_them_all(
     commands("echo one >$OUT/version", base=pinned, gates=projects.NO_GATES)
     ws.build()
     ran, [sent] = sync(ws, node)
-    assert "could not use the layers that it has" in ran.err and sent > 50 << 20
+    assert "could not use the layers that it has" in ran.err and sent > 10 << 20
     assert node.shell(ws.tag, "cat /version") == "one"
 
 
@@ -88,7 +88,7 @@ def test_one_digest_is_the_base_of_two_platforms_on_one_engine(
 def test_the_base_of_an_older_bundle_is_found_offline(ws, docker, stack):
     """Its alias has no platform."""
     digest = sha256(ws.name.encode()).hexdigest()
-    docker("tag", engines.DEBIAN, alias := f"localhost/imgbuild-base:{digest[:32]}")
+    docker("tag", engines.SHELL_BASE, alias := f"localhost/imgbuild-base:{digest[:32]}")
     arch = docker.inspect(alias)["Architecture"]
     stack.callback(docker.attempt, "rmi", alias, f"{alias}-{arch}")
     ws.release(base=f"localhost:1/base@sha256:{digest}")

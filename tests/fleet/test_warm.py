@@ -8,14 +8,14 @@ from imgbuild.store.compiled import jit_caches
 from imgbuild.store.files import Store, seal
 from imgbuild.verify.gpu import Access
 from imgbuild.verify.receipt import Gpu
-from support import projects
+from support import engines, projects
 
 COMPILE = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; "
 COMPILE += "if [ ! -f kernel ]; then echo compiling; date +%N >kernel; fi"
 
 
 @pytest.fixture
-def release(ws, docker, python_base, index):
+def release(ws, docker, index):
     index.wheel("torch", "1.0", {"torch.py": uuid.uuid4().hex})
     index.wheel("torch", "2.0")
     before = set(docker("volume", "ls", "--quiet").split())
@@ -25,7 +25,7 @@ def release(ws, docker, python_base, index):
         gates = {"command": {"keep_jit": True, "args": {"run": run}}}
         ws.release(
             **{
-                "base": python_base,
+                "base": engines.PYTHON_BASE,
                 "python": python,
                 "jit": {"caches": ["~/.cache/jit"]},
                 "gates": gates,

@@ -104,11 +104,11 @@ class Spark:
 
 
 @pytest.fixture(scope="module")
-def built(main_engine, python_base, tmp_path_factory):
+def built(main_engine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     with engines.private_engine(folder / "engine") as docker, pytest.MonkeyPatch.context() as patch:
-        main_engine.give(python_base, docker)
-        spark = Spark(docker, folder, python_base)
+        main_engine.give(engines.PYTHON_BASE, docker)
+        spark = Spark(docker, folder, engines.PYTHON_BASE)
         spark.make_nvidia_the_default_runtime()
         patch.setenv("DOCKER_HOST", docker.host)
         patch.setenv("IMGBUILD_STORE", str(folder / "store"))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gates.lib.probe import Failed, compare
-from support import projects
+from support import engines, projects
 from support.gpu import hide_gpu
 from support.ssh import reach_over_ssh
 
@@ -40,9 +40,9 @@ def test_a_comparison_that_could_not_fail_is_an_error(reference, options):
 
 
 def test_a_candidate_is_promoted_over_ssh_only_by_a_pass_on_the_right_gpu(
-    ws, docker, index, python_base, new_engine, tmp_path, stack, monkeypatch
+    ws, docker, index, new_engine, tmp_path, stack, monkeypatch
 ):
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     host, driver = new_engine(), tmp_path / "libcuda.so.1"
     subprocess.run(
         ["gcc", "-shared", "-fPIC", Path(__file__).with_name("driver.c"), "-o", driver], check=True

@@ -79,9 +79,9 @@ class Machine:
 
 
 @pytest.fixture(scope="module")
-def cdi_engine(main_engine, tmp_path_factory):
+def cdi_engine(main_engine, as_root, tmp_path_factory):
     with engines.private_engine(tmp_path_factory.mktemp("cdi") / "engine") as docker:
-        main_engine.give(engines.DEBIAN, docker)
+        main_engine.give(engines.SHELL_BASE, docker)
         yield docker
 
 
@@ -226,8 +226,8 @@ def test_the_toolkits_refusal_is_reported_before_the_compile_unless_the_release_
     path = f"{hook.parent}{os.pathsep}{engines.OUTSIDE['PATH']}"
     monkeypatch.setitem(engines.OUTSIDE, "PATH", path)
     machine = use(new_engine())
-    docker.give(engines.DEBIAN, machine.docker)
-    ws.defaults["base"] = engines.DEBIAN
+    docker.give(engines.SHELL_BASE, machine.docker)
+    ws.defaults["base"] = engines.SHELL_BASE
     cause = "with --gpus=all: nvidia-container-cli: requirement error: unsatisfied condition: cuda>"
 
     release()
@@ -286,7 +286,7 @@ def test_in_a_base_with_no_compiler_nvidia_smi_is_asked(ws, machine, release):
     mount = {"hostPath": str(broken), "containerPath": "/usr/bin/nvidia-smi", "options": ["bind"]}
     spec["devices"][0]["containerEdits"]["mounts"].append(mount)
     machine.cdi.write_text(json.dumps(spec))
-    release(base=engines.DEBIAN)
+    release(base=engines.SHELL_BASE)
     assert "nvidia-smi failed: No devices were found" in ws.run("build", "r1", code=3).err
 
 

@@ -33,7 +33,7 @@ def test_a_release_named_like_an_immutable_tag_is_not_tagged(ws, docker):
 
 def test_sync_spares_a_release_named_like_its_scratch_tag(ws, docker, nodes):
     node = nodes[0]
-    ws.defaults["base"] = engines.DEBIAN
+    ws.defaults["base"] = engines.SHELL_BASE
     for release in ("r1-incoming", "r1"):
         build(ws, docker, release)
         ws.run("sync", release, "--to", node.host)
@@ -53,9 +53,9 @@ def test_a_tag_taken_from_another_workspace_is_a_warning(ws, docker, tmp_path):
 
 def test_a_push_puts_back_the_local_tag_that_it_borrows(ws, docker, registry, stack):
     name = f"{registry}/image:r1"
-    docker("tag", engines.DEBIAN, name)
+    docker("tag", engines.SHELL_BASE, name)
     stack.callback(docker, "rmi", name)
-    ws.release(base=engines.DEBIAN)
+    ws.release(base=engines.SHELL_BASE)
     ws.build("--push", f"{registry}/image")
     stack.callback(docker, "rmi", "--force", docker.inspect(ws.tag)["Id"])
-    assert docker.inspect(name)["Id"] == docker.inspect(engines.DEBIAN)["Id"]
+    assert docker.inspect(name)["Id"] == docker.inspect(engines.SHELL_BASE)["Id"]

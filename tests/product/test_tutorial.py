@@ -10,7 +10,7 @@ from pathlib import Path
 
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
-from support import projects
+from support import engines, projects
 from support.git import Repo
 from support.installed import install
 from support.workspace import PROJECT
@@ -61,9 +61,9 @@ def stand_in_for_the_image(ws):
 
 
 def test_the_tutorial_can_be_followed(
-    ws, docker, index, wheel, new_engine, nodes, python_base, tmp_path, monkeypatch
+    ws, docker, index, wheel, new_engine, nodes, tmp_path, monkeypatch
 ):
-    ws.defaults["base"] = python_base
+    ws.defaults["base"] = engines.PYTHON_BASE
     library = tmp_path / "library"
     subprocess.run(["gcc", "-shared", "-xc", "-", "-o", library], input=b"int c;", check=True)
     vllm = Repo(tmp_path / "github/vllm-project/vllm")
@@ -74,7 +74,7 @@ def test_the_tutorial_can_be_followed(
     Path(os.environ["GIT_CONFIG_GLOBAL"]).write_text(redirect)
     stand_in_for_the_image(ws)
     here, node = new_engine(), nodes[0]  # The tutorial's tags must not land among the user's.
-    docker.give(python_base, here)
+    docker.give(engines.PYTHON_BASE, here)
     monkeypatch.setenv("DOCKER_HOST", here.host)
     (tmp_path / "client").mkdir()
     (tmp_path / "client/cli-plugins").symlink_to(node.home / "client/cli-plugins")

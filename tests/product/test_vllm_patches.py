@@ -79,6 +79,7 @@ def build_attention(tree, arch):
         "CUDA_HOME": str(cuda.TOOLKIT),
         "LIBRARY_PATH": str(cuda.TOOLKIT / "lib"),
         "CCACHE_DISABLE": "1",
+        "NVCC_APPEND_FLAGS": cuda.LIGHTER,
         "VLLM_TARGET_DEVICE": "cuda",
         "VLLM_VERSION_OVERRIDE": "1",
         "TORCH_CUDA_ARCH_LIST": arch,

@@ -13,9 +13,8 @@ from pathlib import Path
 
 import uv
 
-from support.cuda import TOOLKIT
-from support.index import UV_IN_BASE
-from support.registry import digest_of, registry, tags_in
+from support.cuda import LIGHTER_PROFILE, TOOLKIT
+from support.registry import digest_of, publish_saved, registry, tags_in
 from support.selection import OUTSIDE, require
 from support.workspace import PROJECT
 
@@ -28,11 +27,13 @@ _BASE_FILES = Path(__file__).with_name("base")
 _BASE_INPUTS = [
     *map(Path.read_bytes, sorted(_BASE_FILES.iterdir())),
     metadata.version("uv").encode(),
+    LIGHTER_PROFILE.encode(),
 ]
 _BASE_TAG = sha256(b"".join(_BASE_INPUTS)).hexdigest()[:12]
-_UV_CONTEXT = f"--build-context=uv={Path(uv.find_uv_bin()).parent}"
 BASE = f"localhost/imgbuild-test-base:{_BASE_TAG}"
 """The main base under a local name, for FROM lines."""
+SHELL_BASE = f"localhost/imgbuild-test-shell:{_BASE_TAG}"
+PYTHON_BASE = f"localhost/imgbuild-test-python:{_BASE_TAG}"
 
 
 class Docker:
@@ -132,10 +133,12 @@ def main_engine():
             fcntl.flock(lock, fcntl.LOCK_EX)
             _script("debian-base")
             if _BASE_TAG not in tags_in(repository):
-                _publish_base(docker, f"{repository}:{_BASE_TAG}")
+                _publish_base(docker, repository)
             pinned = f"{repository}@{digest_of(repository, _BASE_TAG)}"
             docker("pull", pinned)
             docker("tag", pinned, BASE)
+            _cut_out(docker, SHELL_BASE, "shell")
+            _cut_out(docker, PYTHON_BASE, "python")
         docker.base = pinned.replace("@", f":{_BASE_TAG}@")
         try:
             yield docker
@@ -143,24 +146,22 @@ def main_engine():
             docker.attempt("rmi", pinned)
 
 
-def _publish_base(docker, tag):
+def _publish_base(docker, repository):
     with tempfile.TemporaryDirectory() as folder:
         # Only programs that compile at run time use libnvvm, which is a quarter of the toolkit.
         shutil.copytree(TOOLKIT, f"{folder}/cuda", ignore=shutil.ignore_patterns("libnvvm.*"))
+        Path(folder, "cuda/bin/nvcc.profile").write_text(LIGHTER_PROFILE)
         options = ("--network=host", "--provenance=false", f"--build-context=toolkit={folder}/cuda")
-        tags = (f"--tag={tag}", f"--tag={BASE}")
-        docker("buildx", "build", *options, _UV_CONTEXT, *tags, _BASE_FILES)
-    docker("push", tag)
-    docker("rmi", tag)
+        options += (f"--build-context=uv={Path(uv.find_uv_bin()).parent}",)
+        docker("buildx", "build", *options, f"--tag={BASE}", _BASE_FILES)
+        docker("save", f"--output={folder}/base.tar", BASE)
+        publish_saved(f"{folder}/base.tar", repository, _BASE_TAG)
 
 
-def python_base(docker):
-    install = "apt-get -qq update && apt-get -qq install --no-install-recommends python3"
-    steps = (
-        f"FROM {DEBIAN}\nRUN {install} >/dev/null && rm -r /var/lib/apt/lists\n"
-        f"COPY --from=uv uv {UV_IN_BASE}"
-    )
-    return docker.derive("localhost/imgbuild-test-python:2", steps, "--network=host", _UV_CONTEXT)
+def _cut_out(docker, tag, stage):
+    if not docker.inspect(tag):
+        options = (f"--file={_BASE_FILES}/small.Dockerfile", f"--build-arg=BASE={BASE}")
+        docker("buildx", "build", *options, f"--target={stage}", f"--tag={tag}", _BASE_FILES)
 
 
 @contextmanager

@@ -12,6 +12,12 @@ THROTTLING = b"ERR GitHub is temporarily limiting some unauthenticated downloads
 
 
 class Repo(Repository):
+    def __init__(self, path):
+        super().__init__(path)
+        # Compressing a real project's files would be half the time of a test that fetches them.
+        with (path / ".git/config").open("a") as config:
+            config.write("[core]\ncompression = 0\n[pack]\nwindow = 0\n")
+
     @property
     def url(self):
         return str(self.path)

@@ -56,7 +56,7 @@ def sdist(name, version, files):
 def real_tools():
     """Wheels of the uv and setuptools that are installed here, to save a download.
 
-    Each test would download, hash and unpack 40 MB of uv. So the main base and `python_base` hold
+    Each test would download, hash and unpack 40 MB of uv. So the main base and `PYTHON_BASE` hold
     the program, and this wheel only starts it. For another base, add `whole_uv()` to the index.
     """
     found = metadata.distribution("setuptools")

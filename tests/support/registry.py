@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tarfile
 import tempfile
 from contextlib import contextmanager
 from hashlib import sha256
@@ -65,16 +66,37 @@ def publish_for_platforms(repository, tag, architectures):
     return _put(repository, "manifests", index)["digest"]
 
 
-def _put(repository, kind, document):
+def publish_saved(archive, repository, tag):
+    """Publish what `docker save` wrote. A push would gzip it, and every pull unpack it again."""
+    with tarfile.open(archive) as saved:
+
+        def blob(descriptor):
+            return saved.extractfile("blobs/" + descriptor["digest"].replace(":", "/"))
+
+        [entry] = json.load(saved.extractfile("index.json"))["manifests"]
+        manifest = json.load(blob(entry))
+        for descriptor in (manifest["config"], *manifest["layers"]):
+            _upload(repository, descriptor["digest"], blob(descriptor).read())
+    _put(repository, "manifests", manifest, tag)
+
+
+def _put(repository, kind, document, tag=None):
     content = json.dumps(document).encode()
     digest = f"sha256:{sha256(content).hexdigest()}"
-    url = _url(repository, kind, digest)
     if kind == "blobs":
-        upload = requests.post(_url(repository, kind, "uploads/")).headers["Location"]
-        url = f"{upload}&digest={digest}"
-    headers = {"Content-Type": document.get("mediaType", "application/octet-stream")}
-    requests.put(url, content, headers=headers).raise_for_status()
+        _upload(repository, digest, content)
+    else:
+        url, headers = (
+            _url(repository, kind, tag or digest),
+            {"Content-Type": document["mediaType"]},
+        )
+        requests.put(url, content, headers=headers).raise_for_status()
     return {"digest": digest, "size": len(content)}
+
+
+def _upload(repository, digest, content):
+    upload = requests.post(_url(repository, "blobs", "uploads/")).headers["Location"]
+    requests.put(f"{upload}&digest={digest}", content).raise_for_status()
 
 
 def _url(repository, kind, name):

@@ -14,6 +14,7 @@ import pytest
 from imgbuild.engine import resources
 from imgbuild.errors import MissingResource
 from imgbuild.locking import resolver
+from imgbuild.store.files import Store
 from support.selection import OUTSIDE
 from support.workspace import UNBUILT_BASE
 
@@ -70,3 +71,16 @@ def main_engine_is_measured_once(request, monkeypatch):
 
     if not request.node.get_closest_marker("no_savings"):
         monkeypatch.setattr(resources, "measure", measure)
+
+
+@pytest.fixture(autouse=True)
+def published_wheels_are_read_once(request, isolated, tmp_path_factory):
+    """What a wheel holds is kept under its hash, so all tests of the real index can share it."""
+    if "real_index" in request.fixturenames:
+        folder = tmp_path_factory.getbasetemp()
+        of_all_workers = folder.parent if hasattr(request.config, "workerinput") else folder
+        memos = Store().root / "memo"
+        memos.mkdir(parents=True)
+        for kind in ("package-summary", "wheel-files"):
+            (of_all_workers / kind).mkdir(exist_ok=True)
+            (memos / kind).symlink_to(of_all_workers / kind)

@@ -16,7 +16,6 @@ EXHAUSTIVE = bool(OUTSIDE.get("EXHAUSTIVE"))
 _MARKERS_OF_FIXTURES = {
     "main_engine": [pytest.mark.engine, pytest.mark.programs("docker-registry")],
     "as_root": [pytest.mark.root],
-    "cdi_engine": [pytest.mark.root],
     "registry": [pytest.mark.programs("docker-registry")],
     "archive": [pytest.mark.programs("gpg", "dpkg-deb")],
 }

@@ -2,11 +2,11 @@
 
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
+from functools import partial
 
 from imgbuild import events, process
 from imgbuild.display import size
-from imgbuild.errors import MissingResource
+from imgbuild.errors import Damaged, MissingResource
 from imgbuild.recipe.lock import FilePin, Lock, in_group
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.tree import archive
@@ -35,9 +35,11 @@ def estimate(
 ) -> int:
     """Packages count as cached if a build among the `earlier` had exactly the same ones."""
     cached = [pins for lock in earlier for pins in _stages(lock).values()]
+    # A worker makes no image, but its toolchain stands on the image's apt packages.
+    in_image = {"debs": max(copies, 1), "wheels": copies}
     total = sum(
-        _cost(pins.values(), store, copies if is_in_image else 1)
-        for (_, is_in_image), pins in _stages(plan.lock).items()
+        _cost(pins.values(), store, in_image[name] if is_in_image else 1)
+        for (name, is_in_image), pins in _stages(plan.lock).items()
         if pins not in cached
     )
     own_files = plan.lock.files if all(o.files != plan.lock.files for o in earlier) else {}
@@ -76,19 +78,24 @@ def _cost(pins: Iterable[FilePin], store: Store, copies: int) -> int:
 
     def one(pin: FilePin) -> int:
         is_wheel = pin.file.endswith(".whl")
-        unpacked = _installed_size(store.path(pin.sha256)) if is_wheel else _UNPACKING * pin.size
+        unpacked = _installed_size(pin, store) if is_wheel else _UNPACKING * pin.size
         return pin.size + copies * unpacked
 
     return sum(map(one, pins))
 
 
-def _installed_size(wheel: Path) -> int:
+def _installed_size(wheel: FilePin, store: Store) -> int:
     """In whole blocks, and with each Python file twice, for its bytecode."""
-    with zipfile.ZipFile(wheel) as zipped:
-        return sum(
-            -(-member.file_size // _BLOCK) * _BLOCK * (2 if member.filename.endswith(".py") else 1)
-            for member in zipped.infolist()
-        )
+    try:
+        with zipfile.ZipFile(store.path(wheel.sha256)) as zipped:
+            members = zipped.infolist()
+    except zipfile.BadZipFile:
+        repair = partial(store.has, wheel.sha256, rehash=True)
+        raise Damaged(f"the store's {wheel.file} is damaged", repair=repair) from None
+    return sum(
+        -(-member.file_size // _BLOCK) * _BLOCK * (2 if member.filename.endswith(".py") else 1)
+        for member in members
+    )
 
 
 def _source_cost(plan: Plan, name: str, store: Store, copies: int) -> int:

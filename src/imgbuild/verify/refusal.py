@@ -46,8 +46,10 @@ def explain(engine: Engine, errors: Mapping[str, str]) -> Refusal:
     """`errors` holds the output of `docker run` for each option that asks for the GPU."""
     host = examine_host() if is_local(engine) else None
     has_gpu = bool(host and host.has_gpu)
-    # `docker run` treats an invalid CDI file as a missing one. Only `info` shows the cause.
-    warnings = [text for text in engine.info.get("Warnings") or () if text.startswith("CDI: ")]
+    # `docker run` treats an invalid CDI file as a missing one. Only `info` shows the cause, and
+    # for a folder that was made after Docker started, only once a container has asked for a device.
+    with engine.api("info") as api:
+        warnings = [text for text in api.info().get("Warnings") or () if text.startswith("CDI: ")]
     causes = refused(errors) + warnings
     if host and has_gpu and host.problem:
         return Refusal(f"no usable GPU: {'; '.join([host.problem, *causes])}", _FIX_DRIVER, has_gpu)
