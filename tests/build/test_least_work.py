@@ -2,21 +2,7 @@ import re
 
 import pytest
 
-from support import engines, projects
-
-
-@pytest.fixture(scope="module")
-def own_base(main_engine):
-    """BuildKit tells a build of each step that it shares with a running one, as if that step had
-    run for it too. On this base, none is shared with another worker's test."""
-    tag = main_engine.derive("localhost/test-least-work:base", f"FROM {engines.BASE}\nENV OWN=1")
-    yield tag
-    main_engine("rmi", tag)
-
-
-@pytest.fixture(autouse=True)
-def on_own_base(ws, docker, own_base):
-    ws.defaults["base"] = own_base
+from support import projects
 
 
 @pytest.fixture

@@ -100,6 +100,28 @@ def test_uploads_to_the_builder_are_one_step():
     ]
 
 
+def test_what_a_step_did_earlier_for_another_build_is_not_this_builds_work():
+    def step(name, started, printed, completed):
+        vertex = {"digest": name, "name": name, "started": f"2026-12-31T08:10:{started}Z"}
+        log = {"vertex": name, "data": "aGkK", "timestamp": f"2026-12-31T08:10:{printed}Z"}
+        ended = vertex | {"completed": f"2026-12-31T08:10:{completed}Z"}
+        return [{"vertexes": [vertex]}, {"logs": [log]}, {"vertexes": [ended]}]
+
+    statuses = [
+        *step("[internal] load build definition from Dockerfile", "22.114347288", 23, 23),
+        *step("[ended 1/1] RUN a", "20.1", 21, "22.11434"),
+        *step("[joined 1/1] RUN b", "20.1", 24, 25),
+        *step("[ours 1/1] RUN c", "22.1144", 24, 25),
+    ]
+    progress, seen = Progress(io.StringIO(), ()), []
+    with events.listening(seen.append):
+        list(progress.follow(json.dumps(status).encode() + b"\n" for status in statuses))
+    assert [(event.kind, event.subject) for event in seen] == [
+        (kind, stage) for stage in ("joined", "ours") for kind in ("start", "done")
+    ]
+    assert [step.has_printed for step in progress.steps.values()][1:] == [False, True, True]
+
+
 @pytest.mark.parametrize("length", [5, 20, 30, 45, 70])
 def test_a_table_fits_80_columns(monkeypatch, length):
     monkeypatch.setenv("COLUMNS", "80")

@@ -122,7 +122,7 @@ class Builder:
         ):
             progress = Progress(file, compiling, observer)
             for _ in progress.follow(child.stdout or ()):
-                if cached and any(step.lines and cached(step) for step in progress.steps.values()):
+                if cached and any(s.has_printed and cached(s) for s in progress.steps.values()):
                     raise NotCached("the builder's cache no longer has the last build")
             if child.wait() == 0:
                 return

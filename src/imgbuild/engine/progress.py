@@ -7,12 +7,14 @@ import time
 from base64 import b64decode
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import IO, Any
 
 from imgbuild import display, events
 from imgbuild.engine import diagnosis
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
+_FIRST_STEP = "[internal] load build definition"
 _WARNING = "imgbuild: warning: "  # The prefix of a message from a script in a stage to the user.
 _UNIT = "imgbuild: unit: "
 _HEARTBEAT = "imgbuild: working"
@@ -42,6 +44,11 @@ class Step:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.began if self.began else 0
+
+    @property
+    def has_printed(self) -> bool:
+        """In this run, which shows that it was not cached."""
+        return self.began is not None and bool(self.lines)
 
     def cause(self) -> str:
         return diagnosis.cause(self.lines) or self.error
@@ -80,6 +87,8 @@ class Progress:
         self.warned: set[str] = set()
         self.uploads: dict[tuple[str, str], dict[str, Any]] = {}
         self.upload: Step | None = None
+        self.began: datetime | None = None
+        """By the builder's clock."""
 
     def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
         """Read the stream, yielding after each message."""
@@ -88,7 +97,10 @@ class Progress:
             for vertex in status.get("vertexes", ()):
                 self._register(vertex)
             for entry in status.get("logs", ()):
-                self._output(self.steps[entry["vertex"]], b64decode(entry.get("data") or ""))
+                step = self.steps[entry["vertex"]]
+                if not self._is_replayed(entry.get("timestamp")):
+                    self._begin(step)
+                self._output(step, b64decode(entry.get("data") or ""))
             for vertex in status.get("vertexes", ()):
                 self._advance(self.steps[vertex["digest"]], vertex)
             self._follow_uploads(status.get("statuses", ()))
@@ -130,9 +142,15 @@ class Progress:
             self.upload = self.upload or Step(_UPLOAD, True, False, began=time.monotonic())
             self._tell(self.upload, "progress", display.size(sent))
 
+    def _is_replayed(self, moment: str | None) -> bool:
+        """BuildKit also reports what a step did earlier, for another build that still runs."""
+        return bool(moment and self.began and datetime.fromisoformat(moment) < self.began)
+
     def _register(self, vertex: dict[str, Any]) -> None:
+        name = vertex.get("name", "")
+        if not self.began and name.startswith(_FIRST_STEP) and vertex.get("started"):
+            self.began = datetime.fromisoformat(vertex["started"])
         if vertex["digest"] not in self.steps:
-            name = vertex.get("name", "")
             found = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
@@ -144,17 +162,17 @@ class Progress:
         if step.ended or not vertex.get("started"):
             return
         is_waiting = step.compiles and (vertex.get("error") or not vertex.get("completed"))
-        if not (is_waiting or vertex.get("cached")):
+        is_cached = vertex.get("cached") or self._is_replayed(vertex.get("completed"))
+        if not (is_waiting or is_cached or self._is_replayed(vertex["started"])):
             self._begin(step)
         if vertex.get("completed"):
             if step.unfinished:
                 self._output(step, b"\n")
             step.ended = True
             step.error = display.redact(vertex.get("error", ""))
-            state = "cached" if vertex.get("cached") else f"done in {step.seconds:.1f} s"
+            state = "cached" if is_cached else f"done in {step.seconds:.1f} s"
             self.log.write(f"[{step.stage}] {step.error or state}\n")
-            if step.began is not None:
-                self._tell(step, "failed" if step.error else "done")
+            self._tell(step, "failed" if step.error else "done")
             if step.compiles and not step.error:
                 self.observer.finished(step.stage)
 
@@ -164,7 +182,6 @@ class Progress:
             self._tell(step, "start")
 
     def _output(self, step: Step, data: bytes) -> None:
-        self._begin(step)
         *lines, step.unfinished = (step.unfinished + data).split(b"\n")
         for raw in lines:
             line = display.redact(raw.decode(errors="replace").rstrip())
@@ -194,6 +211,6 @@ class Progress:
             self._tell(step, "progress", ", ".join(details))
 
     def _tell(self, step: Step, kind: events.Kind, detail: str = "") -> None:
-        if step.shown:
+        if step.shown and step.began is not None:
             place = f" on {self.observer.worker}" if self.observer.worker else ""
             events.emit(events.Event(kind, step.stage + place, detail, step.seconds))
