@@ -15,23 +15,42 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CACHE = Path("/bytecode")  # Used where a stage mounts it.
+_PYTHON = (sys.executable, "-S", "-B", "-W", "ignore")
+_BATCH = 128
 
 
 def compile_files(paths: Iterable[Path], root: str = "") -> None:
     """`root` is the folder that will be `/` in the image. A file that does not parse is left."""
-    sources = [
-        os.fsencode(path)
-        for path in paths
-        if path.suffix == ".py" and path.is_file() and not path.is_symlink()
-    ]
+    sources = _sources(paths)
     count = min(len(os.sched_getaffinity(0)), len(sources))
 
     def work(index: int) -> None:
-        command = [sys.executable, "-S", "-B", "-W", "ignore", __file__, root]
+        command = [*_PYTHON, __file__, root]
         subprocess.run(command, input=b"\0".join(sources[index::count]), cwd="/", check=True)
 
     with ThreadPoolExecutor(count or 1) as pool:
         list(pool.map(work, range(count)))
+
+
+def compile_in_batches(paths: Iterable[Path]) -> None:
+    """Three times cheaper, for the toolchain. The bytes are the same only for the same files."""
+    sources = sorted(_sources(paths))
+
+    def work(start: int) -> None:
+        command = [*_PYTHON, "-m", "compileall", "-qq", "--invalidation-mode=checked-hash"]
+        batch = map(os.fsdecode, sources[start : start + _BATCH])
+        subprocess.run([*command, *batch], cwd="/", check=False)  # A file may not parse.
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(work, range(0, len(sources), _BATCH)))
+
+
+def _sources(paths: Iterable[Path]) -> list[bytes]:
+    return [
+        os.fsencode(path)
+        for path in paths
+        if path.suffix == ".py" and path.is_file() and not path.is_symlink()
+    ]
 
 
 def _compile(source: str, name: str) -> None:

@@ -47,13 +47,14 @@ def main() -> None:
         records = (path for path in installed if path.match("*-packages/*.dist-info/RECORD"))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(wheels.repair_record, records))
-    if options.venv:
+    if options.layer and options.venv:
         bytecode.compile_files(installed)
-        if options.layer:
-            wheels.in_layer(options.venv).parent.mkdir(parents=True, exist_ok=True)
-            options.venv.rename(wheels.in_layer(options.venv))
+        wheels.in_layer(options.venv).parent.mkdir(parents=True, exist_ok=True)
+        options.venv.rename(wheels.in_layer(options.venv))
     elif options.layer:
         bytecode.compile_files(wheels.move_to_layer(installed), str(wheels.OUT))
+    elif options.venv:
+        bytecode.compile_in_batches(installed)
 
 
 if __name__ == "__main__":

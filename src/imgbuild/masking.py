@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import cache
 
 from imgbuild.display import redact
 
@@ -17,10 +18,15 @@ _SHORTEST_SECRET = 8
 
 def masked(text: str) -> str:
     """Remove passwords and queries from URLs, and the values of variables such as HF_TOKEN."""
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and re.fullmatch(_SECRET_NAME, name, re.IGNORECASE):
+    for name in filter(_names_a_secret, os.environ):
+        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
             text = text.replace(value, HIDDEN)
     return _QUERY.sub(rf"\1{HIDDEN}", redact(text))
+
+
+@cache
+def _names_a_secret(variable: str) -> bool:
+    return bool(re.fullmatch(_SECRET_NAME, variable, re.IGNORECASE))
 
 
 def command_line(command: Sequence[object]) -> str:

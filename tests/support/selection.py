@@ -68,6 +68,9 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(marker)
         if _shares_a_module_fixture(item):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        elif "real_index" in item.fixturenames and not item.get_closest_marker("engine"):
+            # One after another, each finds the wheels that the last has read. See savings.py.
+            item.add_marker(pytest.mark.xdist_group("real_index"))
     items[:] = _in_order(items)
 
 

@@ -21,12 +21,14 @@ class System:
 
 
 def system_of(engine: Engine, image: Image, store: Store) -> System:
-    def text(path: str) -> str:
-        return (files.read(engine, image, path) or b"").decode(errors="replace")
-
     def read() -> dict[str, Any]:
-        release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", text("/etc/os-release"), re.M))
-        debs = installed_debs(text("/var/lib/dpkg/status"))
+        with engine.unstarted(image) as container:
+            os_release, status = (
+                (files.copy_out(engine, container, path) or b"").decode(errors="replace")
+                for path in ("/etc/os-release", "/var/lib/dpkg/status")
+            )
+        release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", os_release, re.M))
+        debs = installed_debs(status)
         sources = {deb["Package"]: deb["Source"] for deb in debs if "Source" in deb}
         return asdict(System(release.get("ID"), release.get("VERSION_ID"), sources))
 

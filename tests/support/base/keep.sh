@@ -8,7 +8,7 @@ cp -a /bin /sbin /lib* /kept
   dpkg --listfiles bash dash coreutils diffutils findutils grep gzip mawk sed tar | grep -E '^(/usr)?/bin/.'
   ls -d /usr/bin/{awk,getconf,getent,ldd} /etc/alternatives/awk /usr/sbin/ldconfig /usr/lib/os-release \
     /etc/{group,ld.so.conf,nsswitch.conf,os-release,passwd} /etc/ld.so.conf.d/*-gnu.conf /etc/ld.so.conf.d/libc.conf
-  if (($#)); then find "$@" ! -type d; fi
+  find /usr/lib/locale/C.utf8 "$@" ! -type d
 } >/listed
 grep -E '/(s?bin|libexec)/|\.so$' /listed | { xargs ldd 2>/dev/null || true; } | grep -oP '\s\K/\S+(?= \()' | sort -u >/libraries
 xargs realpath </libraries >/targets
