@@ -21,7 +21,7 @@ def test_a_failed_compile_can_be_fixed_in_its_stage(ws, docker, app):
     files = {"setup.py": SETUP, "good.c": f"char* g = {ws.name!r};".replace("'", '"')}
     source = app(files | {"bad.c": "int b = oops;", "README": ""})
     build = {"with": "wheel", "name": "app", "env": {"FLAVOUR": "mint"}}
-    source.release(source={"build": build}, apt={"build": ["ccache"]}, python=projects.PYTHON)
+    source.release(source={"build": build}, python=projects.PYTHON)
     assert "imgbuild shell r1" in ws.run("build", "r1", code=4).err
 
     code, out = shell(

@@ -19,7 +19,7 @@ from support import engines
 from support.servers import daemon, free_port, serve
 from support.ssh import reach_over_ssh
 
-pytestmark = pytest.mark.programs("docker")
+pytestmark = [pytest.mark.programs("docker"), pytest.mark.no_savings]
 
 IMAGE = Image.from_inspect({"Id": "sha256:" + "0" * 64, "RootFS": {}})
 

@@ -1,17 +1,19 @@
 """Docker engines: the one that the tests were started with, and private ones beside it."""
 
 import fcntl
-import json
+import functools
 import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 
 import uv
+from docker import APIClient
+from docker.errors import NotFound
 
 from support.cuda import LIGHTER_PROFILE, TOOLKIT
 from support.registry import digest_of, publish_saved, registry, tags_in
@@ -50,14 +52,21 @@ class Docker:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def _api(self):
+        """For the commonest questions, since `docker` takes 25 ms to start."""
+        return APIClient(self.host or _main_url(), version="1.45")
+
     def inspect(self, image):
-        return next(iter(json.loads(self.attempt("image", "inspect", image).stdout or "[]")), None)
+        with self._api() as api, suppress(NotFound):
+            return api.inspect_image(image)
 
     def layers(self, image):
         return self.inspect(image)["RootFS"]["Layers"]
 
     def tags(self, repository):
-        return set(self("images", "--format={{.Tag}}", repository).split()) - {"<none>"}
+        with self._api() as api:
+            names = [name for image in api.images(repository) for name in image["RepoTags"] or ()]
+        return {name.rpartition(":")[2] for name in names if name.startswith(f"{repository}:")}
 
     def shell(self, image, command):
         return self("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", command)
@@ -107,6 +116,11 @@ class Docker:
         before = ["unshare", "--net"] if isolated else []
         said = _script("private-engine", "start", self.home, store, version, before=before)
         return re.search(r"DOCKER_HOST=(\S+)", said)[1]
+
+
+@functools.cache
+def _main_url():
+    return Docker()("context", "inspect", "--format={{.Endpoints.docker.Host}}")
 
 
 def _content(image):

@@ -1,4 +1,4 @@
-"""A pytest plugin that does once for each worker what every test would do again.
+"""A pytest plugin that spares each test the work that every other would do again.
 
 Each test has an empty store, so imgbuild would start from nothing every time. An imgbuild that
 runs as a process of its own (`ws.start`) gets none of these savings.
@@ -7,11 +7,12 @@ runs as a process of its own (`ws.start`) gets none of these savings.
 import functools
 import gc
 import os
+import socket
 
 import jinja2
 import pytest
 
-from imgbuild.engine import resources
+from imgbuild.engine import client, resources, sdk
 from imgbuild.errors import MissingResource
 from imgbuild.locking import resolver
 from imgbuild.store.files import Store
@@ -71,6 +72,35 @@ def main_engine_is_measured_once(request, monkeypatch):
 
     if not request.node.get_closest_marker("no_savings"):
         monkeypatch.setattr(resources, "measure", measure)
+
+
+@pytest.fixture(autouse=True)
+def sockets_are_reached_directly(request, monkeypatch):
+    """imgbuild starts `docker` once to learn an engine's URL, and once for each connection."""
+    real_endpoint, real_connect = client.Engine.endpoint.func, sdk._Connection.connect
+
+    def endpoint(engine):
+        path = _socket_of(engine.command, engine.env)
+        return client.Endpoint("default", f"unix://{path}") if path else real_endpoint(engine)
+
+    def connect(connection):
+        path = _socket_of(connection._spawn.args[0][:-2], connection._spawn.keywords["env"])
+        direct = connection._opened.enter_context(socket.socket(socket.AF_UNIX))
+        if path and direct.connect_ex(path) == 0:
+            connection.sock = direct
+        else:
+            real_connect(connection)  # So that a failure has Docker's own words.
+
+    if not request.node.get_closest_marker("no_savings"):
+        monkeypatch.setattr(client.Engine.endpoint, "func", endpoint)
+        monkeypatch.setattr(sdk._Connection, "connect", connect)
+
+
+def _socket_of(command, env):
+    """None if `docker` would read a context, or use another transport."""
+    url = command[1].removeprefix("--host=") if command[1:] else env.get("DOCKER_HOST", "")
+    is_plain = url.startswith("unix://") and "DOCKER_CONTEXT" not in env
+    return url.removeprefix("unix://") if is_plain else None
 
 
 @pytest.fixture(autouse=True)

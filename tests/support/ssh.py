@@ -22,7 +22,8 @@ def reach_over_ssh(engine, folder, stack, monkeypatch):
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\n"
         f"AuthorizedKeysFile {folder}/user.pub\n"
         f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\n"
-        f"SetEnv DOCKER_HOST={engine.host} "
+        "KexAlgorithms curve25519-sha256\n"  # The default is several times slower.
+        f"SetEnv HOME={folder} DOCKER_HOST={engine.host} "
         f"PATH={Path(shutil.which('docker')).parent}:/usr/bin:/bin\n"
     )
     Path("/run/sshd").mkdir(exist_ok=True)
