@@ -52,19 +52,21 @@ class Docker:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    @functools.cached_property
     def _api(self):
         """For the commonest questions, since `docker` takes 25 ms to start."""
-        return APIClient(self.host or _main_url(), version="1.45")
+        url = self("context", "inspect", "--format={{.Endpoints.docker.Host}}")
+        return APIClient(url, version="1.45")
 
     def inspect(self, image):
-        with self._api() as api, suppress(NotFound):
+        with self._api as api, suppress(NotFound):
             return api.inspect_image(image)
 
     def layers(self, image):
         return self.inspect(image)["RootFS"]["Layers"]
 
     def tags(self, repository):
-        with self._api() as api:
+        with self._api as api:
             names = [name for image in api.images(repository) for name in image["RepoTags"] or ()]
         return {name.rpartition(":")[2] for name in names if name.startswith(f"{repository}:")}
 
@@ -116,11 +118,6 @@ class Docker:
         before = ["unshare", "--net"] if isolated else []
         said = _script("private-engine", "start", self.home, store, version, before=before)
         return re.search(r"DOCKER_HOST=(\S+)", said)[1]
-
-
-@functools.cache
-def _main_url():
-    return Docker()("context", "inspect", "--format={{.Endpoints.docker.Host}}")
 
 
 def _content(image):
