@@ -180,8 +180,8 @@ def test_a_name_that_no_image_can_have_is_absent(docker, name):
 def test_a_file_of_an_image_is_read_through_a_link(docker):
     image = Engine().image(engines.DEBIAN)
     assert docker.shell(engines.DEBIAN, "readlink /etc/os-release")
-    assert b"ID=debian" in files.read(Engine(), image, "/etc/os-release")
-    assert files.read(Engine(), image, "/etc/absent") is None
+    assert b"ID=debian" in files.read(Engine(), image, "/etc/os-release")[0]
+    assert files.read(Engine(), image, "/etc/absent") == [None]
     assert not docker.containers_of(os.getpid())
 
 

@@ -26,10 +26,10 @@ def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[byt
                 yield member, archive.extractfile(member) if member.isfile() else None
 
 
-def read(engine: Engine, image: Image, path: str) -> bytes | None:
-    """The content of one file, if the image has it. A link is followed."""
+def read(engine: Engine, image: Image, *paths: str) -> list[bytes | None]:
+    """The content of each file, if the image has it. A link is followed."""
     with engine.unstarted(image) as container:
-        return copy_out(engine, container, path)
+        return [copy_out(engine, container, path) for path in paths]
 
 
 def copy_out(engine: Engine, container: str, path: str) -> bytes | None:
@@ -45,5 +45,5 @@ def copy_out(engine: Engine, container: str, path: str) -> bytes | None:
 
 
 def embedded_lock(engine: Engine, image: Image) -> Lock | None:
-    content = read(engine, image, IN_IMAGE)
+    [content] = read(engine, image, IN_IMAGE)
     return None if content is None else parse_lock(content, f"{IN_IMAGE} of {image.id[7:19]}")

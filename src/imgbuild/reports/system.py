@@ -22,11 +22,8 @@ class System:
 
 def system_of(engine: Engine, image: Image, store: Store) -> System:
     def read() -> dict[str, Any]:
-        with engine.unstarted(image) as container:
-            os_release, status = (
-                (files.copy_out(engine, container, path) or b"").decode(errors="replace")
-                for path in ("/etc/os-release", "/var/lib/dpkg/status")
-            )
+        contents = files.read(engine, image, "/etc/os-release", "/var/lib/dpkg/status")
+        os_release, status = ((content or b"").decode(errors="replace") for content in contents)
         release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", os_release, re.M))
         debs = installed_debs(status)
         sources = {deb["Package"]: deb["Source"] for deb in debs if "Source" in deb}
