@@ -1,114 +1,22 @@
-"""build/compile.sh, run on this machine with the real gcc, nvcc and ccache."""
+"""The compiler cache never gives a stale object."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-
-from support import cuda
-from support.workspace import PROJECT
 
 pytestmark = pytest.mark.programs("g++", "make", "ccache")
 
 PRINT = 'int main() { __builtin_printf("%d", VALUE); }\n'
 MAIN = '#include "tile.h"\n' + PRINT
-# With no external name, so that only the seed keeps two variants of it apart.
-SAY = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;\n"
 RUN = "g++ main.o -o main && ./main"
 RUN_CUDA = "g++ main.o -lcudart_static -o main && ./main"
 
 
 def value(number):
     return f"#define VALUE {number}\n"
-
-
-class Stage:
-    """A source tree and a compiler cache. Each run starts afresh, as a compiling stage does."""
-
-    def __init__(self, root):
-        self.root = root
-        self.tree = root / "tree"
-        self.toolkit = root / "cuda"
-        self.path = [root / "bin", self.toolkit / "bin", *os.environ["PATH"].split(os.pathsep)]
-        for folder in (self.tree, root / "bin", root / "cache"):
-            folder.mkdir()
-
-    def add_toolkit(self):
-        """A toolkit of links, with a copy of nvcc since that is wrapped in place."""
-        shutil.copytree(cuda.TOOLKIT / "bin", self.toolkit / "bin", copy_function=os.symlink)
-        shutil.copytree(cuda.TOOLKIT / "nvvm", self.toolkit / "nvvm", copy_function=os.symlink)
-        for name in ("nvcc", "nvcc.profile"):
-            (self.toolkit / "bin" / name).unlink()
-        shutil.copy(cuda.TOOLKIT / "bin/nvcc", self.toolkit / "bin")
-        (self.toolkit / "bin/nvcc.profile").write_text(cuda.LIGHTER_PROFILE)
-        for name, target in {"include": "include", "lib": "lib", "lib64": "lib"}.items():
-            (self.toolkit / name).symlink_to(cuda.TOOLKIT / target)
-
-    def hide(self, program):
-        """Leaves a program off the PATH."""
-        folder = self.root / f"without-{program}"
-        folder.mkdir()
-        for file in Path("/usr/bin").iterdir():
-            if file.name != program:
-                (folder / file.name).symlink_to(file)
-        self.path[2:] = [folder]
-
-    def write(self, files):
-        for name, text in files.items():
-            path = self.tree / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
-            os.utime(path, (315532800, 315532800))
-
-    def run(self, script, code=0):
-        shutil.rmtree(self.root / "tmp", ignore_errors=True)
-        (self.root / "tmp").mkdir()
-        if not (self.toolkit / "bin/nvcc").exists():
-            # The first nvcc on the PATH gets wrapped, which must never be this machine's own.
-            (self.toolkit / "bin").mkdir(parents=True)
-            (self.toolkit / "bin/nvcc").touch(0o755)
-        environment = {
-            "PATH": os.pathsep.join(map(str, self.path)),
-            "TMPDIR": self.root / "tmp",
-            "OUT": self.root / "out",
-            "CUDA_HOME": self.toolkit,
-            "LIBRARY_PATH": self.toolkit / "lib",
-            "IMGBUILD_COMPILER_CACHE": self.root / "cache",
-            "MAX_JOBS": "2",
-            "SOURCE_DATE_EPOCH": "315532800",
-            "TORCH_CUDA_ARCH_LIST": "12.1a",
-        }
-        command = ["bash", PROJECT / "build/compile.sh", "bash", "-ec", script]
-        ran = subprocess.run(
-            command, cwd=self.tree, env=environment, capture_output=True, text=True, check=False
-        )
-        assert ran.returncode == code, ran.stdout + ran.stderr
-        lines = [line for line in ran.stdout.splitlines()[1:] if "imgbuild: unit: " not in line]
-        counts = re.fullmatch(r"ccache: (\d+) compiled, (\d+) from the cache", "".join(lines[-1:]))
-        if not counts:
-            return SimpleNamespace(out="\n".join(lines), compiled=0, cached=0)
-        return SimpleNamespace(
-            out="\n".join(lines[:-1]), compiled=int(counts[1]), cached=int(counts[2])
-        )
-
-    def expect(self, script, out, *, compiled):
-        ran = self.run(script)
-        assert (ran.out, ran.compiled) == (out, compiled)
-
-
-@pytest.fixture
-def stage(tmp_path):
-    return Stage(tmp_path)
-
-
-@pytest.fixture
-def with_nvcc(stage):
-    stage.add_toolkit()
 
 
 @pytest.mark.parametrize(
@@ -338,66 +246,3 @@ def test_a_changed_tool_behind_nvcc_compiles_again(stage, with_nvcc, tool):
         path.chmod(0o755)
         stage.expect("nvcc -c main.cu", "", compiled=1)
     stage.expect("nvcc -c main.cu", "", compiled=0)
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "for x in a b; do (cd $x; nvcc -c ../say.cu -I. -o say.o); mv $x/say.o $x.o; done",
-        "for x in a b; do nvcc -c say.cu -DLETTER=\\'$x\\' -Ia; mv say.o $x.o; done",
-        "for x in a b; do cp $x/letter.h .; nvcc -c say.cu; mv say.o $x.o; done",
-        "nvcc -c a.cu b.cu",
-    ],
-    ids=["same output in two folders", "another define", "another header", "one command"],
-)
-def test_two_variants_of_a_unit_never_share_a_seed(stage, with_nvcc, script):
-    stage.write({"main.cc": "int main() {}", "say.cu": '#include "letter.h"\n' + SAY})
-    for letter in "ab":
-        header = f"#ifndef LETTER\n#define LETTER '{letter}'\n#endif\n"
-        stage.write({f"{letter}/letter.h": header, f"{letter}.cu": header + SAY})
-    assert stage.run(f"{script}; g++ main.cc a.o b.o -lcudart_static; ./a.out").out == "ab"
-
-
-def test_sources_of_one_name_stay_apart_when_one_command_links_them(stage, with_nvcc):
-    stage.write({f"{x}/say.cu": f"#define LETTER '{x}'\n{SAY}" for x in "ab"})
-    stage.write({"main.cc": "int main() {}"})
-    assert stage.run("nvcc main.cc a/say.cu b/say.cu && ./a.out").out == "ab"
-
-
-@pytest.mark.parametrize("folder", ["$(mktemp -d)", "$(mktemp -d $PWD/tmp.XXXXXXXXXX)"])
-def test_an_object_is_repeatable_in_a_random_folder_with_no_ccache(stage, with_nvcc, folder):
-    stage.hide("ccache")
-    stage.write({"say.cu": SAY})
-    script = f"cd {folder}; nvcc -DLETTER=97 -c $OLDPWD/say.cu -o say.o; sha1sum say.o"
-    assert stage.run(script).out == stage.run(script).out
-
-
-@pytest.mark.parametrize(
-    ("compiler", "asking"),
-    [
-        ("g++ -O2 -g", "-fvar-tracking"),
-        ("nvcc -O2 -Xcompiler=-fPIC,-g", "-Xcompiler=-fvar-tracking"),
-    ],
-)
-def test_debug_information_has_no_location_lists_unless_asked(stage, with_nvcc, compiler, asking):
-    stage.write({"a.cc": "int g(int); int f(int x) { return g(x) + g(x + 1); }"})
-    sections = stage.run(f"{compiler} -c a.cc && readelf -SW a.o").out
-    assert ".debug_line" in sections and ".debug_loc" not in sections
-    assert ".debug_loc" in stage.run(f"{compiler} {asking} -c a.cc && readelf -SW a.o").out
-
-
-def test_a_seed_that_the_build_gives_is_kept(stage, with_nvcc):
-    ran = stage.run("touch a.cu; nvcc --dryrun --frandom-seed=7 -c a.cu")
-    assert set(re.findall(r'-frandom-seed[= "]+(\d+)', ran.out)) == {"7"}
-
-
-def test_nvcc_is_put_back_after_a_failure(stage, with_nvcc):
-    stage.run("false", code=1)
-    assert (stage.toolkit / "bin/nvcc").read_bytes() == (cuda.TOOLKIT / "bin/nvcc").read_bytes()
-    assert not (stage.toolkit / "bin/nvcc.real").exists()
-
-
-@pytest.mark.parametrize("compiler", ["nvcc", "g++"])
-def test_a_wrapper_that_is_copied_into_the_output_is_refused(stage, compiler):
-    ran = stage.run(f"mkdir $OUT && cp $(command -v {compiler}) $OUT/copy", code=1)
-    assert f"copied imgbuild's compiler wrapper to {stage.root}/out/copy" in ran.out

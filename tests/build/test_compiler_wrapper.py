@@ -1,0 +1,75 @@
+"""The compiler wrapper makes objects repeatable, and leaves no trace of itself."""
+
+import re
+
+import pytest
+
+from support import cuda
+
+pytestmark = pytest.mark.programs("g++", "make", "ccache")
+
+# With no external name, so that only the seed keeps two variants of it apart.
+SAY = "namespace { struct Say { Say() { __builtin_putchar(LETTER); } }; } static Say say;\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "for x in a b; do (cd $x; nvcc -c ../say.cu -I. -o say.o); mv $x/say.o $x.o; done",
+        "for x in a b; do nvcc -c say.cu -DLETTER=\\'$x\\' -Ia; mv say.o $x.o; done",
+        "for x in a b; do cp $x/letter.h .; nvcc -c say.cu; mv say.o $x.o; done",
+        "nvcc -c a.cu b.cu",
+    ],
+    ids=["same output in two folders", "another define", "another header", "one command"],
+)
+def test_two_variants_of_a_unit_never_share_a_seed(stage, with_nvcc, script):
+    stage.write({"main.cc": "int main() {}", "say.cu": '#include "letter.h"\n' + SAY})
+    for letter in "ab":
+        header = f"#ifndef LETTER\n#define LETTER '{letter}'\n#endif\n"
+        stage.write({f"{letter}/letter.h": header, f"{letter}.cu": header + SAY})
+    assert stage.run(f"{script}; g++ main.cc a.o b.o -lcudart_static; ./a.out").out == "ab"
+
+
+def test_sources_of_one_name_stay_apart_when_one_command_links_them(stage, with_nvcc):
+    stage.write({f"{x}/say.cu": f"#define LETTER '{x}'\n{SAY}" for x in "ab"})
+    stage.write({"main.cc": "int main() {}"})
+    assert stage.run("nvcc main.cc a/say.cu b/say.cu && ./a.out").out == "ab"
+
+
+@pytest.mark.parametrize("folder", ["$(mktemp -d)", "$(mktemp -d $PWD/tmp.XXXXXXXXXX)"])
+def test_an_object_is_repeatable_in_a_random_folder_with_no_ccache(stage, with_nvcc, folder):
+    stage.hide("ccache")
+    stage.write({"say.cu": SAY})
+    script = f"cd {folder}; nvcc -DLETTER=97 -c $OLDPWD/say.cu -o say.o; sha1sum say.o"
+    assert stage.run(script).out == stage.run(script).out
+
+
+@pytest.mark.parametrize(
+    ("compiler", "asking"),
+    [
+        ("g++ -O2 -g", "-fvar-tracking"),
+        ("nvcc -O2 -Xcompiler=-fPIC,-g", "-Xcompiler=-fvar-tracking"),
+    ],
+)
+def test_debug_information_has_no_location_lists_unless_asked(stage, with_nvcc, compiler, asking):
+    stage.write({"a.cc": "int g(int); int f(int x) { return g(x) + g(x + 1); }"})
+    sections = stage.run(f"{compiler} -c a.cc && readelf -SW a.o").out
+    assert ".debug_line" in sections and ".debug_loc" not in sections
+    assert ".debug_loc" in stage.run(f"{compiler} {asking} -c a.cc && readelf -SW a.o").out
+
+
+def test_a_seed_that_the_build_gives_is_kept(stage, with_nvcc):
+    ran = stage.run("touch a.cu; nvcc --dryrun --frandom-seed=7 -c a.cu")
+    assert set(re.findall(r'-frandom-seed[= "]+(\d+)', ran.out)) == {"7"}
+
+
+def test_nvcc_is_put_back_after_a_failure(stage, with_nvcc):
+    stage.run("false", code=1)
+    assert (stage.toolkit / "bin/nvcc").read_bytes() == (cuda.TOOLKIT / "bin/nvcc").read_bytes()
+    assert not (stage.toolkit / "bin/nvcc.real").exists()
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "g++"])
+def test_a_wrapper_that_is_copied_into_the_output_is_refused(stage, compiler):
+    ran = stage.run(f"mkdir $OUT && cp $(command -v {compiler}) $OUT/copy", code=1)
+    assert f"copied imgbuild's compiler wrapper to {stage.root}/out/copy" in ran.out
