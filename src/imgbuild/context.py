@@ -14,6 +14,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import BasePin, Lock, read_lock
 from imgbuild.recipe.release import Release
 from imgbuild.store.files import Store
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class Context:
         releases = self.recipe.workspace.releases(built_in=True)
         tag = self.engine.scratch_tag(self.recipe.tag, purpose, releases)
         if tag != usual:
-            events.warn(f"{usual} is the tag of another release, so {tag} is used in its place")
+            events.warn(
+                Warn.TAGS, f"{usual} is the tag of another release, so {tag} is used in its place"
+            )
         return tag
 
     def read_lock(self) -> Lock | None:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from imgbuild.warning_kinds import Warn
+
 Kind = Literal["start", "progress", "done", "failed", "note", "warning", "run", "ran"]
 """`run` and `ran` are the start and end of a command, or of a call to the Docker API."""
 
@@ -39,7 +41,8 @@ def note(message: str) -> None:
     emit(Event("note", message))
 
 
-def warn(message: str) -> None:
+def warn(kind: Warn, message: str) -> None:
+    assert isinstance(kind, Warn)
     emit(Event("warning", message))
 
 

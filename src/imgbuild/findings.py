@@ -1,11 +1,13 @@
 """Errors and warnings about a release, collected so that they are all reported together."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from imgbuild.display import redact
-from imgbuild.errors import Error
+from imgbuild.doubts import Accepted, Doubt
+from imgbuild.errors import CheckFailed, Error
+from imgbuild.warning_kinds import Warn
 
 T = TypeVar("T")
 Level = Literal["ok", "warning", "error"]
@@ -31,6 +33,8 @@ class Finding:
     exit_code: int
     owner: str
     kind: str
+    doubt: Doubt | None = None
+    """The entry of `accept` that accepts it."""
 
 
 class Findings:
@@ -42,8 +46,14 @@ class Findings:
     def ok(self, subject: Subject | str, detail: str) -> None:
         self._add("ok", subject, detail)
 
-    def warn(self, subject: Subject | str, detail: str, advice: str = "") -> None:
+    def warn(self, kind: Warn, subject: Subject | str, detail: str, advice: str = "") -> None:
+        assert isinstance(kind, Warn)
         self._add("warning", subject, detail, advice)
+
+    def doubt(self, doubt: Doubt, subject: Subject | str, detail: str, advice: str = "") -> None:
+        """Record an error that `settle` lifts if the release accepts this case."""
+        advice = f"{advice} {doubt.advice}".strip()
+        self._add("error", subject, detail, advice, CheckFailed.exit_code, doubt)
 
     def fail(self, subject: Subject | str, error: Error) -> None:
         self._add("error", subject, error.message, error.advice, error.exit_code)
@@ -60,18 +70,34 @@ class Findings:
             return None
 
     def _add(
-        self, level: Level, subject: Subject | str, detail: str, advice: str = "", code: int = 0
+        self,
+        level: Level,
+        subject: Subject | str,
+        detail: str,
+        advice: str = "",
+        code: int = 0,
+        doubt: Doubt | None = None,
     ) -> None:
         about = Subject(subject) if isinstance(subject, str) else subject
         shown = " ".join(filter(None, about))
         finding = Finding(
-            level, shown, redact(detail), redact(advice), code, about.owner, about.kind
+            level, shown, redact(detail), redact(advice), code, about.owner, about.kind, doubt
         )
         self._found.append(finding)
 
     def all(self) -> tuple[Finding, ...]:
         """Sorted by subject, so that the order does not depend on the threads."""
         return tuple(sorted(self._found, key=lambda found: found.owner))
+
+
+def settle(findings: Iterable[Finding], accepted: Accepted) -> tuple[Finding, ...]:
+    """The findings, with each doubt that the release accepts turned into `ok`."""
+    return tuple(
+        replace(one, level="ok", detail=f"accepted: {one.detail}", advice="", exit_code=0)
+        if one.level == "error" and one.doubt and one.doubt.is_in(accepted)
+        else one
+        for one in findings
+    )
 
 
 def exit_code(codes: Iterable[int]) -> int:

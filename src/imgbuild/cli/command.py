@@ -19,6 +19,7 @@ from imgbuild.display import redact
 from imgbuild.errors import BadInput, Damaged, Error, MissingResource
 from imgbuild.findings import ReleaseErrors, exit_code
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     from imgbuild.context import Context
@@ -96,7 +97,9 @@ def _repairing(work: Callable[[], Answer]) -> Answer:
     try:
         return work()
     except Damaged as damage:
-        events.warn("the store is damaged; what it has lost will be fetched again")
+        events.warn(
+            Warn.STORE_REPAIRED, "the store is damaged; what it has lost will be fetched again"
+        )
         damage.repair()
     try:
         return work()

@@ -11,6 +11,7 @@ from imgbuild.engine import diagnosis
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.progress import Observer, Progress, Step, StepTest
 from imgbuild.errors import BuildFailed, MissingResource
+from imgbuild.warning_kinds import Warn
 
 
 class OutOfMemory(MissingResource):
@@ -105,7 +106,7 @@ class Builder:
             try:
                 return attempt()
             except _Collided as error:
-                events.warn(f"{error.message}; retrying with its cache")
+                events.warn(Warn.SLOWER, f"{error.message}; retrying with its cache")
         return attempt()
 
     def _attempt(

@@ -26,6 +26,7 @@ from imgbuild.engine.errors import (
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
 from imgbuild.folders import can_write, user_folder
+from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     from imgbuild.engine.sdk import Client
@@ -284,7 +285,7 @@ class Engine:
         try:
             self.untag(tag)
         except MissingResource as error:
-            events.warn(f"{tag} could not be removed: {error.message}")
+            events.warn(Warn.LEFT_BEHIND, f"{tag} could not be removed: {error.message}")
 
     def scratch_tag(self, tag: str, purpose: str, releases: Collection[str] = ()) -> str:
         """TAG-PURPOSE, with a number added if a release already has that name."""
@@ -370,7 +371,9 @@ class Engine:
             with suppress(NotFound, Conflict, Unreachable), self.api("rm") as api:
                 api.remove_container(container, v=True, force=True)
         except MissingResource as error:
-            events.warn(f"the container {container} could not be removed: {error.message}")
+            events.warn(
+                Warn.LEFT_BEHIND, f"the container {container} could not be removed: {error.message}"
+            )
 
     def sweep(self) -> None:
         """Remove our own containers whose imgbuild was killed."""

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from imgbuild import display, events
 from imgbuild.engine import diagnosis
+from imgbuild.warning_kinds import Warn
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
 _FIRST_STEP = "[internal] load build definition"
@@ -195,7 +196,7 @@ class Progress:
             step.lines.append(line)
             if line.startswith(_WARNING) and line not in self.warned:
                 self.warned.add(line)
-                events.warn(line.removeprefix(_WARNING))
+                events.warn(Warn.UNDECIDED, line.removeprefix(_WARNING))
             if count := _COUNT.match(line):
                 step.count = count[1]
                 step.fraction = int(count[2]) / max(int(count[3] or 100), 1)

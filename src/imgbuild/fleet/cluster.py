@@ -25,6 +25,7 @@ from imgbuild.verify import api_keys, jit
 from imgbuild.verify.gpu import Access, find_gpu
 from imgbuild.verify.machine import SERVER, Machine, Shortage, examine, killed
 from imgbuild.verify.receipt import Gpu
+from imgbuild.warning_kinds import Warn
 
 _POLL = 0.5
 _STOP_TIMEOUT = 600
@@ -167,7 +168,8 @@ class _Launcher:
             process.wait_for_exit(child, _STOP_TIMEOUT)
             if child.returncode != 0:
                 events.warn(
-                    f"'cluster.stop' failed, so the nodes may still be serving; see {self.log}"
+                    Warn.LEFT_BEHIND,
+                    f"'cluster.stop' failed, so the nodes may still be serving; see {self.log}",
                 )
 
 

@@ -16,6 +16,7 @@ from imgbuild.findings import Findings, ReleaseErrors
 from imgbuild.fleet.node import AT_ONCE, free_disk
 from imgbuild.store.files import Store
 from imgbuild.verify.tags import immutable, is_release_tag, require_unclaimed
+from imgbuild.warning_kinds import Warn
 
 _SPARE = 1 << 28
 
@@ -76,7 +77,7 @@ def distribute(
             found.attempt(state.name, partial(approve, state.engine, state.image))
     if found.all():
         advice = "Fix that, and run this again. What was sent stays."
-        found.warn("tags", f"{tag} was not moved on any node", advice)
+        found.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
         raise ReleaseErrors(found.all())
     if record:
         record()
@@ -111,7 +112,9 @@ def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: 
     except IdentityMismatch:
         if not state.held:
             raise
-        events.warn(f"{state.name} could not use the layers that it has, so all are sent")
+        events.warn(
+            Warn.SLOWER, f"{state.name} could not use the layers that it has, so all are sent"
+        )
         return replace(state, held=(), sent=sent)
     return replace(state, image=arrived, sent=sent)
 
@@ -121,7 +124,7 @@ def _check_disk(engine: Engine, count: int) -> None:
     free = free_disk(engine)
     needed = 2 * count + _SPARE
     if free is None:
-        events.warn(f"cannot read the free disk space of {engine}")
+        events.warn(Warn.MACHINE, f"cannot read the free disk space of {engine}")
     elif free < needed:
         message = f"it has {size(free)} of disk free, and needs {size(needed)}"
         raise MissingResource(message, "Free disk space there.")
@@ -146,7 +149,7 @@ def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
             with state.engine.short_timeout():
                 state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
         except Error as error:
-            events.warn(f"a scratch tag is left on {state.name}: {error.message}")
+            events.warn(Warn.LEFT_BEHIND, f"a scratch tag is left on {state.name}: {error.message}")
 
 
 def _move_back(state: NodeState, tag: str) -> None:
@@ -157,4 +160,4 @@ def _move_back(state: NodeState, tag: str) -> None:
             else:
                 state.engine.untag(tag)
     except Error as error:
-        events.warn(f"{tag} could not be moved back on {state.name}: {error.message}")
+        events.warn(Warn.TAGS, f"{tag} could not be moved back on {state.name}: {error.message}")

@@ -8,6 +8,7 @@ from imgbuild.errors import Error
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
 from imgbuild.verify.machine import shortage_hiding
+from imgbuild.warning_kinds import Warn
 
 
 def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:
@@ -28,14 +29,19 @@ def install_cache(context: Context, name: str, engine: Engine, image: Image) -> 
             users = volume.install(context.store, entry)
         if not entry:
             machine = f"{gpu.name} with the driver {gpu.driver}" if gpu else "a machine with no GPU"
-            events.warn(f"{name} gets no JIT caches: none were made on {machine}")
+            events.warn(
+                Warn.NO_JIT_CACHE, f"{name} gets no JIT caches: none were made on {machine}"
+            )
         elif users:
             events.warn(
-                f"the JIT caches on {name} stay as they are, since {users[0]} is using them"
+                Warn.NO_JIT_CACHE,
+                f"the JIT caches on {name} stay as they are, since {users[0]} is using them",
             )
         held = volume.holds()
     except Error as error:
-        events.warn(f"the JIT caches were not installed on {name}: {error.message}")
+        events.warn(
+            Warn.NO_JIT_CACHE, f"the JIT caches were not installed on {name}: {error.message}"
+        )
         return False
     return held is not None and held[0] == jit.cache_key(image, gpu)
 

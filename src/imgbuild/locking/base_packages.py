@@ -11,6 +11,7 @@ from imgbuild.packages.requirement import Requirement, parse_requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, Lock, in_group
+from imgbuild.warning_kinds import Warn
 
 # Every compiled extension in such an image is linked against it.
 _FRAMEWORK = "torch"
@@ -42,9 +43,16 @@ def check_base_packages(
             compiled = sorted({one.origin for one in users if staying[one.origin].is_compiled})
             detail = f"{said}, with its compiled files"
             detail += f"; {some(compiled)} may have been compiled against it" if compiled else ""
-            found.warn(subject, detail, "Add a gate that imports and runs what depends on it.")
+            found.warn(
+                Warn.UNDECIDED,
+                subject,
+                detail,
+                "Add a gate that imports and runs what depends on it.",
+            )
         if unmet := [one for one in users if name not in added or (new and not one.allows(new))]:
-            found.warn(subject, f"{said}, and the base requires {some([*map(str, unmet)])}")
+            found.warn(
+                Warn.UNDECIDED, subject, f"{said}, and the base requires {some([*map(str, unmet)])}"
+            )
         _check_not_patched(lock, subject, old, said, found)
 
 

@@ -13,6 +13,7 @@ from imgbuild.packages.indexes import Indexes
 from imgbuild.packages.toolchain import Need, needs_of
 from imgbuild.recipe.lock import FilePin, PythonPins
 from imgbuild.recipe.release import Release
+from imgbuild.warning_kinds import Warn
 
 _DEBS = {"cmake": "cmake", "ninja": "ninja-build"}
 _BUILDS_WHEELS_ALONE = Version("70.1")
@@ -42,12 +43,17 @@ def check_build_needs(
                 continue
             detail = f"{need.reason}, which no build requirement provides"
             if not need.is_program and may_be_ours:
-                found.warn(subject, detail, f"Unless 'build.needs' gives it, add it to '{key}'.")
+                found.warn(
+                    Warn.UNDECIDED,
+                    subject,
+                    detail,
+                    f"Unless 'build.needs' gives it, add it to '{key}'.",
+                )
             elif not need.is_program:
                 found.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
             elif _DEBS[need.name] not in debs:
                 advice = f"Builds have no network. Unless the base has it, add it to '{key}'."
-                found.warn(subject, detail, advice)
+                found.warn(Warn.UNDECIDED, subject, detail, advice)
 
     for name, source in ours.items():
         needed = release.needed_by(name)

@@ -23,6 +23,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PythonPins, in_group
 from imgbuild.recipe.source import Build
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 _NEVER_INSTALLED = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests", "tools"}
 
@@ -99,7 +100,9 @@ def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found
             if build.yields == "files" or pattern.startswith("/"):
                 found.fail(Subject(name, "files"), CheckFailed(detail, advice))
             else:
-                found.warn(Subject(name, "files"), detail.replace("would", "may"), advice)
+                found.warn(
+                    Warn.UNDECIDED, Subject(name, "files"), detail.replace("would", "may"), advice
+                )
 
 
 def _check_sources(
@@ -137,7 +140,7 @@ def _report(
         found.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
     else:
         advice = f"That is harmless if its build leaves them out. If not: {advice}"
-        found.warn(subject, f"it and {other} may both install {listed}", advice)
+        found.warn(Warn.UNDECIDED, subject, f"it and {other} may both install {listed}", advice)
 
 
 def _files(build: Build, source: Metadata) -> _Files:

@@ -16,6 +16,7 @@ from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.source import Build
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -47,7 +48,12 @@ def read_metadata(
     is_unread = any(one.needs is None for one in (project, *extras))
     if is_unread and "requirements" not in build.model_fields_set:
         detail = "its requirements are computed by its build, so they were not read"
-        found.warn(name, detail, "Name its requirement files in 'build.requirements', or [].")
+        found.warn(
+            Warn.UNDECIDED,
+            name,
+            detail,
+            "Name its requirement files in 'build.requirements', or [].",
+        )
     listed = (read_requirements(read, path, name, where) for path in build.requirements)
     previous = locked.package if locked else None
     is_locked = bool(locked and locked.result == source.pin.result)
@@ -97,7 +103,7 @@ def _assumed_name(source: str, locked: PackagePin | None, where: str, found: Fin
     name = canonicalize_name(source)
     if not (locked and locked.name == name):
         detail = f"{where}: the package's name is computed by its build, and is taken to be {name}"
-        found.warn(source, detail, "If it is another, give it in 'build.name'.")
+        found.warn(Warn.UNDECIDED, source, detail, "If it is another, give it in 'build.name'.")
     return name
 
 

@@ -13,6 +13,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Upgrade
 from imgbuild.recipe.source import Output
+from imgbuild.warning_kinds import Warn
 
 
 def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
@@ -32,7 +33,7 @@ def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
             message = f"{ref.where}: {pin.ref} is locked at the commit of {inherited.where}"
             update = f"imgbuild lock {recipe.name} --update {name}"
             advice = f"If that is meant, give it as 'commit'. If not, run: {update}"
-            found.warn(OWNER, message, advice)
+            found.warn(Warn.UNDECIDED, OWNER, message, advice)
 
 
 def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
@@ -74,7 +75,9 @@ def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
             continue
         message = f"{where}: '{name}' is not a package, source or dependency of the lock"
         if release.overlay and not dep and not _near(name, known):
-            found.warn(OWNER, message, "The base's own packages are in the key already.")
+            found.warn(
+                Warn.UNDECIDED, OWNER, message, "The base's own packages are in the key already."
+            )
         else:
             advice = _near(name, known) or "Correct it, or remove it from 'jit.inputs'."
             found.fail(OWNER, BadInput(message, advice))
@@ -105,12 +108,12 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
         for where, name in _own(recipe, ("python", key), names):
             if name not in (*known, *python.exclude):
                 message = f"{where}: '{name}' in 'python.{key}' is not a package of the lock"
-                found.warn(OWNER, message, _near(name, known))
+                found.warn(Warn.UNDECIDED, OWNER, message, _near(name, known))
     # An excluded package is never in the lock, so only a similar name reveals a typo.
     for where, name in _own(recipe, ("python", "exclude"), python.exclude):
         if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
             message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
-            found.warn(OWNER, message, "Check the spelling.")
+            found.warn(Warn.UNDECIDED, OWNER, message, "Check the spelling.")
 
 
 def _check_upgrade(

@@ -21,6 +21,7 @@ from imgbuild.sources.refresh import Refresh
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import EXECUTABLE, FILE, Entry, Tree, blobs_of
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,10 @@ class OverlayResolver:
         ]:
             advice = "Add a gate that imports and runs what used it."
             self.found.warn(
-                "overlay", f"a script deletes the base's compiled {some(deleted)}", advice
+                Warn.UNDECIDED,
+                "overlay",
+                f"a script deletes the base's compiled {some(deleted)}",
+                advice,
             )
         self.found.ok("overlay", f"scripts also change {some(sorted(changes))}")
         empty = Tree(self.remotes.objects, {})
@@ -156,6 +160,6 @@ def _check_not_nested(
     message = f"{recipe.where('overlay', 'packages', name)}: {path} would land in {name}/{path}"
     advice = f"Paths start inside the package, so leave out '{name}/'."
     if any(patch.strip is not None for patch in package.patches):
-        found.warn(name, message, advice)
+        found.warn(Warn.UNDECIDED, name, message, advice)
     else:
         found.fail(name, CheckFailed(message, advice))

@@ -21,6 +21,7 @@ from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.split import files_digest, hidden_files
 from imgbuild.sources.tree import Tree
 from imgbuild.stages.templates import can_hide
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -115,5 +116,5 @@ def _native_tree(
         where = recipe.where("sources", name, "build", "not_native")
         detail = f"{where}: 'not_native' hides nothing, so every change rebuilds {name}"
         advice = "It needs the wheel builder's own template, and folders in 'build.packages'."
-        found.warn(Subject(name, "not_native"), detail, advice)
+        found.warn(Warn.UNDECIDED, Subject(name, "not_native"), detail, advice)
     return tree.hash

@@ -30,6 +30,7 @@ from imgbuild.recipe.lock import BasePin, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
 from imgbuild.recipe.wheel import direct_wheel
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER = "uv>=0.7"
@@ -185,7 +186,7 @@ class _Locker:
             if failure:
                 unread = sorted(_described(pins).keys() - self._summaries.keys())
                 detail = f"the contents of {some(unread, 3)} were not checked: {failure.message}"
-                self.found.warn("python", detail, failure.advice)
+                self.found.warn(Warn.UNDECIDED, "python", detail, failure.advice)
         return self._summaries
 
     @cached_property
@@ -275,7 +276,7 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
     for index in python.indexes:
         if unused := [name for name in index.packages or () if name not in pins.names]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
-            found.warn("python", detail, "Correct the name, or remove it.")
+            found.warn(Warn.UNDECIDED, "python", detail, "Correct the name, or remove it.")
     for overlap in pins.overlaps:
         subject = Subject("python", item=overlap.winner)
         paths = list(overlap.paths)
@@ -284,4 +285,4 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
         if overlap.winner in python.prefer:
             found.ok(subject, detail)
         else:
-            found.warn(subject, detail, "Choose the winner in 'python.prefer'.")
+            found.warn(Warn.UNDECIDED, subject, detail, "Choose the winner in 'python.prefer'.")

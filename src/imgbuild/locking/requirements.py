@@ -15,6 +15,7 @@ from imgbuild.packages.options import unmet_options
 from imgbuild.packages.request import Request
 from imgbuild.packages.requirement import Requirement
 from imgbuild.recipe.lock import FilePin, PythonPins
+from imgbuild.warning_kinds import Warn
 
 _PATCH_LEVELS = range(50)
 
@@ -51,7 +52,7 @@ class RequirementCheck:
         """Only warn for an unchanged locked tree, since an existing lock must stay buildable."""
         source = self.ours.get(origin.partition(":")[0])
         if self.is_reused and source and source.is_locked:
-            self.found.warn(subject, detail, advice)
+            self.found.warn(Warn.UNDECIDED, subject, detail, advice)
         else:
             self.found.fail(subject, CheckFailed(detail, advice))
 
@@ -92,11 +93,11 @@ class RequirementCheck:
         asked = some([str(one) for one in unmet])
         if not version:
             detail = f"only its build knows the version of {holder}, so {asked} was not checked"
-            self.found.warn(subject, detail, "Give it in 'build.version'.")
+            self.found.warn(Warn.UNDECIDED, subject, detail, "Give it in 'build.version'.")
             return
         detail = f"{holder} has version {version}, which does not meet {asked}"
         if all(_may_meet(version, one) for one in unmet):
-            self.found.warn(subject, detail, advice)
+            self.found.warn(Warn.UNDECIDED, subject, detail, advice)
         else:
             self.found.fail(subject, CheckFailed(detail, advice))
 
@@ -123,14 +124,14 @@ class RequirementCheck:
         for name in sorted({one.name for one in to_run if one.extras} & request.in_base.keys()):
             asked = some([str(one) for one in to_run if one.name == name and one.extras])
             detail = f"stays as the base has it, so no extra is installed for {asked}"
-            self.found.warn(Subject("python", item=name), detail, advice)
+            self.found.warn(Warn.UNDECIDED, Subject("python", item=name), detail, advice)
         direct = [*request.wanted["run"], *request.wanted["build"]]
         for one in request.effective(dict.fromkeys(direct)):
             summary = self.summaries.get(one.name)
             if summary and (unknown := sorted(one.extras - set(summary.extras))):
                 detail = f"{summary.file} has no extra '{unknown[0]}', which {one} asks for"
                 advice = did_you_mean(unknown[0], summary.extras)
-                self.found.warn(Subject("python", item=one.name), detail, advice)
+                self.found.warn(Warn.UNDECIDED, Subject("python", item=one.name), detail, advice)
 
     def _build_requirements(self) -> None:
         makers = {source.name: name for name, source in self.ours.items()}
@@ -160,24 +161,33 @@ class RequirementCheck:
             losing = [o for o in direct if o.name == one.name and o.extras - kept]
             if not active:
                 detail = f"the override {one} does not apply on this platform, so it does nothing"
-                self.found.warn(subject, detail, "To leave a package out, use 'python.exclude'.")
+                self.found.warn(
+                    Warn.UNDECIDED, subject, detail, "To leave a package out, use 'python.exclude'."
+                )
             elif is_complete and one.name not in known:
                 detail = f"the override {one} matches nothing that is installed"
                 advice = "Correct or remove it. To add a package, use 'python.packages'."
-                self.found.warn(subject, detail, advice)
+                self.found.warn(Warn.UNDECIDED, subject, detail, advice)
             elif losing := list(filter(request.target.needs, losing)):
                 detail = f"the override {one} drops the extras of {some([*map(str, losing)])}"
-                self.found.warn(subject, detail, "If they are needed, name them in the override.")
+                self.found.warn(
+                    Warn.UNDECIDED,
+                    subject,
+                    detail,
+                    "If they are needed, name them in the override.",
+                )
         for name in sorted(set(request.python.from_source) - known) if is_complete else ():
             detail = "is in 'python.from_source', but nothing requires it"
-            self.found.warn(Subject("python", item=name), detail, "Correct or remove it.")
+            self.found.warn(
+                Warn.UNDECIDED, Subject("python", item=name), detail, "Correct or remove it."
+            )
 
     def _options(self) -> None:
         for unmet in unmet_options(self.request, self.packages):
             origin = unmet.option.origin
             subject = Subject(origin.partition(":")[0], "requirements")
             if unmet.is_harmless:
-                self.found.warn(subject, unmet.detail, unmet.advice)
+                self.found.warn(Warn.UNDECIDED, subject, unmet.detail, unmet.advice)
             else:
                 self._refuse(subject, origin, unmet.detail, unmet.advice)
         for one in filter(self.request.stands, self.request.constraints):

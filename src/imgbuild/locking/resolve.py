@@ -6,7 +6,7 @@ from functools import partial
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
-from imgbuild.findings import Finding, Findings
+from imgbuild.findings import Finding, Findings, settle
 from imgbuild.locking.resolver import LockResolver, Resolved
 from imgbuild.recipe import revisions
 from imgbuild.recipe.load import Recipe
@@ -16,6 +16,7 @@ from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver
 from imgbuild.store.files import write
+from imgbuild.warning_kinds import Warn
 
 BUILT_IN = "built-in"
 
@@ -52,7 +53,8 @@ def resolve_source(
             return None, findings
     locked = previous.sources.get(name) if previous else None
     resolver = SourceResolver(context.recipe, name, locked, remotes_of(context), found)
-    return found.attempt(name, partial(resolver.source, origin)), found.all()
+    source = found.attempt(name, partial(resolver.source, origin))
+    return source, settle(found.all(), context.release.accept)
 
 
 def check(
@@ -73,7 +75,9 @@ def _mention_newer_revisions(recipe: Recipe, found: Findings) -> None:
     advice = f"To take it, run: imgbuild lock {recipe.name} --update {BUILT_IN}"
     for later in revisions.newer(recipe.workspace, recipe.setting_files):
         kept = f"the lock keeps revision {recipe.workspace.revision} of the built-in files"
-        found.warn(BUILT_IN, f"{kept}. In {later.number}: {'; '.join(later.fixes)}", advice)
+        found.warn(
+            Warn.UNDECIDED, BUILT_IN, f"{kept}. In {later.number}: {'; '.join(later.fixes)}", advice
+        )
 
 
 def relock(
@@ -87,7 +91,7 @@ def accept(context: Context, previous: Lock | None, resolved: Resolved, *, froze
     lock = resolved.valid_lock()
     for finding in resolved.findings:
         if finding.level == "warning":
-            events.warn(f"{finding.subject}: {finding.detail}")
+            events.warn(Warn.UNDECIDED, f"{finding.subject}: {finding.detail}")
         elif finding.owner == "apt":
             events.note(f"apt: {finding.detail}")
     if not context.recipe.trial:

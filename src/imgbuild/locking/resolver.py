@@ -8,7 +8,7 @@ from imgbuild import process
 from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
-from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject
+from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject, settle
 from imgbuild.locking.base_packages import check_base_packages
 from imgbuild.locking.files import pin_downloads, pin_files
 from imgbuild.locking.names import check_names
@@ -38,6 +38,7 @@ from imgbuild.sources.resolver import ResolvedSource, SourceResolver, Trees
 from imgbuild.sources.watch import watch_refs
 from imgbuild.sources.working_tree import mention_uncommitted
 from imgbuild.verify import probes
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ class LockResolver:
         if self.watch:
             mention_uncommitted(context.recipe, found)
         if not self.base:
-            return Resolved(found.all(), None, self.sources, self.built, trees)
+            return Resolved(
+                settle(found.all(), release.accept), None, self.sources, self.built, trees
+            )
         lock = Lock(
             format=FORMAT,
             release=context.recipe.name,
@@ -134,7 +137,7 @@ class LockResolver:
         if self.previous and lock.has_same_pins(self.previous):
             # Keep the lock unchanged, since its hash is in every image built from it.
             lock = self.previous
-        return Resolved(found.all(), lock, self.sources, self.built, trees)
+        return Resolved(settle(found.all(), release.accept), lock, self.sources, self.built, trees)
 
     def _kept(self, entry: str) -> Lock | None:
         """The previous lock, unless this entry of it is to be resolved again."""
@@ -188,7 +191,9 @@ class LockResolver:
         try:
             interpreter.check_version(self.context, base, self.apt)
         except MissingResource as error:
-            self.found.warn("python", f"'python.version' was not checked: {error.message}")
+            self.found.warn(
+                Warn.UNDECIDED, "python", f"'python.version' was not checked: {error.message}"
+            )
 
     def _base(self) -> BasePin:
         context = self.context
@@ -196,7 +201,9 @@ class LockResolver:
         try:
             check_platform(context, base)
         except MissingResource as error:
-            self.found.warn("base", f"its platform was not checked: {error.message}")
+            self.found.warn(
+                Warn.UNDECIDED, "base", f"its platform was not checked: {error.message}"
+            )
         else:
             kind = "digest" if base.digest else "local image"
             self.found.ok("base", f"{base.image}, {kind} {base.key[:12]}")
@@ -228,7 +235,11 @@ class LockResolver:
             try:
                 installed = installed_projects(self.context, lock.base)
             except MissingResource as error:
-                self.found.warn("python", f"the base's packages were not checked: {error.message}")
+                self.found.warn(
+                    Warn.UNDECIDED,
+                    "python",
+                    f"the base's packages were not checked: {error.message}",
+                )
             else:
                 check_base_packages(self.context.recipe, lock, installed, self.found)
 
@@ -241,7 +252,11 @@ class LockResolver:
         if absent and any(
             finding.exit_code == MissingResource.exit_code for finding in self.found.all()
         ):
-            self.found.warn("python", f"not resolved, because of errors in {', '.join(absent)}")
+            self.found.warn(
+                Warn.AFTER_ERRORS,
+                "python",
+                f"not resolved, because of errors in {', '.join(absent)}",
+            )
             return None
         built = {name: self.built[name] for name in context.release.builds if name in self.built}
         kept = self._kept("python")

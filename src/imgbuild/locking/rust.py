@@ -21,6 +21,7 @@ from imgbuild.sources import cargo
 from imgbuild.sources.clone import Selection, clone, fill
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 
 def pin_rust(
@@ -58,6 +59,7 @@ def mention_unpinned(
     ) and "rust" not in build.model_fields_set:
         detail = f"{where}: it builds with {min(tools)}, and no crates or toolchain are pinned"
         found.warn(
+            Warn.UNDECIDED,
             Subject(name, "rust"),
             detail,
             "Set 'build.rust' to true, or to false if none is needed.",

@@ -11,6 +11,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.patch import KEYS_OF_KINDS, Patch
 from imgbuild.recipe.source import Build, Source
 from imgbuild.recipe.values import split_on_own_name
+from imgbuild.warning_kinds import Warn
 
 OWNER = "release"
 _ARCH = "TORCH_CUDA_ARCH_LIST"
@@ -39,7 +40,7 @@ def check_unused(recipe: Recipe, found: Findings) -> None:
         if unused.is_error:
             found.fail(OWNER, BadInput(message, unused.advice))
         else:
-            found.warn(OWNER, message, unused.advice)
+            found.warn(Warn.UNDECIDED, OWNER, message, unused.advice)
 
 
 def _check_empty(recipe: Recipe, found: Findings) -> None:
@@ -53,7 +54,7 @@ def _check_empty(recipe: Recipe, found: Findings) -> None:
         if is_error:
             found.fail(OWNER, BadInput(empty.message, empty.advice))
         else:
-            found.warn(OWNER, empty.message, empty.advice)
+            found.warn(Warn.UNDECIDED, OWNER, empty.message, empty.advice)
 
 
 def _unused(recipe: Recipe) -> Iterator[_Unused]:

@@ -9,6 +9,7 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.clone import clone
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _COMMANDS = {
@@ -30,7 +31,9 @@ def choose_builder(workspace: Workspace, remotes: Remotes, name: str, pin: dict[
         tree = Tree.load(remotes.objects, clone(remotes, url, commit, pin.get("ref")).tree)
     except Error as error:
         guess = name if name in builders else "wheel"
-        events.warn(f"check that '{guess}' is the builder for {name}: {error.message}")
+        events.warn(
+            Warn.STARTER_GUESS, f"check that '{guess}' is the builder for {name}: {error.message}"
+        )
         return guess
     for builder in builders:
         marker = builder_defaults(workspace, f"build/{builder}").fields.get(MARKER)
@@ -47,7 +50,10 @@ def _general(name: str, tree: Tree) -> Any:
         return {"with": "wheel", "subdir": "python" if "python" in folders else folders.pop()}
     for file, commands in _COMMANDS.items():
         if file in tree.entries:
-            events.warn(f"check the commands that build {name}, which are the usual for a {file}")
+            events.warn(
+                Warn.STARTER_GUESS,
+                f"check the commands that build {name}, which are the usual for a {file}",
+            )
             return {"with": "commands", "run": list(commands)}
-    events.warn(f"no builder fits {name}; give its commands under 'run'")
+    events.warn(Warn.STARTER_GUESS, f"no builder fits {name}; give its commands under 'run'")
     return "commands"

@@ -23,6 +23,7 @@ from imgbuild.sources.remotes import Remotes
 from imgbuild.stages.render import render
 from imgbuild.store.files import write
 from imgbuild.textfile import saved_like
+from imgbuild.warning_kinds import Warn
 
 ATTEMPTS = 3
 
@@ -155,7 +156,10 @@ def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> Commi
             remotes, *(pin.model_copy(update={"url": source.url}) for pin in (old, new))
         )
     except Error as error:
-        events.warn(f"the commits between the two pins cannot be listed: {error.message}")
+        events.warn(
+            Warn.PARTIAL_REPORT,
+            f"the commits between the two pins cannot be listed: {error.message}",
+        )
         return CommitRange([], [])
 
 

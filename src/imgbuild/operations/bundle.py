@@ -26,6 +26,7 @@ from imgbuild.stages.render import render
 from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.compiled import artifacts
 from imgbuild.store.files import Store, hash_file, replacing
+from imgbuild.warning_kinds import Warn
 
 _RECIPE = "workspace/"
 _FILES = "files/"
@@ -96,7 +97,10 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
             program.chmod(program.stat().st_mode | 0o100)
         store.add_workspace(workspace.root)
     if (maker := about.get("imgbuild")) != imgbuild.__version__:
-        events.warn(f"imgbuild {maker} made this bundle; another version may give another identity")
+        events.warn(
+            Warn.IDENTITY,
+            f"imgbuild {maker} made this bundle; another version may give another identity",
+        )
     return str(about.get("release"))
 
 

@@ -14,6 +14,7 @@ from imgbuild.sources.objects import RAW_ATTRIBUTES
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
+from imgbuild.warning_kinds import Warn
 
 
 def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str:
@@ -68,7 +69,7 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
         raise ReleaseErrors(own or findings)
     for finding in own:
         if finding.level != "ok":
-            events.warn(f"{finding.subject}: {finding.detail}")
+            events.warn(Warn.UNDECIDED, f"{finding.subject}: {finding.detail}")
     return trees, patches
 
 

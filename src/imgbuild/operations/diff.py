@@ -31,6 +31,7 @@ from imgbuild.stages.render import Rendering, render
 from imgbuild.stages.settings import carried, of_container
 from imgbuild.store.files import Store
 from imgbuild.verify.scores import latest_scores
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,10 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
         resolved = resolve(context, previous)
         release = context.release
         if not resolved.is_valid and previous:
-            events.warn(f"{name} has errors (see 'imgbuild check'), so its lock is taken as it is")
+            events.warn(
+                Warn.PARTIAL_REPORT,
+                f"{name} has errors (see 'imgbuild check'), so its lock is taken as it is",
+            )
         lock = previous if previous and not resolved.is_valid else resolved.valid_lock()
         settings = of_container(release.environment, release.entrypoint, release.cmd)
         rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_valid else None
@@ -158,7 +162,9 @@ def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, CommitRange]:
             try:
                 ranges[name] = commit_range(remotes, old.sources[name], new.sources[name])
             except Error as error:
-                events.warn(f"the commits of {name} cannot be listed: {error.message}")
+                events.warn(
+                    Warn.PARTIAL_REPORT, f"the commits of {name} cannot be listed: {error.message}"
+                )
     return ranges
 
 
@@ -173,7 +179,10 @@ def _source_files(objects: Objects, old: Lock, new: Lock) -> list[Change]:
     for name in sorted(before.keys() & after.keys()):
         trees = (before[name].result, after[name].result)
         if not all(map(objects.has, trees)):
-            events.warn(f"the files of {name} are left out: the store is missing one of its trees")
+            events.warn(
+                Warn.PARTIAL_REPORT,
+                f"the files of {name} are left out: the store is missing one of its trees",
+            )
         elif trees[0] != trees[1]:
             changes += compare(*(listing(name, tree) for tree in trees))
     return changes

@@ -12,6 +12,7 @@ from imgbuild.findings import Finding, Findings
 from imgbuild.operations.doctor_gpu import examine_gpu
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
+from imgbuild.warning_kinds import Warn
 
 _PROGRAMS = {
     "git": (["git", "--version"], (2, 38), "Install it with: sudo apt-get install git"),
@@ -62,6 +63,7 @@ def _is_recent_buildx() -> bool:
 def _examine_collector(found: Findings, engine: Engine) -> None:
     if idle := Builder(engine).cache_mount_lifetime():
         found.warn(
+            Warn.MACHINE,
             "compiler cache",
             f"Docker may delete it when it has not been used for {idle}",
             f"To keep it, put this into /etc/docker/daemon.json and restart Docker: {_KEEP_CACHE}",
@@ -72,6 +74,11 @@ def _examine_store(found: Findings, store: Store) -> None:
     free = shutil.disk_usage(store.root).free
     detail = f"{store.root}, {size(free)} free"
     if free < _ROOM_FOR_VLLM:
-        found.warn("store", detail, f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.")
+        found.warn(
+            Warn.MACHINE,
+            "store",
+            detail,
+            f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.",
+        )
     else:
         found.ok("store", detail)

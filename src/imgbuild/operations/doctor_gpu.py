@@ -8,6 +8,7 @@ from imgbuild.verify.gpu import is_emulated, try_base, try_empty_image
 from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.machine import KERNELS, Machine
 from imgbuild.verify.refusal import NO_GPU, Refusal
+from imgbuild.warning_kinds import Warn
 
 _BASES = "localhost/imgbuild-base"
 _ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEASE --promote"
@@ -17,17 +18,17 @@ def examine_gpu(found: Findings, engine: Engine, workspace: Workspace) -> None:
     """Problems are only warnings, since a machine with no GPU can still build."""
     if refusal := try_empty_image(engine):
         cause = "no GPU, so the GPU's gates cannot run" if refusal == NO_GPU else refusal.cause
-        found.warn("gpu", cause, refusal.advice or _ELSEWHERE)
+        found.warn(Warn.MACHINE, "gpu", cause, refusal.advice or _ELSEWHERE)
         return
     # A base states which driver it needs, and only a base can load the driver's library.
     bases = [b for b in engine.images(f"reference={_BASES}") if not is_emulated(engine, b.platform)]
     answers = {_name(base): try_base(workspace, engine, base.id, {}) for base in bases}
     reports = (one.cause if isinstance(one, Refusal) else one.report for one in answers.values())
     if shortage := Machine.of(engine, "\n".join(reports)).shortage(KERNELS):
-        found.warn("gpu", shortage.message, shortage.advice)
+        found.warn(Warn.MACHINE, "gpu", shortage.message, shortage.advice)
     refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
     for name, refusal in refusals.items():
-        found.warn("gpu", f"the base {name} has {refusal.cause}", refusal.advice)
+        found.warn(Warn.MACHINE, "gpu", f"the base {name} has {refusal.cause}", refusal.advice)
     if not (refusals or shortage):
         cuda = driver_cuda_version() if is_local(engine) else ""
         driver = f", and the driver knows CUDA {cuda}" if cuda else ""

@@ -6,6 +6,7 @@ from imgbuild.errors import MissingResource
 from imgbuild.locking.resolve import relock
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.recipe.lock import Lock
+from imgbuild.warning_kinds import Warn
 
 
 def fetch(context: Context, *, frozen: bool) -> Lock:
@@ -15,7 +16,7 @@ def fetch(context: Context, *, frozen: bool) -> Lock:
         try:
             context.engine.require()
         except MissingResource as error:
-            events.warn(f"the base was not fetched: {error.message}")
+            events.warn(Warn.MACHINE, f"the base was not fetched: {error.message}")
         else:
             context.base(lock.base)
     return lock

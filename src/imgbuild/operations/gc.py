@@ -22,6 +22,7 @@ from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_cache
 from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
 from imgbuild.verify import tags
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _find(
     try:
         engine.require()
     except MissingResource as error:
-        events.warn(f"images and packages are left alone: {error.message}")
+        events.warn(Warn.LEFT_BEHIND, f"images and packages are left alone: {error.message}")
         return [], remade(store)
     kept, old = _sort_images(store, engine, keep)
     locks += filter(None, (embedded_lock(engine, image) for image in kept))

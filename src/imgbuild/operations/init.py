@@ -25,6 +25,7 @@ from imgbuild.sources.objects import Objects, make_repository
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store, write
+from imgbuild.warning_kinds import Warn
 
 _STARTER = Path(imgbuild.__file__).parent / "starter"
 _PATCH = "versions/patches/greeting.yaml"
@@ -119,7 +120,10 @@ def match_python(workspace: Workspace, store: Store, name: str) -> None:
         version = interpreter.of_base(context, base)
         version = version or interpreter.of_apt(Apt(context, base).lock(None))
     except Error as error:
-        events.warn(f"check 'python.version' in {file}: cannot ask the base: {error.message}")
+        events.warn(
+            Warn.STARTER_GUESS,
+            f"check 'python.version' in {file}: cannot ask the base: {error.message}",
+        )
         return
     if version and version != python.version:
         text = rewrite.put(read(workspace, file), ("python", "version"), f'"{version}"')

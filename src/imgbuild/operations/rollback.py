@@ -18,6 +18,7 @@ from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
 from imgbuild.verify import tags
 from imgbuild.verify.tags import Tagging
+from imgbuild.warning_kinds import Warn
 
 
 def rollback(
@@ -109,7 +110,7 @@ def _ahead(
             return False
         serials = [one.serial for one in known[name] if one.identity == held.identity]
         if not serials and held.identity != present.identity:
-            events.warn(f"{name} is left as it is: its {tag} was not sent from here")
+            events.warn(Warn.TAGS, f"{name} is left as it is: its {tag} was not sent from here")
             return False
         return max(serials, default=present.serial) > target.serial
 
@@ -120,6 +121,6 @@ def _ahead(
         name = failed[0].owner
         forgetting = f"imgbuild forget {context.recipe.name} {name}"
         advice = f"Leave it out with --skip {name}, or for good: {forgetting}"
-        found.warn("tags", f"{tag} was not moved on any node", advice)
+        found.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
         raise ReleaseErrors(found.all())
     return {name: engines[name] for name, answer in zip(engines, answers, strict=True) if answer}

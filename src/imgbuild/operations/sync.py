@@ -27,6 +27,7 @@ from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
 from imgbuild.verify import tags, verdicts
 from imgbuild.verify.gates import GateRunner
+from imgbuild.warning_kinds import Warn
 
 _WORTH_A_SHORT_CUT = 1 << 30
 
@@ -43,7 +44,10 @@ def sync(context: Context, names: Sequence[str], *, verify: bool) -> tuple[Image
         rendering = _rendering(context, image)
         if rendering and (changes := changes_since(image, rendering)):
             subjects = some([change.subject for change in changes])
-            events.warn(f"{tag} is not what the release would build now; what differs: {subjects}")
+            events.warn(
+                Warn.UNDECIDED,
+                f"{tag} is not what the release would build now; what differs: {subjects}",
+            )
         built = tags.up_to(store, tag, image)
         tags.record(store, tag, built)
         record = partial(history.add, store, tag, names, built[-1])
@@ -100,12 +104,15 @@ def _rendering(context: Context, image: Image) -> Rendering | None:
     """What the release would build now, if the image has its lock and the store has its trees."""
     lock = context.read_lock()
     if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
-        events.warn(f"{context.recipe.tag} was not built from the release's present lock")
+        events.warn(
+            Warn.UNDECIDED, f"{context.recipe.tag} was not built from the release's present lock"
+        )
         return None
     resolved = resolve(replace(context, offline=True), lock)
     if not (resolved.is_valid and resolved.lock == lock):
         events.warn(
-            f"{context.recipe.name} no longer matches its lock; see 'imgbuild check --locked'"
+            Warn.UNDECIDED,
+            f"{context.recipe.name} no longer matches its lock; see 'imgbuild check --locked'",
         )
         return None
     return render(plan_of(context.recipe, lock, context.store))

@@ -17,6 +17,7 @@ from imgbuild.errors import CheckFailed, MissingResource, Offline
 from imgbuild.findings import Findings
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group, in_group
+from imgbuild.warning_kinds import Warn
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _UNREACHABLE = 100  # The exit status of fetch/apt.sh when the package lists cannot be downloaded.
@@ -47,11 +48,12 @@ def warn_of_upgrades(pins: AptPins, found: Findings) -> None:
     snapshot = "an 'apt.snapshot' of the base's own date"
     if pins.replaces:
         upgrades = f"upgrades {', '.join(pins.replaces)} of the base"
-        found.warn("apt", upgrades, f"To keep the base's versions, use {snapshot}.")
+        found.warn(Warn.UNDECIDED, "apt", upgrades, f"To keep the base's versions, use {snapshot}.")
     # An old lock does not record the base's packages, but every base has a libc.
     newer = {*pins.build_replaces, *({"libc6"} & in_group(pins.packages, "build").keys())}
     if newer:
         found.warn(
+            Warn.UNDECIDED,
             "apt",
             f"'apt.build' upgrades {', '.join(sorted(newer))} of the base for the compiler only, "
             "so what is compiled may need newer libraries than the image has",

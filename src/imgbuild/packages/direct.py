@@ -13,6 +13,7 @@ from imgbuild.findings import Findings
 from imgbuild.packages.resolver import IndexFile
 from imgbuild.recipe.lock import DownloadPin, Stored
 from imgbuild.store.files import hash_file
+from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     from imgbuild.packages.download import Downloader
@@ -99,8 +100,10 @@ class DirectFiles:
             else:
                 has_changed = self._fetch(url) != sha256
         except Error as error:
-            self.found.warn(self.entry, f"{where}: {error.message}; {stands}")
+            self.found.warn(Warn.UPSTREAM_MOVED, self.entry, f"{where}: {error.message}; {stands}")
             return
         if has_changed:
             advice = "Only this store has the file. To keep it: imgbuild bundle RELEASE -o FILE"
-            self.found.warn(self.entry, f"{where}: {url} has changed; {stands}", advice)
+            self.found.warn(
+                Warn.UPSTREAM_MOVED, self.entry, f"{where}: {url} has changed; {stands}", advice
+            )

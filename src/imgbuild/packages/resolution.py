@@ -16,6 +16,7 @@ from imgbuild.packages.request import Request
 from imgbuild.packages.resolver import IndexFile
 from imgbuild.packages.solver import Solver, Versions, sdist_among
 from imgbuild.recipe.lock import BuildEnvironment, FilePin, Group, PythonPins
+from imgbuild.warning_kinds import Warn
 
 Locked = Mapping[str, Mapping[str, FilePin]]
 """The pins to keep where they still fit: the shared ones under ANY_BUILD, and each build's own."""
@@ -152,11 +153,14 @@ class Resolution:
         for name, pin in pins.items():
             if name in self.solver.undated and "run" in pin.groups:
                 detail = f"{pin.version} is newer than 'as_of', since it also installs the packages"
-                self.found.warn(Subject("python", item=name), detail)
+                self.found.warn(Warn.UNDECIDED, Subject("python", item=name), detail)
             # `==2.11.0` accepts `2.11.0+cpu`, and nothing later would complain.
             asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
             if Version(pin.version).local and not asked_for:
                 advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
                 self.found.warn(
-                    Subject("python", item=name), f"resolved to the variant {pin.version}", advice
+                    Warn.UNDECIDED,
+                    Subject("python", item=name),
+                    f"resolved to the variant {pin.version}",
+                    advice,
                 )

@@ -16,6 +16,7 @@ from imgbuild.stages import artifacts as stages
 from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches
 from imgbuild.store.files import Store
+from imgbuild.warning_kinds import Warn
 
 _CACHES_FOR_A_SOURCE = 3
 
@@ -60,7 +61,7 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
             cached=lambda step: not step.stage.endswith(".save"),
         )
     except Error as error:
-        events.warn(f"the artifact of {some([*wanted])} is not kept: {error.message}")
+        events.warn(Warn.SLOWER, f"the artifact of {some([*wanted])} is not kept: {error.message}")
         return
     for source, stage in wanted.items():
         artifacts(store).add(keys[source], source, folder / f"{stage}.tar")
@@ -95,4 +96,4 @@ def _unpack(run: Run, hashes: set[str], name: str) -> None:
     except Error as error:
         if run.worker:
             raise
-        events.warn(f"the compiler cache could not be filled: {error.message}")
+        events.warn(Warn.SLOWER, f"the compiler cache could not be filled: {error.message}")

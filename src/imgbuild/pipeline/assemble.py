@@ -20,6 +20,7 @@ from imgbuild.pipeline.workers import share_compile
 from imgbuild.stages.render import Rendering, render
 from imgbuild.store.compiled import Entry
 from imgbuild.verify.host import driver_cuda_version
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -109,4 +110,6 @@ def _compiling(
                 raise
             jobs //= 2
             fewer = plural(jobs, "job")
-            events.warn(f"{error.message}; retrying from the compiler cache with {fewer}")
+            events.warn(
+                Warn.SLOWER, f"{error.message}; retrying from the compiler cache with {fewer}"
+            )

@@ -23,6 +23,7 @@ from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
 from imgbuild.stages.render import Rendering, render
 from imgbuild.verify.host import driver_cuda_version
+from imgbuild.warning_kinds import Warn
 
 
 def build(
@@ -68,7 +69,8 @@ def candidate(
     last = last_build.recall(context)
     for name in rendering.unpinned:
         events.warn(
-            f"a template uses the image {name}, which nothing pins; give its @sha256 digest"
+            Warn.UNDECIDED,
+            f"a template uses the image {name}, which nothing pins; give its @sha256 digest",
         )
     stored = stored_artifacts(context.store, rendering)
     lacks_artifacts = options.artifacts_to and stored.keys() != rendering.artifact_keys.keys()

@@ -23,6 +23,7 @@ from imgbuild.recipe.values import check_repository
 from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry, artifacts
 from imgbuild.store.files import hash_file
+from imgbuild.warning_kinds import Warn
 
 _ON_A_NODE = "localhost/imgbuild-artifact"
 
@@ -57,7 +58,9 @@ def receive(context: Context, rendering: Rendering, places: Sequence[Place]) -> 
             try:
                 _receive(context, place, source, key)
             except Error as error:
-                events.warn(f"no artifact of {source} from {place.name}: {error.message}")
+                events.warn(
+                    Warn.SLOWER, f"no artifact of {source} from {place.name}: {error.message}"
+                )
 
 
 def send(context: Context, rendering: Rendering, places: Sequence[Place]) -> tuple[Finding, ...]:

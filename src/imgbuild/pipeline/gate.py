@@ -27,6 +27,7 @@ from imgbuild.verify.gates import GateRunner
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
 from imgbuild.verify.scores import Scores
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ def mention_missing_baselines(context: Context) -> None:
         try:
             scores.baselines(name, gate)
         except CheckFailed as error:
-            events.warn(f"the gate {name} cannot pass here: {error.message}. {error.advice}")
+            events.warn(
+                Warn.GATED_LATER,
+                f"the gate {name} cannot pass here: {error.message}. {error.advice}",
+            )
 
 
 def run_gates(

@@ -14,6 +14,7 @@ from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.machine import Machine, need_of
 from imgbuild.verify.refusal import NO_GPU, Refusal
+from imgbuild.warning_kinds import Warn
 
 _DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
 _OVERRIDE = "Fix this, or build a candidate anyway with --ignore-resources."
@@ -35,7 +36,10 @@ def check_gpu(context: Context, lock: Lock, options: Options) -> str:
     target = Arch.parse(lock.cuda_arch)
     gpu = answer.capability
     if gpu and not target.is_meant_for(gpu) and "capability" in gates:
-        events.warn(f"the image is for {target} and this GPU is {gpu}, so its gates will fail here")
+        events.warn(
+            Warn.MACHINE,
+            f"the image is for {target} and this GPU is {gpu}, so its gates will fail here",
+        )
     return answer.cuda or on_host
 
 
@@ -49,7 +53,7 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
     except MissingResource as error:
         if not options.builder:
             raise
-        events.warn(f"the GPU is not checked before the compile: {error.message}")
+        events.warn(Warn.MACHINE, f"the GPU is not checked before the compile: {error.message}")
         return BaseAccess("", None)
     inherited = engine.inspect([base])[0].env
     env = {
@@ -71,7 +75,7 @@ def _warn_of_shortage(
     for name, gate in gates.items():
         if shortage := machine.shortage(need_of(name, gate)):
             effect = f"the gate {name} cannot run on this machine as it is now"
-            events.warn(f"{effect}: {shortage.message}\n{shortage.advice}")
+            events.warn(Warn.MACHINE, f"{effect}: {shortage.message}\n{shortage.advice}")
             return True
     return False
 
@@ -85,4 +89,4 @@ def _report(refusal: Refusal, gates: Iterable[Gate], options: Options) -> None:
     if refusal == NO_GPU:
         events.note(f"{effect}: {refusal.cause}")
     else:
-        events.warn(f"{effect}: {refusal.cause}\n{refusal.advice}".strip())
+        events.warn(Warn.MACHINE, f"{effect}: {refusal.cause}\n{refusal.advice}".strip())

@@ -14,6 +14,7 @@ from imgbuild.display import duration, plural, size, some
 from imgbuild.engine.progress import Observer
 from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
+from imgbuild.warning_kinds import Warn
 
 _SLOWEST = 3
 _WORTH_NAMING = 10  # Seconds.
@@ -125,8 +126,9 @@ class Profile:
             if not release.toolchain.retarget and any(unit.has_ptx_for(gpu) for unit in lacking):
                 advice = "Leave them out, or set 'toolchain.retarget: true' to assemble their PTX."
             events.warn(
+                Warn.SLOWER,
                 f"{source}: {_total(lacking)} went into {plural(len(lacking), 'unit')} with no "
-                f"machine code for {gpu}: {some([_described(unit) for unit in lacking])}. {advice}"
+                f"machine code for {gpu}: {some([_described(unit) for unit in lacking])}. {advice}",
             )
 
 

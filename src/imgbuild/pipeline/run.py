@@ -29,6 +29,7 @@ from imgbuild.stages.inputs import stage_name
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry
+from imgbuild.warning_kinds import Warn
 
 _IMAGE_STAGE = "imgbuild.image"
 
@@ -95,8 +96,9 @@ class Run:
             image = self._build_there(tag, [*flags, *again], cached, observer)
             if self._is_misordered(image):
                 events.warn(
+                    Warn.IDENTITY,
                     "a layer is still in an unusual order. Its files are right, but other builds "
-                    "of this release will have another identity"
+                    "of this release will have another identity",
                 )
         if builder.engine is not context.engine:
             return transfer(image, builder.engine, context.engine, tag, context.store)

@@ -18,6 +18,7 @@ from imgbuild.recipe.lock import Lock
 from imgbuild.stages.render import render
 from imgbuild.verify import tags
 from imgbuild.verify.probes import SERVING
+from imgbuild.warning_kinds import Warn
 
 
 def verify(
@@ -86,5 +87,7 @@ def _problems(context: Context, lock: Lock, image: Image, *, promote: bool) -> t
             listed = "\n".join([f"{message}:", *map(str, changes)])
             found.fail("image", CheckFailed(listed, f"Run: imgbuild build {name}"))
         else:
-            events.warn(f"{message}; what differs: {some([c.subject for c in changes])}")
+            events.warn(
+                Warn.OLDER_IMAGE, f"{message}; what differs: {some([c.subject for c in changes])}"
+            )
     return found.all()

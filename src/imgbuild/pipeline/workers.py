@@ -24,6 +24,7 @@ from imgbuild.stages.render import render_shares
 from imgbuild.stages.shares import divide
 from imgbuild.verify.gpu import is_emulated
 from imgbuild.verify.machine import Machine
+from imgbuild.warning_kinds import Warn
 
 _SHARES = "shares"  # The last stage of build/share.j2.
 
@@ -75,7 +76,9 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
     if not names:
         return
     if own := [build.name for build in to_compile if build not in builds]:
-        events.warn(f"not shared, since only the built-in templates can be: {', '.join(own)}")
+        events.warn(
+            Warn.SLOWER, f"not shared, since only the built-in templates can be: {', '.join(own)}"
+        )
     if not builds:
         return
     workers = [
@@ -118,7 +121,7 @@ def _in_background(
                 worker.succeeded = worker not in stalled
             except Error as error:
                 if worker not in stalled and not out_of_retries.is_set():
-                    events.warn(f"{worker.name} {on_failure}: {error.message}")
+                    events.warn(Warn.SLOWER, f"{worker.name} {on_failure}: {error.message}")
 
     threads = {w: threading.Thread(target=attempt, args=[w], daemon=True) for w in workers}
     try:
@@ -135,7 +138,9 @@ def _in_background(
                 thread.join(0.2)
             if thread.is_alive():
                 stalled.add(worker)
-                events.warn(f"{worker.name} {on_failure}: no progress in {_stall_timeout()} s")
+                events.warn(
+                    Warn.SLOWER, f"{worker.name} {on_failure}: no progress in {_stall_timeout()} s"
+                )
                 process.cancel(thread)
     finally:
         out_of_retries.set()

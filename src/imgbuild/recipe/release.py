@@ -209,6 +209,8 @@ class Release(Model):
     """The JIT caches."""
     gates: dict[Name, Gate] = {}
     """The gates. `identity`, `arch`, `symbols` and `capability` are there by default."""
+    accept: dict[Name, tuple[Line, ...]] = {}
+    """The doubts that do not stop the build: for each kind, the cases that its error names."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

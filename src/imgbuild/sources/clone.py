@@ -16,6 +16,7 @@ from imgbuild.recipe.values import is_url
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
+from imgbuild.warning_kinds import Warn
 
 MAX_PATH_DEPTH = 128
 
@@ -91,7 +92,9 @@ def fill(
     for path in sorted(set(wanted) - urls.keys()):
         subject = Subject(owner, "submodule", prefix + path)
         advice = "If it was committed by mistake, add it to 'skip_submodules'."
-        found.warn(subject, ".gitmodules gives no URL for it, so it is left out", advice)
+        found.warn(
+            Warn.UNDECIDED, subject, ".gitmodules gives no URL for it, so it is left out", advice
+        )
 
     def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
         whole = prefix + path

@@ -23,6 +23,7 @@ from imgbuild.sources.downloads.check import DownloadCheck
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 MAX_ROUNDS = 16
 
@@ -95,14 +96,16 @@ class Dependencies:
                 f"{where}: what {word} gives CMake is not read, so the pins follow its defaults"
             )
             advice = "Repeat the values that decide a pin in 'cmake.variables'."
-            self.found.warn(Subject(self.name, "cmake"), detail, advice)
+            self.found.warn(Warn.UNDECIDED, Subject(self.name, "cmake"), detail, advice)
 
     def _mention_unpinned(self) -> None:
         """Such a build may never run CMake, so nothing here is an error."""
         try:
             self.report.without_key(self._survey())
         except CheckFailed as error:
-            self.found.warn(Subject(self.name, "cmake"), error.message, error.advice)
+            self.found.warn(
+                Warn.UNDECIDED, Subject(self.name, "cmake"), error.message, error.advice
+            )
 
     @cached_property
     def _defined(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ from imgbuild.sources.cmake.values import shown
 from imgbuild.sources.patches.series import Trees
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 
 class ResolvedDep(NamedTuple):
@@ -204,4 +205,4 @@ class DependencyResolver:
         return locked.patches if same else (*by_cmake, *by_release)
 
     def _warn(self, message: str, advice: str) -> None:
-        self.steps.found.warn(self.steps.subject, message, advice)
+        self.steps.found.warn(Warn.UNDECIDED, self.steps.subject, message, advice)

@@ -8,6 +8,7 @@ from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
@@ -33,7 +34,7 @@ def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
 
     if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
         advice = "The build sees the pointers, not the files. Make sure that it needs none of them."
-        found.warn(subject, f"Git LFS pointers: {some(paths)}", advice)
+        found.warn(Warn.UNDECIDED, subject, f"Git LFS pointers: {some(paths)}", advice)
 
 
 def _syntax_problem(source: bytes) -> str | None:

@@ -12,6 +12,7 @@ from imgbuild.sources import combine
 from imgbuild.sources.clone import full_commit
 from imgbuild.sources.fork import fork_point
 from imgbuild.sources.remotes import Remotes, canonical
+from imgbuild.warning_kinds import Warn
 
 _NO_EFFECT: dict[MergeState, str] = {
     "contained": "contained: the base has this commit already",
@@ -151,7 +152,10 @@ class Merger:
         if state in _NO_EFFECT:
             excluded = ", apart from the excluded paths" if pin.exclude else ""
             self.found.warn(
-                subject, _NO_EFFECT[state] + excluded, "It can be removed from 'merge'."
+                Warn.UNDECIDED,
+                subject,
+                _NO_EFFECT[state] + excluded,
+                "It can be removed from 'merge'.",
             )
             return
         detail = f"{state} at {pin.commit[:12]}"
@@ -163,7 +167,9 @@ class Merger:
         detail += f", with {plural(brought, 'commit')}" if brought > 1 else ""
         if others and merge.head:
             detail += f", of which {others} came from its target branch"
-            self.found.warn(subject, detail, "To take only its own, add 'how: pick'.")
+            self.found.warn(
+                Warn.UNDECIDED, subject, detail, "To take only its own, add 'how: pick'."
+            )
         else:
             self.found.ok(subject, detail)
 

@@ -12,6 +12,7 @@ from imgbuild.sources.clone import Selection, clone, fill, wrong_tree
 from imgbuild.sources.patches.series import Trees, apply_all
 from imgbuild.sources.remotes import Remotes, canonical
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Pinning:
             self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
             message = f"{self.where('skip_submodules')}: no submodule matches '{pattern}'"
-            self.found.warn(subject, message, "Correct it, or remove it from 'skip_submodules'.")
+            self.found.warn(
+                Warn.UNDECIDED, subject, message, "Correct it, or remove it from 'skip_submodules'."
+            )
         return filled, pins
 
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:

@@ -12,6 +12,7 @@ from imgbuild.sources.clone import clone
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
+from imgbuild.warning_kinds import Warn
 
 _NATIVE = re.compile(
     r"(?!(benchmarks?|docs|examples|tests?)/)"
@@ -96,7 +97,12 @@ class Refresh:
             f"{self.given.source} differs in {plural(len(native), 'native source')}: {some(native)}"
         )
         if self.given.native_may_differ or all(path.startswith(f"{folder}/") for path in native):
-            self.found.warn(self._subject, detail, "Nothing is compiled, so test what calls them.")
+            self.found.warn(
+                Warn.UNDECIDED,
+                self._subject,
+                detail,
+                "Nothing is compiled, so test what calls them.",
+            )
         else:
             advice = "Build it from source, choose a nearer base, or set 'native_may_differ: true'."
             self.found.fail(self._subject, CheckFailed(detail, advice))
@@ -107,4 +113,9 @@ class Refresh:
             f"so the native sources of {self.given.source} were not compared with it"
         )
         detail += f", and these files of the base stay: {some(staying)}" if staying else ""
-        self.found.warn(self._subject, detail, "Give it, as in {source: NAME, built_from: COMMIT}.")
+        self.found.warn(
+            Warn.UNDECIDED,
+            self._subject,
+            detail,
+            "Give it, as in {source: NAME, built_from: COMMIT}.",
+        )

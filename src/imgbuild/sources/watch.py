@@ -10,6 +10,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import SourcePin
 from imgbuild.recipe.source import Dep
 from imgbuild.sources.remotes import Remotes
+from imgbuild.warning_kinds import Warn
 
 
 class _Watched(NamedTuple):
@@ -55,12 +56,15 @@ def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
             remotes.fetch_history(url, head, ref, beyond=pin)
             how = "has advanced" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
         found.warn(
+            Warn.UPSTREAM_MOVED,
             subject,
             f"{ref} {how} to {head[:12]}; {stands}",
             "To follow it: imgbuild bump RELEASE SOURCE REF",
         )
     except CheckFailed:
         advice = "The store has its files. To keep a copy: imgbuild bundle RELEASE -o FILE"
-        found.warn(subject, f"{ref} is gone from {url}; {stands}", advice)
+        found.warn(Warn.UPSTREAM_MOVED, subject, f"{ref} is gone from {url}; {stands}", advice)
     except Error as error:
-        found.warn(subject, f"{ref} was not checked: {error.message}; {stands}")
+        found.warn(
+            Warn.UPSTREAM_MOVED, subject, f"{ref} was not checked: {error.message}; {stands}"
+        )

@@ -16,6 +16,7 @@ from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.load import Recipe
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
+from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     import git
@@ -113,4 +114,4 @@ def mention_uncommitted(recipe: Recipe, found: Findings) -> None:
                 detail = f"{url} has uncommitted changes, which the build will not see: {changed}"
                 trial = f"imgbuild try {recipe.name} --source {name}={folder}"
                 advice = f"Commit them and bump, or run: {trial}"
-                found.warn(name, detail, advice)
+                found.warn(Warn.NOT_IN_RELEASE, name, detail, advice)

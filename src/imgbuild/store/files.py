@@ -17,6 +17,7 @@ from imgbuild import events
 from imgbuild.errors import BadInput, MissingResource
 from imgbuild.folders import can_write, user_folder
 from imgbuild.hashing import digest
+from imgbuild.warning_kinds import Warn
 
 T = TypeVar("T")
 FORMAT = 1
@@ -88,7 +89,7 @@ def _read_record(path: Path) -> Any:
         record = json.loads(path.read_bytes())
         if record["check"] == digest(record["value"]):
             return record["value"]
-    events.warn(f"the store's record {path} is damaged, and is not used")
+    events.warn(Warn.STORE_REPAIRED, f"the store's record {path} is damaged, and is not used")
     return None
 
 
@@ -142,7 +143,9 @@ class Store:
         if hash_file(path) == sha256:
             seal(path)
             return True
-        events.warn(f"the store's file {sha256[:12]} was damaged, and was deleted")
+        events.warn(
+            Warn.STORE_REPAIRED, f"the store's file {sha256[:12]} was damaged, and was deleted"
+        )
         path.unlink(missing_ok=True)
         return False
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from imgbuild import events
 from imgbuild.display import some
 from imgbuild.store.files import SCRATCH_PREFIX, Store, hash_file, is_sealed
+from imgbuild.warning_kinds import Warn
 
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -28,7 +29,10 @@ def _ours(store: Store, folder: str, is_ours: Callable[[Path], bool]) -> list[Pa
     ours = [path for path in paths if not path.is_symlink() and is_ours(path)]
     if others := sorted(path.name for path in {*paths} - {*ours}):
         place = store.root / folder
-        events.warn(f"left alone in {place}, as not known to be imgbuild's: {some(others)}")
+        events.warn(
+            Warn.LEFT_BEHIND,
+            f"left alone in {place}, as not known to be imgbuild's: {some(others)}",
+        )
     return ours
 
 

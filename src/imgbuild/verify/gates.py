@@ -32,6 +32,7 @@ from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_progress
 from imgbuild.verify.server import Running, Serve, Server, log_problems
+from imgbuild.warning_kinds import Warn
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
@@ -347,7 +348,10 @@ class GateRunner:
         gate = self._gates[name]
         if "PYTHONOPTIMIZE" in gate.env:
             where = self.recipe.where("gates", name, "env", "PYTHONOPTIMIZE")
-            events.warn(f"{where}: this would turn off every assert, so only a server gets it")
+            events.warn(
+                Warn.UNDECIDED,
+                f"{where}: this would turn off every assert, so only a server gets it",
+            )
         return {
             "name": name,
             "probe": gate.probe or name,

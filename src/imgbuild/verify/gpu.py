@@ -15,6 +15,7 @@ from imgbuild.verify.container import ISOLATED
 from imgbuild.verify.host import cuda_version_in
 from imgbuild.verify.receipt import Gpu
 from imgbuild.verify.refusal import Refusal, cause_in, explain, refused
+from imgbuild.warning_kinds import Warn
 
 # Hosts offer one way or both: NVIDIA's container toolkit, or a CDI file.
 _WAYS = ("--gpus=all", "--device=nvidia.com/gpu=all")
@@ -113,7 +114,7 @@ def _run(
         result = engine.run(image, command, ["--network=none", *options, way])
         if worked(result):
             for cause in refused(errors):  # The user's own `docker run` may well ask that way.
-                events.warn(f"the GPU works with {way}, but not {cause}")
+                events.warn(Warn.MACHINE, f"the GPU works with {way}, but not {cause}")
             return _Granted(way, result.text)
         errors[way] = _error_of(result)
     return explain(engine, errors)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from imgbuild import events, process
 from imgbuild.engine.client import Engine
+from imgbuild.warning_kinds import Warn
 
 SYS = Path("/sys")
 NVIDIA_SMI = "nvidia-smi"
@@ -53,7 +54,7 @@ def driver_cuda_version() -> str:
         return ""
     host = examine_host()
     if host.problem:
-        events.warn(f"the driver's version is unknown: {host.problem}")
+        events.warn(Warn.MACHINE, f"the driver's version is unknown: {host.problem}")
     return host.cuda
 
 

@@ -18,6 +18,7 @@ from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
 from imgbuild.store.compiled import Entry, jit_caches
 from imgbuild.store.files import Store
 from imgbuild.verify.receipt import Gpu
+from imgbuild.warning_kinds import Warn
 
 # Containers mount the folders under live/. One rename puts a whole cache there.
 _UNPACK = """
@@ -160,7 +161,7 @@ def scratch_volume(
             with suppress(NotFound), engine.api("volume rm") as api:
                 api.remove_volume(name)
         except MissingResource as error:
-            events.warn(f"the volume {name} is left on {engine}: {error.message}")
+            events.warn(Warn.LEFT_BEHIND, f"the volume {name} is left on {engine}: {error.message}")
 
 
 def scratch_name() -> str:
@@ -184,6 +185,9 @@ def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | No
                                 member, archive.extractfile(member) if member.isfile() else None
                             )
         if not has_files:
-            events.warn("nothing was written to the folders in 'jit.caches', so no cache is kept")
+            events.warn(
+                Warn.NO_JIT_CACHE,
+                "nothing was written to the folders in 'jit.caches', so no cache is kept",
+            )
             return None
         return jit_caches(store).add(cache_key(image, gpu), image.labels[JIT_KEY], scratch / "all")

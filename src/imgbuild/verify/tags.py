@@ -10,6 +10,7 @@ from imgbuild.engine.image import TRIAL_LABEL, Image, full_name
 from imgbuild.errors import CheckFailed
 from imgbuild.store.files import Store
 from imgbuild.verify.receipt import Receipt
+from imgbuild.warning_kinds import Warn
 
 
 def immutable(tag: str, identity: str) -> str:
@@ -138,4 +139,4 @@ def _warn_of_takeover(context: Context, image: Image) -> None:
     if others or holder.identity not in [one.identity for one in history(context.store, tag)]:
         origin = f"the workspace {others[0]}" if others else "another workspace, or by hand"
         kept = next((name for name in holder.tags if full_name(name) != full_name(tag)), holder.id)
-        events.warn(f"{tag} was last tagged from {origin}; that image remains as {kept}")
+        events.warn(Warn.TAGS, f"{tag} was last tagged from {origin}; that image remains as {kept}")

@@ -15,6 +15,7 @@ from imgbuild.sources.cmake.declaration import Declared
 from imgbuild.sources.cmake.survey import ROOT, Survey
 from imgbuild.sources.cmake.values import UNKNOWN, alternatives
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Report:
         if len(unmatched) == len(patterns):
             raise CheckFailed(message, "Name the top CMakeLists.txt in 'cmake.files'.")
         if unmatched:
-            self.found.warn(self._subject, message, "Correct 'cmake.files'.")
+            self.found.warn(Warn.UNDECIDED, self._subject, message, "Correct 'cmake.files'.")
 
     def variables(self, defined: Mapping[str, str]) -> None:
         for name, value in (self._source.cmake or CMake()).variables.items():
@@ -50,18 +51,20 @@ class Report:
             if actual != value and UNKNOWN not in actual:
                 where = self._where("cmake", "variables", name)
                 message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
-                self.found.warn(self._subject, message, "Remove it from 'cmake.variables'.")
+                self.found.warn(
+                    Warn.UNDECIDED, self._subject, message, "Remove it from 'cmake.variables'."
+                )
 
     def without_key(self, surveyed: Survey) -> None:
         if surveyed.declared:
             where = next(iter(surveyed.declared.values())).where
             message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
             advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
-            self.found.warn(self._subject, message, advice)
+            self.found.warn(Warn.UNDECIDED, self._subject, message, advice)
 
     def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
         for where, text, advice in surveyed.doubts:
-            self.found.warn(self._subject, f"{where}: {text}", advice)
+            self.found.warn(Warn.UNDECIDED, self._subject, f"{where}: {text}", advice)
         for dep in wanted:
             self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
         for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
@@ -72,9 +75,11 @@ class Report:
     def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
         subject = f"{self.name}/{dep.name}"
         if self.locked and dep.name not in self.locked.deps:
-            self.found.warn(subject, f"a new dependency, declared at {dep.where}")
+            self.found.warn(Warn.UNDECIDED, subject, f"a new dependency, declared at {dep.where}")
         if dep.ignored:
-            self.found.warn(subject, f"{dep.where}: not used: {some(list(dep.ignored))}")
+            self.found.warn(
+                Warn.UNDECIDED, subject, f"{dep.where}: not used: {some(list(dep.ignored))}"
+            )
         if self._source.deps.get(dep.name, Dep()).env:
             return
         advice = f"Under 'deps.{dep.name}', name in 'env' the variable that gives it its folder."
@@ -83,7 +88,9 @@ class Report:
             self.found.fail(subject, CheckFailed(message, advice))
         elif dep.source_dir and dep.takes_source_dir:
             message = f"{dep.where}: {dep.name} is handed over in another folder than SOURCE_DIR"
-            self.found.warn(subject, message, f"Files should use ${{{dep.name}_SOURCE_DIR}}.")
+            self.found.warn(
+                Warn.UNDECIDED, subject, message, f"Files should use ${{{dep.name}_SOURCE_DIR}}."
+            )
         for other in local:
             if any(_is_in(folder, tree) for folder in alternatives(other.source_dir or "")):
                 message = (
@@ -97,11 +104,13 @@ class Report:
         given = self._source.deps.get(dep.name)
         if not given:
             message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
-            self.found.warn(subject, message, self._how_to_pin(dep))
+            self.found.warn(Warn.UNDECIDED, subject, message, self._how_to_pin(dep))
         elif given.patches:
             where = self._where("deps", dep.name, "skip")
             message = f"{where}: {dep.name} is skipped, so its patches are not applied"
-            self.found.warn(subject, message, "Remove either 'skip' or the patches.")
+            self.found.warn(
+                Warn.UNDECIDED, subject, message, "Remove either 'skip' or the patches."
+            )
 
     def _how_to_pin(self, dep: Declared) -> str:
         keys = [] if dep.url and dep.tag and not dep.unclear else ["'url'", "'commit'"]
@@ -132,7 +141,7 @@ class Report:
         if not given.skip and (given.commit or given.tree or given.patches):
             self.found.fail(subject, CheckFailed(message, advice))
         elif close or not (given.skip or given.optional):
-            self.found.warn(subject, message, advice)
+            self.found.warn(Warn.UNDECIDED, subject, message, advice)
 
 
 def _is_in(folder: str, tree: Tree) -> bool:

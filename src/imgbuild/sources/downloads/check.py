@@ -15,6 +15,7 @@ from imgbuild.sources.cmake.downloads import ELSEWHERE, DownloadWalk
 from imgbuild.sources.cmake.survey import ROOT
 from imgbuild.sources.downloads import scripts, shell
 from imgbuild.sources.downloads.download import IGNORED, Download, Supplied
+from imgbuild.warning_kinds import Warn
 
 _RUNS_CMAKE = re.compile(r"cmake|scikit.build|skbuild", re.IGNORECASE)
 _NO_NETWORK = "Builds have no network."
@@ -42,7 +43,7 @@ class DownloadCheck:
             if download.is_reached and self._build:
                 found.fail(subject, CheckFailed(message, advice))
             else:
-                found.warn(subject, f"{message}, if the build reaches it", advice)
+                found.warn(Warn.UNDECIDED, subject, f"{message}, if the build reaches it", advice)
 
     @property
     def _source(self) -> Source:

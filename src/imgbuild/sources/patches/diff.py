@@ -8,7 +8,7 @@ from imgbuild.errors import BadInput
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.recipe.values import is_among
 from imgbuild.sources.patches import no_context, unified
-from imgbuild.sources.patches.drift import Drifted, Warn, nearest, no_file
+from imgbuild.sources.patches.drift import Drifted, Report, nearest, no_file
 from imgbuild.sources.patches.strip import find_strip, stripped
 from imgbuild.sources.patches.unified import FileDiff, Hunk
 from imgbuild.sources.tree import LINK, Tree
@@ -111,7 +111,7 @@ def _mismatch(path: str, content: bytes, hunk: Hunk) -> Drifted:
     return Drifted(f"the hunk for {path}:{hunk.old.start + 1} {cause}\n{near}")
 
 
-def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Warn) -> Tree | None:
+def apply(tree: Tree, patch: PatchFile, package: str | None, warn: Report) -> Tree | None:
     """The patched tree, or None if it has the diff already."""
     name = patch.patch.file
     strip = patch.patch.strip
@@ -158,7 +158,7 @@ def _is_excluded(file: FileDiff, strips: Collection[int], exclude: Collection[st
     return any(is_among(stripped(file.target, strip), exclude) for strip in strips)
 
 
-def _warn_of_unseen_deletions(files: list[FileDiff], name: str, warn: Warn) -> None:
+def _warn_of_unseen_deletions(files: list[FileDiff], name: str, warn: Report) -> None:
     """An installed package's tree has no links or compiled files, so these would look deleted."""
     for file in files:
         is_link = file.git.get("deleted file mode") == LINK

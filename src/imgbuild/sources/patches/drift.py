@@ -10,7 +10,7 @@ from imgbuild.sources.tree import Tree
 
 _SHOWN_LINES = 12
 
-Warn = Callable[[str], None]
+Report = Callable[[str], None]
 
 
 class Drifted(Exception):

@@ -19,7 +19,7 @@ from imgbuild.recipe.lock import BasePin
 from imgbuild.recipe.patch import MAX_BYTES, PatchFile
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches import script
-from imgbuild.sources.patches.drift import Warn
+from imgbuild.sources.patches.drift import Report
 from imgbuild.sources.tree import EXECUTABLE, FILE, LINK, Entry, Tree
 
 Changes = dict[str, Entry | None]
@@ -39,7 +39,9 @@ class InBase:
     elsewhere: Changes = field(default_factory=dict)
     """What scripts have changed outside their packages, and compiled files that they deleted."""
 
-    def apply(self, folder: str, installed: Tree, tree: Tree, patch: PatchFile, warn: Warn) -> Tree:
+    def apply(
+        self, folder: str, installed: Tree, tree: Tree, patch: PatchFile, warn: Report
+    ) -> Tree:
         """A package's tree after a script. `installed` is what the base has in `folder`."""
         own = {f"{folder}/{path}": entry for path, entry in tree.changes_from(installed).items()}
         result = self._result(folder, self.in_packages | self.elsewhere | own, patch)

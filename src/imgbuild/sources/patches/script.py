@@ -13,7 +13,7 @@ from imgbuild.display import redact, some
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.sources.objects import neutral_environment
-from imgbuild.sources.patches.drift import Drifted, Warn
+from imgbuild.sources.patches.drift import Drifted, Report
 from imgbuild.sources.tree import Tree
 
 TIMEOUT = 600
@@ -54,7 +54,7 @@ class Run:
         return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
 
 
-def apply(tree: Tree, patch: PatchFile, warn: Warn) -> Tree:
+def apply(tree: Tree, patch: PatchFile, warn: Report) -> Tree:
     """The tree after the script."""
     name = patch.patch.file
     with tree.objects.store.scratch() as scratch:
@@ -81,7 +81,7 @@ def changed_nothing(run: Run) -> Drifted:
     return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
 
 
-def check_first(name: str, run: Run, warn: Warn) -> None:
+def check_first(name: str, run: Run, warn: Report) -> None:
     _check_time(name, run)
     if run.code:
         how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
@@ -95,7 +95,7 @@ def check_first(name: str, run: Run, warn: Warn) -> None:
         warn(f"{name}:{line}: the command failed with status {code}, and the script went on")
 
 
-def check_second(name: str, run: Run, changed: list[str], warn: Warn) -> None:
+def check_second(name: str, run: Run, changed: list[str], warn: Report) -> None:
     _check_time(name, run)
     if changed:
         raise CheckFailed(

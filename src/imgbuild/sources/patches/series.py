@@ -11,10 +11,11 @@ from imgbuild.recipe.lock import PatchPin, PatchState
 from imgbuild.recipe.patch import Condition, Patch, PatchFile, read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.patches import diff, edits, script
-from imgbuild.sources.patches.drift import Drifted, Warn
+from imgbuild.sources.patches.drift import Drifted, Report
 from imgbuild.sources.tree import Tree
+from imgbuild.warning_kinds import Warn
 
-RunScript = Callable[[Tree, PatchFile, Warn], Tree]
+RunScript = Callable[[Tree, PatchFile, Report], Tree]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def apply_one(
     tree: Tree,
     file: PatchFile,
     package: str | None = None,
-    warn: Warn = events.warn,
+    warn: Report = partial(events.warn, Warn.UNDECIDED),
     run_script: RunScript = script.apply,
 ) -> tuple[Tree, PatchState, str]:
     """The tree after a patch, the patch's state, and the reason for it.
@@ -70,7 +71,7 @@ def apply_all(
         subject = Subject(owner, "patch", patch.name)
         try:
             file = read_patch(workspace, patch)
-            warn = partial(found.warn, subject)
+            warn = partial(found.warn, Warn.UNDECIDED, subject)
             for warning in file.warnings:
                 warn(warning)
             tree, state, reason = apply_one(tree, file, package, warn, run_script)
@@ -88,7 +89,12 @@ def apply_all(
         elif state == "skipped" and patch.kind == "script" and patch.may_skip:
             found.ok(subject, f"skipped: {reason}")
         elif state == "skipped":
-            found.warn(subject, f"skipped, as it is optional and has drifted: {reason}", refresh)
+            found.warn(
+                Warn.UNDECIDED,
+                subject,
+                f"skipped, as it is optional and has drifted: {reason}",
+                refresh,
+            )
         else:
             found.ok(subject, state)
     steps.append(tree)
@@ -96,7 +102,7 @@ def apply_all(
 
 
 def _apply(
-    tree: Tree, file: PatchFile, package: str | None, warn: Warn, run_script: RunScript
+    tree: Tree, file: PatchFile, package: str | None, warn: Report, run_script: RunScript
 ) -> Tree | None:
     if file.patch.kind == "diff":
         return diff.apply(tree, file, package, warn)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from imgbuild.errors import BadInput
-from imgbuild.sources.patches.drift import Warn
+from imgbuild.sources.patches.drift import Report
 from imgbuild.sources.patches.unified import NO_FILE, FileDiff
 from imgbuild.sources.tree import Tree
 
@@ -14,7 +14,7 @@ def stripped(name: str, strip: int) -> str:
 
 
 def find_strip(
-    tree: Tree, files: list[FileDiff], diff: str, package: str | None, warn: Warn
+    tree: Tree, files: list[FileDiff], diff: str, package: str | None, warn: Report
 ) -> int:
     """`package` is the import name, if the tree is the inside of an installed package."""
     usual = int(_is_sided(files))
@@ -70,7 +70,7 @@ def _count_files(tree: Tree, names: Iterable[str], strip: int) -> int:
 
 
 def _by_folders(
-    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int, warn: Warn
+    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int, warn: Report
 ) -> int:
     """For a diff that edits no file of the tree, the folders that exist are all the evidence."""
     folders = {str(parent) for path in tree.entries for parent in PurePosixPath(path).parents}
