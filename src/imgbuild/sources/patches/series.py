@@ -16,6 +16,7 @@ from imgbuild.sources.tree import Tree
 from imgbuild.warning_kinds import Warn
 
 RunScript = Callable[[Tree, PatchFile, Report], Tree]
+_PRINT = partial(events.warn, Warn.UNDECIDED)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def apply_one(
     tree: Tree,
     file: PatchFile,
     package: str | None = None,
-    warn: Report = partial(events.warn, Warn.UNDECIDED),
+    warn: Report = _PRINT,
     run_script: RunScript = script.apply,
 ) -> tuple[Tree, PatchState, str]:
     """The tree after a patch, the patch's state, and the reason for it.
