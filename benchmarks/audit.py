@@ -16,7 +16,7 @@ CUOBJDUMP = Path(sysconfig.get_path("platlib"), "nvidia/cu13/bin/cuobjdump")
 def audit() -> None:
     downloads = CACHE / "benchmark-downloads"
     listing = PROJECT / "benchmarks/downloads.txt"
-    run(sys.executable, PROJECT / "fetch/download.py", listing, downloads)
+    run(sys.executable, PROJECT / "fetch/lib/download.py", listing, downloads)
     for wheel in sorted(downloads.glob("*/*.whl"), key=lambda path: path.name):
         _one(wheel, fresh("audit"))
     fresh("audit")

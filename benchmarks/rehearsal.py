@@ -92,7 +92,7 @@ class Bench:
         (context / "requirements.txt").write_text("".join(pins))
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
-        shutil.copytree(PROJECT / "build", context / "scripts")
+        shutil.copytree(PROJECT / "build/lib", context / "scripts")
         dockerfile = (rendered / "Dockerfile").read_text()
         stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
         variables = [line.removeprefix("ENV ") for line in stage.splitlines()]

@@ -186,7 +186,7 @@ def test_running_out_of_gpu_memory_is_a_verdict_only_on_an_idle_machine(failure)
 @pytest.mark.programs("gcc")
 @pytest.mark.parametrize(
     "script",
-    [["bash", "build/driver.sh"], [sys.executable, "-I", "gates/lib/driver.py", "--use"]],
+    [["bash", "build/lib/driver.sh"], [sys.executable, "-I", "gates/lib/driver.py", "--use"]],
     ids=["in a base", "in an image"],
 )
 def test_both_scripts_report_what_the_check_reads(script, tmp_path):

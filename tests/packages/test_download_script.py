@@ -1,4 +1,4 @@
-"""fetch/download.py, which a rendered Dockerfile runs in place of the store."""
+"""fetch/lib/download.py, which a rendered Dockerfile runs in place of the store."""
 
 import hashlib
 import subprocess
@@ -24,7 +24,7 @@ def out(tmp_path):
 def download(tmp_path):
     def run(*rows, **env):
         (tmp_path / "list").write_text("".join(f"{SHA256} {row}\n" for row in rows))
-        arguments = [PROJECT / "fetch/download.py", tmp_path / "list", tmp_path / "out"]
+        arguments = [PROJECT / "fetch/lib/download.py", tmp_path / "list", tmp_path / "out"]
         return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
 
     return run

@@ -115,7 +115,13 @@ def test_the_fetch_stage_asks_a_limited_index_only_for_its_packages(ws, index, e
     assert 'ARG PIP_EXTRA_INDEX_URL=""' in dockerfile
     arguments = shlex.split(re.findall(r"download.py /list /out(.*)", dockerfile)[-1])
     listing = ws.root / "rendered/inputs/python.run-wheels"
-    command = [sys.executable, PROJECT / "fetch/download.py", listing, ws.root / "out", *arguments]
+    command = [
+        sys.executable,
+        PROJECT / "fetch/lib/download.py",
+        listing,
+        ws.root / "out",
+        *arguments,
+    ]
     extra.throttled = {"files": 1}
     subprocess.run(command, env={"PIP_INDEX_URL": index.url}, check=True)
     got = {path.name.removesuffix("-py3-none-any.whl") for path in ws.root.glob("out/*/*")}

@@ -17,12 +17,12 @@ ARG APT_SNAPSHOT="https://snapshot.ubuntu.com/ubuntu/20260907T235959Z/"
 
 FROM fetch.apt AS fetch.tools
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    --mount=source=fetch/lib/apt.sh,target=/imgbuild/apt.sh \
     bash /imgbuild/apt.sh tools
 
 FROM fetch.apt AS apt.run-debs.download
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    --mount=source=fetch/lib/apt.sh,target=/imgbuild/apt.sh \
     --mount=source=inputs/apt.run-debs,target=/list \
     xargs -x -s 1000000 bash /imgbuild/apt.sh download </list >/debs.tar \
     && mkdir /out && tar -xf /debs.tar -C /out
@@ -31,7 +31,7 @@ COPY --from=apt.run-debs.download /out/ /
 
 FROM fetch.apt AS apt.build-debs.download
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/apt.sh,target=/imgbuild/apt.sh \
+    --mount=source=fetch/lib/apt.sh,target=/imgbuild/apt.sh \
     --mount=source=inputs/apt.build-debs,target=/list \
     xargs -x -s 1000000 bash /imgbuild/apt.sh download </list >/debs.tar \
     && mkdir /out && tar -xf /debs.tar -C /out
@@ -42,7 +42,7 @@ FROM fetch.tools AS python.installer.download
 ARG PIP_INDEX_URL
 ARG PIP_EXTRA_INDEX_URL=""
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=fetch/lib/download.py,target=/imgbuild/download.py \
     --mount=source=inputs/python.installer,target=/list \
     python3 /imgbuild/download.py /list /out
 FROM scratch AS python.installer
@@ -52,7 +52,7 @@ FROM fetch.tools AS python.run-wheels.download
 ARG PIP_INDEX_URL
 ARG PIP_EXTRA_INDEX_URL=""
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=fetch/lib/download.py,target=/imgbuild/download.py \
     --mount=source=inputs/python.run-wheels,target=/list \
     python3 /imgbuild/download.py /list /out
 FROM scratch AS python.run-wheels
@@ -62,7 +62,7 @@ FROM fetch.tools AS python.build-wheels.download
 ARG PIP_INDEX_URL
 ARG PIP_EXTRA_INDEX_URL=""
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=fetch/lib/download.py,target=/imgbuild/download.py \
     --mount=source=inputs/python.build-wheels,target=/list \
     python3 /imgbuild/download.py /list /out
 FROM scratch AS python.build-wheels
@@ -72,7 +72,7 @@ FROM fetch.tools AS sdist.instanttensor.file.download
 ARG PIP_INDEX_URL
 ARG PIP_EXTRA_INDEX_URL=""
 RUN --mount=type=secret,id=ca \
-    --mount=source=fetch/download.py,target=/imgbuild/download.py \
+    --mount=source=fetch/lib/download.py,target=/imgbuild/download.py \
     --mount=source=inputs/sdist.instanttensor.file,target=/list \
     python3 /imgbuild/download.py /list /out
 FROM scratch AS sdist.instanttensor.file
@@ -80,13 +80,13 @@ COPY --from=sdist.instanttensor.file.download /out/ /
 
 FROM fetch.tools AS vllm.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://github.com/voipmonitor/vllm \
         63a82f8d323e8538cbe6f88ae1812a1c01577a0f f54cd9ca2b9434727715197d32150b75e82a9ebf '' integration/glm53-r27-release-20260906
 
 FROM vllm.clone AS vllm.native-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.native-tree,target=/changes \
     bash /imgbuild/tree.sh 6a9e0340bd96d8a7b3d103f69e84436707a2b758
 FROM scratch AS vllm.native-tree
@@ -94,7 +94,7 @@ COPY --from=vllm.native-tree.make /out/ /
 
 FROM vllm.clone AS vllm.python-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.python-tree,target=/changes \
     bash /imgbuild/tree.sh 28d065d61848968564611e8efe0f3ce6f3520328
 FROM scratch AS vllm.python-tree
@@ -102,7 +102,7 @@ COPY --from=vllm.python-tree.make /out/ /
 
 FROM vllm.clone AS vllm.patched-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.patched-tree,target=/changes \
     bash /imgbuild/tree.sh 7f4a041c925c5f0bfa03f62596f2030fad36de97
 FROM scratch AS vllm.patched-tree
@@ -110,13 +110,13 @@ COPY --from=vllm.patched-tree.make /out/ /
 
 FROM fetch.tools AS vllm.dep.cutlass.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/cutlass \
         da5e086dab31d63815acafdac9a9c5893b1c69e2 e41cda383c529729667cab3511a850d1f501de46 '' ''
 
 FROM vllm.dep.cutlass.clone AS vllm.dep.cutlass.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.cutlass,target=/changes \
     bash /imgbuild/tree.sh fc58deb435855113e2867e6404108c84653ef927
 FROM scratch AS vllm.dep.cutlass
@@ -124,13 +124,13 @@ COPY --from=vllm.dep.cutlass.make /out/ /
 
 FROM fetch.tools AS vllm.dep.deepgemm.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/deepgemm \
         8b1392b978f5a03c828dd1711090d7fb50958b8a 8b663a1b56249438ac47787f897d2c00f49fa8b1 '' ''
 
 FROM vllm.dep.deepgemm.clone AS vllm.dep.deepgemm.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.deepgemm,target=/changes \
     bash /imgbuild/tree.sh d8b0f6f5418bfc1f6a2966b2bf949e3bf868f60d
 FROM scratch AS vllm.dep.deepgemm
@@ -138,13 +138,13 @@ COPY --from=vllm.dep.deepgemm.make /out/ /
 
 FROM fetch.tools AS vllm.dep.flashkda.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/flashkda \
         3b225bf26bb8e218928a1fe14751cb48cf31d11b e8cf226562e56d0817462de76a614d32a83409ef '' ''
 
 FROM vllm.dep.flashkda.clone AS vllm.dep.flashkda.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.flashkda,target=/changes \
     bash /imgbuild/tree.sh 1da256544660dfa49eca63005c0d2c80cc083125
 FROM scratch AS vllm.dep.flashkda
@@ -152,13 +152,13 @@ COPY --from=vllm.dep.flashkda.make /out/ /
 
 FROM fetch.tools AS vllm.dep.flashmla.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/flashmla \
         a8f794d1251cbfd88a5011445dd5582289c727e4 b132ab07268da74782a9687c4cdd2e936333301b '' ''
 
 FROM vllm.dep.flashmla.clone AS vllm.dep.flashmla.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.flashmla,target=/changes \
     bash /imgbuild/tree.sh 374044c9426de933bf4ba5539cbedd6dd72079c8
 FROM scratch AS vllm.dep.flashmla
@@ -166,13 +166,13 @@ COPY --from=vllm.dep.flashmla.make /out/ /
 
 FROM fetch.tools AS vllm.dep.fmha-sm100.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/fmha_sm100 \
         1297cbdd32fe4afd763fe03d3ed86ac9f3fc42dc 4fc968649456deba1637abc77950ff9e8a3a330f '' ''
 
 FROM vllm.dep.fmha-sm100.clone AS vllm.dep.fmha-sm100.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.fmha-sm100,target=/changes \
     bash /imgbuild/tree.sh 845c6896e3fe44cdf9f11ce73965efb9726ffb77
 FROM scratch AS vllm.dep.fmha-sm100
@@ -180,13 +180,13 @@ COPY --from=vllm.dep.fmha-sm100.make /out/ /
 
 FROM fetch.tools AS vllm.dep.qutlass.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/qutlass \
         e74319e3405ce6d71965732880f5dc1f52371f64 7c522b19e1341e36c63c86bbd664981dda49cd5e '' ''
 
 FROM vllm.dep.qutlass.clone AS vllm.dep.qutlass.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.qutlass,target=/changes \
     bash /imgbuild/tree.sh ab47ec3daf053c1061474747a19d74fcc4734672
 FROM scratch AS vllm.dep.qutlass
@@ -194,13 +194,13 @@ COPY --from=vllm.dep.qutlass.make /out/ /
 
 FROM fetch.tools AS vllm.dep.tml-fa4.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/tml_fa4 \
         b206834606ed5b5f21f8eed6b0683f528ea9cf7d f9419057f1f383b360d854d0d1341956422a2dc3 '' ''
 
 FROM vllm.dep.tml-fa4.clone AS vllm.dep.tml-fa4.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.tml-fa4,target=/changes \
     bash /imgbuild/tree.sh 6526bd3083719d74b81869499884e1fe7f1e7c0b
 FROM scratch AS vllm.dep.tml-fa4
@@ -208,13 +208,13 @@ COPY --from=vllm.dep.tml-fa4.make /out/ /
 
 FROM fetch.tools AS vllm.dep.triton-kernels.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/triton_kernels \
         0add68262ab0a2e33b84524346cb27cbb2787356 f91ec6b3895f56c106b5b98839b13bc13431aa79 '' ''
 
 FROM vllm.dep.triton-kernels.clone AS vllm.dep.triton-kernels.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.triton-kernels,target=/changes \
     bash /imgbuild/tree.sh 789d5699e6fb2c66419087415d76e86040b890bd
 FROM scratch AS vllm.dep.triton-kernels
@@ -222,13 +222,13 @@ COPY --from=vllm.dep.triton-kernels.make /out/ /
 
 FROM fetch.tools AS vllm.dep.vllm-flash-attn.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://example.invalid/vllm-flash-attn \
         757fd81870a614e1bc9b6662ae817e0073f568bf 871571ac3e802df6e5b498581003a0fd557dd740 '' ''
 
 FROM vllm.dep.vllm-flash-attn.clone AS vllm.dep.vllm-flash-attn.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/vllm.dep.vllm-flash-attn,target=/changes \
     bash /imgbuild/tree.sh 618ba80c335468c863da6beeded77cbdefc02c94
 FROM scratch AS vllm.dep.vllm-flash-attn
@@ -236,13 +236,13 @@ COPY --from=vllm.dep.vllm-flash-attn.make /out/ /
 
 FROM fetch.tools AS lmcache.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://github.com/local-inference-lab/LMCache \
         822330db1160d2847538d53f9e6f4eeee2404f4d 008ac3e09ae5917aa0849147480d7bd5b9f8b37a '' ''
 
 FROM lmcache.clone AS lmcache.native-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/lmcache.native-tree,target=/changes \
     bash /imgbuild/tree.sh 38ab20a0ce765e7bc6e36732efbf4db35477b49b
 FROM scratch AS lmcache.native-tree
@@ -250,7 +250,7 @@ COPY --from=lmcache.native-tree.make /out/ /
 
 FROM lmcache.clone AS lmcache.python-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/lmcache.python-tree,target=/changes \
     bash /imgbuild/tree.sh 99bba0937cb7aacded743042dc3b5da3ff6ec74e
 FROM scratch AS lmcache.python-tree
@@ -258,7 +258,7 @@ COPY --from=lmcache.python-tree.make /out/ /
 
 FROM lmcache.clone AS lmcache.patched-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/lmcache.patched-tree,target=/changes \
     bash /imgbuild/tree.sh a14e1423b77d1baf235af8355fa1becd26e78232
 FROM scratch AS lmcache.patched-tree
@@ -266,13 +266,13 @@ COPY --from=lmcache.patched-tree.make /out/ /
 
 FROM fetch.tools AS b12x.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
-    --mount=source=fetch/clone.sh,target=/imgbuild/clone.sh \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
     bash /imgbuild/clone.sh https://github.com/voipmonitor/b12x \
         e8ad299b174f16e2e8fb5879bea272f4efbb53f2 f3cd8a9eb00d3226a1acbbed1efedf10cc1c3e71 '' integration/glm53-r27-release-20260906
 
 FROM b12x.clone AS b12x.native-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/b12x.native-tree,target=/changes \
     bash /imgbuild/tree.sh 343705ae8bd42a9d6f1840d2d402a8ec5350afa4
 FROM scratch AS b12x.native-tree
@@ -280,7 +280,7 @@ COPY --from=b12x.native-tree.make /out/ /
 
 FROM b12x.clone AS b12x.python-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/b12x.python-tree,target=/changes \
     bash /imgbuild/tree.sh 72782214f3742a54e14b4b313a6062b1be8a677d
 FROM scratch AS b12x.python-tree
@@ -288,7 +288,7 @@ COPY --from=b12x.python-tree.make /out/ /
 
 FROM b12x.clone AS b12x.patched-tree.make
 RUN --network=none \
-    --mount=source=fetch/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
     --mount=source=inputs/b12x.patched-tree,target=/changes \
     bash /imgbuild/tree.sh 5f24e5af39f7ad764b3ea7e8b7af8ebdc7ff533f
 FROM scratch AS b12x.patched-tree
@@ -298,19 +298,19 @@ COPY --from=b12x.patched-tree.make /out/ /
 
 FROM root AS apt.run
 RUN --network=none \
-    --mount=source=build/apt-layer.sh,target=/imgbuild/apt-layer.sh \
-    --mount=source=build/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/lib/apt-layer.sh,target=/imgbuild/apt-layer.sh \
+    --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=source=build/per-run-files.txt,target=/imgbuild/per-run-files.txt \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=apt.run-debs,target=/in/debs \
     bash /imgbuild/apt-layer.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
 
 FROM apt.run AS python.run
 RUN --network=none \
-    --mount=source=build/environment.py,target=/imgbuild/environment.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.run-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -319,14 +319,14 @@ RUN --network=none \
 
 FROM apt.run AS toolchain.packages
 RUN --network=none \
-    --mount=source=build/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=from=apt.build-debs,target=/in/debs \
     bash /imgbuild/apt-install.sh
 RUN --network=none \
-    --mount=source=build/environment.py,target=/imgbuild/environment.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.build-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -348,24 +348,24 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/package.py,target=/imgbuild/package.py \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/package.py,target=/imgbuild/package.py \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=sdist.instanttensor.file,target=/in/sdist \
     /opt/venv/bin/python -m tarfile -e /in/sdist/*/* /src && cd /src/* \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py whole \
@@ -393,24 +393,24 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
@@ -422,9 +422,9 @@ RUN --network=none \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
     --mount=source=inputs/vllm.native.json,target=/in/source.json \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/dry-run.sh,target=/imgbuild/dry-run.sh --mount=source=inputs/vllm.arch-rule,target=/in/arch-rule \
-    --mount=source=build/targets.sh,target=/imgbuild/targets.sh \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/dry-run.sh,target=/imgbuild/dry-run.sh --mount=source=inputs/vllm.arch-rule,target=/in/arch-rule \
+    --mount=source=build/lib/targets.sh,target=/imgbuild/targets.sh \
     bash /imgbuild/dry-run.sh vllm 'bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build' 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so'
 
 FROM scratch AS dry-runs
@@ -450,24 +450,24 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
@@ -479,7 +479,7 @@ RUN --network=none \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
     --mount=source=inputs/vllm.native.json,target=/in/source.json \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -502,15 +502,15 @@ ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vl
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/vllm.json,target=/in/source.json \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
@@ -521,15 +521,15 @@ RUN --network=none \
 
 FROM toolchain AS vllm.patched
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.patched-tree,target=/in/src/vllm \
     --mount=from=vllm.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=vllm.native,source=/made/notes/record,target=/in/record \
@@ -549,29 +549,29 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
     --mount=source=gates/lib/run.sh,target=/imgbuild/run.sh \
     --mount=from=lmcache.native-tree,target=/in/src/lmcache \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -586,15 +586,15 @@ ENV ENABLE_CXX11_ABI="1"
 ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/lmcache.json,target=/in/source.json \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
@@ -605,15 +605,15 @@ RUN --network=none \
 
 FROM toolchain AS lmcache.patched
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
     --mount=from=lmcache.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=lmcache.native,source=/made/notes/record,target=/in/record \
@@ -630,27 +630,27 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=inputs/b12x.native.json,target=/in/source.json \
     --mount=from=b12x.native-tree,target=/in/src/b12x \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -661,15 +661,15 @@ FROM toolchain AS b12x.python
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/b12x.json,target=/in/source.json \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
@@ -680,15 +680,15 @@ RUN --network=none \
 
 FROM toolchain AS b12x.patched
 RUN --network=none \
-    --mount=source=build/split.py,target=/imgbuild/split.py \
-    --mount=source=build/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/project.py,target=/imgbuild/project.py \
-    --mount=source=build/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=b12x.patched-tree,target=/in/src/b12x \
     --mount=from=b12x.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=b12x.native,source=/made/notes/record,target=/in/record \
@@ -699,22 +699,22 @@ RUN --network=none \
 
 FROM root AS vllm.outputs
 RUN --network=none \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=from=vllm.native,source=/made/notes/outputs,target=/in/outputs \
     bash /imgbuild/outputs.sh --check /in/outputs vllm 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so' \
     && mkdir -p /made/passed
 
 FROM root AS lmcache.outputs
 RUN --network=none \
-    --mount=source=build/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=from=lmcache.native,source=/made/notes/outputs,target=/in/outputs \
     bash /imgbuild/outputs.sh --check /in/outputs lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
     && mkdir -p /made/passed
 
 FROM apt.run AS ldconfig
 RUN --network=none \
-    --mount=source=build/ldconfig.sh,target=/imgbuild/ldconfig.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/ldconfig.sh,target=/imgbuild/ldconfig.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=sdist.instanttensor,source=/out,target=/in/layers/001 \
     --mount=from=b12x.native,source=/made/out,target=/in/layers/002 \
     --mount=from=lmcache.native,source=/made/out,target=/in/layers/003 \
@@ -723,7 +723,7 @@ RUN --network=none \
 
 FROM root AS lock
 RUN --network=none \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=vllm.outputs,source=/made/passed,target=/in/outputs/vllm \
     --mount=from=lmcache.outputs,source=/made/passed,target=/in/outputs/lmcache \
     --mount=source=lock.json,target=/in/lock.json \
@@ -744,8 +744,8 @@ COPY --link --from=lock /made/out/ /
 
 FROM root AS deletions.list
 RUN --network=none \
-    --mount=source=build/deletions.sh,target=/imgbuild/deletions.sh \
-    --mount=source=build/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/deletions.sh,target=/imgbuild/deletions.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
     --mount=from=apt.run,source=/apt-layer/deleted,target=/in/deleted \
     cp /in/deleted /deleted \
     && bash /imgbuild/deletions.sh </deleted && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made

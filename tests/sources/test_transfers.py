@@ -187,7 +187,7 @@ def test_a_merge_from_a_fork_fetches_only_what_is_new(
 
 
 def test_the_fetch_stage_backs_off(heavy, git_server, tmp_path):
-    script = (PROJECT / "fetch/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
+    script = (PROJECT / "fetch/lib/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
     script = f'sleep() {{ echo "$1"; }}\n{script}'
 
     def clone(commit):
@@ -202,7 +202,7 @@ def test_the_fetch_stage_backs_off(heavy, git_server, tmp_path):
 
 
 def test_the_fetch_stage_spares_the_pull_requests(heavy, git_server, tmp_path):
-    script = (PROJECT / "fetch/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
+    script = (PROJECT / "fetch/lib/clone.sh").read_text().replace("=/git", f"={tmp_path}/git")
     script = f'sleep() {{ echo "$1"; }}\n{script}'
 
     def clone(commit):

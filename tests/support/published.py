@@ -24,7 +24,7 @@ def download(pattern):
     with (FOLDER / f"{sha256}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (FOLDER / sha256 / name).exists():
-            command = [sys.executable, PROJECT / "fetch/download.py", "/dev/stdin", FOLDER]
+            command = [sys.executable, PROJECT / "fetch/lib/download.py", "/dev/stdin", FOLDER]
             subprocess.run(command, input=row, text=True, env=OUTSIDE, check=True)
     return FOLDER / sha256 / name
 

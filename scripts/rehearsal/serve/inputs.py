@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from fetch.download import download
+from fetch.lib.download import download
 from scripts.lib.repository import Repository
 
 HERE = Path(__file__).parent

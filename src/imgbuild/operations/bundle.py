@@ -34,10 +34,10 @@ _PACK = "git.pack"
 _BASE = "base.tar"
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 _RUN_BY_IMGBUILD = (
-    "build/resources.sh",
-    "fetch/apt.sh",
-    "fetch/installed.py",
-    "fetch/run_script.py",
+    "build/lib/resources.sh",
+    "fetch/lib/apt.sh",
+    "fetch/lib/installed.py",
+    "fetch/lib/run_script.py",
 )
 
 

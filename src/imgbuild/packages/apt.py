@@ -20,13 +20,15 @@ from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group, in_group
 from imgbuild.warning_kinds import Warn
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
-_UNREACHABLE = 100  # The exit status of fetch/apt.sh when the package lists cannot be downloaded.
+_UNREACHABLE = (
+    100  # The exit status of fetch/lib/apt.sh when the package lists cannot be downloaded.
+)
 _FILE = re.compile(r"^'.*' (([^_ ]+)_([^_ ]+)_\S+\.deb) (\d+) SHA256:([0-9a-f]{64})$", re.MULTILINE)
 _REPLACED = re.compile(r"^(?:Inst|Remv) (\S+) \[", re.MULTILINE)
 
 
 def archive_settings(recipe: Recipe) -> dict[str, str]:
-    """What fetch/apt.sh needs to know of the snapshot."""
+    """What fetch/lib/apt.sh needs to know of the snapshot."""
     apt = recipe.release.apt
     day = recipe.release.as_of
     if not apt.snapshot:
@@ -120,7 +122,7 @@ class Apt:
             if (value := os.environ.get(name) or os.environ.get(name.upper()))
         }
         env |= archive_settings(self.context.recipe) | {"CA_FILE": "/dev/stdin"}
-        script = read(self.context.recipe.workspace, "fetch/apt.sh")
+        script = read(self.context.recipe.workspace, "fetch/lib/apt.sh")
         result = self.context.engine.run(
             self.context.base(self.base),
             ["bash", "-c", script, "apt.sh", *arguments],

@@ -23,7 +23,7 @@ class Installed(NamedTuple):
 
 def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
     recipe = context.recipe
-    script = read(recipe.workspace, "fetch/installed.py")
+    script = read(recipe.workspace, "fetch/lib/installed.py")
     command = [context.release.interpreter, "-c", script, "list"]
 
     def ask() -> str:

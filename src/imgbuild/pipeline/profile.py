@@ -1,4 +1,4 @@
-"""The compile profile: what each unit cost, as build/profile.sh reports it."""
+"""The compile profile: what each unit cost, as build/lib/profile.sh reports it."""
 
 import json
 from collections import Counter, defaultdict

@@ -189,7 +189,7 @@ class Run:
 
     @cached_property
     def _resources(self) -> resources.Resources:
-        script = read(self.context.recipe.workspace, "build/resources.sh")
+        script = read(self.context.recipe.workspace, "build/lib/resources.sh")
         platform = self.plan.lock.platform
         return resources.measure(self.builder, self._base, platform, script, self.scratch)
 

@@ -1,5 +1,6 @@
 """The user's folder, whose files override those of the built-in library."""
 
+import functools
 import os
 import re
 import time
@@ -137,6 +138,17 @@ class Workspace:
         folder = self.reports(release) / "logs"
         folder.mkdir(exist_ok=True)
         return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{what}.log"
+
+
+@functools.cache
+def private_scripts() -> dict[str, str]:
+    """The names of the scripts that stages run, by their names without `lib/`."""
+    return {
+        f"{top}/{path.name}": path.relative_to(LIBRARY).as_posix()
+        for top in ("build", "fetch")
+        for path in (LIBRARY / top / "lib").rglob("*.*")
+        if not _NOT_CONTENT.search(path.as_posix())
+    }
 
 
 def _walk(top: Path, name: str, above: tuple[Path, ...], where: str) -> Iterator[str]:

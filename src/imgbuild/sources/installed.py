@@ -61,7 +61,7 @@ def read_installed(
     context: Context, name: str, base: BasePin, objects: Objects
 ) -> tuple[str, Tree]:
     """A package's folder in the base and its files, found through the base's own interpreter."""
-    script = read(context.recipe.workspace, "fetch/installed.py")
+    script = read(context.recipe.workspace, "fetch/lib/installed.py")
     command = [context.release.interpreter, "-c", script, "package", name]
     key = (base.key, context.release.platform, command)
     known = objects.store.recall("memo/installed", key)

@@ -1,4 +1,4 @@
-"""The release's `arch` gates, as the lines that build/targets.sh applies in a dry run."""
+"""The release's `arch` gates, as the lines that build/lib/targets.sh applies in a dry run."""
 
 from collections.abc import Iterator
 from itertools import product

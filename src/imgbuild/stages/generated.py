@@ -41,7 +41,7 @@ def made_later(plan: Plan) -> set[str]:
 
 
 def _downloads(files: Files) -> Iterator[str]:
-    """As fetch/download.py reads them."""
+    """As fetch/lib/download.py reads them."""
     for name, pin in files.pins.items():
         project = "-" if isinstance(pin, DownloadPin) else name
         url = [pin.url or f"file:///carried/{pin.sha256}"] if pin.origin else []
@@ -49,7 +49,7 @@ def _downloads(files: Files) -> Iterator[str]:
 
 
 def _places(files: Files) -> Iterator[str]:
-    """As build/place.sh reads them."""
+    """As build/lib/place.sh reads them."""
     for path, pin in sorted(files.pins.items()):
         is_program = isinstance(pin, DownloadPin) and pin.executable
         yield f"{pin.sha256} {755 if is_program else 644} {path}\n"

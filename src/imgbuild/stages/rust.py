@@ -1,4 +1,4 @@
-"""Cargo's settings for a build with no network. build/rust.sh makes the folders that they name."""
+"""Cargo's settings for a build with no network, in folders that build/lib/rust.sh makes."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Which worker compiles which unit, as build/share.sh reads it."""
+"""Which worker compiles which unit, as build/lib/share.sh reads it."""
 
 from collections.abc import Mapping, Sequence
 

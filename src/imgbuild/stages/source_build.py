@@ -10,7 +10,7 @@ from imgbuild.recipe.source import Build, Dep
 from imgbuild.stages import rust
 from imgbuild.stages.inputs import Files, stage_name
 
-# A stage that is given hidden files sees this in the place of the commit. See build/split.py.
+# A stage that is given hidden files sees this in the place of the commit. See build/lib/split.py.
 COMMIT_PLACEHOLDER = "b91e7d4f" * 5
 
 

@@ -16,7 +16,7 @@ from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.values import split_on_own_name
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.recipe.workspace import Workspace, private_scripts
 from imgbuild.store.files import Store
 
 _SPLIT = "build/split.j2"
@@ -99,6 +99,7 @@ def _environment(load: Callable[[str], str]) -> jinja2.Environment:
         "assignment": _assignment,
         "merged": _merged,
         "redacted": redact,
+        "script": _script,
     }
     return environment
 
@@ -121,6 +122,12 @@ def _assignment(name: str, value: str) -> str:
     """Only a variable's own name is expanded, so that a path can be added to."""
     pieces = split_on_own_name(name, value)
     return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
+
+
+def _script(name: str) -> str:
+    """The file that `m.scripts(NAME)` mounts: ours if we have one of that name, else the user's."""
+    name = name if "/" in name else f"build/{name}"
+    return private_scripts().get(name, name)
 
 
 def _merged(*mappings: Mapping[str, str]) -> dict[str, str]:

@@ -37,7 +37,7 @@ class BaseAccess:
     cuda: str
     capability: Arch | None
     report: str = ""
-    """All that build/driver.sh printed, for the check of the machine."""
+    """All that build/lib/driver.sh printed, for the check of the machine."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def try_base(
 ) -> BaseAccess | Refusal:
     """Use the GPU from a base, which may have no Python."""
     options = [f"--env={name}={value}" for name, value in env.items()]
-    answer = _run(engine, base, ["bash", "-c", read(workspace, "build/driver.sh")], options)
+    answer = _run(engine, base, ["bash", "-c", read(workspace, "build/lib/driver.sh")], options)
     if isinstance(answer, Refusal):
         return answer
     capability = re.search(r"^Capability: (\d+)\.(\d+)$", answer.output, re.MULTILINE)

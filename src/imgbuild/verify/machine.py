@@ -81,7 +81,7 @@ class Machine:
 
     holders: Sequence[Holder]
     report: str = ""
-    """The output of gates/lib/driver.py or build/driver.sh, or why it could not run."""
+    """The output of gates/lib/driver.py or build/lib/driver.sh, or why it could not run."""
 
     @classmethod
     def of(cls, engine: Engine, report: str = "") -> "Machine":

@@ -1,4 +1,4 @@
-"""An overlay's scripts, run inside the base with no network by fetch/run_script.py."""
+"""An overlay's scripts, run inside the base with no network by fetch/lib/run_script.py."""
 
 import io
 import json
@@ -90,7 +90,7 @@ class InBase:
 
     @property
     def _runner(self) -> str:
-        return read(self.context.recipe.workspace, "fetch/run_script.py")
+        return read(self.context.recipe.workspace, "fetch/lib/run_script.py")
 
     def _beside(self, patch: PatchFile) -> dict[str, tuple[bytes, int]]:
         """The script and the files of its folder, which it may read, each with its mode."""

@@ -151,14 +151,14 @@ if [[ " ${flags[*]} " =~ $debug_flag && ${flags[*]} != *var-tracking* ]]; then
 fi
 
 if [[ $is_nvcc && -e $state/retarget ]]; then
-  # shellcheck source=build/retarget.sh
+  # shellcheck source=build/lib/retarget.sh
   source "${0%/*}/retarget.sh"
   retarget
   named_output=$output
   parse "${arguments[@]}"
   output=$named_output
 fi
-# shellcheck source=build/profile.sh
+# shellcheck source=build/lib/profile.sh
 source "${0%/*}/profile.sh"
 
 mark=''
@@ -173,7 +173,7 @@ if [[ $is_nvcc && $compiles && ! $uncacheable && ${#sources[@]} == 1 ]] && ! gre
   if [[ -e $state/share && ! ${IMGBUILD_DEQUEUED:-} ]] && ! is_due_now; then exit; fi
 fi
 
-# shellcheck source=build/ccache.sh
+# shellcheck source=build/lib/ccache.sh
 source "${0%/*}/ccache.sh"
 if [[ $is_nvcc && ! $has_seed && ${NVCC_PREPEND_FLAGS:-}${NVCC_APPEND_FLAGS:-} != *-frandom-seed* ]] &&
   [[ $compiles || ${#sources[@]} != 0 ]] && [[ $("$compiler" --help) == *--frandom-seed* ]]; then

@@ -20,7 +20,7 @@ fi
 # Without this flag nvcc writes the names of its temporary files into the object.
 export NVCC_APPEND_FLAGS="--objdir-as-tempdir ${NVCC_APPEND_FLAGS:-}"
 
-# shellcheck source=build/wrappers.sh
+# shellcheck source=build/lib/wrappers.sh
 source "$(dirname "$0")/wrappers.sh"
 wrap_compilers
 
