@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What a build left in /out, and whether that is what it should have.
 #
-#   outputs.sh NAME [END-OF-PATH]...                  lists the files, and checks any that are named
+#   outputs.sh NAME                                   lists the files
 #   outputs.sh --check NOTES NAME [END-OF-PATH]...    checks such a list, in a later stage
 #
 # NOTES/expected may name more files, which the build itself has promised.
@@ -32,4 +32,3 @@ mkdir -p /out/etc/imgbuild/built /notes/outputs
 find /out -printf '/%P\n' | LC_ALL=C sort >/notes/outputs/listing
 find /out -type f ! -name '*.pyc' ! -path '/out/etc/imgbuild/*' -printf '/%P\n' |
   LC_ALL=C sort >"/out/etc/imgbuild/built/$1"
-if (($# > 1)); then check /notes/outputs "$@"; fi

@@ -1,8 +1,4 @@
-"""Builds the Python project in this folder, whole, into a layer under /out: package.py whole.
-
-A builder's own template may run `native`, `python` and `patched` in three stages instead. Nothing
-is hidden from it, so the first builds the whole wheel and leaves nothing to the other two.
-"""
+"""Builds the Python project in this folder, whole, into a layer under /out: package.py whole."""
 
 import sys
 
@@ -24,5 +20,7 @@ def whole() -> None:
     bytecode.compile_files(wheels.OUT.rglob("*.py"), str(wheels.OUT))
 
 
-if __name__ == "__main__" and sys.argv[1] not in ("python", "patched"):
+if __name__ == "__main__":
+    if sys.argv[1:] != ["whole"]:
+        sys.exit("error: the only command of package.py is 'whole'. See build/wheel.j2")
     whole()

@@ -33,7 +33,3 @@ checksum=$({
 } | cksum)
 seconds=$((SOURCE_DATE_EPOCH + ${checksum%% *} % 2 ** 28))
 find . -exec touch --no-dereference --date="@$seconds" {} +
-
-# BuildKit's cache ignores times, so it would reuse a layer that the first release gave other ones.
-# It does see the mode of this folder, which is not copied.
-chmod +t .

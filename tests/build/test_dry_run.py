@@ -156,14 +156,3 @@ setup(packages=["app"], ext_modules=modules, cmdclass={{"build_ext": Forgetful}}
     ran = ws.build(code=code)
     assert ("does not produce app/lost.*so" in ran.text) != optional
     assert ("app.native" in ran.err) == optional
-
-
-def test_a_dockerfile_template_without_the_check_stages_still_checks_the_outputs(
-    ws, docker, commands
-):
-    template = (PROJECT / "images/Dockerfile.j2").read_text()
-    without = r".*(has_check_stages|dry-run\.j2|outputs\.j2).*\n|.*expects_outputs.*\n.*\n.*\n"
-    ws.write("images/Dockerfile.j2", re.sub(without, "", template))
-    commands("true", build={"outputs": ["libb.txt"], "dry_run": True})
-    assert "tool.native failed" in (error := ws.build(code=4).json["error"])
-    assert "does not produce libb.txt" in error

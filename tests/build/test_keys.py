@@ -149,6 +149,8 @@ def test_a_here_document_does_not_hide_the_folder_that_a_template_copies(ws):
         ("COPY images/own/linked /", "is a link to a folder"),
         ("COPY . /", "copies the whole context"),
         ("ADD https://example.invalid/a /", "which the lock does not pin"),
+        ("COPY --from=tools:1 /a /", "uses tools:1, which is neither a stage nor a pinned image"),
+        ("RUN --mount=from=tools,target=/t true", "neither a stage nor a pinned image"),
     ],
 )
 def test_a_copy_that_would_lose_something_is_refused(ws, step, message):
@@ -156,14 +158,6 @@ def test_a_copy_that_would_lose_something_is_refused(ws, step, message):
     ws.write("images/own/linked/a", "").with_name("b").symlink_to(ws.root / "versions")
     with_steps(ws, step)
     assert message in ws.run("render", "r1", "-o", ws.root / "out", code=2).err
-
-
-def test_a_template_that_names_an_image_by_its_tag_is_built_every_time(ws, docker):
-    with_steps(ws, f"COPY --from={ws.name}:tools /which /")
-    for version in ("one", "two"):
-        docker.derive(f"{ws.name}:tools", f"FROM {ws.defaults['base']}\nRUN echo {version} >/which")
-        assert "which nothing pins" in ws.build().err
-    assert docker.shell(ws.tag, "cat /which") == "two"
 
 
 @pytest.mark.smoke

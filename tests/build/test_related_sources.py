@@ -88,10 +88,3 @@ def test_sources_that_do_not_fit_together_are_refused_by_check(ws, repo, index, 
     ws.release(sources={"a": pin | first, "b": pin | second}, python=projects.PYTHON)
     ran = ws.check(code=None)
     assert ran.code in (1, 2) and message in ran.out
-
-
-def test_an_older_copy_of_a_template_cannot_drop_a_key(ws, commands, server, tmp_path):
-    ws.write("images/Dockerfile.j2", "FROM scratch AS base\nFROM base AS tool.native\nFROM base\n")
-    commands("true", build={"downloads": {"x": server.add("x", "x")}})
-    said = ws.run("render", "r1", "-o", tmp_path / "out", code=2).err
-    assert "'build.downloads' would have no effect" in said

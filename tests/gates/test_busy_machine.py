@@ -190,7 +190,7 @@ def test_a_failure_is_a_verdict_only_if_the_machine_still_has_room(spark):
 def test_a_score_that_a_shortage_has_spoilt_is_not_kept(spark):
     args = {"run": f"{FILLS_THE_GPU}; echo 4 tok/s", "numbers": {"speed": r"(\d+) tok"}}
     result = spark.verify(3, bench=command(args=args, scores={"speed": {"at_least": 30}}))["bench"]
-    assert (result["state"], result.get("scores")) == ("not-run", None)
+    assert (result["state"], result["scores"]) == ("not-run", {})
     assert latest_scores(Store(), spark.identity) == {}
 
 

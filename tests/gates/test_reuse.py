@@ -138,7 +138,7 @@ def patch(ws, docker, app, index, tmp_path, monkeypatch):
 
 def reused_checks(ran):
     return {
-        name: gate["reused_checks"] for name, gate in ran.gates.items() if "reused_checks" in gate
+        name: gate["reused_checks"] for name, gate in ran.gates.items() if gate["reused_checks"]
     }
 
 

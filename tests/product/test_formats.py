@@ -23,7 +23,9 @@ def test_a_lock_of_format_1_opens_whole():
 
 def test_a_receipt_of_format_1_opens_whole():
     text = (FROZEN / "receipt.json").read_text()
-    assert Receipt.model_validate_json(text).model_dump(mode="json") == json.loads(text)
+    assert Receipt.model_validate_json(text).model_dump(
+        mode="json", exclude_unset=True
+    ) == json.loads(text)
 
 
 def test_a_release_from_a_bundle_of_format_1_is_still_up_to_date(ws):

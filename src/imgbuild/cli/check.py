@@ -6,7 +6,7 @@ from imgbuild.cli import draw, options
 from imgbuild.display import plural
 from imgbuild.errors import BadInput
 from imgbuild.findings import verdict
-from imgbuild.locking import resolve
+from imgbuild.pipeline.check import check as check_release
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
 
     def one(name: str) -> cli.Answer:
         context = cli.context(workspace, name, offline=offline)
-        findings = resolve.check(context, context.read_lock(), frozen=locked, watch=True)
+        findings = check_release(context, context.read_lock(), frozen=locked, watch=True)
         counts = Counter(finding.level for finding in findings)
         errors = plural(counts["error"], "error") if counts["error"] else "No errors"
         text = f"{draw.findings(findings)}\n\n{errors}, {plural(counts['warning'], 'warning')}."

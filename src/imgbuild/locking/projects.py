@@ -20,7 +20,6 @@ from imgbuild.recipe.wheel import direct_wheel
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.split import files_digest, hidden_files
 from imgbuild.sources.tree import Tree
-from imgbuild.stages.templates import can_hide
 from imgbuild.warning_kinds import Warn
 
 
@@ -87,9 +86,9 @@ def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tupl
 
 
 def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
-    """The files that the native stage does not see. None is hidden where that cannot be checked."""
+    """The files that the native stage does not see."""
     build = recipe.release.builds[name]
-    if folders and build.not_native and can_hide(recipe.workspace, build.template):
+    if folders and build.not_native:
         return hidden_files(tree, folders, build) - build.downloads.keys()
     return set()
 
@@ -115,6 +114,6 @@ def _native_tree(
     if build.not_native:
         where = recipe.where("sources", name, "build", "not_native")
         detail = f"{where}: 'not_native' hides nothing, so every change rebuilds {name}"
-        advice = "It needs the wheel builder's own template, and folders in 'build.packages'."
-        found.warn(Warn.UNDECIDED, Subject(name, "not_native"), detail, advice)
+        advice = "It needs the wheel builder, and folders in 'build.packages'."
+        found.warn(Warn.SLOWER, Subject(name, "not_native"), detail, advice)
     return tree.hash

@@ -57,21 +57,7 @@ def resolve_source(
     return source, settle(found.all(), context.release.accept)
 
 
-def check(
-    context: Context, previous: Lock | None, *, frozen: bool, watch: bool = False
-) -> tuple[Finding, ...]:
-    """With `frozen`, a lock that is not up to date is a problem too."""
-    found = Findings()
-    with context.store.in_use():
-        resolved = resolve(context, previous, watch=watch)
-    _mention_newer_revisions(context.recipe, found)
-    if frozen and resolved.is_valid:
-        lock = resolved.valid_lock()
-        found.attempt("lock", partial(keep_lock, context, previous, lock, frozen=True))
-    return resolved.findings + found.all()
-
-
-def _mention_newer_revisions(recipe: Recipe, found: Findings) -> None:
+def mention_newer_revisions(recipe: Recipe, found: Findings) -> None:
     advice = f"To take it, run: imgbuild lock {recipe.name} --update {BUILT_IN}"
     for later in revisions.newer(recipe.workspace, recipe.setting_files):
         kept = f"the lock keeps revision {recipe.workspace.revision} of the built-in files"

@@ -13,6 +13,7 @@ from imgbuild.locking.base_packages import check_base_packages
 from imgbuild.locking.files import pin_downloads, pin_files
 from imgbuild.locking.names import check_names
 from imgbuild.locking.overlay import OverlayResolver
+from imgbuild.locking.overrides import check_private_paths
 from imgbuild.locking.package_patches import check_replaces, patch_packages
 from imgbuild.locking.projects import SourceProject, source_project
 from imgbuild.locking.python import lock_python
@@ -101,6 +102,7 @@ class LockResolver:
                 Subject("gate", item=name), partial(probes.arguments, context.recipe, name, gate)
             )
         check_unused(context.recipe, found)
+        check_private_paths(context.recipe, found)
         overlays, trees = self._overlays()
         python = self._python()
         patched = patch_packages(context, python, found) if python else {}

@@ -33,12 +33,6 @@ _FILES = "files/"
 _PACK = "git.pack"
 _BASE = "base.tar"
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
-_RUN_BY_IMGBUILD = (
-    "build/lib/resources.sh",
-    "fetch/lib/apt.sh",
-    "fetch/lib/installed.py",
-    "fetch/lib/run_script.py",
-)
 
 
 def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
@@ -139,7 +133,7 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
             folder = patch.file.rpartition("/")[0]
             names |= {*(workspace.files_below(folder) if folder else workspace.files(""))}
     used = [*recipe.builder_files, *render(plan_of(recipe, lock, context.store)).read]
-    used += [*_RUN_BY_IMGBUILD, *workspace.files_below("gates")]
+    used += workspace.files_below("gates")
     names |= {name for name in used if not workspace.is_built_in(name)}
     for name in names:
         if name.startswith(("/", "../")):

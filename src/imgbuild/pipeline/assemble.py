@@ -11,7 +11,6 @@ from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
 from imgbuild.errors import BuildFailed
 from imgbuild.pipeline import artifacts
-from imgbuild.pipeline.deletions import has_deletions
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.profile import Profile
@@ -59,7 +58,7 @@ def assemble(
         run = Run(context, rendering, builder, scratch, stored)
         if (expected.installs or expected.compiles) and not options.ignore_resources:
             run.check_disk(expected.compiles, cached=not options.no_cache)
-        if has_deletions(rendering):
+        if rendering.plan.deletes:
             trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
         profile = Profile(context, rendering)

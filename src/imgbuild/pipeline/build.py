@@ -23,7 +23,6 @@ from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
 from imgbuild.stages.render import Rendering, render
 from imgbuild.verify.host import driver_cuda_version
-from imgbuild.warning_kinds import Warn
 
 
 def build(
@@ -67,14 +66,9 @@ def candidate(
 ) -> Image:
     """Build the image that a rendering describes, without running any gate."""
     last = last_build.recall(context)
-    for name in rendering.unpinned:
-        events.warn(
-            Warn.UNDECIDED,
-            f"a template uses the image {name}, which nothing pins; give its @sha256 digest",
-        )
     stored = stored_artifacts(context.store, rendering)
     lacks_artifacts = options.artifacts_to and stored.keys() != rendering.artifact_keys.keys()
-    can_skip = not (options.cache_to or lacks_artifacts or rendering.unpinned)
+    can_skip = not (options.cache_to or lacks_artifacts)
     if can_skip and (image := last_build.unchanged_image(context, last, rendering.key)):
         events.note("nothing has changed since the last build")
         return image

@@ -20,11 +20,6 @@ _ON_THE_BASE = "deletions.copy"
 _ALONE = "deletions.layer"
 
 
-def has_deletions(rendering: Rendering) -> bool:
-    """The plan cannot tell, since a workspace's own Dockerfile.j2 may lack the stages."""
-    return _ALONE in rendering.stage_keys
-
-
 @dataclass(frozen=True)
 class TrimmedBase:
     rendering: Rendering

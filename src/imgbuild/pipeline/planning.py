@@ -16,7 +16,6 @@ from imgbuild.sources.split import split
 from imgbuild.sources.tree import Tree
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.source_build import Layout
-from imgbuild.stages.templates import can_hide
 from imgbuild.store.files import Store
 
 
@@ -63,8 +62,4 @@ def _parts(recipe: Recipe, name: str, pin: SourcePin, tree: Tree) -> Layout:
         trees = {"python": parts.python.hash, "patched": parts.patched.hash}
         modes = {path: int(tree.entries[path].mode[3:], 8) for path in hidden}
         return Layout(parts.native.hash, folders, trees, modes, file_list)
-    if folders and not can_hide(recipe.workspace, recipe.release.builds[name].template):
-        # A builder's own template has all three stages, and the first builds the whole tree.
-        trees = {"python": pin.result, "patched": Tree(objects, {}).hash}
-        return Layout(pin.result, folders, trees, file_list=file_list)
     return Layout(pin.result, folders, file_list=file_list)

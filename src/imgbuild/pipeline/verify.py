@@ -9,7 +9,7 @@ from imgbuild.display import some
 from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, Findings
-from imgbuild.locking.resolve import check
+from imgbuild.pipeline.check import check
 from imgbuild.pipeline.gate import Outcome, gate_runner, run_gates, tag
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of

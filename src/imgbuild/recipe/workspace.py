@@ -1,4 +1,4 @@
-"""The user's folder, whose files override those of the built-in library."""
+"""The user's folder, whose files override those of the built-in library, except its scripts."""
 
 import functools
 import os
@@ -17,6 +17,7 @@ LIBRARY = _PACKAGE / "library" if (_PACKAGE / "library").is_dir() else _PACKAGE.
 FOLDERS = ("versions", "images", "fetch", "build", "gates")
 REVISIONS = LIBRARY / "revisions"
 LATEST_REVISION = max(int(path.stem) for path in REVISIONS.glob("*.yaml"))
+_PRIVATE = ("build/lib/", "fetch/lib/", "gates/lib/")
 _NOT_CONTENT = re.compile(r"/(\.git|__pycache__)/")
 _SUFFIXES = (".yaml", ".yml")
 
@@ -32,7 +33,8 @@ class Workspace:
     def find(self, name: str) -> Path | None:
         places = [self.root]
         if name.partition("/")[0] in FOLDERS:
-            places = self._library if self.root == LIBRARY else [self.root, *self._library]
+            is_ours = self.root == LIBRARY or is_private(name)
+            places = self._library if is_ours else [self.root, *self._library]
         return next((place / name for place in places if (place / name).is_file()), None)
 
     def is_built_in(self, name: str) -> bool:
@@ -138,6 +140,11 @@ class Workspace:
         folder = self.reports(release) / "logs"
         folder.mkdir(exist_ok=True)
         return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{what}.log"
+
+
+def is_private(name: str) -> bool:
+    """Whether it is a script that stages or probes run, which no workspace file replaces."""
+    return name.startswith(_PRIVATE) and (LIBRARY / name).is_file()
 
 
 @functools.cache

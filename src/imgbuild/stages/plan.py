@@ -138,19 +138,6 @@ class Plan:
         return any(files.stage == stage for files in self.stored)
 
     @property
-    def stages_of_keys(self) -> dict[str, list[str]]:
-        """What a workspace's copy of an older template would leave out, by the key that asks."""
-        stages = {
-            "files": ["files"] if self.lock.files else [],
-            "user": ["workdir"] if self.has_workdir else [],
-            "python.patches": [f"{patched.stage}.tree" for patched in self._patched.values()],
-            "build.requires": [own.stage for own in self.own_toolchains.values()],
-            "build.replaces": ["replaces"] if self.replacing else [],
-            "build.needs": [f"{build.stage}.needs" for build in self.builds if build.needs],
-        }
-        return stages | {"build.downloads": [files.stage for files in self.downloads]}
-
-    @property
     def sdists(self) -> list[Sdist]:
         pins = sorted(self.lock.wheels.items())
         return [

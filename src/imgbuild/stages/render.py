@@ -8,6 +8,7 @@ from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages import artifacts, keys, settings, templates
+from imgbuild.stages.completeness import check_stages
 from imgbuild.stages.dockerfile import Stage, read_stages
 from imgbuild.stages.generated import generated, made_later
 from imgbuild.stages.plan import Plan
@@ -30,8 +31,6 @@ class Rendering:
     stage_keys: Mapping[str, str]
     compiling: frozenset[str]
     """The stages that compile."""
-    unpinned: list[str]
-    """Images that its templates name, and that neither the lock nor the key holds."""
     replaceable: frozenset[str]
     """The compiling stages that an artifact can stand in for."""
 
@@ -54,7 +53,10 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
     values = {"plan": plan, "release": recipe.release, "lock": plan.lock}
     dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, store, **values)
     stages = read_stages(dockerfile)
-    _check_stages(plan, stages)
+    if own := [name for name in loaded if not recipe.workspace.is_built_in(name)]:
+        builders = {build.settings.template for build in plan.builds}.intersection(own)
+        standard = templates.fill_standard(recipe.workspace, builders, store, **values)
+        check_stages(plan, stages, read_stages(standard), _inputs(plan), own)
     made = {name: text.encode() for name, text in generated(plan)}
     mounted = dict(_mounted(recipe.workspace, stages, made.keys() | made_later(plan)))
     files = made | mounted
@@ -63,8 +65,7 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
     dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
-    unpinned = _unpinned(stages)
-    replaceable = artifacts.replaceable(stages, () if unpinned else plan.compile_stages.values())
+    replaceable = artifacts.replaceable(stages, plan.compile_stages.values())
     return Rendering(
         plan,
         files | {"Dockerfile": dockerfile.encode()},
@@ -73,7 +74,6 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         key=key,
         stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
         compiling=frozenset(stage.name for stage in stages if stage.compiles),
-        unpinned=unpinned,
         replaceable=replaceable,
     )
 
@@ -85,22 +85,6 @@ def render_shares(plan: Plan, builds: Iterable[SourceBuild]) -> tuple[str, dict[
     text, _ = templates.fill(workspace, "build/share.j2", None, builds=list(builds), **values)
     paths = {path for stage in read_stages(text) for path in stage.files}
     return text, {path: read(workspace, path).encode() for path in paths if workspace.find(path)}
-
-
-def _check_stages(plan: Plan, stages: list[Stage]) -> None:
-    """Docker would take the name of a missing stage for an image, and try to pull it."""
-    names = {stage.name for stage in stages}
-    for build in plan.builds:
-        parts = ("native", "python", "patched") if build.folders else ("native",)
-        if missing := [part for part in parts if f"{build.stage}.{part}" not in names]:
-            message = f"{build.settings.template} has no stage {build.stage}.{missing[0]}"
-            raise BadInput(message, "See 'Adding a builder' in docs/building.md.")
-    used = {name for stage in stages for name in stage.uses}
-    for key, needed in plan.stages_of_keys.items():
-        if not {*needed} <= names & used:
-            message = f"'{key}' would have no effect with the templates of this workspace"
-            advice = "Remove your copies of built-in templates, or copy the present ones again."
-            raise BadInput(message, advice)
 
 
 def _mounted(
@@ -118,13 +102,6 @@ def _mounted(
                 message = f"{name} is executable, and a COPY of it would not be"
                 raise BadInput(message, "Give that COPY a mode, as in --chmod=755.")
             yield name, read(workspace, name).encode()
-
-
-def _unpinned(stages: list[Stage]) -> list[str]:
-    """The images that a template names by a tag, which may come to mean another."""
-    used = {name for stage in stages if stage.name != "base" for name in stage.uses}
-    images = used - {stage.name for stage in stages} - {"scratch"}
-    return sorted(name for name in images if "@sha256:" not in name and not name.isdecimal())
 
 
 def _inputs(plan: Plan) -> dict[str, object]:

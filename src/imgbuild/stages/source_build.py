@@ -52,7 +52,7 @@ class SourceBuild:
     """The input stage of each dependency."""
     version: str
     folders: tuple[str, ...]
-    """If there are any, it must seal /out in STAGE.python and STAGE.patched too."""
+    """Those of its Python packages, if files are hidden. See build/split.j2."""
     hidden: bool
     """Some of its files are placeholders in the native stage."""
     native_version: str

@@ -1,25 +1,21 @@
 """The Dockerfile templates, and the filters that quote values against injection."""
 
-import functools
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import jinja2
-import jinja2.meta
 from jinja2.bccache import Bucket
 
 import imgbuild
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
-from imgbuild.recipe.load import read
+from imgbuild.recipe.load import DEFAULT_TEMPLATE, read
 from imgbuild.recipe.values import split_on_own_name
-from imgbuild.recipe.workspace import Workspace, private_scripts
+from imgbuild.recipe.workspace import LIBRARY, Workspace, private_scripts
 from imgbuild.store.files import Store
-
-_SPLIT = "build/split.j2"
 
 
 class _Compiled(jinja2.BytecodeCache):
@@ -50,29 +46,29 @@ def fill(
         loaded[other] = source.encode()
         return source
 
+    return _filled(load, name, store, values), loaded
+
+
+def fill_standard(
+    workspace: Workspace, without: Collection[str], store: Store | None, **values: object
+) -> str:
+    """The Dockerfile that the built-in templates give, with some templates left empty."""
+    library = Workspace(LIBRARY, workspace.revision)
+
+    def load(name: str) -> str:
+        return "" if name in without else read(library, name)
+
+    return _filled(load, DEFAULT_TEMPLATE, store, values)
+
+
+def _filled(
+    load: Callable[[str], str], name: str, store: Store | None, values: Mapping[str, object]
+) -> str:
     environment = _environment(load)
     environment.bytecode_cache = _Compiled(store) if store else None
     with _explained(name):
         text = environment.get_template(name).render(**values)
-    return re.sub(r"\n{3,}", "\n\n", text), loaded
-
-
-def can_hide(workspace: Workspace, name: str) -> bool:
-    """Whether a builder's template includes the stages that check a build with hidden files."""
-    seen = [name]
-    with _explained(name):
-        for template in seen:
-            named = _included(template, read(workspace, template))
-            if _SPLIT in named:
-                return True
-            seen += [other for other in named if other not in seen and workspace.find(other)]
-    return False
-
-
-@functools.cache
-def _included(name: str, source: str) -> frozenset[str]:
-    tree = jinja2.Environment().parse(source, name)
-    return frozenset(filter(None, jinja2.meta.find_referenced_templates(tree)))
+    return re.sub(r"\n{3,}", "\n\n", text)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """What the gates found, bound to the image's identity, the gates' definitions and the GPU."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import exit_code
@@ -37,12 +37,6 @@ class Result(Model):
     """The gate ran, and skipped this many files, which had passed in the same layers."""
     scores: dict[str, float] = Field(default_factory=dict)
     """The numbers that the probe measured."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A result that has neither is written as the first release wrote it."""
-        newer = ("reused_checks", "scores")
-        return {key: value for key, value in dump(self).items() if key not in newer or value}
 
 
 class Receipt(Model):
