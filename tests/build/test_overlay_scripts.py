@@ -109,7 +109,8 @@ def test_python_from_refuses_other_native_sources(ws, docker, base, fork):
     fork.change({"csrc/kernel.cu": "2"})
     sources = {"fork": fork.pin()}
     overlay(ws, sources=sources, python_from="fork")
-    assert "warning" in (said := ws.check().about("server python_from")) and "old.py" in said
+    said = ws.check(code=1).about("server python_from")
+    assert "is unknown" in said and "old.py" in said and "built_from" in said
 
     given = {"source": "fork", "built_from": fork.built}
     overlay(ws, sources=sources, python_from=given)
@@ -117,7 +118,18 @@ def test_python_from_refuses_other_native_sources(ws, docker, base, fork):
         "server python_from"
     )
     overlay(ws, sources=sources, python_from=given | {"native_may_differ": True})
-    assert ws.check().about("server python_from").startswith("warning")
+    assert ws.check().about("server python_from").startswith("ok: accepted")
+
+    fork.change({"csrc/kernel.cu": "1", "server/inside.cu": "1"})
+    overlay(ws, sources={"fork": fork.pin()}, python_from=given)
+    assert "server/inside.cu" in ws.check(code=1).about("server python_from")
+
+
+def test_python_from_needs_no_commit_for_a_package_with_no_binaries(ws, docker, base, repo):
+    base(wheel("server", "1.0", {"server/__init__.py": ""}))
+    fork = repo("fork", {"server/__init__.py": "x = 1\n"})
+    overlay(ws, sources={"fork": fork.pin()}, python_from="fork")
+    assert ws.check().about("server python_from").startswith("ok")
 
 
 def test_a_package_of_the_base_is_removed_or_replaced_aloud(ws, docker, base, index):

@@ -350,8 +350,7 @@ def test_settings_for_no_dependency_are_given_their_cause(ws, source, lib, cmake
 def test_settings_that_have_no_effect_are_reported(ws, source, lib):
     deps = {"lib": {"skip": True, "patches": [ws.edits("fix", ("version", "v1", "v3"))]}}
     cmake = {"files": ["CMakeLists.txt", "cmkae/*"]}
-    source.release(use("lib", lib.url, "v1"), deps=deps, cmake=cmake, skip_submodules=["rocm"])
+    source.release(use("lib", lib.url, "v1"), deps=deps, cmake=cmake)
     ran = ws.check()
     assert "its patches are not applied" in ran.about("app/lib")
     assert "the tree has none of cmkae/*" in ran.about("app cmake")
-    assert "no submodule matches 'rocm'" in ran.about("app submodules")

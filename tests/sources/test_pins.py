@@ -107,6 +107,31 @@ def test_nested_submodules_are_each_filled_at_their_own_revision(ws, repo):
     }
 
 
+def test_a_submodule_to_skip_must_exist(ws, repo):
+    pin = repo().pin()
+    ws.release(sources={"app": pin | {"skip_submodules": ["rocm"]}})
+    assert "no submodule matches 'rocm'" in ws.check(code=2).about("app submodules")
+    ws.release(sources={"app": pin | {"skip_submodules": ["*"]}})
+    assert ws.check().about("app submodules") == ""
+
+
+def test_a_submodule_with_no_url_is_refused_if_the_tree_names_it(ws, repo):
+    app = repo()
+
+    def release(files, **keys):
+        app.change(files)
+        app.git("update-index", "--add", "--cacheinfo", f"160000,{app.head},vendor/kernels")
+        app.git("commit", "--quiet", "--amend", "--no-edit")
+        ws.release(sources={"app": app.pin() | keys})
+
+    release({".gitignore": "kernels/"})
+    assert ws.check().about("app submodule vendor/kernels").startswith("ok: left out")
+    release({"vendor/Makefile": "-include kernels/rules.mk"})
+    assert "named in vendor/Makefile" in ws.check(code=1).about("app submodule vendor/kernels")
+    release({"README": "again"}, skip_submodules=["vendor/kernels"])
+    ws.check()
+
+
 def test_a_submodule_at_a_lost_commit_is_named(ws, repo):
     app = repo()
     app.submodules["lib"] = (repo("lib").url, repo("other").head)

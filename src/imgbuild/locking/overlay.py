@@ -53,7 +53,7 @@ class OverlayResolver:
         tree = installed
         origin = None
         if package.python_from and package.python_from.source in self.sources:
-            tree, origin = self._refreshed(name, package.python_from, installed)
+            tree, origin = self._refreshed(name, package.python_from, folder, installed)
         tree = tree.changed(self._files(name, package))
         run_script = partial(scripts.apply, folder, installed)
         trees, patches = apply_all(
@@ -74,18 +74,22 @@ class OverlayResolver:
         )
         return pin, trees
 
-    def _refreshed(self, name: str, given: PythonFrom, installed: Tree) -> tuple[Tree, BuiltFrom]:
+    def _refreshed(
+        self, name: str, given: PythonFrom, folder: str, installed: Tree
+    ) -> tuple[Tree, BuiltFrom]:
         recipe = self.context.recipe
         source = recipe.release.sources[given.source]
         url = recipe.release.sources[source.from_].url if source.from_ else source.url
         where = recipe.where("overlay", "packages", name, "python_from")
-        refresh = Refresh(
-            name, given, url, self.sources[given.source], self.remotes, where, self.found
-        )
         locked = self.locked.get(name)
         projects = installed_projects(self.context, self.base)
-        owners = (project for key, project in projects.items() if name in (key, *project.modules))
-        version = next((project.version for project in owners), None)
+        owners = [project for key, project in projects.items() if name in (key, *project.modules)]
+        version = owners[0].version if owners else None
+        # The RECORD of an editable install does not list the package's files.
+        is_recorded = bool(owners) and folder.endswith(f"-packages/{name}")
+        compiled = not is_recorded or any(project.is_compiled for project in owners)
+        resolved = self.sources[given.source]
+        refresh = Refresh(name, given, url, resolved, self.remotes, where, self.found, compiled)
         asked = given.built_from or version or ""
         origin = locked.built_from if locked and locked.tree == installed.hash else None
         if not (origin and origin.ref == asked):

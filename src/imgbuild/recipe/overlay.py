@@ -34,7 +34,7 @@ class PythonFrom(Model):
     built_from: Ref | None = None
     """The commit or tag of the base's binaries. Default: what the base's version names."""
     native_may_differ: bool = False
-    """Only warn if the source's C++, CUDA, Rust or CMake differs from that commit's."""
+    """Accept C++, CUDA, Rust or CMake that differs from that commit's, or an unknown commit."""
 
 
 class OverlayPackage(Model):

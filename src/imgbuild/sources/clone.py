@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from imgbuild import process
-from imgbuild.display import redact
+from imgbuild.display import redact, some
 from imgbuild.errors import BadInput, CheckFailed, Error
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.lock import Pin, TreePin
@@ -16,7 +16,6 @@ from imgbuild.recipe.values import is_url
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
-from imgbuild.warning_kinds import Warn
 
 MAX_PATH_DEPTH = 128
 
@@ -40,8 +39,9 @@ class Selection:
         return (listed or path in self.kept) and not is_skipped
 
     def unused(self) -> list[str]:
-        """The patterns that matched no submodule."""
-        return [p for p in self.skipped if not any(fnmatchcase(path, p) for path in self.met)]
+        """The patterns that matched no submodule. `*` also suits a tree that has none."""
+        patterns = (pattern for pattern in self.skipped if pattern != "*")
+        return [p for p in patterns if not any(fnmatchcase(path, p) for path in self.met)]
 
 
 def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
@@ -90,11 +90,7 @@ def fill(
     wanted = [path for path in links if selection.takes(prefix + path, is_nested=bool(prefix))]
     paths = [path for path in wanted if path in urls]
     for path in sorted(set(wanted) - urls.keys()):
-        subject = Subject(owner, "submodule", prefix + path)
-        advice = "If it was committed by mistake, add it to 'skip_submodules'."
-        found.warn(
-            Warn.UNDECIDED, subject, ".gitmodules gives no URL for it, so it is left out", advice
-        )
+        _report_without_url(tree, path, Subject(owner, "submodule", prefix + path), found)
 
     def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
         whole = prefix + path
@@ -119,6 +115,19 @@ def fill(
         changes |= {f"{path}/{name}": entry for name, entry in entries.items()}
         pins |= inner_pins
     return tree.changed(changes), pins
+
+
+def _report_without_url(tree: Tree, path: str, subject: Subject, found: Findings) -> None:
+    """A nested clone that was committed by mistake is harmless, if no file of the tree names it."""
+    search = ("grep", "-I", "-l", "-z", "-w", "-F", "-e", posixpath.basename(path), tree.hash)
+    listed = os.fsdecode(tree.objects.attempt(*search).out).split("\0")[:-1]
+    files = [entry.partition(":")[2] for entry in listed]
+    if naming := [file for file in files if posixpath.basename(file) != ".gitignore"]:
+        message = f".gitmodules gives no URL for it, and it is named in {some(naming)}"
+        advice = "If the build does not need it, add it to 'skip_submodules'."
+        found.fail(subject, CheckFailed(message, advice))
+    else:
+        found.ok(subject, "left out: .gitmodules gives no URL for it, and no file names it")
 
 
 def as_cloned(objects: Objects, pin: TreePin) -> Tree:

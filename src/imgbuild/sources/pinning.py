@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from imgbuild.display import plural
+from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.findings import Findings, Subject
+from imgbuild.recipe.document import Node
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchPin, Pin, TreePin
 from imgbuild.recipe.source import Pinned
@@ -12,7 +14,6 @@ from imgbuild.sources.clone import Selection, clone, fill, wrong_tree
 from imgbuild.sources.patches.series import Trees, apply_all
 from imgbuild.sources.remotes import Remotes, canonical
 from imgbuild.sources.tree import Tree
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,11 @@ class Pinning:
     found: Findings
 
     def where(self, *path: str | int) -> str:
+        return self._node(*path).where
+
+    def _node(self, *path: str | int) -> Node:
         source, _, dep = self.subject.partition("/")
-        return self.recipe.where("sources", source, *(("deps", dep) if dep else ()), *path)
+        return self.recipe.root.nearest("sources", source, *(("deps", dep) if dep else ()), *path)
 
     def commit_of(self, url: str, ref: str) -> str:
         """A ref is looked up once. After that its commit comes from the lock, even if it moves."""
@@ -60,10 +64,13 @@ class Pinning:
         if pins:
             self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
-            message = f"{self.where('skip_submodules')}: no submodule matches '{pattern}'"
-            self.found.warn(
-                Warn.UNDECIDED, subject, message, "Correct it, or remove it from 'skip_submodules'."
-            )
+            node = self._node("skip_submodules", selection.skipped.index(pattern))
+            # A built-in list serves many versions of a tree, and so does the list of a bisection.
+            if not (self.recipe.workspace.is_as_shipped(node.file) or self.recipe.trial):
+                message = f"{node.where}: no submodule matches '{pattern}'"
+                advice = did_you_mean(pattern, selection.met) if selection.met else ""
+                advice += " Correct it, or remove it from 'skip_submodules'."
+                self.found.fail(subject, BadInput(message, advice.strip()))
         return filled, pins
 
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:

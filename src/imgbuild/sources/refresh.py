@@ -12,7 +12,6 @@ from imgbuild.sources.clone import clone
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import SUBMODULE, Entry, Tree
-from imgbuild.warning_kinds import Warn
 
 _NATIVE = re.compile(
     r"(?!(benchmarks?|docs|examples|tests?)/)"
@@ -30,6 +29,8 @@ class Refresh:
     remotes: Remotes
     where: str
     found: Findings
+    may_be_compiled: bool
+    """False if the base's package is known to have no compiled file."""
 
     def find_commit(self, version: str | None) -> str | None:
         """The commit that the base's package was built from, if the source's repository has it."""
@@ -59,7 +60,7 @@ class Refresh:
             # Python would import a package that has since become a module.
             modules = tuple(f"{path[:-3]}/" for path in ours if path.endswith(".py"))
             stale = {path for path in unknown if path.startswith(modules)}
-            self._mention_unchecked(sorted(p for p in unknown - stale if p.endswith(".py")))
+            self._report_unknown_commit(sorted(p for p in unknown - stale if p.endswith(".py")))
         return dict.fromkeys(stale) | dict(ours)
 
     @property
@@ -96,26 +97,27 @@ class Refresh:
             f"{self.where}: the base's binaries were built from {commit[:12]}, and "
             f"{self.given.source} differs in {plural(len(native), 'native source')}: {some(native)}"
         )
-        if self.given.native_may_differ or all(path.startswith(f"{folder}/") for path in native):
-            self.found.warn(
-                Warn.UNDECIDED,
-                self._subject,
-                detail,
-                "Nothing is compiled, so test what calls them.",
-            )
+        if not self.may_be_compiled and all(path.startswith(f"{folder}/") for path in native):
+            copied = f"{plural(len(native), 'changed native source')} of a package with no binaries"
+            self.found.ok(self._subject, f"copied {copied}: {some(native)}")
         else:
-            advice = "Build it from source, choose a nearer base, or set 'native_may_differ: true'."
-            self.found.fail(self._subject, CheckFailed(detail, advice))
+            self._refuse_unless_accepted(detail, "Build it from source, choose a nearer base,")
 
-    def _mention_unchecked(self, staying: list[str]) -> None:
+    def _report_unknown_commit(self, staying: list[str]) -> None:
+        stay = f", and these files of the base stay: {some(staying)}" if staying else ""
+        has_native = any(map(_NATIVE.fullmatch, self.source.trees.result.entries))
+        if not (self.may_be_compiled or has_native):
+            self.found.ok(self._subject, f"neither the base's package nor ours is compiled{stay}")
+            return
         detail = (
             f"{self.where}: the commit of the base's binaries is unknown, "
-            f"so the native sources of {self.given.source} were not compared with it"
+            f"so the native sources of {self.given.source} cannot be compared with it{stay}"
         )
-        detail += f", and these files of the base stay: {some(staying)}" if staying else ""
-        self.found.warn(
-            Warn.UNDECIDED,
-            self._subject,
-            detail,
-            "Give it, as in {source: NAME, built_from: COMMIT}.",
-        )
+        self._refuse_unless_accepted(detail, "Give it, as in {source: NAME, built_from: COMMIT},")
+
+    def _refuse_unless_accepted(self, detail: str, fix: str) -> None:
+        if self.given.native_may_differ:
+            self.found.ok(self._subject, f"accepted: {detail}")
+        else:
+            advice = f"{fix} or set 'native_may_differ: true'."
+            self.found.fail(self._subject, CheckFailed(detail, advice))
