@@ -19,7 +19,6 @@ from imgbuild.recipe.lock import BasePin
 from imgbuild.recipe.patch import MAX_BYTES, PatchFile
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches import script
-from imgbuild.sources.patches.drift import Report
 from imgbuild.sources.tree import EXECUTABLE, FILE, LINK, Entry, Tree
 
 Changes = dict[str, Entry | None]
@@ -39,18 +38,16 @@ class InBase:
     elsewhere: Changes = field(default_factory=dict)
     """What scripts have changed outside their packages, and compiled files that they deleted."""
 
-    def apply(
-        self, folder: str, installed: Tree, tree: Tree, patch: PatchFile, warn: Report
-    ) -> Tree:
+    def apply(self, folder: str, installed: Tree, tree: Tree, patch: PatchFile) -> Tree:
         """A package's tree after a script. `installed` is what the base has in `folder`."""
         own = {f"{folder}/{path}": entry for path, entry in tree.changes_from(installed).items()}
         result = self._result(folder, self.in_packages | self.elsewhere | own, patch)
         name = patch.patch.file
         first = script.Run(**result["first"])
-        script.check_first(name, first, warn)
+        script.check_first(name, first)
         if not result["changes"]:
             raise script.changed_nothing(first)
-        script.check_second(name, script.Run(**result["second"]), result["again"], warn)
+        script.check_second(name, script.Run(**result["second"]), result["again"])
 
         inside: Changes = {}
         for path, plain in result["changes"].items():

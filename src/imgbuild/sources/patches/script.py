@@ -1,10 +1,15 @@
 """Patch scripts: the workspace owner's code, run on a scratch copy of the tree."""
 
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
-from contextlib import suppress
+import tempfile
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +18,8 @@ from imgbuild.display import redact, some
 from imgbuild.errors import CheckFailed
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.sources.objects import neutral_environment
-from imgbuild.sources.patches.drift import Drifted, Report
+from imgbuild.sources.patches import confine
+from imgbuild.sources.patches.drift import Drifted
 from imgbuild.sources.tree import Tree
 
 TIMEOUT = 600
@@ -23,21 +29,40 @@ ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
     "TZ": "UTC",
 }
+ALSO_WRITABLE = ("/dev", "/tmp", "/var/tmp")
 _SHOWN_LINES = 20
 _SHOWN_BYTES = 8000
 # Without `set -e`, bash goes on after a command fails. This notes each such command.
+# The ERR trap sees only the end of a pipeline, and `pipefail` would change what the script does, so
+# the DEBUG trap looks at the rest. There, 141 is SIGPIPE, and 1 from grep or diff is an answer.
 NOTE_FAILURES = """\
 unset BASH_ENV
-_imgbuild_failures=${BASH_SOURCE[0]}.log
-set -E
-trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
+_imgbuild_failures=${BASH_SOURCE[0]}.log _imgbuild_seen='' _imgbuild_line=0 _imgbuild_commands=()
 command_not_found_handle() {
   echo "$1: command not found" >&2
   echo "127 ${BASH_LINENO[0]}" >>"$_imgbuild_failures"
   return 127
 }
+_imgbuild_pipeline() {
+  local IFS=' ' status before=${_imgbuild_commands[*]:0:${#3} / 2 + 1}
+  if [[ $1 == 0 && $3 == *' '* && $3 != "$_imgbuild_seen" ]]; then
+    for status in $3; do
+      case $status:$before in
+        0:* | 141:* | 1:*grep* | 1:*diff* | 1:*cmp*) ;;
+        *) echo "$status $_imgbuild_line" >>"$_imgbuild_failures" ;;
+      esac
+    done
+  fi
+  _imgbuild_seen=$3 _imgbuild_line=$2
+  _imgbuild_commands=("${BASH_COMMAND%% *}" "${_imgbuild_commands[@]:0:9}")
+}
+set -ET
+trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
+trap : EXIT RETURN
+trap '{ _imgbuild_pipeline $? $LINENO "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG
 """
 _CANNOT_RUN = ("126", "127")
+_IMPORT_FROM = ("", "src", "python")
 _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
 
 
@@ -54,24 +79,25 @@ class Run:
         return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
 
 
-def apply(tree: Tree, patch: PatchFile, warn: Report) -> Tree:
+def apply(tree: Tree, patch: PatchFile) -> Tree:
     """The tree after the script."""
     name = patch.patch.file
-    with tree.objects.store.scratch() as scratch:
+    with tree.objects.store.scratch() as scratch, _bare_python() as python:
         folder = scratch / "tree"
         folder.mkdir()
         with tree.checked_out(folder) as git:
-            first = _run(patch, scratch, folder)
-            check_first(name, first, warn)
+            first = _run(patch, scratch, folder, python)
+            check_first(name, first)
             once = _collect(tree, name, folder, git)
             if once.entries == tree.entries:
                 raise changed_nothing(first)
             if empty := _empty_folders(tree, folder, git):
-                warn(f"{name} leaves {some(empty)} empty, and a tree holds no empty folder")
-            second = _run(patch, scratch, folder)
-            check_second(
-                name, second, [*_collect(tree, name, folder, git).changes_from(once)], warn
-            )
+                raise CheckFailed(
+                    f"{name} leaves {some(empty)} empty, and a tree holds no empty folder",
+                    "Have the script put a file there, or remove the folder.",
+                )
+            second = _run(patch, scratch, folder, python)
+            check_second(name, second, [*_collect(tree, name, folder, git).changes_from(once)])
     return once
 
 
@@ -81,29 +107,29 @@ def changed_nothing(run: Run) -> Drifted:
     return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
 
 
-def check_first(name: str, run: Run, warn: Report) -> None:
+def check_first(name: str, run: Run) -> None:
     _check_time(name, run)
     if run.code:
         how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
         raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
-    # Only the first failure of each line counts.
-    noted = map(str.split, reversed(run.failures.splitlines()))
-    for line, code in {line: status for status, line in noted}.items():
-        if code in _CANNOT_RUN:
+    if run.failures:
+        status, line = run.failures.split()[:2]
+        if status in _CANNOT_RUN:
             message = f"{name}:{line}: the command could not be run"
             raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
-        warn(f"{name}:{line}: the command failed with status {code}, and the script went on")
+        message = f"{name}:{line}: the command failed with status {status}, and the script went on"
+        advice = "Fix it. If it may fail, test it with 'if', or write '{ COMMAND || true; }'."
+        raise CheckFailed("\n".join([message, *run.tail]), advice)
 
 
-def check_second(name: str, run: Run, changed: list[str], warn: Report) -> None:
+def check_second(name: str, run: Run, changed: list[str]) -> None:
+    """Its status does not count: a script may refuse a tree that it has patched."""
     _check_time(name, run)
     if changed:
         raise CheckFailed(
             f"a second run of the script changes {some(changed)} again",
             "Make it leave a tree alone that it has patched.",
         )
-    if run.code:
-        warn(f"{name} exits with status {run.code} on a tree that has its change already")
 
 
 def _check_time(name: str, run: Run) -> None:
@@ -138,7 +164,18 @@ def _empty_folders(tree: Tree, folder: Path, git: dict[str, str]) -> list[str]:
     return [name for name in folders if not any(path.startswith(name) for path in tree.entries)]
 
 
-def _run(patch: PatchFile, scratch: Path, folder: Path) -> Run:
+@contextmanager
+def _bare_python() -> Iterator[Path]:
+    """An environment with no packages, for `python3 -I` too, which reads no `sitecustomize`."""
+    with tempfile.TemporaryDirectory(prefix="imgbuild-") as name:
+        venv.create(name, symlinks=True)
+        Path(name, "startup").mkdir()
+        hook = Path(__file__).with_name("only_the_tree.py")
+        shutil.copyfile(hook, Path(name, "startup/sitecustomize.py"))
+        yield Path(name)
+
+
+def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
     startup, noted, log = scratch / "startup", scratch / "startup.log", scratch / "output"
     startup.write_text(NOTE_FAILURES)
     noted.write_text("")
@@ -146,11 +183,17 @@ def _run(patch: PatchFile, scratch: Path, folder: Path) -> Run:
     if script.read_bytes() != patch.content:  # Saved with CRLF or a byte-order mark.
         script = scratch / script.name
         script.write_bytes(patch.content)
-    command = command_for(patch, sys.executable, os.fspath(script))
+    command = command_for(patch, f"{python}/bin/python", os.fspath(script))
     env = neutral_environment() | ENVIRONMENT
     env |= dict.fromkeys(("HOME", "GIT_CEILING_DIRECTORIES"), os.fspath(scratch))
     env |= {"BASH_ENV": os.fspath(startup)} if command[0] == "bash" else {}
     env |= patch.patch.env
+    for variable, first in (("PATH", f"{python}/bin"), ("PYTHONPATH", f"{python}/startup")):
+        env[variable] = os.pathsep.join(filter(None, [first, env.get(variable)]))
+    roots = (folder / top for top in _IMPORT_FROM)
+    env["IMGBUILD_IMPORT_FROM"] = json.dumps([os.fspath(root) for root in roots if root.is_dir()])
+    writable = (os.fspath(scratch), *ALSO_WRITABLE)
+    command = [sys.executable, "-I", "-S", confine.__file__, *writable, "--", *command]
     code = None
     with (
         suppress(subprocess.TimeoutExpired),

@@ -15,7 +15,7 @@ from imgbuild.sources.patches.drift import Drifted, Report
 from imgbuild.sources.tree import Tree
 from imgbuild.warning_kinds import Warn
 
-RunScript = Callable[[Tree, PatchFile, Report], Tree]
+RunScript = Callable[[Tree, PatchFile], Tree]
 _PRINT = partial(events.warn, Warn.UNDECIDED)
 
 
@@ -108,7 +108,7 @@ def _apply(
     if file.patch.kind == "diff":
         return diff.apply(tree, file, package, warn)
     if file.patch.kind == "script":
-        return run_script(tree, file, warn)
+        return run_script(tree, file)
     return edits.apply(tree, file)
 
 
