@@ -10,9 +10,11 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from imgbuild.cli.main import COMMANDS, imgbuild
+from imgbuild.doubts import KINDS
 from imgbuild.recipe.model import model_in
 from imgbuild.recipe.patch import EditList
 from imgbuild.recipe.release import Release
+from imgbuild.warning_kinds import Warn
 
 NOTICE = "<!-- Written by scripts/reference.py, from the code and from scripts/reference/. -->\n"
 
@@ -61,10 +63,22 @@ def _default(field: FieldInfo) -> str:
     return f" Default: `{str(field.default).lower()}`." if shown else ""
 
 
+def doubts() -> Iterator[str]:
+    yield "| Kind | A case is | Accepting it says |\n|---|---|---|"
+    yield from (f"| `{kind}` | {case} | {meaning} |" for kind, (case, meaning) in KINDS.items())
+    yield ""
+    yield "## Warnings\n"
+    yield "A warning never means that the image may be wrong. A stock release has none.\n"
+    yield "| `warning` in the JSON | Why the build may go on |\n|---|---|"
+    yield from (f"| `{kind.name}` | {kind.value} |" for kind in Warn)
+    yield ""
+
+
 def main(folder: Path) -> None:
     seen: dict[type[BaseModel], str] = {}
     models = [*keys(Release, "Release", seen), *keys(EditList, "Edit list", seen)]
-    for name, lines in {"commands.md": [*commands()], "release-file.md": models}.items():
+    pages = {"commands.md": [*commands()], "release-file.md": models, "doubts.md": [*doubts()]}
+    for name, lines in pages.items():
         opening = (Path(__file__).parent / "reference" / name).read_text()
         (folder / name).write_text("\n".join([NOTICE, opening, *lines]))
 

@@ -9,9 +9,22 @@ from typing import NamedTuple
 Accepted = Mapping[str, Collection[str]]
 """A release's `accept`: the cases of each kind."""
 
+# Each kind, in alphabetical order: what a case of it is, and what accepting one says.
+KINDS = {
+    "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
+    "library-name": ("A path", "The source and the wheel do not install the same library."),
+    "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),
+    "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
+    "similar-name": ("A package", "The name in `python.exclude` is no typo."),
+    "unused-index": ("A URL", "No package has to come from this index, which a tree names."),
+    "unused-override": ("A package", "The override has nothing to replace in this version."),
+    "unused-source": ("A source", "It is only pinned, and nothing of it is in the image."),
+}
+
 
 class Doubt(NamedTuple):
     kind: str
+    """A key of `KINDS`."""
     case: str
     """What tells this case from others of its kind, such as a path or a package."""
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from imgbuild.display import redact
 from imgbuild.doubts import Accepted, Doubt
-from imgbuild.errors import CheckFailed, Error
+from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.warning_kinds import Warn
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ class Finding:
     kind: str
     doubt: Doubt | None = None
     """The entry of `accept` that accepts it."""
+    warning: str | None = None
+    """The name of a warning's kind."""
 
 
 class Findings:
@@ -44,19 +46,20 @@ class Findings:
         self._found: list[Finding] = []
 
     def ok(self, subject: Subject | str, detail: str) -> None:
-        self._add("ok", subject, detail)
+        self._found.append(_finding("ok", subject, detail))
 
     def warn(self, kind: Warn, subject: Subject | str, detail: str, advice: str = "") -> None:
-        assert isinstance(kind, Warn)
-        self._add("warning", subject, detail, advice)
+        finding = _finding("warning", subject, detail, advice)
+        self._found.append(replace(finding, warning=kind.name))
 
     def doubt(self, doubt: Doubt, subject: Subject | str, detail: str, advice: str = "") -> None:
         """Record an error that `settle` lifts if the release accepts this case."""
         advice = f"{advice} {doubt.advice}".strip()
-        self._add("error", subject, detail, advice, CheckFailed.exit_code, doubt)
+        finding = _finding("error", subject, detail, advice, CheckFailed.exit_code)
+        self._found.append(replace(finding, doubt=doubt))
 
     def fail(self, subject: Subject | str, error: Error) -> None:
-        self._add("error", subject, error.message, error.advice, error.exit_code)
+        self._found.append(_finding("error", subject, error.message, error.advice, error.exit_code))
 
     def extend(self, findings: Iterable[Finding]) -> None:
         self._found.extend(findings)
@@ -69,25 +72,27 @@ class Findings:
             self.fail(subject, error)
             return None
 
-    def _add(
-        self,
-        level: Level,
-        subject: Subject | str,
-        detail: str,
-        advice: str = "",
-        code: int = 0,
-        doubt: Doubt | None = None,
-    ) -> None:
-        about = Subject(subject) if isinstance(subject, str) else subject
-        shown = " ".join(filter(None, about))
-        finding = Finding(
-            level, shown, redact(detail), redact(advice), code, about.owner, about.kind, doubt
-        )
-        self._found.append(finding)
-
     def all(self) -> tuple[Finding, ...]:
         """Sorted by subject, so that the order does not depend on the threads."""
         return tuple(sorted(self._found, key=lambda found: found.owner))
+
+
+def _finding(
+    level: Level, subject: Subject | str, detail: str, advice: str = "", code: int = 0
+) -> Finding:
+    about = Subject(subject) if isinstance(subject, str) else subject
+    shown = " ".join(filter(None, about))
+    return Finding(level, shown, redact(detail), redact(advice), code, about.owner, about.kind)
+
+
+def all_checked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The findings, with an error for each check that could not run. A build needs them all."""
+    return tuple(
+        replace(one, level="error", warning=None, exit_code=MissingResource.exit_code)
+        if one.warning == Warn.NOT_CHECKED.name
+        else one
+        for one in findings
+    )
 
 
 def settle(findings: Iterable[Finding], accepted: Accepted) -> tuple[Finding, ...]:

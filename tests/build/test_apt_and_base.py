@@ -69,7 +69,7 @@ def test_a_libc_that_only_the_compiler_gets_is_a_warning(ws, docker):
     ws.release(apt={"build": ["libc6-dbg", "zlib1g-dev"], "run": ["zlib1g-dev"]})
     ws.run("lock", "r1")
     in_the_image, for_the_compiler = sorted(ws.check().about("apt").split("\n")[1:], reverse=True)
-    assert in_the_image.startswith("warning: upgrades zlib1g of the base")
+    assert "ok: upgrades zlib1g of the base" in in_the_image
     assert for_the_compiler.startswith(
         "warning: 'apt.build' upgrades libc-bin, libc-dev-bin, libc6, libc6-dev "
     )

@@ -101,7 +101,7 @@ def test_mistakes_in_the_packages_of_an_index_are_named(ws, extra):
     using(ws, {"url": extra.url, "packages": ["top"]})
     assert "no versions of top" in ws.check(code=1).about("python top")
     using(ws, {"url": extra.url, "packages": ["tourch"]})
-    assert "nothing requires tourch" in ws.check().about("python")
+    assert "nothing requires tourch" in ws.check(code=2).about("python")
     using(ws, {"url": extra.url, "packages": []})
     assert "at least 1 item" in ws.check(code=2).text
     using(ws, *[{"url": f"{extra.url}{end}", "packages": ["torch"]} for end in ("", "2")])

@@ -72,9 +72,7 @@ def test_the_release_overrules_a_trees_requirement_files(ws, app, index):
         "requirements/cuda.txt": (
             "-r common.txt\n--extra-index-url http://127.0.0.1:1/\ncubin==1  # elsewhere\n"
         ),
-        "requirements/common.txt": (
-            "one >= 1 \\\n  --hash=sha256:ab\ntwo==1.0\nwindows; os_name == 'nt'\n"
-        ),
+        "requirements/common.txt": ("one \\\n  >= 1\ntwo==1.0\nwindows; os_name == 'nt'\n"),
         "pyproject.toml": projects.requiring(to_build=["tool"]),
     }
     build = {"with": "wheel", "requirements": ["requirements/cuda.txt"]}
@@ -93,7 +91,7 @@ def test_the_compile_gets_the_same_torch_as_the_image(ws, app, index):
     assert locked(ws)["torch"] == locked(ws, "build")["torch"] == "2.11.0"
 
 
-def test_a_variant_of_torch_is_mentioned(ws, app, index):
+def test_a_variant_of_torch_that_nothing_asks_for_is_refused(ws, app, index):
     for version in ("2.11.0", "2.12.0"):
         index.wheel("torch", version)
     index.wheel("vision", "1.0", requires=["torch==2.11.0"])
@@ -102,9 +100,16 @@ def test_a_variant_of_torch_is_mentioned(ws, app, index):
     )
     index.wheel("torch", "2.11.0+cpu")
     source.release(as_of="2026-09-07")
-    assert "resolved to the variant 2.11.0+cpu" in ws.check().about("python torch")
+    assert "resolved to the variant 2.11.0+cpu" in ws.check(code=1).about("python torch")
     source.release(python={"packages": ["torch===2.11.0"]}, as_of="2026-09-07")
     assert locked(ws)["torch"] == "2.11.0"
+
+
+def test_files_that_wheels_ship_by_accident_need_no_winner(ws, index):
+    for name in "ab":
+        index.wheel(name, "1.0", {"tests/__init__.py": name, "LICENSE": name})
+    wanting(ws, "a", "b")
+    assert ws.check().about("python b").startswith("ok: wins 2 paths")
 
 
 def test_a_path_that_two_wheels_own_has_a_fixed_recorded_winner(ws, index):
@@ -112,7 +117,9 @@ def test_a_path_that_two_wheels_own_has_a_fixed_recorded_winner(ws, index):
     index.wheel("libs-a", "1.0", {"lib/core.py": "a", "lib/same.py": "s", "lib/a.bin": filler})
     index.wheel("libs-b", "1.0", {"lib/core.py": "b", "lib/same.py": "s"})
     wanting(ws, "libs-b", "libs-a")
-    assert "warning: wins 1 path from libs-a: lib/core.py" in ws.check().about("python libs-b")
+    said = ws.check(code=1).about("python libs-b")
+    assert "libs-a hold 1 path with different contents: lib/core.py" in said
+    assert "python.prefer" in said
     wanting(ws, "libs-b", "libs-a", python={"prefer": ["libs-a"]})
     ws.run("lock", "r1")
     assert ws.lock()["python"]["overlaps"] == [

@@ -55,11 +55,11 @@ def test_a_misspelt_extra_project_is_refused(ws, app):
     assert "plugn has neither pyproject.toml nor setup.py" in ws.check(code=1).text
 
 
-@pytest.mark.parametrize(("exclude", "warnings"), [(["cubin"], 0), (["six"], 1)])
-def test_an_extra_index_for_an_excluded_package_is_not_missed(ws, app, index, exclude, warnings):
+@pytest.mark.parametrize(("exclude", "errors"), [(["cubin"], 0), (["six"], 1)])
+def test_an_extra_index_for_an_excluded_package_is_not_missed(ws, app, index, exclude, errors):
     index.wheel("six", "1.0")
     index.wheel("cubin", "1.0")
     listed = "six\n--extra-index-url https://example.invalid/whl/\ncubin==1.0\n"
     build = {"with": "wheel", "requirements": ["cuda.txt"]}
     app(projects.PURE | {"cuda.txt": listed}).release({"build": build}, {"exclude": exclude})
-    assert len(problems(ws.check())) == warnings
+    assert len(problems(ws.check(code=errors))) == errors

@@ -132,20 +132,30 @@ def test_each_option_that_the_lock_does_not_follow_is_reported_by_line(ws, index
     )
     ran = ws.check(code=1)
     said = [line.split()[:2] for line in ran.about("app requirements").splitlines()]
-    levels = ["error", "warning", "warning", "error", "error", "error"]
-    assert sorted(said) == sorted([f"{x}:", f"app:r.txt:{n}:"] for n, x in enumerate(levels, 1))
+    assert sorted(said) == [["error:", f"app:r.txt:{line}:"] for line in range(1, 7)]
     assert "s3cret" not in ran.text
 
 
-def test_an_option_in_a_tree_that_is_already_locked_only_warns(ws, index, listing):
+def test_an_index_that_a_tree_names_is_accepted_by_its_url_alone(ws, index, listing):
+    def accepting(url):
+        ws.write("versions/r2.yaml", {"extends": "versions/r1", "accept": {"unused-index": [url]}})
+        return ws.run("check", "r2", "--json", code=None)
+
+    listing("--index-url http://127.0.0.1:1/main\n")
+    said = ws.check(code=1).about("app requirements")
+    assert "add 'http://127.0.0.1:1/main' to the list 'accept.unused-index'" in said
+    assert accepting("http://127.0.0.1:1/other").code == 1
+    ran = accepting("http://127.0.0.1:1/main")
+    assert ran.code == 0 and ran.about("app requirements").startswith("ok: accepted: app:r.txt:1")
+
+
+def test_a_lock_does_not_excuse_an_option_that_it_ignores(ws, index, listing):
     listing("--index-url http://127.0.0.1:1/main\n")
     listing.source.release()
     ws.run("lock", "r1")
     listing(None)
-    ran = ws.run("check", "r1", "--locked", "--offline", "--json")
-    assert ran.about("app requirements").startswith("warning: app:r.txt:1")
-    listing("--index-url http://127.0.0.1:1/other\n")
-    ws.check(code=1)
+    ran = ws.run("check", "r1", "--locked", "--offline", "--json", code=1)
+    assert ran.about("app requirements").startswith("error: app:r.txt:1")
 
 
 def test_an_extra_of_our_own_package_is_installed_while_it_is_asked_for(ws, pair):
@@ -223,17 +233,20 @@ def test_an_override_counts_only_where_its_marker_holds(ws, index):
         index.wheel(name, "2.0")
     overrides = ["one==1.0; os_name == 'posix'", "one==2.0; os_name == 'nt'"]
     overrides += ["two==1.0; os_name == 'nt'", "tow==1.0"]
-    ws.release(python=projects.PYTHON | {"packages": ["one", "two"], "overrides": overrides})
-    assert installed(ws) == {"one": "1.0", "two": "2.0"}
-    ran = ws.check()
+    python = projects.PYTHON | {"packages": ["one", "two"], "overrides": overrides}
+    ws.release(python=python)
+    ran = ws.check(code=1)
     assert "does not apply on this platform" in ran.about("python two")
-    assert "matches nothing" in ran.about("python tow")
+    assert "'tow' in 'python.overrides' is not a package of the lock" in ran.about("release")
+    overrides.pop()
+    ws.release(python=python, accept={"unused-override": ["two"]})
+    assert installed(ws) == {"one": "1.0", "two": "2.0"}
 
 
-def test_an_override_that_drops_an_extra_is_mentioned(ws, index):
+def test_an_override_that_drops_an_extra_is_refused(ws, index):
     index.wheel("dsl", "1.0", requires=["libs; extra == 'cu13'"])
     ws.release(python=projects.PYTHON | {"packages": ["dsl[cu13]"], "overrides": ["dsl==1.0"]})
-    assert "drops the extras of dsl[cu13]" in ws.check().about("python dsl")
+    assert "drops the extras of dsl[cu13]" in ws.check(code=1).about("python dsl")
 
 
 def test_a_project_for_another_python_is_refused_by_line(ws, app):

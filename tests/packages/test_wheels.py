@@ -35,7 +35,7 @@ def test_a_given_wheel_is_resolved_instead_of_the_indexs(ws, index, server, rele
     index.wheel("fast-lib", "2.0.dev1+mine")
     index.wheel("dep", "1.0")
     index.wheel("user", "1.0", requires=["fast-lib"])
-    file, content = wheel("fast-lib", "2.0.dev1+mine", requires=["dep"])
+    file, content = wheel("fast-lib", "2.0.dev1+mine", requires=["dep", "dep; extra == 'x'"])
     ws.write(f"versions/wheels/{file}", content)
     sha256 = hashlib.sha256(content).hexdigest()
     release("user", written.format(url=server.add(file, content), file=file, sha256=sha256))

@@ -11,7 +11,7 @@ PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *PROJECT.glob("docs
 def test_the_generated_pages_are_up_to_date(tmp_path):
     subprocess.run([sys.executable, PROJECT / "scripts/reference.py", tmp_path], check=True)
     pages = sorted(tmp_path.iterdir())
-    assert [page.name for page in pages] == ["commands.md", "release-file.md"]
+    assert [page.name for page in pages] == ["commands.md", "doubts.md", "release-file.md"]
     for page in pages:
         committed = (PROJECT / "docs" / page.name).read_text()
         assert committed == page.read_text(), "run scripts/reference.py docs"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, settle
 from imgbuild.locking.unused import check_unused
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
@@ -16,14 +16,17 @@ PARENT = """
       app: {url: "x:a", ref: main, merge: [{pr: 1}], cmake: {}}
       lmcache: {url: "x:b", ref: main}
     gates: {imports: {}}
+    accept: {unused-source: [app]}
 """
 COMMANDS = "with: commands, run: [make]"
 
 
 def findings(ws, name="r1"):
     found = Findings()
-    check_unused(load(Workspace(ws.root), name), found)
-    return [f"{f.level}: {f.detail} {f.advice}" for f in found.all()]
+    recipe = load(Workspace(ws.root), name)
+    check_unused(recipe, found)
+    settled = settle(found.all(), recipe.release.accept)
+    return [f"{f.level}: {f.detail} {f.advice}" for f in settled if f.level != "ok"]
 
 
 def child(ws, text):
@@ -45,21 +48,21 @@ def app(keys):
         (app(f"build: {{{COMMANDS}, requirements: [r.txt]}}"), "error", "not read 'requirements'"),
         (app(f"build: {{{COMMANDS}}}, deps: {{a: {{env: D}}, b: {{env: D}}}}"), "error", "both a"),
         ("gates: {import: null}", "warning", "Did you mean 'imports'?"),
-        ("env: {FROM_THE_BASE: null}", "warning", "this null removes nothing"),
-        ("cuda_arc: null", "warning", "this null removes nothing"),
-        ("env: {FLAGS: a,b}", "warning", "'b' has no value"),
-        (app("ref: "), "warning", "'ref' has no value"),
-        ("env: {TORCH_CUDA_ARCH_LIST: 9.0}", "warning", "its JIT for 9.0"),
+        ("env: {FROM_THE_BASE: null}", "error", "this null removes nothing"),
+        ("cuda_arc: null", "error", "this null removes nothing"),
+        ("env: {FLAGS: a,b}", "error", "'b' has no value"),
+        (app("ref: "), "error", "'ref' has no value"),
+        ("env: {TORCH_CUDA_ARCH_LIST: 9.0}", "error", "its JIT for 9.0"),
         ("env: {MAX_JOBS: 4}\njobs: {runtime: 2}", "warning", "overrides 'jobs.runtime'"),
-        ("env: {PATH: /bin}\npython: {version: 3.11}", "warning", "is missing /opt/venv/bin"),
-        ("apt: {suites: [bookworm]}", "warning", "no effect without 'apt.snapshot'"),
+        ("env: {PATH: /bin}\npython: {version: 3.11}", "error", "is missing /opt/venv/bin"),
+        ("apt: {suites: [bookworm]}", "error", "no effect without 'apt.snapshot'"),
         ("jit: {inputs: [app]}", "warning", "no effect without 'jit.caches'"),
         (app("patches: [{file: a.sh, strip: 1}]"), "warning", "'strip' has no effect"),
         (app("patches: [{file: a.diff, env: {A: 1}}]"), "warning", "'env' has no effect"),
         (app("patches: [a/fix.diff, b/fix.yaml]"), "warning", "both called 'fix'"),
-        (app("deps: {a: {skip: true, patches: [a.diff]}}"), "warning", "patches are not applied"),
-        (app("build: commands"), "warning", "has no 'run'"),
-        (app(f"build: {{{COMMANDS}, version: 1}}"), "warning", "does not read 'version'"),
+        (app("deps: {a: {skip: true, patches: [a.diff]}}"), "error", "patches are not applied"),
+        (app("build: commands"), "error", "has no 'run'"),
+        (app(f"build: {{{COMMANDS}, version: 1}}"), "error", "does not read 'version'"),
         (app(f"build: {{{COMMANDS}, env: {{MAX_JOBS: 1}}}}"), "warning", "Set 'jobs.max'"),
     ],
 )
@@ -70,14 +73,27 @@ def test_a_key_without_effect_is_reported_with_its_line(ws, text, level, message
     assert message in said
 
 
-def test_a_blank_list_item_is_a_warning(ws):
+def test_a_blank_list_item_is_refused(ws):
     child(ws, "sources:\n  app:\n    merge:\n      - {pr: 1}\n      - #582")
-    assert "r1.yaml:6: this list item is blank" in findings(ws)[0]
+    assert findings(ws)[0].startswith("error: versions/r1.yaml:6: this list item is blank")
 
 
-def test_an_inherited_pull_request_of_another_repository_is_a_warning(ws):
+def test_an_inherited_pull_request_of_another_repository_is_refused(ws):
     child(ws, app('url: "x:fork"'))
-    assert "#1 is now looked up at the url of versions/r1.yaml:2" in findings(ws)[0]
+    (said,) = findings(ws)
+    assert (
+        said.startswith("error") and "#1 is now looked up at the url of versions/r1.yaml:2" in said
+    )
+
+
+@pytest.mark.parametrize("change", ["patches: [fix.diff]", "merge: [{pr: 1}]"])
+def test_changes_to_a_source_that_no_image_takes_are_refused(ws, change):
+    child(ws, f"sources: {{lmcache: {{{change}}}}}")
+    (said,) = findings(ws)
+    assert said.startswith("error") and "lmcache has no 'build'" in said
+    user = f"other: {{from: lmcache, build: {{{COMMANDS}}}}}"
+    child(ws, f"sources: {{lmcache: {{{change}}}, {user}}}")
+    assert findings(ws) == []
 
 
 @pytest.mark.parametrize(
@@ -143,6 +159,6 @@ def test_a_misspelt_package_is_reported(ws, index):
     index.wheel("flashinfer", "1.0")
     python = {"packages": ["flashinfer"], "prefer": ["flash"], "exclude": ["flashinfr"]}
     ws.release(python=projects.PYTHON | python, jit={"caches": ["/c"], "inputs": ["flashinfer"]})
-    said = ws.check().about("release")
+    said = ws.check(code=1).about("release")
     assert "'flash' in 'python.prefer' is not a package of the lock" in said
     assert "'flashinfr' is excluded, and 'flashinfer' is installed" in said

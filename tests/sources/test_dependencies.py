@@ -351,6 +351,6 @@ def test_settings_that_have_no_effect_are_reported(ws, source, lib):
     deps = {"lib": {"skip": True, "patches": [ws.edits("fix", ("version", "v1", "v3"))]}}
     cmake = {"files": ["CMakeLists.txt", "cmkae/*"]}
     source.release(use("lib", lib.url, "v1"), deps=deps, cmake=cmake)
-    ran = ws.check()
-    assert "its patches are not applied" in ran.about("app/lib")
+    ran = ws.check(code=2)
+    assert "lib is skipped, so its patches are not applied" in ran.about("release")
     assert "the tree has none of cmkae/*" in ran.about("app cmake")

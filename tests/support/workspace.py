@@ -71,6 +71,12 @@ class Workspace:
         return (self.root / name).read_text()
 
     def release(self, release="r1", **keys):
+        """Most tests of sources build nothing, so a source with no `build` is accepted."""
+        sources = keys.get("sources") or {}
+        inherited = "extends" in keys
+        idle = [name for name, one in sources.items() if one and not one.get("build", inherited)]
+        if idle and "overlay" not in keys:
+            keys["accept"] = {"unused-source": idle} | keys.pop("accept", {})
         return self.write(f"versions/{release}.yaml", self.defaults | keys)
 
     def edits(self, name, *edits, **keys):

@@ -44,7 +44,7 @@ def check_build_needs(
             detail = f"{need.reason}, which no build requirement provides"
             if not need.is_program and may_be_ours:
                 found.warn(
-                    Warn.UNDECIDED,
+                    Warn.GATED_LATER,
                     subject,
                     detail,
                     f"Unless 'build.needs' gives it, add it to '{key}'.",
@@ -53,7 +53,7 @@ def check_build_needs(
                 found.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
             elif _DEBS[need.name] not in debs:
                 advice = f"Builds have no network. Unless the base has it, add it to '{key}'."
-                found.warn(Warn.UNDECIDED, subject, detail, advice)
+                found.warn(Warn.GATED_LATER, subject, detail, advice)
 
     for name, source in ours.items():
         needed = release.needed_by(name)

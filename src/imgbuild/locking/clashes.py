@@ -2,7 +2,7 @@
 
 Only a build tells exactly what it installs. A clash is an error where it is certain: a module at
 the top of the source's own package, or a file that `build.outputs` promises. A subpackage may be
-left out by the project, so a clash there is a warning.
+left out by the project, so a clash there is left to the check of the finished layers.
 """
 
 import posixpath
@@ -14,6 +14,7 @@ from fnmatch import fnmatchcase
 from itertools import combinations
 
 from imgbuild.display import plural, some
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.locking.metadata import Metadata
@@ -100,9 +101,8 @@ def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found
             if build.yields == "files" or pattern.startswith("/"):
                 found.fail(Subject(name, "files"), CheckFailed(detail, advice))
             else:
-                found.warn(
-                    Warn.UNDECIDED, Subject(name, "files"), detail.replace("would", "may"), advice
-                )
+                doubt = Doubt("library-name", path)
+                found.doubt(doubt, Subject(name, "files"), detail.replace("would", "may"), advice)
 
 
 def _check_sources(
@@ -140,7 +140,7 @@ def _report(
         found.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
     else:
         advice = f"That is harmless if its build leaves them out. If not: {advice}"
-        found.warn(Warn.UNDECIDED, subject, f"it and {other} may both install {listed}", advice)
+        found.warn(Warn.GATED_LATER, subject, f"it and {other} may both install {listed}", advice)
 
 
 def _files(build: Build, source: Metadata) -> _Files:

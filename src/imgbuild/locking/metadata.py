@@ -49,7 +49,7 @@ def read_metadata(
     if is_unread and "requirements" not in build.model_fields_set:
         detail = "its requirements are computed by its build, so they were not read"
         found.warn(
-            Warn.UNDECIDED,
+            Warn.GATED_LATER,
             name,
             detail,
             "Name its requirement files in 'build.requirements', or [].",
@@ -103,7 +103,7 @@ def _assumed_name(source: str, locked: PackagePin | None, where: str, found: Fin
     name = canonicalize_name(source)
     if not (locked and locked.name == name):
         detail = f"{where}: the package's name is computed by its build, and is taken to be {name}"
-        found.warn(Warn.UNDECIDED, source, detail, "If it is another, give it in 'build.name'.")
+        found.warn(Warn.GATED_LATER, source, detail, "If it is another, give it in 'build.name'.")
     return name
 
 

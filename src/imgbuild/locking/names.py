@@ -1,11 +1,12 @@
 """Finds misspelt names in a release, where that needs the lock."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from imgbuild.doubts import Doubt
 from imgbuild.errors import BadInput
 from imgbuild.findings import Findings
 from imgbuild.locking.unused import OWNER
@@ -20,8 +21,6 @@ def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
     _check_jit_inputs(recipe, lock, found)
     _check_new_refs(recipe, lock, found)
     _check_conditions(recipe, lock, found)
-    if lock.python:
-        _check_packages(recipe, lock, found)
 
 
 def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
@@ -95,11 +94,13 @@ def _is_left_out(recipe: Recipe, name: str) -> bool:
     )
 
 
-def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
+def check_package_names(
+    recipe: Recipe, lock: Lock, in_base: Collection[str], found: Findings
+) -> None:
     python = recipe.release.python
     assert python and lock.python
     built = [pin.package.name for pin in lock.sources.values() if pin.package]
-    known = [*sorted(lock.python.names), *built]
+    known = [*sorted(lock.python.names), *built, *in_base]
     overrides = tuple(canonicalize_name(Requirement(line).name) for line in python.overrides)
     lists = {"prefer": python.prefer, "from_source": python.from_source, "overrides": overrides}
     for name, upgrade in python.upgrades.items():
@@ -108,12 +109,12 @@ def _check_packages(recipe: Recipe, lock: Lock, found: Findings) -> None:
         for where, name in _own(recipe, ("python", key), names):
             if name not in (*known, *python.exclude):
                 message = f"{where}: '{name}' in 'python.{key}' is not a package of the lock"
-                found.warn(Warn.UNDECIDED, OWNER, message, _near(name, known))
+                found.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
     # An excluded package is never in the lock, so only a similar name reveals a typo.
     for where, name in _own(recipe, ("python", "exclude"), python.exclude):
         if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
             message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
-            found.warn(Warn.UNDECIDED, OWNER, message, "Check the spelling.")
+            found.doubt(Doubt("similar-name", name), OWNER, message, "Check the spelling.")
 
 
 def _check_upgrade(

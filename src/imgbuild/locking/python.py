@@ -1,5 +1,6 @@
 """Collects the Python requirements of a release and its sources, and locks them."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.display import plural, some
-from imgbuild.errors import CheckFailed
+from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.findings import Findings, Subject
 from imgbuild.hashing import digest
 from imgbuild.locking.build_needs import check_build_needs
@@ -35,6 +36,8 @@ from imgbuild.warning_kinds import Warn
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER = "uv>=0.7"
 _TOML_READER = "tomli; python_version < '3.11'"
+# What many wheels ship by accident, at the top of site-packages. No package reads these.
+_STRAY = re.compile(r"(tests?|docs?|examples)/|(LICEN[CS]E|NOTICE|README)[^/]*$")
 
 
 def lock_python(
@@ -60,7 +63,7 @@ def lock_python(
     summaries = locker.summaries(pins) if pins else {}
     request = graph.with_our_extras(locker.request, summaries)
     needed = {name: context.release.needed_by(name) for name in ours}
-    RequirementCheck(request, ours, needed, pins, summaries, found, is_reused=bool(kept)).run()
+    RequirementCheck(request, ours, needed, pins, summaries, found).run()
     if not pins:
         return None
     _report(python, pins, found)
@@ -186,7 +189,10 @@ class _Locker:
             if failure:
                 unread = sorted(_described(pins).keys() - self._summaries.keys())
                 detail = f"the contents of {some(unread, 3)} were not checked: {failure.message}"
-                self.found.warn(Warn.UNDECIDED, "python", detail, failure.advice)
+                if isinstance(failure, MissingResource):
+                    self.found.warn(Warn.NOT_CHECKED, "python", detail, failure.advice)
+                else:
+                    self.found.fail("python", failure)
         return self._summaries
 
     @cached_property
@@ -276,13 +282,15 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
     for index in python.indexes:
         if unused := [name for name in index.packages or () if name not in pins.names]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
-            found.warn(Warn.UNDECIDED, "python", detail, "Correct the name, or remove it.")
+            found.fail("python", BadInput(detail, "Correct the name, or remove it."))
     for overlap in pins.overlaps:
         subject = Subject("python", item=overlap.winner)
         paths = list(overlap.paths)
         losers = ", ".join(overlap.losers)
         detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
-        if overlap.winner in python.prefer:
+        if overlap.winner in python.prefer or all(map(_STRAY.match, paths)):
             found.ok(subject, detail)
         else:
-            found.warn(Warn.UNDECIDED, subject, detail, "Choose the winner in 'python.prefer'.")
+            detail = f"it and {losers} hold {plural(len(paths), 'path')} with different contents"
+            advice = "Choose the winner in 'python.prefer'."
+            found.fail(subject, CheckFailed(f"{detail}: {some(paths, 2)}", advice))

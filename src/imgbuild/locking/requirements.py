@@ -1,11 +1,13 @@
 """Checks the Python requirements that the resolver cannot enforce."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
 from imgbuild.display import some
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed, did_you_mean
 from imgbuild.findings import Findings, Subject
 from imgbuild.locking.metadata import Metadata
@@ -15,7 +17,6 @@ from imgbuild.packages.options import unmet_options
 from imgbuild.packages.request import Request
 from imgbuild.packages.requirement import Requirement
 from imgbuild.recipe.lock import FilePin, PythonPins
-from imgbuild.warning_kinds import Warn
 
 _PATCH_LEVELS = range(50)
 
@@ -29,7 +30,6 @@ class RequirementCheck:
     pins: PythonPins | None
     summaries: Mapping[str, Summary]
     found: Findings
-    is_reused: bool
 
     @property
     def packages(self) -> dict[str, FilePin]:
@@ -48,13 +48,8 @@ class RequirementCheck:
         self._overrides()
         self._options()
 
-    def _refuse(self, subject: Subject, origin: str, detail: str, advice: str) -> None:
-        """Only warn for an unchanged locked tree, since an existing lock must stay buildable."""
-        source = self.ours.get(origin.partition(":")[0])
-        if self.is_reused and source and source.is_locked:
-            self.found.warn(Warn.UNDECIDED, subject, detail, advice)
-        else:
-            self.found.fail(subject, CheckFailed(detail, advice))
+    def _refuse(self, subject: Subject, detail: str, advice: str) -> None:
+        self.found.fail(subject, CheckFailed(detail, advice))
 
     def _python_versions(self) -> None:
         python = self.request.python.version
@@ -64,14 +59,16 @@ class RequirementCheck:
                 needed = bound.requirement.specifier
                 detail = f"{bound.origin}: it requires Python {needed}, and the image has {python}"
                 advice = "Choose a base and a 'python.version' that fit, or patch that line."
-                self._refuse(Subject(name, "requirements"), bound.origin, detail, advice)
+                self._refuse(Subject(name, "requirements"), detail, advice)
 
     def _our_versions(self, wanted: list[Requirement]) -> None:
         for name, source in self.ours.items():
             bounds = [
                 one for one in wanted if one.name == source.name and one.requirement.specifier
             ]
-            advice = f"Correct 'build.version', or put {source.name} in 'python.overrides'."
+            advice = (
+                f"Give its version in 'build.version', or put {source.name} in 'python.overrides'."
+            )
             self._bounds(source.name, source.version, f"the source {name}", bounds, advice)
 
     def _base_versions(self, wanted: list[Requirement]) -> None:
@@ -86,20 +83,16 @@ class RequirementCheck:
     def _bounds(
         self, name: str, version: str | None, holder: str, bounds: list[Requirement], advice: str
     ) -> None:
-        unmet = [one for one in dict.fromkeys(bounds) if not (version and one.allows(version))]
+        unmet = [one for one in dict.fromkeys(bounds) if not (version and _meets(version, one))]
         if not unmet:
             return
         subject = Subject("python", item=name)
         asked = some([str(one) for one in unmet])
-        if not version:
-            detail = f"only its build knows the version of {holder}, so {asked} was not checked"
-            self.found.warn(Warn.UNDECIDED, subject, detail, "Give it in 'build.version'.")
-            return
-        detail = f"{holder} has version {version}, which does not meet {asked}"
-        if all(_may_meet(version, one) for one in unmet):
-            self.found.warn(Warn.UNDECIDED, subject, detail, advice)
+        if version:
+            detail = f"{holder} has version {version}, which does not meet {asked}"
         else:
-            self.found.fail(subject, CheckFailed(detail, advice))
+            detail = f"only its build knows the version of {holder}, so {asked} cannot be checked"
+        self._refuse(subject, detail, advice)
 
     def _our_extras(self, wanted: list[Requirement]) -> None:
         asked = {(one.name, extra): one for one in reversed(wanted) for extra in sorted(one.extras)}
@@ -116,22 +109,26 @@ class RequirementCheck:
             else:
                 detail = f"{one} asks for the extra '{extra}', which the source does not have"
                 advice = f"{did_you_mean(extra, known)} If it was removed: {advice}".strip()
-            self._refuse(Subject("python", item=name), one.origin, detail, advice)
+            self._refuse(Subject("python", item=name), detail, advice)
 
     def _other_extras(self, to_run: list[Requirement]) -> None:
         request = self.request
         advice = "Add the packages that you need of it to 'python.packages'."
-        for name in sorted({one.name for one in to_run if one.extras} & request.in_base.keys()):
-            asked = some([str(one) for one in to_run if one.name == name and one.extras])
-            detail = f"stays as the base has it, so no extra is installed for {asked}"
-            self.found.warn(Warn.UNDECIDED, Subject("python", item=name), detail, advice)
+        for one in dict.fromkeys(to_run):
+            if one.extras and one.name in request.in_base:
+                detail = f"stays as the base has it, so no extra is installed for {one}"
+                subject = Subject("python", item=one.name)
+                self.found.doubt(_lost_extras(one), subject, detail, advice)
         direct = [*request.wanted["run"], *request.wanted["build"]]
         for one in request.effective(dict.fromkeys(direct)):
             summary = self.summaries.get(one.name)
             if summary and (unknown := sorted(one.extras - set(summary.extras))):
+                subject = Subject("python", item=one.name)
                 detail = f"{summary.file} has no extra '{unknown[0]}', which {one} asks for"
-                advice = did_you_mean(unknown[0], summary.extras)
-                self.found.warn(Warn.UNDECIDED, Subject("python", item=one.name), detail, advice)
+                if one.origin.partition(":")[0] in self.ours:
+                    self.found.ok(subject, f"{detail}; pip, too, installs nothing for it")
+                else:
+                    self._refuse(subject, detail, did_you_mean(unknown[0], summary.extras))
 
     def _build_requirements(self) -> None:
         makers = {source.name: name for name, source in self.ours.items()}
@@ -146,14 +143,11 @@ class RequirementCheck:
                     f"Add {maker} to the 'build.needs' of the source that needs it. "
                     f"If the build works without it, add {one.name} to 'python.exclude'."
                 )
-                self._refuse(Subject("python", item=one.name), one.origin, detail, advice)
+                self._refuse(Subject("python", item=one.name), detail, advice)
 
     def _overrides(self) -> None:
         request = self.request
         direct = [*request.wanted["run"], *request.wanted["build"]]
-        known = {*(self.pins.names if self.pins else ()), *request.provided}
-        # What an overlay's base has is known only while resolving.
-        is_complete = self.pins and self.pins.inputs == request.digest
         for one in request.overrides:
             subject = Subject("python", item=one.name)
             active = request.active_overrides.get(one.name, [])
@@ -161,46 +155,35 @@ class RequirementCheck:
             losing = [o for o in direct if o.name == one.name and o.extras - kept]
             if not active:
                 detail = f"the override {one} does not apply on this platform, so it does nothing"
-                self.found.warn(
-                    Warn.UNDECIDED, subject, detail, "To leave a package out, use 'python.exclude'."
-                )
-            elif is_complete and one.name not in known:
-                detail = f"the override {one} matches nothing that is installed"
-                advice = "Correct or remove it. To add a package, use 'python.packages'."
-                self.found.warn(Warn.UNDECIDED, subject, detail, advice)
-            elif losing := list(filter(request.target.needs, losing)):
-                detail = f"the override {one} drops the extras of {some([*map(str, losing)])}"
-                self.found.warn(
-                    Warn.UNDECIDED,
-                    subject,
-                    detail,
-                    "If they are needed, name them in the override.",
-                )
-        for name in sorted(set(request.python.from_source) - known) if is_complete else ():
-            detail = "is in 'python.from_source', but nothing requires it"
-            self.found.warn(
-                Warn.UNDECIDED, Subject("python", item=name), detail, "Correct or remove it."
-            )
+                advice = "To leave a package out, use 'python.exclude'."
+                self.found.doubt(Doubt("unused-override", one.name), subject, detail, advice)
+            elif one.name not in request.ours:
+                for loser in filter(request.target.needs, losing):
+                    detail = f"the override {one} drops the extras of {loser}"
+                    advice = "If they are needed, name them in the override."
+                    self.found.doubt(_lost_extras(loser), subject, detail, advice)
 
     def _options(self) -> None:
         for unmet in unmet_options(self.request, self.packages):
             origin = unmet.option.origin
             subject = Subject(origin.partition(":")[0], "requirements")
-            if unmet.is_harmless:
-                self.found.warn(Warn.UNDECIDED, subject, unmet.detail, unmet.advice)
+            if unmet.doubt:
+                self.found.doubt(unmet.doubt, subject, unmet.detail, unmet.advice)
             else:
-                self._refuse(subject, origin, unmet.detail, unmet.advice)
+                self._refuse(subject, unmet.detail, unmet.advice)
         for one in filter(self.request.stands, self.request.constraints):
             if one.requirement.url and one.name in self.packages:
                 detail = f"the constraint {one} is a URL, which no hash pins"
                 advice = "Make it one of the sources, or name a version in 'python.overrides'."
-                self._refuse(Subject("python", item=one.name), one.origin, detail, advice)
+                self._refuse(Subject("python", item=one.name), detail, advice)
 
 
-def _may_meet(version: str, bound: Requirement) -> bool:
-    """`0+gCOMMIT` may satisfy anything, and a fork's `1.2.dev0+fix` counts as 1.2."""
-    try:
-        parsed = Version(version)
-    except InvalidVersion:
-        return True
-    return parsed.base_version == "0" or bound.allows(parsed.base_version)
+def _meets(version: str, bound: Requirement) -> bool:
+    """A fork's `1.2.dev0+fix` counts as 1.2."""
+    with suppress(InvalidVersion):
+        return bound.allows(version) or bound.allows(Version(version).base_version)
+    return False
+
+
+def _lost_extras(wanted: Requirement) -> Doubt:
+    return Doubt("missing-extra", f"{wanted.name}[{','.join(sorted(wanted.extras))}]")

@@ -62,7 +62,10 @@ def mention_newer_revisions(recipe: Recipe, found: Findings) -> None:
     for later in revisions.newer(recipe.workspace, recipe.setting_files):
         kept = f"the lock keeps revision {recipe.workspace.revision} of the built-in files"
         found.warn(
-            Warn.UNDECIDED, BUILT_IN, f"{kept}. In {later.number}: {'; '.join(later.fixes)}", advice
+            Warn.OLD_VERSION,
+            BUILT_IN,
+            f"{kept}. In {later.number}: {'; '.join(later.fixes)}",
+            advice,
         )
 
 
@@ -76,8 +79,8 @@ def accept(context: Context, previous: Lock | None, resolved: Resolved, *, froze
     """Raise on a resolution's errors, print its warnings, and save its lock."""
     lock = resolved.valid_lock()
     for finding in resolved.findings:
-        if finding.level == "warning":
-            events.warn(Warn.UNDECIDED, f"{finding.subject}: {finding.detail}")
+        if finding.warning:
+            events.warn(Warn[finding.warning], f"{finding.subject}: {finding.detail}")
         elif finding.owner == "apt":
             events.note(f"apt: {finding.detail}")
     if not context.recipe.trial:

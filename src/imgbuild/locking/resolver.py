@@ -11,7 +11,7 @@ from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject, settle
 from imgbuild.locking.base_packages import check_base_packages
 from imgbuild.locking.files import pin_downloads, pin_files
-from imgbuild.locking.names import check_names
+from imgbuild.locking.names import check_names, check_package_names
 from imgbuild.locking.overlay import OverlayResolver
 from imgbuild.locking.overrides import check_private_paths
 from imgbuild.locking.package_patches import check_replaces, patch_packages
@@ -20,7 +20,7 @@ from imgbuild.locking.python import lock_python
 from imgbuild.locking.rust import mention_unpinned, pin_rust
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
-from imgbuild.packages.apt import Apt, warn_of_upgrades
+from imgbuild.packages.apt import Apt, report_upgrades
 from imgbuild.packages.base import check_platform, pin_base
 from imgbuild.packages.direct import DirectFiles
 from imgbuild.packages.installed import installed_projects
@@ -134,7 +134,7 @@ class LockResolver:
             apt=self.apt,
             files=self.files,
         )
-        found.attempt("python", partial(self._base_packages, lock))
+        found.attempt("python", partial(self._packages, lock))
         check_names(context.recipe, lock, found)
         if self.previous and lock.has_same_pins(self.previous):
             # Keep the lock unchanged, since its hash is in every image built from it.
@@ -194,7 +194,7 @@ class LockResolver:
             interpreter.check_version(self.context, base, self.apt)
         except MissingResource as error:
             self.found.warn(
-                Warn.UNDECIDED, "python", f"'python.version' was not checked: {error.message}"
+                Warn.GATED_LATER, "python", f"'python.version' was not checked: {error.message}"
             )
 
     def _base(self) -> BasePin:
@@ -204,7 +204,7 @@ class LockResolver:
             check_platform(context, base)
         except MissingResource as error:
             self.found.warn(
-                Warn.UNDECIDED, "base", f"its platform was not checked: {error.message}"
+                Warn.GATED_LATER, "base", f"its platform was not checked: {error.message}"
             )
         else:
             kind = "digest" if base.digest else "local image"
@@ -219,7 +219,7 @@ class LockResolver:
         live = "the live mirror, which drops old versions"
         archive = "the snapshot" if context.release.apt.snapshot else live
         self.found.ok("apt", f"{plural(len(apt.packages), 'package')}, from {archive}")
-        warn_of_upgrades(apt, self.found)
+        report_upgrades(apt, self.found)
         return apt
 
     def _overlays(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
@@ -231,19 +231,21 @@ class LockResolver:
             self.context, self.base, locked, self.sources, self.remotes, self.found
         ).run()
 
-    def _base_packages(self, lock: Lock) -> None:
-        python = self.context.release.python
-        if python and lock.python and (lock.python.replaces or python.remove):
+    def _packages(self, lock: Lock) -> None:
+        recipe = self.context.recipe
+        python = recipe.release.python
+        if not (python and lock.python):
+            return
+        installed = {}
+        if recipe.release.overlay and (lock.python.replaces or python.remove or python.overrides):
             try:
                 installed = installed_projects(self.context, lock.base)
             except MissingResource as error:
-                self.found.warn(
-                    Warn.UNDECIDED,
-                    "python",
-                    f"the base's packages were not checked: {error.message}",
-                )
-            else:
-                check_base_packages(self.context.recipe, lock, installed, self.found)
+                detail = f"the base's packages were not checked: {error.message}"
+                self.found.warn(Warn.NOT_CHECKED, "python", detail)
+                return
+            check_base_packages(recipe, lock, installed, self.found)
+        check_package_names(recipe, lock, installed.keys(), self.found)
 
     def _python(self) -> PythonPins | None:
         context = self.context

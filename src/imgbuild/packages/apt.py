@@ -46,16 +46,16 @@ def archive_settings(recipe: Recipe) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}
 
 
-def warn_of_upgrades(pins: AptPins, found: Findings) -> None:
+def report_upgrades(pins: AptPins, found: Findings) -> None:
     snapshot = "an 'apt.snapshot' of the base's own date"
     if pins.replaces:
         upgrades = f"upgrades {', '.join(pins.replaces)} of the base"
-        found.warn(Warn.UNDECIDED, "apt", upgrades, f"To keep the base's versions, use {snapshot}.")
+        found.ok("apt", f"{upgrades}; to keep the base's versions, use {snapshot}")
     # An old lock does not record the base's packages, but every base has a libc.
     newer = {*pins.build_replaces, *({"libc6"} & in_group(pins.packages, "build").keys())}
     if newer:
         found.warn(
-            Warn.UNDECIDED,
+            Warn.GATED_LATER,
             "apt",
             f"'apt.build' upgrades {', '.join(sorted(newer))} of the base for the compiler only, "
             "so what is compiled may need newer libraries than the image has",

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from imgbuild.display import redact, some
+from imgbuild.doubts import Doubt
 from imgbuild.packages.request import Request
 from imgbuild.packages.requirement import Option, Requirement
 from imgbuild.packages.settings import index_urls
 from imgbuild.recipe.lock import FilePin, in_group
 
 # The resolver is told of --pre. Every lock prefers wheels, and holds a hash for each file.
-_HONOURED = ("--pre", "--prefer-binary", "--require-hashes")
+# The last two only say how pip itself works.
+_HONOURED = ("--pre", "--prefer-binary", "--require-hashes", "--trusted-host", "--use-feature")
 _ADD_INDEX = "If packages should come from there, add it to 'python.indexes'."
 _OVERRIDE = "Patch that line, or replace it in 'python.overrides'."
 
@@ -22,7 +24,8 @@ class Unmet(NamedTuple):
     option: Option
     detail: str
     advice: str
-    is_harmless: bool = False
+    doubt: Doubt | None = None
+    """Given where the lock may be right without the option."""
 
 
 def unmet_options(request: Request, packages: Mapping[str, FilePin]) -> Iterator[Unmet]:
@@ -45,15 +48,16 @@ def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> I
     if option.name in ("--index-url", "--extra-index-url"):
         known = [*(index.url for index in request.python.indexes), *index_urls()]
         if _plain(option.value) not in map(_plain, known):
-            # pip, too, may take any package from the main index when another is only added.
-            only_adds = option.name == "--extra-index-url"
-            if only_adds and _serves_what_is_left_out(option, request):
+            if option.name == "--extra-index-url" and _serves_what_is_left_out(option, request):
                 return
             advice = f"{_ADD_INDEX} If not, patch that line out."
-            yield Unmet(option, f"{option} is not an index of the release", advice, only_adds)
-    elif option.name in ("--find-links", "--trusted-host", "--use-feature"):
+            doubt = Doubt("unused-index", _plain(option.value))
+            yield Unmet(option, f"{option} is not an index of the release", advice, doubt)
+    elif option.name == "--find-links":
         detail = f"{option} is not used: only the release and your uv or pip settings name indexes"
-        yield Unmet(option, detail, "Patch that line out.", is_harmless=True)
+        yield Unmet(
+            option, detail, "Patch that line out.", Doubt("unused-index", _plain(option.value))
+        )
     elif option.name in ("--no-binary", "--only-binary"):
         yield from _binaries(option, request, pins)
     elif option.name in ("--editable", "--requirement", "--constraint"):
@@ -92,7 +96,7 @@ def _hashes(listed: list[Option], pin: FilePin) -> Iterator[Unmet]:
     first = listed[0]
     if not given:
         detail = f"{first} is not a SHA-256, so it was not compared with the lock's"
-        yield Unmet(first, detail, "Patch that line.", is_harmless=True)
+        yield Unmet(first, detail, _OVERRIDE)
     elif f"sha256:{pin.sha256}" not in given:
         detail = f"{first.origin}: SHA-256 mismatch: no --hash is {pin.sha256}, that of {pin.file}"
         yield Unmet(first, detail, _OVERRIDE)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from imgbuild import process
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.packages import contents, graph
@@ -16,7 +17,6 @@ from imgbuild.packages.request import Request
 from imgbuild.packages.resolver import IndexFile
 from imgbuild.packages.solver import Solver, Versions, sdist_among
 from imgbuild.recipe.lock import BuildEnvironment, FilePin, Group, PythonPins
-from imgbuild.warning_kinds import Warn
 
 Locked = Mapping[str, Mapping[str, FilePin]]
 """The pins to keep where they still fit: the shared ones under ANY_BUILD, and each build's own."""
@@ -51,7 +51,7 @@ class Resolution:
         if solved is None:
             return None
         environments, pins = solved
-        self._warn_of_unexpected_versions(pins)
+        self._check_versions(pins)
         versions = {name: pin.version for name, pin in pins.items()}
         lines = [str(one.requirement) for one in environments.together]
         report_old_copies(self.solver.resolver, lines, self.solver.stated, versions, self.found)
@@ -147,20 +147,18 @@ class Resolution:
             best = min(ranked, key=lambda row: (row[1] not in locked, *row[:2]))[2]
         return replace(best, sha256=locked[best.file].sha256) if best.file in locked else best
 
-    def _warn_of_unexpected_versions(self, pins: dict[str, FilePin]) -> None:
+    def _check_versions(self, pins: dict[str, FilePin]) -> None:
         request = self.request
         wanted = request.effective(one for group in request.wanted.values() for one in group)
         for name, pin in pins.items():
+            subject = Subject("python", item=name)
             if name in self.solver.undated and "run" in pin.groups:
                 detail = f"{pin.version} is newer than 'as_of', since it also installs the packages"
-                self.found.warn(Warn.UNDECIDED, Subject("python", item=name), detail)
+                self.found.doubt(Doubt("newer-than-as-of", name), subject, detail)
             # `==2.11.0` accepts `2.11.0+cpu`, and nothing later would complain.
             asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
-            if Version(pin.version).local and not asked_for:
+            has_index = any(name in (i.packages or (name,)) for i in request.python.indexes)
+            if Version(pin.version).local and not (asked_for or has_index or pin.origin):
                 advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
-                self.found.warn(
-                    Warn.UNDECIDED,
-                    Subject("python", item=name),
-                    f"resolved to the variant {pin.version}",
-                    advice,
-                )
+                problem = CheckFailed(f"resolved to the variant {pin.version}", advice)
+                self.found.fail(subject, problem)

@@ -116,7 +116,7 @@ class Solver:
             if not sdist.states_requirements:
                 detail = f"{index_file.file} does not state its requirements"
                 advice = "Add what it needs to 'python.packages'."
-                self.found.warn(Warn.UNDECIDED, Subject("python", item=name), detail, advice)
+                self.found.warn(Warn.GATED_LATER, Subject("python", item=name), detail, advice)
             to_run = [parse_requirement(line, index_file.file) for line in sdist.summary.requires]
             if located := next((one for one in to_run if one.requirement.url), None):
                 raise CheckFailed(f"{located} is a URL, which no hash pins")

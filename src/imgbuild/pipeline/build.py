@@ -9,7 +9,7 @@ from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.errors import BuildFailed
-from imgbuild.findings import Findings
+from imgbuild.findings import Findings, all_checked
 from imgbuild.locking.resolve import accept, resolve
 from imgbuild.locking.resolver import Resolved
 from imgbuild.pipeline import exchange, last_build
@@ -94,4 +94,4 @@ def preflight(context: Context, previous: Lock | None) -> Resolved:
         asked = meanwhile.submit(found.attempt, "engine", context.engine.require)
         resolved = resolve(context, previous)
         asked.result()
-    return replace(resolved, findings=resolved.findings + found.all())
+    return replace(resolved, findings=all_checked(resolved.findings) + found.all())

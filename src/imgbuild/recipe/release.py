@@ -6,6 +6,8 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from imgbuild.doubts import KINDS
+from imgbuild.errors import did_you_mean
 from imgbuild.recipe.download import File
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.model import Model
@@ -109,7 +111,7 @@ class Python(Model):
     from_source: tuple[Project, ...] = ()
     """Built from their source distributions, even where a wheel fits."""
     prefer: tuple[Project, ...] = ()
-    """Which package wins when two wheels have the same path. Default: the later name."""
+    """Which package wins when two wheels have the same path with different contents."""
     indexes: tuple[Index, ...] = ()
     """Extra package indexes."""
     patches: dict[Project, tuple[Patch, ...]] = {}
@@ -214,6 +216,9 @@ class Release(Model):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        for kind in self.accept.keys() - KINDS:
+            advice = did_you_mean(kind, KINDS)
+            raise ValueError(f"'accept.{kind}' is not a kind of doubt. {advice}".strip())
         for name, build in self.builds.items():
             if build.yields == "wheel" and not self.python:
                 raise ValueError(f"{name} is built as a wheel, so 'python.version' is needed")
