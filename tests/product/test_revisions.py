@@ -18,13 +18,13 @@ TREE = (
 
 
 @pytest.fixture
-def locked_by_the_first_release(ws, repo, real_index, first_release):
+def locked_by_the_first_release(ws, repo, real_index, earlier_release):
     sources = {}
     for name, version in {"vllm": "0.28.0", "lmcache": "0.5.4", "b12x": "1.3.0"}.items():
         pin = repo(name, files_of(f"{name}-{version}", TREE)).pin()
         sources[name] = pin | dict.fromkeys(("ref", "cmake", "deps"))
     ws.release(extends="versions/r27", apt=None, sources=sources)
-    first_release[1]("lock", "r1", cwd=ws.root)
+    earlier_release("first")[1]("lock", "r1", cwd=ws.root)
 
 
 def states(ws):

@@ -1,4 +1,4 @@
-"""What the first release wrote, and what users wrote for it, works in this one."""
+"""What each earlier release wrote, and what users wrote for it, works in this one."""
 
 import shutil
 
@@ -26,10 +26,10 @@ PROBE = """
     """
 
 
-@pytest.fixture
-def built(ws, docker, app, repo, index, first_release):
-    """A workspace with a builder and a probe of its own, which the first release has built."""
-    files, old = first_release
+@pytest.fixture(params=["first", "second"])
+def built(request, ws, docker, app, repo, index, earlier_release):
+    """A workspace with a builder and a probe of its own, which that release has built."""
+    files, old = earlier_release(request.param)
     index.wheel("dep", "1.0")
     source = app(projects.NATIVE | {"pyproject.toml": projects.requiring("dep")})
     other = {
