@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
+from gates.lib import probe, readings
 from gates.lib.chat import Reply, Server, excerpt, serving
 from gates.lib.probe import Failed, Image, fail_on, measure, measure_in, shell
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
 RULE = re.compile(r"[-=_*#|:─]+")  # A table or heading repeats these on purpose.
+ANSWERS = {"What is 19 x 21? Answer with the number only.": r"(?<![\w.,-])399(?!\w|,\d|\.0*[1-9])"}
 
 
 def check(
@@ -20,21 +22,18 @@ def check(
     port: int = 8000,
     model: str = "",
     ready_within: float = 1800,
-    answers: dict[str, str] = {"What is 19 x 21? Answer with the number only.": r"\b399\b"},
+    answers: dict[str, str] = ANSWERS,
     max_tokens: int = 2048,
     concurrency: int = 4,
     log_has: list[str] = [],
     log_lacks: list[str] = [],
     evaluation: str = "",
-    score: str = r"([0-9]*\.?[0-9]+)\s*\Z",
+    score: str = "",
     at_least: float | None = None,
     numbers: dict[str, str] = {},
+    answer_in_reasoning: bool = False,
 ) -> str:
     """`answers` holds a pattern for each prompt. `score` and `numbers` find the evaluation's."""
-    if not answers or (not evaluation and (numbers or at_least is not None)):
-        raise ValueError(
-            "'answers' cannot be empty, and 'at_least' and 'numbers' need 'evaluation'"
-        )
     with (
         nullcontext(Server(image.server))
         if image.server
@@ -46,6 +45,8 @@ def check(
         def ask(prompt: str) -> tuple[str, Reply]:
             reply = server.ask(prompt, {"model": model, "max_tokens": max_tokens})
             print(f"asked {prompt!r}, got {reply}")
+            if answer_in_reasoning and not reply.content:
+                reply = reply._replace(content=reply.reasoning, reasoning="")
             return prompt, reply
 
         _judge([ask(prompt) for prompt in answers], answers, "")
@@ -55,9 +56,13 @@ def check(
         said = f"{model}: {len(answers)} of {len(answers)} right, alone and {concurrency} at once"
         if evaluation:
             output = _evaluate(server, model, evaluation)
-            measure_in(output, numbers)
-            if not numbers or at_least is not None:
-                said += f"; scored {_score(output, score, at_least):g}"
+            patterns = numbers | ({"score": score} if score else {})
+            measure_in(output, patterns)
+            is_wanted = not numbers or at_least is not None or "score" in image.limited
+            if is_wanted and "score" not in patterns:
+                measure("score", readings.final_score(output))
+            if "score" in probe.scores:
+                said += f"; scored {_score_of_at_least(at_least):g}"
         fail_on(_log_problems(server.output(), log_has, log_lacks))
     return said
 
@@ -69,8 +74,13 @@ def _judge(replies: list[tuple[str, Reply]], answers: dict[str, str], when: str)
         runs = (found[1] for found in COLLAPSE.finditer(f"{reply.reasoning}\n{reply.content}"))
         if token := next((run for run in runs if not RULE.fullmatch(run.strip())), None):
             problems.append(f"{when}the reply to {prompt!r} collapses into {token!r} repeated")
-        elif not reply.cut_off and not re.search(answers[prompt], reply.answer):
-            got = reply.answer[-200:]
+        elif reply.cut_off:
+            continue
+        elif not reply.content:
+            advice = ". If its reasoning is meant as the answer, set 'answer_in_reasoning: true'"
+            problems.append(f"{when}{prompt!r} got no content{advice if reply.reasoning else ''}")
+        elif not re.search(answers[prompt], reply.content):
+            got = reply.content[-200:]
             problems.append(f"{when}{prompt!r} got {got!r}, which does not match {answers[prompt]}")
     fail_on(dict.fromkeys(problems))
     if cut := next((prompt for prompt, reply in replies if reply.cut_off), None):
@@ -98,10 +108,14 @@ def _evaluate(server: Server, model: str, command: str) -> str:
     return done.stdout
 
 
-def _score(output: str, pattern: str, at_least: float | None) -> float:
-    if not (found := re.search(pattern, output, re.MULTILINE)):
-        raise RuntimeError(f"the evaluation gave no score: nothing matches {pattern}")
-    measure("score", score := float(found[1]))
-    if at_least is not None and score < at_least:
-        raise Failed(f"the evaluation scored {score:g}, and {at_least:g} is needed")
+def _score_of_at_least(needed: float | None) -> float:
+    score = probe.scores["score"]
+    lowest, _ = probe.ranges.get("score", (score, score))
+    if needed is not None and score < needed:
+        raise Failed(f"the evaluation scored {score:g}, and {needed:g} is needed")
+    if needed is not None and lowest < needed:
+        raise RuntimeError(
+            f"the score could be {score:g} or {lowest:g}, and {needed:g} is needed. "
+            "Give 'score' a pattern that matches only the one that counts"
+        )
     return score

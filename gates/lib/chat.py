@@ -43,11 +43,6 @@ class Reply(NamedTuple):
     reasoning: str
     cut_off: bool
 
-    @property
-    def answer(self) -> str:
-        """A server that takes the whole reply for reasoning leaves the content empty."""
-        return self.content or self.reasoning
-
 
 @dataclass
 class Server:
@@ -130,8 +125,13 @@ class Server:
             raise Failed(f"the server stopped answering: {error}") from None
         message = choice["message"]
         thoughts, _, content = (message.get("content") or "").rpartition("</think>")
-        reasoning = message.get("reasoning_content") or message.get("reasoning") or thoughts
-        return Reply(content.strip(), reasoning.strip(), choice.get("finish_reason") == "length")
+        content, _, unfinished = content.partition("<think>")
+        reasoning = message.get("reasoning_content") or message.get("reasoning")
+        if (ending := choice.get("finish_reason")) in ("abort", "error"):
+            raise Failed(f"the server ended the reply to {prompt!r} with '{ending}'")
+        return Reply(
+            content.strip(), (reasoning or thoughts + unfinished).strip(), ending == "length"
+        )
 
     def output(self) -> str:
         return self.log.read_text(errors="replace") if self.log else ""

@@ -8,13 +8,13 @@ silence included, is an error.
 
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from gates.lib import readings
 from imgbuild.cuda.arch import Arch
 
 RECORDS = Path("/etc/imgbuild")
@@ -26,6 +26,8 @@ SECRETS = "IMGBUILD_SECRETS"
 seen: list[str] = []
 """What the comparisons have found so far."""
 scores: dict[str, float] = {}
+ranges: dict[str, tuple[float, float]] = {}
+"""The lowest and the highest match of each number that was read with a pattern."""
 
 
 class Failed(AssertionError):
@@ -86,11 +88,11 @@ def measure(name: str, value: float) -> None:
 
 
 def measure_in(output: str, patterns: Mapping[str, str]) -> None:
-    """Each number is the last match of its pattern, or of that pattern's first group."""
+    """Each number is the last match of its pattern. Its other matches must be in its limits too."""
     for name, pattern in patterns.items():
-        if not (found := [*re.finditer(pattern, output, re.MULTILINE)]):
-            raise RuntimeError(f"the output has no {name}: nothing matches {pattern}")
-        measure(name, float(found[-1][min(found[-1].re.groups, 1)]))
+        values = readings.matching(name, pattern, output)
+        measure(name, values[-1])
+        ranges[name] = min(values), max(values)
 
 
 def shell(command: str) -> list[str]:

@@ -85,7 +85,8 @@ def run_probe(number: int, result: str) -> None:
     except Exception as error:
         traceback.print_exc()
         outcome = ("error", f"{type(error).__name__}: {error}")
-    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused, probe.scores]))
+    measured = [probe.scores, probe.ranges]
+    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused, *measured]))
 
 
 def _measure(said: object, image: probe.Image) -> None:
@@ -130,6 +131,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
     made: list[str] = []
     reused = 0
     scores = {}
+    ranges = {}
     with log.open("wb") as output:
         child = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, result, str(number), HOME],
@@ -149,7 +151,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
             state = "error"
             detail = f"the probe exited with status {status} and no result"
         else:
-            state, detail, made, reused, scores = json.loads(result.read_text())
+            state, detail, made, reused, scores, ranges = json.loads(result.read_text())
     except subprocess.TimeoutExpired:
         state = "error"
         detail = f"no result in {gate['timeout']:g} s"
@@ -169,6 +171,7 @@ def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
         "checks": made,
         "reused_checks": reused,
         "scores": scores,
+        "ranges": ranges,
         "killed": _oom_kills() > earlier_kills,
         "secrets": sorted(set(os.fsdecode(secrets.read_bytes()).split("\0")) - {""}),
     }

@@ -100,6 +100,20 @@ def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet):
     fleet.sync(fleet.a)
 
 
+def test_an_image_is_verified_again_after_its_probe_or_the_store_changes(
+    ws, fleet, monkeypatch, tmp_path
+):
+    ws.write("gates/mine.py", "def check(image):\n    return 'fine'\n")
+    fleet.build(1, base=engines.PYTHON_BASE, gates={"mine": {}})
+    ws.write("gates/mine.py", "def check(image):\n    assert image\n    return 'fine'\n")
+    assert "has not passed the gate mine" in fleet.sync(fleet.a, code=1).err
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "another-store"))
+    assert "gated with another store" in fleet.sync(fleet.a, code=1).err
+    ws.run("verify", "r1")
+    fleet.sync(fleet.a)
+    assert fleet.versions() == [1, 1, 0]
+
+
 @pytest.mark.parametrize("command", ["build", "sync", "rollback"])
 def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, command):
     fleet.build(1)

@@ -16,6 +16,10 @@ REPLIES = {
     "collapses": ({"content": "The answer " + "is is " * 40}, "length"),
     "cut-off": ({"content": None, "reasoning_content": "Let me see. 19 x 20 is"}, "length"),
     "reasons": ({"content": "", "reasoning": "| --- |" + "-" * 40 + " So it is 399."}, "stop"),
+    "never-answers": ({"content": None, "reasoning_content": "Is it 399? No."}, "stop"),
+    "never-closes": ({"content": "<think>Is it 399? No."}, "stop"),
+    "aborts": ({"content": "399"}, "abort"),
+    "nearly": ({"content": "399.5"}, "stop"),
     "changes-its-mind": ({"content": "<think>It is 399.</think>400"}, "stop"),
 }
 alone = threading.Lock()

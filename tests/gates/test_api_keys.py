@@ -10,10 +10,7 @@ import pytest
 from gates import serving
 from gates.lib import chat, probe
 from imgbuild.recipe.gate import Gate
-from imgbuild.store.files import Store
-from imgbuild.verify import verdicts
 from imgbuild.verify.api_keys import hide, known_keys
-from imgbuild.verify.receipt import Receipt, Result
 from support.servers import daemon, free_port, serve
 
 KEY = "sk-0123456789"
@@ -105,14 +102,3 @@ def test_an_excerpt_never_ends_in_half_a_key():
         "sk-" not in hide(chat.excerpt(f"{'x' * width} {KEY} and so on"), [KEY])
         for width in range(270, 300)
     )
-
-
-def test_a_verdict_holds_no_key_and_an_earlier_one_that_does_still_counts():
-    store = Store()
-    gates = {"serving": Gate(args={"command": f"serve --api-key {KEY}"})}
-    passed = Result(gate="serving", state="pass", detail="")
-    verdicts.note(store, Receipt(release="r1", identity="new", gpu=None, gates=[passed]), gates)
-    assert KEY not in str(store.recall("verdicts", "new"))
-    store.remember("verdicts", "old", {"serving": ["pass", {"args": gates["serving"].args}]})
-    for identity in ("new", "old"):
-        assert verdicts.objections(store, identity, gates, is_current=True) == []

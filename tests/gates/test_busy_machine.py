@@ -17,6 +17,7 @@ from imgbuild.store.files import Store
 from imgbuild.verify import gates as runner
 from imgbuild.verify.scores import latest_scores
 from support import engines
+from support.gpu import hide_gpu
 from support.servers import daemon, free_port, wait_until
 from support.workspace import Workspace
 
@@ -185,6 +186,17 @@ def test_a_failure_is_a_verdict_only_if_the_machine_still_has_room(spark):
     spark.state.write_text("118")
     assert spark.ws.build(code=1).gates["kernel"]["state"] == "fail"
     assert "it failed the gate kernel" in spark.sync(code=1).err
+
+
+def test_an_optional_gate_that_has_failed_is_not_forgiven_without_a_gpu(
+    spark, monkeypatch, tmp_path
+):
+    spark.verify(1, kernel=command("false", optional=True))
+    hide_gpu(monkeypatch, tmp_path)
+    spark.release({"kernel": command("false", optional=True), "new": command(optional=True)})
+    gates = spark.ws.build(code=3).gates
+    assert gates["kernel"]["blocking"] and not gates["new"]["blocking"]
+    assert "It failed when it last ran" in gates["kernel"]["detail"]
 
 
 def test_a_score_that_a_shortage_has_spoilt_is_not_kept(spark):

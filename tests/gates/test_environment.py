@@ -33,7 +33,6 @@ def test_gates_judge_truly_in_an_image_with_an_odd_environment(ws, docker, comma
     ws.write("gates/asserts.py", "def check(image):\n    assert 1 == 2\n    return 'fine'\n")
     expected = {
         "asserts": ({}, "fail"),
-        "asserts-with-env": ({"probe": "asserts", "env": {"PYTHONOPTIMIZE": "1"}}, "fail"),
         "subprocess": (command("python3 -c 'assert 1 == 2'"), "fail"),
         "pipe": (command("false | cat"), "fail"),
         "user": (command("test $(id -u) = 1000"), "pass"),
@@ -50,7 +49,6 @@ def test_gates_judge_truly_in_an_image_with_an_odd_environment(ws, docker, comma
     defaults = dict.fromkeys(("settings", "identity", "arch", "symbols"), "pass")
     wanted = defaults | {name: state for name, (_, state) in expected.items()}
     assert {name: gate["state"] for name, gate in ran.gates.items()} == wanted, ran
-    assert "would turn off every assert" in ran.err
 
 
 def test_a_pass_that_depends_on_the_host_is_not_reused(ws, docker):

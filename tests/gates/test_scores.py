@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from support import engines
+
 PROBES = {
     "mapping": 'return {"score": 90, "tokens_per_s": 41.5}',
     "bare": "return 90",
@@ -35,6 +37,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker):
         "fails": ({}, "fail"),
         "slower": (timed | {"scores": {"s": {"baseline": "r0", "max_rise": "5%"}}}, "fail"),
         "allowed": (timed | {"scores": {"s": {"baseline": "r0", "max_rise": "10%"}}}, "pass"),
+        "two-ways": (timed | {"scores": {"s": {"at_least": 10}}}, "error"),
         "unknown": (timed | {"scores": {"s": {"baseline": "r00", "max_rise": 1}}}, "error"),
     }
     ws.release(env={"T": 11}, gates={n: gate for n, (gate, _) in cases.items()})
@@ -44,6 +47,28 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker):
     }
     assert built.gates["fails"]["scores"] == {"score": 3}
     assert "the gate unknown cannot pass here" in built.err
+
+
+def test_a_release_is_its_own_baseline_and_only_a_first_pass_sets_it(ws, docker):
+    ws.defaults["base"] = engines.PYTHON_BASE
+    args = {"run": "cat /machine/*", "numbers": {"speed": r"\d+"}}
+
+    def run(command, speed, code, **limit):
+        ws.write("machine/speed", str(speed))
+        scores = {"speed": {"baseline": "r1", "max_drop": "5%", **limit}}
+        gate = {"args": args, "mounts": {"/machine": "machine"}, "scores": scores}
+        ws.release(gates={"command": gate})
+        return ws.run(command, "r1", "--json", code=code).gates["command"]["detail"]
+
+    assert "Give the number 'at_least' too" in run("build", 100, 1)
+    assert "speed 100 (r1: not measured before)" in run("build", 100, 0, at_least=5)
+    run("verify", 96, 0)
+    for speed in (10, 92):
+        assert "5% below the 100 of r1" in run("verify", speed, 1)
+
+    args["run"] += " # Another definition."
+    run("verify", 10, 1, at_least=50)
+    assert "not measured before" in run("verify", 60, 0)
 
 
 def test_a_gate_can_have_the_hosts_resources(ws, docker):
@@ -67,6 +92,10 @@ def test_a_gate_can_have_the_hosts_resources(ws, docker):
     assert not ws.build().gates["host"]["reused"]
 
 
+def serving(**args):
+    return {"probe": "serving", "args": {"command": "serve", **args}}
+
+
 @pytest.mark.parametrize(
     ("gate", "message"),
     [
@@ -74,6 +103,11 @@ def test_a_gate_can_have_the_hosts_resources(ws, docker):
         ({"scores": {"score": {}}}, "give 'at_least'"),
         ({"scores": {"score": {"baseline": "r0", "max_drop": -2}}}, "is not a margin"),
         ({"probe": "serving"}, "needs 'args.command'"),
+        (serving(score="(.*)"), "'args.score' needs 'args.evaluation'"),
+        (serving() | {"scores": {"score": {"at_least": 1}}}, "'scores' needs 'args.evaluation'"),
+        (serving(evaluation=":") | {"scores": {"speed": {"at_least": 1}}}, "and no pattern"),
+        (serving(answers={}), "cannot be empty"),
+        ({"env": {"PYTHONOPTIMIZE": "1"}}, "would turn off every assert"),
     ],
 )
 def test_a_gate_that_cannot_work_is_refused_by_check(ws, gate, message):

@@ -25,8 +25,10 @@ from imgbuild.pipeline.planning import plan_of
 from imgbuild.pipeline.run import Run
 from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
-from imgbuild.verify import tags, verdicts
+from imgbuild.verify import tags
 from imgbuild.verify.gates import GateRunner
+from imgbuild.verify.payload import Payload
+from imgbuild.verify.verdicts import Verdicts
 from imgbuild.warning_kinds import Warn
 
 _WORTH_A_SHORT_CUT = 1 << 30
@@ -45,7 +47,7 @@ def sync(context: Context, names: Sequence[str], *, verify: bool) -> tuple[Image
         if rendering and (changes := changes_since(image, rendering)):
             subjects = some([change.subject for change in changes])
             events.warn(
-                Warn.UNDECIDED,
+                Warn.OLDER_IMAGE,
                 f"{tag} is not what the release would build now; what differs: {subjects}",
             )
         built = tags.up_to(store, tag, image)
@@ -94,7 +96,14 @@ def _require_passed(context: Context, image: Image, *, verify: bool) -> None:
     is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
     gates = context.recipe.gates_for(compiled=bool(context.release.builds), lock=lock)
     gates = {name: gate for name, gate in gates.items() if not (verify and gate.gpu)}
-    if found := verdicts.objections(context.store, image.identity, gates, is_current=is_current):
+    workspace = context.recipe.workspace
+    verdicts = Verdicts(context.store, workspace, image.identity, Payload.of(workspace))
+    tagged_here = {one.identity for one in tags.history(context.store, context.recipe.tag)}
+    if is_current and gates and not (verdicts.exist() or image.identity in tagged_here):
+        found = ["it was gated with another store, perhaps by other gates"]
+    else:
+        found = list(verdicts.objections(gates, is_current=is_current))
+    if found:
         name = context.recipe.name
         advice = f"Fix that and build again, or run the gates afresh with: imgbuild verify {name}"
         raise CheckFailed(f"{context.recipe.tag} is not sent: {'; '.join(found)}", advice)
@@ -105,13 +114,13 @@ def _rendering(context: Context, image: Image) -> Rendering | None:
     lock = context.read_lock()
     if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
         events.warn(
-            Warn.UNDECIDED, f"{context.recipe.tag} was not built from the release's present lock"
+            Warn.OLDER_IMAGE, f"{context.recipe.tag} was not built from the release's present lock"
         )
         return None
     resolved = resolve(replace(context, offline=True), lock)
     if not (resolved.is_valid and resolved.lock == lock):
         events.warn(
-            Warn.UNDECIDED,
+            Warn.OLDER_IMAGE,
             f"{context.recipe.name} no longer matches its lock; see 'imgbuild check --locked'",
         )
         return None

@@ -22,7 +22,7 @@ from imgbuild.reports.summary import summary
 from imgbuild.reports.system import system_of
 from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
-from imgbuild.verify import tags, verdicts
+from imgbuild.verify import tags
 from imgbuild.verify.gates import GateRunner
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
@@ -92,9 +92,7 @@ def run_gates(
     def run() -> Receipt:
         receipt = runner.run(reuse=reuse, only=only)
         if image.labels.get(LOCK_LABEL) == lock.sha256:
-            verdicts.note(
-                context.store, receipt, context.recipe.gates_for(compiled=True, lock=lock)
-            )
+            runner.verdicts.note(receipt, context.recipe.gates_for(compiled=True, lock=lock))
         return receipt
 
     if only:

@@ -32,7 +32,7 @@ from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_progress
 from imgbuild.verify.server import Running, Serve, Server, log_problems
-from imgbuild.warning_kinds import Warn
+from imgbuild.verify.verdicts import Verdicts
 
 _NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
@@ -59,7 +59,7 @@ class GateRunner:
             advice = did_you_mean(name, [settings.NAME, *everything])
             raise BadInput(f"{self.recipe.name} has no gate '{name}'", advice)
         gates = {name: gate for name, gate in everything.items() if not only or name in only}
-        results = self._judge.read_baselines(gates)
+        results = self._judge.read_baselines(gates, runs_the_image=not self.against)
         served = {
             n: g for n, g in gates.items() if (g.cluster or self.against) and n not in results
         }
@@ -147,7 +147,7 @@ class GateRunner:
             if shortage := _if_killed(outcome) or server.shortage_behind(output):
                 return self._judge.explained_by(result, shortage)
         if not self.against:
-            self._judge.keep_scores(outcome)
+            self._judge.keep_scores(outcome, result)
         return result
 
     def _checked(self, name: str, server: Server) -> dict[str, Any]:
@@ -174,9 +174,15 @@ class GateRunner:
         return outcome
 
     @cached_property
+    def verdicts(self) -> Verdicts:
+        """With the probes as this runner has read them, since a file may be saved meanwhile."""
+        return Verdicts(self.store, self.recipe.workspace, self.image.identity, self._payload)
+
+    @cached_property
     def _judge(self) -> Judge:
         known = scores.Scores(self.recipe, self.engine, self.store, self._payload)
-        return Judge(self.recipe, self.image, self._gates, known, self._definition)
+        failed = self.verdicts.failed()
+        return Judge(self.recipe, self.image, self._gates, known, self._definition, failed)
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
@@ -307,7 +313,7 @@ class GateRunner:
 
         def record(outcome: dict[str, Any]) -> None:
             name = outcome["gate"]
-            self._judge.keep_scores(outcome)
+            self._judge.keep_scores(outcome, results[name])
             self.store.remember("receipts", self._key(name, access), results[name].plain())
             if passed and "earlier" in orders[name] and outcome["state"] == "pass":
                 passed.remember(self._checks_definition(name), outcome.get("checks", []))
@@ -346,12 +352,6 @@ class GateRunner:
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]
-        if "PYTHONOPTIMIZE" in gate.env:
-            where = self.recipe.where("gates", name, "env", "PYTHONOPTIMIZE")
-            events.warn(
-                Warn.UNDECIDED,
-                f"{where}: this would turn off every assert, so only a server gets it",
-            )
         return {
             "name": name,
             "probe": gate.probe or name,

@@ -1,6 +1,6 @@
 """Turns what a probe reports into a gate's result and its log."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,17 +26,20 @@ class Judge:
     scores: scores.Scores
     definition: Callable[[str], str]
     """The digest of a gate's settings and probe, by its name."""
+    failed_before: Collection[str] = ()
+    """The gates whose latest run on this image was a failure."""
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    def read_baselines(self, names: Iterable[str]) -> dict[str, Result]:
+    def read_baselines(self, names: Iterable[str], *, runs_the_image: bool) -> dict[str, Result]:
         """Returns an error for each gate whose baseline is unknown, since it could not pass.
 
         Call it before any gate runs, since a release may be its own baseline.
         """
         results = {}
+        measured = self.image.identity if runs_the_image else None
         for name in names:
             try:
-                self.baselines[name] = self.scores.baselines(name, self.gates[name])
+                self.baselines[name] = self.scores.baselines(name, self.gates[name], measured)
             except CheckFailed as error:
                 results[name] = self.of_error(name, "error", error)
         return results
@@ -54,7 +57,10 @@ class Judge:
         if state == "pass" and (measured or gate.scores):
             baselines = self.baselines[name]
             problems = list(scores.problems(gate, measured, baselines))
-            state = "fail" if problems else state
+            if problems:
+                state = "fail"
+            elif problems := [*scores.other_readings(gate, outcome.get("ranges", {}), baselines)]:
+                state = "error"
             detail = "\n".join(
                 filter(None, problems or [detail, scores.described(gate, measured, baselines)])
             )
@@ -65,12 +71,13 @@ class Judge:
         result = self.result(name, state, detail, outcome["seconds"], str(log))
         return result.model_copy(update={"reused_checks": reused, "scores": measured})
 
-    def keep_scores(self, outcome: dict[str, Any]) -> None:
+    def keep_scores(self, outcome: dict[str, Any], result: Result) -> None:
         name = outcome["gate"]
         gate = self.gates[name]
         measured = outcome.get("scores", {})
         if outcome["state"] == "pass" and (measured or gate.scores):
-            self.scores.keep(self.image.identity, name, gate, measured)
+            passed = result.state == "pass"
+            self.scores.keep(self.image.identity, name, gate, measured, passed=passed)
 
     def of_error(self, name: str, state: State, error: Error) -> Result:
         return self.result(name, state, "\n-> ".join(filter(None, [error.message, error.advice])))
@@ -92,7 +99,11 @@ class Judge:
         self, name: str, state: State, detail: str, seconds: float = 0, log: str | None = None
     ) -> Result:
         gate = self.gates[name]
-        forgiven = state == "pass" or gate.advisory or (gate.optional and state == "not-run")
+        is_excused = gate.optional and state == "not-run"
+        if is_excused and name in self.failed_before:
+            is_excused = False
+            detail += "\nIt failed when it last ran on this image, so it must run again."
+        forgiven = state == "pass" or gate.advisory or is_excused
         return Result(
             gate=name,
             state=state,

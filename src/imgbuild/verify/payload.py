@@ -4,6 +4,7 @@ import io
 import json
 import re
 import tarfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -42,20 +43,25 @@ class Payload:
 
     def digest_for(self, probe: str, text: str) -> str:
         """A digest of a probe, and of each file that `text` or an already included file names."""
+        files = [name for name in (*self.code, *self.data) if name.startswith("gates/")]
+        return digest(self.named_files([f"gates/{probe}.py"], text, files))
+
+    def named_files(self, first: list[str], text: str, among: Collection[str]) -> dict[str, str]:
+        """The hashes of the `first` files, and of the others that `text` or a found file names."""
         hashes: dict[str, str] = {}
-        waiting = [f"gates/{probe}.py"]
-        while waiting:
+        waiting = first
+        while True:
             for name in waiting:
                 hashes[name] = (
                     sha256(self.code[name]) if name in self.code else hash_file(self.data[name])
                 )
                 text += self.code.get(name, b"").decode()
             words = set(re.findall(r"[\w-]+", text))
-            others = (name for name in (*self.code, *self.data) if name.startswith("gates/"))
             waiting = [
-                n for n in others if n not in hashes and Path(n).name.partition(".")[0] in words
+                n for n in among if n not in hashes and Path(n).name.partition(".")[0] in words
             ]
-        return digest(hashes)
+            if not waiting:
+                return hashes
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.data.values())

@@ -30,9 +30,12 @@ def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False
     for key in gate.args.keys() - parameters.keys():
         where = recipe.where("gates", name, "args", key)
         raise BadInput(f"{where}: the probe takes no '{key}'", did_you_mean(key, parameters))
-    serves_itself = (gate.probe or name) == SERVING and not gate.cluster
-    if serves_itself and "command" not in gate.args and not has_server:
-        raise BadInput(f"{recipe.where('gates', name)}: the probe needs 'args.command'")
+    if (gate.probe or name) == SERVING:
+        _check_serving(recipe, name, gate, has_server=has_server)
+    elif "PYTHONOPTIMIZE" in gate.env:
+        where = recipe.where("gates", name, "env", "PYTHONOPTIMIZE")
+        advice = "Remove it, or set it in the one command that needs it."
+        raise BadInput(f"{where}: this would turn off every assert of the gate", advice)
     values = {}
     for key, (annotation, required) in parameters.items():
         where = recipe.where("gates", name, "args", key)
@@ -48,6 +51,28 @@ def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False
         except ValidationError:
             raise BadInput(f"{where}: '{key}' must be of the type {annotation}") from None
     return values
+
+
+def _check_serving(recipe: Recipe, name: str, gate: Gate, *, has_server: bool) -> None:
+    """Find now what would otherwise show only once a model has loaded."""
+    where = recipe.where("gates", name)
+    args = gate.args
+    if not (gate.cluster or has_server or "command" in args):
+        raise BadInput(f"{where}: the probe needs 'args.command'")
+    if not recipe.workspace.is_as_shipped(f"gates/{SERVING}.py"):
+        return
+    if args.get("answers") == {}:
+        raise BadInput(f"{where}: 'args.answers' cannot be empty")
+    needing = [f"args.{key}" for key in ("score", "at_least", "numbers") if args.get(key)]
+    needing += ["scores"] if gate.scores else []
+    if needing and not args.get("evaluation"):
+        raise BadInput(f"{where}: '{needing[0]}' needs 'args.evaluation'")
+    numbers = given if isinstance(given := args.get("numbers"), dict) else {}
+    if "score" in numbers and "score" in args:
+        raise BadInput(f"{where}: 'args.score' is given in 'args.numbers' too", "Keep one of them.")
+    for number in gate.scores.keys() - {"score", *numbers}:
+        message = f"{where}: '{number}' has a limit, and no pattern in 'args.numbers'"
+        raise BadInput(message, did_you_mean(number, ["score", *numbers]))
 
 
 def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, bool]]:

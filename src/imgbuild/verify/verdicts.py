@@ -1,49 +1,103 @@
 """Each gate's latest result on an image, which decides whether the image may still be synced."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from imgbuild.hashing import digest
 from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.verify.api_keys import hide, keys_in
+from imgbuild.verify.gate_files import mounted_files, own_probe_files
+from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
 
 _KIND = "verdicts"
 _OF_THE_CHECK = {"probe", "args", "scores"}
+_OF_THE_SETUP = {"env", "mounts", "gpu", "network", "ipc", "memlock", "devices"}
 
 
-def note(store: Store, receipt: Receipt, gates: Mapping[str, Gate]) -> None:
-    """A gate that could not run keeps its earlier result."""
-    verdicts = store.recall(_KIND, receipt.identity) or {}
-    for result in receipt.gates:
-        if result.gate in gates and result.state != "not-run":
-            gate = gates[result.gate]
-            verdicts[result.gate] = [result.state, _masked(_check(gate), gate)]
-    store.remember(_KIND, receipt.identity, verdicts)
+class _Verdict(NamedTuple):
+    state: str
+    check: object
+    """The gate's probe, arguments and limits."""
+    setup: str | None = None
+    """A digest of its container's settings and the user's files. Older stores lack it."""
+
+    @property
+    def is_failure(self) -> bool:
+        return self.state in ("fail", "error")
 
 
-def objections(
-    store: Store, identity: str, gates: Mapping[str, Gate], *, is_current: bool
-) -> list[str]:
-    """An image of an earlier lock cannot be gated again, so only its recorded failures count.
+@dataclass(frozen=True)
+class Verdicts:
+    store: Store
+    workspace: Workspace
+    identity: str
+    payload: Payload
 
-    An image gated with another store has no results here, so its immutable tag is trusted.
-    """
-    verdicts = store.recall(_KIND, identity)
-    found = []
-    for name, gate in gates.items() if verdicts is not None else ():
-        state, check = verdicts.get(name, (None, None))
-        is_same = _masked(check, gate) == _masked(_check(gate), gate)
-        if gate.advisory:
-            continue
-        if state in ("fail", "error") and (is_current or is_same):
-            found.append(f"it failed the gate {name}")
-        elif is_current and not gate.optional and not is_same:
-            found.append(f"it has not passed the gate {name} as it is now defined")
-    return found
+    def note(self, receipt: Receipt, gates: Mapping[str, Gate]) -> None:
+        """A gate that could not run keeps a failure, and a pass of the same definition."""
+        verdicts = self._recorded()
+        for result in receipt.gates:
+            if not (gate := gates.get(name := result.gate)):
+                continue
+            earlier = verdicts.get(name)
+            stands = earlier and (earlier.is_failure or self._is_same(earlier, name, gate))
+            if result.state != "not-run" or not (stands or result.blocking):
+                verdicts[name] = _Verdict(result.state, _check(gate), self._setup(name, gate))
+        self.store.remember(_KIND, self.identity, verdicts)
+
+    def exist(self) -> bool:
+        return self.store.recall(_KIND, self.identity) is not None
+
+    def failed(self) -> set[str]:
+        return {name for name, verdict in self._recorded().items() if verdict.is_failure}
+
+    def objections(self, gates: Mapping[str, Gate], *, is_current: bool) -> Iterator[str]:
+        """An image of an earlier lock cannot be gated again, so only its failures count."""
+        verdicts = self._recorded()
+        for name, gate in gates.items():
+            verdict = verdicts.get(name)
+            if gate.advisory:
+                continue
+            if verdict and verdict.is_failure:
+                if is_current or _masked(verdict.check, gate) == _check(gate):
+                    yield f"it failed the gate {name}"
+            elif is_current and not self._has_passed(verdicts, name, gate):
+                yield f"it has not passed the gate {name} as it is now defined"
+
+    def _has_passed(self, verdicts: Mapping[str, _Verdict], name: str, gate: Gate) -> bool:
+        if verdict := verdicts.get(name):
+            return (verdict.state == "pass" or gate.optional) and self._is_same(verdict, name, gate)
+        # The first release recorded no results, and the second none for a gate that did not run.
+        is_older = bool(verdicts) and not any(one.setup for one in verdicts.values())
+        is_unrecorded = not self.exist() or (gate.optional and is_older)
+        return is_unrecorded and not self._own_files(name, gate)
+
+    def _is_same(self, verdict: _Verdict, name: str, gate: Gate) -> bool:
+        if _masked(verdict.check, gate) != _check(gate):
+            return False
+        if verdict.setup is None:
+            return not self._own_files(name, gate)
+        return verdict.setup == self._setup(name, gate)
+
+    def _setup(self, name: str, gate: Gate) -> str:
+        settings = gate.model_dump(mode="json", include=_OF_THE_SETUP, exclude_defaults=True)
+        return digest(_masked(settings, gate), self._own_files(name, gate))
+
+    def _own_files(self, name: str, gate: Gate) -> dict[str, str]:
+        probe = own_probe_files(self.workspace, self.payload, name, gate)
+        return probe | mounted_files(self.workspace, gate)
+
+    def _recorded(self) -> dict[str, _Verdict]:
+        recorded = self.store.recall(_KIND, self.identity) or {}
+        return {name: _Verdict(*verdict) for name, verdict in recorded.items()}
 
 
 def _check(gate: Gate) -> object:
-    return gate.model_dump(mode="json", include=_OF_THE_CHECK, exclude_defaults=True)
+    return _masked(gate.model_dump(mode="json", include=_OF_THE_CHECK, exclude_defaults=True), gate)
 
 
 def _masked(check: object, gate: Gate) -> object:
