@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import projects
+from support import engines, projects
 from support.registry import tags_in
 
 
@@ -31,6 +31,14 @@ def test_an_image_that_fails_a_gate_is_not_pushed(ws, docker, registry):
     ran = ws.build("--push", f"{registry}/image", code=1)
     assert ran.gates["healthy"]["state"] == "fail"
     assert tags_in(f"{registry}/image") == set()
+
+
+def test_the_tags_are_pushed_to_every_repository(ws, docker, registry):
+    ws.release(base=engines.SHELL_BASE)
+    ran = ws.build("--push", f"{registry}/one", "--push", f"{registry}/two")
+    tags = {"r1", f"r1-{ran.json['identity'][:12]}"}
+    assert tags_in(f"{registry}/one") == tags_in(f"{registry}/two") == tags
+    assert len(ran.json["pushed"]) == 4
 
 
 def test_a_failing_gate_is_reported_with_its_log(ws, docker, index):

@@ -105,6 +105,16 @@ def test_pr_pins_a_request_at_its_latest_head(ws, source):
     ]
 
 
+@pytest.mark.parametrize("release", ["r1", "r2"])
+def test_every_request_that_is_named_is_merged(ws, source, release):
+    ws.write("versions/r2.yaml", "extends: versions/r1\n")
+    for number in (5, 6):
+        source.pull_request(number, {f"pr{number}": ""})
+    ws.run("bump", release, "app", "--pr", 6, "--pr", 5, "--pr", 6)
+    merges = ws.lock(release)["sources"]["app"]["merges"]
+    assert [merge["ref"] for merge in merges] == ["refs/pull/6/head", "refs/pull/5/head"]
+
+
 def test_an_inherited_pin_is_moved_only_in_the_release(ws, source):
     parent = ws.read("versions/r1.yaml")
     ws.write("versions/r2.yaml", "extends: versions/r1\r\n# mine\r\n".encode("utf-16"))

@@ -37,7 +37,12 @@ _LOCAL_CACHES = {"type=local", "type=inline"}
 )
 @options.value("--cache-from", "SPEC", "A BuildKit cache to read, as for buildx.", multiple=True)
 @options.value("--cache-to", "SPEC", "A BuildKit cache to write, as for buildx.", multiple=True)
-@options.value("--push", "REPO", "Push the tags to this repository, once the gates have passed.")
+@options.value(
+    "--push",
+    "REPO",
+    "Push the tags to this repository, once the gates have passed. May be repeated.",
+    multiple=True,
+)
 @options.resources
 @options.junit
 def build(
@@ -53,7 +58,7 @@ def build(
     artifacts_to: tuple[str, ...],
     cache_from: tuple[str, ...],
     cache_to: tuple[str, ...],
-    push: str | None,
+    push: tuple[str, ...],
     ignore_resources: bool,
     junit_file: Path | None,
 ) -> cli.Answer:
@@ -65,7 +70,7 @@ def build(
     if more_hosts and not on:
         raise click.UsageError(f"Got unexpected extra argument ({more_hosts[0]})")
     try:
-        push = push and check_repository(push)
+        push = tuple(dict.fromkeys(map(check_repository, push)))
     except ValueError as error:
         raise BadInput(f"--push: {error}") from None
     if offline:
@@ -87,8 +92,8 @@ def build(
     return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
 
 
-def _refuse_network(push: str | None, caches: dict[str, tuple[str, ...]]) -> None:
-    given = [f"--push {push}"] if push else []
+def _refuse_network(push: tuple[str, ...], caches: dict[str, tuple[str, ...]]) -> None:
+    given = [f"--push {repository}" for repository in push]
     for flag, specs in caches.items():
         given += [f"{flag} {spec}" for spec in specs if not _LOCAL_CACHES & {*spec.split(",")}]
     if given:

@@ -15,10 +15,21 @@ from imgbuild.recipe.workspace import Workspace
 @options.release
 @click.argument("source")
 @click.argument("ref", required=False)
-@options.value("--pr", "N", "Merge this pull request at its present head.", type=options.COUNT)
+@options.value(
+    "--pr",
+    "N",
+    "Merge this pull request at its present head. May be repeated.",
+    type=options.COUNT,
+    multiple=True,
+)
 @options.flag("--dry-run", "Report, and write nothing.")
 def bump(
-    workspace: Workspace, release: str, source: str, ref: str | None, pr: int | None, dry_run: bool
+    workspace: Workspace,
+    release: str,
+    source: str,
+    ref: str | None,
+    pr: tuple[int, ...],
+    dry_run: bool,
 ) -> cli.Answer:
     """Move the pin of SOURCE to REF, a branch, tag or commit, and update the lock.
 

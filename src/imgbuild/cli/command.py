@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imgbuild import events
-from imgbuild.cli import draw, options
+from imgbuild.cli import draw, options, repeats
 from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
 from imgbuild.display import redact
@@ -60,7 +60,7 @@ def command(function: Callable[..., Answer]) -> click.Command:
             click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
         sys.exit(answer.then() if answer.then and not as_json else answer.exit_code)
 
-    made = click.command(function.__name__.rstrip("_"))(run)
+    made = click.command(function.__name__.rstrip("_"), cls=repeats.Command)(run)
     made.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
         click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),

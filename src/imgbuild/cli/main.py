@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from imgbuild import __version__
+from imgbuild.cli import repeats
 from imgbuild.errors import did_you_mean
 
 SECTIONS = {
@@ -52,7 +53,7 @@ SECTIONS = {
 COMMANDS = [name for section in SECTIONS.values() for name in section]
 
 
-class _Commands(click.Group):
+class _Commands(repeats.Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return COMMANDS
 

@@ -1,6 +1,7 @@
 """Moves one pin, and reports the consequences."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -38,7 +39,7 @@ class Bump:
 
 
 def bump(
-    context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
+    context: Context, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
 ) -> Bump:
     """If the new pin has problems, it is written and the lock is not, so that they can be fixed."""
     if ref and not is_ref(ref):
@@ -46,14 +47,14 @@ def bump(
     file = context.recipe.files[0]
     with context.exclusive():
         for _ in range(ATTEMPTS):
-            if done := _attempt(context, name, ref, request, dry_run=dry_run):
+            if done := _attempt(context, name, ref, requests, dry_run=dry_run):
                 return done
             events.note(f"{file} was changed meanwhile, so the bump starts again")
     raise CheckFailed(f"{file} keeps changing, so nothing was written", "Run the bump again.")
 
 
 def _attempt(
-    context: Context, name: str, ref: str | None, request: int | None, *, dry_run: bool
+    context: Context, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
 ) -> Bump | None:
     """Returns None if someone else changed the release file in the meantime."""
     workspace = context.recipe.workspace
@@ -71,8 +72,9 @@ def _attempt(
     before = previous or resolve(context, None).lock
     if ref:
         text = _with_pin(text, name, source, ref, remotes)
-    if request:
-        text = _with_request(text, name, source, request, remotes)
+    for request in requests:
+        so_far = _edited(context, text).release.sources[name]
+        text = _with_request(text, name, so_far, request, remotes)
     # With no lock, the old pins still show whether a dependency's declaration has moved.
     pins = previous or (before and before.model_copy(update={"python": None, "apt": None}))
     text = _follow_deps(context, pins, name, text)

@@ -1,6 +1,6 @@
 """A build, from the release file to the tag."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -26,7 +26,7 @@ from imgbuild.verify.host import driver_cuda_version
 
 
 def build(
-    context: Context, options: Options, *, frozen: bool = False, push_to: str | None = None
+    context: Context, options: Options, *, frozen: bool = False, push_to: Sequence[str] = ()
 ) -> Outcome:
     with context.exclusive():
         previous = context.read_lock()
@@ -40,8 +40,7 @@ def build(
         built_here = None if options.builder else rendering
         outcome = run_gates(context, lock, image, reuse=True, rendering=built_here)
         outcome = tag(context, outcome)
-        if push_to:
-            outcome = push(context, outcome, push_to)
+        outcome = push(context, outcome, push_to)
         failures = exchange.send(context, rendering, options.artifacts_to)
         return replace(outcome, findings=outcome.findings + failures)
 

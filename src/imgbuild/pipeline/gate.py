@@ -1,7 +1,7 @@
 """Runs an image's gates, writes their reports, and tags and pushes it if they pass."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -119,9 +119,11 @@ def tag(context: Context, outcome: Outcome) -> Outcome:
     return replace(outcome, tags=tuple(written))
 
 
-def push(context: Context, outcome: Outcome, repository: str) -> Outcome:
-    """Push the image's release tags, the moving one last."""
-    pushed = tuple(f"{repository}:{name.rpartition(':')[2]}" for name in outcome.tags)
+def push(context: Context, outcome: Outcome, repositories: Sequence[str]) -> Outcome:
+    """Push the image's release tags to each repository, the moving ones last."""
+    pushed = tuple(
+        f"{to}:{name.rpartition(':')[2]}" for name in outcome.tags for to in repositories
+    )
     if not pushed:
         return outcome
     log = context.recipe.workspace.log(context.recipe.name, "push")
