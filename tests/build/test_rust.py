@@ -150,3 +150,14 @@ def test_vllms_own_lock_is_read_in_full(ws):
     listed = [one for one in tomllib.loads(files["rust/Cargo.lock"])["package"] if "source" in one]
     assert sorted(crate[:2] for crate in read) == sorted((p["name"], p["version"]) for p in listed)
     assert len(lock.crates) > 500 and len(lock.git) == 2
+
+
+@pytest.mark.parametrize(("build", "code"), [({}, 1), ({"rust": False}, 0)])
+def test_a_project_that_could_skip_its_rust_parts_must_say_if_they_are_wanted(
+    ws, index, app, build, code
+):
+    index.wheel("setuptools-rust", "1.0")
+    app(projects.PURE | {"pyproject.toml": PYPROJECT}).release(
+        {"build": {"with": "wheel", **build}}
+    )
+    assert ("Set 'build.rust'" in ws.check(code=code).about("app rust")) == bool(code)

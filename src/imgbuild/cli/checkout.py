@@ -1,9 +1,10 @@
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from imgbuild.cli import command as cli
-from imgbuild.cli import options
+from imgbuild.cli import draw, options
 from imgbuild.operations import checkout as operation
 from imgbuild.recipe.workspace import Workspace
 
@@ -22,8 +23,10 @@ def checkout(
     SOURCE may also be SOURCE/DEPENDENCY, a package of an overlay, or python/PACKAGE.
     DIR is a git repository, so `git diff` there gives a patch.
     """
-    tree = operation.checkout(
+    tree, problems = operation.checkout(
         cli.context(workspace, release, offline=offline), source, target, edit
     )
-    text = f"{target} holds {source}, tree {tree}."
-    return cli.Answer({"folder": str(target), "tree": tree}, text)
+    lines = [draw.findings(problems)] if problems else []
+    lines.append(f"{target} holds {source}, tree {tree}.")
+    data = {"folder": str(target), "tree": tree, "findings": [*map(asdict, problems)]}
+    return cli.Answer(data, "\n".join(lines))

@@ -53,17 +53,16 @@ def pin_rust(
 def mention_unpinned(
     name: str, build: Build, requires: set[str], where: str, found: Findings
 ) -> None:
-    """Warn of unpinned Rust parts, unless the builder declares them optional."""
-    if (
-        tools := requires & {"maturin", "setuptools-rust"}
-    ) and "rust" not in build.model_fields_set:
-        detail = f"{where}: it builds with {min(tools)}, and no crates or toolchain are pinned"
-        found.warn(
-            Warn.UNDECIDED,
-            Subject(name, "rust"),
-            detail,
-            "Set 'build.rust' to true, or to false if none is needed.",
-        )
+    """Report Rust parts that nothing pins, unless 'build.rust' says that none is needed."""
+    tools = requires & {"maturin", "setuptools-rust"}
+    if not tools or "rust" in build.model_fields_set:
+        return
+    detail = f"{where}: it builds with {max(tools)}, and no crates or toolchain are pinned"
+    advice = "Set 'build.rust' to true, or to false if none is needed."
+    if "setuptools-rust" in tools:  # It leaves out an optional extension that it cannot build.
+        found.fail(Subject(name, "rust"), CheckFailed(detail, advice))
+    else:
+        found.warn(Warn.GATED_LATER, Subject(name, "rust"), detail, advice)
 
 
 def _version_of(tree: Tree, build: Build, name: str, where: str) -> str:

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from imgbuild import events
 from imgbuild.context import Context
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Finding, ReleaseErrors
@@ -14,17 +13,19 @@ from imgbuild.sources.objects import RAW_ATTRIBUTES
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
-from imgbuild.warning_kinds import Warn
 
 
-def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str:
-    """`name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE. Returns its hash.
+def checkout(
+    context: Context, name: str, folder: Path, edit: str | None
+) -> tuple[str, list[Finding]]:
+    """`name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE.
 
+    Returns the tree's hash, and what `check` finds wrong with it, such as a patch that is left out.
     With `edit`, the commit is the tree before that patch, and the patch is the uncommitted change.
     """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
-    trees, patches = _find(context, name)
+    trees, patches, problems = _find(context, name)
     committed = files = trees.result
     if edit:
         names = [patch.name for patch in patches]
@@ -34,10 +35,10 @@ def checkout(context: Context, name: str, folder: Path, edit: str | None) -> str
     with context.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
-    return files.hash
+    return files.hash, problems
 
 
-def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
+def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
     release = context.release
     (owner, _, dep) = name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
@@ -67,10 +68,7 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...]]:
     own = [finding for finding in findings if finding.owner in (name, owner)]
     if not trees or any(map(_prevents, own)):
         raise ReleaseErrors(own or findings)
-    for finding in own:
-        if finding.level != "ok":
-            events.warn(Warn.UNDECIDED, f"{finding.subject}: {finding.detail}")
-    return trees, patches
+    return trees, patches, [finding for finding in own if finding.level != "ok"]
 
 
 def _prevents(finding: Finding) -> bool:
