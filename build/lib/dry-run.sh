@@ -9,7 +9,7 @@ scripts=$(dirname "$0")
 log=/tmp/dry-run.log
 # While this file exists, compiler.sh lists each CUDA file in it instead of compiling it.
 left_out=${TMPDIR:-/tmp}/imgbuild-compilers/dry-run
-trap 'rm -rf /src/* /deps /out /notes' EXIT
+trap 'rm -rf /out /notes; [[ ${IMGBUILD_KEEP_SOURCES:-} ]] || rm -rf /src/* /deps' EXIT
 mkdir -p /made/passed
 
 # All that a dry run can notice. An edit inside a kernel changes none of it, and so costs no dry run.

@@ -3,7 +3,8 @@
 set -euo pipefail
 out=${1:-/out}
 mkdir -p "$out"
-rm -rf /src/* /deps # Or the build cache would keep every object file.
+# Or the build cache would keep every object file. `imgbuild shell` keeps the user's edits.
+[[ ${IMGBUILD_KEEP_SOURCES:-} ]] || rm -rf /src/* /deps
 
 # A folder that the base has too must neither replace its link (/bin) nor change its mode (/tmp).
 settle() {

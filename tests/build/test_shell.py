@@ -2,7 +2,10 @@
 
 import subprocess
 
+from imgbuild.stages.dockerfile import read_stages
+from imgbuild.stages.shell import STAGE, shell_stage
 from support import projects
+from support.workspace import PROJECT
 
 SETUP = """\
 from setuptools import Extension, setup
@@ -28,11 +31,12 @@ def test_a_failed_compile_can_be_fixed_in_its_stage(ws, docker, app):
         ws,
         "echo at $PWD with $FLAVOUR; ls /sys/class/net | grep -c eth\n"
         "/imgbuild/rerun </dev/null 2>&1 | grep -E 'oops.* undeclared|^ccache'\n"
-        "echo 'int b;' >bad.c; /imgbuild/rerun </dev/null >/dev/null && echo fixed; exit 7",
+        "echo 'int b;' >bad.c; /imgbuild/rerun </dev/null >/dev/null\n"
+        "/imgbuild/rerun </dev/null >/dev/null && cat /src/app/bad.c; exit 7",
     )
     assert code == 7 and "The command of app.native" in out and "compile.sh" in out
     assert "at /src/app with mint\n0\n" in out and "undeclared" in out
-    assert "1 from the cache" in out and out.endswith("fixed\n")
+    assert "1 from the cache" in out and out.endswith("int b;\n")
     assert not docker.tags(ws.name)
     ws.run("build", "r1", code=4)
 
@@ -58,3 +62,11 @@ def test_without_a_failure_a_stage_must_be_named(ws, docker, commands):
     assert "did not fail in a stage" in ws.run("shell", "r1", code=2).err
     assert "Did you mean 'tool.native'?" in ws.run("shell", "r1", "tool.nativ", code=2).err
     assert shell(ws, "cat README", "tool.native")[1].endswith("\ntool")
+
+
+def test_a_source_distribution_is_not_unpacked_over_the_users_edits():
+    stages = read_stages((PROJECT / "tests/product/r27.Dockerfile").read_text())
+    [stage] = [stage for stage in stages if stage.name == "sdist.instanttensor"]
+    files = shell_stage(stage, None, "nonce").files
+    assert b"tarfile" in files[f"{STAGE}/unpack.sh"]
+    assert b"tarfile" not in (rerun := files[f"{STAGE}/rerun"]) and b"package.py whole" in rerun

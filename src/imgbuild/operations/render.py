@@ -1,33 +1,73 @@
 """Writes a release as a folder that plain `docker buildx build` can build."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from imgbuild.context import Context
+from imgbuild.display import some
 from imgbuild.errors import BadInput
 from imgbuild.locking.resolve import relock
 from imgbuild.pipeline.inputs import write_files
 from imgbuild.pipeline.planning import plan_of
+from imgbuild.recipe.values import inner_path
 from imgbuild.sources.clone import as_cloned
 from imgbuild.sources.objects import Objects, make_repository
 from imgbuild.sources.tree import Tree
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.render import render
+from imgbuild.store.files import write
+
+_LISTING = ".imgbuild-rendering.json"
 
 
 def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
     """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / "lock.json").exists():
-        raise BadInput(f"{folder} is neither empty nor an earlier rendering", "Name another.")
-    with context.exclusive():
+    earlier = _listed(folder)
+    with context.exclusive(), context.store.scratch() as scratch:
         lock = relock(context, context.read_lock(), frozen=frozen)
-    plan = plan_of(context.recipe, lock, context.store)
+        _write(context, plan_of(context.recipe, lock, context.store), scratch)
+        _replace(folder, earlier, scratch)
+
+
+def _listed(folder: Path) -> list[str]:
+    """The files and folders that an earlier rendering wrote."""
+    if not (folder.exists() and any(folder.iterdir())):
+        return []
+    try:
+        return [inner_path(name) for name in json.loads((folder / _LISTING).read_bytes())]
+    except (OSError, ValueError, TypeError):
+        message = f"{folder} is not empty, and has no list of an earlier rendering's files"
+        raise BadInput(message, "Name another folder, or empty this one.") from None
+
+
+def _replace(folder: Path, earlier: list[str], new: Path) -> None:
+    """Whatever else the user keeps in the folder stays."""
+    names = sorted(str(path.relative_to(new)) for path in new.rglob("*"))
+    added = (name for name in sorted({*names} - {*earlier}) if os.path.lexists(folder / name))
+    if taken := [
+        name for name in added if not ((new / name).is_dir() and (folder / name).is_dir())
+    ]:
+        raise BadInput(f"the rendering would overwrite {some(taken)} in {folder}", "Move it away.")
+    write(folder / _LISTING, json.dumps(sorted({*earlier, *names})))  # In case this is interrupted.
+    for path in (folder / name for name in sorted(earlier, reverse=True)):
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+        elif not (path.is_symlink() or any(path.iterdir())):
+            path.rmdir()
+    for name in names:
+        if (new / name).is_dir():
+            (folder / name).mkdir(exist_ok=True)
+        else:
+            shutil.move(new / name, folder / name)
+    write(folder / _LISTING, json.dumps(names))
+
+
+def _write(context: Context, plan: Plan, folder: Path) -> None:
     objects = Objects(context.store)
     files = dict(render(plan).files) | dict(_changes(objects, plan))
-    for ours in ("inputs", "remotes", "run"):
-        shutil.rmtree(folder / ours, ignore_errors=True)
     write_files(folder, files)
     for stored in plan.stored:
         for sha256 in stored.local:

@@ -1,6 +1,7 @@
 """A stage that stops just before one of another's commands, with copies of what that mounts."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ COMMAND = "/imgbuild/rerun"
 START = "/imgbuild/start-shell"
 _STEPS = ("RUN", "COPY", "ADD", "WORKDIR")  # The instructions that BuildKit counts.
 
-# The sources are unpacked once, so that running the command again keeps the user's edits.
+_UNPACKS_SDIST = re.compile(r"(.* /in/sdist/.*?)&& (bash /imgbuild/compile\.sh .*)")
+
+# The sources are unpacked once and never removed, so that the command keeps the user's edits.
 _START = """\
+export IMGBUILD_KEEP_SOURCES=1
 if [ -f /imgbuild/unpack.sh ]; then
   bash /imgbuild/unpack.sh && : >/imgbuild/unpack.sh
   cd /src/*/
@@ -47,10 +51,12 @@ def shell_stage(stage: Stage, steps_after: int | None, nonce: str) -> ShellStage
     for mount in (value for flag, value in flags if flag == "mount"):
         lines += _copied(mount_options(mount), nonce)
     lines.append(f"COPY --chmod=755 {STAGE}/ /imgbuild/")
-    files = {
-        f"{STAGE}/{COMMAND.rpartition('/')[2]}": f"#!/bin/sh\n{command}\n".encode(),
-        f"{STAGE}/{START.rpartition('/')[2]}": _START.encode(),
-    }
+    scripts = {START: _START}
+    if sdist := _UNPACKS_SDIST.fullmatch(command):
+        scripts["unpack.sh"], command = sdist[1], f"cd /src/* && {sdist[2]}"
+    # A run that succeeded has moved its results to where the next one puts them.
+    scripts[COMMAND] = f"#!/bin/sh\nrm -rf /made/out /made/notes\n{command}\n"
+    files = {f"{STAGE}/{path.rpartition('/')[2]}": text.encode() for path, text in scripts.items()}
     return ShellStage("\n".join(lines), files, command, ("network", "none") not in flags)
 
 
