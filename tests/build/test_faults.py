@@ -189,12 +189,37 @@ def test_a_missing_engine_is_reported_with_the_other_faults(ws, repo):
     }
 
 
+def damage(path, old, new):
+    """Change a file as a failing disk does, which leaves its size and time."""
+    before = path.stat()
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 @pytest.mark.smoke
-def test_a_damaged_tree_archive_is_made_again(ws, docker, commands, tmp_path):
-    commands("cp README $OUT")
+def test_a_damaged_tree_archive_or_download_is_made_again(ws, docker, commands, server, tmp_path):
+    build = {"downloads": {"given": server.add("given", ws.name)}}
+    commands("cp README $OUT", build=build)
     ws.build()
-    [archive] = (tmp_path / "store/trees").glob("*/*.tar")
-    archive.write_bytes(archive.read_bytes().replace(b"tool", b"evil"))
-    commands("cp README $OUT/again")
+    [archive] = (tmp_path / "store/trees").glob(f"*/{'?' * 40}.tar")
+    download = (
+        tmp_path / "store/files" / ws.lock()["sources"]["tool"]["downloads"]["given"]["sha256"]
+    )
+    whole = archive.read_bytes(), download.read_bytes()
+    damage(archive, b"tool", b"evil")
+    damage(download, ws.name.encode(), ws.name.upper().encode())
+    commands("cat README given >$OUT/again", build=build)
     ws.build()
-    assert docker.shell(ws.tag, "cat /again") == "tool"
+    assert docker.shell(ws.tag, "cat /again") == f"tool{ws.name}"
+    assert (archive.read_bytes(), download.read_bytes()) == whole
+
+
+def test_a_damaged_wheel_is_fetched_again_before_a_build(ws, docker, index, tmp_path):
+    index.wheel("dep", "1.0")
+    ws.release(python=projects.PYTHON | {"packages": ["dep"]}, gates=projects.NO_GATES)
+    ws.run("fetch", "r1")
+    wheel = tmp_path / "store/files" / ws.lock()["python"]["packages"]["dep"]["sha256"]
+    whole = wheel.read_bytes()
+    damage(wheel, b"dep/", b"bad/")
+    assert "was damaged" in ws.build().err and wheel.read_bytes() == whole

@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from imgbuild.store.files import Store
-from support import engines
+from support import engines, projects
 from support.workspace import Workspace
 
 
@@ -68,3 +69,32 @@ def test_only_our_own_unneeded_images_go(ws, engine, tmp_path, listing_of_docker
     ws.run("gc", "--keep", "0")
     assert all(map(engine.inspect, (elsewhere, copy, derived, ws.tag)))
     assert not any(map(engine.inspect, (old, dangling)))
+
+
+def test_what_a_server_may_have_dropped_stays_unless_the_user_asks(
+    ws, docker, engine, index, server
+):
+    def update(version):
+        index.wheel("dep", version)
+        files = {"/x": server.add("x", version)}
+        ws.release(files=files, python=projects.PYTHON | {"packages": [f"dep=={version}"]})
+        ws.run("lock", "r1", "--update", "files")
+        lock = ws.lock()
+        pins = lock["files"]["/x"], lock["python"]["packages"]["dep"]
+        ws.run("fetch", "r1")
+        return [Store().path(pin["sha256"]) for pin in pins]
+
+    def left():
+        return [path.exists() for path in (*committed, *forgotten, *present)]
+
+    docker.give(engines.PYTHON_BASE, engine)
+    ws.defaults["base"] = engines.PYTHON_BASE
+    committed = update("1")
+    identity = ("-c", "user.name=a", "-c", "user.email=a@example.com")
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "first"]):
+        subprocess.run(["git", *command], cwd=ws.root, check=True, capture_output=True)
+    forgotten, present = update("2"), update("3")
+    assert "--downloads" in ws.run("gc").err
+    assert left() == [True, True, True, False, True, True]
+    ws.run("gc", "--downloads")
+    assert left() == [True, True, False, False, True, True]

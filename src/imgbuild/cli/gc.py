@@ -28,8 +28,11 @@ from imgbuild.store.files import Store
     "The most recently used artifacts and compiler caches to keep. Default: 20GiB.",
     default="20GiB",
 )
+@options.flag("--downloads", "Also remove unused files that their servers may no longer have.")
 @options.flag("--dry-run", "List what would go, and remove nothing.")
-def gc(workspace: Workspace, keep: int, keep_compiled: str, dry_run: bool) -> cli.Answer:
+def gc(
+    workspace: Workspace, keep: int, keep_compiled: str, downloads: bool, dry_run: bool
+) -> cli.Answer:
     """Remove old images and stored packages that no release, rollback or container needs.
 
     Git objects and BuildKit's own cache are kept.
@@ -39,7 +42,7 @@ def gc(workspace: Workspace, keep: int, keep_compiled: str, dry_run: bool) -> cl
     except ValueError as error:
         raise BadInput(f"--keep-compiled: {error}") from None
     garbage, failures = collect(
-        workspace, Store(), Engine(), keep=keep, limit=limit, dry_run=dry_run
+        workspace, Store(), Engine(), keep=keep, limit=limit, downloads=downloads, dry_run=dry_run
     )
     verb = "Would remove" if dry_run else "Removed"
     stored = [item for item in garbage if item.kind == "store"]

@@ -38,7 +38,7 @@ def _patch(
         advice = "The patches of a source, or of an overlay's package, go under that."
         near = did_you_mean(name, pins.packages)
         raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
-    if not context.store.has(pin.sha256):
+    if not context.store.has(pin.sha256, rehash=True):
         fetch_python(context, {name: pin})
     before = read_package(pin, Objects(context.store))
     trees, patches = apply_all(

@@ -11,10 +11,12 @@ from imgbuild.locking.resolver import LockResolver, Resolved
 from imgbuild.recipe import revisions
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.release import Release
 from imgbuild.reports.changes import compare_locks
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource, SourceResolver
+from imgbuild.store import perishable
 from imgbuild.store.files import write
 from imgbuild.warning_kinds import Warn
 
@@ -90,6 +92,8 @@ def accept(context: Context, previous: Lock | None, resolved: Resolved, *, froze
 
 def keep_lock(context: Context, previous: Lock | None, lock: Lock, *, frozen: bool) -> None:
     """Write the lock if it has changed."""
+    for one in filter(None, (previous, lock)):  # Version control may bring either one back.
+        perishable.mark(context.store, _perishable(context.release, one))
     if lock == previous:
         return
     if frozen:
@@ -98,3 +102,13 @@ def keep_lock(context: Context, previous: Lock | None, lock: Lock, *, frozen: bo
         message = "\n".join([f"the lock of {name} is not up to date:", *changes])
         raise CheckFailed(message, f"Run 'imgbuild lock {name}', and commit the lock.")
     write(context.lock_path, lock.text())
+
+
+def _perishable(release: Release, lock: Lock) -> set[str]:
+    """The files that no archive keeps: those of a URL, a live apt mirror or the release's index."""
+    pins = [pin for pin in lock.stored() if pin.origin and not pin.is_in_workspace]
+    pins += () if release.apt.snapshot else lock.debs.values()
+    for index in release.python.indexes if release.python else ():
+        for wheels in (lock.wheels, *lock.build_wheels.values()):
+            pins += (pin for name, pin in wheels.items() if name in (index.packages or wheels))
+    return {pin.sha256 for pin in pins}

@@ -88,6 +88,7 @@ def _check_metadata(
             project = PathDistribution(info)
             holds = canonicalize_name(project.name or ""), Version(project.version or "")
     except (zipfile.BadZipFile, StopIteration, InvalidVersion):
+        direct.context.store.raise_if_damaged(sha256)
         message = f"{where}: {wheel.place} is not a wheel"
         raise CheckFailed(message, "It may be a login page, or a Git LFS pointer.") from None
     if holds != (wheel.name, version):

@@ -38,7 +38,7 @@ _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
     with context.exclusive(), context.store.scratch() as scratch:
         lock = relock(context, context.read_lock())
-        fetch_packages(context, lock, rehash=True)
+        fetch_packages(context, lock)
         members = {
             _RECIPE + name: context.recipe.workspace.path(name)
             for name in _recipe_files(context, lock)

@@ -12,7 +12,7 @@ from imgbuild.warning_kinds import Warn
 def fetch(context: Context, *, frozen: bool) -> Lock:
     with context.exclusive():
         lock = relock(context, context.read_lock(), frozen=frozen)
-        fetch_packages(context, lock, rehash=True)
+        fetch_packages(context, lock)
         try:
             context.engine.require()
         except MissingResource as error:

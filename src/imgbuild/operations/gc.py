@@ -2,22 +2,26 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from imgbuild import events
+from imgbuild.display import size
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import ARTIFACT_LABEL, RELEASE_LABEL, Image, full_name
-from imgbuild.errors import Error, MissingResource
+from imgbuild.errors import BadInput, Error, MissingResource
 from imgbuild.findings import Finding, Findings
 from imgbuild.fleet import history
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
-from imgbuild.recipe.lock import Lock, read_lock
+from imgbuild.recipe.lock import Lock, parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.sources.working_tree import committed_files
+from imgbuild.store import perishable
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches
 from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
@@ -33,15 +37,23 @@ class Garbage:
 
 
 def collect(
-    workspace: Workspace, store: Store, engine: Engine, *, keep: int, limit: int, dry_run: bool
+    workspace: Workspace,
+    store: Store,
+    engine: Engine,
+    *,
+    keep: int,
+    limit: int,
+    downloads: bool,
+    dry_run: bool,
 ) -> tuple[list[Garbage], tuple[Finding, ...]]:
     """Return what was removed, and the findings about what could not be.
 
     `keep` is the number of previous images that a rollback can reach. `limit` is the bytes of
-    artifacts and compiler caches to keep.
+    artifacts and compiler caches to keep. With `downloads`, unused files go even if their servers
+    may no longer have them.
     """
     with store.locked("store", waiting="waiting for the builds that use this store"):
-        images, paths = _find(workspace, store, engine, keep, limit)
+        images, paths = _find(workspace, store, engine, keep, limit, downloads)
         removals = [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
         removals += [(_describe_path(store, path), partial(_remove_path, path)) for path in paths]
         removed = []
@@ -59,7 +71,7 @@ def collect(
 
 
 def _find(
-    workspace: Workspace, store: Store, engine: Engine, keep: int, limit: int
+    workspace: Workspace, store: Store, engine: Engine, keep: int, limit: int, downloads: bool
 ) -> tuple[list[Image], list[Path]]:
     locks = list(_locks(workspace, store))
     try:
@@ -76,7 +88,14 @@ def _find(
     recent = _most_recent(entries, limit)
     needed |= {entry.sha256 for entry in recent}
     old += engine.inspect([image for image, entry in received.items() if entry not in recent])
-    return old, [*remade(store), *unused_files(store, needed)]
+    unused = unused_files(store, needed)
+    spared = set() if downloads else perishable.marked(store)
+    if held := sum(_size(path) for path in unused if path.name in spared):
+        events.note(
+            f"{size(held)} of unused downloads stay, since their servers may no longer have them."
+            " To remove them too, add --downloads"
+        )
+    return old, [*remade(store), *(path for path in unused if path.name not in spared)]
 
 
 def _received_artifacts(engine: Engine) -> dict[str, Entry]:
@@ -108,9 +127,12 @@ def _forget_removed(store: Store) -> None:
 
 
 def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
-    """Those of every workspace that has used this store, and of each release's last build."""
+    """The present and committed locks of each workspace of this store, and the last builds'."""
     for root in {workspace.root, *map(Path, store.records("workspaces"))}:
         yield from filter(None, map(read_lock, root.glob("versions/*.lock.json")))
+        for name, content in committed_files(root / "versions", ".lock.json").items():
+            with suppress(BadInput):  # Nothing can be built from it.
+                yield parse_lock(content, name)
     yield from built_locks(store)
 
 

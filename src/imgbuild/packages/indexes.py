@@ -134,6 +134,8 @@ class Indexes:
                 with self.downloader.open(index_file) as file:
                     summary, files = contents.read_wheel(file, index_file.file)
             except (zipfile.BadZipFile, zlib.error) as error:
+                if index_file.sha256:
+                    self.store.raise_if_damaged(index_file.sha256)
                 raise CheckFailed(f"{index_file.file} is not a wheel: {error}") from None
             self.store.remember("memo/wheel-files", index_file.sha256, files)
         else:

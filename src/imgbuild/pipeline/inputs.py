@@ -1,6 +1,7 @@
 """The inputs of a build: fetched into the store, and laid out for a builder."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from imgbuild import process
@@ -14,17 +15,18 @@ from imgbuild.sources.tree import archive
 from imgbuild.stages.plan import Plan
 
 
-def fetch_packages(context: Context, lock: Lock, *, rehash: bool = False) -> None:
+def fetch_packages(context: Context, lock: Lock) -> None:
+    """Every stored file is hashed first, since damage need not change its size or time."""
+    store = context.store
+    process.parallel(partial(store.has, rehash=True), {pin.sha256 for pin in lock.stored()})
+
     def missing(pins: Mapping[str, FilePin]) -> dict[str, FilePin]:
-        return {
-            n: pin for n, pin in pins.items() if not context.store.has(pin.sha256, rehash=rehash)
-        }
+        return {name: pin for name, pin in pins.items() if not store.has(pin.sha256)}
 
     for pin in lock.stored():
-        if pin.origin and not context.store.has(pin.sha256, rehash=rehash):
-            raise Damaged(
-                f"the store has lost {pin.origin}", repair=lambda: None
-            )  # Resolving fetches it.
+        if pin.origin and not store.has(pin.sha256):
+            # Resolving fetches it.
+            raise Damaged(f"the store has lost {pin.origin}", repair=lambda: None)
 
     def debs() -> None:
         if pins := missing(lock.debs):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from imgbuild.errors import CheckFailed
 from imgbuild.sources.objects import Objects
-from imgbuild.store.files import is_sealed, replacing, seal
+from imgbuild.store.files import hash_file, is_sealed, replacing, seal
 
 FILE = "100644"
 EXECUTABLE = "100755"
@@ -165,9 +165,11 @@ def archive(objects: Objects, tree: str) -> Path:
 
     BuildKit treats files with the same path, size and time as equal, so the hash is the name.
     """
-    path = objects.store.root / "trees" / tree / f"{tree}.tar"
-    if not is_sealed(path):
+    store = objects.store
+    path = store.root / "trees" / tree / f"{tree}.tar"
+    if not (is_sealed(path) and hash_file(path) == store.recall("memo/tree-archive", tree)):
         with replacing(path) as file:
             objects.git("-c", "tar.umask=022", "archive", objects.commit(tree), stdout=file)
         seal(path)
+        store.remember("memo/tree-archive", tree, hash_file(path))
     return path.parent

@@ -101,6 +101,21 @@ def _repository(folder: Path) -> Iterator["git.Repo"]:
         raise BadInput(f"git cannot read {folder}: {error.stderr.strip()}") from None
 
 
+def committed_files(folder: Path, suffix: str) -> dict[str, bytes]:
+    """A folder's files as they are in HEAD. Empty if the folder is in no repository."""
+    folder = folder.resolve()
+    if top := next((place for place in folder.parents if (place / ".git").exists()), None):
+        with suppress(BadInput), _repository(top) as repository:
+            listing = repository.git.ls_tree("-z", "HEAD", "--", f"{folder.relative_to(top)}/")
+            entries = (line.split(maxsplit=3) for line in listing.split("\0")[:-1])
+            return {
+                path: repository.git.cat_file("blob", blob, stdout_as_string=False)
+                for _, kind, blob, path in entries
+                if kind == "blob" and path.endswith(suffix)
+            }
+    return {}
+
+
 def mention_uncommitted(recipe: Recipe, found: Findings) -> None:
     for name, source in recipe.release.sources.items():
         url = source.url.removeprefix("file://")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from imgbuild import events
-from imgbuild.errors import BadInput, MissingResource
+from imgbuild.errors import BadInput, Damaged, MissingResource
 from imgbuild.folders import can_write, user_folder
 from imgbuild.hashing import digest
 from imgbuild.warning_kinds import Warn
@@ -26,7 +26,7 @@ _NAME_ANOTHER = "Name a folder that you can write to in IMGBUILD_STORE."
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|Out of diskspace")
 
 # A file is given this time once its content is known to be right. Any later write changes the
-# time, so gigabytes need not be hashed on every build.
+# time, so `check` need not hash gigabytes. A build hashes what it uses all the same.
 _SEALED = 1_000_000_000
 
 
@@ -149,6 +149,11 @@ class Store:
         path.unlink(missing_ok=True)
         return False
 
+    def raise_if_damaged(self, sha256: str) -> None:
+        """Call this before blaming a stored file's content on whoever made it."""
+        if self.path(sha256).exists() and not self.has(sha256, rehash=True):
+            raise Damaged(f"the store's file {sha256[:12]} is damaged", repair=lambda: None)
+
     def admit(self, file: Path) -> str:
         """Move a file from a scratch folder into the store, and return its hash."""
         sha256 = hash_file(file)
@@ -163,12 +168,18 @@ class Store:
         inodes = [(sha256, name, self.path(sha256).stat().st_ino) for sha256, name in files]
         folder = self.root / "trees" / digest(inodes)
         with self.locked(folder.name):
-            if not all(is_sealed(folder / sha256 / name) for sha256, name in files):
+            if not all(self._is_copy(folder / sha256 / name, sha256) for sha256, name in files):
                 with suppress(FileNotFoundError):
                     shutil.rmtree(folder)
                 for sha256, name in files:
                     _link(self.path(sha256), folder / sha256 / name)
         return folder
+
+    def _is_copy(self, place: Path, sha256: str) -> bool:
+        """On a disk without hard links it is a file of its own, which can be damaged alone."""
+        return is_sealed(place) and (
+            place.samefile(self.path(sha256)) or hash_file(place) == sha256
+        )
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
