@@ -74,7 +74,10 @@ def _write_release(workspace: Path, lengths: list[int]) -> None:
     for number, length in enumerate(lengths):
         source.write(f"k{number}.cu", KERNEL.format(number=number, length=length).encode())
     source.commit("Add kernels")
-    build = {"with": "commands", "run": ["make", "install -D libkernels.so $OUT/opt/libkernels.so"]}
+    build = {
+        "with": "commands",
+        "run": ["make -j$MAX_JOBS", "install -D libkernels.so $OUT/opt/libkernels.so"],
+    }
     release = {
         "extends": "versions/demo",
         "jobs": {"max": 1},

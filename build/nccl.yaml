@@ -4,7 +4,7 @@ recognized_by: src/nccl.h.in
 dry_run: false # Its device link needs real objects.
 run:
   - arch=${TORCH_CUDA_ARCH_LIST/./}
-  - make -C src install PREFIX="$OUT/usr/local" NVCC_GENCODE="-gencode=arch=compute_$arch,code=sm_$arch"
+  - make -j"$MAX_JOBS" -C src install PREFIX="$OUT/usr/local" NVCC_GENCODE="-gencode=arch=compute_$arch,code=sm_$arch"
   - rm -f "$OUT"/usr/local/lib/libnccl_static.a
   - sed -i "s|$OUT||" "$OUT"/usr/local/lib/pkgconfig/nccl.pc
 outputs: [/usr/local/include/nccl.h]

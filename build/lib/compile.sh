@@ -8,7 +8,11 @@ fits=$(cat /run/secrets/jobs 2>/dev/null || nproc)
 MAX_JOBS=$((fits < MAX_JOBS ? fits : MAX_JOBS))
 # Each of nvcc's threads needs the memory of a job.
 compilers=$((MAX_JOBS / ${NVCC_THREADS:-1} > 0 ? MAX_JOBS / ${NVCC_THREADS:-1} : 1))
-export MAX_JOBS MAKEFLAGS=-j$compilers CMAKE_BUILD_PARALLEL_LEVEL=$compilers CARGO_BUILD_JOBS=$compilers
+export MAX_JOBS
+# A release may ask for fewer jobs. make is given none, since a Makefile may only work serially.
+for name in CMAKE_BUILD_PARALLEL_LEVEL CARGO_BUILD_JOBS; do
+  if [[ ! ${!name:-} =~ ^[1-9][0-9]{0,3}$ ]] || ((${!name} > compilers)); then export "$name=$compilers"; fi
+done
 echo "MAX_JOBS=$MAX_JOBS TORCH_CUDA_ARCH_LIST=$TORCH_CUDA_ARCH_LIST"
 
 toolkit=$(cat /probe/toolkit 2>/dev/null || true) driver=$(cat /run/secrets/driver 2>/dev/null || true)
@@ -20,6 +24,7 @@ fi
 # Without this flag nvcc writes the names of its temporary files into the object.
 export NVCC_APPEND_FLAGS="--objdir-as-tempdir ${NVCC_APPEND_FLAGS:-}"
 
+cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
 # shellcheck source=build/lib/wrappers.sh
 source "$(dirname "$0")/wrappers.sh"
 wrap_compilers
@@ -41,7 +46,6 @@ within_the_limit() {
 
 # Copies the cache's entries that this command made or used, for the store to keep.
 keep_used_entries() {
-  local cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
   mkdir -p "$cache.used"
   (cd "$cache" && find . -type f -newer "$state/began" \( -path './?/?/*' -o -path './markers/*' \) ! -name stats \
     -exec cp --parents -t "$cache.used" {} +)
@@ -54,6 +58,11 @@ if [[ -d $state/queue ]]; then # See share.sh.
   find "$state/queue" -type f | sort -r | xargs -r -P "$compilers" -I {} sh -c 'bash {}; rm {}' 2>&1 | within_the_limit
 fi
 if [[ -s $state/results ]]; then keep_used_entries; fi
+# No key knows the processor, so such a stage is not kept as an artifact. See stages/artifacts.py.
+if compiled_for_this_processor "$@"; then
+  echo "This build asks for this machine's own processor, so it leaves no artifact for others."
+  : >"$cache.native-cpu"
+fi
 if [[ $status != 0 && -f "$state/held-back.log" ]]; then
   grep -m 1 -A 300 '^FAILED: ' "$state/held-back.log" || tail -n 300 "$state/held-back.log"
 fi

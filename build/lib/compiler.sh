@@ -9,6 +9,10 @@ shift $(($# < 2 ? 1 : 2))
 
 if [[ $compiler == -* ]]; then CCACHE_DIR=$state/cache exec "$state/ccache" "$compiler" "$@"; fi
 if [[ $compiler != */* ]]; then compiler=$(type -p "$compiler" || echo "$compiler"); fi
+for word; do
+  if [[ $word == @* && -f ${word#@} ]]; then word=$(<"${word#@}"); fi
+  if [[ $word == *=native* && $word =~ -m(arch|cpu|tune)=native ]]; then : >"$state/native-cpu"; fi
+done
 # nvcc calls gcc through the PATH, and a launcher may be given a compiler that is wrapped already.
 if [[ ${IMGBUILD_IN_COMPILER:-} || $compiler == "$state"/* ]]; then exec "$compiler" "$@"; fi
 if [[ $compiler == */nvcc && -e $compiler.real ]]; then compiler+=.real; fi

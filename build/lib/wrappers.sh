@@ -48,7 +48,6 @@ wrap_compilers() {
   if ccache=$(type -p ccache); then
     ln -sfn "$ccache" "$state/ccache"
     ln -sfn "${IMGBUILD_COMPILER_CACHE:-/ccache}" "$state/cache"
-    wrap_host_compilers
     write_wrapper "$state/bin/ccache"
     # A build that calls the real ccache by its path would get results that nothing has checked.
     echo 'disable = true' >"$state/ccache.conf"
@@ -56,6 +55,7 @@ wrap_compilers() {
     unset LANG LC_ALL LC_MESSAGES
     export LC_CTYPE=C.UTF-8 CCACHE_CONFIGPATH=$state/ccache.conf
   fi
+  wrap_host_compilers
   trap unwrap_nvcc EXIT
   wrap_nvcc
   # The launcher reaches an nvcc that only CMake knows of.
@@ -65,6 +65,13 @@ wrap_compilers() {
 unwrap_nvcc() {
   local path
   for path in "${wrapped_nvccs[@]}"; do mv "$path.real" "$path"; done
+}
+
+# compiled_for_this_processor COMMAND... Compilers that are not wrapped, such as clang and rustc,
+# mostly get the flag from the command, the environment or Cargo's settings.
+compiled_for_this_processor() {
+  [[ -e $state/native-cpu ]] ||
+    grep -qsE -e '(-m(arch|cpu|tune)|target-cpu)=native' - .cargo/config{,.toml} <<<"$* $(env)"
 }
 
 # refuse_copied_wrappers FOLDER. A wrapper is a small file that names compiler.sh.

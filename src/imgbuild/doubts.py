@@ -13,6 +13,7 @@ Accepted = Mapping[str, Collection[str]]
 KINDS = {
     "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
     "library-name": ("A path", "The source and the wheel do not install the same library."),
+    "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
     "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),
     "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),

@@ -73,3 +73,28 @@ def test_nvcc_is_put_back_after_a_failure(stage, with_nvcc):
 def test_a_wrapper_that_is_copied_into_the_output_is_refused(stage, compiler):
     ran = stage.run(f"mkdir $OUT && cp $(command -v {compiler}) $OUT/copy", code=1)
     assert f"copied imgbuild's compiler wrapper to {stage.root}/out/copy" in ran.out
+
+
+def test_make_gets_the_releases_flags_and_no_jobs_that_it_did_not_ask_for(stage):
+    rules = "BACKEND = cpu\nall: one two\none:\n\t@sleep 0.2; touch made\n"
+    stage.write({"Makefile": rules + "two:\n\t@test -f made && echo $(BACKEND)\n"})
+    assert stage.run("make").out == "cpu"
+    assert stage.run("make", MAKEFLAGS="BACKEND=cuda").out == "cuda"
+
+
+def test_a_release_may_lower_the_jobs_of_cmake_and_cargo_but_not_raise_them(stage):
+    script = "echo $CMAKE_BUILD_PARALLEL_LEVEL $((CARGO_BUILD_JOBS == MAX_JOBS))"
+    assert stage.run(script, CMAKE_BUILD_PARALLEL_LEVEL="1", CARGO_BUILD_JOBS="99").out == "1 1"
+
+
+@pytest.mark.parametrize("has_ccache", [True, False])
+@pytest.mark.parametrize("flags", ["-mtune=native", "@flags"])
+def test_code_for_the_builders_own_processor_is_noted(stage, flags, has_ccache):
+    if not has_ccache:
+        stage.hide("ccache")
+    note = stage.root / "cache.native-cpu"
+    stage.write({"a.c": "int a;", "flags": "-O2 -march=native", "build.sh": f"gcc {flags} -c a.c"})
+    stage.run("gcc -O2 -Dnative -c a.c")
+    assert not note.exists()
+    stage.run("sh build.sh")
+    assert note.exists()

@@ -119,7 +119,7 @@ def test_commands_compile_offline_with_the_releases_settings(ws, docker, command
     commands(
         "mkdir -p $OUT/bin $OUT/tmp",
         (
-            "echo $TORCH_CUDA_ARCH_LIST $MAX_JOBS $MAKEFLAGS "
+            "echo $TORCH_CUDA_ARCH_LIST $MAX_JOBS $CARGO_BUILD_JOBS "
             "$(cat README) $(ls /sys/class/net) >$OUT/bin/said"
         ),
         "touch $OUT/tmp/left",
@@ -129,7 +129,7 @@ def test_commands_compile_offline_with_the_releases_settings(ws, docker, command
     )
     ws.build("--jobs", "9")
     said = docker.shell(ws.tag, "cat /bin/said; readlink /bin; stat -c %a /tmp")
-    assert said == "9.0a 4 -j2 tool lo\nusr/bin\n1777"
+    assert said == "9.0a 4 2 tool lo\nusr/bin\n1777"
 
 
 @pytest.mark.smoke

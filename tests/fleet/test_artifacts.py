@@ -43,6 +43,12 @@ def stored_artifacts():
     return {record["key"]: store / "files" / record["sha256"] for record in records}
 
 
+def test_code_for_the_builders_own_processor_leaves_no_artifact(ws, commands):
+    commands("echo 1 >$OUT/made", build={"env": {"RUSTFLAGS": "-C target-cpu=native"}})
+    ws.build()
+    assert stored_artifacts() == {}
+
+
 def test_an_image_from_an_artifact_equals_a_plain_build(ws, docker, commands):
     run = [
         f"# {ws.name}",

@@ -9,7 +9,7 @@ libkernels.so: $(objects)
 %.o: %.cu
 \tnvcc -gencode arch=compute_121a,code=sm_121a -Xcompiler -fPIC -c $< -o $@
 """
-BUILD = ["make", "install -D libkernels.so $OUT/opt/libkernels.so"]
+BUILD = ["make -j$MAX_JOBS", "install -D libkernels.so $OUT/opt/libkernels.so"]
 
 
 def kernel(number, salt):

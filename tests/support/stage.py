@@ -49,7 +49,7 @@ class Stage:
             path.write_text(text)
             os.utime(path, (315532800, 315532800))
 
-    def run(self, script, code=0):
+    def run(self, script, code=0, **variables):
         shutil.rmtree(self.root / "tmp", ignore_errors=True)
         (self.root / "tmp").mkdir()
         if not (self.toolkit / "bin/nvcc").exists():
@@ -66,7 +66,7 @@ class Stage:
             "MAX_JOBS": "2",
             "SOURCE_DATE_EPOCH": "315532800",
             "TORCH_CUDA_ARCH_LIST": "12.1a",
-        }
+        } | variables
         command = ["bash", PROJECT / "build/lib/compile.sh", "bash", "-ec", script]
         ran = subprocess.run(
             command, cwd=self.tree, env=environment, capture_output=True, text=True, check=False

@@ -10,6 +10,7 @@ from imgbuild.display import plural
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject, settle
 from imgbuild.locking.base_packages import check_base_packages
+from imgbuild.locking.environment import check_environments
 from imgbuild.locking.files import pin_downloads, pin_files
 from imgbuild.locking.names import check_names, check_package_names
 from imgbuild.locking.overlay import OverlayResolver
@@ -102,6 +103,7 @@ class LockResolver:
                 Subject("gate", item=name), partial(probes.arguments, context.recipe, name, gate)
             )
         check_unused(context.recipe, found)
+        check_environments(context.recipe, found)
         check_private_paths(context.recipe, found)
         overlays, trees = self._overlays()
         python = self._python()

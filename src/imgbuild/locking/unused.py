@@ -214,7 +214,7 @@ def _compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator
 
 def _image_env(recipe: Recipe) -> Iterator[_Unused]:
     release = recipe.release
-    env = recipe.release.env
+    env = release.environment
     if _ARCH in env and not _is_arch(env[_ARCH], release.cuda_arch):
         message = f"the image is compiled for {release.cuda_arch}, and its JIT for {env[_ARCH]}"
         yield _Unused(("env", _ARCH), message, doubt=Doubt("environment", _ARCH))

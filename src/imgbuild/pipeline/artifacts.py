@@ -64,7 +64,8 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
         events.warn(Warn.SLOWER, f"the artifact of {some([*wanted])} is not kept: {error.message}")
         return
     for source, stage in wanted.items():
-        artifacts(store).add(keys[source], source, folder / f"{stage}.tar")
+        if (artifact := folder / f"{stage}.tar").exists():
+            artifacts(store).add(keys[source], source, artifact)
         if (cache := folder / f"{stage}.cache.tar").exists():
             compiler_caches(store).add(f"{run.context.recipe.record} {source}", source, cache)
 

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from imgbuild.doubts import KINDS
 from imgbuild.errors import did_you_mean
 from imgbuild.recipe.download import File
+from imgbuild.recipe.environment import expanded
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.overlay import Overlay
@@ -194,7 +195,7 @@ class Release(Model):
     overlay: Overlay | None = None
     """Changes to a published image."""
     env: dict[Variable, Text] = {}
-    """The image's environment. `$NAME` in the value of `NAME` is what it held before."""
+    """The image's environment. A value may name other variables, or its own earlier value."""
     files: dict[ImageFile, File] = {}
     """Files and folders, by their paths in the image. After a final `/`, a file keeps its name."""
     workdir: ImageFile | None = None
@@ -282,4 +283,17 @@ class Release(Model):
         env = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
         if self.jobs.runtime:
             env["MAX_JOBS"] = str(self.jobs.runtime)
-        return env | self.env
+        return env | expanded("env", self.env, env, self.accept)
+
+    @property
+    def toolchain_environment(self) -> dict[str, str]:
+        outer = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
+        return expanded("toolchain.env", self.toolchain.env, outer, self.accept)
+
+    def build_environment(self, source: str) -> dict[str, str]:
+        """All that the release adds to the toolchain's environment for one source's build."""
+        build = self.builds[source]
+        given = (build.rust.env if build.rust else {}) | build.env
+        env = {name: value.replace("{cuda_arch}", self.cuda_arch) for name, value in given.items()}
+        outer = self.toolchain_environment | {"TORCH_CUDA_ARCH_LIST": self.cuda_arch, "OUT": "/out"}
+        return expanded(f"sources.{source}.build.env", env, outer, self.accept)

@@ -110,7 +110,7 @@ class Dependencies:
     @cached_property
     def _defined(self) -> dict[str, str]:
         pyproject = self.tree.read_through_links(self.in_tree("pyproject.toml"))
-        return settings.defined(self.recipe.release, self.source.build, pyproject)
+        return settings.defined(self.recipe.release, self.name, pyproject)
 
     @property
     def _variables(self) -> dict[str, str]:
@@ -119,7 +119,7 @@ class Dependencies:
 
     @property
     def _env(self) -> dict[str, str]:
-        return settings.environment(self.recipe.release, self.source.build)
+        return settings.environment(self.recipe.release, self.name)
 
     @property
     def _subdirs(self) -> dict[str, str]:

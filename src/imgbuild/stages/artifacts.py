@@ -50,7 +50,10 @@ def with_artifacts(dockerfile: str, hashes: Mapping[str, str]) -> str:
 
 
 def saving(stages: Collection[str], compiling: Collection[str]) -> str:
-    """A last stage with STAGE.tar for each stage, and STAGE.cache.tar if it used the cache."""
+    """A last stage with STAGE.tar for each stage, and STAGE.cache.tar if it used the cache.
+
+    There is no STAGE.tar of code for the builder's own processor, which the key does not know.
+    """
     savers = {stage: f"{stage.removesuffix('.native')}.save" for stage in stages}
     text = ""
     for stage, saver in savers.items():
@@ -61,8 +64,9 @@ def saving(stages: Collection[str], compiling: Collection[str]) -> str:
             text += f"{_as_root(saver)}RUN --network=none --mount=from={stage},target=/in cd /in"
         text += (
             " && mkdir -p /saved/files"
-            f" && tar {_ATTRIBUTES} --sort=name --pax-option=delete=atime,delete=ctime"
-            f" --create --file /saved/files/{stage}.tar $(ls -d made out 2>/dev/null)"
+            " && if [ ! -e ccache.native-cpu ];"
+            f" then tar {_ATTRIBUTES} --sort=name --pax-option=delete=atime,delete=ctime"
+            f" --create --file /saved/files/{stage}.tar $(ls -d made out 2>/dev/null); fi"
             " && if [ -d ccache.used ];"
             f" then tar -cf /saved/files/{stage}.cache.tar -C ccache.used .; fi\n"
         )

@@ -89,8 +89,8 @@ def source_build(
 ) -> SourceBuild:
     settings = release.builds[name]
     stage = stage_name(name)
-    given = rust.environment(settings.rust.env | settings.env) if settings.rust else settings.env
-    env = {key: value.replace("{cuda_arch}", release.cuda_arch) for key, value in given.items()}
+    given = release.build_environment(name)
+    env = rust.environment(given) if settings.rust else given
     for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
         dep = release.sources[name].deps.get(dep_name, Dep())
         folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")

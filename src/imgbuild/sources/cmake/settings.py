@@ -19,9 +19,13 @@ _HIDES_ARGUMENTS = re.compile(r"--preset(=.*)?|.*\.(sh|cmake)")
 _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])([A-Za-z_]\w*)=")
 
 
-def environment(release: Release, build: Build | None) -> dict[str, str]:
+def environment(release: Release, source: str) -> dict[str, str]:
+    build = release.sources[source].build
     env: dict[str, str] = {}
-    for layer in (release.toolchain.env, build.env if build else {}):
+    for layer in (
+        release.toolchain_environment,
+        release.build_environment(source) if build else {},
+    ):
         for name, value in layer.items():
             env[name] = env.get(name, "").join(split_on_own_name(name, value))
     env["TORCH_CUDA_ARCH_LIST"] = release.cuda_arch
@@ -30,9 +34,10 @@ def environment(release: Release, build: Build | None) -> dict[str, str]:
     return env | dict.fromkeys(assigned, UNKNOWN)
 
 
-def defined(release: Release, build: Build | None, pyproject: bytes | None) -> dict[str, str]:
+def defined(release: Release, source: str, pyproject: bytes | None) -> dict[str, str]:
     """From scikit-build-core's settings, CMAKE_ARGS and `run`. Later ones win, as they do there."""
-    env = environment(release, build)
+    build = release.sources[source].build
+    env = environment(release, source)
     variables = dict(_from_pyproject(pyproject)) if build and build.yields == "wheel" else {}
     variables |= definitions(env.get("SKBUILD_CMAKE_ARGS", "").split(";"))
     pairs = (item.partition("=") for item in env.get("SKBUILD_CMAKE_DEFINE", "").split(";"))
