@@ -13,7 +13,7 @@ python:
 sources:
   vllm:
     patches:
-      - {file: patches/no-fused-norm-over-ipc.yaml, optional: true}
+      - patches/no-fused-norm-over-ipc.yaml
 
   lmcache:
     build:

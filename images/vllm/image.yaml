@@ -49,6 +49,7 @@ sources:
   vllm:
     url: https://github.com/vllm-project/vllm
     patches:
+      # Only a patch that saves time is optional. The fixes have their tests in ../lib/faults.yaml.
       - ../vllm-gb10/patches/keep-sm121-target.yaml
       - {file: patches/fa3-only-on-hopper.yaml, optional: true}
       # One patch in three forms: vLLM 0.32 moved the files, and 0.36 rewrote the CMake.
@@ -59,14 +60,19 @@ sources:
       - file: patches/drop-c2x-after-ada-until-0-35.yaml
         optional: true
         obsolete_when: *c2x_rewritten
-        only_when: {file: csrc/cutlass_extensions/common.hpp, contains: &sm80_guard "__CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 890"}
+        only_when:
+          file: csrc/cutlass_extensions/common.hpp
+          contains: &sm80_guard "__CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 890"
+          may_be_missing: true
       - file: patches/drop-c2x-after-ada-until-0-31.yaml
         optional: true
-        only_when: {file: csrc/libtorch_stable/cutlass_extensions/common.hpp, contains: *sm80_guard}
+        only_when:
+          file: csrc/libtorch_stable/cutlass_extensions/common.hpp
+          contains: *sm80_guard
+          may_be_missing: true
       - file: ../vllm-gb10/patches/topk-fallback.yaml
-        optional: true
-        obsolete_when: &topk_moved {file: vllm/model_executor/layers/indexer_topk.py, contains: persistent}
-      - {file: ../vllm-gb10/patches/indexer-topk-fallback.yaml, optional: true, only_when: *topk_moved}
+        obsolete_when: {file: vllm/model_executor/layers/indexer_topk.py, contains: persistent}
+      - ../vllm-gb10/patches/indexer-topk-fallback.yaml
     cmake:
       files: [CMakeLists.txt, cmake/external_projects/*.cmake]
       variables: {VLLM_TARGET_DEVICE: cuda}

@@ -16,6 +16,7 @@ KINDS = {
     "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
     "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),
     "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
+    "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),
     "unused-index": ("A URL", "No package has to come from this index, which a tree names."),
     "unused-override": ("A package", "The override has nothing to replace in this version."),

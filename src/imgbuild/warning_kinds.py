@@ -15,6 +15,7 @@ class Warn(Enum):
     UPSTREAM_MOVED = "A server has something newer, or did not answer. The pin is what is built."
     NOT_IN_RELEASE = "It concerns something that the release does not ask for, and is not built."
     ALREADY_THERE = "The tree is shown to have the change, so the entry can be removed."
+    OPTIONAL_PATCH = "The release says that the image is right without it. No built-in fix is one."
     GATED_LATER = "It is only a prediction. The build or a gate checks it before any tag."
     NOT_CHECKED = "An engine or index did not answer. `build` asks again, and stops if it does not."
     NO_EFFECT = "The line does nothing, and the image is what the rest of the release says."

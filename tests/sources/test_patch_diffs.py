@@ -93,9 +93,9 @@ def test_a_diff_that_would_lose_a_change_is_refused_by_line(ws, patching, conten
     assert f"versions/fix.diff:{message}" in ws.check(code=2).about("app patch fix")
 
 
-def test_a_leftover_that_diff_mentions_is_only_a_warning(ws, patching):
+def test_a_leftover_that_diff_mentions_is_no_part_of_the_change(ws, patching):
     patching("Only in b/pkg: __pycache__\n" + HEADER + HUNK)
-    assert "warning: versions/fix.diff:1:" in ws.check().about("app patch fix")
+    assert ws.check().about("app patch fix") == "ok: applied"
 
 
 @pytest.mark.parametrize("space", ["  ", " \t", "\r"])
@@ -166,11 +166,15 @@ def test_a_diff_without_context_is_applied_once(ws, app, patching, text):
     assert ws.checkout()["pkg/a.txt"] == text
 
 
-@pytest.mark.parametrize("change", ["a replacement", "an insertion", "all three"])
-def test_a_diff_with_neither_context_nor_hashes_is_applied_once(ws, app, patching, change):
-    patching(without_hashes(app.diff({"pkg/a.txt": CHANGES[change]}, *NO_CONTEXT)), times=2)
-    assert states(ws) == ["applied", "present"]
-    assert ws.checkout()["pkg/a.txt"] == CHANGES[change]
+@pytest.mark.parametrize("change", ["an insertion", "all three"])
+@pytest.mark.parametrize("upstream", [TEXT, "top\nnew\n" + TEXT], ids=["same", "has such a line"])
+def test_an_insertion_with_neither_context_nor_hashes_is_refused(
+    ws, app, patching, change, upstream
+):
+    diff = without_hashes(app.diff({"pkg/a.txt": CHANGES[change]}, *NO_CONTEXT))
+    app.change({"pkg/a.txt": upstream, "README": "later\n"})
+    patching(diff, optional=True)
+    assert "adds lines and has no context" in ws.check(code=1).about("app patch fix")
 
 
 def test_a_hunk_with_context_only_between_its_changes_is_applied(ws, app, patching):
@@ -179,18 +183,20 @@ def test_a_hunk_with_context_only_between_its_changes_is_applied(ws, app, patchi
     assert ws.checkout()["pkg/a.txt"] == text
 
 
-def test_a_replacement_without_context_follows_its_only_match(ws, app, patching):
-    diff = app.diff(FIXED, *NO_CONTEXT)
-    app.change({"pkg/a.txt": "top\n" + TEXT})
+@pytest.mark.parametrize("make", [bytes, without_hashes])
+def test_a_replacement_without_context_follows_its_only_match(ws, app, patching, make):
+    app.change({"pkg/a.txt": TEXT + "limit = 62\n"})
+    diff = make(app.diff({"pkg/a.txt": TEXT + "limit = 48\n"}, *NO_CONTEXT))
+    app.change({"pkg/a.txt": f"top\n{TEXT}limit = 62\n"})
     patching(diff, times=2)
     assert states(ws) == ["applied", "present"]
-    assert ws.checkout()["pkg/a.txt"] == "top\n" + FIXED["pkg/a.txt"]
+    assert ws.checkout()["pkg/a.txt"] == f"top\n{TEXT}limit = 48\n"
 
 
 @pytest.mark.parametrize(
     ("change", "upstream", "message"),
     [
-        ("a replacement", "line 3\n" + TEXT, "fits at lines 1, 4"),
+        ("a replacement", "line 2\nline 3\n" + TEXT, "fits at lines 2, 5"),
         ("an insertion", "top\n" + TEXT, "the file has changed since the diff was made"),
         ("a deletion", TEXT.replace("line 5", "line five"), "does not fit"),
     ],
@@ -217,15 +223,13 @@ def test_a_misfit_that_cannot_be_seen_is_explained(ws, patching, hunk, cause):
     assert cause in ws.check(code=1).about("app patch fix")
 
 
-def test_a_new_folder_that_may_be_a_prefix_is_a_warning(ws, patching):
+def test_a_new_folder_that_may_be_a_prefix_needs_strip(ws, patching):
     patching(adding("tools/run"))
-    assert "tools/ is taken for a new folder" in ws.check().about("app patch fix")
-
-
-def test_a_moved_hunk_that_fits_twice_is_a_warning(ws, app, patching):
-    app.change({"pkg/a.txt": "top\n" + TEXT + TEXT})
-    patching(HEADER + HUNK)
-    assert "fits at lines 3, 23, and went to the nearest" in ws.check().about("app patch fix")
+    assert "'strip: 0' for tools/run or 'strip: 1' for run" in ws.check(code=2).about(
+        "app patch fix"
+    )
+    patching(adding("tools/run"), strip=0)
+    assert ws.checkout() == FILES | {"tools/run": "new\n"}
 
 
 def test_a_diff_that_fits_both_ways_is_not_taken_for_present(ws, app, patching):
@@ -262,13 +266,10 @@ def test_an_overlay_deletes_by_a_path_from_above_the_package(overlaid):
     assert overlaid(diff, "old.py", "kept.py") == {"kept.py"}
 
 
-def test_an_overlay_says_that_it_cannot_delete_a_compiled_file(ws, app):
+def test_an_overlay_cannot_delete_a_compiled_file(app, overlaid):
     app.change({"eng/_C.so": b"\0\1"})
-    ws.write("p.diff", app.diff({"eng/_C.so": None}, "diff", "--binary", "HEAD~"))
-    file = read_patch(Workspace(ws.root), Patch(file="p.diff"))
-    warnings = []
-    apply_one(Tree(Objects(Store()), {}), file, "eng", warnings.append)
-    assert "p.diff:1: if the base has b/eng/_C.so, it stays" in warnings[0]
+    with pytest.raises(BadInput, match=r"p\.diff:1: _C\.so would stay"):
+        overlaid(app.diff({"eng/_C.so": None}, "diff", "--binary", "HEAD~"))
 
 
 def test_an_overlay_renames_by_a_path_from_above_the_package(overlaid):

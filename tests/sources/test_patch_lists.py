@@ -49,6 +49,41 @@ def test_nothing_of_a_list_is_passed_over(ws, source, file, content, message):
     assert message in ws.run("check", "r1", code=2).text
 
 
+@pytest.mark.parametrize("text", ["", "# To do\n", "# 01-one.patch\n"])
+@pytest.mark.parametrize("name", ["p", "p/series"])
+def test_an_empty_series_beside_patches_is_refused(ws, source, text, name):
+    ws.write("versions/p/series", text.encode())
+    source.release(name)
+    assert "versions/p/series lists no patch" in ws.run("check", "r1", code=2).text
+
+
+def test_every_patch_of_a_series_may_be_commented_out(ws, source):
+    ws.write("versions/p/series", "#01-one.patch\n# 02-two.sh\n")
+    source.release("p")
+    assert ws.checkout() == FILES
+
+
+def test_only_when_needs_its_file_unless_that_may_be_missing(ws, source):
+    def release(**condition):
+        source.release({"file": "p/01-one.patch", "only_when": {"contains": "t"} | condition})
+
+    release(file="test/t.py")
+    said = ws.check(code=2).about("app patch 01-one")
+    assert "the nearest is tests/t.py" in said and "may_be_missing: true" in said
+    release(file="test/t.py", may_be_missing=True)
+    assert ws.check().about("app patch 01-one").startswith("ok: skipped")
+    release(file="tests/t.py")
+    assert ws.check().about("app patch 01-one") == "ok: applied"
+
+
+def test_exclude_must_match_a_file_of_the_tree_or_of_any_diff(ws, source):
+    ws.write("versions/p/03-docs.diff", source.diff({"b.py": "b = 1\n", "docs/b.md": "b\n"}))
+    source.release({"file": "p", "exclude": ["tests/", "docs/"]})
+    assert ws.checkout() == FILES | {"a.py": "a = 2\n", "b.py": "b = 1\n"}
+    source.release({"file": "p", "exclude": ["tests/", "doc/"]})
+    assert "'doc', which matches no file" in ws.check(code=2).about("app patch 01-one")
+
+
 def test_a_series_with_a_dropped_patch_can_be_bundled(ws, source, elsewhere):
     ws.write("versions/p/series", "01-one.patch\n02-two.sh\n")
     source.release("p/series")

@@ -28,15 +28,15 @@ def twice(ws):
     def apply(before, name, content, **options):
         ws.write(name, content)
         file = read_patch(Workspace(ws.root), Patch(file=name, **options))
-        once, first, _ = apply_one(Tree(objects, {}).with_files({"f": before.encode()}), file)
-        again, second, _ = apply_one(once, file)
-        assert again.hash == once.hash
-        return once.read("f").decode(), first, second
+        first = apply_one(Tree(objects, {}).with_files({"f": before.encode()}), file)
+        second = apply_one(first.tree, file)
+        assert second.tree.hash == first.tree.hash
+        return first.tree.read("f").decode(), first.state, second.state
 
     return apply
 
 
-def unified(before, after, context=3):
+def unified(before, after, context):
     return "".join(difflib.unified_diff(before, after, "a/f", "b/f", n=context)).encode()
 
 
@@ -44,7 +44,7 @@ def unified(before, after, context=3):
 @given(lines, lines)
 def test_a_diff(twice, before, after):
     assume(before != after)
-    result, first, second = twice("".join(before), "p.diff", unified(before, after))
+    result, first, second = twice("".join(before), "p.diff", with_hashes(before, after, 3))
     assert (result, first, second) == ("".join(after), "applied", "present")
 
 
@@ -96,15 +96,17 @@ def test_a_script(twice, before, can_tell):
 @given(lines, lines)
 def test_a_diff_without_context(twice, before, after):
     assume(before != after)
-    outcome = twice("".join(before), "p.diff", with_hashes(before, after))
+    outcome = twice("".join(before), "p.diff", with_hashes(before, after, 0))
     assert outcome == ("".join(after), "applied", "present")
 
 
-def with_hashes(before, after):
-    """A diff with no context, as git writes it."""
+def with_hashes(before, after, context):
+    """A diff as git writes it."""
     texts = ["".join(side).encode() for side in (before, after)]
     old, new = (hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest() for text in texts)
-    return f"diff --git a/f b/f\nindex {old}..{new} 100644\n".encode() + unified(before, after, 0)
+    return f"diff --git a/f b/f\nindex {old}..{new} 100644\n".encode() + unified(
+        before, after, context
+    )
 
 
 @given(lines, lines, st.integers(0, 3))

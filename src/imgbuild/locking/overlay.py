@@ -57,7 +57,7 @@ class OverlayResolver:
         tree = tree.changed(self._files(name, package))
         run_script = partial(scripts.apply, folder, installed)
         trees, patches = apply_all(
-            tree, package.patches, recipe.workspace, name, self.found, name, run_script
+            tree, package.patches, recipe, name, self.found, name, run_script
         )
         lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.found)
         changes = trees.result.changes_from(installed)

@@ -42,7 +42,7 @@ def _patch(
         fetch_python(context, {name: pin})
     before = read_package(pin, Objects(context.store))
     trees, patches = apply_all(
-        before, recipe.release.python.patches[name], recipe.workspace, owner, found
+        before, recipe.release.python.patches[name], recipe, owner, found, is_installed=True
     )
     lint.check_syntax(before, trees.result, Subject(owner, "syntax"), found)
     changed = blobs_of(trees.result.changes_from(before))

@@ -37,17 +37,24 @@ class Condition(Model):
     """The text that it must hold."""
 
 
+class Precondition(Condition):
+    """A test of the tree that decides whether a patch is tried."""
+
+    may_be_missing: bool = False
+    """Only some versions have the file. Otherwise a missing file is an error."""
+
+
 class Patch(Model):
     """A patch. A path alone stands for `{file: PATH}`; `{drop: NAME}` removes an inherited one."""
 
     file: Line
     """A `.diff` or `.patch`, edit list (`.yaml`), script (`.py`, `.sh`), `series` or folder."""
     optional: bool = False
-    """If it has drifted, warn and build without it."""
-    only_when: Condition | None = None
+    """If it has drifted, warn and build without it. For a patch that only saves time."""
+    only_when: Precondition | None = None
     """Apply it only if this holds. Otherwise it is `skipped`, with no warning."""
     obsolete_when: Condition | None = None
-    """When it does not apply and this holds, it is no longer needed."""
+    """When it does not apply, or only seems to be there, and this holds, it is not needed."""
     present_when: Condition | None = None
     """When a script changes nothing and this holds, the tree has the change already."""
     env: dict[Variable, Text] = {}
@@ -57,7 +64,7 @@ class Patch(Model):
     may_skip: bool = False
     """A script that changes nothing and exits with 0 has skipped on purpose."""
     exclude: tuple[InnerPath, ...] = ()
-    """Files and folders of a diff to leave out; `*` is allowed."""
+    """Files and folders of a diff to leave out; `*` is allowed. Each must match something."""
     strip: NonNegativeInt | None = None
     """How many leading folders to strip from a diff's paths. Default: detected."""
 

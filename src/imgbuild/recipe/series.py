@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from imgbuild import textfile
+from imgbuild.display import some
 from imgbuild.errors import BadInput
 from imgbuild.recipe import document, inherit
 from imgbuild.recipe.document import Node
@@ -14,6 +15,7 @@ from imgbuild.recipe.workspace import Workspace, beside
 
 _SERIES = re.compile(r"(.*[/.])?series(\.txt)?")
 _LINE = re.compile(r"(?P<name>\S+)(?:\s+-p\s*(?P<strip>\d+))?")
+_COMMENT = re.compile(r"(^|\s)#.*")
 _NOTES = re.compile(r"(README|LICEN[CS]E|NOTICE).*|.*\.md", re.IGNORECASE)
 _RENAME = "Rename or move it, or list the patches in a 'series' file."
 
@@ -61,14 +63,27 @@ class Expander:
     def _from_series(self, series: str) -> Iterator[dict[str, Node]]:
         self.read.add(series)
         content = textfile.read_bytes(self.workspace.path(series), document.MAX_BYTES)
-        for number, line in enumerate(textfile.decode(content, series).split("\n"), 1):
-            if not (line := re.sub(r"(^|\s)#.*", "", line).strip()):
+        text = textfile.decode(content, series)
+        if not _COMMENT.sub("", text).strip():
+            self._check_none_beside(series, text)
+        for number, line in enumerate(text.split("\n"), 1):
+            if not (line := _COMMENT.sub("", line).strip()):
                 continue
             if not (found := _LINE.fullmatch(line)):
                 message = f"{series}:{number}: expected a file's name, and at most -pN after it"
                 raise BadInput(message, "Correct that line, or list the patches in the release.")
             values = {"file": beside(series, found["name"]), "strip": found["strip"]}
             yield {key: Node(value, series, number) for key, value in values.items() if value}
+
+    def _check_none_beside(self, series: str, text: str) -> None:
+        """A patch that is commented out was left out on purpose."""
+        below = self.workspace.files_below(str(PurePosixPath(series).parent))
+        names = (PurePosixPath(name).name for name in below if kind_of(name))
+        if unlisted := [name for name in names if name not in text]:
+            raise BadInput(
+                f"{series} lists no patch, so {some(unlisted)} beside it would be left out",
+                "List the patches in it, or take it out of the release.",
+            )
 
     def _from_folder(self, folder: str, place: Node) -> list[dict[str, Node]]:
         """All its files by name, less notes and the whole files that its edit lists put in."""

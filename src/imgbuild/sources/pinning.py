@@ -75,8 +75,9 @@ class Pinning:
 
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
         """Apply the release's patches. Python that parsed in `upstream` must still parse."""
-        workspace = self.recipe.workspace
-        trees, pins = apply_all(unpatched, self.given.patches, workspace, self.subject, self.found)
+        trees, pins = apply_all(
+            unpatched, self.given.patches, self.recipe, self.subject, self.found
+        )
         lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.found)
         lint.check_lfs(unpatched, self.subject, self.found)
         return trees, pins

@@ -1,16 +1,27 @@
-"""A patch that does not apply, and the text that is closest to what it expects."""
+"""What comes of trying a patch, and the text that is closest to what a drifted one expects."""
 
 import heapq
 import re
-from collections.abc import Callable
 from difflib import SequenceMatcher, get_close_matches
 from itertools import accumulate
+from typing import NamedTuple
 
 from imgbuild.sources.tree import Tree
 
 _SHOWN_LINES = 12
 
-Report = Callable[[str], None]
+
+class Guess(NamedTuple):
+    """A place that was taken as the likeliest, though the evidence does not settle it."""
+
+    path: str
+    message: str
+
+
+class Patched(NamedTuple):
+    tree: Tree
+    """The same tree as before, if that has the change already."""
+    guesses: tuple[Guess, ...] = ()
 
 
 class Drifted(Exception):

@@ -6,36 +6,40 @@ from imgbuild.display import plural
 from imgbuild.errors import BadInput
 from imgbuild.hashing import sha256
 from imgbuild.recipe.patch import Edit, PatchFile
-from imgbuild.sources.patches.drift import Drifted, nearest, no_file
+from imgbuild.sources.patches.drift import Drifted, Guess, Patched, nearest, no_file
+from imgbuild.sources.patches.placement import split_lines
+from imgbuild.sources.patches.twins import reworded, weak_evidence
 from imgbuild.sources.tree import Tree
 
 Files = dict[str, bytes]
 
 
-def apply(tree: Tree, patch: PatchFile) -> Tree | None:
-    """The edited tree, or None if it has the edits already."""
+def apply(tree: Tree, patch: PatchFile) -> Patched:
     edits = patch.edit_list.edits if patch.edit_list else ()
     before = tree.read_all(list({edit.file for edit in edits}))
-    after = _edit(tree, before, edits, patch)
-    if after == before:
-        return None
+    after, guesses = _edit(tree, before, edits, patch)
     try:
-        again = _edit(tree, after, edits, patch)
+        again, _ = _edit(tree, after, edits, patch)
     except Drifted:
         again = after
     if again != after:
         message = f"{patch.patch.file} would change its own result again"
         raise BadInput(message, "Put more of the surrounding text in 'find' and 'replace'.")
-    return tree.with_files({path: new for path, new in after.items() if new != before.get(path)})
+    changed = {path: new for path, new in after.items() if new != before.get(path)}
+    return Patched(tree.with_files(changed), tuple(guesses))
 
 
-def _edit(tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> Files:
-    if _all_present(files, edits, patch):
-        return files
+def _edit(
+    tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile
+) -> tuple[Files, list[Guess]]:
+    if (guesses := _all_present(files, edits, patch)) is not None:
+        return files, guesses
     files = dict(files)
+    guesses = []
     for edit in edits:
         content = files.get(edit.file)
         if _is_present(content, edit, patch):
+            guesses += _guesses(files[edit.file], edit)
             continue
         if edit.with_ and content is None and not edit.was and edit.file not in tree.entries:
             files[edit.file] = patch.whole_file(edit)
@@ -49,7 +53,7 @@ def _edit(tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile) -
             files[edit.file] = patch.whole_file(edit)
         else:
             files[edit.file] = _replace(content, edit)
-    return files
+    return files, guesses
 
 
 def _replace(content: bytes, edit: Edit) -> bytes:
@@ -65,16 +69,44 @@ def _replace(content: bytes, edit: Edit) -> bytes:
     return content.replace(find, replace)
 
 
-def _all_present(files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> bool:
-    """Undo the edits from the last to the first, since one may build on another."""
+def _all_present(files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> list[Guess] | None:
+    """The guesses that it takes to call every edit present, or None if one is not.
+
+    The edits are undone from the last to the first, since one may build on another.
+    """
     files = dict(files)
+    guesses: list[Guess] = []
     for edit in reversed(edits):
         if not _is_present(files.get(edit.file), edit, patch):
-            return False
+            return None
+        guesses[:0] = _guesses(files[edit.file], edit)
         if edit.find:
             find, replace = _texts(files[edit.file], edit)
             files[edit.file] = files[edit.file].replace(replace, find)
-    return True
+    return guesses
+
+
+def _guesses(content: bytes, edit: Edit) -> list[Guess]:
+    """For an edit that looks present: its `replace` may be a twin, and its `find` reworded."""
+    if not edit.find:
+        return []
+    find, replace = _texts(content, edit)
+    cause = weak_evidence(find, replace)
+    if not cause and len(re.findall(_whole_words(replace), content)) != edit.count:
+        cause = "that is only a part of a longer word"
+    others = split_lines(content.replace(replace, b"\n" * replace.count(b"\n") or b" "))
+    if not cause and (rivals := reworded(others, find)):
+        cause = f"line {rivals[0] + 1} may be {_short(edit)} in other words"
+    line = content.count(b"\n", 0, content.index(replace)) + 1
+    message = f"an edit seems to be there already, at {edit.file}:{line}, but {cause}"
+    return [Guess(edit.file, message)] if cause else []
+
+
+def _whole_words(text: bytes) -> bytes:
+    """A pattern for a text, where it neither starts nor ends within a word or a number."""
+    start = rb"(?<!\w)" if re.match(rb"\w", text) else b""
+    end = rb"(?!\w|(?<=\d)\.\d)" if re.search(rb"\w\Z", text) else b""
+    return start + re.escape(text) + end
 
 
 def _is_present(content: bytes | None, edit: Edit, patch: PatchFile) -> bool:

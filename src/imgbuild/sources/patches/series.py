@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
-from imgbuild import events
-from imgbuild.errors import CheckFailed, Error
+from imgbuild.errors import BadInput, Error
 from imgbuild.findings import Findings, Subject
-from imgbuild.recipe.lock import PatchPin, PatchState
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin
 from imgbuild.recipe.patch import Condition, Patch, PatchFile, read_patch
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.recipe.workspace import LIBRARY
 from imgbuild.sources.patches import diff, edits, script
-from imgbuild.sources.patches.drift import Drifted, Report
+from imgbuild.sources.patches.drift import Drifted, no_file
+from imgbuild.sources.patches.verdicts import Outcome, Verdicts
 from imgbuild.sources.tree import Tree
-from imgbuild.warning_kinds import Warn
 
 RunScript = Callable[[Tree, PatchFile], Tree]
-_PRINT = partial(events.warn, Warn.UNDECIDED)
 
 
 @dataclass(frozen=True)
@@ -32,85 +30,95 @@ def apply_one(
     tree: Tree,
     file: PatchFile,
     package: str | None = None,
-    warn: Report = _PRINT,
     run_script: RunScript = script.apply,
-) -> tuple[Tree, PatchState, str]:
-    """The tree after a patch, the patch's state, and the reason for it.
-
-    `package` is the import name, if the tree is the inside of an installed package.
-    """
+    *,
+    is_installed: bool = False,
+) -> Outcome:
+    """`package` is the import name, if the tree is the inside of an installed package."""
     patch = file.patch
-    if patch.only_when and not _holds(tree, patch.only_when):
-        return tree, "skipped", ""
+    if patch.only_when and not _is_wanted(tree, patch):
+        return Outcome(tree, "skipped")
+    own = file.edit_list.obsolete_when if file.edit_list else None
     try:
-        patched = _apply(tree, file, package, warn, run_script)
+        if patch.kind == "diff":
+            result = diff.apply(tree, file, package, is_installed=is_installed or bool(package))
+        elif patch.kind == "script":
+            return Outcome(run_script(tree, file), "applied")
+        else:
+            result = edits.apply(tree, file)
     except Drifted as drift:
         if patch.kind == "script" and _holds(tree, patch.present_when):
-            return tree, "present", ""
-        own = file.edit_list.obsolete_when if file.edit_list else None
+            return Outcome(tree, "present")
         if _holds(tree, patch.obsolete_when or own):
-            return tree, "obsolete", ""
-        if patch.kind == "script" and patch.may_skip:
-            return tree, "skipped", str(drift)
-        return tree, "skipped" if patch.optional else "drifted", str(drift)
-    return (patched, "applied", "") if patched else (tree, "present", "")
+            return Outcome(tree, "obsolete")
+        may_skip = patch.optional or (patch.kind == "script" and patch.may_skip)
+        return Outcome(tree, "skipped" if may_skip else "drifted", str(drift))
+    if result.tree.entries != tree.entries:
+        return Outcome(result.tree, "applied", guesses=result.guesses)
+    is_shown = _holds(tree, patch.obsolete_when or own)
+    return Outcome(tree, "present", guesses=() if is_shown else result.guesses)
 
 
 def apply_all(
     tree: Tree,
     patches: Iterable[Patch],
-    workspace: Workspace,
+    recipe: Recipe,
     owner: str,
     found: Findings,
     package: str | None = None,
     run_script: RunScript = script.apply,
+    *,
+    is_installed: bool = False,
 ) -> tuple[Trees, tuple[PatchPin, ...]]:
-    pins = []
     steps = []
+    tried: list[tuple[PatchFile, Outcome]] = []
+    matching: set[str] = set()
     for patch in patches:
         steps.append(tree)
-        subject = Subject(owner, "patch", patch.name)
         try:
-            file = read_patch(workspace, patch)
-            warn = partial(found.warn, Warn.UNDECIDED, subject)
-            for warning in file.warnings:
-                warn(warning)
-            tree, state, reason = apply_one(tree, file, package, warn, run_script)
-        except Error as error:
-            found.fail(subject, error)
-            continue
-        pins.append(PatchPin(name=patch.name, sha256=file.sha256, state=state))
-        refresh = f"Refresh {patch.file} from 'imgbuild checkout RELEASE SOURCE DIR', or drop it."
-        if patch.kind == "script":
-            refresh = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
-        if state == "drifted":
-            found.fail(subject, CheckFailed(f"drifted: {reason}", refresh))
-        elif state == "skipped" and (wanted := patch.only_when) and not reason:
-            found.ok(subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'")
-        elif state == "skipped" and patch.kind == "script" and patch.may_skip:
-            found.ok(subject, f"skipped: {reason}")
-        elif state == "skipped":
-            found.warn(
-                Warn.UNDECIDED,
-                subject,
-                f"skipped, as it is optional and has drifted: {reason}",
-                refresh,
+            file = read_patch(recipe.workspace, patch)
+            outcome = apply_one(tree, file, package, run_script, is_installed=is_installed)
+            was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.reason)
+            matching.update(
+                diff.matching_excludes(tree, file, package) if was_read else patch.exclude
             )
-        else:
-            found.ok(subject, state)
+        except Error as error:
+            found.fail(Subject(owner, "patch", patch.name), error)
+            matching.update(patch.exclude)
+            continue
+        tried.append((file, outcome))
+        tree = outcome.tree
+    # A fault is looked for in the last tree, since a later patch may fix it in another way.
+    verdicts = Verdicts(recipe, owner, tree, found)
+    pins = tuple(verdicts.pin(file, outcome) for file, outcome in tried)
+    # A series gives its `exclude` to every diff, so a pattern need not match in each.
+    for file, _ in tried:
+        for pattern in sorted({*file.patch.exclude} - matching):
+            matching.add(pattern)
+            message = f"'exclude' has '{pattern}', which matches no file of the diff or the tree"
+            found.fail(
+                Subject(owner, "patch", file.patch.name),
+                BadInput(message, "Correct it, or remove it."),
+            )
     steps.append(tree)
-    return Trees(steps[0], tree, tuple(steps)), tuple(pins)
+    return Trees(steps[0], tree, tuple(steps)), pins
 
 
-def _apply(
-    tree: Tree, file: PatchFile, package: str | None, warn: Report, run_script: RunScript
-) -> Tree | None:
-    if file.patch.kind == "diff":
-        return diff.apply(tree, file, package, warn)
-    if file.patch.kind == "script":
-        return run_script(tree, file)
-    return edits.apply(tree, file)
+def _is_wanted(tree: Tree, patch: Patch) -> bool:
+    wanted = patch.only_when
+    assert wanted
+    # The entries of built-in patches in earlier revisions, and copies of them, lack the key.
+    may_be_missing = wanted.may_be_missing or (
+        patch.file.startswith("images/") and (LIBRARY / patch.file).is_file()
+    )
+    if not may_be_missing and tree.read_through_links(wanted.file) is None:
+        raise BadInput(
+            f"'only_when' cannot be tested: {no_file(tree, wanted.file)}",
+            "Correct its 'file'. If only some versions have it, add 'may_be_missing: true'.",
+        )
+    return _holds(tree, wanted)
 
 
 def _holds(tree: Tree, condition: Condition | None) -> bool:
-    return bool(condition and condition.contains.encode() in (tree.read(condition.file) or b""))
+    content = tree.read_through_links(condition.file) if condition else None
+    return bool(condition and content and condition.contains.encode() in content)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from imgbuild.errors import BadInput
-from imgbuild.sources.patches.drift import Report
 from imgbuild.sources.patches.unified import NO_FILE, FileDiff
 from imgbuild.sources.tree import Tree
 
@@ -13,9 +12,7 @@ def stripped(name: str, strip: int) -> str:
     return "/".join(name.split("/")[strip:])
 
 
-def find_strip(
-    tree: Tree, files: list[FileDiff], diff: str, package: str | None, warn: Report
-) -> int:
+def find_strip(tree: Tree, files: list[FileDiff], diff: str, package: str | None) -> int:
     """`package` is the import name, if the tree is the inside of an installed package."""
     usual = int(_is_sided(files))
     # A hunk's text checks the choice. Nothing checks it for an added or renamed file.
@@ -23,7 +20,7 @@ def find_strip(
     choices = [usual, *range(max((name.count("/") + 1 for name in edited), default=0))]
     strip = max(choices, key=lambda n: _count_files(tree, edited, n))
     if not _count_files(tree, edited, strip):
-        strip = _by_folders(tree, files, diff, package, usual, warn)
+        strip = _by_folders(tree, files, diff, package, usual)
     _check_one_tree(files, diff, usual, strip)
     return strip
 
@@ -70,7 +67,7 @@ def _count_files(tree: Tree, names: Iterable[str], strip: int) -> int:
 
 
 def _by_folders(
-    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int, warn: Report
+    tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int
 ) -> int:
     """For a diff that edits no file of the tree, the folders that exist are all the evidence."""
     folders = {str(parent) for path in tree.entries for parent in PurePosixPath(path).parents}
@@ -94,10 +91,7 @@ def _by_folders(
     if not first.adds and (held := [n for n in deeper if _count_files(tree, first.names, n)]):
         raise _ambiguous(diff, first, usual, held[0])
     if not usual and not first.git:
-        likelier = max(deeper, key=depth)
-        if depth(likelier) or first.target.startswith("/"):
-            raise _ambiguous(diff, first, usual, likelier)
-        warn(f"{diff}:{first.line}: {parts[0]}/ is taken for a new folder. Set 'strip' to be sure")
+        raise _ambiguous(diff, first, usual, max(deeper, key=depth))
     return usual
 
 

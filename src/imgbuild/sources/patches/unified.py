@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from imgbuild.errors import BadInput
 
@@ -33,8 +34,7 @@ _OTHER_FORMAT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """The lines of a hunk before or after, with their line ends."""
 
     start: int
@@ -46,9 +46,12 @@ class Side:
 class Hunk:
     old: Side
     new: Side
-    has_context: bool
-    """Whether an unchanged line comes first or last."""
     text: bytes
+    heading: bytes = b""
+    """What follows the numbers of its `@@` line: the function or class that it is in."""
+    has_context: bool = False
+    """Whether an unchanged line comes first or last."""
+    has_context_below: bool = False
 
 
 @dataclass
@@ -95,7 +98,6 @@ class FileDiff:
 class Diff:
     commits: list[list[FileDiff]] = field(default_factory=list)
     """Each applies to the result of the one before."""
-    warnings: list[str] = field(default_factory=list)
 
     @property
     def files(self) -> list[FileDiff]:
@@ -171,14 +173,13 @@ class _Reader:
             raise self._error(message, f"Correct the counts in the '@@' line. {REMAKE}")
 
     def _left_out(self, line: bytes, path: bytes) -> None:
+        if _LEFTOVER.fullmatch(path):  # What a tool left behind is no part of the change.
+            return
         is_binary = line.startswith(b"Binary")
-        error = self._error(
+        raise self._error(
             f"the diff does not hold this change: {line.decode(errors='replace')}",
             f"{_WITH_BINARY if is_binary else REMAKE} Or remove this line.",
         )
-        if not _LEFTOVER.fullmatch(path):
-            raise error
-        self.diff.warnings.append(error.message)
 
     def _file(self) -> FileDiff:
         file = FileDiff(self.at + 1)
@@ -248,7 +249,9 @@ class _Reader:
             raise self._error("the hunk changes nothing", line=first + 1)
         text = b"\n".join([*self.lines[first : self.at], b""])
         has_context = not _CHANGES.issuperset((marks[0], marks[-1]))
-        return Hunk(_side(old_start, old), _side(new_start, new), has_context, text)
+        heading = self.lines[first][header.end() :].strip()
+        before, after = _side(old_start, old), _side(new_start, new)
+        return Hunk(before, after, text, heading, has_context, marks[-1] not in _CHANGES)
 
 
 def _side(start: int, lines: list[bytes]) -> Side:

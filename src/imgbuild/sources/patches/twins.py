@@ -1,0 +1,70 @@
+"""Tells a place from its twins: text that is like it, elsewhere in the same file."""
+
+import re
+from collections import Counter
+
+_WORD = re.compile(rb"\w+")
+_NAME = re.compile(rb"[^(:=]*[(:=]?")
+_OPENING = re.compile(rb"[ \t]*(?=[A-Za-z_$])")
+_SLACK = 2
+"""How many lines upstream may have put into a place that is still recognised."""
+_DISTINCTIVE = 8
+"""Text with this many different words is not in a file by chance."""
+
+
+def is_under(lines: list[bytes], start: int, heading: bytes) -> bool:
+    """Whether a line is in the function or class that a hunk's `@@` line names.
+
+    Only the name counts, since arguments change. Git leaves out a heading's indent.
+    """
+    name = _NAME.findall(heading)[0]
+    least = None
+    for line in reversed(lines[:start] if name else ()):
+        if not (opening := _OPENING.match(line)) or (least is not None and opening.end() >= least):
+            continue
+        least = opening.end()
+        if line.startswith(name, least):
+            return True
+        if not least:
+            break
+    return False
+
+
+def near_twins(lines: list[bytes], wanted: list[bytes]) -> list[int]:
+    """Where most of some lines are together: all but one, or all but a quarter."""
+    needed = Counter(line.strip() for line in wanted if _WORD.search(line))
+    total = needed.total()
+    enough = max(total - max(total // 4, 1), 1)
+    hits = [(at, text) for at, text in enumerate(map(bytes.strip, lines)) if text in needed]
+    height = len(wanted) + _SLACK
+    starts = []
+    for index, (start, _) in enumerate(hits):
+        near = [text for at, text in hits[index : index + height] if at < start + height]
+        if len(near) >= enough and (Counter(near) & needed).total() >= enough:
+            starts.append(start)
+    return starts
+
+
+def reworded(lines: list[bytes], text: bytes) -> list[int]:
+    """Where a text may be in other words: half of a few words are together, or most of many."""
+    wanted = _WORD.findall(text)
+    needed = set(wanted)
+    enough = max(len(needed) - max(len(needed) // 3, 2), (len(needed) + 1) // 2)
+    words = [(at, word) for at, line in enumerate(lines) for word in _WORD.findall(line)]
+    width = len(wanted) + _SLACK
+    return [
+        at
+        for index, (at, word) in enumerate(words)
+        if word in needed
+        and len(needed.intersection(near for _, near in words[index : index + width])) >= enough
+    ]
+
+
+def weak_evidence(old: bytes, new: bytes) -> str:
+    """Why `new`, found without context, would not show that `old` was replaced. Or nothing."""
+    if new.strip() in old:
+        return "that is only a part of the old text, and the rest may have been reworded"
+    words = set(_WORD.findall(new))
+    if len(words) < _DISTINCTIVE and words.isdisjoint(_WORD.findall(old)):
+        return "that is too short to show that it is the same place"
+    return ""
