@@ -36,6 +36,28 @@ def test_a_lock_that_holds_the_inherited_commit_for_a_new_ref_is_a_warning(ws, r
     assert ws.check().about("release") == ""
 
 
+def test_a_repeated_ref_that_has_left_the_inherited_commit_is_refused_by_an_update(ws, repo):
+    app = repo()
+    ws.release("r0", sources={"app": app.pin() | {"ref": "main"}})
+    ws.release(extends="versions/r0", sources={"app": {"ref": "main"}})
+    ws.run("lock", "r1")
+    head = app.change({"README": "later"})
+    ws.run("check", "r1", "--locked")
+    assert "add 'commit: null'" in ws.run("lock", "r1", "--update", code=1).text
+    ws.release(extends="versions/r0", sources={"app": {"ref": "main", "commit": None}})
+    ws.run("lock", "r1", "--update")
+    assert ws.lock()["sources"]["app"]["commit"] == head
+
+
+def test_an_update_says_why_it_leaves_a_commit(ws, repo):
+    ws.release("r0", sources={"app": repo().pin() | {"ref": "main"}})
+    ws.release(extends="versions/r0")
+    ws.run("lock", "r1")
+    said = ws.run("lock", "r1", "--update").out
+    assert "app: versions/r0.yaml:" in said and "imgbuild bump r1 app main" in said
+    assert "up to date" not in said
+
+
 @pytest.mark.parametrize(
     ("child", "commit", "tree"),
     [

@@ -1,5 +1,7 @@
 """Pull requests that are picked, reverted or merged in part, against git's own commands."""
 
+import shutil
+
 import pytest
 
 from imgbuild.recipe.lock import parse_lock
@@ -92,18 +94,78 @@ def test_a_revert_of_what_is_not_there_warns(ws, project):
     assert "warning: nothing to revert" in ws.check().about("app merge #7")
 
 
-def test_a_plain_merge_counts_what_it_brings_of_main(ws, project):
-    project.release({"pr": 7})
+def test_a_merge_that_brings_commits_of_main_must_say_so(ws, project):
+    for entry in ({"pr": 7}, {"commit": project.own[-1]}):
+        project.release(entry)
+        said = ws.check(code=1).out
+        assert "with 4 commits, of which 2 came from its target branch" in said
+        project.release(entry | {"how": "merge"})
+        assert ws.checkout()["later"] == "1"
+        project.release(entry, commit=project.later)
+        ws.check()
+    project.release({"ref": "main"})
+    assert ws.check().about("app merge main").startswith("ok: merged")
+    project.release({"commit": project.later})
+    assert "may have come from its target branch" in ws.check(code=1).out
+
+
+def test_a_merge_that_brings_commits_of_the_sources_own_branch_must_say_so(ws, project):
+    first = project.aside("refs/heads/stable", {"one": "1"}, project.tag)
+    project.pull_request(8, {"own": "1"}, project.aside("refs/heads/stable", {"two": "2"}, first))
+    source = {"url": project.url, "ref": "stable", "commit": first, "merge": [{"pr": 8}]}
+    ws.release(sources={"app": source})
+    assert "of which 1 came from its target branch" in ws.check(code=1).about("app merge #8")
+
+
+def test_a_locked_merge_that_this_store_has_not_examined_is_examined(ws, project):
+    project.release({"pr": 7, "how": "merge"})
     ws.run("lock", "r1")
-    said = ws.check().about("app merge #7")
-    assert "warning" in said and "with 4 commits, of which 2 came from its target branch" in said
-    project.release({"pr": 7}, commit=project.later)
-    assert ws.check().about("app merge #7").startswith("ok: merged")
+    shutil.rmtree(Store().root / "memo/examined-merges")
+    project.release({"pr": 7})
+    assert "'how: merge'" in ws.check(code=1).about("app merge #7")
+
+
+def test_bump_keeps_a_merge_that_was_written_out(ws, project):
+    project.release({"pr": 7, "how": "merge"})
+    ws.write("versions/r2.yaml", "extends: versions/r1\n")
+    ws.run("bump", "r2", "app", "--pr", "7")
+    assert "how: merge" in ws.read("versions/r2.yaml")
+
+
+@pytest.mark.parametrize("how", ["merge", "pick"])
+@pytest.mark.parametrize("landing", ["--no-ff", "--squash"])
+@pytest.mark.parametrize("then", ["reverted", "reverted, edited", "edited", "restored, edited"])
+def test_a_request_that_was_reverted_is_applied_or_refused(ws, project, how, landing, then):
+    project.git("merge", "--quiet", "--no-commit", landing, project.own[-1])
+    project.git("commit", "--quiet", "--message=land")
+    if then != "edited":
+        project.git("revert", "--no-edit", "--mainline=1", "HEAD")
+    if "restored" in then:
+        project.git("revert", "--no-edit", "HEAD")
+    if "edited" in then:
+        project.change({"model.py": "x = 8\n"})
+    project.release({"pr": 7, "how": how}, commit=project.head)
+    if "reverted" not in then:
+        assert "warning: contained" in ws.check().about("app merge #7")
+    elif "edited" in then or (how, landing) == ("merge", "--no-ff"):
+        assert "has since undone its changes to model.py" in ws.check(code=1).about("app merge #7")
+    else:
+        assert ws.checkout()["model.py"] == "x = 7\n"
+
+
+@pytest.mark.parametrize("reverted", [0, 1])
+def test_a_fast_forwarded_request_with_a_reverted_commit_is_refused(ws, project, reverted):
+    project.git("reset", "--quiet", "--hard", project.own[-1])
+    project.release({"pr": 7}, commit=project.change({"newest": "1"}))
+    assert "warning: contained" in ws.check().about("app merge #7")
+    project.git("revert", "--no-edit", project.own[reverted])
+    project.release({"pr": 7}, commit=project.head)
+    assert "has since reverted" in ws.check(code=1).about("app merge #7")
 
 
 def test_a_changed_way_is_not_taken_from_the_lock(ws, project):
     trees = set()
-    for keys in ({}, {"how": "pick"}, {"how": "pick", "exclude": ["notes"]}):
+    for keys in ({"how": "merge"}, {"how": "pick"}, {"how": "pick", "exclude": ["notes"]}):
         project.release({"pr": 7, **keys})
         trees.add(locked_tree(ws))
     assert len(trees) == 3

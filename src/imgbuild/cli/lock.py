@@ -3,7 +3,7 @@ from dataclasses import replace
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.locking import resolve
-from imgbuild.recipe.load import load
+from imgbuild.recipe.load import Recipe, load
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.reports.changes import compare_locks
 
@@ -36,6 +36,19 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
     name = f"versions/{context.lock_path.name}"
     written = new != previous
     lines = draw.listing("Changed:", [*map(str, changes)], 100)
-    lines.append(f"Wrote {name}." if written else f"{name} is up to date.")
+    kept = _kept_commits(context.recipe, update)
+    lines += draw.listing("Not updated:", kept, 100)
+    state = "unchanged" if kept else "up to date"
+    lines.append(f"Wrote {name}." if written else f"{name} is {state}.")
     data = {"lock": name, "written": written, "changes": [change._asdict() for change in changes]}
     return cli.Answer(data, "\n".join(lines))
+
+
+def _kept_commits(recipe: Recipe, update: tuple[str, ...]) -> list[str]:
+    """A line for each source that an update cannot move, since the release gives its commit."""
+    return [
+        f"{name}: {recipe.where('sources', name, 'commit')} gives its commit. "
+        f"To move it: imgbuild bump {recipe.name} {name} {source.ref or 'REF'}"
+        for name, source in recipe.release.sources.items()
+        if name in update and source.commit
+    ]

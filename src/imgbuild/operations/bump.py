@@ -120,7 +120,9 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     url = (index is not None and source.merge[index].url) or source.url
     head = remotes.resolve(url, f"refs/pull/{number}/head")
     # A list replaces the inherited one, so that has to be written out first.
-    inherited = [rewrite.mapping(merge.plain()) for merge in source.merge]
+    inherited = [
+        rewrite.mapping(m.model_dump(mode="json", exclude_unset=True)) for m in source.merge
+    ]
     if index is None:
         entry = rewrite.mapping({"pr": number, "commit": head})
         return rewrite.append(text, path, entry, inherited)

@@ -33,7 +33,7 @@ def merge_commits(
 def pick(
     objects: Objects, current: str, fork: str, head: str, exclude: Sequence[str]
 ) -> tuple[str, MergeState]:
-    tree, conflicts = _carry_over(objects, current, fork, head, exclude)
+    tree, conflicts = carry_over(objects, current, fork, head, exclude)
     if tree and tree != _tree(objects, current):
         return objects.commit(tree, current), "picked"
     # A base that has the commit may have reverted it since, so the history alone does not decide.
@@ -50,7 +50,7 @@ def pick(
 def revert(
     objects: Objects, current: str, fork: str, head: str, exclude: Sequence[str]
 ) -> tuple[str, MergeState]:
-    tree, conflicts = _carry_over(objects, current, head, fork, exclude)
+    tree, conflicts = carry_over(objects, current, head, fork, exclude)
     if not tree:
         raise CheckFailed(
             f"reverting {fork[:12]}..{head[:12]} conflicts in {some(conflicts, 10)}",
@@ -63,13 +63,14 @@ def revert(
 
 def with_changes(objects: Objects, tree: str, old: str, new: str) -> tuple[str | None, list[str]]:
     """A tree with the changes between two others, or else the paths that conflict."""
-    return _carry_over(objects, tree, old, new, ())
+    return carry_over(objects, tree, old, new, ())
 
 
-def _carry_over(
+def carry_over(
     objects: Objects, current: str, old: str, new: str, exclude: Sequence[str]
 ) -> tuple[str | None, list[str]]:
-    """Git before 2.40 has no --merge-base option, so build a history with that merge base."""
+    """`current` with the changes from `old` to `new`, or else the paths that conflict."""
+    # Git before 2.40 has no --merge-base option, so build a history with that merge base.
     base = objects.commit(_tree(objects, old))
     ours, theirs = (objects.commit(_tree(objects, commit), base) for commit in (current, new))
     return _merge_trees(objects, ours, theirs, exclude)

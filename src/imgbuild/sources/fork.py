@@ -9,6 +9,10 @@ from imgbuild.sources.remotes import Remotes
 _GIVE_BASE = "Give the commit that its own changes start from as 'base'."
 
 
+class OnTargetBranch(CheckFailed):
+    """A head is a commit of the branch that it would be merged into."""
+
+
 def fork_point(remotes: Remotes, merge: Merge, head: str, url: str, pin: Pin) -> str:
     """The newest commit below `head` that is not its own. `url` and `pin` are the source's.
 
@@ -28,13 +32,19 @@ def fork_point(remotes: Remotes, merge: Merge, head: str, url: str, pin: Pin) ->
     targets = [_before_landing(objects, head, tip) for tip in tips]
     # A fork's default branch may itself be the pick. Then the source's branch is the target.
     if not targets[0 if merge.base else 1]:
-        raise CheckFailed(f"{head[:12]} is a commit of its target branch itself", _GIVE_BASE)
+        raise OnTargetBranch(f"{head[:12]} is a commit of its target branch itself", _GIVE_BASE)
     forks = objects.attempt("merge-base", "--all", head, *filter(None, targets)).text.split()
     if not forks:
         raise CheckFailed(f"{head[:12]} shares no history with the base", "Check its URL.")
     if len(forks) > 1:
         raise CheckFailed(f"{head[:12]} starts from more than one branch", _GIVE_BASE)
     return forks[0]
+
+
+def landed_from(objects: Objects, head: str, base: str) -> str | None:
+    """The fork point of a head that `base` has merged. None after a fast-forward."""
+    before = _before_landing(objects, head, base)
+    return (before and objects.attempt("merge-base", head, before).text) or None
 
 
 def _parent(objects: Objects, commit: str) -> str:

@@ -1,17 +1,19 @@
 """A source's pull requests, merged, picked or reverted in order at pinned heads."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from imgbuild.display import plural, redact
-from imgbuild.errors import Error
+from imgbuild.display import plural, redact, some
+from imgbuild.errors import CheckFailed, Error, MissingResource
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import MergePin, MergeState, Pin, SourcePin
 from imgbuild.recipe.source import Merge
 from imgbuild.sources import combine
 from imgbuild.sources.clone import full_commit
-from imgbuild.sources.fork import fork_point
+from imgbuild.sources.fork import OnTargetBranch, fork_point, landed_from
 from imgbuild.sources.remotes import Remotes, canonical
+from imgbuild.sources.undone import reverted_commit, undone_files
 from imgbuild.warning_kinds import Warn
 
 _NO_EFFECT: dict[MergeState, str] = {
@@ -19,7 +21,8 @@ _NO_EFFECT: dict[MergeState, str] = {
     "squashed": "contained by a squash: the base has these changes already",
     "absent": "nothing to revert: the base does not have these changes",
 }
-_COUNTS = "memo/merged-commits"
+_EXAMINED = "memo/examined-merges"
+"""For each entry whose history was read: the commits that it brings, and those not its own."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Merger:
             return self.base.tree, ()
 
         tree, states = self._from_lock([pin for _, pin in wanted])
+        if tree and self._must_examine(wanted, states):
+            tree = None
         current = self.base.commit
         pins: list[MergePin] = []
         for position, (merge, pin) in enumerate(wanted):
@@ -116,6 +121,23 @@ class Merger:
         tree = locked.merged if self.remotes.objects.has(locked.merged) else None
         return tree, [pin.state for pin in locked.merges]
 
+    def _must_examine(self, wanted: list[tuple[Merge, MergePin]], states: list[MergeState]) -> bool:
+        """An older imgbuild locked merges that are now refused, and only their history shows it."""
+        pins = [pin for _, pin in wanted]
+        keys = (
+            self._key(pin, pins[:position])
+            for position, (merge, pin) in enumerate(wanted)
+            if states[position] in ("contained", "squashed") or not _says_how(merge)
+        )
+        if all(self.remotes.objects.store.recall(_EXAMINED, key) for key in keys):
+            return False
+        try:
+            for merge, pin in wanted:
+                self._fetch(merge, pin.commit)
+        except Error:  # A bundle has the locked tree and no history, and its server may be gone.
+            return False
+        return True
+
     def _apply(
         self, current: str, merge: Merge, pin: MergePin, earlier: list[MergePin]
     ) -> tuple[str, MergeState]:
@@ -124,23 +146,64 @@ class Merger:
         if pin.fork:
             self.remotes.fetch(merge.url or self._url, pin.fork)
             apply = combine.pick if pin.how == "pick" else combine.revert
-            return apply(objects, current, pin.fork, pin.commit, pin.exclude)
-        result = combine.merge_commits(objects, current, pin.commit, pin.exclude)
-        if result[1] == "merged":
-            counts = self._count(current, merge, pin.commit)
-            objects.store.remember(_COUNTS, self._key(pin, earlier), counts)
-        return result
+            result, state = apply(objects, current, pin.fork, pin.commit, pin.exclude)
+        else:
+            result, state = combine.merge_commits(objects, current, pin.commit, pin.exclude)
+        if state in ("contained", "squashed"):
+            self._require_still_there(current, pin, state)
+        counts = self._count(current, merge, pin.commit) if state == "merged" else (0, 0)
+        objects.store.remember(_EXAMINED, self._key(pin, earlier), counts)
+        return result, state
+
+    def _require_still_there(self, current: str, pin: MergePin, state: MergeState) -> None:
+        """Git merges nothing of a request that is in the history, even if it was reverted since."""
+        objects = self.remotes.objects
+        head = pin.commit
+        if state == "squashed":
+            fork = pin.fork or objects.attempt("merge-base", current, head).text
+        else:
+            fork = pin.fork or landed_from(objects, head, current) or ""
+        advice = "To apply it again, use 'how: pick' or a patch. Otherwise remove it from 'merge'."
+        # After a fast-forward, only the last commit is known to be the request's own.
+        if not fork and pin.ref and (commit := reverted_commit(objects, current, head)):
+            message = f"the base has {head[:12]}, but has since reverted its commit {commit[:12]}"
+            raise CheckFailed(message, advice)
+        start = fork or objects.parse(f"{head}^")
+        if start and (files := undone_files(objects, current, start, head, pin.exclude)):
+            message = f"the base had {head[:12]}, but has since undone its changes to {some(files)}"
+            raise CheckFailed(message, advice)
 
     def _count(self, current: str, merge: Merge, head: str) -> tuple[int, int | None]:
         """The commits that a merge brings, and how many are not its own, if that can be told."""
         count = self.remotes.objects.count
-        brought = count(head, current)
-        if brought == 1 or not (merge.head or merge.base):
-            return brought, brought - 1
+        if (brought := count(head, current)) == 1:
+            return brought, 0
+        # With no `base`, a commit alone would count as the only one of its own.
+        target = merge.base or (None if merge.head else "HEAD")
         try:
-            return brought, count(self._fork(merge, head), current)
-        except Error:
+            others = count(self._fork(merge.model_copy(update={"base": target}), head), current)
+        except OnTargetBranch:  # A `ref` that names that branch asks for all of it.
+            return brought, 0 if merge.ref and not merge.ref.startswith("refs/pull/") else None
+        except Error as error:
+            is_needed = not (_says_how(merge) or self._is_locked(head))
+            if is_needed and isinstance(error, MissingResource):
+                raise
             return brought, None
+        # It may have been cut from a later commit of the source's own branch.
+        ref = self.recipe.release.sources[self.name].ref
+        if ref and not (others or merge.base):
+            with suppress(Error):
+                own_branch = merge.model_copy(update={"base": ref, "url": None})
+                others = count(self._fork(own_branch, head), current)
+        return brought, others
+
+    def _is_locked(self, head: str) -> bool:
+        locked = self.locked
+        return bool(
+            locked
+            and locked.commit == self.base.commit
+            and any((pin.commit, pin.how) == (head, "merge") for pin in locked.merges)
+        )
 
     def _key(self, pin: MergePin, earlier: list[MergePin]) -> object:
         return [self.base.commit, _inputs([*earlier, pin])]
@@ -152,7 +215,7 @@ class Merger:
         if state in _NO_EFFECT:
             excluded = ", apart from the excluded paths" if pin.exclude else ""
             self.found.warn(
-                Warn.UNDECIDED,
+                Warn.ALREADY_THERE,
                 subject,
                 _NO_EFFECT[state] + excluded,
                 "It can be removed from 'merge'.",
@@ -162,16 +225,25 @@ class Merger:
         if pin.fork:
             self.found.ok(subject, f"{detail}, from {pin.fork[:12]}")
             return
-        counts = self.remotes.objects.store.recall(_COUNTS, self._key(pin, earlier))
+        counts = self.remotes.objects.store.recall(_EXAMINED, self._key(pin, earlier))
         brought, others = counts or (0, 0)
         detail += f", with {plural(brought, 'commit')}" if brought > 1 else ""
-        if others and merge.head:
+        if others is None:
+            detail += ", which may have come from its target branch"
+        elif others:
             detail += f", of which {others} came from its target branch"
-            self.found.warn(
-                Warn.UNDECIDED, subject, detail, "To take only its own, add 'how: pick'."
-            )
-        else:
+        # Once a request has landed, its own commits may no longer be told from the others.
+        is_clear = others == 0 or (others is None and self._is_locked(pin.commit))
+        # A trial is never tagged, and a bisection must be able to move the base.
+        if is_clear or _says_how(merge) or self.recipe.trial:
             self.found.ok(subject, detail)
+        else:
+            advice = "Add 'how: pick' to take only its own changes, or 'how: merge' to take all."
+            self.found.fail(subject, CheckFailed(detail, advice))
+
+
+def _says_how(merge: Merge) -> bool:
+    return "how" in merge.model_fields_set
 
 
 def _inputs(pins: list[MergePin]) -> list[object]:

@@ -55,6 +55,8 @@ class SourceResolver:
         steps = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.found)
         if source.commit:
             commit = full_commit(self.remotes, source.url, source.commit, steps.where("commit"))
+            if source.ref and not (self.locked or self.recipe.trial):
+                self._check_repeated_ref(source.url, source.ref, commit)
         else:
             commit = steps.commit_of(source.url, str(source.ref))
         pin = steps.clone(source.url, commit, source.ref)
@@ -80,6 +82,26 @@ class SourceResolver:
             merged=merged if merges else None,
         )
         return source_pin, trees
+
+    def _check_repeated_ref(self, url: str, ref: str, commit: str) -> None:
+        """A release that repeats its parent's ref may mean the parent's commit, or the newest."""
+        files = self.recipe.files
+        own, inherited = (
+            self.recipe.root.nearest("sources", self.name, key) for key in ("ref", "commit")
+        )
+        if files.index(own.file) >= files.index(inherited.file):
+            return
+        try:
+            head = self.remotes.resolve(url, ref)
+        except CheckFailed:  # The ref is gone, so only the commit can be meant.
+            return
+        if head != commit:
+            message = (
+                f"{own.where}: {ref} is at {head[:12]}, "
+                f"and the commit {commit[:12]} is inherited from {inherited.where}"
+            )
+            advice = "To follow the ref, add 'commit: null'. To keep that commit, remove 'ref'."
+            self.found.fail(self.name, CheckFailed(message, advice))
 
     def _from_working_tree(
         self, folder: Path, steps: Pinning, pin: Pin, merged: str, pinned: Tree
