@@ -1,5 +1,7 @@
 """What a release keeps of the one that it extends."""
 
+import json
+
 import pytest
 
 from imgbuild.recipe.load import load
@@ -23,7 +25,7 @@ def test_a_new_ref_is_built_instead_of_the_inherited_commit(ws, repo):
     assert ws.checkout() == {"README": "the fork"}
 
 
-def test_a_lock_that_holds_the_inherited_commit_for_a_new_ref_is_a_warning(ws, repo):
+def test_a_lock_that_holds_the_inherited_commit_for_a_new_ref_is_refused(ws, repo):
     app = repo()
     pin = app.pin()
     app.aside("refs/heads/next", {"README": "next"})
@@ -31,9 +33,10 @@ def test_a_lock_that_holds_the_inherited_commit_for_a_new_ref_is_a_warning(ws, r
     ws.release(sources={"app": pin | {"ref": "next"}})
     ws.run("lock", "r1")
     ws.release(extends="versions/r0", sources={"app": {"ref": "next"}})
-    assert "next is locked at the commit of versions/r0.yaml" in ws.check().about("release")
+    ws.write("versions/r1.lock.json", json.dumps(ws.lock() | {"revision": 1}))
+    assert "is inherited from versions/r0.yaml" in ws.check(code=1).about("app")
     ws.run("lock", "r1", "--update", "app")
-    assert ws.check().about("release") == ""
+    assert ws.checkout() == {"README": "next"}
 
 
 def test_a_repeated_ref_that_has_left_the_inherited_commit_is_refused_by_an_update(ws, repo):

@@ -19,20 +19,7 @@ from imgbuild.warning_kinds import Warn
 
 def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
     _check_jit_inputs(recipe, lock, found)
-    _check_new_refs(recipe, lock, found)
     _check_conditions(recipe, lock, found)
-
-
-def _check_new_refs(recipe: Recipe, lock: Lock, found: Findings) -> None:
-    """Older versions locked the inherited commit under a new ref, and locks keep their pins."""
-    for name, pin in lock.sources.items():
-        inherited = recipe.root.nearest("sources", name, "commit").removes
-        ref = recipe.root.nearest("sources", name, "ref")
-        if inherited and inherited.value == pin.commit and inherited.file != ref.file:
-            message = f"{ref.where}: {pin.ref} is locked at the commit of {inherited.where}"
-            update = f"imgbuild lock {recipe.name} --update {name}"
-            advice = f"If that is meant, give it as 'commit'. If not, run: {update}"
-            found.warn(Warn.UNDECIDED, OWNER, message, advice)
 
 
 def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:

@@ -1,6 +1,7 @@
 """One source, from its pin to the tree that is built, and likewise what its CMake declares."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from imgbuild import events
@@ -13,6 +14,7 @@ from imgbuild.sources import lint
 from imgbuild.sources.clone import Selection, fill, full_commit
 from imgbuild.sources.combine import with_changes
 from imgbuild.sources.dependencies import Dependencies
+from imgbuild.sources.inherited_commit import check_inherited_commit
 from imgbuild.sources.merge import Merger
 from imgbuild.sources.patches.series import Trees
 from imgbuild.sources.pinning import Pinning
@@ -55,10 +57,10 @@ class SourceResolver:
         steps = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.found)
         if source.commit:
             commit = full_commit(self.remotes, source.url, source.commit, steps.where("commit"))
-            if source.ref and not (self.locked or self.recipe.trial):
-                self._check_repeated_ref(source.url, source.ref, commit)
         else:
             commit = steps.commit_of(source.url, str(source.ref))
+        work = partial(check_inherited_commit, self.recipe, self.name, self.locked, self.remotes)
+        self.found.attempt(self.name, work)
         pin = steps.clone(source.url, commit, source.ref)
         merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.found)
         merged, merges = merger.run()
@@ -82,26 +84,6 @@ class SourceResolver:
             merged=merged if merges else None,
         )
         return source_pin, trees
-
-    def _check_repeated_ref(self, url: str, ref: str, commit: str) -> None:
-        """A release that repeats its parent's ref may mean the parent's commit, or the newest."""
-        files = self.recipe.files
-        own, inherited = (
-            self.recipe.root.nearest("sources", self.name, key) for key in ("ref", "commit")
-        )
-        if files.index(own.file) >= files.index(inherited.file):
-            return
-        try:
-            head = self.remotes.resolve(url, ref)
-        except CheckFailed:  # The ref is gone, so only the commit can be meant.
-            return
-        if head != commit:
-            message = (
-                f"{own.where}: {ref} is at {head[:12]}, "
-                f"and the commit {commit[:12]} is inherited from {inherited.where}"
-            )
-            advice = "To follow the ref, add 'commit: null'. To keep that commit, remove 'ref'."
-            self.found.fail(self.name, CheckFailed(message, advice))
 
     def _from_working_tree(
         self, folder: Path, steps: Pinning, pin: Pin, merged: str, pinned: Tree
