@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.measure import (
     BASE,
     CACHE,
+    DEMO_GATES,
     PROJECT,
     Run,
     build_by_hand,
@@ -29,7 +30,7 @@ def cold() -> None:
     """The lock is there, as it is in a user's repository. The engine and the store are empty."""
     workspace = fresh("cold")
     run(sys.executable, PROJECT / "examples/demo/make.py", workspace)
-    gates = dict.fromkeys(("identity", "arch", "symbols", "imports", "units", "kernel"))
+    gates = dict.fromkeys(DEMO_GATES)
     write_yaml(workspace / "versions/cold.yaml", {"extends": "versions/demo", "gates": gates})
     imgbuild("-C", workspace, "lock", "cold")
 

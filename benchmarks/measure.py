@@ -18,6 +18,16 @@ PROJECT = Path(__file__).parents[1]
 CACHE = Path(os.environ["IMGBUILD_DEV_CACHE"])
 RUNS = int(os.environ.get("RUNS", "3"))
 BASE = "localhost/imgbuild-debian:12"
+DEMO_GATES = (
+    "identity",
+    "arch",
+    "symbols",
+    "entrypoint",
+    "built-imports",
+    "imports",
+    "units",
+    "kernel",
+)
 Word = str | Path
 
 # Prints the peak memory of imgbuild's own process, without that of git, uv or docker.

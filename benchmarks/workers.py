@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.measure import (
     BASE,
+    DEMO_GATES,
     PROJECT,
     Run,
     fresh,
@@ -83,6 +84,6 @@ def _write_release(workspace: Path, lengths: list[int]) -> None:
         "jobs": {"max": 1},
         "apt": {"build": [{"keep": "all"}, "make"]},
         "sources": {"saxpy": None, "kernels": source.pin() | {"build": build}},
-        "gates": dict.fromkeys(("identity", "arch", "symbols", "imports", "units", "kernel")),
+        "gates": dict.fromkeys(DEMO_GATES),
     }
     write_yaml(workspace / "versions/kernels.yaml", release)

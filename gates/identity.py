@@ -12,9 +12,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from gates.lib import changes, records
+from gates.lib import changes, records, shipped
 from gates.lib.probe import RECORDS, Image, fail_on
 from gates.lib.requirements import unmet
+from gates.lib.wheels import normal
 
 SITE = sysconfig.get_path("platlib")
 
@@ -27,7 +28,7 @@ def check(image: Image) -> str:
     versions |= {package["name"]: package.get("version") for package in ours.values()}
     # Where a project is installed twice, Python uses the first.
     projects = reversed([*metadata.distributions()])
-    installed = {_normal(found.metadata["Name"] or ""): found for found in projects}
+    installed = {normal(found.metadata["Name"] or ""): found for found in projects}
 
     problems = list(_version_problems(versions, installed))
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
@@ -36,6 +37,7 @@ def check(image: Image) -> str:
     problems += [f"{name} is still installed" for name in sorted(removed & installed.keys())]
     overlaid = {*changes.patched(image), *changes.replaced(image)}
     problems += changes.problems(image, installed)
+    problems += shipped.problems(image)
     for name, package in ours.items():
         problems += _tree_problems(name, package["files"])
     sdists = (name.removeprefix("sdist.") for name in image.compiled if name.startswith("sdist."))
@@ -76,10 +78,6 @@ def _is_missing(path: str) -> bool:
     except OSError as error:
         return not isinstance(error, PermissionError)
     return False
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _version_problems(versions: dict[str, str | None], installed: dict[str, Any]) -> Iterator[str]:

@@ -1,24 +1,26 @@
 """Modules import, in order and in one process. `module:name` also needs that attribute.
 
-`extensions` names sources. Every extension module that their builds made is imported too.
+`extensions` names sources, or wheels that the release names. All their extension modules are
+imported too.
 """
 
 import importlib
+import os
 import sys
 import traceback
-from collections.abc import Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
 from operator import attrgetter
 from pathlib import Path
 
-from gates.lib.binaries import sites
+from gates.lib import wheels
+from gates.lib.modules import extensions as extensions_in
 from gates.lib.probe import Failed, Image, fail_on
 
 
 def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
     """`module:function()` calls the function, for one that prepares the imports after it."""
-    modules = [*modules, *(name for source in extensions for name in _built(image, source))]
+    modules = [*modules, *(name for source in extensions for name in _extensions(image, source))]
     _hide_our_own()
+    _start_in(image.workdir)
     problems = []
     for entry in modules:
         name, _, attribute = entry.partition(":")
@@ -34,21 +36,21 @@ def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
     return ", ".join(modules)
 
 
-def _built(image: Image, source: str) -> list[str]:
-    files = image.built_by().get(source, [])
-    if names := sorted({name for path in files for name in _module_names(path)}):
+def _extensions(image: Image, owner: str) -> list[str]:
+    is_wheel = owner in image.named_wheels
+    files = wheels.files_of(owner) if is_wheel else image.built_by().get(owner, [])
+    if names := [module.name for module in extensions_in(files, image.workdir)]:
         return names
-    raise Failed(f"the build of {source} made no extension module")
+    raise Failed(f"{'the wheel' if is_wheel else 'the build of'} {owner} has no extension module")
 
 
-def _module_names(path: Path) -> Iterator[str]:
-    """A library that is only linked against, or loaded by path, is no module."""
-    if not path.name.endswith(tuple(EXTENSION_SUFFIXES)):
-        return
-    name = path.name.partition(".")[0]
-    if f"PyInit_{name}\0".encode() in path.read_bytes():
-        for site in filter(path.is_relative_to, sites()):
-            yield ".".join([*path.relative_to(site).parent.parts, name])
+def _start_in(workdir: str) -> None:
+    """As `python -c` would there, with that folder first on its path."""
+    os.chdir(workdir)
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, "")
+    relative = [f for f in os.environ.get("PYTHONPATH", "").split(":") if f and f[0] != "/"]
+    sys.path[1:1] = relative
 
 
 def _hide_our_own() -> None:

@@ -1,5 +1,6 @@
 """Each program and library that we compiled finds all its symbols, but for the driver's and
-Python's, and no other copy of a library of ours loads in its place.
+Python's, and no other copy of a library of ours loads in its place. So do those of a wheel that the
+release gives by URL or path.
 
 `ldd` alone is content with a library that will fail at import. `allow` names further symbols and
 libraries that something else provides at run time; `*` is allowed. A source's
@@ -8,38 +9,37 @@ libraries that something else provides at run time; `*` is allowed. A source's
 
 import filecmp
 import os
-import re
 import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gates.lib import binaries, loader
+from gates.lib import binaries, loader, wheels
 from gates.lib.probe import SECRETS, Image, fail_on
 from gates.lib.reuse import checks
-from imgbuild.cuda import elf
+from imgbuild.cuda import elf, ldd
 
-PROVIDED = ["Py*", "_Py*", "cu[A-Z]*", "nvml[A-Z]*", "libcuda.so*", "libnvidia-*"]
 _PER_CONTAINER = ("HOSTNAME", SECRETS)
 
 
 def check(image: Image, allow: list[str] = []) -> str:
     def is_allowed(name: str, *more: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in (*PROVIDED, *allow, *more))
+        return ldd.is_provided(name, (*allow, *more))
 
     excused = image.excused_in_files("symbols")
-    ours = _loadable(image.built())
+    given = (path for one in wheels.gated(image) if not one.is_published for path in one.files)
+    ours = _loadable([*image.built(), *given])
     in_sites = [path for site in binaries.sites() for path in binaries.libraries_in(site)]
-    # An extension may count on libraries that its package loads first, as those of torch do.
+    # A library may count on others that its package loads first, as those of torch do. The
+    # `built-imports` gate shows whether it does.
     shipped = {path.name: path.parent for path in in_sites if path.name.startswith("lib")}
     problems = [
         f"{path}: {name} is not found"
         for path in ours
         for name in _unresolved(path, shipped if _is_library(path) or _in_a_site(path) else {})
-        if not is_allowed(name, *excused[path])
+        if not is_allowed(name, *excused.get(path, ()))
     ]
     problems += [problem for name, problem in _displaced(ours, in_sites) if not is_allowed(name)]
     fail_on(dict.fromkeys(problems))
@@ -58,7 +58,7 @@ def _in_a_site(path: Path) -> bool:
     return any(path.is_relative_to(site) for site in binaries.sites())
 
 
-def _loadable(built: list[Path]) -> dict[Path, binaries.Linkage | None]:
+def _loadable(built: list[Path]) -> dict[Path, elf.Linkage | None]:
     """Libraries and dynamically linked programs. A program for another machine is only data."""
     python = binaries.linkage(Path(sys.executable))
     loadable = {}
@@ -76,7 +76,7 @@ def _unresolved(path: Path, shipped: dict[str, Path]) -> Iterator[str]:
     folders: list[str] = []
     while True:
         said = loader.ldd(path, folders=folders)
-        missing = re.findall(r"^\s*(\S+) => not found", said, re.MULTILINE)
+        missing = ldd.missing_libraries(said)
         more = sorted({str(shipped[name]) for name in missing if name in shipped} - set(folders))
         if not more:
             break
@@ -84,10 +84,7 @@ def _unresolved(path: Path, shipped: dict[str, Path]) -> Iterator[str]:
     yield from missing
     if _has_resolved(path, said):
         return
-    said = loader.ldd(path, "-r", folders=folders)
-    yield from re.findall(r": version `(\S+)' not found", said)
-    undefined = rf"^undefined symbol: ([^\s,]+).*\({re.escape(str(path))}\)$"
-    yield from re.findall(undefined, said, re.MULTILINE)
+    yield from ldd.missing_symbols(loader.ldd(path, "-r", folders=folders), str(path))
 
 
 def _has_resolved(path: Path, listed: str) -> bool:
@@ -99,7 +96,7 @@ def _has_resolved(path: Path, listed: str) -> bool:
 
 
 def _displaced(
-    ours: dict[Path, binaries.Linkage | None], in_sites: list[Path]
+    ours: dict[Path, elf.Linkage | None], in_sites: list[Path]
 ) -> Iterator[tuple[str, str]]:
     """Each soname of ours for which something would get another file or none, with the problem."""
     copies = defaultdict(list)
@@ -112,7 +109,9 @@ def _displaced(
         if loader.preloaded() & {path.resolve() for path in paths}:
             continue
         by_name = loader.found_by_name(name)
-        is_public = _is_one_of(by_name, paths) or any(map(_in_a_system_folder, paths))
+        is_public = _is_one_of(by_name, paths) or any(
+            ldd.is_in_a_system_folder(str(p)) for p in paths
+        )
         if name in needed_by_us and not is_public:
             continue  # It serves our own programs, which are seen to find what they need.
         users = [path for path, names in needs.items() if name in names]
@@ -135,10 +134,6 @@ def _needed(path: Path) -> list[str]:
         if linkage := binaries.linkage(path):
             return linkage.needed
     return []
-
-
-def _in_a_system_folder(path: Path) -> bool:
-    return bool(re.fullmatch(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?", str(path.parent)))
 
 
 def _is_one_of(place: Path | None, paths: list[Path]) -> bool:

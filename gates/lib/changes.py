@@ -15,16 +15,19 @@ from gates.lib.probe import Image
 SITE = sysconfig.get_path("platlib")
 
 
-def patched(image: Image) -> dict[str, str | None]:
-    """The git hash that each patched path must have, or None if it must be gone."""
+def patched_wheels(image: Image) -> dict[str, Any]:
+    """The lock's pin of the changes to each installed wheel."""
     wheels = {
         name
         for name, pin in image.lock.get("python", {}).get("packages", {}).items()
         if "run" in pin["groups"] and pin["file"].endswith(".whl")
     }
-    packages = [
-        pin for name, pin in image.lock.get("patched_packages", {}).items() if name in wheels
-    ]
+    return {n: pin for n, pin in image.lock.get("patched_packages", {}).items() if n in wheels}
+
+
+def patched(image: Image) -> dict[str, str | None]:
+    """The git hash that each patched path must have, or None if it must be gone."""
+    packages = patched_wheels(image).values()
     return {
         str(Path(package.get("folder", SITE), path)): blob
         for package in (*packages, *image.lock.get("overlay", {}).values())

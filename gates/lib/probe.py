@@ -57,6 +57,19 @@ class Image:
     """The numbers that the gate has limits for."""
     api_keys: Sequence[str] = field(default=(), repr=False)
     """The keys that `server` may want, the likeliest first."""
+    named_wheels: Sequence[str] = ()
+    """The installed wheels that `python.packages` names."""
+    gated_wheels: Sequence[str] = ()
+    """Those of them whose binaries are gated: all but torch and NVIDIA's."""
+    patched_files: Sequence[Mapping[str, Any]] = ()
+    """What patches change in the trees that are built. Only `identity` is given it."""
+    accepted: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The release's `accept`, for the doubts that gates raise."""
+    workdir: str = "/"
+    command: Sequence[str] = ()
+    """The entry point and its arguments."""
+    has_gpu: bool = False
+    """Whether this gate was given the GPU."""
 
     def built(self) -> list[Path]:
         """The files that the compiling stages made."""

@@ -64,6 +64,13 @@ def run_probe(number: int, result: str) -> None:
         server=gate.get("server"),
         limited=gate.get("limited", ()),
         api_keys=gate.get("api_keys", ()),
+        named_wheels=job["named_wheels"],
+        gated_wheels=job["gated_wheels"],
+        patched_files=job["patched_files"],
+        accepted=job["accepted"],
+        workdir=job["workdir"],
+        command=job["command"],
+        has_gpu=gate["gpu"],
     )
     if "earlier" in gate:
         checks.start(job["layers"], gate["earlier"], (HOME / "job.json").stat().st_ctime_ns)

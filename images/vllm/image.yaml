@@ -143,6 +143,6 @@ gates:
     args: {kernels: [rms_norm, silu_and_mul, moe_sum, fp4_mm]}
   matmul: {gpu: true}
   triton: {probe: triton_kernel, gpu: true}
-  # For units that could not be retargeted. Driver 580 is reported to refuse PTX from a toolkit
-  # newer than 13.0, which breaks only the models that use those kernels.
-  ptx: {probe: units, gpu: true, advisory: true, args: {ptx: true}}
+  # For units that could not be retargeted, and those of a named wheel. Driver 580 refuses PTX from
+  # a toolkit newer than 13.0.
+  ptx: {gpu: true}

@@ -12,10 +12,12 @@ Accepted = Mapping[str, Collection[str]]
 # Each kind, in alphabetical order: what a case of it is, and what accepting one says.
 KINDS = {
     "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
+    "import": ("A module", "It need not import on its own, and nor need those below it."),
     "library-name": ("A path", "The source and the wheel do not install the same library."),
     "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
     "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),
     "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
+    "not-installed": ("`SOURCE:PATH`", "The image does not need this patched file."),
     "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),
     "unused-index": ("A URL", "No package has to come from this index, which a tree names."),

@@ -34,7 +34,7 @@ def test_the_estimate_covers_what_a_wheel_takes(
 
     def build():
         """The bytes that were estimated, and those that the engine's disk has lost."""
-        source.release(gates=dict.fromkeys(["identity", "arch", "symbols"]))
+        source.release(gates=projects.NO_GATES)
         estimates = []
         monkeypatch.setattr(disk, "check_disk", lambda needed, _: estimates.append(needed))
         before = os.statvfs(engine.home)

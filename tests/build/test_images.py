@@ -79,7 +79,7 @@ def test_our_package_is_installed_whole_though_the_index_has_its_name(ws, docker
 def test_wheels_that_share_a_path_or_have_a_wrong_record_are_installed_as_locked(ws, docker, index):
     for letter in "abc":
         index.wheel(f"libs-{letter}", "1.0", {"shared.py": f"print({letter!r})"})
-    name, content = wheel("signed", "1.0", {"signed.py": "as recorded"})
+    name, content = wheel("signed", "1.0", {"signed.py": "# as recorded"})
     with (
         zipfile.ZipFile(io.BytesIO(content)) as before,
         zipfile.ZipFile(after := io.BytesIO(), "w") as changed,

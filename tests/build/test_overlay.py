@@ -86,7 +86,8 @@ def test_a_bound_that_a_package_of_the_base_misses_is_refused(ws, docker, base, 
 def test_the_sglang_tile_patch_fits_sglangs_own_wheel(ws, docker, base):
     path = published.download("sglang-*.whl")
     base((path.name, path.read_bytes()))
-    ws.release(extends="images/sglang-gb10", platform=None)
+    lacks_requirements = {"import": ["sglang"]}
+    ws.release(extends="images/sglang-gb10", platform=None, accept=lacks_requirements)
     ws.build()
     kernels = f"{SITE}/sglang/kernels/ops/attention/dsa/tilelang_kernel.py"
     defaults = (

@@ -28,6 +28,7 @@ def test_awkward_values_arrive_as_they_were_written(ws, docker, commands):
         build={"env": env | {"NAME": output}, "outputs": [output]},
         env=env | {"PATH": "/mine:$PATH"},
         cmd=AWKWARD,
+        gates={"entrypoint": None},
         accept={"literal-variable": ["env.V3", "sources.tool.build.env.V3"]},
     )
     ws.build()

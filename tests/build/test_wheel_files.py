@@ -53,22 +53,24 @@ def test_a_file_that_a_patch_adds_is_seen_by_a_build_that_lists_files(ws, docker
 
 @both_ways
 def test_each_file_is_where_the_wheel_has_it_or_is_left_out(ws, docker, app, index, keys):
-    index.wheel("kernels", "1.0", {"app/cute/__init__.py": "theirs\n"})
+    index.wheel("kernels", "1.0", {"app/cute/__init__.py": "#theirs\n"})
     packages = 'packages=["app", "app.shared", "extra"], package_dir={"extra": "app/moved"}'
-    files = {"app/cute/__init__.py": "ours\n", "app/moved/tool.py": "moved\n", "app/notes.txt": ""}
+    files = {"app/cute/__init__.py": "ours\n", "app/moved/tool.py": "#moved\n", "app/notes.txt": ""}
     source = app(with_setup(f"setup({packages})") | files | {"docs/shared/a.py": "linked\n"})
     (source.path / "app/shared").symlink_to("../docs/shared")
     source.commit("link")
     edits = [("app/cute/__init__.py", "ours", "ours2"), ("app/moved/tool.py", "moved", "moved2")]
-    source.release(keys | {"patches": [ws.edits("fix", *edits)]}, python={"packages": ["kernels"]})
+    patched = keys | {"patches": [ws.edits("fix", *edits)]}
+    accept = {"not-installed": ["app:app/cute/__init__.py"]}
+    source.release(patched, python={"packages": ["kernels"]}, accept=accept)
     ws.build()
     found = docker.shell(ws.tag, f"cd {SITE}; grep -rI --exclude=*.pyc . app extra | sort")
     assert found.splitlines() == [
-        "app/cute/__init__.py:theirs",
+        "app/cute/__init__.py:#theirs",
         "app/model.py:x = 1",
         "app/shared/a.py:linked",
         "app/templates/chat.jinja:a data file",
-        "extra/tool.py:moved2",
+        "extra/tool.py:#moved2",
     ]
 
 

@@ -30,7 +30,7 @@ def source(ws, docker, repo):
 
     def release(*run, **keys):
         build = {"with": "commands", "run": [*kernels.BUILD, *run], "dry_run": False}
-        gates = dict.fromkeys(("identity", "symbols", "capability"))
+        gates = dict.fromkeys(("identity", "symbols", "built-imports", "entrypoint"))
         jobs = {"memory": "256M", "max": 1}
         ws.release(
             sources={"kernels": made.pin() | {"build": build}}, gates=gates, jobs=jobs, **keys

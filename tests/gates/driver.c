@@ -37,6 +37,12 @@ int cuMemGetInfo_v2(size_t *unused, size_t *total) {
   return *unused = (size_t)state("%d", 118) << 30, *total = (size_t)120 << 30, 0;
 }
 
+// Like driver 580, it refuses a unit whose first entry is PTX of a version after 9.0.
+int cuModuleLoadData(void **module, const unsigned *unit) {
+  return unit[0] == 0xBA55ED50 && (unit[4] & 0xFFFF) == 1 && unit[10] > 0x90000 ? 222 : 0;
+}
+int cuModuleUnload(void *module) { return 0; }
+
 // It stands in for NVML too.
 int nvmlInit_v2(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *version, int size) { return strcpy(version, "575.57.08"), 0; }

@@ -88,7 +88,7 @@ class Spark:
         self.docker("run", *options, self.ws.defaults["base"], "sleep", "600")
 
     def release(self, gates):
-        self.ws.release(gates={"capability": None, "identity": None} | gates)
+        self.ws.release(gates=dict.fromkeys(("capability", "identity", "entrypoint")) | gates)
 
     def verify(self, code, *options, **gates):
         self.release(gates)

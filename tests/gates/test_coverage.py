@@ -28,24 +28,50 @@ def test_a_program_that_lacks_a_library_fails_without_a_python_section(ws, docke
     assert said == "/broken: libgone.so is not found\n/broken: version is not found"
 
 
-def test_an_image_with_no_python_is_tagged_with_a_word_on_what_was_not_checked(
-    ws, docker, commands
-):
-    commands("cp README $OUT", base=engines.DEBIAN)
+def test_the_default_gates_judge_an_image_with_no_python(ws, docker, commands):
+    def failures(image):
+        gates = ws.run("verify", image, "--json", code=1).gates
+        return {name: gate["detail"] for name, gate in gates.items() if gate["state"] != "pass"}
+
+    ws.write("versions/note", "one")
+    commands(
+        "mkdir -p $OUT/usr/local/lib $OUT/usr/local/bin",
+        NCCL.format(1, "libours.so.1", "$OUT/usr/local/lib/libours.so.1"),
+        "echo 'int version(); int main() { return version(); }' >main.c",
+        "gcc main.c $OUT/usr/local/lib/libours.so.1 -o $OUT/usr/local/bin/tool",
+        "echo 'int main() {}' | gcc -xc - -static -o $OUT/static",
+        base=docker.derive(f"{ws.name}:base", f"FROM {engines.BASE}\nRUN rm /usr/bin/python3*"),
+        files={"/note": "note"},
+        cmd=["tool"],
+    )
     gates = ws.build().gates
-    assert gates["arch"]["state"] == "pass"
-    for name in ("identity", "symbols"):
-        assert (gates[name]["state"], gates[name]["blocking"]) == ("not-run", False)
-        assert "not checked" in gates[name]["detail"]
+    assert {gate["state"] for gate in gates.values()} == {"pass"}
+    assert gates["symbols"]["detail"] == "all symbols resolve in 2 files"
+
+    steps = f"FROM {ws.tag}\nRUN rm /usr/local/lib/libours.so.1 && echo two >/note"
+    failed = failures(docker.derive(f"{ws.name}:lacking", steps))
+    assert "/usr/local/bin/tool: libours.so.1 is not found" in failed["symbols"]
+    assert "tool cannot be loaded: libours.so.1 => not found" in failed["entrypoint"]
+    assert failed["identity"].split("\n") == [
+        "/usr/local/lib/libours.so.1 of tool is missing",
+        "/note is not the locked versions/note",
+    ]
+    other = NCCL.format(2, "libours.so.1", "/usr/local/cuda/lib64/libours.so.1")
+    failed = failures(docker.derive(f"{ws.name}:displaced", f"FROM {ws.tag}\nRUN {other}"))
+    assert failed["symbols"].endswith("by name loads /usr/local/cuda/lib64/libours.so.1")
 
 
 @pytest.mark.smoke
 def test_code_for_another_gpu_fails_in_an_image_with_no_python(ws, docker, repo, tmp_path):
     library = cuda.library(tmp_path / "libk.so", "sm_121a", "sm_90")
-    build = {"with": "commands", "run": ["cp libk.so $OUT"]}
-    source = repo("tool", {"libk.so": library.read_bytes()}).pin() | {"build": build}
-    ws.release(sources={"tool": source}, base=engines.DEBIAN)
-    assert "/libk.so: 1 of 2 units cannot run" in ws.build(code=1).gates["arch"]["detail"]
+    (tmp_path / "k.ptx").write_text(".version 9.0\n.target sm_90\n.entry k() { ret; }")
+    subprocess.run([cuda.TOOLKIT / "bin/ptxas", "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
+    files = {"libk.so": library.read_bytes(), "k.cubin": (tmp_path / "elf.o").read_bytes()}
+    build = {"with": "commands", "run": ["cp libk.so $OUT", "install -D k.cubin $OUT/lib/k.cubin"]}
+    ws.release(sources={"tool": repo("tool", files).pin() | {"build": build}}, base=engines.DEBIAN)
+    said = ws.build(code=1).gates["arch"]["detail"]
+    assert "/libk.so: unit 2 of 2 has only sm_90" in said
+    assert "/lib/k.cubin: unit 1 of 1 has only sm_90" in said
 
 
 def test_what_is_compiled_from_a_source_distribution_is_gated(ws, docker, index):

@@ -11,7 +11,7 @@ import pytest
 from gates.lib import ports
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.verify.payload import Payload
-from support import engines
+from support import engines, projects
 from support.servers import wait_until
 
 SERVER = Path(__file__).with_name("server.py")
@@ -46,7 +46,7 @@ def test_gates_judge_truly_in_an_image_with_an_odd_environment(ws, docker, comma
         gates={name: gate for name, (gate, _) in expected.items()},
     )
     ran = ws.build(code=1)
-    defaults = dict.fromkeys(("settings", "identity", "arch", "symbols"), "pass")
+    defaults = dict.fromkeys(("settings", *projects.NO_GATES), "pass")
     wanted = defaults | {name: state for name, (_, state) in expected.items()}
     assert {name: gate["state"] for name, gate in ran.gates.items()} == wanted, ran
 

@@ -107,7 +107,7 @@ def release(commands):
     """A release with something to compile and a gate that needs the GPU."""
 
     def write(gate=KERNEL, **keys):
-        gates = {"kernel": gate, "identity": None, "arch": None, "symbols": None}
+        gates = {"kernel": gate, "ptx": None} | projects.NO_GATES
         commands(f"echo {uuid.uuid4()} >$OUT/made", gates=gates, **keys)
 
     return write

@@ -47,7 +47,7 @@ def test_a_failing_gate_is_reported_with_its_log(ws, docker, index):
     result = ws.build("--junit", ws.root / "gates.xml", code=1).gates["healthy"]
     assert (result["state"], "it is bad" in ws.read(result["log"])) == ("fail", True)
     suite = ElementTree.parse(ws.root / "gates.xml").find("testsuite")
-    assert suite.get("tests") == "3"
+    assert suite.get("tests") == "5"
     assert [case.get("name") for case in suite.findall("*[failure]")] == ["healthy"]
 
 

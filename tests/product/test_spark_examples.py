@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 import support.workspace
+from imgbuild.cuda import fatbin
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
-from support import projects
+from support import cuda, projects
 from support.index import wheel
 from support.workspace import PROJECT
 
@@ -83,18 +84,41 @@ def pyproject(name, *dependencies):
     return projects.requiring(*dependencies).replace('"app"', f'"{name}"')
 
 
-def test_prebuilt_wheels_with_files(ws, docker, example, index, server):
+def test_prebuilt_wheels_are_gated_like_a_build(ws, docker, example, index, server, tmp_path):
     index.wheel("ray", "2.0", requires=["six; extra == 'default'"])
     index.wheel("six", "1.0")
-    urls = {
-        "https://wheels.example.com/vllm-0.36.0-cp312-abi3-linux_aarch64.whl": server.add(
-            *wheel("vllm", "0.36.0")
-        ),
-        "https://openaipublic.blob.core.windows.net": server.url,
-    }
     server.add("encodings/o200k_base.tiktoken", "tokens")
-    example("prebuilt", urls)
-    ws.build()
+    source = PROJECT / "tests/gates/driver.c"
+    driver = ws.write("driver/libcuda.so.1", "")
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", driver], check=True)
+    stand_in = {"gpu": False, "mounts": {"/d": "driver"}, "env": {"LD_LIBRARY_PATH": "/d"}}
+    link = ("-L", cuda.TOOLKIT / "lib", "-lcudart_static", "-lstdc++")
+    made = cuda.library(tmp_path / "k.so", "sm_120f", "sm_90a", "compute_80", link=link)
+    with made.open("rb") as file:
+        version = fatbin.units(file)[2].offset + 40
+    original = ws.read("versions/prebuilt.yaml")
+
+    def build(ptx_minor, code):
+        library = bytearray(made.read_bytes())
+        library[version] = ptx_minor
+        files = VLLM | dict.fromkeys(("vllm/_C.so", "vllm/_moe_C.so"), bytes(library))
+        urls = {
+            "https://wheels.example.com/vllm-0.36.0-cp312-abi3-linux_aarch64.whl": server.add(
+                *wheel("vllm", f"0.36.{ptx_minor}", files)
+            ),
+            "https://openaipublic.blob.core.windows.net": server.url,
+        }
+        ws.write("versions/prebuilt.yaml", original)
+        example("prebuilt", urls, gates={"units": stand_in, "ptx": stand_in})
+        return {name: gate["detail"] for name, gate in ws.build(code=code).gates.items()}
+
+    assert "gates" not in yaml.safe_load(original)
+    assert "vllm/_C.so: unit 3: it is broken (CUDA error 222)" in build(2, code=1)["ptx"]
+    assert "r1" not in docker.tags(ws.name)
+    details = build(0, code=0)
+    assert details["arch"].endswith("vllm: 2 native, 2 PTX-only, 2 for other GPUs")
+    assert details["units"] == "2 native units loaded"
+    assert details["symbols"] == "all symbols resolve in 2 libraries"
     said = docker.shell(ws.tag, "pwd; ls /opt/templates; cat $TIKTOKEN_ENCODINGS_BASE/*")
     assert said.split() == ["/workspace", "chat.jinja", "tokens"]
 

@@ -13,7 +13,7 @@ LIGHTER = "-D_GLIBCXX_BITS_SPECFUN_H"
 LIGHTER_PROFILE = (TOOLKIT / "bin/nvcc.profile").read_text().replace('"-I', f'{LIGHTER} "-I', 1)
 
 
-def library(path, *units):
+def library(path, *units, link=()):
     """A shared library with a translation unit for each of some lists of targets."""
     require("g++")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,7 +32,7 @@ def library(path, *units):
             check=True,
         )
         source.unlink()
-    subprocess.run(["gcc", "-shared", *objects, "-o", path], check=True)
+    subprocess.run(["gcc", "-shared", *objects, *link, "-o", path], check=True)
     for file in objects:
         file.unlink()
     return path

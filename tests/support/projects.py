@@ -42,7 +42,7 @@ SPLIT = {"build": {"with": "wheel", "not_native": ["/app/**", "/*.md", "/docs/"]
 SITE = "/opt/venv/lib/python3.11/site-packages"
 BASE_SITE = "/opt/theirs/lib/python3.11/site-packages"
 PYTHON = {"version": "3.11"}
-NO_GATES = dict.fromkeys(("identity", "arch", "symbols"))
+NO_GATES = dict.fromkeys(("identity", "arch", "symbols", "built-imports", "entrypoint"))
 """Turns off the default gates, which are half the cost of a small build."""
 
 

@@ -1,4 +1,5 @@
 # Wheels that were built elsewhere, with a chat template and a tokenizer's file. Nothing is compiled.
+# The image's gates check these wheels as they would a build of ours.
 extends: images/vllm
 name: spark-vllm
 as_of: 2026-12-25
@@ -16,9 +17,3 @@ env:
   TIKTOKEN_ENCODINGS_BASE: /opt/tiktoken
 workdir: /workspace
 labels: {team: inference}
-
-gates: # These three look at what a source has built.
-  arch: null
-  units: null
-  ptx: null
-  driver-imports: {args: {extensions: []}}

@@ -1,4 +1,4 @@
-"""The sections of a 64-bit little-endian ELF file. Only headers are read."""
+"""The sections and linkage of a 64-bit little-endian ELF file. Only headers are read."""
 
 import os
 import struct
@@ -7,6 +7,10 @@ from typing import IO, Any, NamedTuple
 MAGIC = b"\x7fELF\x02\x01"
 _HEADER = struct.Struct("<40xQ10xHHH")
 _SECTION = struct.Struct("<II16xQQI20x")
+_MACHINE = struct.Struct("<18xH")
+_DYNAMIC = struct.Struct("<qQ")  # tag, value
+_NEEDED = 1
+_SONAME = 14
 _NO_BITS = 8
 _MANY = 0xFFFF
 
@@ -21,6 +25,12 @@ class Section(NamedTuple):
     size: int
 
 
+class Linkage(NamedTuple):
+    machine: int
+    soname: str | None
+    needed: list[str]
+
+
 def read(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[Any, ...]:
     file.seek(offset)
     data = file.read(layout.size)
@@ -32,6 +42,30 @@ def read(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[Any, ...]
 def is_elf(file: IO[bytes]) -> bool:
     file.seek(0)
     return file.read(len(MAGIC)) == MAGIC
+
+
+def machine(file: IO[bytes]) -> int:
+    return int(read(file, 0, _MACHINE)[0])
+
+
+def linkage(file: IO[bytes]) -> Linkage | None:
+    """None for a file that is not linked dynamically."""
+    named = {section.name: section for section in sections(file)} if is_elf(file) else {}
+    if not {".dynamic", ".dynstr"} <= named.keys():
+        return None
+
+    def text(offset: int) -> str:
+        file.seek(named[".dynstr"].offset + offset)
+        return file.read(4096).partition(b"\0")[0].decode(errors="replace")
+
+    table = named[".dynamic"]
+    places = range(table.offset, table.offset + table.size, _DYNAMIC.size)
+    entries = [read(file, place, _DYNAMIC) for place in places]
+    return Linkage(
+        machine=machine(file),
+        soname=next((text(value) for tag, value in entries if tag == _SONAME), None),
+        needed=[text(value) for tag, value in entries if tag == _NEEDED],
+    )
 
 
 def sections(file: IO[bytes]) -> list[Section]:

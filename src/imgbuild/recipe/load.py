@@ -9,6 +9,7 @@ from pathlib import Path
 from imgbuild import textfile
 from imgbuild.errors import BadInput, did_you_mean
 from imgbuild.recipe import document, inherit, revisions
+from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock, read_lock
@@ -95,13 +96,13 @@ class Recipe:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
         own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
-        has_python = bool(release.python or release.overlay)
-        default = Gate(optional=not has_python)  # An image with no Python cannot run a probe.
-        defaults = {"identity": default} if has_python or compiled or release.files else {}
-        if compiled:
-            defaults |= {"arch": default, "symbols": default}
-        if on_gpu := [gate for gate in own.values() if gate.gpu and not gate.advisory]:
-            defaults["capability"] = Gate(gpu=True, optional=all(gate.optional for gate in on_gpu))
+        defaults = default_gates(release, own, compiled=compiled)
+        for name in own.keys() & defaults.keys():
+            probe = f"gates/{name}.py"
+            is_users = self.workspace.find(probe) and not self.workspace.is_built_in(probe)
+            if not (own[name].probe or is_users):  # It changes some settings of the default.
+                changed = {key: getattr(own[name], key) for key in own[name].model_fields_set}
+                own[name] = defaults[name].model_copy(update=changed)
         named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
         removed = named.keys() - release.gates.keys()
         kept = {name: gate for name, gate in defaults.items() if name not in removed}

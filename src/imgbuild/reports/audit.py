@@ -44,18 +44,18 @@ def audit_path(path: Path, gpu: Arch) -> list[Entry]:
         names = {file: str(file.relative_to(path)) for file in plain}
         return [e for file, name in names.items() for e in _audit_file(file, name, f"{name}/", gpu)]
     with path.open("rb") as file:
-        if not elf.is_elf(file) and path.suffix != ".whl":
-            raise BadInput(f"{path} is neither a 64-bit ELF file nor a wheel")
+        if not file.read(fatbin.START_SIZE).startswith(fatbin.STARTS) and path.suffix != ".whl":
+            raise BadInput(f"{path} is neither a 64-bit ELF file nor a wheel, nor device code")
     return list(_audit_file(path, str(path), "", gpu))
 
 
 def audit_stream(name: str, content: IO[bytes], gpu: Arch) -> Iterator[Entry]:
-    return _audit(name, partial(units_in_stream, content), gpu)
+    return _audit(name, partial(_units_in_stream, content), gpu)
 
 
-def units_in_stream(content: IO[bytes]) -> list[fatbin.Unit]:
+def _units_in_stream(content: IO[bytes]) -> list[fatbin.Unit]:
     """Read a stream that is not seekable. It is spooled to disk, so its size does not matter."""
-    if (start := content.read(len(elf.MAGIC))) != elf.MAGIC:
+    if not (start := content.read(fatbin.START_SIZE)).startswith(fatbin.STARTS):
         return []
     with tempfile.TemporaryFile() as spooled:
         spooled.write(start)

@@ -14,11 +14,12 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, Error, MissingResource, did_you_mean
 from imgbuild.hashing import digest
+from imgbuild.recipe.default_gates import is_gated, named_packages
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.store.files import Store
-from imgbuild.verify import api_keys, checks, jit, probes, scores, settings
+from imgbuild.verify import api_keys, checks, jit, outside, probes, scores, settings
 from imgbuild.verify.base import base_layers
 from imgbuild.verify.checks import PassedChecks
 from imgbuild.verify.container import lacks_python, run_in_container
@@ -27,14 +28,12 @@ from imgbuild.verify.judge import Judge
 from imgbuild.verify.layers import Listings
 from imgbuild.verify.machine import Machine, Shortage, examine, killed, need_of, shortage_hiding
 from imgbuild.verify.options import gate_options
-from imgbuild.verify.outside import check_arch
+from imgbuild.verify.patched import patched_files
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result, State
 from imgbuild.verify.schedule import Batch, batches, is_self_contained, with_progress
 from imgbuild.verify.server import Running, Serve, Server, log_problems
 from imgbuild.verify.verdicts import Verdicts
-
-_NO_PYTHON = "not checked: the probe needs Python 3.10 or later, and the image has none"
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,8 @@ class GateRunner:
                 results[name] = self._judge.result(name, "not-run", access.why_not)
             elif earlier and earlier["state"] == "pass":
                 results[name] = Result.model_validate(earlier | {"reused": True})
-            elif self._wants_absent_python(name):
-                results[name] = self._without_python(name)
+            elif self._is_judged_outside(name):
+                results[name] = self._from_outside(name)
                 self.store.remember("receipts", self._key(name, access), results[name].plain())
         waiting = {name: gate for name, gate in gates.items() if name not in results}
         if waiting:
@@ -158,7 +157,7 @@ class GateRunner:
         # Only here does a key from the caller's environment enter a container.
         order["api_keys"] = api_keys.known_keys(self._gates[name], self.image)
         patterns = [order["args"].pop(key, ()) for key in ("log_has", "log_lacks")]
-        job = self._facts | {"gates": [order], "side_by_side": False}
+        job = self._job([order], side_by_side=False)
         options = self._options(name, None)
         python = self.recipe.release.interpreter
         outcomes = run_in_container(self.engine, self.image.id, python, options, self._payload, job)
@@ -202,28 +201,49 @@ class GateRunner:
     def _is_default(self, name: str) -> bool:
         return name not in self.recipe.release.gates
 
-    def _wants_absent_python(self, name: str) -> bool:
-        """Whether to skip a default gate because the release declares no Python and the image has
-        none."""
+    def _is_judged_outside(self, name: str) -> bool:
+        """Whether it is one of the default probes, and the image has no Python to run it."""
         release = self.recipe.release
-        if release.python or release.overlay or not self._is_default(name):
+        probe = self._gates[name].probe or name
+        is_ours = self._is_default(name) or self.recipe.workspace.is_built_in(f"gates/{probe}.py")
+        if release.python or release.overlay or not (is_ours and probe in outside.PROBES):
             return False
         ask = partial(lacks_python, self.engine, self.image.id, release.interpreter)
         return self.store.memo("lacks-python", self.image.identity, ask)
 
-    def _without_python(self, name: str) -> Result:
-        if name != "arch":
-            return self._judge.result(name, "not-run", _NO_PYTHON)
+    def _from_outside(self, name: str) -> Result:
+        gate = self._gates[name]
         with events.step(f"gate {name}"):
-            state, detail = check_arch(self.engine, self.image, self.recipe.release)
+            arguments = probes.arguments(self.recipe, name, gate)
+            state, detail = self._outside.check(gate.probe or name, arguments)
         outcome = {"gate": name, "state": state, "detail": detail, "seconds": 0, "output": ""}
         return self._judge.of_outcome(outcome)
+
+    @cached_property
+    def _outside(self) -> outside.Outside:
+        release = self.recipe.release
+        return outside.Outside(self.engine, self.image, release, self.lock, self._payload)
+
+    def _job(self, orders: Collection[dict[str, Any]], *, side_by_side: bool) -> dict[str, Any]:
+        """What a container is told. The image and the lock decide all that is not in `_facts`."""
+        has_identity = any(order["probe"] == "identity" for order in orders)
+        patched = patched_files(self.recipe, self.lock, self.store) if has_identity else []
+        return self._facts | {
+            "gates": list(orders),
+            "side_by_side": side_by_side,
+            "workdir": self.image.workdir or "/",
+            "command": [*self.image.entrypoint, *self.image.cmd],
+            "patched_files": patched,
+        }
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
         python = self.recipe.release.python
         overrides = map(Requirement, (*python.overrides, *python.upgrades) if python else ())
         builds = self.recipe.release.builds
+        wheels = {n for n, pin in in_group(self.lock.wheels, "run").items() if not pin.is_sdist}
+        named = sorted(wheels & named_packages(self.recipe.release).keys())
+        accepted = self.recipe.release.accept
         return {
             "arch": self.lock.cuda_arch,
             "lock": self.lock.plain(),
@@ -231,6 +251,9 @@ class GateRunner:
             "overridden": [canonicalize_name(override.name) for override in overrides],
             "compiled": self._compiled,
             "excused": {name: build.excused.plain() for name, build in builds.items()},
+            "named_wheels": named,
+            "gated_wheels": list(filter(is_gated, named)),
+            "accepted": {kind: accepted.get(kind, ()) for kind in ("import", "not-installed")},
         }
 
     @cached_property
@@ -299,7 +322,7 @@ class GateRunner:
     ) -> dict[str, Result]:
         """`before` is the machine as the batch found it, if the batch uses the GPU."""
         orders = {name: self._order(name) for name in batch.names}
-        job = self._facts | {"gates": list(orders.values()), "side_by_side": batch.side_by_side}
+        job = self._job(orders.values(), side_by_side=batch.side_by_side)
         reusing = [name for name, order in orders.items() if order["probe"] in checks.PROBES]
         if passed and batch.side_by_side and reusing and (layers := passed.layers()):
             job["layers"] = layers
@@ -360,6 +383,7 @@ class GateRunner:
             "timeout": gate.timeout,
             "env": gate.env,
             "default": self._is_default(name),
+            "gpu": gate.gpu,
         }
 
 

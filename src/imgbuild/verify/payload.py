@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import packaging
 
-from imgbuild import cuda
+from imgbuild import cuda, doubts
 from imgbuild.hashing import digest, sha256
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
@@ -35,6 +35,7 @@ class Payload:
         for folder, package in (("imgbuild/cuda", cuda), ("vendor/packaging", packaging)):
             for path in sorted(Path(str(package.__file__)).parent.glob("*.py")):
                 code[f"{folder}/{path.name}"] = path.read_bytes()
+        code["imgbuild/doubts.py"] = Path(doubts.__file__).read_bytes()
         return cls(code, data)
 
     def digest(self) -> str:

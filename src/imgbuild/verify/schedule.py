@@ -10,9 +10,9 @@ from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
 
 # These leave nothing behind for a later gate, so they can run in any order.
-_INDEPENDENT = ("identity", "arch", "symbols", "jit", "torch_flavour")
+_INDEPENDENT = ("identity", "arch", "symbols", "entrypoint", "jit", "torch_flavour")
 # These run the image's code, and prepare nothing for the independent ones.
-_IMPORTING = ("imports", "vllm_registry")
+_IMPORTING = ("built_imports", "imports", "vllm_registry")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,60 @@
+"""The installed files of Python projects, and the wheels that are gated like what we built."""
+
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from gates.lib import records
+from gates.lib.probe import Failed, Image
+
+
+class Wheel(NamedTuple):
+    name: str
+    is_published: bool
+    """It is from an index, and not given by URL or path."""
+    files: list[Path]
+
+
+def wheel(image: Image, name: str) -> Wheel:
+    pin = image.lock["python"]["packages"][name]
+    return Wheel(name, not pin.get("origin"), files_of(name))
+
+
+def gated(image: Image) -> list[Wheel]:
+    """The wheels whose binaries are gated. A link leads to a built file, and a missing file is for
+    `identity` to report, so both are left out."""
+    named = (wheel(image, name) for name in image.gated_wheels)
+    return [one._replace(files=list(filter(_is_plain, one.files))) for one in named]
+
+
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def files_of(project: str) -> list[Path]:
+    """The files in its RECORD, but for bytecode."""
+    for found in metadata.distributions():
+        if normal(found.metadata["Name"] or "") == project:
+            paths = (entry.path for entry in records.entries(project, found))
+            return [Path(path) for path in paths if not path.endswith(".pyc")]
+    raise Failed(f"{project} is not installed")
+
+
+def made_by(image: Image) -> dict[str, list[Path]]:
+    """All that each build installed. `built_by` lacks the files that its compile did not see."""
+    made = image.built_by()
+    for name in made.keys() & set(image.compiled):
+        if project := project_of(image, name):
+            made[name] = sorted({*made[name], *files_of(project)})
+    return made
+
+
+def project_of(image: Image, build: str) -> str | None:
+    if package := image.lock.get("sources", {}).get(build, {}).get("package"):
+        return str(package["name"])
+    return build.removeprefix("sdist.") if build.startswith("sdist.") else None
+
+
+def normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
