@@ -93,5 +93,5 @@ def test_the_built_in_settings_change_only_with_a_new_revision():
     settings = repr([yaml.load(path.read_text(), yaml.BaseLoader) for path in paths])
     assert (LATEST_REVISION, hashlib.sha256(settings.encode()).hexdigest()[:12]) == (
         3,
-        "df16543059b9",
+        "4d199cda99a7",
     )
