@@ -28,6 +28,8 @@ cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
 # shellcheck source=build/lib/wrappers.sh
 source "$(dirname "$0")/wrappers.sh"
 wrap_compilers
+predictions() { if [[ -d ${IMGBUILD_PREDICTED:-/in/predicted} ]]; then bash "$scripts/predictions.sh" "$@"; fi; }
+predictions watch
 
 # BuildKit clips a step's log at 2 MiB, which would lose the error at its end. So lists of copied
 # files are left out, and after the first MiB all but progress is held back until a failure.
@@ -70,5 +72,6 @@ if [[ -s $state/results ]]; then
   echo "ccache: $(grep -c '^compiled' "$state/results") compiled, $(grep -c '^cached' "$state/results") from the cache"
 fi
 rm -f "$state/held-back.log"
+predictions check "$status"
 refuse_copied_wrappers "${OUT:-/out}"
 exit "$status"

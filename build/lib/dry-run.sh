@@ -18,7 +18,7 @@ key() {
   {
     echo "$command"
     env | grep -v '^MAX_JOBS=\|^HOSTNAME='
-    cat /var/lib/dpkg/status /in/source.json /in/run.sh
+    cat /var/lib/dpkg/status /in/source.json /in/run.sh /in/predicted/*
     ls "${VIRTUAL_ENV:-/usr/local}"/lib/python*/*-packages
     find /src /deps
     find /in/needs -type f -exec sha1sum {} +
@@ -29,7 +29,7 @@ key() {
 
 # Empty objects can themselves break a build, for example one that runs what it has compiled.
 is_a_real_failure() {
-  [[ ! -s $left_out ]] || grep -qE 'fatal error: .*: No such file|: cannot find -l|:[0-9]+: error: ' "$log"
+  [[ ! -s $left_out || -s ${TMPDIR:-/tmp}/imgbuild-predictions/refused ]] || grep -qE 'fatal error: .*: No such file|: cannot find -l|:[0-9]+: error: ' "$log"
 }
 
 check_targets() { bash "$scripts/targets.sh" check /in/arch-rule "$passed.targets"; }

@@ -16,3 +16,4 @@ if [[ -d /in/needs ]]; then
 fi
 if [[ -f /in/places ]]; then bash "$scripts/place.sh" "" </in/places; fi
 if [[ -f /in/cargo.toml ]]; then bash "$scripts/rust.sh"; fi
+if [[ -d /in/predicted ]]; then bash "$scripts/predictions.sh" watch; fi

@@ -12,6 +12,7 @@ Accepted = Mapping[str, Collection[str]]
 # Each kind, in alphabetical order: what a case of it is, and what accepting one says.
 KINDS = {
     "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
+    "failed-download": ("`SOURCE:FILE`", "The build is complete without that file's downloads."),
     "import": ("A module", "It need not import on its own, and nor need those below it."),
     "library-name": ("A path", "The source and the wheel do not install the same library."),
     "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
@@ -20,6 +21,7 @@ KINDS = {
     "not-installed": ("`SOURCE:PATH`", "The image does not need this patched file."),
     "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),
+    "unread-cmake": ("`SOURCE:FILE` or `SOURCE/DEP`", "What was not read changes no dependency."),
     "unused-index": ("A URL", "No package has to come from this index, which a tree names."),
     "unused-override": ("A package", "The override has nothing to replace in this version."),
     "unused-source": ("A source", "It is only pinned, and nothing of it is in the image."),

@@ -85,6 +85,11 @@ def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, ver
     dockerfile = (tmp_path / "out/Dockerfile").read_text()
     assert ("vllm/*qutlass*.so" in dockerfile) == ("qutlass" in deps)
     assert "AS vllm.dry-run" in dockerfile and "IMGBUILD_RETARGET=1" in dockerfile
+    predicted = (tmp_path / "out/inputs/vllm.pins.cmake").read_text()
+    assert set(re.findall(r"imgbuild_pin\(\[=\[(\S+)\]=\] ", predicted)) == deps
+    assumed = re.findall(r"\[(?:CACHE|ENV)\]=\] \[=\[(\w+)", predicted)
+    assert assumed == ["VLLM_TARGET_DEVICE"]
+    assert not (tmp_path / "out/inputs/vllm.downloads").exists()
     assert "~/.cache/b12x" in dockerfile and "~/.humming" in dockerfile
     release = load(Workspace(ws.root), "r1").release
     other = ws.lock()

@@ -223,12 +223,13 @@ def test_another_pin_than_the_release_expects_fails_with_both(ws, consumer):
     )
 
 
-def test_a_new_dependency_is_reported_as_it_is_locked(ws, consumer):
+def test_a_new_dependency_is_reported_and_locked(ws, consumer):
     lib, release = consumer
     release("")
     ws.run("lock", "r1")
     release(declare("v1", "lib", lib.url))
-    assert "a new dependency, declared at CMakeLists.txt:2" in ws.run("lock", "r1").err
+    assert "a new dependency, declared at CMakeLists.txt:2" in ws.check().about("app/lib")
+    ws.run("lock", "r1")
     assert ws.lock()["sources"]["app"]["deps"]["lib"]["commit"] == lib.head
 
 

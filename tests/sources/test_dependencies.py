@@ -1,8 +1,17 @@
 """What a source's CMake would download is pinned, or reported."""
 
+import hashlib
 import json
 
 import pytest
+
+from imgbuild.context import Context
+from imgbuild.engine.client import Engine
+from imgbuild.locking.resolve import resolve
+from imgbuild.recipe.load import Trial, load
+from imgbuild.recipe.variation import varied
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import Store
 
 BUILD = {"with": "commands", "run": ["cmake -B build $CMAKE_ARGS"]}
 
@@ -86,12 +95,6 @@ def test_a_pin_that_only_the_shell_knows_is_refused(ws, source, lib, run):
     assert "CMakeLists.txt:5: the pin of lib cannot be" in ws.check(code=1).about("app/lib")
 
 
-@pytest.mark.parametrize("run", ["cmake --preset gpu", "bash build.sh"])
-def test_arguments_that_cannot_be_read_are_mentioned(ws, source, lib, run):
-    source.release(CHOOSING + use("lib", lib.url, "${TAG}"), build=BUILD | {"run": [run]})
-    assert "gives CMake is not read" in ws.check().about("app cmake")
-
-
 def test_a_variable_that_the_build_contradicts_is_reported(ws, source, lib):
     build = BUILD | {"env": {"CMAKE_ARGS": "-DTAG=v2"}}
     source.release(use("lib", lib.url, "${TAG}"), cmake={"variables": {"TAG": "v1"}}, build=build)
@@ -128,6 +131,19 @@ def test_an_archive_that_the_tree_holds_is_left_to_cmake(ws, source):
 def test_code_that_was_not_read_is_mentioned(ws, source, text, said):
     source.release(text, {"broken.cmake": "if(A)"})
     assert f"warning: {said}" in ws.check().about("app cmake")
+
+
+def test_unread_code_is_a_doubt_where_the_compile_cannot_see_the_pin(ws, source, lib):
+    text, deps = "include(${FILE})\n" + use("lib", lib.url, "v1"), {"lib": {"env": "LIB_DIR"}}
+    source.release(text, deps=deps)
+    assert "'accept.unread-cmake'" in ws.check(code=1).about("app cmake")
+    source.release(text, deps=deps, keys={"accept": {"unread-cmake": ["app:CMakeLists.txt"]}})
+    ws.check()
+
+
+def test_a_setting_of_git_that_may_change_the_files_is_a_doubt(ws, source, lib):
+    source.release(use("lib", lib.url, "v1", "GIT_CONFIG core.longpaths=true core.eol=crlf"))
+    assert "are not used: core.eol=crlf If it is" in ws.check(code=1).about("app/lib")
 
 
 def test_an_unlisted_file_decides_the_pin_of_a_listed_one(ws, source, lib):
@@ -262,6 +278,31 @@ def test_an_archive_of_a_tag_is_pinned_from_git(ws, source, lib, git_server):
     assert pins(ws) == {"lib": lib.tags["v1"]}
 
 
+@pytest.mark.parametrize(
+    ("kind", "keyword", "algorithm"),
+    [("tar.gz", "URL_HASH SHA256=", "sha256"), ("zip", "URL_MD5 ", "md5")],
+)
+def test_an_archives_hash_must_stand_for_the_commit_of_its_tag(
+    ws, source, lib, server, tmp_path, kind, keyword, algorithm
+):
+    def release(tag, holds, digest=None, **given):
+        lib.git("archive", "-o", tmp_path / f"a.{kind}", holds)
+        content = (tmp_path / f"a.{kind}").read_bytes()
+        url = server.add(f"owner/lib/archive/{tag}.{kind}", content)
+        digest = digest or hashlib.new(algorithm, content).hexdigest()
+        source.release(by_url(f"{url} {keyword}{digest}"), deps={"lib": {"url": lib.url} | given})
+
+    release("v1", "v1", digest="00")
+    assert "CMake expects 00, and the server sent" in ws.check(code=1).about("app/lib")
+    release("v1", "v1", digest="00", commit=lib.tags["v1"])
+    ws.check()
+    release("v2", "v1")
+    assert f"that hash holds the commit {lib.tags['v1']}" in ws.check(code=1).about("app/lib")
+    release("v1", "v1")
+    assert pins(ws) == {"lib": lib.tags["v1"]}
+    ws.run("check", "r1", "--locked", "--offline")
+
+
 def test_bump_follows_the_tag_of_an_archive(ws, source, lib):
     url = "https://codeload.github.com/owner/lib/tar.gz/"
     source.release(by_url(f"{url}v1"), deps={"lib": {"url": lib.url, "commit": lib.tags["v1"]}})
@@ -347,10 +388,30 @@ def test_settings_for_no_dependency_are_given_their_cause(ws, source, lib, cmake
     assert said in ws.check(code=1).about(f"app/{name}")
 
 
+def test_settings_for_a_dependency_that_may_be_absent_must_say_so(ws, source):
+    source.release("", deps={"lib": {"env": "LIB_DIR"}})
+    assert "add 'optional: true'" in ws.check(code=1).about("app/lib")
+    source.release("", deps={"lib": {"env": "LIB_DIR", "optional": True}})
+    assert not ws.check().about("app/lib")
+
+
 def test_settings_that_have_no_effect_are_reported(ws, source, lib):
     deps = {"lib": {"skip": True, "patches": [ws.edits("fix", ("version", "v1", "v3"))]}}
     cmake = {"files": ["CMakeLists.txt", "cmkae/*"]}
     source.release(use("lib", lib.url, "v1"), deps=deps, cmake=cmake)
-    ran = ws.check(code=2)
+    ran = ws.check(code=1)
     assert "lib is skipped, so its patches are not applied" in ran.about("release")
     assert "the tree has none of cmkae/*" in ran.about("app cmake")
+
+
+def test_a_variation_of_a_sound_release_is_sound(ws, source, lib):
+    deps = {"lib": {"env": "LIB_DIR"}, "gone": {"optional": True}, "tests": {"skip": True}}
+    accept = {"unread-cmake": ["app:CMakeLists.txt"], "literal-variable": ["env.PS1"]}
+    keys = {"env": {"PS1": "$USER"}, "accept": accept}
+    source.release("include(${FILE})\n" + use("lib", lib.url, "v1"), deps=deps, keys=keys)
+    recipe = load(Workspace(ws.root), "r1")
+    data = recipe.release.plain()
+    data["sources"]["app"]["deps"]["of-another-version"] = {"env": "OTHER_DIR"}
+    recipe = varied(recipe, data, Trial("bisect", "one step"))
+    findings = resolve(Context(recipe, Store(), Engine()), None).findings
+    assert [finding for finding in findings if finding.level == "error"] == []

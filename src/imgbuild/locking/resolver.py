@@ -9,6 +9,7 @@ from imgbuild.context import Context
 from imgbuild.display import plural
 from imgbuild.errors import MissingResource
 from imgbuild.findings import Finding, Findings, ReleaseErrors, Subject, settle
+from imgbuild.locking.archives import check_archive
 from imgbuild.locking.base_packages import check_base_packages
 from imgbuild.locking.environment import check_environments
 from imgbuild.locking.files import pin_downloads, pin_files
@@ -156,6 +157,9 @@ class LockResolver:
         origin = self.sources.get(context.release.sources[name].from_ or "")
         if source := found.attempt(name, partial(resolver.source, origin)):
             self.sources[name] = source
+            for archive in source.archives:
+                check = partial(check_archive, self._direct(name), archive)
+                found.attempt(f"{name}/{archive.name}", check)
             work = partial(source_project, context.recipe, name, source, locked, found)
             if name in context.release.builds and (built := found.attempt(name, work)):
                 self.built[name] = replace(built, pin=self._with_inputs(name, built, locked))

@@ -10,6 +10,7 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, PatchedPin, SourcePin
 from imgbuild.sources import cargo
 from imgbuild.sources.clone import as_cloned
+from imgbuild.sources.cmake.predictions import predictions
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.resolver import Trees
 from imgbuild.sources.split import split
@@ -42,11 +43,13 @@ def _layout(recipe: Recipe, name: str, pin: SourcePin, objects: Objects) -> Layo
         source: cargo.locate(Tree.load(objects, pin.deps[source.dep].result), crates, name)
         for source, crates in git.items()
     }
+    parts = _parts(recipe, name, pin, tree)
     return replace(
-        _parts(recipe, name, pin, tree),
+        parts,
         extra_projects=extra_projects(tree, build),
         cuda_files=cuda_files,
         git_crates=places,
+        predictions=predictions(recipe, name, pin, parts.native, objects),
     )
 
 

@@ -1,25 +1,19 @@
 """Every repository that a source's CMake would download, its dependencies' own included."""
 
 from dataclasses import replace
-from functools import cached_property, partial
 
 from imgbuild import process
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import SourcePin
-from imgbuild.recipe.source import CMake, Dep
+from imgbuild.recipe.source import Dep
 from imgbuild.sources.clone import clone
-from imgbuild.sources.cmake import settings
 from imgbuild.sources.cmake.declaration import Declared
-from imgbuild.sources.cmake.declared import declared, survey
-from imgbuild.sources.cmake.downloads import DownloadWalk
-from imgbuild.sources.cmake.files import Files
+from imgbuild.sources.cmake.reading import Reading
 from imgbuild.sources.cmake.report import Report
 from imgbuild.sources.cmake.survey import ROOT, Survey, folder_of
-from imgbuild.sources.cmake.values import UNKNOWN
 from imgbuild.sources.dependency import DependencyResolver, ResolvedDep
-from imgbuild.sources.downloads.check import DownloadCheck
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.tree import Tree
@@ -41,32 +35,29 @@ class Dependencies:
         self.recipe = recipe
         self.name = name
         self.source = recipe.release.sources[name]
-        self.cmake = self.source.cmake or CMake()
-        self.in_tree = self.source.build.in_tree if self.source.build else str
-        if "files" not in self.cmake.model_fields_set:
-            files = tuple(map(self.in_tree, self.cmake.files))
-            self.cmake = self.cmake.model_copy(update={"files": files})
+        self.reading = Reading(recipe, name, tree)
         self.tree = tree
         self.locked = locked
         self.remotes = remotes
         self.found = found
         self.report = Report(recipe, name, locked, found)
-        self.files = Files(tree)
+        self.files = self.reading.files
 
     def resolve(self) -> dict[str, ResolvedDep]:
         if not self.source.cmake:
-            if self.source.build and self._listed(self.tree):
+            if self.source.build and self.reading.listed:
                 self._mention_unpinned()
             if self.source.build:
-                self._check_downloads()
+                self.reading.downloads().report(self.found)
             return {}
-        self.report.patterns(self.tree)
-        self.report.variables(self._defined)
+        self.report.patterns(self.reading.cmake.files, self.tree)
+        self.report.variables(self.reading.defined)
+        named = {*self.source.deps, *(self.locked.deps if self.locked else ())}
         # A dependency's own CMake can declare more, and can come first. So the walk is repeated
         # with what has been fetched, and only the findings of its last round count.
         attempts: dict[Declared, tuple[ResolvedDep | None, Findings]] = {}
         for _ in range(MAX_ROUNDS):
-            surveyed = self._survey()
+            surveyed = self.reading.survey(named)
             wanted = self._wanted(surveyed)
             new = [dep for dep in wanted if dep not in attempts]
             attempts |= zip(new, process.parallel(self._attempt, new), strict=True)
@@ -79,76 +70,19 @@ class Dependencies:
         for dep in wanted:
             self.found.extend(attempts[dep][1].all())
         self.report.survey(surveyed, wanted, self.tree)
-        self._check_downloads()
-        if deps and not self.cmake.variables:
-            self._mention_hidden_arguments()
+        self.reading.downloads().report(self.found)
         return deps
-
-    def _check_downloads(self) -> None:
-        new_walk = partial(DownloadWalk, self.files, self._variables, self._env, self._subdirs)
-        listed = self._listed(self.tree)
-        DownloadCheck(self.recipe, self.name, self.files.read, listed, new_walk).report(self.found)
-
-    def _mention_hidden_arguments(self) -> None:
-        if word := settings.hidden_arguments(self.source.build):
-            where = self.recipe.where("sources", self.name, "build", "run")
-            detail = (
-                f"{where}: what {word} gives CMake is not read, so the pins follow its defaults"
-            )
-            advice = "Repeat the values that decide a pin in 'cmake.variables'."
-            self.found.warn(Warn.UNDECIDED, Subject(self.name, "cmake"), detail, advice)
 
     def _mention_unpinned(self) -> None:
         """Such a build may never run CMake, so nothing here is an error."""
         try:
-            self.report.without_key(self._survey())
+            self.report.without_key(self.reading.survey())
         except CheckFailed as error:
             self.found.warn(
-                Warn.UNDECIDED, Subject(self.name, "cmake"), error.message, error.advice
+                Warn.GATED_LATER, Subject(self.name, "cmake"), error.message, error.advice
             )
 
-    @cached_property
-    def _defined(self) -> dict[str, str]:
-        pyproject = self.tree.read_through_links(self.in_tree("pyproject.toml"))
-        return settings.defined(self.recipe.release, self.name, pyproject)
-
-    @property
-    def _variables(self) -> dict[str, str]:
-        known = {name: value for name, value in self._defined.items() if UNKNOWN not in value}
-        return self._defined | self.cmake.variables | known
-
-    @property
-    def _env(self) -> dict[str, str]:
-        return settings.environment(self.recipe.release, self.name)
-
-    @property
-    def _subdirs(self) -> dict[str, str]:
-        return {name: dep.subdir for name, dep in self.source.deps.items() if dep.subdir}
-
-    def _listed(self, tree: Tree) -> list[str]:
-        return [path for pattern in self.cmake.files for path in tree.glob(pattern)]
-
-    def _survey(self, tree: Tree | None = None) -> Survey:
-        files = Files(tree) if tree else self.files
-        listed = self._listed(files.trees[ROOT])
-        surveyed = survey(listed, files.read, self._variables, self._env, self._subdirs)
-        surveyed.drop_without_address(keep=self.source.deps)
-        return surveyed
-
-    @cached_property
-    def _in_listed_files(self) -> dict[str, Declared]:
-        """What the release's own `cmake` settings lead to, with no other file or variable."""
-        texts = {name: self.files.read(f"{ROOT}/{name}") or "" for name in self._listed(self.tree)}
-        env = self.source.build.env if self.source.build else {}
-        return declared(texts, self.cmake.variables, env)
-
     def _wanted(self, surveyed: Survey) -> list[Declared]:
-        # A default in another file may rule out a dependency that `setup.py` then turns on. One
-        # that the release or its lock names is kept, since a spare folder does no harm.
-        named = {*self.source.deps, *(self.locked.deps if self.locked else ())}
-        for name in sorted(named - surveyed.declared.keys()):
-            if name in self._in_listed_files:
-                surveyed.declared[name] = self._in_listed_files[name]
         wanted = []
         for name, dep in surveyed.declared.items():
             given = self.source.deps.get(name)
@@ -181,5 +115,6 @@ class Dependencies:
         tree = self.locked.result
         if not self.remotes.objects.has(tree):
             tree = clone(self.remotes, self.source.url or self.locked.url, self.locked.commit).tree
-        earlier = self._survey(Tree.load(self.remotes.objects, tree)).declared.get(name)
+        reading = Reading(self.recipe, self.name, Tree.load(self.remotes.objects, tree))
+        earlier = reading.survey().declared.get(name)
         return earlier.origin if earlier else None

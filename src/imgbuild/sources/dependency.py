@@ -16,16 +16,30 @@ from imgbuild.sources.cmake.declaration import Declared
 from imgbuild.sources.cmake.patch_script import NotUnderstood
 from imgbuild.sources.cmake.patch_step import PatchStep
 from imgbuild.sources.cmake.survey import folder_of
-from imgbuild.sources.cmake.values import shown
+from imgbuild.sources.cmake.values import UNKNOWN, shown, with_gaps
 from imgbuild.sources.patches.series import Trees
 from imgbuild.sources.pinning import Pinning
 from imgbuild.sources.tree import Tree
 from imgbuild.warning_kinds import Warn
 
 
+class Archive(NamedTuple):
+    """An archive that CMake declares with a hash, and whose tag was just pinned from git."""
+
+    name: str
+    where: str
+    url: str
+    hash: str
+    """As in SHA256=DIGITS."""
+    commit: str
+    is_confirmed: bool
+    """Whether the release gives the commit too."""
+
+
 class ResolvedDep(NamedTuple):
     pin: TreePin
     trees: Trees
+    archive: Archive | None
 
 
 class _Choice(NamedTuple):
@@ -67,7 +81,24 @@ class DependencyResolver:
             patches=self._patch_pins(by_cmake, by_release, result),
             result=result.hash,
         )
-        return ResolvedDep(tree_pin, trees)
+        return ResolvedDep(tree_pin, trees, self._archive(choice))
+
+    def _archive(self, choice: _Choice) -> Archive | None:
+        dep = self.dep
+        words = {keyword: with_gaps(text) for keyword, text in dep.decisive}
+        hash_ = f"MD5={words['URL_MD5']}" if "URL_MD5" in words else words.get("URL_HASH")
+        if not (dep.is_archive and hash_ and choice.ref):
+            return None
+        locked = self.steps.locked
+        is_locked = locked and locked.commit == choice.commit
+        if is_locked and (self.same_source or self.origin_when_locked() == dep.origin):
+            return None
+        urls = words["URL"].split()
+        url = next(
+            (url for url in urls if choice.ref in url and UNKNOWN not in url), shown(urls[0])
+        )
+        is_confirmed = bool(self.given.commit)
+        return Archive(dep.name, dep.where, url, shown(hash_), choice.commit, is_confirmed)
 
     def _url(self) -> str:
         dep = self.dep
@@ -117,9 +148,6 @@ class DependencyResolver:
                 f"{dep.where} declares {spelled}, but {where} expects {expected}",
                 "Correct the release, or add 'override: true' to build that commit all the same.",
             )
-        if dep.has_hash and choice.ref and not expected:
-            message = f"{dep.where}: the archive's hash cannot be checked against the tag in git"
-            self._warn(message, f"Confirm the commit, and give it under 'deps.{dep.name}'.")
         return choice
 
     def _by_cmake(self, url: str, tag: str) -> _Choice:
@@ -157,7 +185,8 @@ class DependencyResolver:
         locked = self.steps.locked
         if earlier and self.same_source and locked and not locked.declared:
             message = f"{dep.where}: the lock does not confirm that {commit[:12]} is '{origin}'"
-            self._warn(message, f"Make sure that it is, then run: {relock}")
+            advice = f"Make sure that it is, then run: {relock}"
+            self.steps.found.warn(Warn.UPSTREAM_MOVED, self.steps.subject, message, advice)
             return _Choice(commit, locked.ref)
         return _Choice(commit, declared=origin)
 
@@ -203,6 +232,3 @@ class DependencyResolver:
             (p.name, p.sha256) for p in by_release
         ]
         return locked.patches if same else (*by_cmake, *by_release)
-
-    def _warn(self, message: str, advice: str) -> None:
-        self.steps.found.warn(Warn.UNDECIDED, self.steps.subject, message, advice)

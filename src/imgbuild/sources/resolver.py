@@ -14,6 +14,7 @@ from imgbuild.sources import lint
 from imgbuild.sources.clone import Selection, fill, full_commit
 from imgbuild.sources.combine import with_changes
 from imgbuild.sources.dependencies import Dependencies
+from imgbuild.sources.dependency import Archive
 from imgbuild.sources.inherited_commit import check_inherited_commit
 from imgbuild.sources.merge import Merger
 from imgbuild.sources.patches.series import Trees
@@ -30,6 +31,7 @@ class ResolvedSource:
     pin: SourcePin
     trees: Trees
     deps: dict[str, Trees] = field(default_factory=dict)
+    archives: tuple[Archive, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class SourceResolver:
         )
         deps = self.found.attempt(Subject(self.name, "cmake"), finder.resolve) or {}
         pin = pin.model_copy(update={"deps": {name: dep.pin for name, dep in deps.items()}})
-        return ResolvedSource(pin, trees, {name: dep.trees for name, dep in deps.items()})
+        archives = tuple(dep.archive for dep in deps.values() if dep.archive)
+        return ResolvedSource(pin, trees, {name: dep.trees for name, dep in deps.items()}, archives)
 
     def _own_tree(self) -> tuple[SourcePin, Trees]:
         source = self.recipe.release.sources[self.name]

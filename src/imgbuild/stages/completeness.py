@@ -78,6 +78,10 @@ def _check_builder(build: SourceBuild, stages: Sequence[Stage]) -> None:
             f"{template} would build {build.name} with placeholders for its 'not_native' files"
         )
         raise BadInput(message, "Include build/wheel.j2 in it, or set 'build.not_native' to [].")
+    script = private_scripts()["build/predictions.sh"]
+    if build.predictions and not any(script in stage.files for stage in stages):
+        message = f"{template} would not check the pins and downloads of {build.name}"
+        raise BadInput(message, f"Start its stage with m.unpack_native. {_COPIES}")
 
 
 def _check_images(stages: Sequence[Stage]) -> None:

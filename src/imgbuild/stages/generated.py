@@ -19,6 +19,8 @@ def generated(plan: Plan) -> Iterator[tuple[str, str]]:
             yield f"run/{build.name}.sh", "\n".join([*subdir, *commands]) + "\n"
         for name, description in plan.descriptions(build).items():
             yield name, json.dumps(description, sort_keys=True) + "\n"
+        for name, text in build.predictions.items():
+            yield f"inputs/{build.stage}.{name}", text
         if build.settings.rust:
             git = plan.layouts[build.name].git_crates
             yield f"inputs/{build.stage}.cargo.toml", rust.config(git)

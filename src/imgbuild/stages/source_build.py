@@ -32,6 +32,8 @@ class Layout:
     """Those of `build.extra_projects` that the tree has."""
     cuda_files: int = 0
     git_crates: rust.GitCrates = field(default_factory=dict)
+    predictions: Mapping[str, str] = field(default_factory=dict)
+    """The files that tell the compile what to check, by name."""
 
 
 class Layer(NamedTuple):
@@ -61,6 +63,7 @@ class SourceBuild:
     """Those of the sources that are installed for it."""
     is_needed: bool = False
     downloads: Files | None = None
+    predictions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def description(self) -> str:
@@ -116,6 +119,7 @@ def source_build(
             for other in release.needed_by(name)
             for layer in _layers_of(other, layouts[other])
         ),
+        predictions=layout.predictions,
         is_needed=name in release.needed_by(*release.builds),
         downloads=Files(f"{stage}.downloads", _placed(name, pin.placed)) if pin.placed else None,
     )

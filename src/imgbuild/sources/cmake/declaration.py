@@ -1,6 +1,7 @@
 """The arguments of FetchContent_Declare, FetchContent_Populate and ExternalProject_Add."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby, islice
@@ -14,14 +15,18 @@ from imgbuild.sources.downloads.shell import network_program
 DECLARING = ("fetchcontent_declare", "fetchcontent_populate", "externalproject_add")
 
 _MAX_CHOICES = 3
+# Settings of git that change no file of a checkout on Linux.
+_HARMLESS = ("advice.", "http.", "core.longpaths=", "core.autocrlf=false", "core.autocrlf=input")
 _REPOSITORIES = ("SVN_REPOSITORY", "HG_REPOSITORY", "CVS_REPOSITORY")
 _ORIGIN = ("GIT_REPOSITORY", "GIT_TAG", "URL", "URL_HASH", "URL_MD5", "DOWNLOAD_COMMAND")
 _ELSEWHERE = (*_REPOSITORIES, "SVN_REVISION", "HG_TAG", "CVS_MODULE", "CVS_TAG")
 _STEPS = ("UPDATE_COMMAND", "PATCH_COMMAND")
-_DECISIVE = re.compile("|".join([*_ORIGIN, *_ELSEWHERE, *_STEPS, "GIT_SUBMODULES(_RECURSE)?"]))
+FROM_WHERE = (*_ORIGIN, *_ELSEWHERE)
+DECISIVE = (*FROM_WHERE, *_STEPS, "GIT_SUBMODULES", "GIT_SUBMODULES_RECURSE")
 # The rest say how to download, or what CMake does with the folder that it is handed.
 _KEYWORD = re.compile(
-    rf"""{_DECISIVE.pattern} | GIT_(SHALLOW|PROGRESS|CONFIG|REMOTE_NAME|REMOTE_UPDATE_STRATEGY)
+    rf"""{"|".join(DECISIVE)}
+    | GIT_(SHALLOW|PROGRESS|CONFIG|REMOTE_NAME|REMOTE_UPDATE_STRATEGY)
     | DOWNLOAD_(NAME|NO_EXTRACT|NO_PROGRESS|EXTRACT_TIMESTAMP) | (INACTIVITY_)?TIMEOUT
     | (HTTP|SVN)_(USERNAME|PASSWORD|HEADER|TRUST_CERT) | TLS_(VERIFY|VERSION|CAINFO) | NETRC(_FILE)?
     | UPDATE_DISCONNECTED | (SOURCE|BINARY|SUBBUILD|INSTALL|TMP|STAMP|DOWNLOAD)_DIR | SOURCE_SUBDIR
@@ -56,7 +61,8 @@ class Declared:
     tag: str | None = None
     is_archive: bool = False
     """Whether `url` and `tag` were read from the URL of an archive."""
-    has_hash: bool = False
+    decisive: tuple[tuple[str, str], ...] = ()
+    """Each keyword that decides its files, with its words."""
     submodules: tuple[str, ...] | None = None
     recurse: bool = True
     patch: tuple[tuple[str, ...], ...] = ()
@@ -84,8 +90,14 @@ class Declared:
         submodules = None
         if self.submodules is not None and rival.submodules is not None:
             submodules = tuple(sorted({*self.submodules, *rival.submodules}))
+        own, other = dict(self.decisive), dict(rival.decisive)
         return replace(
             self,
+            decisive=tuple(
+                (keyword, own[keyword] if own.get(keyword) == other.get(keyword) else UNKNOWN)
+                for keyword in DECISIVE
+                if keyword in own or keyword in other
+            ),
             origin=" or ".join(dict.fromkeys([*self.origin.split(" or "), rival.origin])),
             url=self.url if self.url == rival.url else None,
             tag=self.tag if self.tag == rival.tag else None,
@@ -138,13 +150,13 @@ def _unknown_arguments(given: dict[str, list[str]]) -> list[str]:
 def _read(command: Command, name: str, given: dict[str, list[str]], *, is_listed: bool) -> Declared:
     extra = _unknown_arguments(given)
     submodules = given.get("GIT_SUBMODULES", [UNKNOWN])
-    settings = [s for s in given.get("GIT_CONFIG", ()) if not s.startswith(("advice.", "http."))]
+    settings = [s for s in given.get("GIT_CONFIG", ()) if not s.lower().startswith(_HARMLESS)]
     is_on_disk = (_first(given, "URL") or "").startswith(("/", "file://"))
     declared = Declared(
         name=name.lower(),
         where=command.where,
         origin="" if is_on_disk and not is_listed else _origin(given),
-        has_hash=bool(given.keys() & {"URL_HASH", "URL_MD5"}),
+        decisive=tuple(_decisive(given)),
         submodules=None if UNKNOWN in "".join(submodules) else tuple(filter(None, submodules)),
         recurse=not is_false(_first(given, "GIT_SUBMODULES_RECURSE") or "ON"),
         patch=tuple(step for keyword in _STEPS for step in _commands(given.get(keyword, []))),
@@ -163,11 +175,19 @@ def _first(given: dict[str, list[str]], keyword: str) -> str | None:
     return next(iter(given.get(keyword, ())), None)
 
 
+def _decisive(given: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
+    """As build/lib/pins.cmake spells them."""
+    for keyword in filter(given.__contains__, DECISIVE):
+        text = " ".join(" ".join(given[keyword]).replace(";", " ").split())
+        if text or keyword == "GIT_SUBMODULES":
+            yield keyword, text or "(none)"
+
+
 def _origin(given: dict[str, list[str]]) -> str:
     downloads = given.keys() & {"GIT_REPOSITORY", "URL", *_REPOSITORIES}
     if not (downloads or network_program(shown(" ".join(given.get("DOWNLOAD_COMMAND", []))))):
         return ""
-    named = (keyword for keyword in (*_ORIGIN, *_ELSEWHERE) if any(given.get(keyword, ())))
+    named = (keyword for keyword in FROM_WHERE if any(given.get(keyword, ())))
     text = shown(" ".join(word for keyword in named for word in (keyword, *given[keyword])))
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split()) or "?"
 

@@ -84,6 +84,7 @@ class Walk(Flow):
         for path in [top, *paths]:
             if path not in self.met and self.read(path) is not None:
                 self.include(path, scope, certain=True)
+        self.found.variables = scope.variables
 
     def new_scope(self, cached: Mapping[str, str], exists: Exists | None) -> Scope:
         variables = {key("CACHE", name): value for name, value in cached.items()}

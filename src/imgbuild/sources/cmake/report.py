@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from imgbuild.display import some
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
@@ -36,14 +37,18 @@ class Report:
     def _where(self, *path: str) -> str:
         return self.recipe.where("sources", self.name, *path)
 
-    def patterns(self, tree: Tree) -> None:
-        patterns = (self._source.cmake or CMake()).files
+    def _serves_many_versions(self, *path: str) -> bool:
+        """A built-in setting may match nothing in one version, and so may any in a trial."""
+        node = self.recipe.root.nearest("sources", self.name, *path)
+        return bool(self.recipe.trial) or self.recipe.workspace.is_as_shipped(node.file)
+
+    def patterns(self, patterns: tuple[str, ...], tree: Tree) -> None:
         unmatched = [pattern for pattern in patterns if not tree.glob(pattern)]
         message = f"{self._where('cmake', 'files')}: the tree has none of {', '.join(unmatched)}"
         if len(unmatched) == len(patterns):
             raise CheckFailed(message, "Name the top CMakeLists.txt in 'cmake.files'.")
-        if unmatched:
-            self.found.warn(Warn.UNDECIDED, self._subject, message, "Correct 'cmake.files'.")
+        if unmatched and not self._serves_many_versions("cmake", "files"):
+            self.found.fail(self._subject, CheckFailed(message, "Correct 'cmake.files'."))
 
     def variables(self, defined: Mapping[str, str]) -> None:
         for name, value in (self._source.cmake or CMake()).variables.items():
@@ -52,7 +57,7 @@ class Report:
                 where = self._where("cmake", "variables", name)
                 message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
                 self.found.warn(
-                    Warn.UNDECIDED, self._subject, message, "Remove it from 'cmake.variables'."
+                    Warn.GATED_LATER, self._subject, message, "Remove it from 'cmake.variables'."
                 )
 
     def without_key(self, surveyed: Survey) -> None:
@@ -60,11 +65,19 @@ class Report:
             where = next(iter(surveyed.declared.values())).where
             message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
             advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
-            self.found.warn(Warn.UNDECIDED, self._subject, message, advice)
+            self.found.warn(Warn.GATED_LATER, self._subject, message, advice)
 
     def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
+        # CMake skips the declaration of a dependency with `env`, so the compile cannot check it.
+        given = (self._source.deps.get(dep.name, Dep()) for dep in wanted)
+        is_checked = not (self._source.build and any(d.env and not d.override for d in given))
         for where, text, advice in surveyed.doubts:
-            self.found.warn(Warn.UNDECIDED, self._subject, f"{where}: {text}", advice)
+            file = where.rpartition(":")[0]
+            if is_checked or file not in tree.entries:
+                self.found.warn(Warn.GATED_LATER, self._subject, f"{where}: {text}", advice)
+            else:
+                doubt = Doubt("unread-cmake", f"{self.name}:{file}")
+                self.found.doubt(doubt, self._subject, f"{where}: {text}", advice)
         for dep in wanted:
             self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
         for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
@@ -75,22 +88,16 @@ class Report:
     def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
         subject = f"{self.name}/{dep.name}"
         if self.locked and dep.name not in self.locked.deps:
-            self.found.warn(Warn.UNDECIDED, subject, f"a new dependency, declared at {dep.where}")
+            self.found.ok(subject, f"a new dependency, declared at {dep.where}")
         if dep.ignored:
-            self.found.warn(
-                Warn.UNDECIDED, subject, f"{dep.where}: not used: {some(list(dep.ignored))}"
-            )
+            message = f"{dep.where}: these arguments are not used: {some(list(dep.ignored))}"
+            self.found.doubt(Doubt("unread-cmake", subject), subject, message)
         if self._source.deps.get(dep.name, Dep()).env:
             return
         advice = f"Under 'deps.{dep.name}', name in 'env' the variable that gives it its folder."
         if self._source.build and not dep.takes_source_dir:
             message = f"{dep.where}: CMake would clone {dep.name} itself, and has no network"
             self.found.fail(subject, CheckFailed(message, advice))
-        elif dep.source_dir and dep.takes_source_dir:
-            message = f"{dep.where}: {dep.name} is handed over in another folder than SOURCE_DIR"
-            self.found.warn(
-                Warn.UNDECIDED, subject, message, f"Files should use ${{{dep.name}_SOURCE_DIR}}."
-            )
         for other in local:
             if any(_is_in(folder, tree) for folder in alternatives(other.source_dir or "")):
                 message = (
@@ -100,17 +107,10 @@ class Report:
                 self.found.fail(subject, CheckFailed(message, advice))
 
     def _not_pinned(self, dep: Declared) -> None:
-        subject = f"{self.name}/{dep.name}"
-        given = self._source.deps.get(dep.name)
-        if not given:
+        if dep.name not in self._source.deps:
+            subject = f"{self.name}/{dep.name}"
             message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
-            self.found.warn(Warn.UNDECIDED, subject, message, self._how_to_pin(dep))
-        elif given.patches:
-            where = self._where("deps", dep.name, "skip")
-            message = f"{where}: {dep.name} is skipped, so its patches are not applied"
-            self.found.warn(
-                Warn.UNDECIDED, subject, message, "Remove either 'skip' or the patches."
-            )
+            self.found.warn(Warn.GATED_LATER, subject, message, self._how_to_pin(dep))
 
     def _how_to_pin(self, dep: Declared) -> str:
         keys = [] if dep.url and dep.tag and not dep.unclear else ["'url'", "'commit'"]
@@ -140,8 +140,11 @@ class Report:
         message = f"{self._where('deps', name)}: {cause}"
         if not given.skip and (given.commit or given.tree or given.patches):
             self.found.fail(subject, CheckFailed(message, advice))
-        elif close or not (given.skip or given.optional):
-            self.found.warn(Warn.UNDECIDED, subject, message, advice)
+        elif not (given.skip or given.optional or self._serves_many_versions("deps", name)):
+            advice += " If only some versions declare it, add 'optional: true'."
+            self.found.fail(subject, CheckFailed(message, advice))
+        elif close:
+            self.found.warn(Warn.NOT_IN_RELEASE, subject, message, advice)
 
 
 def _is_in(folder: str, tree: Tree) -> bool:

@@ -15,7 +15,6 @@ from imgbuild.sources.cmake.values import UNKNOWN, either
 
 _DEFINED = re.compile(r"(?<![\w-])-D ?([\w.+-]+)(?::\w+)?=")
 _FOR_A_COMPILER = re.compile(r"\b(C|CXX|CPP|CUDA|NVCC)\w*FLAGS\+?=|(^|/)(gcc|g\+\+|cc|c\+\+|nvcc) ")
-_HIDES_ARGUMENTS = re.compile(r"--preset(=.*)?|.*\.(sh|cmake)")
 _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])([A-Za-z_]\w*)=")
 
 
@@ -52,12 +51,6 @@ def _cmake_commands(build: Build | None) -> tuple[str, ...]:
     """A wheel's `run` commands come after its build, so they cannot affect it."""
     runs_cmake = build and build.yields == "files" and "cmake" in "".join(build.run).lower()
     return build.run if build and runs_cmake else ()
-
-
-def hidden_arguments(build: Build | None) -> str | None:
-    """The word of `run` that may give CMake values which cannot be read here."""
-    words = _words("\n".join(build.run)) if build and build.yields == "files" else []
-    return next(filter(_HIDES_ARGUMENTS.fullmatch, words), None)
 
 
 def _from_commands(script: str, env: dict[str, str]) -> Iterator[tuple[str, str]]:

@@ -35,6 +35,8 @@ class Survey:
     ruled_out: dict[str, str] = field(default_factory=dict)
     """The places of declarations that this build does not reach."""
     doubts: list[Note] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those of the top folder at the end, with the cache's."""
 
     def doubt(self, where: str, text: str, advice: str = "") -> None:
         if (remark := Note(where, text, advice)) not in self.doubts:

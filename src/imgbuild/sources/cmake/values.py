@@ -48,6 +48,11 @@ def if_set(value: str) -> str | None:
     return None if UNKNOWN in text or UNSET in text else text
 
 
+def with_gaps(value: str) -> str:
+    """A value with UNKNOWN for each part that may differ, and no other mark."""
+    return _CHOICE.sub(lambda choice: if_set(choice[0]) or UNKNOWN, value).replace(UNSET, "")
+
+
 def shown(value: str) -> str:
     text = _CHOICE.sub(lambda choice: "{" + choice[1].replace(_OR, "|") + "}", value)
     return text.replace(UNKNOWN, "?").replace(UNSET, "").replace(_SEMICOLON, ";")

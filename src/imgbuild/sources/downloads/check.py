@@ -7,6 +7,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from imgbuild.display import redact
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.recipe.load import Recipe
@@ -40,10 +42,26 @@ class DownloadCheck:
             subject = Subject(self.name, key[0])
             message = f"{download.where}: {download.text}"
             advice = _advice(download.path, supplied, is_enough=key not in remaining)
-            if download.is_reached and self._build:
+            doubt = self._doubt(download)
+            if not self._build:
+                found.warn(Warn.NOT_IN_RELEASE, subject, f"{message}, if it were built", advice)
+            elif download.is_reached:
                 found.fail(subject, CheckFailed(message, advice))
+            elif doubt.is_in(self.recipe.release.accept):
+                found.doubt(doubt, subject, message)
             else:
-                found.warn(Warn.UNDECIDED, subject, f"{message}, if the build reaches it", advice)
+                found.warn(Warn.GATED_LATER, subject, f"{message}, if the build reaches it", advice)
+
+    def to_watch(self) -> Iterator[str]:
+        """Lines for the error that the compile gives if it does try to use the network."""
+        for download in self._find(set(self._build.downloads if self._build else ())).values():
+            doubt = self._doubt(download)
+            if not (download.is_reached or doubt.is_in(self.recipe.release.accept)):
+                advice = f"Supply it in 'build.downloads', or patch it out. {doubt.advice}"
+                yield redact(f"{download.where}: {download.text}. {advice}\n")
+
+    def _doubt(self, download: Download) -> Doubt:
+        return Doubt("failed-download", f"{self.name}:{download.where.rpartition(':')[0]}")
 
     @property
     def _source(self) -> Source:
