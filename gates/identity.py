@@ -55,7 +55,7 @@ def check(image: Image) -> str:
         else problem
         + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
         for (name, path, _), problem in records.problems(
-            e for e in recorded if e.path not in overlaid
+            e for e in recorded if e.path not in overlaid and e.path not in changes.overwritten()
         )
     )
     unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid
@@ -120,5 +120,6 @@ def _tree_problems(source: str, locked_digest: str) -> Iterator[str]:
     for name, blob in listing["tracked"].items():
         folder = next(folder for folder in listing["folders"] if name.startswith(f"{folder}/"))
         installed = f"{SITE}/{folder.rpartition('/')[2]}{name.removeprefix(folder)}"
-        if name not in replaced and changes.blob(installed) != blob:
+        is_kept = name not in replaced and installed not in changes.overwritten()
+        if is_kept and changes.blob(installed) != blob:
             yield f"{installed} is not the {name} of the locked tree"

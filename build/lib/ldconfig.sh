@@ -14,15 +14,25 @@ is_ours() {
   return 1
 }
 
-settings=$(find "${layers[@]}" -path '/in/layers/*/etc/ld.so.conf*' -print -quit)
+libraries() { /sbin/ldconfig --print-cache 2>/dev/null | sed -n 's/^\t.* => //p'; }
+folders() { { libraries || true; } | sed 's|/[^/]*$||' | sort -u; }
+
+# A layer's own cache knows nothing of the other layers, so it is made again too.
+settings=$(find "${layers[@]}" -regex '/in/layers/[0-9]*/etc/\(imgbuild/\)?ld\.so\.c.*' -print -quit)
 library=$(find "${layers[@]}" -name '*-packages' -prune -o -name 'lib*.so*' -print -quit)
 [[ $settings || $library ]] || exit 0
 
 for layer in "${layers[@]}"; do
   cp --archive --remove-destination "$layer/." /
+  if [[ -f $layer/etc/imgbuild/ld.so.cache ]]; then cp "$layer/etc/imgbuild/ld.so.cache" /etc; fi
 done
+
+# A folder that was only named on ldconfig's command line stays in the cache.
+before=$(folders)
 /sbin/ldconfig --ignore-aux-cache
-cached=$(/sbin/ldconfig --print-cache | sed -n 's/^\t.* => //p')
+mapfile -t unlisted < <(comm -23 <(echo "$before") <(folders) | grep .)
+if ((${#unlisted[@]})); then /sbin/ldconfig --ignore-aux-cache "${unlisted[@]}"; fi
+cached=$(libraries)
 
 changed=$settings
 while IFS= read -r entry; do

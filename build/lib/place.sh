@@ -31,6 +31,8 @@ while IFS= read -r line; do
     make_folder "$(realpath "$path")"
   elif [[ -d $path ]]; then
     fail "$path is a folder. To put a file into it, end its path in 'files' with /"
+  elif [[ $(stat --dereference "${path%/*}/" 2>&1) == *"Too many levels"* ]]; then
+    fail "$path lies behind a loop of links" # On some, realpath would never end.
   else
     folder=$(realpath -m "${path%/*}/")
     make_folder "${folder%/}"

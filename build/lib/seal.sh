@@ -1,29 +1,20 @@
 #!/usr/bin/env bash
-# Makes a folder (/out by default) into a layer that is the same bytes every time.
+# Makes a folder (/out by default) into a layer that is the same bytes every time, and lists it in
+# /made/listings for the check of all layers together.
 set -euo pipefail
+here=$(dirname "$0")
 out=${1:-/out}
-mkdir -p "$out"
+listing=/made/listings/${out##*/}
+mkdir -p "$out" /made/listings
+
+{
+  if [[ -d $out/etc/imgbuild/built ]]; then bash "$here/build-paths.sh" "$out"; fi
+  bash "$here/settle.sh" "$out"
+} | tr '\t\n\0' '\1\2\n' | paste - - - | LC_ALL=C sort -u >"$listing.paths"
+bash "$here/listing.sh" "$out" >"$listing"
+
 # Or the build cache would keep every object file. `imgbuild shell` keeps the user's edits.
 [[ ${IMGBUILD_KEEP_SOURCES:-} ]] || rm -rf /src/* /deps
-
-# A folder that the base has too must neither replace its link (/bin) nor change its mode (/tmp).
-settle() {
-  local folder path
-  for folder in "$out$1"/*/; do
-    folder=${folder%/} path=${folder#"$out"}
-    [[ -d $folder && ! -L $folder && -d $path && $path != /opt/venv ]] || continue
-    if [[ -L $path ]]; then
-      mkdir -p "$out$(realpath "$path")"
-      cp --archive "$folder/." "$out$(realpath "$path")"
-      rm -r "$folder"
-    else
-      chown --reference="$path" "$folder"
-      chmod --reference="$path" "$folder"
-      if [[ $path != /*/*/*/* ]]; then settle "$path"; fi
-    fi
-  done
-}
-settle ''
 
 # Docker's classic store may compare files by size and time alone, and then leaves a replaced file
 # out of the layer that it saves or pushes. So each layer's time follows from its content.

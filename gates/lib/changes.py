@@ -5,14 +5,16 @@ import os
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 
 from gates.lib import records
-from gates.lib.probe import Image
+from gates.lib.probe import RECORDS, Image
 
 SITE = sysconfig.get_path("platlib")
+_LOADER_CACHE = "/etc/ld.so.cache"  # A script's copy gives way to one of all the layers.
 
 
 def patched_wheels(image: Image) -> dict[str, Any]:
@@ -41,11 +43,18 @@ def replaced(image: Image) -> dict[str, str]:
     return {f"{SITE}/{path}": name for name, pin in sources for path in pin.get("replaces", ())}
 
 
+@cache
+def overwritten() -> frozenset[str]:
+    """The files that the release lets one of its layers take from another."""
+    listing = RECORDS / "overwritten"
+    return frozenset(os.fsdecode(listing.read_bytes()).split("\n") if listing.exists() else ())
+
+
 def problems(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
     """A file in a folder that the image's user cannot read is not reported."""
     for path, expected in patched(image).items():
         with suppress(PermissionError):
-            if blob(path) != expected:
+            if path != _LOADER_CACHE and blob(path) != expected:
                 yield f"{path} is not as it was patched"
     for path, pin in image.lock.get("files", {}).items():
         with suppress(PermissionError):

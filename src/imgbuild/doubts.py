@@ -11,6 +11,8 @@ Accepted = Mapping[str, Collection[str]]
 
 # Each kind, in alphabetical order: what a case of it is, and what accepting one says.
 KINDS = {
+    "build-path": ("A file or folder", "It works without the paths that only its build had."),
+    "compiled-against": ("A package", "The base's compiled packages work without its old version."),
     "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
     "failed-download": ("`SOURCE:FILE`", "The build is complete without that file's downloads."),
     "import": ("A module", "It need not import on its own, and nor need those below it."),
@@ -18,7 +20,9 @@ KINDS = {
     "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
     "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),
     "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
+    "no-files": ("A source", "Its build is meant to install no file."),
     "not-installed": ("`SOURCE:PATH`", "The image does not need this patched file."),
+    "overwritten": ("A file or folder", "There, the upper layer may overwrite the lower."),
     "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),
     "unread-cmake": ("`SOURCE:FILE` or `SOURCE/DEP`", "What was not read changes no dependency."),

@@ -19,7 +19,8 @@ def source(ws, docker, app):
 
 def ran(build):
     stages = set(re.findall(r"^(\S+): done in", build.err, re.MULTILINE))
-    return {s for s in stages - {"export", "lock"} if not s.endswith((".save", ".unpack"))}
+    stages -= {"base.listing", "composition", "export", "lock"}
+    return {s for s in stages if not s.endswith((".save", ".unpack"))}
 
 
 def last_log(ws):

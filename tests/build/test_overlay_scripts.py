@@ -132,14 +132,22 @@ def test_python_from_needs_no_commit_for_a_package_with_no_binaries(ws, docker, 
     assert ws.check().about("server python_from").startswith("ok")
 
 
-def test_a_package_of_the_base_is_removed_or_replaced_aloud(ws, docker, base, index):
+def test_a_package_of_the_base_goes_only_if_the_release_answers_for_its_users(
+    ws, docker, base, index
+):
     server = wheel("server", "1.0", SERVER, requires=["torch==1.0", "cache"])
     base(server, wheel("torch", "1.0"), wheel("cache", "1.0"))
     index.wheel("torch", "2.0")
-    overlay(ws, python={"packages": ["torch==2.0"], "remove": ["cache"]})
-    said = ws.build().err
-    assert "torch 1.0 is replaced by 2.0, with its compiled files; server may have" in said
-    assert "cache 1.0 is removed, and the base requires cache (server)" in said
+    python = {"packages": ["torch==2.0"], "remove": ["cache"]}
+    overlay(ws, python=python)
+    refused = ws.check(code=1)
+    assert "by 2.0, and server may have been compiled against it" in refused.about("python torch")
+    assert "add torch==2.0 to 'python.overrides'" in refused.about("python torch")
+    assert "is removed, and the base requires cache (server)" in refused.about("python cache")
+
+    python |= projects.PYTHON | {"overrides": ["torch==2.0"], "exclude": ["cache"]}
+    ws.release(overlay={}, python=python, accept={"compiled-against": ["torch"]})
+    ws.build()
     assert docker.shell(ws.tag, f"find {SITE} -name 'cache*'") == ""
 
     overlay(ws, python={"remove": ["cahce"]})

@@ -18,7 +18,7 @@ from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.verify.gates import GateRunner
-from imgbuild.verify.layers import Layers, listing
+from imgbuild.verify.layers import Layers
 from imgbuild.verify.receipt import Receipt
 from support import cuda, engines, projects
 from support.projects import SITE
@@ -71,6 +71,11 @@ def layer(entries, earlier=b""):
     return packed.getvalue()
 
 
+def listing(file):
+    with tarfile.open(file) as archive:
+        return [f"/{member.name}" for member in archive if not member.isdir()]
+
+
 class Variants:
     """The release's image, with one layer changed behind the build's back."""
 
@@ -107,9 +112,7 @@ class Variants:
         archive = ImageArchive(config, tuple(self.blobs[diff_id] for diff_id in layers))
         archive.on_top_of(self.held).load(self.engine, tag)
 
-        listings = {
-            diff_id: listing(self.blobs[diff_id].file, diff_id) for diff_id in layers[-TOP:]
-        }
+        listings = {diff_id: listing(self.blobs[diff_id].file) for diff_id in layers[-TOP:]}
         workspace = Workspace(self.ws.root)
         release = load(workspace, "r1"), read_lock(workspace.lock("r1"))
         image = self.engine.image(tag)
@@ -120,7 +123,7 @@ class Variants:
 @pytest.fixture
 def patch(ws, docker, app, index, tmp_path, monkeypatch):
     """Builds a patch to a release whose library links to one of the base and one of a wheel."""
-    monkeypatch.setattr("imgbuild.pipeline.top_layers.WORTH_LISTING", 0)
+    monkeypatch.setattr("imgbuild.stages.plan.WORTH_LISTING", 0)
     files = {"dep/data.py": "y = 1\n", "dep/libdep.so": library(tmp_path, "void dep() {}")}
     index.wheel("dep", "1.0", files)
     base = docker.derive(f"{ws.name}:base", BASE)
@@ -151,7 +154,6 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
     assert not any(gate["reused"] for gate in second.gates.values())
     receipt = Receipt.model_validate_json(ws.read(".imgbuild/r1/receipt.json"))
     assert receipt.gates[1].reused_checks == total - 1
-    assert "r1-top" not in docker.tags(ws.name)
     assert not reused_checks(ws.run("verify", "r1", "--json"))
 
     variants = Variants(ws, tmp_path / "layers")
@@ -181,7 +183,8 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
         "/etc/imgbuild/lock.json": (b"{}", {"identity": "the lock inside the image"}),
     }
     holders = [variants.holder(path) for path in in_place]
-    assert holders == list(range(variants.first, len(variants.image.layers)))
+    empty = variants.first + 1  # The layer of the stage `composition`.
+    assert holders == [n for n in range(variants.first, len(variants.image.layers)) if n != empty]
     for number, (path, (content, faults)) in zip(holders, in_place.items(), strict=True):
         expect(number, {path: content}, faults)
 
@@ -204,19 +207,13 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
     assert not variants.gates(patched, {"/harmless": b"2"})["identity"].reused_checks
 
 
-def test_a_layer_is_listed_only_if_it_has_its_diff_id(tmp_path):
-    archive = tmp_path / "layer"
-    archive.write_bytes(layer({"/a/b": b"1", "/a/.wh.c": b"", "/link": "a"}))
-    assert listing(archive, sha256(archive.read_bytes())) == ["/a/.wh.c", "/a/b", "/link"]
-    assert listing(archive, sha256(b"another")) is None
-
-
-def test_a_layer_is_listed_only_if_it_holds_its_files_folders(tmp_path):
-    archive = tmp_path / "layer"
-    archive.write_bytes(layer({"/a/b": b"1", "/a/.wh.c": b"", "/link": "a"}))
-    with tarfile.open(archive, "a") as more:
-        more.addfile(tarfile.TarInfo("link/b"))
-    assert listing(archive, sha256(archive.read_bytes())) is None
+def test_nothing_is_reused_under_a_layer_that_a_template_adds(ws, patch):
+    layers = "{% block layers %}\nCOPY --from=base /etc/passwd /copied\n{% endblock %}\n"
+    ws.write("images/own/Dockerfile.j2", '{% extends "images/Dockerfile.j2" %}\n' + layers)
+    ws.write("images/own/image.yaml", {})
+    ws.defaults["extends"] = "images/own"
+    patch("2")
+    assert not reused_checks(patch("3"))
 
 
 def test_a_listed_layer_below_an_unlisted_one_counts_as_unlisted():

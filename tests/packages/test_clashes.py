@@ -52,3 +52,5 @@ def test_two_sources_that_own_one_path_are_refused(ws, repo, index):
     assert "it and the source fork both build app" in check()
     second.change({"pyproject.toml": projects.PYPROJECT.replace('"app"', '"fork"')})
     assert "it and the source fork both install 1 path: app/model.py" in check()
+    ws.write("versions/r2.yaml", {"extends": "versions/r1", "python": {"prefer": ["fork"]}})
+    ws.run("check", "r2")

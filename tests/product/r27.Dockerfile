@@ -302,6 +302,9 @@ RUN --network=none \
     --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=source=build/per-run-files.txt,target=/imgbuild/per-run-files.txt \
     --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=apt.run-debs,target=/in/debs \
     bash /imgbuild/apt-layer.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
 
@@ -311,6 +314,9 @@ RUN --network=none \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.run-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -319,14 +325,18 @@ RUN --network=none \
 
 FROM apt.run AS toolchain.packages
 RUN --network=none \
+    --mount=source=build/lib/toolchain-packages.sh,target=/imgbuild/toolchain-packages.sh \
     --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=from=apt.build-debs,target=/in/debs \
-    bash /imgbuild/apt-install.sh
+    bash /imgbuild/toolchain-packages.sh
 RUN --network=none \
     --mount=source=build/lib/environment.py,target=/imgbuild/environment.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.build-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -358,6 +368,9 @@ RUN --network=none \
     --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
     --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/lib/package.py,target=/imgbuild/package.py \
     --mount=source=build/lib/project.py,target=/imgbuild/project.py \
@@ -403,6 +416,9 @@ RUN --network=none \
     --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
     --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/lib/split.py,target=/imgbuild/split.py \
     --mount=source=build/lib/project.py,target=/imgbuild/project.py \
@@ -460,6 +476,9 @@ RUN --network=none \
     --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
     --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/lib/split.py,target=/imgbuild/split.py \
     --mount=source=build/lib/project.py,target=/imgbuild/project.py \
@@ -511,6 +530,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/vllm.json,target=/in/source.json \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
@@ -530,6 +552,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=vllm.patched-tree,target=/in/src/vllm \
     --mount=from=vllm.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=vllm.native,source=/made/notes/record,target=/in/record \
@@ -559,6 +584,9 @@ RUN --network=none \
     --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
     --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/lib/split.py,target=/imgbuild/split.py \
     --mount=source=build/lib/project.py,target=/imgbuild/project.py \
@@ -595,6 +623,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/lmcache.json,target=/in/source.json \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
@@ -614,6 +645,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
     --mount=from=lmcache.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=lmcache.native,source=/made/notes/record,target=/in/record \
@@ -640,6 +674,9 @@ RUN --network=none \
     --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
     --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
     --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=source=build/lib/split.py,target=/imgbuild/split.py \
     --mount=source=build/lib/project.py,target=/imgbuild/project.py \
@@ -670,6 +707,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/b12x.json,target=/in/source.json \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
@@ -689,6 +729,9 @@ RUN --network=none \
     --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
     --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
     --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=b12x.patched-tree,target=/in/src/b12x \
     --mount=from=b12x.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=b12x.native,source=/made/notes/record,target=/in/record \
@@ -711,19 +754,66 @@ RUN --network=none \
     bash /imgbuild/outputs.sh --check /in/outputs lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
     && mkdir -p /made/passed
 
+FROM root AS deletions.list
+RUN --network=none \
+    --mount=source=build/lib/deletions.sh,target=/imgbuild/deletions.sh \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=from=apt.run,source=/apt-layer/deleted,target=/in/deleted \
+    cp /in/deleted /deleted \
+    && bash /imgbuild/deletions.sh </deleted && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+
+FROM root AS base.listing
+RUN --network=none \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    bash /imgbuild/listing.sh / --no-hashes >/imgbuild/base && mkdir -p /made && mv /imgbuild/base /made
+
+FROM apt.run AS composition
+RUN --network=none \
+    --mount=source=build/lib/composition.sh,target=/imgbuild/composition.sh \
+    --mount=source=build/lib/composition.awk,target=/imgbuild/composition.awk \
+    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=inputs/composition,target=/in/rules --mount=from=base.listing,source=/made/base,target=/in/base \
+    --mount=from=deletions.list,source=/made/listings,target=/in/layers/1/listings \
+    --mount=from=apt.run,source=/made/listings,target=/in/layers/2/listings \
+    --mount=from=python.run,source=/made/listings,target=/in/layers/3/listings \
+    --mount=from=sdist.instanttensor,source=/made/listings,target=/in/layers/4/listings \
+    --mount=from=b12x.native,source=/made/listings,target=/in/layers/5/listings \
+    --mount=from=lmcache.native,source=/made/listings,target=/in/layers/6/listings \
+    --mount=from=vllm.native,source=/made/listings,target=/in/layers/7/listings \
+    --mount=from=b12x.python,source=/made/listings,target=/in/layers/8/listings \
+    --mount=from=lmcache.python,source=/made/listings,target=/in/layers/9/listings \
+    --mount=from=vllm.python,source=/made/listings,target=/in/layers/10/listings \
+    --mount=from=b12x.patched,source=/made/listings,target=/in/layers/11/listings \
+    --mount=from=lmcache.patched,source=/made/listings,target=/in/layers/12/listings \
+    --mount=from=vllm.patched,source=/made/listings,target=/in/layers/13/listings \
+    bash /imgbuild/composition.sh /in /out && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
+
 FROM apt.run AS ldconfig
 RUN --network=none \
     --mount=source=build/lib/ldconfig.sh,target=/imgbuild/ldconfig.sh \
     --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=sdist.instanttensor,source=/out,target=/in/layers/001 \
     --mount=from=b12x.native,source=/made/out,target=/in/layers/002 \
     --mount=from=lmcache.native,source=/made/out,target=/in/layers/003 \
     --mount=from=vllm.native,source=/made/out,target=/in/layers/004 \
+    --mount=from=composition,source=/made/out,target=/in/checked \
     bash /imgbuild/ldconfig.sh && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM root AS lock
 RUN --network=none \
     --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=vllm.outputs,source=/made/passed,target=/in/outputs/vllm \
     --mount=from=lmcache.outputs,source=/made/passed,target=/in/outputs/lmcache \
     --mount=source=lock.json,target=/in/lock.json \
@@ -742,14 +832,6 @@ COPY --link --from=lock /made/out/ /
 
 # ---- The image: layers from the most stable to the most changing ----
 
-FROM root AS deletions.list
-RUN --network=none \
-    --mount=source=build/lib/deletions.sh,target=/imgbuild/deletions.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=from=apt.run,source=/apt-layer/deleted,target=/in/deleted \
-    cp /in/deleted /deleted \
-    && bash /imgbuild/deletions.sh </deleted && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
-
 # Right on every engine, but what `rm` deletes is recorded with the time and in the store's own way.
 # The mount is under /dev, where it leaves no trace in the layer.
 FROM base AS deletions.run
@@ -764,6 +846,7 @@ FROM scratch AS deletions.layer
 COPY --link --from=deletions.list /made/out/ /
 
 FROM ${TRIMMED_BASE:-deletions.run} AS imgbuild.image
+COPY --link --from=composition /made/out/ /
 COPY --link --from=apt.run /apt-layer/files/ /
 COPY --link --from=python.run /out/ /
 COPY --link --from=sdist.instanttensor /out/ /

@@ -51,6 +51,11 @@ class Ran:
         return "\n".join(f"{f['level']}: {f['detail']} {f['advice']}".strip() for f in found)
 
 
+def _installs_nothing(source):
+    build = (source or {}).get("build")
+    return isinstance(build, dict) and build.get("with") == "commands" and "OUT" not in str(build)
+
+
 class Workspace:
     def __init__(self, root, **defaults):
         self.root = root
@@ -71,12 +76,15 @@ class Workspace:
         return (self.root / name).read_text()
 
     def release(self, release="r1", **keys):
-        """Most tests of sources build nothing, so a source with no `build` is accepted."""
+        """Most tests of sources build nothing, so a source with no `build` is accepted. So are
+        commands that do not name $OUT."""
         sources = keys.get("sources") or {}
         inherited = "extends" in keys
         idle = [name for name, one in sources.items() if one and not one.get("build", inherited)]
         if idle and "overlay" not in keys:
             keys["accept"] = {"unused-source": idle} | keys.pop("accept", {})
+        if empty := [name for name, one in sources.items() if _installs_nothing(one)]:
+            keys["accept"] = {"no-files": empty} | keys.pop("accept", {})
         return self.write(f"versions/{release}.yaml", self.defaults | keys)
 
     def edits(self, name, *edits, **keys):

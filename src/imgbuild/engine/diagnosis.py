@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 _LAST_LINES = 400
+_LONGEST_REPORT = 40
 _ABOUT_CODE = re.compile(r"\s*\d* \| |\S+(:\d+(:\d+)?|\(\d+\)): (error|warning|note|remark)\b")
 _KILLED = re.compile(
     "|".join(
@@ -56,6 +57,8 @@ def cause(output: Sequence[str]) -> str:
     first = next((index for index in real if index >= failed), None)
     if first is None:
         shown = lines[-6:]
+    elif all(line.startswith(("error: ", "-> ")) for line in lines[first:]):
+        shown = lines[first : first + _LONGEST_REPORT]  # One of our scripts lists its findings.
     elif _TRACEBACK in lines[failed:first] and _ends_in_a_traceback(lines):
         shown = _last_exception(lines)
     else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from imgbuild.display import some
+from imgbuild.doubts import Doubt
 from imgbuild.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.findings import Findings, Subject
 from imgbuild.packages.installed import Installed
@@ -11,9 +12,8 @@ from imgbuild.packages.requirement import Requirement, parse_requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, Lock, in_group
-from imgbuild.warning_kinds import Warn
 
-# Every compiled extension in such an image is linked against it.
+# Its C++ interface changes with each version, and few packages state the version that they need.
 _FRAMEWORK = "torch"
 
 
@@ -32,6 +32,8 @@ def check_base_packages(
     added = ours | {name: pin.version for name, pin in in_group(lock.wheels, "run").items()}
     staying = {name: one for name, one in installed.items() if name not in lock.python.replaces}
     needs = [one for name in staying for one in _requirements(name, staying[name], target)]
+    overridden = (parse_requirement(line, "python.overrides").name for line in python.overrides)
+    chosen = {*overridden, *python.upgrades, *python.exclude}
     for name in filter(installed.__contains__, lock.python.replaces):
         subject = Subject("python", item=name)
         old = installed[name]
@@ -39,20 +41,18 @@ def check_base_packages(
         users = [one for one in needs if one.name == name]
         change = f"is replaced by {new or 'ours'}" if name in added else "is removed"
         said = f"the base's {name} {old.version} {change}"
-        if name == _FRAMEWORK or old.is_compiled:
-            compiled = sorted({one.origin for one in users if staying[one.origin].is_compiled})
-            detail = f"{said}, with its compiled files"
-            detail += f"; {some(compiled)} may have been compiled against it" if compiled else ""
-            found.warn(
-                Warn.UNDECIDED,
-                subject,
-                detail,
-                "Add a gate that imports and runs what depends on it.",
-            )
-        if unmet := [one for one in users if name not in added or (new and not one.allows(new))]:
-            found.warn(
-                Warn.UNDECIDED, subject, f"{said}, and the base requires {some([*map(str, unmet)])}"
-            )
+        compiled = sorted({one.origin for one in users if staying[one.origin].is_compiled})
+        if name == _FRAMEWORK and compiled:
+            detail = f"{said}, and {some(compiled)} may have been compiled against it"
+            advice = "Replace those too, or add a gate that imports and runs them."
+            found.doubt(Doubt("compiled-against", name), subject, detail, advice)
+        unmet = [one for one in users if name not in added or (new and not one.allows(new))]
+        if unmet and name not in chosen:
+            key = "overrides" if name in added else "exclude"
+            entry = f"{name}=={new}" if new and name not in ours else name
+            advice = f"If they work all the same, add {entry} to 'python.{key}'."
+            message = f"{said}, and the base requires {some([*map(str, unmet)])}"
+            found.fail(subject, CheckFailed(message, advice))
         _check_not_patched(lock, subject, old, said, found)
 
 

@@ -66,6 +66,10 @@ def check_clashes(
     wheels = {
         n: summaries[n] for n, pin in installed.items() if n in summaries and not pin.is_sdist
     }
+    prefer = recipe.release.python.prefer if recipe.release.python else ()
+    # The check of the layers judges whether such a source's settings cover the clash.
+    chosen = {name for name, source in ours.items() if source.name in prefer}
+    chosen |= {name for name, build in builds.items() if build.overwrites}
     for name, build in builds.items():
         tops = {_module(path) for path in (files[name].paths if name in files else ())}
         tops |= {_module(_in_site(pattern)) for pattern in build.expected()}
@@ -74,7 +78,9 @@ def check_clashes(
                 indexes.listing(wheel, installed[wheel]) if tops & set(summary.modules) else {}
             )
             advice = f"Add {wheel} to 'python.exclude', or choose a version without those files."
-            if name in files and (paths := files[name].differing(listing)):
+            if name in chosen:
+                _check_libraries(name, build, summary, advice, found)
+            elif name in files and (paths := files[name].differing(listing)):
                 _report(
                     name, summary.file, paths, files[name].surely_installs(paths), advice, found
                 )
@@ -83,7 +89,11 @@ def check_clashes(
             else:
                 _check_libraries(name, build, summary, advice, found)
     for first, second in combinations(builds, 2):
-        _check_sources(first, second, builds, ours, files, found)
+        if first in ours and second in ours and ours[first].name == ours[second].name:
+            message = f"it and the source {second} both build {ours[first].name}"
+            found.fail(Subject(first, "files"), CheckFailed(message, "Keep only one."))
+        elif not chosen & {first, second}:
+            _check_sources(first, second, builds, files, found)
 
 
 def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found: Findings) -> None:
@@ -92,7 +102,7 @@ def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found
         ours = posixpath.basename(pattern)
         if not re.match(r"lib[\w+.-]+\*?\.so", ours):
             continue
-        staying = (path for path in wheel.libraries if path not in build.replaces)
+        staying = (path for path in wheel.libraries if path not in build.links)
         theirs = (path for path in staying if _same_library(posixpath.basename(path), ours))
         if path := next(theirs, None):
             detail = f"it builds {pattern}, and {wheel.file} has {path}, which would load instead"
@@ -109,17 +119,12 @@ def _check_sources(
     first: str,
     second: str,
     builds: Mapping[str, Build],
-    ours: Mapping[str, Metadata],
     files: Mapping[str, _Files],
     found: Findings,
 ) -> None:
     other = f"the source {second}"
     advice = "Keep one of them, or patch one to leave those files out."
-    if first in ours and second in ours:
-        if ours[first].name == ours[second].name:
-            problem = CheckFailed(f"it and {other} both build {ours[first].name}", "Keep only one.")
-            found.fail(Subject(first, "files"), problem)
-            return
+    if first in files and second in files:
         one = files[first]
         two = files[second]
         shared = sorted(one.paths.keys() & two.paths.keys())
@@ -136,10 +141,11 @@ def _report(
 ) -> None:
     subject = Subject(name, "files")
     listed = f"{plural(len(paths), 'path')}: {some(paths, 3)}"
+    advice += " Or choose the winner in 'python.prefer' or 'build.replaces'."
     if is_certain:
         found.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
     else:
-        advice = f"That is harmless if its build leaves them out. If not: {advice}"
+        advice = f"Unless its build leaves them out, it is refused after the compile. {advice}"
         found.warn(Warn.GATED_LATER, subject, f"it and {other} may both install {listed}", advice)
 
 

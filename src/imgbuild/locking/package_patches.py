@@ -68,7 +68,7 @@ def check_replaces(context: Context, pins: PythonPins, found: Findings) -> None:
                 found.fail(
                     name, BadInput(f"{where}: {claimed[path]} replaces {path} too", "Keep one.")
                 )
-            if context.release.overlay:
+            if context.release.overlay or path in build.overwrites:
                 continue
             indexes = indexes_of(context)
             wheels = {

@@ -170,7 +170,7 @@ class LockResolver:
         tree = self.sources[name].trees.result
         direct = self._direct(name)
         downloads = pin_downloads(direct, name, tree, locked.downloads if locked else {})
-        update: dict[str, object] = {"downloads": downloads, "replaces": build.replaces}
+        update: dict[str, object] = {"downloads": downloads, "replaces": build.links}
         work = partial(pin_rust, direct, name, tree, locked.rust if locked else None, self.remotes)
         if build.rust and (pins := self.found.attempt(Subject(name, "rust"), work)):
             update |= {"rust": pins[0], "deps": built.pin.deps | pins[1]}

@@ -37,8 +37,7 @@ def build(
         gpu_check = cache(partial(check_gpu, context, lock, options))
         with remembering_failure(context):
             image = candidate(context, rendering, options, gpu_check)
-        built_here = None if options.builder else rendering
-        outcome = run_gates(context, lock, image, reuse=True, rendering=built_here)
+        outcome = run_gates(context, lock, image, reuse=True, rendering=rendering)
         outcome = tag(context, outcome)
         outcome = push(context, outcome, push_to)
         failures = exchange.send(context, rendering, options.artifacts_to)

@@ -15,7 +15,6 @@ from imgbuild.engine.image import LOCK_LABEL, Image
 from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.findings import Finding, exit_code, verdict
 from imgbuild.fleet import cluster
-from imgbuild.pipeline.top_layers import list_top_layers
 from imgbuild.recipe.lock import Lock
 from imgbuild.reports.sbom import sbom
 from imgbuild.reports.summary import summary
@@ -24,6 +23,7 @@ from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
 from imgbuild.verify import tags
 from imgbuild.verify.gates import GateRunner
+from imgbuild.verify.layers import read_listings
 from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt
 from imgbuild.verify.scores import Scores
@@ -83,11 +83,11 @@ def run_gates(
     only: Collection[str] = (),
     rendering: Rendering | None = None,
 ) -> Outcome:
-    """With the `rendering` that the engine's own builder built, unchanged layers are skipped."""
+    """With the `rendering` that the image was built from, unchanged layers are skipped."""
     engine = context.engine
     runner = gate_runner(context, lock, image)
     if rendering:
-        runner = replace(runner, top_layers=partial(list_top_layers, context, rendering, image))
+        runner = replace(runner, top_layers=partial(read_listings, engine, image, rendering))
 
     def run() -> Receipt:
         receipt = runner.run(reuse=reuse, only=only)

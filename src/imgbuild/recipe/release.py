@@ -249,7 +249,7 @@ class Release(Model):
                 raise ValueError(
                     f"{name} needs '{min(unknown)}', which is not a source with a 'build'"
                 )
-            if build.replaces and not (self.python or self.overlay):
+            if build.links and not (self.python or self.overlay):
                 raise ValueError(f"{name} has 'replaces', and the release has no Python packages")
         try:
             self.needed_by(*self.builds)

@@ -4,7 +4,15 @@ import posixpath
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, PositiveInt, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from imgbuild.recipe.download import Download, OptionalRust
 from imgbuild.recipe.model import Model
@@ -22,6 +30,7 @@ from imgbuild.recipe.values import (
     Text,
     Url,
     Variable,
+    inner_path,
 )
 
 
@@ -116,6 +125,13 @@ _PathOrOutput = Annotated[
 ]
 
 
+def _replaced(text: str) -> str:
+    return ("/" if text.startswith("/") else "") + inner_path(text.lstrip("/"))
+
+
+_Replaced = Annotated[str, AfterValidator(_replaced)]
+
+
 class Excused(Model):
     """What the gates accept in this source's own files, each with its reason."""
 
@@ -138,8 +154,8 @@ class Build(Model):
     """Sources that are built first, and installed for this build."""
     downloads: dict[InnerPath, Download] = {}
     """Files that the build would fetch, by their paths from the top of the tree."""
-    replaces: tuple[InnerPath, ...] = ()
-    """Files of installed wheels that become links to this build's file of the same name."""
+    replaces: tuple[_Replaced, ...] = ()
+    """Wheels' files to link to this build's of the same name; from `/`, paths to overwrite."""
     rust: OptionalRust = None
     """Pin the crates and the toolchain of its Rust parts."""
     env: dict[Variable, Text] = {}
@@ -181,9 +197,19 @@ class Build(Model):
             raise ValueError("'not_native' cannot be used with 'extra_projects'")
         return self
 
+    @property
+    def links(self) -> tuple[str, ...]:
+        """The files of wheels that become links to its own."""
+        return tuple(path for path in self.replaces if not path.startswith("/"))
+
+    @property
+    def overwrites(self) -> tuple[str, ...]:
+        """The files and folders of the image where its files win over those below."""
+        return tuple(path for path in self.replaces if path.startswith("/"))
+
     def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
         """The files that it must produce, for a source that has these dependencies."""
-        more = [*map(posixpath.basename, self.replaces), *(self.rust.outputs if self.rust else ())]
+        more = [*map(posixpath.basename, self.links), *(self.rust.outputs if self.rust else ())]
         return tuple(
             output if isinstance(output, str) else output.path
             for output in (*self.outputs, *more)

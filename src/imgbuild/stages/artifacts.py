@@ -11,7 +11,7 @@ from imgbuild.stages.dockerfile import Stage, read_stages, replace_stages
 CACHE_STAGE = "compiler-cache"
 SAVE_STAGE = "artifacts"
 
-_IN_AN_ARTIFACT = re.compile(r"/(made/)?out|/made/notes(/\w+)?")
+_IN_AN_ARTIFACT = re.compile(r"/out|/made(/out|/listings|/notes(/\w+)?)?")
 _ATTRIBUTES = (
     "--numeric-owner --xattrs --xattrs-include='user.*' --xattrs-include=security.capability"
 )

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from imgbuild.recipe.lock import DownloadPin
-from imgbuild.stages import rust
+from imgbuild.stages import composition, rust
 from imgbuild.stages.arch_rule import arch_rule
 from imgbuild.stages.inputs import Files
 from imgbuild.stages.plan import Plan
@@ -13,6 +13,8 @@ from imgbuild.stages.plan import Plan
 
 def generated(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "lock.json", plan.lock.text()
+    if plan.checked_layers:
+        yield composition.FILE, composition.rules(plan)
     for build in plan.builds:
         if commands := build.settings.run:
             subdir = [f"cd ./{shlex.quote(build.settings.subdir)}"] if build.settings.subdir else []

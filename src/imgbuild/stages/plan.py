@@ -10,7 +10,7 @@ from typing import NamedTuple
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Group, Lock, PatchedPin, in_group
+from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
@@ -25,7 +25,9 @@ from imgbuild.stages.wheel_layers import group_wheels
 
 # With fewer, the compile itself takes little longer than a dry run.
 _CUDA_FILES_FOR_A_DRY_RUN = 5
-_FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.conf|/lib[^/]*\.so[\d.]*$")
+_FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
+# With fewer bytes of wheels, the gates hash every file in the time that it takes to skip some.
+WORTH_LISTING = 500 << 20
 
 
 class Sdist(NamedTuple):
@@ -166,7 +168,7 @@ class Plan:
 
     @property
     def replacing(self) -> list[SourceBuild]:
-        return [build for build in self.builds if build.settings.replaces]
+        return [build for build in self.builds if build.settings.links]
 
     @property
     def has_workdir(self) -> bool:
@@ -253,12 +255,36 @@ class Plan:
         for part in ("python", "patched"):
             layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
         layers += [Layer(one.stage) for one in (*self.patched_wheels("run"), *self.overlays)]
-        return layers + ([Layer("files")] if self.lock.files else [])
+        layers += [Layer("files")] if self.lock.files else []
+        return [Layer("composition"), *layers] if layers else []
+
+    @property
+    def checked_layers(self) -> list[Layer]:
+        """Those that the stage `composition` checks. The loader's cache is made from the result."""
+        layers = [layer for layer in self.layers if layer.stage not in ("composition", "ldconfig")]
+        return [Layer("deletions.list"), *layers] if self.deletes else layers
+
+    def is_sealed(self, layer: Layer) -> bool:
+        """Whether its stage is sure to have a listing. A builder's own template may make none."""
+        own = (b for b in self.builds if not self.recipe.has_standard_template(b.settings))
+        return all(layer.stage.rpartition(".")[0] != build.stage for build in own)
 
     @property
     def _by_stability(self) -> list[SourceBuild]:
+        """But a source whose files must win over another's comes after it."""
         order = list(self.recipe.release.builds)
-        return sorted(self.builds, key=lambda build: -order.index(build.name))
+
+        def place(build: SourceBuild) -> tuple[int, bool, int]:
+            package = self.lock.sources[build.name].package
+            preference = self._preference(package.name) if package else 0
+            return preference, bool(build.settings.overwrites), -order.index(build.name)
+
+        return sorted(self.builds, key=place)
+
+    def _preference(self, project: str) -> int:
+        """Highest for the first name in `python.prefer`, and 0 for one that is not there."""
+        prefer = self.recipe.release.python.prefer if self.recipe.release.python else ()
+        return len(prefer) - prefer.index(project) if project in prefer else 0
 
     @cached_property
     def wheels_set_apart(self) -> list[str]:
@@ -274,20 +300,35 @@ class Plan:
 
     @property
     def compiled_layers(self) -> list[Layer]:
-        layers = [Layer(sdist.stage, "/out") for sdist in self.sdists if "run" in sdist.groups]
+        sdists = sorted(self.sdists, key=lambda one: self._preference(one.stage.partition(".")[2]))
+        layers = [Layer(sdist.stage, "/out") for sdist in sdists if "run" in sdist.groups]
         return layers + [Layer(f"{build.stage}.native") for build in self._by_stability]
 
     @property
     def library_layers(self) -> list[Layer]:
         """Those that the loader's cache is made from."""
         has_library = any(map(_FOR_THE_LOADER.search, self.lock.files))
-        return self.compiled_layers + ([Layer("files")] if has_library else [])
+        overlays = [
+            Layer(overlay.stage)
+            for overlay, (name, pin) in zip(
+                self.overlays, sorted(self.lock.overlay.items()), strict=True
+            )
+            if name == OTHER_FILES and any(_FOR_THE_LOADER.search(f"/{p}") for p in pin.changed)
+        ]
+        return self.compiled_layers + overlays + ([Layer("files")] if has_library else [])
 
     @property
     def changing_layers(self) -> list[Layer]:
         """Those that a change to Python files alone can touch."""
         changing = re.compile(r"\.(python|patched)$|^(overlay|package)\.|^files$")
         return [layer for layer in self.layers if changing.search(layer.stage)]
+
+    @property
+    def listed_layers(self) -> list[Layer]:
+        """Those whose paths the image lists, so that the gates can skip the layers below."""
+        is_large = sum(p.size for p in in_group(self.lock.wheels, "run").values()) >= WORTH_LISTING
+        layers = self.changing_layers
+        return layers if is_large and all(map(self.is_sealed, layers)) else []
 
     def descriptions(self, build: SourceBuild) -> dict[str, object]:
         """What the wheel builder's scripts are told of a source, by the name of its file."""

@@ -1,14 +1,19 @@
 """What an image's top layers hold. With that, a probe can tell which layer each file comes from."""
 
-import posixpath
-import tarfile
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from imgbuild.engine import files
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.hashing import digest
-from imgbuild.store.files import hash_file
+from imgbuild.recipe.lock import IN_IMAGE
+from imgbuild.stages.dockerfile import parts, read_stages
+from imgbuild.stages.render import Rendering
+from imgbuild.stages.source_build import Layer
+
+_LISTING = "/etc/imgbuild/top-layer-"
 
 Listings = Mapping[str, Sequence[str]]
 """For some diff IDs, the path of each entry that is no folder."""
@@ -33,23 +38,28 @@ class Layers:
         return cls(digest(layers[:count]), tuple(top))
 
 
-def listing(archive: Path, diff_id: str) -> list[str] | None:
-    """None if the archive is not that layer, or if its files may land at other paths than theirs.
+def read_listings(engine: Engine, image: Image, rendering: Rendering) -> Listings:
+    """An image's own listings of its top layers. Without any, the gates check every file."""
+    layers = rendering.plan.listed_layers
+    if not layers or not _ends_with(rendering, [*layers, Layer("lock")]):
+        return {}
+    names = [f"{_LISTING}{number}" for number, _ in enumerate(layers, 1)]
+    texts = files.read(engine, image, *names)
+    if not all(texts):
+        return {}  # Docker may leave out a layer that is empty, and the others would shift.
+    paths = [_paths(os.fsdecode(text or b"")) for text in texts]
+    top = image.layers[-len(layers) - 1 :]
+    return dict(zip(top, [*paths, [IN_IMAGE, *names]], strict=True))
 
-    That can happen to a file whose folder the layer does not hold, since it may be a link below.
-    """
-    if hash_file(archive) != diff_id:
-        return None
-    folders = {"/"}
-    paths = []
-    with tarfile.open(archive) as members:
-        for member in members:
-            path = posixpath.normpath(f"/{member.name.lstrip('/')}")
-            if posixpath.dirname(path) not in folders:
-                return None
-            if member.isdir():
-                folders.add(path)
-            else:
-                folders.discard(path)
-                paths.append(path)
-    return paths
+
+def _ends_with(rendering: Rendering, layers: Sequence[Layer]) -> bool:
+    """An image's own template may add layers, of which there is no listing."""
+    instructions = read_stages(rendering.files["Dockerfile"].decode())[-1].instructions
+    steps = [one for one in instructions if parts(one)[0] in ("ADD", "COPY", "RUN", "WORKDIR")]
+    return steps[-len(layers) :] == [f"COPY --link --from={s} {folder}/ /" for s, folder in layers]
+
+
+def _paths(listing: str) -> list[str]:
+    """As build/lib/listing.sh writes them."""
+    rows = (line.split("\t") for line in listing.split("\n") if line)
+    return [path.translate({1: "\t", 2: "\n"}) for path, kind in rows if kind != "d"]
