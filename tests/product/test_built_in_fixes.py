@@ -142,3 +142,9 @@ def test_a_first_revision_lock_of_a_later_vllm_is_mended_by_the_newest_fixes(ws,
     ran = ws.check()
     assert ran.about("vllm patch indexer-topk-fallback") == "ok: applied"
     assert [f for f in ran.findings if f["kind"] == "patch" and f["level"] != "ok"] == []
+
+
+def test_a_workspace_cannot_replace_the_tests_for_faults(ws):
+    ws.write("images/lib/faults.yaml", "{}\n")
+    ws.release()
+    assert "no workspace can replace" in ws.run("check", "r1", code=2).text

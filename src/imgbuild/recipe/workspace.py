@@ -17,7 +17,7 @@ LIBRARY = _PACKAGE / "library" if (_PACKAGE / "library").is_dir() else _PACKAGE.
 FOLDERS = ("versions", "images", "fetch", "build", "gates")
 REVISIONS = LIBRARY / "revisions"
 LATEST_REVISION = max(int(path.stem) for path in REVISIONS.glob("*.yaml"))
-_PRIVATE = ("build/lib/", "fetch/lib/", "gates/lib/")
+_PRIVATE = ("build/lib/", "fetch/lib/", "gates/lib/", "images/lib/")
 _NOT_CONTENT = re.compile(r"/(\.git|__pycache__)/")
 _SUFFIXES = (".yaml", ".yml")
 
