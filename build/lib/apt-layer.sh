@@ -48,7 +48,7 @@ remove_per_run_files() {
     done
   done < <(only_in "$work/changed" "$work/shipped")
   if ((${#keys[@]})); then
-    echo "imgbuild: warning: private keys that apt packages generated are left out of the image:" \
+    echo "imgbuild: note: private keys that apt packages generated are left out of the image:" \
       "${keys[*]}. Mount or generate them when the container starts"
   fi
 }

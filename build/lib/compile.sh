@@ -17,7 +17,7 @@ echo "MAX_JOBS=$MAX_JOBS TORCH_CUDA_ARCH_LIST=$TORCH_CUDA_ARCH_LIST"
 
 toolkit=$(cat /probe/toolkit 2>/dev/null || true) driver=$(cat /run/secrets/driver 2>/dev/null || true)
 if [[ $toolkit && $driver && ! ${IMGBUILD_RETARGET:-} ]] && ! printf '%s\n' "$toolkit" "$driver" | sort --check=quiet -V; then
-  echo "imgbuild: warning: the toolkit is CUDA $toolkit and this machine's driver knows CUDA $driver," \
+  echo "imgbuild: warning: MACHINE: the toolkit is CUDA $toolkit and this machine's driver knows CUDA $driver," \
     "so it will refuse the kernels that are PTX only"
 fi
 

@@ -11,7 +11,7 @@ name=$1 command=$2
 state=${TMPDIR:-/tmp}/imgbuild-compilers
 mkdir -p /shared/entries
 if ! command -v ccache >/dev/null; then
-  echo "imgbuild: warning: the compile of $name cannot be shared without ccache; add it to 'apt.build'"
+  echo "imgbuild: warning: SLOWER: the compile of $name cannot be shared without ccache; add it to 'apt.build'"
   exit
 fi
 

@@ -16,7 +16,8 @@ from imgbuild.warning_kinds import Warn
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
 _FIRST_STEP = "[internal] load build definition"
-_WARNING = "imgbuild: warning: "  # The prefix of a message from a script in a stage to the user.
+# A script in a stage tells the user `imgbuild: note: TEXT` or `imgbuild: warning: KIND: TEXT`.
+MESSAGE = re.compile(rf"imgbuild: (?:note|warning: ({'|'.join(Warn.__members__)})): (.*)")
 _UNIT = "imgbuild: unit: "
 _HEARTBEAT = "imgbuild: working"
 _COUNT = re.compile(r"\[ *((\d+)(?:/(\d+)|%))\]")
@@ -85,7 +86,7 @@ class Progress:
         self.compiling = compiling
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
-        self.warned: set[str] = set()
+        self.told: set[str] = set()
         self.uploads: dict[tuple[str, str], dict[str, Any]] = {}
         self.upload: Step | None = None
         self.began: datetime | None = None
@@ -194,9 +195,12 @@ class Progress:
                 self._tell_progress(step)
                 continue
             step.lines.append(line)
-            if line.startswith(_WARNING) and line not in self.warned:
-                self.warned.add(line)
-                events.warn(Warn.UNDECIDED, line.removeprefix(_WARNING))
+            if (message := MESSAGE.match(line)) and line not in self.told:
+                self.told.add(line)
+                if message[1]:
+                    events.warn(Warn[message[1]], message[2])
+                else:
+                    events.note(message[2])
             if count := _COUNT.match(line):
                 step.count = count[1]
                 step.fraction = int(count[2]) / max(int(count[3] or 100), 1)
