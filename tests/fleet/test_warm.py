@@ -16,7 +16,7 @@ COMPILE += "if [ ! -f kernel ]; then echo compiling; date +%N >kernel; fi"
 
 @pytest.fixture
 def release(ws, docker, index):
-    index.wheel("torch", "1.0", {"torch.py": uuid.uuid4().hex})
+    index.wheel("torch", "1.0", {"torch.py": f"# {uuid.uuid4()}"})
     index.wheel("torch", "2.0")
     before = set(docker("volume", "ls", "--quiet").split())
 
@@ -104,6 +104,15 @@ def test_a_cache_in_use_or_damaged_is_not_installed(ws, release, nodes):
         seal(path)
         ws.run("sync", "r1", "--to", node.host)
         assert start(node, ws, mounts, "ls ~/.cache/jit") == listed
+
+
+def test_a_gate_compiles_again_after_its_kernels_source_has_changed(ws, release):
+    run = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; test -f kernel || cp /kernel .; grep good kernel"
+    release(run=run, files={"/kernel": "kernel"})
+    ws.write("versions/kernel", "good")
+    ws.build()
+    ws.write("versions/kernel", "broken")
+    assert ws.build(code=1).gates["command"]["state"] == "fail"
 
 
 def test_a_failed_gate_or_a_trial_leaves_no_cache(ws, release):

@@ -90,6 +90,7 @@ def test_r27s_dockerfile_is_as_it_was(ws):
     rendering = render(Plan(recipe, lock, layouts, {}, archive_settings(recipe)))
     # The key follows every script, which would make this file change with each of them.
     dockerfile = rendering.files["Dockerfile"].decode().replace(rendering.key, "KEY")
+    dockerfile = re.sub(r"(?<=imgbuild.jit.key=)\w+", "KEY", dockerfile)
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(dockerfile)
     assert dockerfile == GOLDEN.read_text()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,11 +15,13 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Upgrade
 from imgbuild.recipe.source import Output
+from imgbuild.stages import jit_key
 from imgbuild.warning_kinds import Warn
 
 
 def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
-    _check_jit_inputs(recipe, lock, found)
+    for key in ("inputs", "ignore"):
+        _check_jit_names(recipe, lock, key, found)
     _check_conditions(recipe, lock, found)
 
 
@@ -48,24 +51,24 @@ def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
             found.fail(OWNER, BadInput(message, _near(name, known) or advice))
 
 
-def _check_jit_inputs(recipe: Recipe, lock: Lock, found: Findings) -> None:
+def _check_jit_names(recipe: Recipe, lock: Lock, key: str, found: Findings) -> None:
     release = recipe.release
-    built = [pin.package.name for pin in lock.sources.values() if pin.package]
-    known = [*lock.wheels, *lock.patched(), *built]
+    known = [name for part in jit_key.parts(release, lock) for name in part.names]
     failed = {finding.owner for finding in found.all() if finding.level == "error"}
     lacks_packages = bool(release.python and not lock.python)
-    for where, name in _own(recipe, ("jit", "inputs"), release.jit.inputs):
+    for where, name in _own(recipe, ("jit", key), getattr(release.jit, key)):
         source, _, dep = name.partition("/")
         is_unknowable = bool({name, source} & failed) or (lacks_packages and not dep)
-        if name in known or is_unknowable or _is_left_out(recipe, name):
+        is_known = name == "*" or any(fnmatchcase(one, name) for one in known)
+        if is_known or is_unknowable or _is_left_out(recipe, name):
             continue
         message = f"{where}: '{name}' is not a package, source or dependency of the lock"
         if release.overlay and not dep and not _near(name, known):
             found.warn(
-                Warn.UNDECIDED, OWNER, message, "The base's own packages are in the key already."
+                Warn.NO_EFFECT, OWNER, message, "The base's own packages are in the key already."
             )
         else:
-            advice = _near(name, known) or "Correct it, or remove it from 'jit.inputs'."
+            advice = _near(name, known) or f"Correct it, or remove it from 'jit.{key}'."
             found.fail(OWNER, BadInput(message, advice))
 
 

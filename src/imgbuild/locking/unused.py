@@ -98,10 +98,10 @@ def _unused(recipe: Recipe) -> Iterator[_Unused]:
                 "'keep_jit' has no effect without 'jit.caches'",
                 is_harmless=True,
             )
-    if release.jit.inputs and not release.jit.caches:
-        yield _Unused(
-            ("jit", "inputs"), "'jit.inputs' has no effect without 'jit.caches'", is_harmless=True
-        )
+    for key in ("inputs", "ignore"):
+        if getattr(release.jit, key) and not release.jit.caches:
+            message = f"'jit.{key}' has no effect without 'jit.caches'"
+            yield _Unused(("jit", key), message, is_harmless=True)
 
 
 def _idle_sources(recipe: Recipe) -> Iterator[_Unused]:

@@ -164,7 +164,9 @@ class Jit(Model):
     caches: tuple[ImagePath, ...] = ()
     """The cache folders. The build prints the mounts for them."""
     inputs: tuple[Line, ...] = ()
-    """Packages, sources and `SOURCE/DEP`s in the caches' key, with the base, torch and arch."""
+    """Packages, sources and `SOURCE/DEP`s that kernels are compiled from. `ignore` spares them."""
+    ignore: tuple[Line, ...] = ()
+    """Those whose changes keep the caches, since no kernel depends on them; `*` is allowed."""
 
 
 class Release(Model):

@@ -46,7 +46,7 @@ class Merge(Model):
     url: Url | None = None
     """Its repository, if that is not the source's."""
     how: Literal["merge", "pick", "revert"] = "merge"
-    """`pick` takes only its own changes; `revert` undoes them. `commit` alone is one commit."""
+    """`pick` takes its own changes, and `revert` undoes them. `merge`, if given, may bring more."""
     base: Ref | None = None
     """The branch or commit that it was made against. Default: the default branch."""
     exclude: tuple[InnerPath, ...] = ()

@@ -11,6 +11,8 @@ from imgbuild.stages import artifacts, keys, settings, templates
 from imgbuild.stages.completeness import check_stages
 from imgbuild.stages.dockerfile import Stage, read_stages
 from imgbuild.stages.generated import generated, made_later
+from imgbuild.stages.jit_key import jit_key
+from imgbuild.stages.labels import JIT_KEY
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.source_build import SourceBuild
 from imgbuild.store.files import Store
@@ -63,6 +65,9 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
 
     described = settings.describe(recipe, loaded | mounted)
     dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
+    if recipe.release.jit.caches:
+        own_files = settings.own_files(recipe, loaded | mounted)
+        dockerfile += f"LABEL {JIT_KEY}={jit_key(recipe.release, plan.lock, own_files)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
     replaceable = artifacts.replaceable(stages, plan.compile_stages.values())

@@ -23,9 +23,13 @@ def describe(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
     facts |= of_container(release.environment, release.entrypoint, release.cmd)
     facts |= {key: value for key in ("workdir", "user") if (value := getattr(release, key))}
     facts |= {f"label {name}": value or "''" for name, value in release.labels.items()}
+    return facts | {f"file {name}": hash_ for name, hash_ in own_files(recipe, files).items()}
 
+
+def own_files(recipe: Recipe, files: Mapping[str, bytes]) -> dict[str, str]:
+    """A short hash of each of the files that is not built in."""
     own = sorted(name for name in files if not recipe.workspace.is_built_in(name))
-    return facts | {f"file {name}": sha256(files[name])[:12] for name in own}
+    return {name: sha256(files[name])[:12] for name in own}
 
 
 def of_container(

@@ -23,11 +23,7 @@ def own_probe_files(
     ]
     probe = f"gates/{gate.probe or name}.py"
     # A probe can find its data with a glob, and so need not name it.
-    first = [
-        file
-        for file in own
-        if file == probe or file.startswith("gates/lib/") or (probe in own and file in payload.data)
-    ]
+    first = [file for file in own if file == probe or (probe in own and file in payload.data)]
     return payload.named_files(first, json.dumps(gate.args), own)
 
 
