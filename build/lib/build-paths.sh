@@ -42,15 +42,15 @@ interpreters() {
 is_settings_or_script() {
   case $1 in
   *.pth | *.egg-link | */__editable__*) return 0 ;;
-  *-packages/*) return 1 ;;
-  *.pc | *.cmake | *.la) return 0 ;;
+  *-packages/* | */CMakeFiles/* | */config.status | */libtool) return 1 ;;
+  *.pc | *[Cc]onfig.cmake | *[Tt]argets*.cmake) return 0 ;;
   *) [[ $1 == /etc/* || -x $out$1 ]] && grep -qI . "$out$1" ;;
   esac
 }
 
 # Prints each file with each path in it that matches a pattern.
 search() {
-  { grep -raozZE "$1" --exclude='*.pyc' --exclude-dir={imgbuild,man,doc,info} . || (($? == 1)); } |
+  { grep -raozZE "$1" --exclude='*.pyc' --exclude-dir={imgbuild,man,doc,info,CMakeFiles} . || (($? == 1)); } |
     sed -z 'n; s|^[^/]*||; s|["'\'']$||'
 }
 
@@ -75,7 +75,7 @@ sources() {
     is_settings_or_script "$file" || continue
     while read -r path; do
       if [[ -e $path ]]; then needs "$file" "$path"; fi
-    done < <(grep -aoE "$start/(src|deps)/$tail" "$out$file" | sed 's|^[^/]*||')
+    done < <(grep -av '^\s*#' "$out$file" | grep -aoE "$start/(src|deps)/$tail" | sed 's|^[^/]*||')
   done < <(grep -rlIZE "$start/(src|deps)/" . | sed -z 's|^\.||')
   # A string that is the name of a data file, and nothing else, is there to be opened.
   while IFS= read -rd '' file && IFS= read -rd '' path; do

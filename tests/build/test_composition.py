@@ -61,6 +61,8 @@ def test_files_join_the_folders_behind_links_and_nothing_is_lost(ws, store, link
     first += ["link /app/log /dev/stdout", "link /bin/alias /usr/local/cuda/include/p.h"]
     second = ["put /opt/now/b", "put /usr/local/bin/tool", "put /app/a second"]
     second += ["echo '#!/bin/sh' >$OUT/usr/local/bin/run && chmod +x $OUT/usr/local/bin/run"]
+    second += ['echo "# Made from $PWD/README" >>$OUT/usr/local/bin/run']
+    second += ["put /app/build/cmake_install.cmake $PWD/README"]
     keys = {"needs": ["first"], "replaces": ["/usr/local/bin/tool", "/app"]}
     builds = {"first": first + shared, "second": [*second, *shared, keys]}
     sources(builds, user="1000", workdir="/app")
@@ -84,8 +86,11 @@ def test_all_that_would_be_lost_or_broken_is_refused_at_once(ws, store, linked_b
     prefix += ["put /opt/p/p.pc prefix=$OUT/opt/p"]
     tree = ["link /opt/t/readme $PWD/README", "put /opt/t/t.py \"open('$PWD/table.json')\""]
     tree += ["cp /bin/sh /opt/sh && put /opt/t/bin/t '#!/opt/sh' && chmod +x $OUT/opt/t/bin/t"]
+    settings = ["put /etc/s.conf data=$PWD", "put /opt/s/sConfig.cmake -I$PWD"]
+    settings += ['put /opt/s/start "cd $PWD" && chmod +x $OUT/opt/s/start']
     nothing = ["mkdir -p $OUT/usr/local && cp README /usr/local"]
-    sources({"upper": upper, "lower": lower, "prefix": prefix, "tree": tree, "nothing": nothing})
+    builds = {"upper": upper, "lower": lower, "prefix": prefix, "tree": tree}
+    sources(builds | {"settings": settings, "nothing": nothing})
     said = errors(ws)
     for fault in (
         "upper overwrites files of the source lower: /opt/both\n",
@@ -100,6 +105,7 @@ def test_all_that_would_be_lost_or_broken_is_refused_at_once(ws, store, linked_b
         "upper does not install what its 'build.replaces' names: /opt/misspelt",
         "/opt/p/lib.so (needs /out/opt/p/lib.so.1), /opt/p/p.pc (needs /out/opt/p)",
         "/opt/t/bin/t (needs /opt/sh), /opt/t/readme (needs /src/tree/README), /opt/t/t.py",
+        "/etc/s.conf (needs /src/settings), /opt/s/sConfig.cmake (needs /src/settings), /opt/s/st",
         "nothing installs nothing",
     ):
         assert fault in said
