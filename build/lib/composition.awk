@@ -22,6 +22,8 @@ part == "paths" { depends[++dependencies] = layer FS $0; next }
 
 $2 == "calls" { calls[layer, $1] = $3; next }
 
+$2 == "lfs" { if (("from-git", layer, "") in rule) pointer[++pointers] = layer FS $1 FS field($1, 6); next }
+
 layer == 0 { type[$1] = $2; entry[$1] = $0; next }
 
 {
@@ -41,6 +43,7 @@ layer == 0 { type[$1] = $2; entry[$1] = $0; next }
 END {
   for (n = 1; n <= dependencies; n++) check_dependency(depends[n])
   for (n = 1; n <= names; n++) check_named(named[n])
+  for (n = 1; n <= pointers; n++) check_pointer(pointer[n])
   for (layer = 1; layer <= layers; layer++) check_not_empty()
   for (n = 1; n <= problems; n++) {
     key = problem[n]
@@ -221,6 +224,15 @@ function check_named(line,    fields) {
   layer = fields[1]
   if (!is_installed[owner[layer], fields[2]]++)
     refuse("does not install what its 'build.replaces' names", fields[2], "Correct it, or take it out.")
+}
+
+# A higher layer may have put the real file there, or the same pointer.
+function check_pointer(line,    fields, path) {
+  split(line, fields, FS)
+  layer = fields[1]; path = fields[2]
+  if (!has(path) || field(path, 6) != fields[3] || is_accepted("lfs-pointer", path)) return
+  refuse("installs Git LFS pointers in the place of their files", path, \
+    "Give each file's URL in 'build.downloads', or its content in 'files'. " to_accept("lfs-pointer", path))
 }
 
 function check_not_empty() {

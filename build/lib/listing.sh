@@ -3,6 +3,7 @@
 #
 #   PATH  TYPE  MODE  OWNER  TARGET  SHA256     TYPE is as in `find -type`
 #   PATH  calls IMPORT                          before a script that pip or uv made for an entry point
+#   PATH  lfs                                   after a Git LFS pointer
 #
 # Tabs separate the fields. A tab or a newline in a name is written as the byte 1 or 2.
 set -euo pipefail
@@ -22,6 +23,12 @@ entry_points() {
     sed -n 's|^\.\(/[^\t]*\)\x00|\1\tcalls\t|p'
 }
 
+lfs_pointers() {
+  find . -xdev -type f -size -3 -print0 |
+    xargs -0 --no-run-if-empty grep -lZz '^version https://git-lfs\.github\.com/spec/v1[[:space:]].*oid sha256:' |
+    tr '\t\n\0' '\1\2\n' | sed 's|^\.||; s|$|\tlfs|'
+}
+
 {
   entry_points || true # grep fails if it finds none.
   entries ! -type f
@@ -29,5 +36,6 @@ entry_points() {
     entries -type f
   else
     hashes | paste <(entries -type f) -
+    lfs_pointers || true
   fi
 } | sort

@@ -16,6 +16,7 @@ KINDS = {
     "environment": ("A variable", "Its value is meant, though it differs from the release's own."),
     "failed-download": ("`SOURCE:FILE`", "The build is complete without that file's downloads."),
     "import": ("A module", "It need not import on its own, and nor need those below it."),
+    "lfs-pointer": ("A file or folder", "Nothing reads the Git LFS pointers that are there."),
     "library-name": ("A path", "The source and the wheel do not install the same library."),
     "literal-variable": ("`KEY.VARIABLE`", "The dollar signs in its value are text."),
     "missing-extra": ("`PACKAGE[EXTRA]`", "The image needs nothing that this extra would add."),

@@ -125,6 +125,18 @@ def test_an_artifact_is_checked_too_and_a_doubt_is_accepted_alone(ws, docker, so
     ws.build()
 
 
+def test_an_lfs_pointer_is_refused_only_if_it_reaches_the_image(ws, docker, app):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4' * 64}\nsize 12345\n"
+    names = ("app/tuned.py", "app/replaced.py", "app/left-out.bin", "tests/data.bin")
+    source = app(projects.PURE | dict.fromkeys(names, pointer) | {"app/x.py": f"x = 1\n{pointer}"})
+    ws.write("versions/real.py", "")
+    keys = {"files": {f"{projects.SITE}/app/replaced.py": "real.py"}, "gates": projects.NO_GATES}
+    source.release(**keys)
+    assert f"LFS pointers in the place of their files: {projects.SITE}/app/tuned.py\n" in errors(ws)
+    source.release(**keys, accept={"lfs-pointer": [f"{projects.SITE}/app/tuned.py"]})
+    ws.build()
+
+
 def test_a_link_that_only_the_toolchain_has_is_not_followed(ws, docker, archive, sources):
     archive.add("tools", "1", "opt/tools-1/version", postinst="ln -s tools-1 /opt/tools")
     apt = {"snapshot": archive.url, "key": "archive.asc", "build": ["tools"]}

@@ -176,7 +176,7 @@ def test_a_remote_that_hangs_is_given_up(ws, repo, monkeypatch):
 def test_an_lfs_pointer_is_named(ws, repo):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4' * 64}\nsize 12345\n"
     ws.release(sources={"app": repo(files={"weights.bin": pointer, "other": "x" * 130}).pin()})
-    assert "warning: Git LFS pointers: weights.bin The" in ws.check().about("app")
+    assert ws.check().about("app lfs").endswith("installs them: weights.bin")
 
 
 def test_a_pin_is_fetched_without_its_history(ws, repo, tmp_path):

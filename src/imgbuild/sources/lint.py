@@ -8,7 +8,6 @@ from imgbuild.display import some
 from imgbuild.errors import CheckFailed
 from imgbuild.findings import Findings, Subject
 from imgbuild.sources.tree import Tree
-from imgbuild.warning_kinds import Warn
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
@@ -24,7 +23,9 @@ def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -
             found.fail(subject, CheckFailed(f"{path}:{problem}", advice))
 
 
-def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
+def list_lfs_pointers(tree: Tree, subject: str, found: Findings) -> None:
+    """Only the build shows which are installed, and the check of its layers refuses those."""
+
     def pointers() -> list[str]:
         listing = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out)
         rows = (line.partition("\t") for line in listing.split("\0") if line.startswith("100"))
@@ -33,8 +34,8 @@ def check_lfs(tree: Tree, subject: str, found: Findings) -> None:
         return [path for path, data in contents.items() if data.startswith(_LFS_POINTER)]
 
     if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
-        advice = "The build sees the pointers, not the files. Make sure that it needs none of them."
-        found.warn(Warn.UNDECIDED, subject, f"Git LFS pointers: {some(paths)}", advice)
+        detail = f"Git LFS pointers, which are refused if the build installs them: {some(paths)}"
+        found.ok(Subject(subject, "lfs"), detail)
 
 
 def _syntax_problem(source: bytes) -> str | None:

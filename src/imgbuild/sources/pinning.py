@@ -79,5 +79,5 @@ class Pinning:
             unpatched, self.given.patches, self.recipe, self.subject, self.found
         )
         lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.found)
-        lint.check_lfs(unpatched, self.subject, self.found)
+        lint.list_lfs_pointers(unpatched, self.subject, self.found)
         return trees, pins

@@ -9,6 +9,7 @@ A rule is a line of fields with tabs between them. Layers are numbered from 1, a
     folders   N M                      it may also change the modes of M's folders, and its links
     replaces  N PATH                   it may overwrite that file, or those in that folder
     installs  N SOURCE                 it must hold a file
+    from-git  N                        its files come from git, so none may be an LFS pointer
     accept    KIND CASE                a doubt that the release accepts
 """
 
@@ -22,7 +23,7 @@ from imgbuild.stages.plan import Plan
 from imgbuild.stages.source_build import Layer
 
 FILE = "inputs/composition"
-_DOUBTS = ("overwritten", "build-path")
+_DOUBTS = ("overwritten", "build-path", "lfs-pointer")
 
 Kind = Literal["deletions", "apt", "wheels", "build", "patches", "overlay", "named", "workdir"]
 
@@ -38,6 +39,7 @@ class _Owner:
     replaces: tuple[str, ...] = ()
     advice: str = ""
     must_install: str = ""
+    is_from_git: bool = False
 
 
 def rules(plan: Plan) -> str:
@@ -51,6 +53,8 @@ def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
         yield "layer", number, posixpath.basename(layer.folder), owner.name, owner.advice
         if owner.kind == "deletions":
             yield "deletes", number
+        if owner.is_from_git:
+            yield "from-git", number
         if owner.kind in ("apt", "overlay"):  # Each is the difference from the base.
             yield "folders", number, 0
         for below, other in enumerate([None, *owners[: number - 1]]):
@@ -96,15 +100,18 @@ def _owner(plan: Plan, layer: Layer) -> _Owner:
             advice += f", or put {project} first in 'python.prefer'." if project else "."
             name = f"the source {build.name}"
             must_install = "" if package else build.name
-            return _Owner("build", name, project, build.settings.overwrites, advice, must_install)
+            overwrites = build.settings.overwrites
+            return _Owner(
+                "build", name, project, overwrites, advice, must_install, is_from_git=True
+            )
     if any(stage == sdist.stage for sdist in plan.sdists):
         project = stage.removeprefix("sdist.")
         advice = f"If this one should win over a package, put {project} first in 'python.prefer'."
         return _Owner("build", f"the package {project}", project, advice=advice)
     if any(stage == patched.stage for patched in plan.patched_wheels()):
-        return _Owner("patches", "'python.patches'")
+        return _Owner("patches", "'python.patches'", is_from_git=True)
     if any(stage == overlay.stage for overlay in plan.overlays):
-        return _Owner("overlay", "the overlay")
+        return _Owner("overlay", "the overlay", is_from_git=True)
     # A base may have an environment at the same place, whose settings are written again.
     venv = (f"{plan.venv}/pyvenv.cfg",) if plan.venv else ()
     return {
