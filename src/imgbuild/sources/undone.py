@@ -10,12 +10,16 @@ from imgbuild.recipe.values import is_among
 from imgbuild.sources.combine import carry_over
 from imgbuild.sources.objects import Objects
 
-_BARE_HUNKS = ("--no-renames", "--no-prefix", "--unified=0")
+_BARE_HUNKS = ("--no-prefix", "--unified=0")
 
 
 class _Hunk(NamedTuple):
     old: tuple[bytes, ...]
     new: tuple[bytes, ...]
+
+    @property
+    def inverse(self) -> "_Hunk":
+        return _Hunk(self.new, self.old)
 
     def gives(self, wanted: "_Hunk") -> bool:
         """Whether it leaves the wanted lines, also where they had been edited in between."""
@@ -31,11 +35,15 @@ def undone_files(
         return _changed(objects, current, tree)
     # The base has changed the same lines again, so only its history can tell.
     paths = [path for path in _changed(objects, fork, head) if not is_among(path, exclude)]
-    own = _hunks(objects.git("diff", *_BARE_HUNKS, fork, head).out)
-    log = ("log", "--first-parent", "--format=", "--patch", *_BARE_HUNKS, "--stdin")
+    own = _diffs(objects.git("diff", "--no-renames", *_BARE_HUNKS, fork, head).out)
+    log = ("log", "--first-parent", "--format=", "--patch", "--find-renames", "--full-diff")
     feed = os.fsencode("\n".join([f"{fork}..{current}", "--", *paths, ""]))
-    later = _hunks(objects.git("--literal-pathspecs", *log, feed=feed).out)
-    return [path for path, hunks in own.items() if any(_is_undone(h, later[path]) for h in hunks)]
+    later = _diffs(objects.git("--literal-pathspecs", *log, *_BARE_HUNKS, "--stdin", feed=feed).out)
+    return [
+        path
+        for path, (hunks, *_) in own.items()
+        if not is_among(path, exclude) and _is_undone(hunks, later[path])
+    ]
 
 
 def reverted_commit(objects: Objects, current: str, head: str) -> str | None:
@@ -49,10 +57,18 @@ def reverted_commit(objects: Objects, current: str, head: str) -> str | None:
     return next((commit for commit in reverts.values() if objects.is_ancestor(commit, head)), None)
 
 
-def _is_undone(hunk: _Hunk, newest_first: Sequence[_Hunk]) -> bool:
-    inverse = _Hunk(hunk.new, hunk.old)
-    related = (later for later in newest_first if later.gives(hunk) or later.gives(inverse))
-    return not next(related, hunk).gives(hunk)
+def _is_undone(hunks: Sequence[_Hunk], newest_first: Sequence[Sequence[_Hunk]]) -> bool:
+    """Whether a later diff of a file takes back one of the hunks, and none after it restores that.
+
+    A diff that mostly does something else is a rewrite, which may well drop an import or a line.
+    """
+    restored: set[_Hunk] = set()
+    for diff in newest_first:
+        undone = {one for one in hunks if any(later.gives(one.inverse) for later in diff)}
+        if undone - restored and 2 * len(undone) >= len(diff):
+            return True
+        restored |= {one for one in hunks if any(later.gives(one) for later in diff)}
+    return False
 
 
 def _changed(objects: Objects, old: str, new: str) -> list[str]:
@@ -60,15 +76,18 @@ def _changed(objects: Objects, old: str, new: str) -> list[str]:
     return os.fsdecode(listed).split("\0")[:-1]
 
 
-def _hunks(diffs: bytes) -> defaultdict[str, list[_Hunk]]:
-    """By file. Blank lines are left out, and so is a hunk that has nothing else."""
-    hunks = defaultdict(list)
-    for diff in re.split(rb"(?m)^diff --git ", diffs)[1:]:
+def _diffs(text: bytes) -> defaultdict[str, list[list[_Hunk]]]:
+    """The hunks of each diff, by file and without blank lines. A renaming goes by neither name."""
+    diffs = defaultdict(list)
+    for diff in re.split(rb"(?m)^diff --git ", text)[1:]:
         names = diff.partition(b"\n")[0]
-        path = os.fsdecode(names[: len(names) // 2])
-        for body in re.split(rb"(?m)^@@ .*$", diff)[1:]:
-            lines = [line for line in body.split(b"\n") if line[1:].strip()]
-            old, new = (tuple(x[1:] for x in lines if x.startswith(sign)) for sign in (b"-", b"+"))
-            if old != new:
-                hunks[path].append(_Hunk(old, new))
-    return hunks
+        old_name, new_name = names[: len(names) // 2], names[len(names) // 2 + 1 :]
+        if old_name == new_name:
+            hunks = map(_hunk, re.split(rb"(?m)^@@ .*$", diff)[1:])
+            diffs[os.fsdecode(old_name)].append([one for one in hunks if one.old != one.new])
+    return diffs
+
+
+def _hunk(body: bytes) -> _Hunk:
+    lines = [line for line in body.split(b"\n") if line[1:].strip()]
+    return _Hunk(*(tuple(x[1:] for x in lines if x.startswith(sign)) for sign in (b"-", b"+")))
