@@ -1,36 +1,50 @@
 """Runs an overlay's script twice, in a container of the base, and says what it changed.
 
-Standard input is a tar with job.json, the script's folder as script/, and the files that earlier
-patches changed as files/. Standard output is a tar with result.json and the changed files as
-files/. A job with `read` runs nothing, and gives those files as they are.
+Standard input is a tar with job.json, modes.py, the script's folder as script/, and the files that
+earlier patches changed as files/. Standard output is a tar with result.json and the changed files
+as files/. A job with `read` runs nothing, and describes those paths as they are.
 """
 
 import hashlib
+import importlib
 import io
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-WORK = Path("/tmp/imgbuild-script")
-NOT_THE_IMAGE = {"/dev", "/proc", "/run", "/sys", "/tmp", "/var/cache", "/var/log", "/var/tmp"}
-CACHES = {"__pycache__", ".cache", ".git"}
+WORK = Path("/.imgbuild-script")  # Not in /tmp, which a script may clear.
+NOT_THE_IMAGE = {"/dev", "/proc", "/sys", str(WORK)}
+TEMPORARY = ("/tmp/", "/var/tmp/")
+# What tools note for themselves as they run. It holds the time, and nothing depends on it.
+BY_PRODUCT = re.compile(
+    r"/var/log/(alternatives\.log|apt/.*|btmp|dpkg\.log|faillog|fontconfig\.log|lastlog|wtmp)"
+    r"|/var/cache/(apt/[^/]*\.bin|debconf/.*-old|ldconfig(/.*)?|man/.*)"
+    r"|/run/(adduser|lock/.*)"
+    r"|.*/\.cache/.*\.(lock|log)"
+    r"|.*/\.git/(index|logs(/.*)?|objects/.*|\w+_HEAD)"
+)
+# Importing a package makes such folders, and makes them again wherever they are missing.
+MADE_ON_IMPORT = re.compile(rf"(/root|{re.escape(os.getenv('HOME', ''))})/\..*|.*/\.cache(/.*)?")
+PLAIN_FOLDER = (stat.S_IFDIR | 0o755, 0, 0, "")
 SHOWN_BYTES = 8000
+
+Stamps = dict[str, tuple[Any, ...]]
 
 
 def receive() -> dict[str, Any]:
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
         for member in archive:
-            kind, _, name = member.name.partition("/")
-            path = Path("/", name) if kind == "files" else WORK / member.name
+            path = WORK / member.name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
             if member.issym():
                 path.symlink_to(member.linkname)
             elif content := archive.extractfile(member):
@@ -38,26 +52,66 @@ def receive() -> dict[str, Any]:
                     shutil.copyfileobj(content, file)
                 path.chmod(member.mode)
     job: dict[str, Any] = json.loads((WORK / "job.json").read_text())
-    for name in job["deleted"]:
-        Path(name).unlink(missing_ok=True)
     return job
 
 
-def stamps(folder: str = "/") -> Iterator[tuple[str, tuple[int, int]]]:
+def replay(earlier: dict[str, Any], modes: Any) -> None:
+    """Do what the layers of the earlier patches will do."""
+    given = {name: Path(f"{WORK}/files{name}") for name in earlier["files"]}
+    wanted = {name: modes.usual(Path(name), file.lstat().st_mode) for name, file in given.items()}
+    for name in earlier["deleted_folders"]:
+        shutil.rmtree(name, ignore_errors=True)
+    for path in map(Path, earlier["deleted"]):
+        if modes.status(path):
+            path.unlink()
+    modes.make_folders(earlier["folders"])
+    for name, file in given.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).unlink(missing_ok=True)
+        shutil.copyfile(file, name, follow_symlinks=False)
+    for name, mode in (wanted | earlier["modes"]).items():
+        if modes.status(Path(name)):
+            modes.give(Path(name), mode)
+
+
+def extended_attributes(name: str) -> str:
+    """Their names. SELinux labels every file of a container by itself."""
+    with suppress(OSError):
+        return " ".join(sorted({*os.listxattr(name, follow_symlinks=False)} - {"security.selinux"}))
+    return ""
+
+
+def stamps(folder: str = "/") -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Any change to a file or link changes its inode or its ctime."""
     with os.scandir(folder) as entries:
         for entry in entries:
-            status = entry.stat(follow_symlinks=False)
+            path, status = entry.path, entry.stat(follow_symlinks=False)
             if stat.S_ISDIR(status.st_mode):
-                if entry.name not in CACHES and entry.path not in NOT_THE_IMAGE:
-                    yield from stamps(entry.path)
-            elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                yield entry.path, (status.st_ino, status.st_ctime_ns)
+                if entry.name != "__pycache__" and path not in NOT_THE_IMAGE:
+                    owner = status.st_uid, status.st_gid
+                    yield path, (status.st_mode, *owner, extended_attributes(path))
+                    yield from stamps(path)
+            elif not stat.S_ISSOCK(status.st_mode):
+                yield path, (status.st_mode, status.st_ino, status.st_ctime_ns)
 
 
-def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """How it ended, and the paths that it wrote to or deleted."""
-    before = dict(stamps())
+def touched(before: Stamps, after: Stamps, start: Stamps) -> Iterator[str]:
+    """What a run wrote or deleted. `start` is from before the first run."""
+    for path in sorted({path for path, _ in before.items() ^ after.items()}):
+        if path not in start and (
+            path.startswith(TEMPORARY)
+            or (after.get(path) == PLAIN_FOLDER and MADE_ON_IMPORT.fullmatch(path))
+        ):
+            continue
+        parent = path.rpartition("/")[0]
+        if path in after:
+            if not BY_PRODUCT.fullmatch(path):
+                yield path
+        elif not parent or (parent in after and stat.S_ISDIR(after[parent][0])):
+            yield path  # A deleted folder stands for all that was in it.
+
+
+def run(job: dict[str, Any]) -> dict[str, Any]:
     log = WORK / "output"
     noted = WORK / "startup.log"
     noted.write_text("")
@@ -69,32 +123,58 @@ def run(job: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         except subprocess.TimeoutExpired:
             code = None
     output = log.read_bytes()[-SHOWN_BYTES:].decode(errors="replace")
-    touched = sorted({path for path, _ in before.items() ^ dict(stamps()).items()})
-    return {"code": code, "output": output, "failures": noted.read_text()}, touched
+    return {"code": code, "output": output, "failures": noted.read_text()}
 
 
-def fingerprint(name: str) -> str | None:
+def describe(name: str, modes: Any) -> list[Any] | None:
+    """The fields of imgbuild's `Node`."""
     path = Path(name)
+    if not (status := modes.status(path)):
+        return None
+    digest = hashlib.sha256()
     if path.is_symlink():
-        return f"-> {path.readlink()}"
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+        digest.update(os.fsencode(os.readlink(path)))  # noqa: PTH115
+    elif path.is_file():
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    owner = f"{status.st_uid}:{status.st_gid}"
+    return [status.st_mode, owner, digest.hexdigest(), extended_attributes(name)]
+
+
+def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
+    """For each path: its `st_mode` in the base, its usual mode, and what the script found there."""
+    result = {}
+    for name, new in job["read"].items():
+        old = modes.status(Path(name))
+        result[name] = [old.st_mode if old else 0, modes.usual(Path(name), new)]
+    replay(job["earlier"], modes)
+    return {name: [*fields, describe(name, modes)] for name, fields in result.items()}
+
+
+def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict[str, Any]:
+    replay(job["earlier"], modes)
+    start = dict(stamps())
+    result: dict[str, Any] = {"first": run(job)}
+    between = dict(stamps())
+    once = {name: describe(name, modes) for name in touched(start, between, start)}
+    for name, node in once.items():
+        if node and (stat.S_ISREG(node[0]) or stat.S_ISLNK(node[0])):
+            archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
+            archive.add(name, f"files{name}")
+    if once and result["first"]["code"] == 0:
+        result["second"] = run(job)
+        again = touched(between, dict(stamps()), start)
+        result["again"] = [name for name in again if describe(name, modes) != once.get(name)]
+    return result | {"touched": once}
 
 
 def main() -> None:
     job = receive()
-    result: dict[str, Any] = {}
-    touched = job.get("read")
-    if touched is None:
-        result["first"], touched = run(job)
-    once = {name: fingerprint(name) for name in touched}
-    result["deleted"] = [name for name in touched if not once[name]]
+    sys.path.insert(0, str(WORK))
+    modes = importlib.import_module("modes")
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
-        for name in filter(once.get, touched):
-            archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
-            archive.add(name, f"files{name}")
-        if touched and "first" in result and result["first"]["code"] == 0:
-            result["second"], again = run(job)
-            result["again"] = [name for name in again if fingerprint(name) != once.get(name)]
+        result = read(job, modes) if "read" in job else run_twice(job, modes, archive)
         content = json.dumps(result).encode()
         member = tarfile.TarInfo("result.json")
         member.size = len(content)

@@ -10,7 +10,7 @@ from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 
-from gates.lib import records
+from gates.lib import modes, records
 from gates.lib.probe import RECORDS, Image
 
 SITE = sysconfig.get_path("platlib")
@@ -52,8 +52,11 @@ def overwritten() -> frozenset[str]:
 
 def problems(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
     """A file in a folder that the image's user cannot read is not reported."""
+    yield from modes.problems(image, [path for path, made in patched(image).items() if made])
     for path, expected in patched(image).items():
         with suppress(PermissionError):
+            if not expected and any(parent.is_symlink() for parent in Path(path).parents):
+                continue  # A script has put a link in the place of its folder.
             if path != _LOADER_CACHE and blob(path) != expected:
                 yield f"{path} is not as it was patched"
     for path, pin in image.lock.get("files", {}).items():

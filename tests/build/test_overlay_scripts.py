@@ -1,5 +1,7 @@
 """Overlays as people write them: scripts that run in the base, whole folders, and new Python."""
 
+import re
+
 import pytest
 
 from support import projects
@@ -40,7 +42,7 @@ def test_all_that_a_script_changes_in_the_base_is_locked(ws, docker, base, tmp_p
     )
     overlay(ws, patches=[ws.edits("first", ("tiles.py", "64", "32")), "patches/edit.py"])
     built = ws.build()
-    assert "a script deletes the base's compiled" in built.err
+    assert f"scripts delete {SITE}/server/_C.so" in ws.check().about("overlay")
     code = "import other, server.link as t; print(t.block, other.VERSION)"
     said = docker.shell(
         ws.tag, f"python3 -c '{code}'; find {SITE} -name _C.so; cat /opt{tmp_path}/made"
@@ -130,6 +132,31 @@ def test_python_from_needs_no_commit_for_a_package_with_no_binaries(ws, docker, 
     fork = repo("fork", {"server/__init__.py": "x = 1\n"})
     overlay(ws, sources={"fork": fork.pin()}, python_from="fork")
     assert ws.check().about("server python_from").startswith("ok")
+
+
+def test_python_from_needs_what_the_source_has_come_to_require(ws, docker, base, repo, index):
+    def project(*requires):
+        return {"pyproject.toml": projects.requiring(*requires)}
+
+    base(wheel("server", "1.0"), wheel("old", "1.0"))
+    index.wheel("new", "1.0")
+    fork = repo("fork", {"server/__init__.py": ""} | project("old", "never-there"))
+    fork.git("tag", "v1.0")
+    fork.change(project("old>=2", "never-there", "new", "other; sys_platform == 'win32'"))
+    overlay(ws, sources={"fork": fork.pin()}, python_from="fork")
+    said = ws.check(code=1).about("server requirements")
+    assert re.findall(r"requires (\S+) .*, and the image (.*) Add", said) == [
+        ("old>=2", "has version 1.0"),
+        ("new", "does not have it"),
+    ]
+    python = {"packages": ["new"], "overrides": ["old==1.0"]}
+    overlay(ws, python=python, sources={"fork": fork.pin()}, python_from="fork")
+    ws.check()
+
+    computed = "import setuptools\nsetuptools.setup(install_requires=compute())\n"
+    fork.change({"pyproject.toml": None, "setup.py": computed})
+    overlay(ws, sources={"fork": fork.pin()}, python_from="fork")
+    assert "setup.py may ask for more" in ws.check(code=1).about("server requirements")
 
 
 def test_a_package_of_the_base_goes_only_if_the_release_answers_for_its_users(

@@ -12,6 +12,7 @@ from imgbuild.packages.requirement import Requirement, parse_requirement
 from imgbuild.packages.target import Target
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, Lock, in_group
+from imgbuild.recipe.release import Python
 
 # Its C++ interface changes with each version, and few packages state the version that they need.
 _FRAMEWORK = "torch"
@@ -28,12 +29,11 @@ def check_base_packages(
             found.fail("python", BadInput(message, did_you_mean(name, installed)[:200]))
 
     target = Target(python.version, python.glibc, lock.platform)
-    ours = {pin.package.name: pin.package.version for pin in lock.sources.values() if pin.package}
-    added = ours | {name: pin.version for name, pin in in_group(lock.wheels, "run").items()}
+    ours = {pin.package.name for pin in lock.sources.values() if pin.package}
+    added = added_versions(lock)
     staying = {name: one for name, one in installed.items() if name not in lock.python.replaces}
     needs = [one for name in staying for one in _requirements(name, staying[name], target)]
-    overridden = (parse_requirement(line, "python.overrides").name for line in python.overrides)
-    chosen = {*overridden, *python.upgrades, *python.exclude}
+    chosen = chosen_projects(python)
     for name in filter(installed.__contains__, lock.python.replaces):
         subject = Subject("python", item=name)
         old = installed[name]
@@ -56,6 +56,18 @@ def check_base_packages(
         _check_not_patched(lock, subject, old, said, found)
 
 
+def added_versions(lock: Lock) -> dict[str, str | None]:
+    """The projects that the release installs. None is a version that only its build can tell."""
+    ours = {pin.package.name: pin.package.version for pin in lock.sources.values() if pin.package}
+    return ours | {name: pin.version for name, pin in in_group(lock.wheels, "run").items()}
+
+
+def chosen_projects(python: Python) -> set[str]:
+    """Those for which the release sets aside what other packages require."""
+    overridden = (parse_requirement(line, "python.overrides").name for line in python.overrides)
+    return {*overridden, *python.upgrades, *python.exclude}
+
+
 def _requirements(name: str, project: Installed, target: Target) -> Iterator[Requirement]:
     for line in project.requires:
         with suppress(CheckFailed):  # The base's own problems are not the release's.
@@ -67,7 +79,8 @@ def _check_not_patched(
     lock: Lock, subject: Subject, old: Installed, said: str, found: Findings
 ) -> None:
     """The changed files of the old version would be laid over the new one."""
-    other = lock.overlay[OTHER_FILES].changed if OTHER_FILES in lock.overlay else {}
+    pin = lock.overlay.get(OTHER_FILES)
+    other = [*pin.changed, *pin.modes, *pin.folders] if pin else []
     for module in old.modules:
         is_changed = module in lock.overlay and lock.overlay[module].changed
         if is_changed or any(f"-packages/{module}/" in f"{path}/" for path in other):

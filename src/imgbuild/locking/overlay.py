@@ -7,21 +7,23 @@ from functools import partial
 
 from imgbuild.context import Context
 from imgbuild.display import some
+from imgbuild.doubts import Doubt
 from imgbuild.errors import BadInput, CheckFailed, Error
 from imgbuild.findings import Findings, Subject
+from imgbuild.locking.refreshed_needs import Refreshed
 from imgbuild.packages.installed import installed_projects
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, BasePin, BuiltFrom, OverlayPin
 from imgbuild.recipe.overlay import OverlayFile, OverlayPackage, PythonFrom
 from imgbuild.sources import lint
-from imgbuild.sources.installed import COMPILED, read_installed
+from imgbuild.sources.installed import read_installed
+from imgbuild.sources.patches.base_changes import BaseChanges
 from imgbuild.sources.patches.in_base import InBase
 from imgbuild.sources.patches.series import Trees, apply_all
 from imgbuild.sources.refresh import Refresh
 from imgbuild.sources.remotes import Remotes
 from imgbuild.sources.resolver import ResolvedSource
 from imgbuild.sources.tree import EXECUTABLE, FILE, Entry, Tree, blobs_of
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,19 @@ class OverlayResolver:
     sources: Mapping[str, ResolvedSource]
     remotes: Remotes
     found: Findings
+    refreshed: list[Refreshed]
+    """Filled by `run`, to be checked once the Python packages are locked."""
 
     def run(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
         overlay = self.context.release.overlay
-        scripts = InBase(self.context, self.base, self.remotes.objects)
+        scripts = InBase(self.context, self.base, self.remotes.objects, self.found)
         pins = {}
         trees = {}
         for name, package in overlay.packages.items() if overlay else ():
             if done := self.found.attempt(name, partial(self._package, name, package, scripts)):
                 pins[name], trees[name] = done
-        if scripts.elsewhere:
-            pins[OTHER_FILES] = self._other_files(scripts)
+        if other := self._other_files(scripts.done):
+            pins[OTHER_FILES] = other
         return pins, trees
 
     def _package(
@@ -55,15 +59,17 @@ class OverlayResolver:
         if package.python_from and package.python_from.source in self.sources:
             tree, origin = self._refreshed(name, package.python_from, folder, installed)
         tree = tree.changed(self._files(name, package))
-        run_script = partial(scripts.apply, folder, installed)
+        run_script = partial(scripts.apply, name, folder, installed)
         trees, patches = apply_all(
             tree, package.patches, recipe, name, self.found, name, run_script
         )
         lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.found)
-        changes = trees.result.changes_from(installed)
+        changes = scripts.done.of_package(folder, installed, trees.result)
         if not any(path.startswith(f"{name}/") for path in installed.entries):
-            _check_not_nested(recipe, name, package, changes, self.found)
-        scripts.in_packages.update({f"{folder}/{path}": entry for path, entry in changes.items()})
+            _check_not_nested(recipe, name, changes, self.found)
+        scripts.done.in_packages.update(
+            {f"{folder}/{path}": entry for path, entry in changes.items()}
+        )
         pin = OverlayPin(
             folder=folder,
             tree=installed.hash,
@@ -94,6 +100,8 @@ class OverlayResolver:
         origin = locked.built_from if locked and locked.tree == installed.hash else None
         if not (origin and origin.ref == asked):
             origin = BuiltFrom(ref=asked, commit=refresh.find_commit(version))
+        theirs = refresh.tree_of(origin.commit) if origin.commit else None
+        self.refreshed.append(Refreshed(name, refresh.folder(), resolved.trees.result, theirs))
         return installed.changed(refresh.changes(installed, origin.commit)), origin
 
     def _files(self, name: str, package: OverlayPackage) -> dict[str, Entry]:
@@ -133,37 +141,35 @@ class OverlayResolver:
                 raise CheckFailed(f"{where}: {file.source} has no file {origin}")
             yield from entries.items()
 
-    def _other_files(self, scripts: InBase) -> OverlayPin:
-        changes = scripts.elsewhere
-        if both := sorted(changes.keys() & scripts.in_packages.keys()):
+    def _other_files(self, done: BaseChanges) -> OverlayPin | None:
+        if both := done.clashes:
             message = f"{some(both)} is changed both under its own package and by another's script"
             self.found.fail("overlay", CheckFailed(message, "Keep its changes under one package."))
-        if deleted := [
-            path for path, entry in changes.items() if not entry and COMPILED.fullmatch(path)
-        ]:
-            advice = "Add a gate that imports and runs what used it."
-            self.found.warn(
-                Warn.UNDECIDED,
-                "overlay",
-                f"a script deletes the base's compiled {some(deleted)}",
-                advice,
-            )
-        self.found.ok("overlay", f"scripts also change {some(sorted(changes))}")
+        modes, folders = done.locked_modes, done.locked_folders
+        deleted = [*done.deleted_folders, *(p for p, entry in done.elsewhere.items() if not entry)]
+        if changed := {*done.elsewhere, *modes, *folders} - {*deleted}:
+            self.found.ok("overlay", f"scripts also change {some(sorted(changed))}")
+        if deleted:
+            self.found.ok("overlay", f"scripts delete {some(sorted(deleted))}")
+        if not (changed or deleted):
+            return None
         empty = Tree(self.remotes.objects, {})
-        inner = {path[1:]: entry for path, entry in sorted(changes.items())}
-        result = empty.changed(inner).hash
-        return OverlayPin(folder="/", tree=empty.hash, result=result, changed=blobs_of(inner))
+        inner = {path[1:]: entry for path, entry in sorted(done.elsewhere.items())}
+        return OverlayPin(
+            folder="/",
+            tree=empty.hash,
+            result=empty.changed(inner).hash,
+            changed=blobs_of(inner),
+            modes=modes,
+            folders=folders,
+            deleted_folders=tuple(sorted(done.deleted_folders)),
+        )
 
 
-def _check_not_nested(
-    recipe: Recipe, name: str, package: OverlayPackage, changes: Iterable[str], found: Findings
-) -> None:
+def _check_not_nested(recipe: Recipe, name: str, changes: Iterable[str], found: Findings) -> None:
     """A path that was written from above the package would make a second folder of its name."""
-    if not (path := next((path for path in changes if path.startswith(f"{name}/")), None)):
-        return
-    message = f"{recipe.where('overlay', 'packages', name)}: {path} would land in {name}/{path}"
-    advice = f"Paths start inside the package, so leave out '{name}/'."
-    if any(patch.strip is not None for patch in package.patches):
-        found.warn(Warn.UNDECIDED, name, message, advice)
-    else:
-        found.fail(name, CheckFailed(message, advice))
+    if path := next((path for path in changes if path.startswith(f"{name}/")), None):
+        where = recipe.where("overlay", "packages", name)
+        advice = f"Paths start inside the package, so leave out '{name}/', or raise 'strip'."
+        doubt = Doubt("nested-package", name)
+        found.doubt(doubt, name, f"{where}: {path} would land in {name}/{path}", advice)

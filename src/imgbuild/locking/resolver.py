@@ -19,6 +19,7 @@ from imgbuild.locking.overrides import check_private_paths
 from imgbuild.locking.package_patches import check_replaces, patch_packages
 from imgbuild.locking.projects import SourceProject, source_project
 from imgbuild.locking.python import lock_python
+from imgbuild.locking.refreshed_needs import Refreshed, check_needs
 from imgbuild.locking.rust import mention_unpinned, pin_rust
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
@@ -84,6 +85,7 @@ class LockResolver:
         self.found = Findings()
         self.sources: dict[str, ResolvedSource] = {}
         self.built: dict[str, SourceProject] = {}
+        self.refreshed: list[Refreshed] = []
         self.base: BasePin | None = None
         self.apt: AptPins | None = None
         self.files: dict[str, DownloadPin] = {}
@@ -138,6 +140,8 @@ class LockResolver:
             files=self.files,
         )
         found.attempt("python", partial(self._packages, lock))
+        for package in self.refreshed:
+            found.attempt(package.name, partial(check_needs, context, lock, package, found))
         check_names(context.recipe, lock, found)
         if self.previous and lock.has_same_pins(self.previous):
             # Keep the lock unchanged, since its hash is in every image built from it.
@@ -234,7 +238,7 @@ class LockResolver:
         kept = self._kept("base")
         locked = kept.overlay if kept else {}
         return OverlayResolver(
-            self.context, self.base, locked, self.sources, self.remotes, self.found
+            self.context, self.base, locked, self.sources, self.remotes, self.found, self.refreshed
         ).run()
 
     def _packages(self, lock: Lock) -> None:

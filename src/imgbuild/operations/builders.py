@@ -4,7 +4,7 @@ from typing import Any
 
 from imgbuild import events
 from imgbuild.errors import Error
-from imgbuild.recipe.load import MARKER, builder_defaults
+from imgbuild.recipe.recognition import recognized_builder
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.sources.clone import clone
 from imgbuild.sources.remotes import Remotes
@@ -35,11 +35,7 @@ def choose_builder(workspace: Workspace, remotes: Remotes, name: str, pin: dict[
             Warn.STARTER_GUESS, f"check that '{guess}' is the builder for {name}: {error.message}"
         )
         return guess
-    for builder in builders:
-        marker = builder_defaults(workspace, f"build/{builder}").fields.get(MARKER)
-        if marker and marker.file.startswith(f"build/{builder}.") and marker.value in tree.entries:
-            return builder
-    return _general(name, tree)
+    return recognized_builder(workspace, tree.entries) or _general(name, tree)
 
 
 def _general(name: str, tree: Tree) -> Any:

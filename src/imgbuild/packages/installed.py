@@ -1,7 +1,7 @@
 """The Python projects of an overlay's base."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -22,6 +22,20 @@ class Installed(NamedTuple):
 
 
 def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
+    said = _described(context, base)
+    details = said.get("details", {})  # An older store may have none.
+    return {
+        canonicalize_name(name): Installed(version, *details.get(name, ()))
+        for name, version in said["projects"].items()
+    }
+
+
+def base_python(context: Context, base: BasePin) -> str:
+    """The version of the interpreter, as 3.12."""
+    return str(_described(context, base)["python"])
+
+
+def _described(context: Context, base: BasePin) -> Any:
     recipe = context.recipe
     script = read(recipe.workspace, "fetch/lib/installed.py")
     command = [context.release.interpreter, "-c", script, "list"]
@@ -40,8 +54,4 @@ def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
     if python and said["python"] != python.version:
         where = recipe.where("python", "version")
         raise CheckFailed(f"{where}: the base has Python {said['python']}, not {python.version}")
-    details = said.get("details", {})  # A workspace's own script may give none.
-    return {
-        canonicalize_name(name): Installed(version, *details.get(name, ()))
-        for name, version in said["projects"].items()
-    }
+    return said

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveInt, StringConstraints, ValidationError
 
 from imgbuild import hashing, textfile
 from imgbuild.errors import BadInput
@@ -35,6 +35,7 @@ GIT_CRATES = "cargo."
 OTHER_FILES = "other-files"
 """The entry of `overlay` for what scripts change outside their packages."""
 
+ModeAndOwner = Annotated[str, StringConstraints(pattern=r"^[0-7]{4} [0-9]+:[0-9]+$")]
 Group = Literal["build", "run", "installer"]
 PatchState = Literal["applied", "present", "obsolete", "skipped", "drifted"]
 MergeState = Literal["merged", "contained", "squashed", "picked", "reverted", "absent"]
@@ -179,6 +180,11 @@ class BuiltFrom(Model):
 class OverlayPin(PatchedPin):
     folder: ImagePath
     built_from: BuiltFrom | None = None
+    modes: dict[ImagePath, ModeAndOwner] = {}
+    """Of each file or link to which a script gave another than the base's, or than a new file's."""
+    folders: dict[ImagePath, ModeAndOwner] = {}
+    """Those that scripts made or changed, unless they follow from the files."""
+    deleted_folders: tuple[ImagePath, ...] = ()
 
 
 class FilePin(Stored):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from imgbuild.display import some
 from imgbuild.hashing import digest
 from imgbuild.recipe.lock import Lock
 
@@ -44,6 +45,10 @@ def lock_facts(lock: Lock) -> dict[str, str]:
     for name, tree in lock.patched().items():
         facts |= {f"patch {name} {p.name}": f"{p.state} {p.sha256[:8]}" for p in tree.patches}
         facts[f"tree {name}"] = tree.result[:12]
+    for overlay in lock.overlay.values():
+        if left := [*overlay.modes, *overlay.folders, *overlay.deleted_folders]:
+            changes = digest(overlay.modes, overlay.folders, overlay.deleted_folders)
+            facts["folders and modes from scripts"] = f"{some(sorted(left))}, {changes[:8]}"
     for name, file in lock.downloads.items():
         facts[f"download {name}" if name not in lock.files else f"file {name}"] = (
             f"{file.sha256[:12]}{' executable' if file.executable else ''}"

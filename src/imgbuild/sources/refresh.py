@@ -46,14 +46,17 @@ class Refresh:
                 return self.remotes.resolve(self.url, f"refs/tags/{tag}")
         return None
 
+    def tree_of(self, commit: str) -> Tree:
+        return Tree.load(self.remotes.objects, clone(self.remotes, self.url, commit).tree)
+
     def changes(self, installed: Tree, commit: str | None) -> dict[str, Entry | None]:
         """Keep the files that the base's build generated, and delete those that our tree has
         removed."""
-        folder = self._folder()
+        folder = self.folder()
         ours = self.source.trees.result.below(folder).entries
         unknown = installed.entries.keys() - ours.keys()
         if commit:
-            theirs = Tree.load(installed.objects, clone(self.remotes, self.url, commit).tree)
+            theirs = self.tree_of(commit)
             self._compare_native(theirs, folder, commit)
             stale = unknown & theirs.below(folder).entries.keys()
         else:
@@ -67,7 +70,7 @@ class Refresh:
     def _subject(self) -> Subject:
         return Subject(self.name, "python_from")
 
-    def _folder(self) -> str:
+    def folder(self) -> str:
         entries = self.source.trees.result.entries
         guesses = [f"{top}{self.name}" for top in ("", "src/", "python/")]
         for folder in [self.given.from_] if self.given.from_ else guesses:

@@ -8,6 +8,7 @@ from imgbuild.recipe.lock import DownloadPin
 from imgbuild.stages import composition, rust
 from imgbuild.stages.arch_rule import arch_rule
 from imgbuild.stages.inputs import Files
+from imgbuild.stages.overlay_modes import overlay_modes
 from imgbuild.stages.plan import Plan
 
 
@@ -29,6 +30,8 @@ def generated(plan: Plan) -> Iterator[tuple[str, str]]:
             yield f"inputs/{build.stage}.cargo.links", "".join(rust.links(git))
     for build in plan.dry_runs:
         yield build.arch_rule, "".join(arch_rule(plan, build))
+    for overlay in plan.overlays:
+        yield f"inputs/{overlay.stage}.modes.json", overlay_modes(plan.lock, overlay.folder)
     for debs in plan.debs:
         yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
     for files in (*plan.wheels, *plan.downloads):

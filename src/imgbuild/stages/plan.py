@@ -10,7 +10,7 @@ from typing import NamedTuple
 from imgbuild.display import redact
 from imgbuild.errors import BadInput
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, PatchedPin, in_group
+from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, OverlayPin, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
 from imgbuild.stages.inputs import Clone, Files, TreeInput, stage_name
 from imgbuild.stages.labels import labels
@@ -215,6 +215,7 @@ class Plan:
 
     def _changes(self, stage: str, name: str, pin: PatchedPin, folder: str = "") -> Overlay:
         gone = [posixpath.join(folder, path) for path, blob in pin.changed.items() if not blob]
+        gone += pin.deleted_folders if isinstance(pin, OverlayPin) else ()
         return Overlay(stage, folder, tuple(sorted(gone)), self.overlay_trees[name])
 
     @property
