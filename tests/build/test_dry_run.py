@@ -152,7 +152,7 @@ setup(packages=["app"], ext_modules=modules, cmdclass={{"build_ext": Forgetful}}
     module = "#include <stddef.h>\nvoid* PyInit_lib(void) { return NULL; }\n"
     source = app(projects.PURE | {"setup.py": setup, "lib.c": module})
     build = projects.SPLIT["build"] | {"expect_extensions": True, "dry_run": True}
-    source.release({"build": build})
+    source.release({"build": build}, gates={"built-imports": None})
     ran = ws.build(code=code)
     assert ("does not produce app/lost.*so" in ran.text) != optional
     assert ("app.native" in ran.err) == optional
