@@ -119,3 +119,11 @@ def test_only_the_wheel_builders_stages_are_given_placeholders(ws, app):
     ws.check()
     ws.write("build/mine.j2", BUILDER.replace("MOUNT", ""))
     assert "placeholders" in ws.check(code=2).about("templates")
+
+
+def test_a_templates_command_has_a_network_only_if_it_asks(ws, own_builder, tmp_path):
+    own_builder(template=f"{BUILDER}run touch /a\n    RUN --network=default touch /b\n")
+    ws.run("render", "r1", "-o", tmp_path / "out")
+    dockerfile = (tmp_path / "out/Dockerfile").read_text()
+    assert "RUN --network=none touch /a\nRUN --network=default touch /b\n" in dockerfile
+    assert "RUN --mount=type=secret,id=ca" in dockerfile  # The fetch stages keep theirs.

@@ -30,7 +30,7 @@ def check_stages(
     How the `inputs` are fetched is up to a template, since their hashes are checked.
     """
     defined = {stage.name for stage in stages}
-    in_image = _reached(stages, [stages[-1].name], inputs)
+    in_image = image_stages(stages, inputs)
     for build in plan.builds:
         _check_builder(build, stages)
 
@@ -39,7 +39,7 @@ def check_stages(
     targets = [stage.name for stage in standard[1:] if stage.name not in used]
     known = {stage.name for stage in standard}
     needed = _reached(standard, targets, inputs) & known
-    needed_in_image = _reached(standard, [standard[-1].name], inputs) & known
+    needed_in_image = image_stages(standard, inputs) & known
     needed_in_image |= {f"{b.stage}.{part}" for b in plan.builds for part in _PARTS} & defined
     lacking = (needed - defined) | (needed_in_image - in_image)
     if lacking := lacking - {standard[-1].name}:
@@ -52,6 +52,11 @@ def check_stages(
     for stage in stages:
         for instruction in stage.instructions:
             _check_mounts(plan.recipe.workspace, instruction)
+
+
+def image_stages(stages: Sequence[Stage], inputs: Collection[str]) -> set[str]:
+    """The stages that the image is built from, less those that only fetch the inputs."""
+    return _reached(stages, [stages[-1].name], inputs)
 
 
 def _reached(stages: Sequence[Stage], targets: Iterable[str], inputs: Collection[str]) -> set[str]:

@@ -4,7 +4,7 @@ import csv
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from imgbuild.errors import BadInput
@@ -63,6 +63,18 @@ def replace_stages(dockerfile: str, stages: Sequence[Stage], texts: Mapping[str,
         for stage, end in zip(stages, ends, strict=True)
         if stage.line < end
     )
+
+
+def without_network(dockerfile: str, names: Collection[str]) -> str:
+    """Give `--network=none` to each RUN of some stages, unless it chooses a network itself."""
+    lines = dockerfile.split("\n")
+    stages = read_stages(dockerfile)
+    for line, instruction in _instructions(dockerfile):
+        keyword, flags, _ = parts(instruction)
+        stage = next(stage for stage in reversed(stages) if stage.line <= line)
+        if keyword == "RUN" and stage.name in names and "network" not in dict(flags):
+            lines[line] = re.sub(r"(?i)RUN", "RUN --network=none", lines[line], count=1)
+    return "\n".join(lines)
 
 
 def _instructions(dockerfile: str) -> Iterator[tuple[int, str]]:

@@ -8,8 +8,8 @@ from imgbuild.errors import BadInput
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.stages import artifacts, keys, settings, templates
-from imgbuild.stages.completeness import check_stages
-from imgbuild.stages.dockerfile import Stage, read_stages
+from imgbuild.stages.completeness import check_stages, image_stages
+from imgbuild.stages.dockerfile import Stage, read_stages, without_network
 from imgbuild.stages.generated import generated, made_later
 from imgbuild.stages.jit_key import jit_key
 from imgbuild.stages.labels import JIT_KEY
@@ -59,6 +59,10 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         builders = {build.settings.template for build in plan.builds}.intersection(own)
         standard = templates.fill_standard(recipe.workspace, builders, store, **values)
         check_stages(plan, stages, read_stages(standard), _inputs(plan), own)
+        # What a command downloads is in no lock.
+        offline = image_stages(stages, _inputs(plan)).difference(_inputs(plan))
+        dockerfile = without_network(dockerfile, offline)
+        stages = read_stages(dockerfile)
     made = {name: text.encode() for name, text in generated(plan)}
     mounted = dict(_mounted(recipe.workspace, stages, made.keys() | made_later(plan)))
     files = made | mounted
