@@ -2,11 +2,27 @@
 
 import re
 
+_QUERY = re.compile(r"""(?i)\b(https?://[^\s?]*)\?([^\s#"',;\]}]+)""")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)[\w.-]*(token|secret|passw(or)?d|pwd|credentials?|sig|signature|hmac|jwt|auth"
+    r"|authorization|key|key_?id)="
+)
+
 
 def redact(text: str) -> str:
     """Remove passwords and tokens from the URLs in a text. An ssh user name is kept."""
+    return _QUERY.sub(_without_tokens, without_login(text))
+
+
+def without_login(text: str) -> str:
     text = re.sub(r"(?i)\b(https?://)[^/\s]*@", r"\1", text)
     return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
+
+
+def _without_tokens(url: re.Match[str]) -> str:
+    """The other parameters stay, since they may say which file is meant."""
+    kept = [one for one in url[2].split("&") if not _SECRET_PARAMETER.match(one)]
+    return f"{url[1]}?{'&'.join(kept)}" if kept else url[1]
 
 
 def size(count: float) -> str:

@@ -27,6 +27,7 @@ KINDS = {
     "overwritten": ("A file or folder", "There, the upper layer may overwrite the lower."),
     "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "script-change": ("A path", "The script means to fill this cache, or this change may be lost."),
+    "secret": ("A key or a file", "Whoever gets the image or the bundle may read it."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),
     "unread-cmake": ("`SOURCE:FILE` or `SOURCE/DEP`", "What was not read changes no dependency."),
     "unread-requirements": ("A package", "The image has all that its `python_from` requires."),

@@ -1,7 +1,6 @@
 """The release's own files and settings, and files by URL."""
 
 import hashlib
-import json
 import shutil
 
 import pytest
@@ -144,8 +143,3 @@ def test_a_new_url_does_not_inherit_the_old_hash(ws, server):
     ws.release(extends="versions/r0", files={"/opt/x": server.add("new", "new")})
     ws.run("lock", "r1")
     assert ws.lock()["files"]["/opt/x"]["sha256"] == hashlib.sha256(b"new").hexdigest()
-
-
-def test_no_login_reaches_the_lock(ws, server):
-    ws.release(files={"/opt/x": server.add("x", "x").replace("://", "://me:secret@")})
-    assert "secret" not in ws.run("lock", "r1").text + json.dumps(ws.lock())

@@ -8,9 +8,8 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from imgbuild import process
-from imgbuild.display import redact
 from imgbuild.errors import BadInput, CheckFailed
-from imgbuild.packages.direct import DirectFiles
+from imgbuild.packages.direct import DirectFiles, is_from
 from imgbuild.recipe.download import File
 from imgbuild.recipe.lock import DownloadPin
 from imgbuild.sources.tree import Tree
@@ -50,7 +49,7 @@ def _pin(
 
     if file.url:
         path = destination(unquote(urlsplit(file.url).path))
-        known = next((pin for pin in locked.values() if pin.origin == redact(file.url)), None)
+        known = next((pin for pin in locked.values() if is_from(pin, file.url)), None)
         pins = {path: direct.from_url(file.url, file.sha256, known, where)}
     else:
         pins = {

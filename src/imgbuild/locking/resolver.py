@@ -21,6 +21,7 @@ from imgbuild.locking.projects import SourceProject, source_project
 from imgbuild.locking.python import lock_python
 from imgbuild.locking.refreshed_needs import Refreshed, check_needs
 from imgbuild.locking.rust import mention_unpinned, pin_rust
+from imgbuild.locking.secrets import check_secrets
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
 from imgbuild.packages.apt import Apt, report_upgrades
@@ -108,6 +109,7 @@ class LockResolver:
         check_unused(context.recipe, found)
         check_environments(context.recipe, found)
         check_private_paths(context.recipe, found)
+        check_secrets(context.recipe, found)
         overlays, trees = self._overlays()
         python = self._python()
         patched = patch_packages(context, python, found) if python else {}

@@ -2,21 +2,24 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import imgbuild
-from imgbuild import events
+from imgbuild import events, textfile
 from imgbuild.context import Context
-from imgbuild.display import some
+from imgbuild.display import redact, some
+from imgbuild.doubts import Doubt
 from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.locking import secrets
 from imgbuild.locking.resolve import relock
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
+from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.values import inner_path
@@ -32,6 +35,7 @@ _RECIPE = "workspace/"
 _FILES = "files/"
 _PACK = "git.pack"
 _BASE = "base.tar"
+_URL = re.compile(r"""\w+://\S*[^\s"']""")
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 
 
@@ -43,6 +47,7 @@ def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool)
             _RECIPE + name: context.recipe.workspace.path(name)
             for name in _recipe_files(context, lock)
         }
+        members |= _without_secrets(context.recipe, scratch)
         programs = sorted(name for name, path in members.items() if path.stat().st_mode & 0o100)
         stored = (pin for pin in lock.stored() if not pin.is_in_workspace)
         members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in stored}
@@ -84,6 +89,8 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         for found in filter(None, map(_ARTIFACT.fullmatch, members)):
             artifacts(store).add(found[1], found[2], members[found[0]])
         for destination, file in recipe.items():
+            if destination.exists():  # It is the same, or has its secrets too.
+                continue
             with file.open("rb") as content, replacing(destination) as copy:
                 shutil.copyfileobj(content, copy)
         for name in members.keys() & set(about.get("executable", ())):
@@ -127,19 +134,53 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
     }
     names |= {str(pin.origin) for pin in lock.stored() if pin.is_in_workspace}
     names |= {*recipe.copied_files()}
+    beside = [name for name in workspace.files_below("gates") if not workspace.is_built_in(name)]
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # A script may read other files in its folder.
             folder = patch.file.rpartition("/")[0]
-            names |= {*(workspace.files_below(folder) if folder else workspace.files(""))}
+            beside += workspace.files_below(folder) if folder else workspace.files("")
     used = [*recipe.builder_files, *render(plan_of(recipe, lock, context.store)).read]
-    used += workspace.files_below("gates")
+    _require_accepted(recipe, filter(secrets.holds_credentials, used))
+    left_out = set(filter(secrets.holds_credentials, beside)).difference(names, used)
+    if left_out:
+        events.note(f"left out of the bundle, as they may hold secrets: {some(sorted(left_out))}")
+    names |= {*beside} - left_out
     names |= {name for name in used if not workspace.is_built_in(name)}
     for name in names:
         if name.startswith(("/", "../")):
             message = f"{name} is outside the workspace, so a bundle cannot hold it"
             raise BadInput(message, "Move it inside.")
         yield name
+
+
+def _without_secrets(recipe: Recipe, scratch: Path) -> dict[str, Path]:
+    """A copy of each settings file that has a secret in a URL to fetch from, less the secret.
+
+    The bundle has all that those URLs give. Any other setting must stay as it is.
+    """
+    needed = secrets.image_secrets(recipe.release) | secrets.build_secrets(recipe.release)
+    _require_accepted(recipe, needed)
+    kept = [url for value in needed.values() for url in _URL.findall(value) if redact(url) != url]
+
+    def cleaned(url: re.Match[str]) -> str:
+        return url[0] if any(one in url[0] for one in kept) else redact(url[0])
+
+    copies: dict[str, Path] = {}
+    for name in sorted({*recipe.files, *recipe.builder_files}):
+        text = read(recipe.workspace, name)
+        if (clean := _URL.sub(cleaned, text)) != text:
+            events.note(f"the bundle's {name} has no passwords or tokens in its URLs")
+            copies[_RECIPE + name] = scratch / f"settings-{len(copies)}"
+            copies[_RECIPE + name].write_bytes(clean.encode())
+    return copies
+
+
+def _require_accepted(recipe: Recipe, cases: Iterable[str]) -> None:
+    for doubt in (Doubt(secrets.KIND, case) for case in cases):
+        if not doubt.is_in(recipe.release.accept):
+            message = f"the build needs {doubt.case}, so the bundle would hold any secret in it"
+            raise CheckFailed(message, f"Remove the secret. {doubt.advice}")
 
 
 def _destination(workspace: Workspace, name: str) -> Path:
@@ -154,4 +195,10 @@ def _destination(workspace: Workspace, name: str) -> Path:
 
 
 def _differs(place: Path, file: Path) -> bool:
-    return place.exists() and not (place.is_file() and hash_file(place) == hash_file(file))
+    """A settings file does not differ from the bundle's copy that only lacks its secrets."""
+    if not place.exists() or (place.is_file() and hash_file(place) == hash_file(file)):
+        return False
+    if not (place.is_file() and place.suffix in (".yaml", ".yml")):
+        return True
+    ours = textfile.decode(place.read_bytes(), str(place))
+    return redact(ours) == ours or redact(ours).encode() != file.read_bytes()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.display import redact
+from imgbuild.display import redact, without_login
 from imgbuild.errors import BadInput, CheckFailed, Error, Offline
 from imgbuild.findings import Findings
 from imgbuild.packages.resolver import IndexFile
@@ -18,7 +18,13 @@ from imgbuild.warning_kinds import Warn
 if TYPE_CHECKING:
     from imgbuild.packages.download import Downloader
 
+_BY_TOKEN = "memo/file-of-token"  # Its records hold only a hash of the URL.
 _LARGEST_TO_WATCH = 64 << 20
+
+
+def is_from(pin: Stored, url: str) -> bool:
+    """Secrets do not count. An older lock has them in its queries."""
+    return redact(pin.origin or "") == redact(url)
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,13 @@ class DirectFiles:
         """Without `sha256`, the file is hashed once. After that the lock holds it."""
         store = self.context.store
         origin = redact(url)
-        expected = sha256 or (locked.sha256 if locked and locked.origin == origin else None)
-        if not (expected and store.has(expected)):
+        expected = sha256 or (locked.sha256 if locked and is_from(locked, url) else None)
+        # A token can also choose the file, and the lock does not say which token it was made with.
+        has_token = not sha256 and without_login(url) != origin and not self.context.offline
+        is_unchecked = has_token and store.recall(_BY_TOKEN, url) != expected
+        if locked and locked.origin == without_login(url):  # An older lock does say.
+            is_unchecked = False
+        if is_unchecked or not (expected and store.has(expected)):
             actual = self._fetch(url)
             if expected and actual != expected:
                 giver = "the release" if sha256 else "the lock"
@@ -51,6 +62,8 @@ class DirectFiles:
             expected = actual
         elif self.watch and not self.context.offline:
             self._mention_change(url, expected, where)
+        if has_token and store.recall(_BY_TOKEN, url) != expected:
+            store.remember(_BY_TOKEN, url, expected)
         return DownloadPin(origin=origin, sha256=expected, size=store.path(expected).stat().st_size)
 
     def from_workspace(self, name: str) -> DownloadPin:
