@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gates.lib import wheels
 from gates.lib.binaries import cuda_units, libraries_in
-from gates.lib.probe import Image, fail_on
+from gates.lib.probe import Image, ends_with, fail_on
 from imgbuild.cuda import elf
 from imgbuild.cuda.verdict import Binary, count, judge
 
@@ -27,7 +27,8 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
         try:
             units = cuda_units(path)
         except (OSError, elf.Damaged) as error:
-            unreadable.append(f"{path} cannot be read: {error}")
+            if not any(ends_with(path, name) for name in excused):
+                unreadable.append(f"{path} cannot be read: {error}")
             continue
         if path in targets:
             ours.append(Binary(str(path), units, targets[path]))

@@ -10,6 +10,7 @@ import sys
 import traceback
 from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 
 from gates.lib import wheels
 from gates.lib.modules import extensions as extensions_in
@@ -26,6 +27,8 @@ def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
         name, _, attribute = entry.partition(":")
         try:
             module = importlib.import_module(name)
+            if _is_a_bare_folder(module, image.workdir):
+                raise ModuleNotFoundError(f"{name} is only a folder in {image.workdir}")
             value = attrgetter(attribute.removesuffix("()"))(module) if attribute else module
             if attribute.endswith("()"):
                 value()  # type: ignore[operator]
@@ -42,6 +45,12 @@ def _extensions(image: Image, owner: str) -> list[str]:
     if names := [module.name for module in extensions_in(files, image.workdir)]:
         return names
     raise Failed(f"{'the wheel' if is_wheel else 'the build of'} {owner} has no extension module")
+
+
+def _is_a_bare_folder(module: ModuleType, workdir: str) -> bool:
+    """Python takes any folder for an empty package, if no real one has that name."""
+    places = [*map(Path, getattr(module, "__path__", ()))]
+    return not getattr(module, "__file__", None) and places == [Path(workdir, module.__name__)]
 
 
 def _start_in(workdir: str) -> None:

@@ -19,7 +19,8 @@ def below(spec, name):
     return folders and importlib.machinery.PathFinder.find_spec(name, list(folders))
 for name in rest:
     spec = below(spec, name)
-sys.exit(not (below(spec, "__main__") if spec and spec.submodule_search_locations else spec))
+is_run = sys.argv[2] == "run" and spec and spec.submodule_search_locations
+sys.exit(not (below(spec, "__main__") if is_run else spec))
 '
 
 fail() {
@@ -72,7 +73,7 @@ loads() {
 
 # What a well-known program goes on to start. An option that is not known here ends the check.
 hands_over() {
-  local program=$1 words
+  local program=$1 words module
   shift
   case ${program##*/} in
     env)
@@ -96,13 +97,24 @@ hands_over() {
     python | python[0-9]*)
       while [[ ${1:-} =~ ^-[uBO]+$ ]]; do shift; done
       if [[ ${1:-} == -m && $# -gt 1 ]]; then
-        "$program" -c "$HAS_MODULE" "$2" >&2 || fail "$program has no module $2 to run"
+        "$program" -c "$HAS_MODULE" "$2" run >&2 || fail "$program has no module $2 to run"
         last=$2
       elif [[ ${1:--} != -* ]]; then
         reads "$1"
+        module=$(module_of "$1")
+        if [[ $module ]]; then
+          "$program" -c "$HAS_MODULE" "$module" import >&2 || fail "$1 needs the module $module"
+        fi
       fi
       ;;
   esac
+}
+
+# The module of a script that pip or uv wrote for a package.
+module_of() {
+  if [[ $1 == */bin/* ]] && grep -qsF 'sys.argv[0] = ' -- "$1"; then
+    sed -nE '1,8s/^from ([[:alnum:]_.]+) import [[:alnum:]_]+$/\1/p' -- "$1" | tail -n 1
+  fi
 }
 
 reads() {

@@ -7,6 +7,7 @@ from gates.lib import wheels
 from gates.lib.binaries import cuda_units
 from gates.lib.driver import Driver, DriverError
 from gates.lib.probe import Image, fail_on
+from imgbuild.cuda import elf
 from imgbuild.cuda.fatbin import Unit
 
 
@@ -19,7 +20,10 @@ def load(image: Image, choose: Callable[[list[Unit]], list[Unit]]) -> int:
     problems = []
     named = [path for wheel in wheels.gated(image) for path in wheel.files]
     for path in dict.fromkeys([*image.built(), *named]):
-        units = cuda_units(path)
+        try:
+            units = cuda_units(path)
+        except elf.Damaged:
+            continue  # The `arch` gate refuses it, unless the release excuses it.
         for unit in choose([unit for unit in units if not unit.relocatable]):
             with path.open("rb") as file:
                 file.seek(unit.offset)

@@ -18,7 +18,7 @@ binaries() {
   fi
   IFS= read -r -d '' -n 4 start <"$1" || true
   case $start in
-    $'\x7fELF' | $'\x50\xed\x55\xba' | '!<ar' | $'//\n/')
+    $'\x7fELF' | $'\x50\xed\x55\xba' | '!<ar')
       printf '%s\0%s\0' "$1" "$(stat -L -c %s "$1")"
       cat "$1"
       ;;

@@ -60,16 +60,24 @@ def test_a_published_wheel_may_hold_a_library_for_each_toolkit():
     assert "has only sm_80, sm_90" in verdict(files, wheel="w", is_published=True)
 
 
+def test_a_published_wheel_that_compiles_at_run_time_may_hold_kernels_for_other_gpus():
+    assert verdict({"k.cubin": ["sm_103a"]}, wheel="w", is_published=True).endswith("other GPUs")
+    assert "has only sm_103a" in verdict({"k.so": ["sm_103a"]}, wheel="w", is_published=True)
+    assert "has only sm_103a" in verdict({"k.cubin": ["sm_103a"]}, wheel="w")
+
+
 def test_device_code_in_a_file_of_its_own_is_read(tmp_path):
+    def nvcc(*options):
+        subprocess.run([cuda.TOOLKIT / "bin/nvcc", *options], cwd=tmp_path, check=True)
+
     def made(*options):
-        subprocess.run([cuda.TOOLKIT / "bin/nvcc", *options, "-o", "out"], cwd=tmp_path, check=True)
+        nvcc(*options, "-o", "out")
         with (tmp_path / "out").open("rb") as file:
             [one] = fatbin.units(file)
         return " ".join(one.targets()), one.ptx_version >> 16, one.relocatable
 
     (tmp_path / "k.cu").write_text("__global__ void kernel(int* x) { *x = 1; }\n")
-    assert made(cuda.LIGHTER, "-ptx", "-arch=compute_80", "k.cu") == ("compute_80", 9, False)
-    (tmp_path / "out").rename(tmp_path / "k.ptx")
+    nvcc(cuda.LIGHTER, "-ptx", "-arch=compute_80", "k.cu")
     for target in ("sm_90", "sm_120a", "sm_121"):
         assert made("-cubin", f"-arch={target}", "k.ptx") == (target, 0, False)
     assert made("-cubin", "-arch=sm_90", "-rdc=true", "k.ptx") == ("sm_90", 0, True)

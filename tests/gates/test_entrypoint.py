@@ -32,6 +32,10 @@ def starts(tmp_path):
         (tmp_path / name).chmod(0o755)
     (tmp_path / "plain").write_text(SCRIPTS["serve"])
     (tmp_path / "package").mkdir()
+    (tmp_path / "bin").mkdir()
+    for module in ("package", "package.cli"):
+        script = f"import sys\nfrom {module} import main\nsys.argv[0] = ''\nsys.exit(main())\n"
+        (tmp_path / "bin" / module).write_text(script)
     (tmp_path / "package/__init__.py").write_text("raise SystemExit('no GPU')")
     (tmp_path / "package/server.py").touch()
 
@@ -59,6 +63,7 @@ def starts(tmp_path):
         "./prepends absent",
         "./takes-options absent",
         "PYTHON -m package.server",
+        "PYTHON ./bin/package",
     ],
 )
 def test_a_sound_command_passes_without_being_run(starts, command):
@@ -82,6 +87,7 @@ def test_a_sound_command_passes_without_being_run(starts, command):
         ("bash -e gone.sh", "the script gone.sh cannot be read"),
         ("PYTHON -u gone.py", "the script gone.py cannot be read"),
         ("PYTHON -m package.sever", "has no module package.sever"),
+        ("PYTHON ./bin/package.cli", "needs the module package.cli"),
         ("PYTHON -m package", "has no module package"),
     ],
 )

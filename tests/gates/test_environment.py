@@ -38,6 +38,7 @@ def test_gates_judge_truly_in_an_image_with_an_odd_environment(ws, docker, comma
         "user": (command("test $(id -u) = 1000"), "pass"),
         "theirs": ({"probe": "imports", "args": {"modules": "gates:THEIRS"}}, "pass"),
         "path": ({"probe": "imports", "args": {"modules": "on_the_path"}}, "pass"),
+        "folder": ({"probe": "imports", "args": {"modules": "app"}}, "fail"),
         "ours": ({"probe": "imports", "args": {"modules": "imgbuild"}}, "fail"),
     }
     commands(

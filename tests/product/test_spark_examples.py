@@ -161,8 +161,9 @@ def test_vllm_with_a_picked_request_on_libraries_built_from_source(
     urls = {
         "https://github.com/flashinfer-ai/flashinfer": flashinfer.url,
         "https://github.com/NVIDIA/nccl": nccl.url,
+        "ref: v0.28.0": f"ref: v0.28.0\n    url: {vllm.url}",
     }
-    stand_in = {"url": vllm.url, "patches": None, "cmake": None, "deps": None}
+    stand_in = {"patches": None, "cmake": None, "deps": None}
     arch = {"args": {"contains": ["libnccl.so.2.30", "flashinfer_jit_cache/*.so"]}}
     example("from-source", urls, sources={"vllm": stand_in}, gates={"arch": arch})
 

@@ -71,6 +71,9 @@ def _refused_in_wheel(gpu: Arch, wheel: Sequence[Binary]) -> Iterator[str]:
     """A wheel that was compiled for many GPUs, this one among them, has units for the others."""
     ours = [arch for binary in wheel for arch in binary.machine_code if arch.runs_on(gpu)]
     for binary in wheel:
+        is_chosen_by_name = binary.path.endswith((".cubin", ".fatbin")) and binary.is_specialised
+        if binary.is_published and is_chosen_by_name:
+            continue
         is_meant = binary.runs_on(gpu) or binary.is_specialised or binary.is_published
         if not (ours and is_meant):
             yield from _refused(gpu, binary)

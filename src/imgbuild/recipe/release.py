@@ -213,7 +213,7 @@ class Release(Model):
     jit: Jit = Jit()
     """The JIT caches."""
     gates: dict[Name, Gate] = {}
-    """The gates. `identity`, `arch`, `symbols` and `capability` are there by default."""
+    """The gates, besides the [default ones](gates.md#probes)."""
     accept: dict[Name, tuple[Line, ...]] = {}
     """The doubts that do not stop the build: for each kind, the cases that its error names."""
 
