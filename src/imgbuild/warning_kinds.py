@@ -27,4 +27,3 @@ class Warn(Enum):
     IDENTITY = "The image's files are right. Another build of them may have another identity."
     TAGS = "It says which tag was used or left alone. Each tag is on an image that passed."
     NO_JIT_CACHE = "A node starts without JIT caches, and compiles its kernels itself."
-    UNDECIDED = "To be made right, an error, or one of the kinds above."
