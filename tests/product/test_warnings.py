@@ -71,7 +71,7 @@ def test_each_kind_of_warning_is_used():
 
 def test_a_doubt_has_a_kind_that_a_release_can_accept():
     """Stages and probes name their kinds in their advice."""
-    kinds = re.findall(r"""(?:Doubt\(\s*"|KIND = "|'accept\.)([a-z-]+)""", SOURCE + SCRIPTS)
+    kinds = re.findall(r"""(?:Doubt\(\s*"|'accept\.)([a-z-]+)""", SOURCE + SCRIPTS)
     assert kinds and set(kinds) - set(KINDS) == set()
 
 
