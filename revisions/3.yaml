@@ -5,5 +5,4 @@ fixes:
   - the JIT caches include those of b12x and Humming, and their key includes apache-tvm-ffi
   - real NCCL and FlashInfer's ahead-of-time kernels pass their gates, and FlashInfer 0.7 builds
   - no fix is optional, and one whose fault the tree does not have is skipped without a warning
-  - PTX that the driver refuses blocks the tag
 adds: []

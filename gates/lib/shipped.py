@@ -43,7 +43,7 @@ def _is_elsewhere(file: Mapping[str, Any], installed: list[Path]) -> bool:
 
 
 def _places(file: Mapping[str, Any], own: list[Path]) -> list[Path]:
-    """Where the file belongs, if it is inside a package that the build installs."""
+    """Where the file belongs, if it is in a package that the build installs or a patch adds."""
     path = PurePosixPath(file["path"])
     is_dependency = "/" in file["tree"]
     listing = RECORDS / "tracked" / f"{file['build']}.json"
@@ -52,12 +52,16 @@ def _places(file: Mapping[str, Any], own: list[Path]) -> list[Path]:
         if path.is_relative_to(folder):
             return _unless_for_developers(Path(changes.SITE, folder.name), path, folder)
     package = PurePosixPath(file["package"])
-    for installed in (one.parent for one in own if one.name == "__init__.py"):
+    if any(map(FOR_DEVELOPERS.fullmatch, package.parts)):
+        return []
+    packages = [one.parent for one in own if one.name == "__init__.py"]
+    for installed in packages:
         # A project puts a dependency's package anywhere below its own.
         is_at_the_top = f"/{package}".endswith(str(installed).removeprefix(changes.SITE))
-        is_same = installed.name == package.name and (is_dependency or is_at_the_top)
-        if is_same and not any(map(FOR_DEVELOPERS.fullmatch, package.parts)):
+        if installed.name == package.name and (is_dependency or is_at_the_top):
             return _unless_for_developers(installed, path, package)
+    if file["is_package_new"] and packages and not is_dependency:
+        return _unless_for_developers(Path(changes.SITE, package.name), path, package)
     return []
 
 

@@ -55,8 +55,19 @@ def problems(ws, repo, tmp_path, monkeypatch):
         ("src/app/DESIGN.md", {}),
         ("src/app/csrc/kernel.cu", COMPILED),
         ("scripts/release.py", {}),
+        ("tests/__init__.py", {}),
     ],
-    ids=["same", "moved", "rewritten", "compiled", "test", "document", "input", "outside"],
+    ids=[
+        "same",
+        "moved",
+        "rewritten",
+        "compiled",
+        "test",
+        "document",
+        "input",
+        "outside",
+        "new-tests",
+    ],
 )
 def test_a_patched_file_that_is_installed_or_not_needed_passes(problems, path, installed):
     assert problems(path, installed) == ""
@@ -66,6 +77,7 @@ def test_a_patched_file_that_is_installed_or_not_needed_passes(problems, path, i
     ("path", "installed", "problem"),
     [
         ("src/app/new/ops.py", {}, "does not install app/new/ops.py"),
+        ("src/plugin/__init__.py", {}, "does not install plugin/__init__.py"),
         ("src/app/prompts/system.md", {}, "does not install app/prompts/system.md"),
         ("src/app/jit/new.cu", {}, "does not install app/jit/new.cu"),
         ("src/app/jit/new.cu", COMPILED | {"app/jit/old.cuh": ""}, "does not install"),

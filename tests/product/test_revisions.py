@@ -80,6 +80,15 @@ def test_an_image_that_is_newer_than_the_lock_brings_its_revision(ws):
     assert load(Workspace(ws.root), "r1").workspace.revision == 2
 
 
+@pytest.mark.parametrize("revision", range(1, LATEST_REVISION + 1))
+def test_ptx_that_the_driver_refuses_blocks_the_tag_in_every_revision(ws, revision):
+    with_revision(ws, revision)
+    ws.release(extends="versions/r27")
+    recipe = load(Workspace(ws.root), "r1")
+    gate = recipe.release.gates["ptx"]
+    assert (recipe.workspace.revision, gate.advisory, gate.optional) == (revision, False, False)
+
+
 def test_a_lock_from_a_later_imgbuild_is_refused(ws):
     with_revision(ws, LATEST_REVISION + 1)
     assert "Upgrade imgbuild" in ws.run("check", "r1", code=2).err

@@ -56,10 +56,12 @@ def _changed(before: Tree, after: Tree) -> Iterator[dict[str, Any]]:
             continue
         folders = reversed(PurePosixPath(path).parents[:-1])
         packages = (str(one) for one in folders if f"{one}/__init__.py" in after.entries)
+        package = next(packages, "")
         blob = after.entries[path].blob
         yield {
             "path": path,
-            "package": next(packages, ""),
+            "package": package,
+            "is_package_new": bool(package) and f"{package}/__init__.py" not in before.entries,
             "blob": blob,
             "before": before.entries[path].blob if path in old else None,
             "is_unique": copies[blob] == 1,

@@ -149,6 +149,4 @@ gates:
     gpu: true
     args: {kernels: [rms_norm, silu_and_mul, moe_sum, fp4_mm]}
   triton: {probe: triton_kernel, gpu: true}
-  # Driver 580 is reported to refuse PTX from a toolkit newer than 13.0. That breaks only the
-  # models that use those kernels.
-  ptx: {probe: units, gpu: true, advisory: true, args: {ptx: true}}
+  ptx: {probe: units, gpu: true, args: {ptx: true}}
