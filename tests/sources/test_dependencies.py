@@ -9,7 +9,7 @@ from imgbuild.context import Context
 from imgbuild.engine.client import Engine
 from imgbuild.locking.resolve import resolve
 from imgbuild.recipe.load import Trial, load
-from imgbuild.recipe.variation import varied
+from imgbuild.recipe.variation import data_of, varied
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 
@@ -410,7 +410,7 @@ def test_a_variation_of_a_sound_release_is_sound(ws, source, lib):
     keys = {"env": {"PS1": "$USER"}, "accept": accept}
     source.release("include(${FILE})\n" + use("lib", lib.url, "v1"), deps=deps, keys=keys)
     recipe = load(Workspace(ws.root), "r1")
-    data = recipe.release.plain()
+    data = data_of(recipe.release)
     data["sources"]["app"]["deps"]["of-another-version"] = {"env": "OTHER_DIR"}
     recipe = varied(recipe, data, Trial("bisect", "one step"))
     findings = resolve(Context(recipe, Store(), Engine()), None).findings

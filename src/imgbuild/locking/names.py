@@ -20,6 +20,8 @@ from imgbuild.warning_kinds import Warn
 
 
 def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
+    if recipe.trial:  # What it leaves out may be all that brought the name, and it is never tagged.
+        return
     for key in ("inputs", "ignore"):
         _check_jit_names(recipe, lock, key, found)
     _check_conditions(recipe, lock, found)
@@ -89,6 +91,8 @@ def check_package_names(
 ) -> None:
     python = recipe.release.python
     assert python and lock.python
+    if recipe.trial:
+        return
     built = [pin.package.name for pin in lock.sources.values() if pin.package]
     known = [*sorted(lock.python.names), *built, *in_base]
     overrides = tuple(canonicalize_name(Requirement(line).name) for line in python.overrides)

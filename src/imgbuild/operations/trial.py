@@ -31,7 +31,7 @@ def try_variation(
             )
         if origin := sources[name].from_:
             raise BadInput(f"{name} has the tree of {origin}", f"Give --source {origin}=DIR.")
-    data = context.release.plain()
+    data = variation.data_of(context.release)
     changes = [f"{name} from a working tree" for name in working_trees]
     changes += [f"without {_leave_out(data, change)}" for change in dict.fromkeys(without)]
     trial = Trial("try", "; ".join(changes) or "as the release stands", working_trees)

@@ -1,10 +1,12 @@
-"""Values of `env`, `toolchain.env` and `build.env` that name other variables."""
+"""Values of any `env` of a release that name other variables."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 
 from imgbuild.doubts import Accepted, Doubt
+from imgbuild.recipe.values import split_on_own_name
 
+AS_TEXT = "literal-variable"
 # `$$NAME` is make's way to write a dollar sign.
 _REFERENCE = re.compile(r"(?<!\$)\$(?:([A-Za-z_]\w*)|\{([A-Za-z_][^}]*)\})")
 _FOR_THE_LOADER = ("ORIGIN", "LIB", "PLATFORM")
@@ -12,7 +14,7 @@ _FOR_THE_LOADER = ("ORIGIN", "LIB", "PLATFORM")
 
 def as_text(key: str, name: str) -> Doubt:
     """Accepting this keeps the dollar signs of a variable under a key such as `toolchain.env`."""
-    return Doubt("literal-variable", f"{key}.{name}")
+    return Doubt(AS_TEXT, f"{key}.{name}")
 
 
 def _references(value: str) -> list[str]:
@@ -25,7 +27,7 @@ def expanded(
 ) -> dict[str, str]:
     """Fill in each variable whose whole value is in `env` or `outer`, in any order.
 
-    A variable's own name stays, for Docker to replace with what it held before.
+    A variable's own name stays, to be replaced with what it held before.
     """
 
     def value_of(name: str, pending: Collection[str]) -> str:
@@ -39,6 +41,11 @@ def expanded(
         return env[name] if as_text(key, name).is_in(accepted) else _REFERENCE.sub(fill, env[name])
 
     return {name: value_of(name, [name]) for name in env}
+
+
+def laid_over(env: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
+    """Expanded variables, in which each one's own name is replaced with its earlier value."""
+    return {name: earlier.get(name, "").join(split_on_own_name(name, env[name])) for name in env}
 
 
 def ambiguous(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,15 @@ Data = dict[str, Any]
 Path = tuple[str, ...]
 
 
+def data_of(release: Release) -> Data:
+    """Every key that the release gives. One that equals its default may still say something."""
+    data = release.model_dump(mode="json", exclude_unset=True)
+    for name, build in release.builds.items():
+        if "rust" in build.model_fields_set and not build.rust:
+            data["sources"][name]["build"]["rust"] = False  # None would mean that it is not given.
+    return data
+
+
 def varied(recipe: Recipe, data: Data, trial: Trial) -> Recipe:
     try:
         return replace(recipe, release=Release.model_validate(data), trial=trial)

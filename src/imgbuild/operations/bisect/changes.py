@@ -10,6 +10,7 @@ from imgbuild.display import redact
 from imgbuild.locking.projects import hidden_in, package_folders
 from imgbuild.operations.bisect.sides import REQUIREMENT_LISTS, Side, package_of
 from imgbuild.recipe import variation
+from imgbuild.recipe.environment import AS_TEXT
 from imgbuild.recipe.lock import FilePin, Lock
 from imgbuild.recipe.variation import Data, Path
 from imgbuild.sources.history import Commit, commit_range, commits
@@ -71,10 +72,13 @@ class Differences:
         ]
 
     def start(self) -> Draft:
-        """The good end, under the bad one's name and gates."""
+        """The good end, under the bad one's name and gates, with the doubts that either accepts."""
         data = deepcopy(self.good.data)
         for key in _NOT_OF_THE_IMAGE:
             variation.put(data, (key,), deepcopy(self.bad.data.get(key)))
+        for kind, cases in self.bad.data.get("accept", {}).items():
+            if kind != AS_TEXT:
+                data.setdefault("accept", {}).setdefault(kind, []).extend(cases)
         return Draft(data, self.good.lock)
 
     @property
@@ -253,6 +257,8 @@ class Differences:
         for path, value in variation.leaves(side.data):
             if path == ("sources",) or path[0] in (*_NOT_OF_THE_IMAGE, *_SYSTEM):
                 continue
+            if path[0] == "accept" and path[1:] != (AS_TEXT,):  # Only that kind changes the image.
+                continue
             if not self._is_shared(path):
                 whole = path[:2] if path[0] == "sources" else path[:1]
                 values[whole] = (
@@ -260,6 +266,8 @@ class Differences:
                 )
             elif path[0] == "files":
                 values[path[:2]] = side.data["files"].get(path[1]) if path[1:] else None
+            elif path[0] == "sources" and path[2:4] == ("build", "rust"):  # False, or a mapping.
+                values[path[:4]] = side.data["sources"][path[1]]["build"]["rust"]
             elif not (value == {} or variation.kind_of_list(path) or _is_a_pin(path)):
                 values[path] = value
         return values

@@ -54,7 +54,7 @@ def _lock(workspace: Workspace, name: str) -> Lock:
 
 def side_of(context: Context, given: Lock | None, other: Recipe) -> Side:
     recipe = context.recipe
-    data = recipe.release.plain()
+    data = variation.data_of(recipe.release)
     previous = context.read_lock()
     if given:
         _take_pins(data, given, previous, [recipe, other])

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 
+from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Build
-from imgbuild.recipe.values import split_on_own_name
 from imgbuild.sources.cmake.scope import definitions
 from imgbuild.sources.cmake.values import UNKNOWN, either
 
@@ -25,8 +25,7 @@ def environment(release: Release, source: str) -> dict[str, str]:
         release.toolchain_environment,
         release.build_environment(source) if build else {},
     ):
-        for name, value in layer.items():
-            env[name] = env.get(name, "").join(split_on_own_name(name, value))
+        env |= laid_over(layer, env)
     env["TORCH_CUDA_ARCH_LIST"] = release.cuda_arch
     # What a shell command assigns is known only to the shell.
     assigned = _ASSIGNMENT.findall("\n".join(_cmake_commands(build)))
