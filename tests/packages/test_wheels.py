@@ -143,3 +143,40 @@ def test_a_patch_that_cannot_take_effect_is_refused(ws, index, repo, release):
     ran = ws.check(code=1)
     assert "cannot be deleted" in ran.about("python/lib")
     assert "Did you mean 'lib'?" in ran.about("python/libb")
+
+
+BINARY = {"lib/a.py": "a\n", "lib/x.so": b"\0old", "lib/large.json": "old" + " " * (4 << 20)}
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("rm -f lib/x.so", "cannot be deleted: lib/x.so"),
+        ("find . -name METADATA -exec sed -i s/1.0/2.0/ {} +", "cannot be patched: lib-1.0"),
+    ],
+)
+def test_no_change_of_a_script_to_a_wheel_is_lost(ws, index, release, command, cause):
+    index.wheel("lib", "1.0", BINARY)
+    ws.write("versions/fix.sh", f"echo b >lib/a.py\n{command}\n")
+    release("lib", patches={"lib": ["fix.sh"]})
+    assert cause in ws.check(code=1).about("python/lib")
+
+
+def test_a_script_edits_a_wheels_compiled_and_large_files(ws, index, release):
+    index.wheel("lib", "1.0", BINARY | {"lib/same.so": b"\0"})
+    ws.write("versions/fix.sh", "sed -i s/old/new/ lib/*\n")
+    release("lib", patches={"lib": ["fix.sh"]})
+    ws.run("lock", "r1")
+    assert set(ws.lock()["patched_packages"]["lib"]["changed"]) == {"lib/x.so", "lib/large.json"}
+    files = ws.checkout("python/lib")
+    assert files["lib/x.so"] == "\0new" and "lib/same.so" not in files
+
+
+def test_a_diff_that_deletes_a_compiled_file_is_not_called_present(ws, index, repo, release):
+    index.wheel("lib", "1.0", BINARY)
+    upstream = repo("lib", {"lib/a.py": "a\n", "lib/x.so": "old\n"})
+    ws.write("versions/fix.diff", upstream.diff({"lib/a.py": "b\n", "lib/x.so": None}))
+    release("lib", patches={"lib": ["fix.diff"]})
+    assert "lib/x.so would stay" in ws.check(code=2).about("python/lib patch fix")
+    release("lib", patches={"lib": [{"file": "fix.diff", "exclude": ["lib/x.so"]}]})
+    assert ws.checkout("python/lib") == {"lib/a.py": "b\n"}

@@ -9,7 +9,7 @@ from imgbuild.findings import Findings, Subject
 from imgbuild.locking.python import fetch_python, indexes_of
 from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group
 from imgbuild.sources import lint
-from imgbuild.sources.installed import read_package
+from imgbuild.sources.installed import is_metadata, read_package
 from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches.series import Trees, apply_all
 from imgbuild.sources.tree import blobs_of
@@ -40,12 +40,21 @@ def _patch(
         raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
     if not context.store.has(pin.sha256, rehash=True):
         fetch_python(context, {name: pin})
-    before = read_package(pin, Objects(context.store))
-    trees, patches = apply_all(
-        before, recipe.release.python.patches[name], recipe, owner, found, is_installed=True
-    )
+    given = recipe.release.python.patches[name]
+    objects = Objects(context.store)
+    before = read_package(pin, objects)
+    # A diff names its files, and fails without one. A script may pass over it in silence.
+    has_script = any(patch.kind == "script" for patch in given)
+    seen = read_package(pin, objects, whole=True) if has_script else before
+    trees, patches = apply_all(seen, given, recipe, owner, found, is_installed=True)
+    changed = blobs_of(trees.result.changes_from(seen))
+    # The lock and the store's bundles hold only the text files, and whatever else has changed.
+    steps = tuple(before.changed(step.changes_from(seen)) for step in trees.steps)
+    trees = Trees(before, steps[-1], steps)
     lint.check_syntax(before, trees.result, Subject(owner, "syntax"), found)
-    changed = blobs_of(trees.result.changes_from(before))
+    if not pin.is_sdist and (metadata := list(filter(is_metadata, changed))):
+        message = f"{where}: a wheel's .dist-info and .data cannot be patched: {some(metadata)}"
+        raise CheckFailed(message, "To change what it requires, use 'python.overrides'.")
     if not pin.is_sdist and (deleted := [path for path, blob in changed.items() if not blob]):
         message = f"{where}: a wheel's files cannot be deleted: {some(deleted)}"
         raise CheckFailed(message, "Empty them instead, or leave them out with 'exclude'.")

@@ -1,4 +1,4 @@
-"""The text files of an installed package, as a tree that patches can be applied to."""
+"""The files of an installed package, as a tree that patches can be applied to."""
 
 import posixpath
 import re
@@ -20,34 +20,43 @@ _LARGEST = 4 << 20
 _LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 
-def read_package(pin: FilePin, objects: Objects) -> Tree:
-    """A wheel as it lies in site-packages, or a source distribution from its top."""
+def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree:
+    """A wheel as it lies in site-packages, or a source distribution from its top.
+
+    Only the `whole` of it has the metadata, and the compiled and large files.
+    """
     store = objects.store
-    known = store.recall("memo/package-tree", pin.sha256)
+    key = [pin.sha256, "whole"] if whole else pin.sha256
+    known = store.recall("memo/package-tree", key)
     if known and objects.has(known):
         return Tree.load(objects, known)
     with store.scratch() as folder:
         if zipfile.is_zipfile(store.path(pin.sha256)):
             with zipfile.ZipFile(store.path(pin.sha256)) as zipped:
                 for info in zipped.infolist():
-                    if not info.is_dir() and (path := _place(pin, info.filename, info.file_size)):
+                    path = _place(pin, info.filename, info.file_size, whole)
+                    if path and not info.is_dir():
                         _write(folder, path, zipped.read(info), info.external_attr >> 16)
         else:
             with tarfile.open(store.path(pin.sha256)) as archive:
                 for member in filter(tarfile.TarInfo.isfile, archive):
-                    path = _place(pin, member.name, member.size)
+                    path = _place(pin, member.name, member.size, whole)
                     if path and (content := archive.extractfile(member)):
                         _write(folder, path, content.read(), member.mode)
         tree = Tree.from_folder(objects, folder)
-    store.remember("memo/package-tree", pin.sha256, tree.hash)
+    store.remember("memo/package-tree", key, tree.hash)
     return tree
 
 
-def _place(pin: FilePin, name: str, size: int) -> str | None:
+def is_metadata(path: str) -> bool:
+    """Whether it is one of a wheel's files that the installer reads, or puts somewhere else."""
+    return path.partition("/")[0].endswith((".dist-info", ".data"))
+
+
+def _place(pin: FilePin, name: str, size: int, whole: bool) -> str | None:
     path = name.partition("/")[2] if pin.is_sdist else _LIBRARY.sub("", name)
-    is_metadata = path.partition("/")[0].endswith((".dist-info", ".data"))
-    is_text = size <= _LARGEST and not COMPILED.fullmatch(path)
-    return path if is_text and not is_metadata and ".git" not in path.split("/") else None
+    is_text = size <= _LARGEST and not COMPILED.fullmatch(path) and not is_metadata(path)
+    return path if (whole or is_text) and ".git" not in path.split("/") else None
 
 
 def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
