@@ -1,4 +1,5 @@
 import hashlib
+import re
 import subprocess
 
 import pytest
@@ -52,6 +53,7 @@ def patching(ws, repo):
         ws.release(sources={"app": app.pin() | settings | {"patches": list(patches)}})
         return app
 
+    release.lib = lib
     return release
 
 
@@ -114,3 +116,24 @@ def test_a_command_that_cannot_be_followed_is_refused_by_line(ws, patching, comm
     said = ws.check(code=1).about("app/lib")
     assert "cmake/lib.cmake:6: PATCH_COMMAND" in said
     assert cause in said
+
+
+@pytest.mark.parametrize(
+    "command", [f"git apply -R --check {FIX} || git apply {FIX}", f"patch -p1 < {FIX} || true"]
+)
+def test_a_diff_is_present_only_on_evidence(ws, patching, command):
+    head = "--- a/src/lib.h\n+++ b/src/lib.h\n@@ -2,3 +2,3 @@ int first() {\n"
+    fix = {"fix.patch": f"{head}   lock();\n-  return 1;\n+  return 2;\n }}\n"}
+    function = "int {}() {{\n  lock();\n  return {};\n}}\n".format
+
+    patching.lib.change({"src/lib.h": function("first", 2)})
+    patching(command, fix)
+    assert "present" in ws.check().about("app/lib patch cmake:cmake/fix.patch")
+
+    patching.lib.change({"src/lib.h": function("first", "(1)") + function("second", 2)})
+    patching(command, fix)
+    said = ws.check(code=1).about("app/lib patch cmake:cmake/fix.patch")
+    assert "not under `int first() {`" in said
+    case = re.search(r"add '(\S+)' to the list 'accept.patch'", said)[1]
+    ws.write("versions/r2.yaml", {"extends": "versions/r1", "accept": {"patch": [case]}})
+    ws.run("check", "r2")

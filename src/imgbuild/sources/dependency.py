@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgbuild.display import redact
+from imgbuild.doubts import Doubt
 from imgbuild.errors import CheckFailed, Error
 from imgbuild.findings import Subject
+from imgbuild.hashing import digest
 from imgbuild.recipe.lock import PatchPin, Pin, TreePin
 from imgbuild.recipe.source import Dep
 from imgbuild.recipe.values import is_ref, is_url
@@ -218,7 +220,14 @@ class DependencyResolver:
             cause = shown(error.message)
             raise CheckFailed(f"{self.dep.where}: PATCH_COMMAND: {cause}", advice) from None
         for patch in step.pins.values():
-            self.steps.found.ok(Subject(self.steps.subject, "patch", patch.name), patch.state)
+            subject = Subject(self.steps.subject, "patch", patch.name)
+            if why := step.unproven.get(patch.name):
+                case = f"{patch.name}@{digest(patch.sha256, step.tree.hash)[:8]}"
+                detail = f"{self.dep.where}: PATCH_COMMAND takes it for present: {why}"
+                advice = f"If it is missing, add it to 'deps.{self.dep.name}.patches' first."
+                self.steps.found.doubt(Doubt("patch", case), subject, detail, advice)
+            else:
+                self.steps.found.ok(subject, patch.state)
         return step.tree, tuple(step.pins.values())
 
     def _patch_pins(

@@ -5,12 +5,16 @@ import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from getopt import GetoptError, gnu_getopt
+from pathlib import Path
 
 from imgbuild import hashing
-from imgbuild.errors import CheckFailed
+from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.lock import PatchPin, PatchState
+from imgbuild.recipe.patch import Patch, PatchFile
 from imgbuild.sources.cmake.patch_script import NotUnderstood, run_script
 from imgbuild.sources.cmake.values import UNKNOWN
+from imgbuild.sources.patches.diff import apply as place
+from imgbuild.sources.patches.drift import Drifted
 from imgbuild.sources.tree import Entry, Tree
 
 MAX_NESTING = 8
@@ -40,6 +44,8 @@ class PatchStep:
         self.tree = self._start = tree
         self.root = root
         self.pins: dict[str, PatchPin] = {}
+        self.unproven: dict[str, str] = {}
+        """For each diff that only seems to be present, why that is not certain."""
         self._repositories = {root, *(f"{root}/{path}" for path in submodules)}
         self._trees = trees
         self._depth = 0
@@ -151,12 +157,12 @@ class PatchStep:
             self.tree = patched
             self._record(path, "applied")
         elif patched and reverse:
-            self._record(path, "present")
+            self._record_present(path, options)
         if patched or reverse:
             return bool(patched)
         if not _git_apply(self.tree, diff, [*options, "-R"])[0]:
             raise CheckFailed(f"{self._shown(path)} does not apply:\n{said}")
-        self._record(path, "present")
+        self._record_present(path, options)
         return not dry
 
     def _copy(self, files: list[str], folder: str, to: str) -> bool:
@@ -189,15 +195,41 @@ class PatchStep:
         roots = (root for root in (*self._trees, self.root) if path.startswith(f"{root}/"))
         return path.removeprefix(f"{next(roots, UNKNOWN)}/")
 
+    def _name(self, path: str) -> str:
+        return f"cmake:{self._shown(path)}"
+
     def _record(self, path: str, state: PatchState) -> None:
-        name = f"cmake:{self._shown(path)}"
-        if state == "applied" or name not in self.pins:
-            sha256 = hashing.sha256(self._read(path))
-            self.pins[name] = PatchPin(name=name, sha256=sha256, state=state)
+        name = self._name(path)
+        self.pins[name] = PatchPin(name=name, sha256=hashing.sha256(self._read(path)), state=state)
+        self.unproven.pop(name, None)
+
+    def _record_present(self, path: str, options: list[str]) -> None:
+        if (name := self._name(path)) not in self.pins:
+            self._record(path, "present")
+            if cause := _why_unproven(self.tree, self._read(path), options):
+                self.unproven[name] = cause
 
 
 def _absolute(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, path))
+
+
+def _why_unproven(tree: Tree, diff: bytes, options: list[str]) -> str:
+    """Git can also reverse a diff at a twin of its place, so ask for the evidence of any patch."""
+
+    def values(option: str) -> list[str]:
+        return [one.removeprefix(option) for one in options if one.startswith(option)]
+
+    tree = tree.below(["", *values("--directory=")][-1])
+    strip = int(["1", *values("-p")][-1])
+    patch = Patch(file="its.diff", strip=strip, exclude=tuple(values("--exclude=")))
+    try:
+        placed = place(tree, PatchFile(patch, Path(), {patch.file: diff}), None, is_installed=False)
+    except (BadInput, Drifted) as error:
+        return str(error)
+    if placed.tree.entries != tree.entries:
+        return "it also fits as a change that is still to be made"
+    return "\n".join(guess.message for guess in placed.guesses)
 
 
 def _git_apply(tree: Tree, diff: bytes, options: list[str]) -> tuple[Tree | None, str]:
