@@ -4,6 +4,7 @@ import json
 import tomllib
 
 import pytest
+import yaml
 
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
@@ -161,3 +162,18 @@ def test_a_project_that_could_skip_its_rust_parts_must_say_if_they_are_wanted(
         {"build": {"with": "wheel", **build}}
     )
     assert ("Set 'build.rust'" in ws.check(code=code).about("app rust")) == bool(code)
+
+
+def test_the_crates_may_lie_beside_the_projects_folder(ws, checked):
+    checked.change({"python/pyproject.toml": PYPROJECT, "python/app/__init__.py": ""})
+
+    def release(**keys):
+        checked.release(**keys)
+        settings = yaml.safe_load(ws.read("versions/r1.yaml"))
+        settings["sources"]["app"]["build"]["subdir"] = "python"
+        ws.write("versions/r1.yaml", yaml.safe_dump(settings))
+
+    release()
+    assert "one of: ../Cargo.lock" in ws.check(code=1).about("app rust")
+    release(locks=["../Cargo.lock"])
+    assert "3 crates" in ws.check().about("app rust")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from imgbuild.recipe.model import Model
-from imgbuild.recipe.values import InnerPath, Line, Sha256, Text, Variable, WebUrl, matching
+from imgbuild.recipe.values import Line, Sha256, Text, Variable, WebUrl, matching
 
 
 class Download(Model):
@@ -53,8 +53,8 @@ class Rust(Model):
 
     enabled: bool = True
     """False in a builder whose Rust parts are an option. Giving `rust` turns it on."""
-    locks: tuple[InnerPath, ...] = ("Cargo.lock",)
-    """The files that list the crates, from the project's folder."""
+    locks: tuple[Line, ...] = ("Cargo.lock",)
+    """The files that list the crates, from the project's folder; `..` is allowed."""
     version: Annotated[Text, AfterValidator(_rust_version)] | None = None
     """The toolchain's; 1.88 means 1.88.0. Default: that of the tree's `rust-toolchain.toml`."""
     toolchain: WebUrl = (

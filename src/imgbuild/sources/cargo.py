@@ -59,7 +59,8 @@ def read_locks(tree: Tree, build: Build, owner: str) -> CargoLock:
     crates: set[Crate] = set()
     for path in map(build.in_tree, build.rust.locks):
         if tree.read_through_links(path) is None:
-            others = [other for other in tree.entries if other.endswith("Cargo.lock")]
+            locks = (other for other in tree.entries if other.endswith("Cargo.lock"))
+            others = [posixpath.relpath(f"/{lock}", f"/{build.subdir or ''}") for lock in locks]
             advice = f"Set 'rust.locks' to one of: {', '.join(others)}." if others else ""
             raise CheckFailed(f"{owner} has no {path}", advice or "Add one with a patch.")
         packages = read_toml(tree, path, owner).get("package", ())
