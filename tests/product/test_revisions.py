@@ -7,8 +7,13 @@ import pytest
 import yaml
 
 from imgbuild.recipe.load import load
+from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
+from imgbuild.sources.objects import Objects
 from imgbuild.sources.patches import faults
+from imgbuild.sources.patches.series import apply_one
+from imgbuild.sources.tree import Tree
+from imgbuild.store.files import Store
 from support.published import files_of
 from support.workspace import PROJECT
 
@@ -16,13 +21,14 @@ TREE = (
     r"pyproject\.toml|setup\.py|requirements/.*txt|(setup_extensions|lmcache|vllm|b12x)/__init__\.py"
     r"|vllm/platforms/cuda\.py|vllm/.*/(sparse_attn_indexer|rms_norm_tp)\.py|CMakeLists\.txt"
 )
+OF_THE_FORK = {"vllm": {"vllm/v1/attention/backends/registry.py": "B12X = 'b12x'\n"}}
 
 
 @pytest.fixture
 def locked_by_the_first_release(ws, repo, real_index, earlier_release):
     sources = {}
     for name, version in {"vllm": "0.28.0", "lmcache": "0.5.4", "b12x": "1.3.0"}.items():
-        pin = repo(name, files_of(f"{name}-{version}", TREE)).pin()
+        pin = repo(name, files_of(f"{name}-{version}", TREE) | OF_THE_FORK.get(name, {})).pin()
         sources[name] = pin | dict.fromkeys(("ref", "cmake", "deps"))
     ws.release(extends="versions/r27", apt=None, sources=sources)
     earlier_release("first")[1]("lock", "r1", cwd=ws.root)
@@ -52,7 +58,7 @@ def test_a_lock_of_the_first_release_stands_until_it_is_moved_on(ws, locked_by_t
     assert not retargets() and "fa3-only-on-hopper" not in states(ws)
 
     assert "built-in revision: 1 -> 3" in ws.run("lock", "r1", "--update", "built-in").out
-    assert (rdma(), states(ws)["b12x-sparse-mla"]) == (False, "skipped")
+    assert (rdma(), states(ws)["b12x-sparse-mla"]) == (False, "applied")
     assert retargets() and states(ws)["fa3-only-on-hopper"] == "applied"
     # It is newer than r27's `as_of`.
     assert ws.lock()["python"]["packages"]["nvidia-cublas"]["version"] == "13.8.2.12"
@@ -87,6 +93,17 @@ def test_ptx_that_the_driver_refuses_blocks_the_tag_in_every_revision(ws, revisi
     recipe = load(Workspace(ws.root), "r1")
     gate = recipe.release.gates["ptx"]
     assert (recipe.workspace.revision, gate.advisory, gate.optional) == (revision, False, False)
+
+
+@pytest.mark.parametrize("revision", range(1, LATEST_REVISION + 1))
+def test_no_revision_chooses_a_backend_that_the_tree_lacks(ws, revision):
+    with_revision(ws, revision)
+    ws.release(extends="versions/r27")
+    recipe = load(Workspace(ws.root), "r1")
+    [patch] = (patch for patch in recipe.patches() if patch.name == "b12x-sparse-mla")
+    files = files_of("vllm-0.28.0", r"vllm/(platforms/cuda|v1/attention/backends/registry)\.py")
+    tree = Tree(Objects(Store()), {}).with_files({n: text.encode() for n, text in files.items()})
+    assert apply_one(tree, read_patch(recipe.workspace, patch)).state == "skipped"
 
 
 def test_a_lock_from_a_later_imgbuild_is_refused(ws):

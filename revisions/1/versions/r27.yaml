@@ -16,7 +16,10 @@ sources:
     commit: 63a82f8d323e8538cbe6f88ae1812a1c01577a0f
     tree: f54cd9ca2b9434727715197d32150b75e82a9ebf
     patches:
-      - {file: ../images/vllm-gb10/patches/b12x-sparse-mla.yaml, optional: true}
+      - file: ../images/vllm-gb10/patches/b12x-sparse-mla.yaml
+        optional: true
+        # Without the backend, the patched code raises AttributeError.
+        only_when: {file: vllm/v1/attention/backends/registry.py, contains: "B12X ="}
       - {file: ../images/vllm-gb10/patches/draft-head-on-sm121.yaml, optional: true}
       - {file: ../images/vllm-gb10/patches/cast-checkpoint-scalars.yaml, optional: true}
     # What the tree's CMake is expected to declare. fmha_sm100 and vllm-flash-attn are taken as
