@@ -25,3 +25,7 @@ checksum=$({
 } | cksum)
 seconds=$((SOURCE_DATE_EPOCH + ${checksum%% *} % 2 ** 28))
 find . -exec touch --no-dereference --date="@$seconds" {} +
+
+# BuildKit's key for a COPY ignores times, so it would reuse a layer of the same files that has
+# others. The key does hold the mode of this folder, which is not copied.
+chmod +t .

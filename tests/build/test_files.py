@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from imgbuild.recipe.load import read
 from imgbuild.store.files import Store
-from support import engines
+from support import engines, projects
 
 
 def test_the_releases_own_files_reach_the_image_unchanged(ws, docker, server, tmp_path):
@@ -143,3 +144,21 @@ def test_a_new_url_does_not_inherit_the_old_hash(ws, server):
     ws.release(extends="versions/r0", files={"/opt/x": server.add("new", "new")})
     ws.run("lock", "r1")
     assert ws.lock()["files"]["/opt/x"]["sha256"] == hashlib.sha256(b"new").hexdigest()
+
+
+def test_a_layer_does_not_take_the_times_of_a_cached_one(ws, docker, monkeypatch):
+    """The first release gave every layer one time, with which a same-size patch can be lost."""
+
+    def with_one_time(workspace, name):
+        if name == "build/lib/seal.sh":
+            return read(workspace, name).partition("\nchecksum=")[0] + "\ntouch -d @1 ./*"
+        return read(workspace, name)
+
+    ws.write("versions/mine", ws.name)
+    ws.release(base=engines.SHELL_BASE, files={"/mine": "mine"}, gates=projects.NO_GATES)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("imgbuild.stages.render.read", with_one_time)
+        ws.build()
+    assert docker.shell(ws.tag, "stat -c %Y /mine") == "1"
+    ws.build()
+    assert docker.shell(ws.tag, "stat -c %Y /mine") != "1"
