@@ -131,6 +131,19 @@ def test_a_node_that_fails_verify_gets_no_tag(ws, docker, version, nodes):
     assert "r1" not in node.tags(ws.name)
 
 
+@pytest.mark.usefixtures("no_gpu")
+def test_a_node_must_pass_the_default_gates_of_compiled_code_too(ws, docker, repo, nodes):
+    build = {"with": "commands", "run": ["install -D README $OUT/opt/tool"]}
+    sources = {"tool": repo("tool").pin() | {"build": build}}
+    gate = {"probe": "command", "gpu": True, "args": {"run": "true"}}
+    keys = {"base": engines.PYTHON_BASE, "sources": sources}
+    ws.release(**keys, gates={"kernel": gate | {"optional": True}})
+    ws.build()
+    ws.release(**keys, gates={"kernel": gate})
+    refused = ws.run("sync", "r1", "--to", nodes[0].host, "--verify", code=3)
+    assert "gate ptx: not-run" in refused.err
+
+
 @pytest.mark.parametrize("number", [0, 1], ids=["classic", "containerd"])
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
     ws, docker, app, nodes, monkeypatch, number

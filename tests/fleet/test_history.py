@@ -247,3 +247,15 @@ def test_any_image_can_be_sent_but_never_under_a_releases_tag(ws, docker, fleet,
     fleet.sync(fleet.a)
     docker("tag", other, ws.tag)
     assert "is a tag of the release r1" in ws.run("sync", ws.tag, "--to", fleet.a, code=1).err
+
+
+def test_a_rollback_does_not_send_what_sync_has_refused(ws, fleet):
+    gates = {"command": {"args": {"run": "test $V = 2"}}}
+    keys = {"base": engines.PYTHON_BASE}
+    fleet.build(1, **keys)
+    fleet.build(1, code=1, gates=gates, **keys)
+    fleet.sync(fleet.a, code=1)
+    fleet.build(2, gates=gates, **keys)
+    fleet.sync(fleet.a)
+    assert "it failed the gate command" in ws.run("rollback", "r1", code=1).err
+    assert fleet.versions() == [2, 2, 0]

@@ -121,3 +121,21 @@ def test_a_failed_gate_or_a_trial_leaves_no_cache(ws, release):
     release()
     ws.run("try", "r1")
     assert jit_caches(Store()).entries() == []
+
+
+def test_a_gate_that_fails_in_warm_keeps_the_image_from_the_nodes(ws, release, nodes):
+    ws.write("mounted/ready", "")
+    gate = {"keep_jit": True, "mounts": {"/m": "mounted"}, "args": {"run": f"{COMPILE}; cat /m/*"}}
+    release(gates={"command": gate})
+    ws.build()
+    (ws.root / "mounted/ready").unlink()
+    ws.run("warm", "r1", "--again", code=1)
+    assert "failed the gate command" in ws.run("sync", "r1", "--to", nodes[0].host, code=1).err
+
+
+def test_an_image_does_not_share_the_caches_of_its_base(ws, release):
+    [of_base] = ws.build().json["jit_mounts"]
+    ws.write("versions/kernel", "changed")
+    ws.release("r2", base=ws.tag, files={"/kernel": "kernel"}, gates=projects.NO_GATES)
+    [own] = ws.build(release="r2").json["jit_mounts"]
+    assert own != of_base

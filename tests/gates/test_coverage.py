@@ -205,5 +205,7 @@ def test_the_base_is_checked_on_an_engine_that_lacks_it(
     checked, unchecked = settings(ws.tag, "--offline", code=0).split("\n")
     assert "base" not in checked
     assert unchecked.startswith("not checked: the first layers")
+    promoted = ws.run("verify", ws.tag, "--promote", "--offline", "--json", code=3)
+    assert promoted.gates["settings"]["state"] == "not-run"
     assert settings(f"{ws.name}:other", code=1) == wrong  # By the registry.
     assert "lock, base, " in settings(ws.tag, "--offline", code=0)

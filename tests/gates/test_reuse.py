@@ -207,6 +207,17 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
     assert not variants.gates(patched, {"/harmless": b"2"})["identity"].reused_checks
 
 
+def test_a_check_that_passed_by_an_excuse_is_not_reused_without_it(ws, docker, app, monkeypatch):
+    monkeypatch.setattr("imgbuild.stages.plan.WORTH_LISTING", 0)
+    run = [OUR_BUILD[0], LIBRARY.format("void lost(); void f() { lost(); }", f"$OUT{OURS}")]
+    build = projects.SPLIT["build"] | {"run": run}
+    source = app()
+    source.release({"build": build | {"excused": {"symbols": {"lost": "the host has it"}}}})
+    ws.build()
+    source.release({"build": build})
+    assert "lost is not found" in ws.build(code=1).gates["symbols"]["detail"]
+
+
 def test_nothing_is_reused_under_a_layer_that_a_template_adds(ws, patch):
     layers = "{% block layers %}\nCOPY --from=base /etc/passwd /copied\n{% endblock %}\n"
     ws.write("images/own/Dockerfile.j2", '{% extends "images/Dockerfile.j2" %}\n' + layers)

@@ -3,9 +3,9 @@
 import pytest
 
 from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.payload import Payload
 from imgbuild.verify.receipt import Receipt, Result
 from imgbuild.verify.verdicts import Verdicts
 
@@ -15,6 +15,7 @@ OUTDATED = ["it has not passed the gate mine as it is now defined"]
 
 @pytest.fixture
 def image(ws):
+    ws.release()
     ws.write("gates/mine.py", "from gates.limits import LIMIT")
     ws.write("gates/limits.py", "LIMIT = 1")
     ws.write("models/eval.py", "print(1)")
@@ -22,8 +23,7 @@ def image(ws):
     class Image:
         @property
         def verdicts(self):
-            workspace = Workspace(ws.root)
-            return Verdicts(Store(), workspace, "identity", Payload.of(workspace))
+            return Verdicts.of(load(Workspace(ws.root), "r1"), Store(), "identity")
 
         def note(self, state, **gates):
             results = [Result(gate=name, state=state, detail="") for name in gates]
@@ -56,6 +56,17 @@ def test_a_pass_ends_with_a_change_to_the_gates_environment(image):
     image.note("pass", mine=Gate(env={"LIMIT": "1"}))
     assert image.objections(mine=Gate(env={"LIMIT": "1"}, timeout=5)) == []
     assert image.objections(mine=Gate(env={"LIMIT": "2"})) == OUTDATED
+
+
+@pytest.mark.parametrize(
+    ("probe", "kind"), [("built_imports", "import"), ("identity", "not-installed")]
+)
+def test_a_pass_ends_when_what_it_let_through_is_no_longer_accepted(ws, image, probe, kind):
+    ws.release(accept={kind: ["app"]})
+    image.note("pass", mine=Gate(probe=probe), jit=Gate())
+    assert image.objections(mine=Gate(probe=probe)) == []
+    ws.release()
+    assert image.objections(mine=Gate(probe=probe), jit=Gate()) == OUTDATED
 
 
 def test_an_optional_gate_must_have_been_tried(image):

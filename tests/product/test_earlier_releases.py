@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import projects
+from support import engines, projects
 from support.workspace import Workspace
 
 COPY_BUILDER = """
@@ -79,3 +79,38 @@ def test_all_that_it_stored_still_serves(ws, docker, built, tmp_path, monkeypatc
     loaded.run("check", "r1", "--locked", "--offline")
     assert loaded.build("--locked", "--offline").json["identity"] == identity
     loaded.run("verify", "r1", "--offline")
+
+
+def test_its_scores_and_jit_caches_open_and_decide_nothing(ws, docker, earlier_release):
+    _, old = earlier_release("second")
+    ws.write(
+        "gates/speed.py",
+        "def check(image):\n    return {'speed': int(open('/kernel').read()[1]) + 10}\n",
+    )
+    run = "mkdir -p /jit; test -f /jit/kernel || cp /kernel /jit; cmp /kernel /jit/kernel"
+
+    def release(name, **speed):
+        ws.write(f"versions/{name}.kernel", name)
+        gates = {"command": {"keep_jit": True, "args": {"run": run}}} if name == "r1" else {}
+        ws.release(
+            name,
+            base=engines.PYTHON_BASE,
+            files={"/kernel": f"{name}.kernel"},
+            jit={"caches": ["/jit"]},
+            gates=gates | {"speed": {"scores": {"speed": speed}}},
+        )
+
+    release("r0", at_least=1)
+    release("r1", at_least=1)
+    old("build", "r1", cwd=ws.root)
+    old("build", "r0", cwd=ws.root)
+    [score] = ws.run("diff", f"{ws.name}:r0", ws.tag, "--json").json["scores"]
+    assert (score["old"], score["new"]) == ("10", "11")
+    ws.run("gc", "--dry-run")
+
+    # That release gave both images one JIT key, and kept failed numbers as baselines too.
+    ws.write("versions/r0.yaml", ws.read("versions/r1.yaml").replace("r1.kernel", "r0.kernel"))
+    release("r1", baseline="r0", max_drop=1)
+    assert "imgbuild verify r0" in ws.run("verify", "r1", "--json", code=1).gates["speed"]["detail"]
+    ws.run("verify", "r0")
+    ws.run("verify", "r1")

@@ -10,9 +10,8 @@ from imgbuild.context import Context
 from imgbuild.errors import MissingResource
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.reports.junit import junit
-from imgbuild.stages.labels import JIT_KEY
 from imgbuild.store.files import write
-from imgbuild.verify.jit import folders_of, stored_caches
+from imgbuild.verify.jit import folders_of, key_of, stored_caches
 from imgbuild.verify.receipt import Result
 
 
@@ -66,7 +65,7 @@ def _row(result: Result) -> tuple[str, str, str]:
 
 
 def _jit_mounts(outcome: Outcome) -> list[str]:
-    cache = f"$HOME/.cache/jit/{outcome.image.labels.get(JIT_KEY)}"
+    cache = f"$HOME/.cache/jit/{key_of(outcome.image)}"
     return [
         f"{cache}/{Path(folder).name}:{folder}" for folder in folders_of(outcome.image).values()
     ]

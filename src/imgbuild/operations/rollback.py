@@ -10,6 +10,7 @@ from functools import partial
 from imgbuild import events, process
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
+from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, CheckFailed, MissingResource, did_you_mean
 from imgbuild.findings import Findings, ReleaseErrors
@@ -18,6 +19,7 @@ from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
 from imgbuild.verify import tags
 from imgbuild.verify.tags import Tagging
+from imgbuild.verify.verdicts import Verdicts
 from imgbuild.warning_kinds import Warn
 
 
@@ -43,6 +45,8 @@ def rollback(
             if n not in skip and own and own[-1].serial > target.serial
         ]
         ahead = _ahead(context, nodes(asked), known, built[-1], target)
+        if ahead and target.identity not in {one.identity for one in history.sent(known)}:
+            _require_no_failure(context, image)
         with store.scratch() as scratch:
             pack = saved_layers(context.engine, image, scratch)
             record = partial(history.add, store, tag, ahead, target)
@@ -63,6 +67,16 @@ def forget(context: Context, names: Collection[str]) -> None:
         history.record(
             context.store, tag, {name: own for name, own in known.items() if name not in names}
         )
+
+
+def _require_no_failure(context: Context, image: Image) -> None:
+    """A rollback is no way around `sync`, for an image that no node has had."""
+    verdicts = Verdicts.of(context.recipe, context.store, image.identity)
+    gates = context.recipe.gates_for(lock=embedded_lock(context.engine, image))
+    if failures := list(verdicts.objections(gates, is_current=False)):
+        name = tags.immutable(context.recipe.tag, image.identity)
+        message = f"{name} is not sent: {'; '.join(failures)}"
+        raise CheckFailed(message, "Choose another image with --to, or make that gate 'advisory'.")
 
 
 def _require_known(tag: str, names: Collection[str], known: history.History) -> None:

@@ -27,7 +27,6 @@ from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
 from imgbuild.verify import tags
 from imgbuild.verify.gates import GateRunner
-from imgbuild.verify.payload import Payload
 from imgbuild.verify.verdicts import Verdicts
 from imgbuild.warning_kinds import Warn
 
@@ -94,10 +93,9 @@ def _require_passed(context: Context, image: Image, *, verify: bool) -> None:
     """The release may have gained a gate since the image was tagged, or one may have failed."""
     lock = context.read_lock()
     is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
-    gates = context.recipe.gates_for(compiled=bool(context.release.builds), lock=lock)
+    gates = context.recipe.gates_for(lock=lock)
     gates = {name: gate for name, gate in gates.items() if not (verify and gate.gpu)}
-    workspace = context.recipe.workspace
-    verdicts = Verdicts(context.store, workspace, image.identity, Payload.of(workspace))
+    verdicts = Verdicts.of(context.recipe, context.store, image.identity)
     tagged_here = {one.identity for one in tags.history(context.store, context.recipe.tag)}
     if is_current and gates and not (verdicts.exist() or image.identity in tagged_here):
         found = ["it was gated with another store, perhaps by other gates"]
@@ -180,7 +178,7 @@ def _from_build_cache(run: Run, image: Image, skip: int) -> ImageArchive | None:
 def _approve(context: Context, engine: Engine, image: Image) -> None:
     """Run only the GPU's gates on a node, since the identity already proves the content."""
     lock = embedded_lock(engine, image) or context.require_lock()
-    gates = context.recipe.gates_for(compiled=False, lock=lock)
+    gates = context.recipe.gates_for(lock=lock)
     on_gpu = [name for name, gate in gates.items() if gate.gpu]
     gate_runner = GateRunner(context.recipe, lock, image, engine, context.store)
     receipt = gate_runner.run(reuse=False, only=on_gpu or ["settings"])

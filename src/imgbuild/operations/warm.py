@@ -8,7 +8,7 @@ from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet.node import HERE
 from imgbuild.fleet.warm import install_cache
-from imgbuild.pipeline.gate import gate_runner
+from imgbuild.pipeline.gate import run_gates
 from imgbuild.recipe.gate import Gate
 from imgbuild.verify import jit
 from imgbuild.verify.gpu import find_gpu
@@ -80,7 +80,7 @@ def _run(context: Context, image: Image, gates: dict[str, Gate]) -> None:
     release = context.release.model_copy(update={"gates": context.release.gates | gates})
     context = replace(context, recipe=replace(context.recipe, release=release))
     lock = embedded_lock(context.engine, image) or context.require_lock()
-    for result in gate_runner(context, lock, image).run(reuse=False, only=gates).gates:
+    for result in run_gates(context, lock, image, reuse=False, only=gates).receipt.gates:
         if result.gate in gates and result.state != "pass":
             kind = MissingResource if result.state == "not-run" else CheckFailed
             raise kind(

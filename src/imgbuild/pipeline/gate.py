@@ -82,17 +82,18 @@ def run_gates(
     reuse: bool,
     only: Collection[str] = (),
     rendering: Rendering | None = None,
+    promoting: bool = False,
 ) -> Outcome:
     """With the `rendering` that the image was built from, unchanged layers are skipped."""
     engine = context.engine
-    runner = gate_runner(context, lock, image)
+    runner = replace(gate_runner(context, lock, image), promoting=promoting)
     if rendering:
         runner = replace(runner, top_layers=partial(read_listings, engine, image, rendering))
 
     def run() -> Receipt:
         receipt = runner.run(reuse=reuse, only=only)
         if image.labels.get(LOCK_LABEL) == lock.sha256:
-            runner.verdicts.note(receipt, context.recipe.gates_for(compiled=True, lock=lock))
+            runner.verdicts.note(receipt, context.recipe.gates_for(lock=lock))
         return receipt
 
     if only:

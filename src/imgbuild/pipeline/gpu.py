@@ -23,7 +23,7 @@ _OVERRIDE = "Fix this, or build a candidate anyway with --ignore-resources."
 def check_gpu(context: Context, lock: Lock, options: Options) -> str:
     """Return the newest CUDA version that the image's containers will have, if that is known."""
     on_host = driver_cuda_version() if is_local(context.engine) else ""
-    every_gate = context.recipe.gates_for(compiled=True, lock=lock)
+    every_gate = context.recipe.gates_for(lock=lock)
     gates = {name: gate for name, gate in every_gate.items() if gate.gpu}
     if not gates and not on_host:
         return ""

@@ -40,7 +40,7 @@ def verify(
         if promote:
             tags.refuse_trial(image)
         findings = () if only else _problems(context, lock, image, promote=promote)
-        outcome = run_gates(context, lock, image, reuse=False, only=only)
+        outcome = run_gates(context, lock, image, reuse=False, only=only, promoting=promote)
         outcome = replace(outcome, findings=findings)
         return tag(context, outcome) if promote and not only else outcome
 

@@ -12,7 +12,7 @@ from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.gate import Gate
-from imgbuild.recipe.lock import Lock, read_lock
+from imgbuild.recipe.lock import Lock, in_group, read_lock
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Release
@@ -90,13 +90,19 @@ class Recipe:
     @property
     def gates(self) -> dict[str, Gate]:
         """The gates, as far as they are known without the lock."""
-        return self.gates_for(compiled=bool(self.release.builds))
+        return self.gates_for(lock=None)
 
-    def gates_for(self, *, compiled: bool, lock: Lock | None = None) -> dict[str, Gate]:
+    def compiled(self, lock: Lock | None) -> list[str]:
+        """The names under which the compiling stages list their files."""
+        wheels = in_group(lock.wheels, "run") if lock else {}
+        sdists = (f"sdist.{name}" for name, pin in wheels.items() if pin.is_sdist)
+        return [*self.release.builds, *sdists]
+
+    def gates_for(self, *, lock: Lock | None) -> dict[str, Gate]:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
         own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
-        defaults = default_gates(release, own, compiled=compiled)
+        defaults = default_gates(release, own, compiled=bool(self.compiled(lock)))
         for name in own.keys() & defaults.keys():
             probe = f"gates/{name}.py"
             is_users = self.workspace.find(probe) and not self.workspace.is_built_in(probe)

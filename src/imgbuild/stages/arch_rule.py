@@ -11,7 +11,7 @@ from imgbuild.stages.source_build import SourceBuild
 def arch_rule(plan: Plan, build: SourceBuild) -> Iterator[str]:
     """No line if no gate would refuse the image for a wrong target."""
     recipe = plan.recipe
-    every_gate = recipe.gates_for(compiled=True, lock=plan.lock).items()
+    every_gate = recipe.gates_for(lock=plan.lock).items()
     gates = [g for name, g in every_gate if (g.probe or name) == "arch" and not g.advisory]
     if not (gates and recipe.workspace.is_as_shipped("gates/arch.py")):
         return

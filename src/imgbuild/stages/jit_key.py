@@ -13,6 +13,8 @@ from imgbuild.hashing import digest
 from imgbuild.recipe.lock import Lock, SourcePin
 from imgbuild.recipe.release import Release
 
+LENGTH = 16
+
 _ALWAYS = ("torch", "nvidia-cuda-*")
 # Compilers read these by themselves, so no cache sees them. It must cope with any other
 # variable, since a launcher can set that too.
@@ -44,7 +46,7 @@ def jit_key(release: Release, lock: Lock, own_files: Mapping[str, str] = {}) -> 
         {path: pin.sha256 for path, pin in lock.files.items()},
         {name: value for name, value in release.env.items() if _READ_BY_COMPILERS.fullmatch(name)},
         own_files,
-    )[:12]
+    )[:LENGTH]
 
 
 def parts(release: Release, lock: Lock) -> Iterator[Part]:

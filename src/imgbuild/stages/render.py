@@ -69,9 +69,9 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
 
     described = settings.describe(recipe, loaded | mounted)
     dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
-    if recipe.release.jit.caches:
-        own_files = settings.own_files(recipe, loaded | mounted)
-        dockerfile += f"LABEL {JIT_KEY}={jit_key(recipe.release, plan.lock, own_files)}\n"
+    # Also with no `jit.caches`, or the image would inherit the key of a base that imgbuild built.
+    own_files = settings.own_files(recipe, loaded | mounted)
+    dockerfile += f"LABEL {JIT_KEY}={jit_key(recipe.release, plan.lock, own_files)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
     replaceable = artifacts.replaceable(stages, plan.compile_stages.values())

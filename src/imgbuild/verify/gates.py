@@ -49,6 +49,8 @@ class GateRunner:
     """Starts the server of a gate that has a `cluster`."""
     against: str | None = None
     """The URL of a running server, for every gate that is run to check instead."""
+    promoting: bool = False
+    """The image is to be tagged, and this run has not built it."""
 
     def run(self, *, reuse: bool, only: Collection[str] = ()) -> Receipt:
         """With `reuse`, a gate that has passed on this image, GPU and driver is not run again,
@@ -82,7 +84,9 @@ class GateRunner:
             results |= more
 
         base = partial(base_layers, self.lock, self.engine, self.store, offline=self.offline)
-        first = settings.check_settings(self.recipe, self.lock, self.image, base)
+        first = settings.check_settings(
+            self.recipe, self.lock, self.image, base, promoting=self.promoting
+        )
         first = first.model_copy(update={"detail": self._judge.masked(first.detail)})
         for name in served:
             results[name] = self._on_server(name, [first, *results.values()])
@@ -100,8 +104,9 @@ class GateRunner:
         shortage = shortage_hiding(self.engine, access) if asking else None
         for name, gate in gates.items():
             is_cold = gate.keep_jit and not jit.stored_cache(self.store, self.image, access.gpu)
+            has_failed = name in self._judge.failed_before
             reusable = reuse and not (
-                gate.depends_on_host or is_cold or self._judge.baselines.get(name)
+                gate.depends_on_host or is_cold or has_failed or self._judge.baselines.get(name)
             )
             earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
             if shortage and name in asking:
@@ -175,7 +180,7 @@ class GateRunner:
     @cached_property
     def verdicts(self) -> Verdicts:
         """With the probes as this runner has read them, since a file may be saved meanwhile."""
-        return Verdicts(self.store, self.recipe.workspace, self.image.identity, self._payload)
+        return Verdicts.of(self.recipe, self.store, self.image.identity, self._payload)
 
     @cached_property
     def _judge(self) -> Judge:
@@ -185,14 +190,7 @@ class GateRunner:
 
     @cached_property
     def _gates(self) -> dict[str, Gate]:
-        return self.recipe.gates_for(compiled=bool(self._compiled), lock=self.lock)
-
-    @cached_property
-    def _compiled(self) -> list[str]:
-        """The names under which our compiling stages list their files."""
-        wheels = in_group(self.lock.wheels, "run")
-        sdists = (f"sdist.{name}" for name, pin in wheels.items() if pin.is_sdist)
-        return [*self.recipe.release.builds, *sdists]
+        return self.recipe.gates_for(lock=self.lock)
 
     @cached_property
     def _payload(self) -> Payload:
@@ -249,7 +247,7 @@ class GateRunner:
             "lock": self.lock.plain(),
             "excluded": python.exclude if python else (),
             "overridden": [canonicalize_name(override.name) for override in overrides],
-            "compiled": self._compiled,
+            "compiled": self.recipe.compiled(self.lock),
             "excused": {name: build.excused.plain() for name, build in builds.items()},
             "named_wheels": named,
             "gated_wheels": list(filter(is_gated, named)),
@@ -371,7 +369,9 @@ class GateRunner:
 
     def _checks_definition(self, name: str) -> str:
         """Without the lock, which each patch changes. A check's own key holds what it expects."""
-        return digest(name, self._gates[name].plain(), self.recipe.release.interpreter, self._code)
+        gate = self._gates[name]
+        excuses = self.verdicts.excuses.get(gate.probe or name)
+        return digest(name, gate.plain(), excuses, self.recipe.release.interpreter, self._code)
 
     def _order(self, name: str) -> dict[str, Any]:
         gate = self._gates[name]

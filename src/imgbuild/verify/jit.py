@@ -14,6 +14,7 @@ from imgbuild.engine.errors import NotFound
 from imgbuild.engine.image import Image
 from imgbuild.errors import MissingResource
 from imgbuild.hashing import digest
+from imgbuild.stages import jit_key
 from imgbuild.stages.labels import JIT_CACHES, JIT_KEY
 from imgbuild.store.compiled import Entry, jit_caches
 from imgbuild.store.files import Store
@@ -50,9 +51,15 @@ def folders_of(image: Image) -> dict[str, str]:
     }
 
 
+def key_of(image: Image) -> str:
+    """An older, shorter key left out most sources, so such an image shares no cache."""
+    key = image.labels.get(JIT_KEY, "")
+    return key if len(key) == jit_key.LENGTH else image.identity[: jit_key.LENGTH]
+
+
 def cache_key(image: Image, gpu: Gpu | None) -> str:
     machine = (gpu.name, gpu.capability, gpu.driver) if gpu else None
-    return digest(image.labels.get(JIT_KEY), machine)
+    return digest(key_of(image), machine)
 
 
 def stored_cache(store: Store, image: Image, gpu: Gpu | None) -> Entry | None:
@@ -61,7 +68,7 @@ def stored_cache(store: Store, image: Image, gpu: Gpu | None) -> Entry | None:
 
 def stored_caches(store: Store, image: Image) -> list[Entry]:
     """For any GPU."""
-    key = image.labels.get(JIT_KEY)
+    key = key_of(image)
     return [entry for entry in jit_caches(store).entries() if entry.source == key]
 
 
@@ -74,7 +81,7 @@ class Volume:
     @classmethod
     def of(cls, engine: Engine, image: Image) -> "Volume":
         """The one that the user's containers mount."""
-        return cls(engine, image, f"imgbuild-jit-{image.labels.get(JIT_KEY)}")
+        return cls(engine, image, f"imgbuild-jit-{key_of(image)}")
 
     @property
     def mounts(self) -> list[str]:
@@ -190,4 +197,4 @@ def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | No
                 "nothing was written to the folders in 'jit.caches', so no cache is kept",
             )
             return None
-        return jit_caches(store).add(cache_key(image, gpu), image.labels[JIT_KEY], scratch / "all")
+        return jit_caches(store).add(cache_key(image, gpu), key_of(image), scratch / "all")

@@ -17,7 +17,7 @@ from imgbuild.verify.payload import Payload
 
 _OF_THE_METHOD = {"args", "env", "mounts", "gpu", "network", "ipc", "memlock", "devices"}
 _LATEST = "latest-scores"
-_BY_METHOD = "scores"
+_BY_METHOD = "passed-scores"  # The kind "scores" of older stores holds failed numbers too.
 
 
 def latest_scores(store: Store, identity: str) -> dict[str, dict[str, float]]:

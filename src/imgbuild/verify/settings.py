@@ -15,13 +15,22 @@ NAME = "settings"
 
 
 def check_settings(
-    recipe: Recipe, lock: Lock, image: Image, base_layers: Callable[[], tuple[str, ...]]
+    recipe: Recipe,
+    lock: Lock,
+    image: Image,
+    base_layers: Callable[[], tuple[str, ...]],
+    *,
+    promoting: bool,
 ) -> Result:
     problems = list(_problems(recipe, lock, image))
     checked = "lock, base, platform, entry point, environment"
     try:
         base = base_layers()
     except Error as error:  # A host that only runs the image need not have its base.
+        if promoting and not problems:
+            detail = f"its first layers cannot be compared with the locked base: {error.message}"
+            detail += f"\n-> Let this machine reach the registry, or give it {lock.base.reference}."
+            return Result(gate=NAME, state="not-run", detail=detail, blocking=True)
         checked = checked.replace("base, ", "")
         checked += f"\nnot checked: the first layers, since the engine lacks the base: {error}"
     else:

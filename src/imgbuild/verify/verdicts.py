@@ -1,11 +1,13 @@
 """Each gate's latest result on an image, which decides whether the image may still be synced."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from imgbuild.hashing import digest
 from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.release import Release
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
 from imgbuild.verify.api_keys import hide, keys_in
@@ -23,7 +25,7 @@ class _Verdict(NamedTuple):
     check: object
     """The gate's probe, arguments and limits."""
     setup: str | None = None
-    """A digest of its container's settings and the user's files. Older stores lack it."""
+    """A digest of its container's settings, own files and excuses. Older stores lack it."""
 
     @property
     def is_failure(self) -> bool:
@@ -36,6 +38,15 @@ class Verdicts:
     workspace: Workspace
     identity: str
     payload: Payload
+    excuses: Mapping[str, object] = field(default_factory=dict)
+    """By probe, what the release lets pass outside the gate's own settings."""
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, store: Store, identity: str, payload: Payload | None = None
+    ) -> "Verdicts":
+        payload = payload or Payload.of(recipe.workspace)
+        return cls(store, recipe.workspace, identity, payload, _excuses(recipe.release))
 
     def note(self, receipt: Receipt, gates: Mapping[str, Gate]) -> None:
         """A gate that could not run keeps a failure, and a pass of the same definition."""
@@ -85,6 +96,8 @@ class Verdicts:
 
     def _setup(self, name: str, gate: Gate) -> str:
         settings = gate.model_dump(mode="json", include=_OF_THE_SETUP, exclude_defaults=True)
+        if excuses := self.excuses.get(gate.probe or name):
+            settings["excuses"] = excuses
         return digest(_masked(settings, gate), self._own_files(name, gate))
 
     def _own_files(self, name: str, gate: Gate) -> dict[str, str]:
@@ -94,6 +107,16 @@ class Verdicts:
     def _recorded(self) -> dict[str, _Verdict]:
         recorded = self.store.recall(_KIND, self.identity) or {}
         return {name: _Verdict(*verdict) for name, verdict in recorded.items()}
+
+
+def _excuses(release: Release) -> dict[str, object]:
+    excused = {name: build.excused for name, build in release.builds.items()}
+    return {
+        "arch": {name: sorted(one.targets) for name, one in excused.items() if one.targets},
+        "symbols": {name: sorted(one.symbols) for name, one in excused.items() if one.symbols},
+        "built_imports": release.accept.get("import"),
+        "identity": release.accept.get("not-installed"),
+    }
 
 
 def _check(gate: Gate) -> object:
