@@ -41,7 +41,7 @@ def anchor_paths(root: Node) -> Node:
 
 
 def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
-    """Mappings merge by key, patches and edited lists are appended, and all else is replaced."""
+    """Mappings merge by key, patches, doubts and edited lists add up, and all else is replaced."""
     if above.value is None:
         removed = below.removes if below and below.value is None else below
         return replace(above, removes=above.removes or removed)
@@ -56,7 +56,9 @@ def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
         return replace(above, value=patches, blanks=_blanks(below, above))
     # In a probe's arguments or a builder's options, with nothing inherited, it is plain data.
     is_data = below is None and any(_fits(path[: key.count(".") + 1], key) for key in _FREE_FORM)
-    if isinstance(above.value, list) and is_edit(above) and not is_data:
+    # An error asks for one more case, and what the parent accepts may decide a variable's value.
+    adds = is_edit(above) or (_fits(path, "accept.*") and bool(above.value))
+    if isinstance(above.value, list) and adds and not is_data:
         entries = edit_list(below, above.value, can_wait=_fits(path[:3], "sources.*.build"))
         return replace(above, value=entries, blanks=_blanks(below, above))
     return above
