@@ -115,7 +115,9 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     log = WORK / "output"
     noted = WORK / "startup.log"
     noted.write_text("")
-    env = {**os.environ, **job["env"]}
+    env = dict(os.environ)
+    for name, value in job["env"].items():  # Its own name stands for its value in the base.
+        env[name] = env.get(name, "").join(re.split(rf"\${name}\b|\$\{{{name}\}}", value))
     with log.open("wb") as out:
         try:
             options = {"cwd": job["folder"], "timeout": job["timeout"], "stdin": subprocess.DEVNULL}

@@ -192,3 +192,10 @@ def test_a_patch_of_a_package_that_is_replaced_is_refused(ws, docker, base, inde
         ws, python={"packages": ["server==2.0"]}, patches=[ws.edits("t", ("tiles.py", "64", "32"))]
     )
     assert "but the overlay changes server" in ws.check(code=1).about("python server")
+
+
+def test_a_script_adds_to_the_variables_of_the_base(ws, docker, base):
+    base(wheel("server", "1.0", SERVER))
+    ws.write("versions/fix.sh", 'echo "$PATH" | cat >path.txt\n')
+    overlay(ws, patches=[{"file": "fix.sh", "env": {"PATH": "/mine:$PATH"}}])
+    assert ws.checkout("server")["path.txt"].startswith("/mine:/")

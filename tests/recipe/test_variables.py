@@ -1,6 +1,9 @@
-"""Values of `env`, `toolchain.env` and `build.env` that name other variables."""
+"""Values of any `env` that name other variables."""
 
 import pytest
+
+from imgbuild.recipe.load import load
+from imgbuild.recipe.workspace import Workspace
 
 
 def rendered(ws, tmp_path):
@@ -46,3 +49,48 @@ def test_a_build_cannot_name_a_variable_that_only_the_image_has(ws, commands):
 def test_an_accepted_value_stays_text(ws, tmp_path):
     ws.release(env={"PS1": "$USER at $B", "B": "1"}, accept={"literal-variable": ["env.PS1"]})
     assert r'ENV PS1="\$USER at \$B"' in rendered(ws, tmp_path)
+
+
+def test_a_release_accepts_cases_besides_those_of_its_parent(ws):
+    ws.release("r0", env={"A": "$B", "B": "1"}, accept={"literal-variable": ["env.A"]})
+    child = {"extends": "versions/r0", "env": {"C": "$B"}}
+
+    def values(*cases):
+        ws.write("versions/r1.yaml", child | {"accept": {"literal-variable": list(cases)}})
+        env = load(Workspace(ws.root), "r1").release.environment
+        return env["A"], env["C"]
+
+    assert values("env.C") == ("$B", "$B")
+    assert values({"drop": "env.A"}, "env.C") == ("1", "$B")
+    assert values() == ("1", "1")
+
+
+def test_a_patch_script_gets_its_variables_filled_in(ws, repo):
+    app = repo()
+    ws.write("versions/fix.sh", 'echo "$FLAGS $TZ" | cat >README\n')
+    env = {"FLAGS": "-I$KIT", "KIT": "/kit", "TZ": "${TZ}0"}
+    ws.release(sources={"app": app.pin() | {"patches": [{"file": "fix.sh", "env": env}]}})
+    assert ws.checkout()["README"] == "-I/kit UTC0\n"
+
+
+def test_a_gate_or_a_patch_cannot_name_an_unknown_variable(ws, repo):
+    ws.write("versions/fix.sh", 'echo "$A" >README\n')
+    env = {"A": "$ELSEWHERE"}
+    keys = {
+        "sources": {"app": repo().pin() | {"patches": [{"file": "fix.sh", "env": env}]}},
+        "gates": {"mine": {"probe": "command", "args": {"run": "true"}, "env": env}},
+    }
+    accept = {"unused-source": ["app"]}
+    cases = ["gates.mine.env.A", "patches.fix.env.A"]
+    ws.release(**keys, accept=accept)
+    said = ws.check(code=1).about("env")
+    assert all(f"add '{case}' to the list" in said for case in cases)
+    ws.release(**keys, accept=accept | {"literal-variable": cases})
+    assert ws.checkout()["README"] == "$ELSEWHERE\n"
+    ws.check()
+
+
+def test_a_gate_adds_to_the_images_variables(verify):
+    env = {"PATH": "$KIT/bin:$PATH", "KIT": "/kit/$TORCH_CUDA_ARCH_LIST"}
+    gates = verify({"path": {"probe": "command", "args": {"run": "echo $PATH"}, "env": env}})
+    assert gates["path"]["detail"].startswith("/kit/12.1a/bin:/")

@@ -7,9 +7,9 @@ from imgbuild.context import Context
 from imgbuild.cuda.arch import Arch
 from imgbuild.errors import MissingResource
 from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.values import split_on_own_name
 from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
 from imgbuild.verify.host import driver_cuda_version, is_local
 from imgbuild.verify.machine import Machine, need_of
@@ -57,8 +57,8 @@ def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Re
         return BaseAccess("", None)
     inherited = engine.inspect([base])[0].env
     env = {
-        name: inherited.get(name, "").join(split_on_own_name(name, value))
-        for name, value in context.release.environment.items()
+        name: value
+        for name, value in laid_over(context.release.environment, inherited).items()
         if name.startswith(_DRIVER_VARIABLES)
     }
     return try_base(context.recipe.workspace, engine, base, env)

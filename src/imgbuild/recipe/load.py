@@ -102,6 +102,9 @@ class Recipe:
         """The release's gates, after each default one that applies and was not set to null."""
         release = self.release
         own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
+        for name, gate in own.items():
+            if gate.env:
+                own[name] = gate.model_copy(update={"env": release.gate_environment(name)})
         defaults = default_gates(release, own, compiled=bool(self.compiled(lock)))
         for name in own.keys() & defaults.keys():
             probe = f"gates/{name}.py"

@@ -292,6 +292,13 @@ class Release(Model):
         outer = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
         return expanded("toolchain.env", self.toolchain.env, outer, self.accept)
 
+    def gate_environment(self, name: str) -> dict[str, str]:
+        """All that a gate adds to the image's environment."""
+        return expanded(f"gates.{name}.env", self.gates[name].env, self.environment, self.accept)
+
+    def patch_environment(self, patch: Patch) -> dict[str, str]:
+        return expanded(f"patches.{patch.name}.env", patch.env, {}, self.accept)
+
     def build_environment(self, source: str) -> dict[str, str]:
         """All that the release adds to the toolchain's environment for one source's build."""
         build = self.builds[source]

@@ -15,6 +15,7 @@ from imgbuild.engine.image import Image
 from imgbuild.errors import BadInput, Error, MissingResource, did_you_mean
 from imgbuild.hashing import digest
 from imgbuild.recipe.default_gates import is_gated, named_packages
+from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
@@ -381,7 +382,7 @@ class GateRunner:
             "args": probes.arguments(self.recipe, name, gate, has_server=bool(self.against)),
             "limited": list(gate.scores),
             "timeout": gate.timeout,
-            "env": gate.env,
+            "env": laid_over(gate.env, self.image.env),
             "default": self._is_default(name),
             "gpu": gate.gpu,
         }

@@ -16,6 +16,7 @@ from pathlib import Path
 from imgbuild import process
 from imgbuild.display import redact, some
 from imgbuild.errors import CheckFailed
+from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.sources.objects import neutral_environment
 from imgbuild.sources.patches import confine
@@ -187,7 +188,7 @@ def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
     env = neutral_environment() | ENVIRONMENT
     env |= dict.fromkeys(("HOME", "GIT_CEILING_DIRECTORIES"), os.fspath(scratch))
     env |= {"BASH_ENV": os.fspath(startup)} if command[0] == "bash" else {}
-    env |= patch.patch.env
+    env |= laid_over(patch.patch.env, env)
     for variable, first in (("PATH", f"{python}/bin"), ("PYTHONPATH", f"{python}/startup")):
         env[variable] = os.pathsep.join(filter(None, [first, env.get(variable)]))
     roots = (folder / top for top in _IMPORT_FROM)

@@ -76,7 +76,8 @@ def apply_all(
     for patch in patches:
         steps.append(tree)
         try:
-            file = read_patch(recipe.workspace, patch)
+            env = recipe.release.patch_environment(patch)
+            file = read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
             outcome = apply_one(tree, file, package, run_script, is_installed=is_installed)
             was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.reason)
             matching.update(
