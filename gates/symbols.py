@@ -9,6 +9,7 @@ libraries that something else provides at run time; `*` is allowed. A source's
 
 import filecmp
 import os
+import re
 import shutil
 import sys
 from collections import defaultdict
@@ -59,7 +60,8 @@ def _in_a_site(path: Path) -> bool:
 
 
 def _loadable(built: list[Path]) -> dict[Path, elf.Linkage | None]:
-    """Libraries and dynamically linked programs. A program for another machine is only data."""
+    """Libraries and dynamically linked programs. A program for another machine is only data, and
+    so is a file of debug information, such as libx.so.debug."""
     python = binaries.linkage(Path(sys.executable))
     loadable = {}
     for path in filter(binaries.is_elf, built):
@@ -67,7 +69,8 @@ def _loadable(built: list[Path]) -> dict[Path, elf.Linkage | None]:
             linkage = binaries.linkage(path)
         except elf.Damaged as error:
             raise RuntimeError(f"{path} cannot be read: {error}") from None
-        if _is_library(path) or (linkage and (not python or linkage.machine == python.machine)):
+        is_for_us = linkage and (not python or linkage.machine == python.machine)
+        if is_for_us or re.search(r"\.so[.\d]*$", path.name):
             loadable[path] = linkage
     return loadable
 

@@ -23,6 +23,7 @@ def test_a_program_that_lacks_a_library_fails_without_a_python_section(ws, docke
         "gcc main.c -L. -lgone -o $OUT/broken",
         "echo 'int main() {}' | gcc -xc - -static -o $OUT/static",
         "gcc -c main.c -o $OUT/main.o",
+        "objcopy --only-keep-debug libgone.so $OUT/libgone.so.debug",
     )
     said = ws.build(code=1).gates["symbols"]["detail"]
     assert said == "/broken: libgone.so is not found\n/broken: version is not found"
