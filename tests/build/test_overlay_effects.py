@@ -53,6 +53,16 @@ def patched(ws, docker, base):
     return write
 
 
+def test_the_user_and_the_files_see_what_a_script_made(ws, docker, patched):
+    ws.write("versions/a", "ours")
+    files = dict.fromkeys(("/home/app/a", f"{PACKAGE}/old/b", "/srv/was-link/c"), "a")
+    ws.defaults |= {"user": "app", "workdir": "/home/app/work", "files": files}
+    patched(first=FIRST, accept={"import": ["server"]})  # The script closes it to this user.
+    ws.build()
+    said = docker.shell(ws.tag, f"whoami; stat -c %U . ..; cat ../a {PACKAGE}/new/b /srv/*/c")
+    assert said.split() == ["app", "app", "app", "ours" * 3]
+
+
 def test_the_image_has_the_folders_modes_and_owners_that_the_patches_leave(ws, docker, patched):
     edited = ("secret.py", "tool.py", "deep/er/a.py")
     patched(ws.edits("edit", *((name, "1", "2") for name in edited)), first=FIRST, second=SECOND)
