@@ -87,3 +87,4 @@ links
 interpreters
 output_folder
 sources
+if [[ -f /notes/misplaced ]]; then cat /notes/misplaced; fi

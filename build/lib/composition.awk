@@ -11,8 +11,8 @@ BEGIN {
 }
 
 part == "rules" {
-  if ($1 == "layer") { owner[$2] = $4; to_win[$2] = $5; layers = $2 + 0 }
-  if ($1 == "installs") must_install[$2] = $3
+  if ($1 == "layer") { owner[$2] = $4; to_win[$2] = $5; source[$2] = $6; layers = $2 + 0 }
+  if ($1 == "stray") stray = $2
   if ($1 == "replaces") named[++names] = $2 FS $3
   rule[$1, $2, $3] = 1
   next
@@ -30,7 +30,7 @@ layer == 0 { type[$1] = $2; entry[$1] = $0; next }
   if (layer != begun) begin_layer()
   path = $1
   if (index(path, "/.wh.")) { delete_path(path); next }
-  if (!(layer in installs) && $2 != "d" && path !~ /^\/etc\/imgbuild\//) installs[layer] = 1
+  if (!(owner[layer] in installs) && $2 != "d" && path !~ /^\/etc\/imgbuild\/|\.dist-info\//) installs[owner[layer]] = 1
   if (names) note_named(path)
   if (!has(path)) {
     if ($2 == "d") since[path] = set_by[path] = layer
@@ -88,8 +88,8 @@ function leads_to_folder(path,    real) {
 
 # ---- What the release allows ----
 
-function is_accepted(kind, path) {
-  for (; path != ""; path = parent(path)) if (("accept", kind, path) in rule) return 1
+function is_accepted(kind, path, prefix) {
+  for (; path != ""; path = parent(path)) if (("accept", kind, prefix path) in rule) return 1
   return 0
 }
 
@@ -187,6 +187,7 @@ function check_file(path,    below, how, is_chosen) {
     if (("replaces", layer, path) in rule || ("accept", "overwritten", path) in rule) return
   } else if (("files", layer, below) in rule) return
   else is_chosen = ("preferred", layer, below) in rule || is_named(layer, path) || is_accepted("overwritten", path)
+  if (("package", layer, "") in rule && ("package", below, "") in rule && path ~ stray) is_chosen = 1
   if ((is_chosen && !below) || is_same(path, below)) return
   if (is_chosen) { print path >overwritten; return }
   if (is_named(below, path)) how = "Put " owner[below] " before it in 'sources', so that its layer lies on top."
@@ -209,6 +210,7 @@ function check_dependency(line,    fields, file, path) {
       refuse("installs through a link that the image does not have", file " (to " path "/)", "Install into the real folder.")
     return
   }
+  if (fields[2] == "misplaced") return check_misplaced(file)
   if ((layer, file) in is_broken || is_accepted("build-path", file)) return
   if (fields[2] == "runs" && !(path in is_program)) is_program[path] = has_program(path)
   if (fields[2] == "runs" ? is_program[path] : resolve(path)) return
@@ -217,6 +219,14 @@ function check_dependency(line,    fields, file, path) {
   refuse("installs files that need what only the build had", file " (needs " path ")", \
     "Install with DESTDIR=$OUT and the final prefix, copy what is needed into $OUT, or add its package to 'apt.run'. " \
     to_accept("build-path", file))
+}
+
+function check_misplaced(path) {
+  if ((has(path) && held_by[path] + 0 >= layer + 0) || path ~ REMADE) return
+  if (is_accepted("not-installed", path, source[layer] ":")) return
+  refuse("writes files outside $OUT, which the image does not get", path, \
+    "Install them below $OUT, or below /tmp if only the build needs them. " \
+    to_accept("not-installed", source[layer] ":" path) " A folder may be named too.")
 }
 
 function check_named(line,    fields) {
@@ -236,7 +246,10 @@ function check_pointer(line,    fields, path) {
 }
 
 function check_not_empty() {
-  if ((layer in must_install) && !(layer in installs))
-    refuse("installs nothing", "its build leaves no file below $OUT", \
-      "Only those enter the image, as with 'make install DESTDIR=$OUT'. " to_accept("no-files", must_install[layer]))
+  if (!(("installs", layer, "") in rule) || owner[layer] in installs || ("accept", "no-files", source[layer]) in rule) return
+  if (("package", layer, "") in rule)
+    refuse("installs nothing", "its wheel holds only metadata", \
+      "Correct the project's list of packages. " to_accept("no-files", source[layer]))
+  else refuse("installs nothing", "its build leaves no file below $OUT", \
+    "Only those enter the image, as with 'make install DESTDIR=$OUT'. " to_accept("no-files", source[layer]))
 }

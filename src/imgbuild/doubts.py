@@ -23,7 +23,10 @@ KINDS = {
     "nested-package": ("A package", "It is meant to hold a folder of its own name."),
     "newer-than-as-of": ("A package", "It may be newer than `as_of`."),
     "no-files": ("A source", "Its build is meant to install no file."),
-    "not-installed": ("`SOURCE:PATH`", "The image does not need this patched file."),
+    "not-installed": (
+        "`SOURCE:PATH`",
+        "The image does not need this patched file, or what `run` writes there.",
+    ),
     "overwritten": ("A file or folder", "There, the upper layer may overwrite the lower."),
     "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
     "script-change": ("A path", "The script means to fill this cache, or this change may be lost."),

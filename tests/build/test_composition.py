@@ -125,6 +125,37 @@ def test_an_artifact_is_checked_too_and_a_doubt_is_accepted_alone(ws, docker, so
     ws.build()
 
 
+def test_what_the_commands_install_outside_their_output_is_refused(ws, docker, sources):
+    lost = ["cp -p README /usr/local/bin/lost", "ln -s kept /usr/local/bin/alias"]
+    lost += ["echo /opt/lib >>/etc/ld.so.conf", "put /app/kept", "install -D README /app/lost"]
+    harmless = ["put /usr/local/bin/kept", "put /opt/twice && cp $OUT/opt/twice /opt"]
+    harmless += ["ln -s /bin/sh /usr/lib/stub", "ldconfig", "install -D README /build/a"]
+    harmless += ["put /root/a && install -D README ~/.cache/a", "put /tmp/a && touch /tmp/b"]
+    builds = {"one": lost + harmless}
+    ws.defaults["base"] = engines.SHELL_BASE
+    sources(builds, accept={"not-installed": ["one:/app/lost"]})
+    paths = "/etc/ld.so.conf, /usr/local/bin/alias, /usr/local/bin/lost"
+    assert f"one writes files outside $OUT, which the image does not get: {paths}\n" in errors(ws)
+    sources(builds, accept={"not-installed": ["one:/etc/ld.so.conf", "one:/usr/local/"]})
+    assert "add 'one:/app/lost' to the list 'accept.not-installed'" in errors(ws)
+
+
+def test_a_wheel_that_leaves_out_its_whole_package_is_refused(ws, docker, app):
+    setup = "import setuptools; setuptools.setup(packages=[])"
+    app(projects.PURE | {"setup.py": setup, "MANIFEST.in": ""}).release()
+    assert "app installs nothing: its wheel holds only metadata" in errors(ws)
+
+
+def test_a_layer_of_a_template_may_not_be_linked(ws):
+    ws.write("images/own/image.yaml", {})
+    ws.write("p.h", "")
+    ws.release(extends="images/own")
+    for flag, code in (("--link", 2), ("--link=false", 0), ("", 0)):
+        block = f"{{% block layers %}}COPY {flag} p.h /usr/local/cuda/include/\n{{% endblock %}}"
+        ws.write("images/own/Dockerfile.j2", '{% extends "images/Dockerfile.j2" %}' + block)
+        assert ("may replace links" in ws.run("check", "r1", code=code).out) == bool(code)
+
+
 def test_an_lfs_pointer_is_refused_only_if_it_reaches_the_image(ws, docker, app):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4' * 64}\nsize 12345\n"
     names = ("app/tuned.py", "app/replaced.py", "app/left-out.bin", "tests/data.bin")
@@ -148,9 +179,13 @@ def test_a_link_that_only_the_toolchain_has_is_not_followed(ws, docker, archive,
 def test_a_built_wheel_overwrites_another_only_if_it_is_preferred(ws, docker, index, store):
     docker.give(engines.PYTHON_BASE, store)
     ws.defaults["base"] = engines.PYTHON_BASE
-    index.add(wheel("ready", "1.0", {"both.py": "x = 'ready'"}))
-    setup = "import setuptools; setuptools.setup(name='built', version='1.0', py_modules=['both'])"
-    index.add(sdist("built", "1.0", {"setup.py": setup, "both.py": "x = 'built'"}))
+    modules = ["both", "build_backend"]  # FlashInfer and others ship the second by accident.
+    index.add(wheel("ready", "1.0", {f"{name}.py": "x = 'ready'" for name in modules}))
+    setup = (
+        f"import setuptools; setuptools.setup(name='built', version='1.0', py_modules={modules})"
+    )
+    files = {f"{name}.py": "x = 'built'" for name in modules}
+    index.add(sdist("built", "1.0", {"setup.py": setup} | files))
     python = projects.PYTHON | {"packages": ["ready", "built"]}
     ws.release(python=python | {"prefer": ["ready", "built"]})
     assert f"built overwrites files of the Python packages: {projects.SITE}/both.py\n" in errors(ws)

@@ -598,12 +598,13 @@ RUN --network=none \
     --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
     --mount=source=gates/lib/run.sh,target=/imgbuild/run.sh \
+    --mount=source=build/lib/misplaced.sh,target=/imgbuild/misplaced.sh \
     --mount=from=lmcache.native-tree,target=/in/src/lmcache \
     --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
-    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh "$(cat /in/run.sh)" \
+    && mkdir -p /out && OUT=/out bash /imgbuild/compile.sh bash /imgbuild/misplaced.sh /opt/venv/bin/python /imgbuild/split.py watch bash /imgbuild/run.sh "$(cat /in/run.sh)" \
     && cd / && bash /imgbuild/outputs.sh lmcache \
     && /opt/venv/bin/python /imgbuild/split.py collect && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 

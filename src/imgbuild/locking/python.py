@@ -27,7 +27,7 @@ from imgbuild.packages.request import ANY_BUILD, Request
 from imgbuild.packages.requirement import Needs, Requirement, parse_requirement
 from imgbuild.packages.resolution import Resolution
 from imgbuild.packages.target import Target
-from imgbuild.recipe.lock import BasePin, FilePin, Group, PythonPins, in_group
+from imgbuild.recipe.lock import STRAY, BasePin, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
 from imgbuild.recipe.wheel import direct_wheel
 from imgbuild.sources.tree import Tree
@@ -36,8 +36,6 @@ from imgbuild.warning_kinds import Warn
 # uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
 _INSTALLER = "uv>=0.7"
 _TOML_READER = "tomli; python_version < '3.11'"
-# What many wheels ship by accident, at the top of site-packages. No package reads these.
-_STRAY = re.compile(r"(tests?|docs?|examples)/|(LICEN[CS]E|NOTICE|README)[^/]*$")
 
 
 def lock_python(
@@ -288,7 +286,7 @@ def _report(python: Python, pins: PythonPins, found: Findings) -> None:
         paths = list(overlap.paths)
         losers = ", ".join(overlap.losers)
         detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
-        if overlap.winner in python.prefer or all(map(_STRAY.match, paths)):
+        if overlap.winner in python.prefer or all(re.match(STRAY, path) for path in paths):
             found.ok(subject, detail)
         else:
             detail = f"it and {losers} hold {plural(len(paths), 'path')} with different contents"

@@ -34,6 +34,8 @@ GIT_CRATES = "cargo."
 """The start of the name of a dependency that holds crates."""
 OTHER_FILES = "other-files"
 """The entry of `overlay` for what scripts change outside their packages."""
+STRAY = r"(tests?|docs?|examples)/|(LICEN[CS]E|NOTICE|README)[^/]*$|build_backend[.]py$"
+"""What many wheels ship by accident, at the top of site-packages. No package reads these."""
 
 ModeAndOwner = Annotated[str, StringConstraints(pattern=r"^[0-7]{4} [0-9]+:[0-9]+$")]
 Group = Literal["build", "run", "installer"]

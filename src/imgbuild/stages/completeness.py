@@ -49,6 +49,7 @@ def check_stages(
         )
         raise BadInput(message, f"{_COPIES} {_BUILDERS}")
     _check_images(stages)
+    _check_own_layers(stages[-1], standard[-1])
     for stage in stages:
         for instruction in stage.instructions:
             _check_mounts(plan.recipe.workspace, instruction)
@@ -96,6 +97,16 @@ def _check_images(stages: Sequence[Stage]) -> None:
     if tags := sorted(name for name in used if "@sha256:" not in name and not name.isdecimal()):
         message = f"a template uses {some(tags)}, which is neither a stage nor a pinned image"
         raise BadInput(message, "Name an image with its digest, as in NAME@sha256:DIGEST.")
+
+
+def _check_own_layers(image: Stage, standard: Stage) -> None:
+    """The stage `composition` does not see these. Docker checks a plain COPY against the files
+    below it, but with --link the layer's folders replace links such as /usr/local/cuda."""
+    for instruction in image.instructions:
+        flags = dict(parts(instruction)[1])
+        if flags.get("link", "false") != "false" and instruction not in standard.instructions:
+            message = f"a template adds a layer that may replace links of the base: {instruction}"
+            raise BadInput(message, "Remove --link from it, or use 'files'.")
 
 
 def _check_mounts(workspace: Workspace, instruction: str) -> None:

@@ -2,13 +2,16 @@
 
 A rule is a line of fields with tabs between them. Layers are numbered from 1, and the base is 0.
 
-    layer     N LISTING OWNER ADVICE   ADVICE says how to let its files win
+    layer     N LISTING OWNER ADVICE SOURCE
+                                       ADVICE says how to let its files win
+    package   N                        it holds Python packages
+    stray     PATTERN                  the paths that any package may take from another
     deletes   N                        its whiteouts are meant
     files     N M                      it may overwrite the files of layer M
     preferred N M                      the same, by the release's choice, which the gates are told
     folders   N M                      it may also change the modes of M's folders, and its links
     replaces  N PATH                   it may overwrite that file, or those in that folder
-    installs  N SOURCE                 it must hold a file
+    installs  N                        its owner must install a file
     from-git  N                        its files come from git, so none may be an LFS pointer
     accept    KIND CASE                a doubt that the release accepts
 """
@@ -18,12 +21,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from imgbuild.recipe.lock import in_group
+from imgbuild.recipe.lock import STRAY, in_group
 from imgbuild.stages.plan import Plan
 from imgbuild.stages.source_build import Layer
 
 FILE = "inputs/composition"
-_DOUBTS = ("overwritten", "build-path", "lfs-pointer")
+_DOUBTS = ("overwritten", "build-path", "lfs-pointer", "no-files", "not-installed")
 
 Kind = Literal["deletions", "apt", "wheels", "build", "patches", "overlay", "named", "workdir"]
 
@@ -38,7 +41,8 @@ class _Owner:
     """The Python package that it builds."""
     replaces: tuple[str, ...] = ()
     advice: str = ""
-    must_install: str = ""
+    source: str = ""
+    must_install: bool = False
     is_from_git: bool = False
 
 
@@ -50,7 +54,10 @@ def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
     accepted = plan.recipe.release.accept
     owners = [_owner(plan, layer) for layer in plan.checked_layers]
     for number, (layer, owner) in enumerate(zip(plan.checked_layers, owners, strict=True), 1):
-        yield "layer", number, posixpath.basename(layer.folder), owner.name, owner.advice
+        listing = posixpath.basename(layer.folder)
+        yield "layer", number, listing, owner.name, owner.advice, owner.source
+        if owner.project or owner.kind in ("wheels", "patches"):
+            yield "package", number
         if owner.kind == "deletions":
             yield "deletes", number
         if owner.is_from_git:
@@ -63,8 +70,9 @@ def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
             elif other and _is_preferred(plan, owner, other):
                 yield "preferred", number, below
         yield from (("replaces", number, path) for path in owner.replaces)
-        if owner.must_install and owner.must_install not in accepted.get("no-files", ()):
-            yield "installs", number, owner.must_install
+        if owner.must_install:
+            yield "installs", number
+    yield "stray", f"/(site|dist)-packages/({STRAY})"
     for kind in _DOUBTS:
         yield from (("accept", kind, path.rstrip("/")) for path in accepted.get(kind, ()))
 
@@ -98,11 +106,17 @@ def _owner(plan: Plan, layer: Layer) -> _Owner:
             project = package.name if package else ""
             advice = f"If this one should win, add the path to 'build.replaces' of {build.name}"
             advice += f", or put {project} first in 'python.prefer'." if project else "."
-            name = f"the source {build.name}"
-            must_install = "" if package else build.name
-            overwrites = build.settings.overwrites
+            # A project with no package of its own may be there for its requirements.
+            has_files = not package or bool(plan.layouts[build.name].folders)
             return _Owner(
-                "build", name, project, overwrites, advice, must_install, is_from_git=True
+                "build",
+                f"the source {build.name}",
+                project,
+                build.settings.overwrites,
+                advice,
+                source=build.name,
+                must_install=has_files and stage.endswith(".native"),
+                is_from_git=True,
             )
     if any(stage == sdist.stage for sdist in plan.sdists):
         project = stage.removeprefix("sdist.")
