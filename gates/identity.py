@@ -50,11 +50,8 @@ def check(image: Image) -> str:
     recorded = [entry for name in present for entry in records.entries(name, installed[name])]
     own = image.lock.get("files", {})
     problems += sorted(
-        f"{problem}; the build of {makers[path]} installs a file at that path too"
-        if path in makers and makers[path] not in _builds_of(name, ours)
-        else problem
-        + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
-        for (name, path, _), problem in records.problems(
+        problem + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
+        for (_, path, _), problem in records.problems(
             e for e in recorded if e.path not in overlaid and e.path not in changes.overwritten()
         )
     )
@@ -64,11 +61,6 @@ def check(image: Image) -> str:
     if not (versions or overlaid or own):
         return f"the lock is the release's, and none of the {len(makers):,} built files is missing"
     return f"every version and all {len(recorded) + len(overlaid) + len(own):,} files are as locked"
-
-
-def _builds_of(project: str, ours: dict[str, Any]) -> list[str]:
-    sources = [source for source, package in ours.items() if package["name"] == project]
-    return [*sources, f"sdist.{project}"]
 
 
 def _is_missing(path: str) -> bool:

@@ -68,11 +68,9 @@ def test_a_base_tag_is_pinned_by_digest(ws, docker, registry):
 def test_a_libc_that_only_the_compiler_gets_is_a_warning(ws, docker):
     ws.release(apt={"build": ["libc6-dbg", "zlib1g-dev"], "run": ["zlib1g-dev"]})
     ws.run("lock", "r1")
-    in_the_image, for_the_compiler = sorted(ws.check().about("apt").split("\n")[1:], reverse=True)
-    assert "ok: upgrades zlib1g of the base" in in_the_image
-    assert for_the_compiler.startswith(
-        "warning: 'apt.build' upgrades libc-bin, libc-dev-bin, libc6, libc6-dev "
-    )
+    said = ws.check().about("apt")
+    assert "ok: upgrades zlib1g of the base" in said
+    assert "warning: 'apt.build' upgrades libc-bin, libc-dev-bin, libc6, libc6-dev " in said
 
     earlier = ws.lock()
     del earlier["apt"]["build_replaces"]

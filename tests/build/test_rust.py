@@ -128,9 +128,9 @@ def test_what_cannot_be_pinned_is_refused(ws, checked, files, message):
     assert message in ws.check(code=1).about("app rust")
 
 
-def test_unpinned_rust_parts_are_mentioned(ws, checked):
+def test_unpinned_rust_parts_are_refused(ws, checked):
     ws.release(sources={"app": checked.pin() | {"build": "wheel"}}, python=projects.PYTHON)
-    assert "Set 'build.rust'" in ws.check().about("app rust")
+    assert "Set 'build.rust'" in ws.check(code=1).about("app rust")
 
 
 def test_vllms_own_lock_is_read_in_full(ws):

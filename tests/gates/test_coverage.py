@@ -92,9 +92,7 @@ def test_what_is_compiled_from_a_source_distribution_is_gated(ws, docker, index)
     assert (gates["arch"]["state"], gates["identity"]["state"]) == ("pass", "pass")
 
 
-def test_a_wheel_that_displaces_or_shares_a_file_of_ours_is_named(
-    ws, docker, commands, index, tmp_path
-):
+def test_a_wheel_that_displaces_a_library_of_ours_is_named(ws, docker, commands, index, tmp_path):
     def user_of(name, *options):
         subprocess.run(NCCL.format(1, name, name), shell=True, cwd=tmp_path, check=True)
         (tmp_path / "user.c").write_text("int version(); int f() { return version(); }")
@@ -108,16 +106,14 @@ def test_a_wheel_that_displaces_or_shares_a_file_of_ours_is_named(
         "dep/libloaded.so.1": (tmp_path / "libnccl.so.2").read_bytes(),
         "dep/content.so": user_of("libfound.so.1"),
         "dep/wanting.so": user_of("liblost.so.1"),
-        "dep/shared.py": "theirs",
     }
     index.wheel("dep", "1.0", files)
     site = "/opt/venv/lib/python3.11/site-packages"
     found = ("libnccl.so.2", "libloaded.so.1", "libfound.so.1")
     commands(
-        f"mkdir -p $OUT/usr/local/lib $OUT/opt/lib $OUT{site}/dep",
+        "mkdir -p $OUT/usr/local/lib $OUT/opt/lib",
         *(NCCL.format(2, name, f"$OUT/usr/local/lib/{name}") for name in found),
         NCCL.format(2, "liblost.so.1", "$OUT/opt/lib/liblost.so.1"),
-        f"echo ours >$OUT{site}/dep/shared.py",
         python=projects.PYTHON | {"packages": ["dep"]},
     )
     gates = ws.build(code=1).gates
@@ -126,7 +122,6 @@ def test_a_wheel_that_displaces_or_shares_a_file_of_ours_is_named(
         "we built /usr/local/lib/libloaded.so.1, but a wheel has its own: dep/libloaded.so.1",
         "we built /usr/local/lib/libnccl.so.2, but dep/with_rpath.so loads dep/libnccl.so.2",
     ]
-    assert "the build of tool installs a file at that path too" in gates["identity"]["detail"]
 
 
 def test_a_folder_on_the_path_that_hides_our_package_fails_identity(ws, docker, app):

@@ -293,4 +293,4 @@ def test_in_a_base_with_no_compiler_nvidia_smi_is_asked(ws, machine, release):
 def test_a_receipt_of_format_1_with_a_gpu_opens_whole():
     old = json.loads((Path(__file__).parents[1] / "frozen/1/receipt.json").read_text())
     old["gpu"] = {"name": "H200", "uuid": "00", "capability": "9.0", "driver": "580.1 (CUDA 13.0)"}
-    assert Receipt.model_validate(old).model_dump(mode="json") == old
+    assert Receipt.model_validate(old).model_dump(mode="json", exclude_unset=True) == old

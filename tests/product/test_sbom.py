@@ -12,7 +12,7 @@ def test_scanners_can_place_every_package(ws, docker, index):
     index.wheel("odd-one", "1!2.0+local")
     ws.release(
         apt={"run": ["libsigc++-2.0-0v5", "libxau6"]},
-        python=projects.PYTHON | {"packages": ["Odd_One"]},
+        python=projects.PYTHON | {"packages": ["Odd_One==1!2.0+local"]},
     )
     ws.build()
     text = ws.read(".imgbuild/r1/sbom.cdx.json")

@@ -61,6 +61,8 @@ def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, ver
     ws.run("init", "--vllm", f"v{version}")
     five_lines = ws.read("versions/r1.yaml")
     assert len(five_lines.splitlines()) == 5
+    # The servers of an index may disagree about a package that is only hours old.
+    five_lines = re.sub(r"as_of: \S+", "as_of: 2026-12-25", five_lines)
     # NVIDIA's registry and Ubuntu's snapshots are not asked by a test.
     ws.write("versions/r1.yaml", f"{five_lines}base: {UNBUILT_BASE}\napt: null\n")
 
