@@ -4,11 +4,13 @@ A JIT compiler may judge its cache by file times, which in our images say nothin
 So the key holds all that a kernel could be compiled from, less what the release rules out.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from imgbuild.display import redact
 from imgbuild.hashing import digest
 from imgbuild.recipe.lock import Lock, SourcePin
 from imgbuild.recipe.release import Release
@@ -58,6 +60,8 @@ def parts(release: Release, lock: Lock) -> Iterator[Part]:
             build = release.builds.get(name)
             downloads = {path: file.sha256 for path, file in pin.placed.items()}
             names = (name, pin.package.name) if pin.package else (name,)
-            yield Part(names, [pin.result, downloads, build.plain() if build else None])
+            # A URL's token may be replaced, and a bundle leaves it out.
+            settings = redact(json.dumps(build.plain(), sort_keys=True)) if build else None
+            yield Part(names, [pin.result, downloads, settings])
         else:
             yield Part((name, name.removeprefix("python/")), pin.result)
