@@ -77,6 +77,17 @@ def repo(tmp_path):
 
 
 @pytest.fixture
+def lib(repo):
+    """A repository with the tags v1 and v2, whose commits are in `tags`."""
+    made = repo("lib")
+    made.tags = {}
+    for tag in ("v1", "v2"):
+        made.tags[tag] = made.change({"version": tag})
+        made.git("tag", tag)
+    return made
+
+
+@pytest.fixture
 def git_server(tmp_path, stack):
     return GitServer(tmp_path / "remotes", stack)
 

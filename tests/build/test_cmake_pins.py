@@ -36,16 +36,6 @@ def installation(request, tmp_path_factory):
 
 
 @pytest.fixture
-def lib(repo):
-    made = repo("lib")
-    made.tags = {}
-    for tag in ("v1", "v2"):
-        made.tags[tag] = made.change({"version": tag})
-        made.git("tag", tag)
-    return made
-
-
-@pytest.fixture
 def configure(ws, repo, stage, installation, tmp_path):
     """Locks a source, and returns a function that runs commands as its compiling stage would."""
     app = repo("app")

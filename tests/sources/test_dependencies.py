@@ -25,17 +25,6 @@ def use(name, url, tag, more=""):
 
 
 @pytest.fixture
-def lib(repo):
-    """A repository with the tags v1 and v2, whose commits are in `tags`."""
-    made = repo("lib")
-    made.tags = {}
-    for tag in ("v1", "v2"):
-        made.tags[tag] = made.change({"version": tag})
-        made.git("tag", tag)
-    return made
-
-
-@pytest.fixture
 def source(ws, repo):
     """A repository, and a function that commits its CMake and writes a release that builds it."""
     made = repo("app")
