@@ -2,11 +2,20 @@ import re
 
 import pytest
 
-from support import projects
+from support import engines, projects
 
 
 @pytest.fixture
-def source(ws, docker, app):
+def own_base(ws, docker):
+    """BuildKit lets a build join a step that another runs with no cache, as `reproduce` does. That
+    step would count as run here, so these tests share none."""
+    ws.defaults["base"] = docker.derive(
+        f"{ws.name}:base", f"FROM {engines.BASE}\nENV FOR={ws.name}"
+    )
+
+
+@pytest.fixture
+def source(ws, own_base, app):
     """Built once, from C that no cache has seen."""
     unique = {"csrc/answer.c": projects.NATIVE["csrc/answer.c"] + f'char *id = "{ws.name}";\n'}
     made = app(projects.NATIVE | unique)
@@ -70,7 +79,7 @@ def test_a_patch_to_a_generator_compiles_only_its_file(ws, docker, source):
     assert docker.shell(ws.tag, projects.ANSWER) == "7"
 
 
-def test_a_change_to_one_source_leaves_the_others_stages_alone(ws, docker, repo):
+def test_a_change_to_one_source_leaves_the_others_stages_alone(ws, own_base, repo):
     one, two = repo("one", {"a": ws.name}), repo("two", {"b": ws.name})
 
     def build():
