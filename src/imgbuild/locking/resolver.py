@@ -20,7 +20,7 @@ from imgbuild.locking.package_patches import check_replaces, patch_packages
 from imgbuild.locking.projects import SourceProject, source_project
 from imgbuild.locking.python import lock_python
 from imgbuild.locking.refreshed_needs import Refreshed, check_needs
-from imgbuild.locking.rust import mention_unpinned, pin_rust
+from imgbuild.locking.rust import check_unpinned_rust, pin_rust
 from imgbuild.locking.secrets import check_secrets
 from imgbuild.locking.unused import check_unused
 from imgbuild.packages import interpreter
@@ -183,7 +183,7 @@ class LockResolver:
         elif built.metadata:
             requires = {one.name for one in built.metadata.build_requires}
             where = self.context.recipe.where("sources", name, "build")
-            mention_unpinned(name, build, requires, where, self.found)
+            check_unpinned_rust(name, build, requires, where, self.found)
         return built.pin.model_copy(update=update)
 
     def _direct(self, entry: str) -> DirectFiles:

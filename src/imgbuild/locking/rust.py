@@ -50,7 +50,7 @@ def pin_rust(
     return rust, {source.dep: pin for source, pin in pins if pin}
 
 
-def mention_unpinned(
+def check_unpinned_rust(
     name: str, build: Build, requires: set[str], where: str, found: Findings
 ) -> None:
     """Report Rust parts that nothing pins, unless 'build.rust' says that none is needed."""
