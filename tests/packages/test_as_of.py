@@ -29,6 +29,14 @@ def test_all_that_is_newer_than_as_of_is_one_error_with_a_day_that_works(ws, ind
     assert errors(ws, *USERS, "new==1.0", as_of="2026-10-05", code=0) == []
 
 
+def test_an_installer_newer_than_as_of_is_in_the_image_only_while_that_is_accepted(ws, index):
+    keys = {"python": projects.PYTHON | {"packages": ["uv"]}, "as_of": "2025-01-01"}
+    ws.release(**keys, accept={"newer-than-as-of": ["uv"]})
+    ws.run("lock", "r1")
+    ws.release(**keys)
+    assert "is newer than 'as_of'" in ws.check(code=1).about("python uv")
+
+
 def test_a_file_with_no_upload_time_names_the_setting_of_its_index(ws, index):
     index.wheel("undated", "1.0", uploaded=None)
     [error] = errors(ws, "undated")

@@ -94,6 +94,8 @@ class _Locker:
         self.inputs = digest(request.digest, self.base.key) if self.base else request.digest
         if removed := request.python.remove:
             self.inputs = digest(self.inputs, sorted(removed))
+        if newer := context.release.accept.get("newer-than-as-of"):  # Only resolving raises it.
+            self.inputs = digest(self.inputs, "newer", sorted(newer))
         self._summaries: dict[str, Summary] = {}
         self._summarised: PythonPins | None = None
 
