@@ -58,6 +58,7 @@ class Spark:
             base=base,
             files={"/server.py": "server.py"},
             env={"NVIDIA_VISIBLE_DEVICES": "all", "VLLM_API_KEY": IMAGE_KEY},
+            accept={"secret": ["env.VLLM_API_KEY"]},
             jit={"caches": ["~/jit"]},
         )
         self.ws.write("versions/server.py", (HERE / "server.py").read_bytes())
@@ -94,8 +95,8 @@ class Spark:
         self.release(gates)
         return self.ws.run("verify", "r1", "--json", *options, code=code).gates
 
-    def sync(self, code=0):
-        return self.ws.run("sync", "r1", "--to", self.docker.host, code=code)
+    def sync(self, *more, code=0):
+        return self.ws.run("sync", "r1", "--to", self.docker.host, *more, code=code)
 
     def written(self):
         """All that imgbuild has written in the workspace's reports, and as records in the store."""
@@ -186,6 +187,16 @@ def test_a_failure_is_a_verdict_only_if_the_machine_still_has_room(spark):
     spark.state.write_text("118")
     assert spark.ws.build(code=1).gates["kernel"]["state"] == "fail"
     assert "it failed the gate kernel" in spark.sync(code=1).err
+
+
+def test_a_failure_on_one_node_stands_until_a_sync_passes_on_all_of_its_nodes(spark):
+    spark.verify(0, once=command("! rm /driver/break-once"))
+    (spark.driver / "break-once").touch()
+    second_node = spark.docker.host.replace("/docker.sock", "/./docker.sock")
+    assert spark.sync(second_node, "--verify", code=1).err.count("gate once: fail") == 1
+    assert "it failed the gate once" in spark.sync(code=1).err
+    spark.sync("--verify")
+    spark.sync()
 
 
 def test_an_optional_gate_that_has_failed_is_not_forgiven_without_a_gpu(

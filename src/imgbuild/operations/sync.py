@@ -137,7 +137,7 @@ def _send(
 ) -> list[NodeState]:
     with context.store.scratch() as scratch:
         pack = partial(_pack, context, image, rendering, scratch)
-        approve = partial(_approve, context) if verify else None
+        approve = partial(_approve, context, set()) if verify else None
         states = distribute(image, tag, nodes(names), context.store, pack, approve, record)
 
     def warmed(state: NodeState) -> NodeState:
@@ -175,13 +175,22 @@ def _from_build_cache(run: Run, image: Image, skip: int) -> ImageArchive | None:
     return None
 
 
-def _approve(context: Context, engine: Engine, image: Image) -> None:
-    """Run only the GPU's gates on a node, since the identity already proves the content."""
+def _approve(context: Context, failed: set[str], engine: Engine, image: Image) -> None:
+    """Run only the GPU's gates on a node, since the identity already proves the content.
+
+    `failed` collects the gates that fail on any node. They stand against later syncs too, until one
+    passes them on all of its nodes.
+    """
     lock = embedded_lock(engine, image) or context.require_lock()
     gates = context.recipe.gates_for(lock=lock)
     on_gpu = [name for name, gate in gates.items() if gate.gpu]
     gate_runner = GateRunner(context.recipe, lock, image, engine, context.store)
     receipt = gate_runner.run(reuse=False, only=on_gpu or ["settings"])
+    failed |= {r.gate for r in receipt.gates if r.state in ("fail", "error")}
+    mended = gate_runner.verdicts.failed() - failed
+    news = [r for r in receipt.gates if r.gate in (mended if r.state == "pass" else failed)]
+    if news:
+        gate_runner.verdicts.note(receipt.model_copy(update={"gates": news}), gates)
     if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
         kind = MissingResource if receipt.exit_code == MissingResource.exit_code else CheckFailed
         raise kind("\n".join(blocking))
