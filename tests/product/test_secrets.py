@@ -6,7 +6,7 @@ import pytest
 
 from imgbuild.display import redact
 
-SECRET = "s3cr3t"
+SECRET = "s3cr3tw0rd"
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,9 @@ def test_an_older_lock_loses_its_token_and_keeps_its_pin(ws, server):
         ({"env": {"DB": f"postgres://me:{SECRET}@db/a"}}, "env.DB"),
         ({"labels": {"from": f"https://h/a?token={SECRET}"}}, "labels.from"),
         ({"cmd": ["get", f"https://{SECRET}@h/a"]}, "cmd"),
+        ({"env": {"HF_TOKEN": f"hf_{SECRET}"}}, "env.HF_TOKEN"),
+        ({"cmd": ["vllm", "serve", "--api-key", SECRET]}, "cmd"),
+        ({"entrypoint": ["sh", "-c", f"DB_PASSWORD='{SECRET}' serve"]}, "entrypoint"),
         ({"files": {"/app": "app"}}, "versions/app/.env"),
     ],
 )
@@ -106,6 +109,28 @@ def test_a_secret_enters_the_image_only_when_it_is_accepted(ws, elsewhere, keys,
     assert "accept.secret" in refused.about(f"secret {case}") and SECRET not in refused.text
     ws.release(**keys, accept={"secret": [case]})
     assert elsewhere().read("versions/r1.yaml") == ws.read("versions/r1.yaml")
+
+
+def test_a_setting_that_is_only_named_like_a_secret_is_none(ws):
+    env = {"FP8_PER_TOKEN": "1", "MAX_TOKEN": "100000000", "HF_TOKEN_PATH": "token.text"}
+    env |= {"DB_PASSWORD": "/run/secrets/db", "EOS_TOKEN": "<|endoftext|>", "HF_TOKEN": ""}
+    run = 'serve --tokenizer org/tokenizer --per-token --enforce-eager --api-key "$SERVER_KEY"'
+    ws.release(env=env, cmd=["sh", "-c", run])
+    ws.check()
+
+
+@pytest.mark.parametrize(
+    ("gate", "case"),
+    [
+        ({"env": {"HF_TOKEN": SECRET}, "args": {"run": "true"}}, "gates.eval.env.HF_TOKEN"),
+        ({"args": {"run": f"evaluate --api-key={SECRET}"}}, "gates.eval.args.run"),
+    ],
+)
+def test_a_gate_may_have_a_secret_but_its_bundle_is_refused(ws, gate, case):
+    ws.release(gates={"eval": {"probe": "command"} | gate})
+    ws.check()
+    refused = ws.run("bundle", "r1", "-o", ws.root / "b.tar", code=1).err
+    assert case in refused and SECRET not in refused
 
 
 def test_a_bundle_is_refused_if_the_build_needs_a_secret(ws, commands):

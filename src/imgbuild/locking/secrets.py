@@ -15,6 +15,9 @@ KIND = "secret"
 _CREDENTIALS = re.compile(
     r"(.*/)?\.(env(\.(?!example$|sample$|template$)[^/]+)?|envrc|netrc|git-credentials|pypirc)"
 )
+# As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, a path or a reference is no secret.
+_NAME = r"(token|secret|passw(or)?d|(api|access|secret)[_-]?key)"
+_ASSIGNED = re.compile(rf"""(?i)({_NAME}=|--[\w-]*{_NAME} +)["']?(?![$/<~-]|\d+\b)[^\s"']{{8,}}""")
 
 
 def holds_credentials(name: str) -> bool:
@@ -25,7 +28,7 @@ def holds_credentials(name: str) -> bool:
 def check_secrets(recipe: Recipe, found: Findings) -> None:
     """Doubt each secret that would be in the image. A file that the release names is meant."""
     for key in image_secrets(recipe.release):
-        detail = f"{key} has a URL with a password or token, which would be in the image"
+        detail = f"{key} has a password or token, which would be in the image"
         advice = "Give it to the container when it starts."
         found.doubt(Doubt(KIND, key), Subject(KIND, item=key), detail, advice)
     for name in _swept_up(recipe):
@@ -48,22 +51,28 @@ def _swept_up(recipe: Recipe) -> list[str]:
 
 
 def image_secrets(release: Release) -> dict[str, str]:
-    """The settings of the image that have a secret in a URL, by their keys."""
+    """The settings of the image that hold a secret, by their keys."""
     given = release.plain()
     return _with_secrets({key: given.get(key) for key in ("env", "labels", "entrypoint", "cmd")})
 
 
-def build_secrets(release: Release) -> dict[str, str]:
-    """Likewise for the settings that only the build's commands see."""
+def build_secrets(recipe: Recipe) -> dict[str, str]:
+    """Likewise for the settings that only the build's commands and the gates see."""
+    release = recipe.release
     settings: dict[str, object] = {"toolchain.env": release.toolchain.env}
     for name, build in release.builds.items():
         given = build.plain()
         settings |= {f"{name}.build.{key}": given.get(key) for key in ("env", "run", "options")}
+    settings |= {f"gates.{name}": gate.plain() for name, gate in recipe.gates.items()}
     return _with_secrets(settings)
 
 
 def _with_secrets(settings: dict[str, object]) -> dict[str, str]:
-    return {key: text for key, text in _flattened("", settings) if redact(text) != text}
+    return {
+        key: text
+        for key, text in _flattened("", settings)
+        if redact(text) != text or _ASSIGNED.search(f"{key}={text}")
+    }
 
 
 def _flattened(key: str, value: object) -> Iterator[tuple[str, str]]:

@@ -159,7 +159,7 @@ def _without_secrets(recipe: Recipe, scratch: Path) -> dict[str, Path]:
 
     The bundle has all that those URLs give. Any other setting must stay as it is.
     """
-    needed = secrets.image_secrets(recipe.release) | secrets.build_secrets(recipe.release)
+    needed = secrets.image_secrets(recipe.release) | secrets.build_secrets(recipe)
     _require_accepted(recipe, needed)
     kept = [url for value in needed.values() for url in _URL.findall(value) if redact(url) != url]
 
@@ -179,7 +179,7 @@ def _without_secrets(recipe: Recipe, scratch: Path) -> dict[str, Path]:
 def _require_accepted(recipe: Recipe, cases: Iterable[str]) -> None:
     for doubt in (Doubt(secrets.KIND, case) for case in cases):
         if not doubt.is_in(recipe.release.accept):
-            message = f"the build needs {doubt.case}, so the bundle would hold any secret in it"
+            message = f"the release needs {doubt.case}, so the bundle would hold any secret in it"
             raise CheckFailed(message, f"Remove the secret. {doubt.advice}")
 
 
