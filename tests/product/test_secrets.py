@@ -114,6 +114,7 @@ def test_a_secret_enters_the_image_only_when_it_is_accepted(ws, elsewhere, keys,
 def test_a_setting_that_is_only_named_like_a_secret_is_none(ws):
     env = {"FP8_PER_TOKEN": "1", "MAX_TOKEN": "100000000", "HF_TOKEN_PATH": "token.text"}
     env |= {"DB_PASSWORD": "/run/secrets/db", "EOS_TOKEN": "<|endoftext|>", "HF_TOKEN": ""}
+    env |= {"EVAL": "add_bos_token=true,max_length=4096", "CODE": "api_key=os.environ['KEY']"}
     run = 'serve --tokenizer org/tokenizer --per-token --enforce-eager --api-key "$SERVER_KEY"'
     ws.release(env=env, cmd=["sh", "-c", run])
     ws.check()

@@ -15,9 +15,10 @@ KIND = "secret"
 _CREDENTIALS = re.compile(
     r"(.*/)?\.(env(\.(?!example$|sample$|template$)[^/]+)?|envrc|netrc|git-credentials|pypirc)"
 )
-# As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, a path or a reference is no secret.
+# As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, path, variable or call is no secret.
 _NAME = r"(token|secret|passw(or)?d|(api|access|secret)[_-]?key)"
-_ASSIGNED = re.compile(rf"""(?i)({_NAME}=|--[\w-]*{_NAME} +)["']?(?![$/<~-]|\d+\b)[^\s"']{{8,}}""")
+_VALUE = r"""["']?(?![$/<~-]|\d+\b)[^\s"',;(\[]{8,}+(?![(\[])"""
+_ASSIGNED = re.compile(rf"(?i)({_NAME}=|(?<![\w-])--(\w+-)*{_NAME} +){_VALUE}")
 
 
 def holds_credentials(name: str) -> bool:
