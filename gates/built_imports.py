@@ -39,7 +39,7 @@ def check(image: Image) -> str:
     for module, outcome in _outcomes(image, _wanted(image)):
         if "errors" not in outcome:
             imported.append(module.name)
-        elif problem := _problem(image, outcome):
+        elif problem := _problem(image, module, outcome):
             problems.append(f"{module.name}: {problem}\n-> {Doubt('import', module.name).advice}")
         else:
             waiting.append(module.name)
@@ -108,13 +108,21 @@ def _extends_torch(module: Module) -> bool:
     return bool(linkage and any(n.startswith(("libtorch", "libc10")) for n in linkage.needed))
 
 
-def _problem(image: Image, outcome: dict[str, Any]) -> str | None:
+def _problem(image: Image, module: Module, outcome: dict[str, Any]) -> str | None:
     """None if the import would have gone on with a GPU."""
-    if image.has_gpu or not any(map(_WANTS_A_GPU.search, outcome["errors"])):
-        return str(outcome["errors"][0])
-    # The loader names only the first library that it lacks.
-    for path in outcome["libraries"]:
-        for name in ldd.missing_libraries(loader.ldd(Path(path))):
-            if not ldd.is_provided(name) and f"/{name}" not in outcome["mapped"]:
-                return f"{path}: {name} is not found"
+    error = str(outcome["errors"][0])
+    if image.has_gpu or "libraries" not in outcome:
+        return error
+    # The loader names only the first library that an extension lacks, and a package may catch that.
+    extensions = {*map(Path, outcome["libraries"]), module.path}
+    missing = {
+        name: path
+        for path in sorted(path for path in extensions if path.suffix == ".so")
+        for name in ldd.missing_libraries(loader.ldd(path))
+    }
+    if not (any(map(ldd.is_provided, missing)) or any(map(_WANTS_A_GPU.search, outcome["errors"]))):
+        return error
+    for name, path in missing.items():
+        if not ldd.is_provided(name) and f"/{name}" not in outcome["mapped"]:
+            return f"{path}: {name} is not found"
     return None

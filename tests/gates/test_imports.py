@@ -94,6 +94,18 @@ def test_only_the_want_of_a_gpu_is_excused(site, gate, tmp_path):
     assert "app/ext.so: libgone.so is not found" in gate({})
 
 
+def test_a_package_may_hide_that_its_extension_lacks_the_driver(site, gate, tmp_path):
+    """As vllm.vllm_flash_attn does."""
+    hides = "try: from . import ext\nexcept ImportError: ext = None\nassert ext, 'no kernels'"
+    driver = compiled(tmp_path / "lib/libnvidia-absent.so.1", text="")
+    compiled(site / "app/attention/ext.so", driver)
+    said = gate({"app/__init__.py": "", "app/attention/__init__.py": hides})
+    assert said == "1 module imported; stopped for want of a GPU: app.attention.ext"
+    assert "no kernels" in gate({}, has_gpu=True)
+    compiled(site / "app/attention/ext.so", driver, compiled(tmp_path / "lib/libgone.so", text=""))
+    assert "ext.so: libgone.so is not found" in gate({})
+
+
 def test_a_copy_in_the_working_folder_hides_the_package(gate, tmp_path):
     (tmp_path / "app.py").touch()
     assert f"app: it is taken from {tmp_path}/app.py" in gate({"app/__init__.py": ""})
