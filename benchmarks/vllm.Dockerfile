@@ -8,7 +8,7 @@ RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
     build-essential ccache git patch pkg-config python3-dev python3-venv libdw-dev libibverbs-dev libnuma-dev
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 COPY requirements.txt /
-RUN python3 -m venv /opt/venv && pip install --quiet uv && uv pip install --no-cache --compile-bytecode -r /requirements.txt
+RUN python3 -m venv /opt/venv && pip install --quiet uv && uv pip install --no-cache --no-deps --compile-bytecode -r /requirements.txt
 
 FROM tools AS wheel
 COPY deps /deps
