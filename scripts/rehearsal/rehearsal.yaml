@@ -27,7 +27,11 @@ sources:
       run: null
       outputs: [lmcache/cuda_ops.*so]
 
+accept:
+  import: [vllm.third_party.deep_gemm] # Its stand-in has the real Python, and an empty library.
+
 gates:
+  built-imports: {gpu: false}
   lmcache-interposer: null
   b12x-roce: null
   glm53: null

@@ -16,3 +16,9 @@ python:
 sources:
   vllm:
     patches: [patches/fewer-kernels.yaml]
+
+accept:
+  import: [vllm.third_party.deep_gemm] # Its stand-in has the real Python, and an empty library.
+
+gates:
+  built-imports: {gpu: false}
