@@ -43,7 +43,7 @@ def build(workspace: Path) -> Build:
         sys.exit(done.returncode or 1)
     for gate in report["gates"]:
         note = " (from the receipt)" if gate["reused"] else ""
-        print(f"{gate['state']:8}{gate['gate']:10}{gate['detail']}{note}")
+        print(f"{gate['state']:8}{gate['gate']:15}{gate['detail']}{note}")
     print(f"identity {report['identity']}", flush=True)
     logs = workspace.glob(f".imgbuild/{RELEASE}/logs/*-build.log")
     return Build(done.returncode, report, max(logs).read_text(errors="replace"))
@@ -76,7 +76,8 @@ def check_corrupt_build(workspace: Path) -> None:
     before = tagged_images()
     shutil.copy(workspace / "versions/corrupt.yaml", workspace / f"versions/{RELEASE}.yaml")
     result = build(workspace)
-    expect("[vllm.native] cached" in result.log, "the patch compiles nothing")
+    reused = ("[vllm.native] cached", "[vllm.unpack]")  # From BuildKit's cache, or from the store.
+    expect(any(line in result.log for line in reused), "the patch compiles nothing")
     expect(result.blocking == {"serving": "fail"}, "the serving gate fails, and no other")
     # A server that crashes fails the gate too, but says nothing about the arithmetic.
     detail = result.serving["detail"]
