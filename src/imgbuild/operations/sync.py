@@ -27,6 +27,7 @@ from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
 from imgbuild.verify import tags
 from imgbuild.verify.gates import GateRunner
+from imgbuild.verify.receipt import FAILURES
 from imgbuild.verify.verdicts import Verdicts
 from imgbuild.warning_kinds import Warn
 
@@ -186,7 +187,7 @@ def _approve(context: Context, failed: set[str], engine: Engine, image: Image) -
     on_gpu = [name for name, gate in gates.items() if gate.gpu]
     gate_runner = GateRunner(context.recipe, lock, image, engine, context.store)
     receipt = gate_runner.run(reuse=False, only=on_gpu or ["settings"])
-    failed |= {r.gate for r in receipt.gates if r.state in ("fail", "error")}
+    failed |= {r.gate for r in receipt.gates if r.state in FAILURES}
     mended = gate_runner.verdicts.failed() - failed
     news = [r for r in receipt.gates if r.gate in (mended if r.state == "pass" else failed)]
     if news:

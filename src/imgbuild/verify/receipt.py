@@ -11,6 +11,7 @@ from imgbuild.recipe.model import Model
 FORMAT = 1
 
 State = Literal["pass", "fail", "error", "not-run"]
+FAILURES = ("fail", "error")
 
 
 class Gpu(Model):

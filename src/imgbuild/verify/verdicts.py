@@ -13,7 +13,7 @@ from imgbuild.store.files import Store
 from imgbuild.verify.api_keys import hide, keys_in
 from imgbuild.verify.gate_files import mounted_files, own_probe_files
 from imgbuild.verify.payload import Payload
-from imgbuild.verify.receipt import Receipt
+from imgbuild.verify.receipt import FAILURES, Receipt
 
 _KIND = "verdicts"
 _OF_THE_CHECK = {"probe", "args", "scores"}
@@ -29,7 +29,7 @@ class _Verdict(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        return self.state in ("fail", "error")
+        return self.state in FAILURES
 
 
 @dataclass(frozen=True)
