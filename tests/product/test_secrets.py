@@ -6,7 +6,8 @@ import pytest
 
 from imgbuild.display import redact
 
-SECRET = "s3cr3tw0rd"
+SECRET = "s3cr3t"
+LONG_SECRET = f"{SECRET}w0rd"  # Outside a URL, a short value is not taken for one.
 
 
 @pytest.mark.parametrize(
@@ -96,8 +97,8 @@ def test_an_older_lock_loses_its_token_and_keeps_its_pin(ws, server):
         ({"labels": {"from": f"https://h/a?token={SECRET}"}}, "labels.from"),
         ({"cmd": ["get", f"https://{SECRET}@h/a"]}, "cmd"),
         ({"env": {"HF_TOKEN": f"hf_{SECRET}"}}, "env.HF_TOKEN"),
-        ({"cmd": ["vllm", "serve", "--api-key", SECRET]}, "cmd"),
-        ({"entrypoint": ["sh", "-c", f"DB_PASSWORD='{SECRET}' serve"]}, "entrypoint"),
+        ({"cmd": ["vllm", "serve", "--api-key", LONG_SECRET]}, "cmd"),
+        ({"entrypoint": ["sh", "-c", f"DB_PASSWORD='{LONG_SECRET}' serve"]}, "entrypoint"),
         ({"files": {"/app": "app"}}, "versions/app/.env"),
     ],
 )
@@ -123,8 +124,8 @@ def test_a_setting_that_is_only_named_like_a_secret_is_none(ws):
 @pytest.mark.parametrize(
     ("gate", "case"),
     [
-        ({"env": {"HF_TOKEN": SECRET}, "args": {"run": "true"}}, "gates.eval.env.HF_TOKEN"),
-        ({"args": {"run": f"evaluate --api-key={SECRET}"}}, "gates.eval.args.run"),
+        ({"env": {"HF_TOKEN": LONG_SECRET}, "args": {"run": "true"}}, "gates.eval.env.HF_TOKEN"),
+        ({"args": {"run": f"evaluate --api-key={LONG_SECRET}"}}, "gates.eval.args.run"),
     ],
 )
 def test_a_gate_may_have_a_secret_but_its_bundle_is_refused(ws, gate, case):
