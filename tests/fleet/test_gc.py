@@ -71,6 +71,22 @@ def test_only_our_own_unneeded_images_go(ws, engine, tmp_path, listing_of_docker
     assert not any(map(engine.inspect, (old, dangling)))
 
 
+def test_an_image_with_an_unreadable_lock_is_named_and_keeps_the_stored_files(ws, engine, tmp_path):
+    ws.release()
+    ws.build()
+    damage = f"FROM {ws.tag}\nRUN echo {{}} >/etc/imgbuild/lock.json"
+    engine("buildx", "build", "--network=none", "--tag=localhost/mine:1", "-", feed=damage)
+    store = Store()
+    stored = store.path(store.admit(ws.write("download", "the image may need this")))
+    scratch = Workspace(tmp_path / "store").write("scratch/imgbuild-scratch-killed/part", "")
+
+    assert "localhost/mine:1" in ws.run("gc").err
+    assert stored.exists() and not scratch.exists()
+    engine("rmi", "localhost/mine:1")
+    ws.run("gc")
+    assert not stored.exists()
+
+
 def test_what_a_server_may_have_dropped_stays_unless_the_user_asks(
     ws, docker, engine, index, server
 ):

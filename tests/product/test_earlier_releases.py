@@ -81,7 +81,12 @@ def test_all_that_it_stored_still_serves(ws, docker, built, tmp_path, monkeypatc
     loaded.run("verify", "r1", "--offline")
 
 
-def test_its_scores_and_jit_caches_open_and_decide_nothing(ws, docker, earlier_release):
+def test_its_scores_and_jit_caches_open_and_decide_nothing(
+    ws, docker, new_engine, earlier_release, monkeypatch
+):
+    engine = new_engine()  # `gc` looks at every image.
+    docker.give(engines.PYTHON_BASE, engine)
+    monkeypatch.setenv("DOCKER_HOST", engine.host)
     _, old = earlier_release("second")
     ws.write(
         "gates/speed.py",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from imgbuild.cli.main import imgbuild
+from support.selection import OUTSIDE
 
 PROJECT = Path(__file__).parents[2]
 # With a digest, a base needs no engine and no registry.
@@ -103,6 +105,9 @@ class Workspace:
         return (self.root / f"versions/{release}.lock.json").exists()
 
     def run(self, *arguments, code=0):
+        if arguments[:1] == ("gc",):
+            shared = OUTSIDE.get("DOCKER_HOST")
+            assert os.environ.get("DOCKER_HOST") != shared, "gc needs an engine of the test's own"
         arguments = ["-C", str(self.root), *map(str, arguments)]
         result = CliRunner().invoke(imgbuild, arguments, catch_exceptions=False)
         ran = Ran(result.exit_code, result.stdout, result.stderr)

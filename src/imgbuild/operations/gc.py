@@ -80,7 +80,17 @@ def _find(
         events.warn(Warn.LEFT_BEHIND, f"images and packages are left alone: {error.message}")
         return [], remade(store)
     kept, old = _sort_images(store, engine, keep)
-    locks += filter(None, (embedded_lock(engine, image) for image in kept))
+    for image in kept:
+        try:
+            locks += filter(None, [embedded_lock(engine, image)])
+        except BadInput as error:
+            name = _describe_image(image).name
+            events.warn(
+                Warn.LEFT_BEHIND,
+                f"packages are left alone while the image {name} is here, "
+                f"since it may need them: {error.message}",
+            )
+            return old, remade(store)
     needed = {pin.sha256 for lock in locks for pin in lock.stored()}
     received = _received_artifacts(engine)
     entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
