@@ -19,8 +19,8 @@ from typing import Any
 from gates.lib import binaries, changes, loader, modules, wheels
 from gates.lib.modules import Module
 from gates.lib.probe import OPTIMIZE, Image, fail_on
+from imgbuild.core.doubts import Doubt
 from imgbuild.cuda import ldd
-from imgbuild.doubts import Doubt
 
 _IMPORTER = Path(__file__).with_name("lib") / "importer.py"
 # From the loader, the CUDA runtime, torch, pynvml and Triton.

@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from imgbuild.cli.main import COMMANDS, imgbuild
-from imgbuild.doubts import KINDS
+from imgbuild.core.doubts import KINDS
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.recipe.model import model_in
 from imgbuild.recipe.patch import EditList
 from imgbuild.recipe.release import Release
-from imgbuild.warning_kinds import Warn
 
 NOTICE = "<!-- Written by scripts/reference.py, from the code and from scripts/reference/. -->\n"
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from imgbuild import process
+from imgbuild.core import process
 from support import engines, gpu, projects
 from support.apt import Archive
 from support.git import GitServer, Repo
@@ -51,7 +51,9 @@ def short_pauses(monkeypatch):
 def waits(short_pauses, monkeypatch):
     """The seconds of each pause between attempts, which is noted and not waited for."""
     noted = []
-    monkeypatch.setattr("imgbuild.process.pause", lambda seconds: seconds and noted.append(seconds))
+    monkeypatch.setattr(
+        "imgbuild.core.process.pause", lambda seconds: seconds and noted.append(seconds)
+    )
     return noted
 
 

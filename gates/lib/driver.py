@@ -93,7 +93,7 @@ def kernel_driver() -> str:
 
 
 def report() -> str:
-    """What build/lib/driver.sh also prints, for imgbuild's check of the machine."""
+    """What build/lib/host/driver.sh also prints, for imgbuild's check of the machine."""
     try:
         gpu = Driver().allocate()
     except (DriverError, AttributeError) as error:  # The second is for a function that it lacks.

@@ -12,7 +12,7 @@ from typing import Any
 from gates.lib import changes, wheels
 from gates.lib.modules import FOR_DEVELOPERS
 from gates.lib.probe import RECORDS, Image
-from imgbuild.doubts import Doubt
+from imgbuild.core.doubts import Doubt
 
 _DOCUMENT = re.compile(r"[A-Z][A-Z_-]+(\.(md|txt))?|.*\.(rst|pyi)|\..*")
 _BUILD_INPUT = re.compile(

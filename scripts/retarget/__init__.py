@@ -1,1 +1,1 @@
-"""Checks build/lib/retarget.sh on a real GPU. See docs/retarget.md."""
+"""Checks build/lib/compiler/retarget.sh on a real GPU. See docs/retarget.md."""

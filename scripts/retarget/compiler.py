@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-WRAPPER = Path(__file__).parents[2] / "build/lib/compiler.sh"
+WRAPPER = Path(__file__).parents[2] / "build/lib/compiler/compiler.sh"
 
 
 class Compiler:

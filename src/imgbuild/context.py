@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from imgbuild import events
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine import bases
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput, CheckFailed
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import BasePin, Lock, read_lock
 from imgbuild.recipe.release import Release
 from imgbuild.store.files import Store
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)

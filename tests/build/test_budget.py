@@ -33,7 +33,7 @@ def test_the_lowest_limit_sets_the_number_of_jobs(cores, free, asked, jobs):
 
 
 def test_a_cgroup_limit_counts(docker, ws):
-    script = (PROJECT / "build/lib/resources.sh").read_text()
+    script = (PROJECT / "build/lib/host/resources.sh").read_text()
     options = ["--rm", "--network=none", "--cgroupns=host", "--memory=200m", "--entrypoint="]
     _, free, total, _ = map(
         int, docker("run", *options, ws.defaults["base"], "bash", "-c", script).split()

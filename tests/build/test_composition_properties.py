@@ -15,7 +15,7 @@ import pytest
 from support.marks import repetition
 from support.workspace import PROJECT
 
-LIB = PROJECT / "build/lib"
+LIB = PROJECT / "build/lib/layer"
 NAMES = ("a", "b", ".c", "d e")
 FIT = """
 set -o pipefail

@@ -150,14 +150,14 @@ def test_a_layer_does_not_take_the_times_of_a_cached_one(ws, docker, monkeypatch
     """The first release gave every layer one time, with which a same-size patch can be lost."""
 
     def with_one_time(workspace, name):
-        if name == "build/lib/seal.sh":
+        if name == "build/lib/layer/seal.sh":
             return read(workspace, name).partition("\nchecksum=")[0] + "\ntouch -d @1 ./*"
         return read(workspace, name)
 
     ws.write("versions/mine", ws.name)
     ws.release(base=engines.SHELL_BASE, files={"/mine": "mine"}, gates=projects.NO_GATES)
     with monkeypatch.context() as earlier:
-        earlier.setattr("imgbuild.stages.render.read", with_one_time)
+        earlier.setattr("imgbuild.dockerfile.render.read", with_one_time)
         ws.build()
     assert docker.shell(ws.tag, "stat -c %Y /mine") == "1"
     ws.build()

@@ -59,7 +59,7 @@ def test_an_edit_of_any_template_or_script_is_built(ws, docker, own_files):
 def test_a_change_to_imgbuild_that_renders_differently_is_built(ws, docker, monkeypatch):
     ws.release()
     ws.build()
-    monkeypatch.setattr("imgbuild.stages.plan.labels", lambda recipe, lock: {})
+    monkeypatch.setattr("imgbuild.dockerfile.plan.labels", lambda recipe, lock: {})
     assert "nothing has changed" not in ws.build(code=1).err
 
 
@@ -132,7 +132,7 @@ def test_a_value_that_looks_like_a_mount_is_text(ws, tmp_path, commands, text):
     commands(text, build={"env": {"ARGS": text}, "outputs": [text]}, env={"ARGS": text})
     ws.run("render", "r1", "-o", tmp_path / "deep/er/out")
     assert [path.name for path in (tmp_path / "deep").iterdir()] == ["er"]
-    assert (tmp_path / "deep/er/out/build/lib/outputs.sh").exists()
+    assert (tmp_path / "deep/er/out/build/lib/compiler/outputs.sh").exists()
 
 
 def test_a_here_document_does_not_hide_the_folder_that_a_template_copies(ws):

@@ -31,14 +31,14 @@ def test_a_builders_own_file_does_not_replace_our_script_of_that_name(ws, own_bu
     mounts = re.findall(r"source=(\S+),target=(\S*/profile.sh)", (out / "Dockerfile").read_text())
     assert {target: (out / source).read_text() for source, target in mounts} == {
         "/profile.sh": "echo mine",
-        "/imgbuild/profile.sh": (PROJECT / "build/lib/profile.sh").read_text(),
+        "/imgbuild/profile.sh": (PROJECT / "build/lib/compiler/profile.sh").read_text(),
     }
     ws.release("other")
     ws.run("check", "other")
 
 
 @pytest.mark.parametrize(
-    "name", ["build/compile.sh", "fetch/apt.sh", "build/lib/seal.sh", "gates/lib/chat.py"]
+    "name", ["build/compile.sh", "fetch/apt.sh", "build/lib/layer/seal.sh", "gates/lib/chat.py"]
 )
 def test_a_file_that_was_meant_to_replace_a_script_is_refused(ws, name):
     ws.release()
@@ -69,7 +69,7 @@ def test_check_lists_what_is_overridden(ws):
     ws.release()
     for name in ("build/per-run-files.txt", "gates/imports.py", "images/Dockerfile.j2"):
         ws.write(name, (PROJECT / name).read_text() + "\n# mine\n")
-    for name in ("build/wheel.yaml", "build/lib/seal.sh"):
+    for name in ("build/wheel.yaml", "build/lib/layer/seal.sh"):
         ws.write(name, (PROJECT / name).read_bytes())
     ws.write("build/lib/mine.sh", "")
     assert [one["subject"] for one in ws.check().findings if one["owner"] == "workspace"] == [

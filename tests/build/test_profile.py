@@ -5,7 +5,7 @@ from base64 import b64encode
 
 import pytest
 
-from imgbuild import events
+from imgbuild.core import events
 from imgbuild.engine.progress import Observer, Progress
 from support import kernels
 

@@ -1,4 +1,4 @@
-"""build/lib/retarget.sh, with the real nvcc. Most cases need only its dry run."""
+"""build/lib/compiler/retarget.sh, with the real nvcc. Most cases need only its dry run."""
 
 import os
 import re
@@ -46,7 +46,7 @@ def retarget(tmp_path):
             HOOK,
             "-",
             cuda.TOOLKIT / "bin/nvcc",
-            PROJECT / "build/lib/retarget.sh",
+            PROJECT / "build/lib/compiler/retarget.sh",
         ]
         out = subprocess.check_output(
             [*hook, *given], cwd=tmp_path, env=os.environ | env, text=True
@@ -195,7 +195,7 @@ def test_a_retargeted_library_keeps_its_cuda_arch(tmp_path):
         "MAX_JOBS": "1",
         "OUT": tmp_path / "out",
     }
-    command = ["bash", PROJECT / "build/lib/compile.sh", "bash", "-c", script]
+    command = ["bash", PROJECT / "build/lib/compiler/compile.sh", "bash", "-c", script]
     for counts in ("1 compiled, 0 from the cache", "0 compiled, 1 from the cache"):
         assert counts in subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
     with (tmp_path / "k.so").open("rb") as library:

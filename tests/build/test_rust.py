@@ -6,12 +6,12 @@ import tomllib
 import pytest
 import yaml
 
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.rust import cargo
+from imgbuild.inputs.sources.split import hidden_files
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources import cargo
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.split import hidden_files
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 from support import projects, published, rust
 

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from imgbuild.stages.dockerfile import read_stages
-from imgbuild.stages.shell import STAGE, shell_stage
+from imgbuild.dockerfile.shell import STAGE, shell_stage
+from imgbuild.dockerfile.syntax import read_stages
 from support import projects
 from support.workspace import PROJECT
 

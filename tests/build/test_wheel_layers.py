@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgbuild.stages import wheel_layers
-from imgbuild.stages.wheel_layers import LARGEST_SHARED_LAYER, OWN_LAYER_FROM, group_wheels
+from imgbuild.dockerfile import wheel_layers
+from imgbuild.dockerfile.wheel_layers import LARGEST_SHARED_LAYER, OWN_LAYER_FROM, group_wheels
 
 MIB = 1 << 20
 NAMES = st.text("abcdef", min_size=1, max_size=4)

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from imgbuild.core.errors import MissingResource
 from imgbuild.engine.client import Engine
-from imgbuild.errors import MissingResource
 from support import engines, projects
 from support.registry import tags_in
 from support.ssh import reach_over_ssh

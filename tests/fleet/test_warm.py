@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
+from imgbuild.gating.gpu.access import Access
+from imgbuild.image.receipt import Gpu
 from imgbuild.store.compiled import jit_caches
 from imgbuild.store.files import Store, seal
-from imgbuild.verify.gpu import Access
-from imgbuild.verify.receipt import Gpu
 from support import engines, projects
 
 COMPILE = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; "

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from imgbuild import events
+from imgbuild.core import events
+from imgbuild.dockerfile.shares import divide
 from imgbuild.engine.client import Engine
-from imgbuild.stages.shares import divide
 from support import engines, kernels
 from support.servers import daemon, free_port, tcp_bridge
 

@@ -9,8 +9,8 @@ import pytest
 
 from gates import serving
 from gates.lib import chat, probe
+from imgbuild.gating.api_keys import hide, known_keys
 from imgbuild.recipe.gate import Gate
-from imgbuild.verify.api_keys import hide, known_keys
 from support.servers import daemon, free_port, serve
 
 KEY = "sk-0123456789"

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from imgbuild.gating import runner
+from imgbuild.gating.scores import latest_scores
 from imgbuild.store.files import Store
-from imgbuild.verify import gates as runner
-from imgbuild.verify.scores import latest_scores
 from support import engines
 from support.gpu import hide_gpu
 from support.servers import daemon, free_port, wait_until

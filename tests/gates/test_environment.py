@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gates.lib import ports
+from imgbuild.gating.payload import Payload
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify.payload import Payload
 from support import engines, projects
 from support.servers import wait_until
 

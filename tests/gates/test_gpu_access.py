@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from imgbuild.verify.receipt import Receipt
+from imgbuild.image.receipt import Receipt
 from support import engines, projects
 
 KERNEL = {"probe": "command", "gpu": True, "args": {"run": "true"}}
@@ -91,7 +91,7 @@ def use(docker, tmp_path, monkeypatch):
         folder = tmp_path / "machine"
         monkeypatch.setenv("DOCKER_HOST", engine.host)
         monkeypatch.setenv("PATH", f"{folder}/bin{os.pathsep}{os.environ['PATH']}")
-        monkeypatch.setattr("imgbuild.verify.host.SYS", folder / "sys")
+        monkeypatch.setattr("imgbuild.gating.gpu.host.SYS", folder / "sys")
         return Machine(engine, folder)
 
     return machine_of

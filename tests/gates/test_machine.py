@@ -8,18 +8,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from imgbuild import events
+from imgbuild.core import events
+from imgbuild.core.errors import MissingResource
 from imgbuild.engine.client import Engine
-from imgbuild.errors import MissingResource
+from imgbuild.gating.gpu.access import Access, BaseAccess
+from imgbuild.gating.gpu.holders import Holder, gpu_holders, has_gpu
+from imgbuild.gating.gpu.machine import KERNELS, SERVER, WORKLOAD, Machine, need_of, shortage_hiding
+from imgbuild.gating.gpu.refusal import Refusal
 from imgbuild.pipeline import gpu as before_compile
 from imgbuild.pipeline.assemble import Options
 from imgbuild.pipeline.budget import check_memory
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.release import Release
-from imgbuild.verify.gpu import Access, BaseAccess
-from imgbuild.verify.holders import Holder, gpu_holders, has_gpu
-from imgbuild.verify.machine import KERNELS, SERVER, WORKLOAD, Machine, need_of, shortage_hiding
-from imgbuild.verify.refusal import Refusal
 from support.workspace import PROJECT
 
 GIB = 1 << 30
@@ -186,7 +186,7 @@ def test_running_out_of_gpu_memory_is_a_verdict_only_on_an_idle_machine(failure)
 @pytest.mark.programs("gcc")
 @pytest.mark.parametrize(
     "script",
-    [["bash", "build/lib/driver.sh"], [sys.executable, "-I", "gates/lib/driver.py", "--use"]],
+    [["bash", "build/lib/host/driver.sh"], [sys.executable, "-I", "gates/lib/driver.py", "--use"]],
     ids=["in a base", "in an image"],
 )
 def test_both_scripts_report_what_the_check_reads(script, tmp_path):

@@ -5,11 +5,11 @@ import pytest
 from gates.lib import shipped
 from gates.lib.probe import Image
 from imgbuild.cuda.arch import Arch
+from imgbuild.gating.patched import patched_files
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.patched import patched_files
 from support import projects
 
 OLD = "import ops\nx = 1\n"

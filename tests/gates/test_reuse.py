@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 
 from gates.lib.reuse import Checks
+from imgbuild.core.hashing import sha256
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.transfer import held_layers
-from imgbuild.hashing import sha256
+from imgbuild.gating.layers import Layers
+from imgbuild.gating.runner import GateRunner
+from imgbuild.image.receipt import Receipt
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.gates import GateRunner
-from imgbuild.verify.layers import Layers
-from imgbuild.verify.receipt import Receipt
 from support import cuda, engines, projects
 from support.projects import SITE
 
@@ -123,7 +123,7 @@ class Variants:
 @pytest.fixture
 def patch(ws, docker, app, index, tmp_path, monkeypatch):
     """Builds a patch to a release whose library links to one of the base and one of a wheel."""
-    monkeypatch.setattr("imgbuild.stages.plan.WORTH_LISTING", 0)
+    monkeypatch.setattr("imgbuild.dockerfile.plan.WORTH_LISTING", 0)
     files = {"dep/data.py": "y = 1\n", "dep/libdep.so": library(tmp_path, "void dep() {}")}
     index.wheel("dep", "1.0", files)
     base = docker.derive(f"{ws.name}:base", BASE)
@@ -208,7 +208,7 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
 
 
 def test_a_check_that_passed_by_an_excuse_is_not_reused_without_it(ws, docker, app, monkeypatch):
-    monkeypatch.setattr("imgbuild.stages.plan.WORTH_LISTING", 0)
+    monkeypatch.setattr("imgbuild.dockerfile.plan.WORTH_LISTING", 0)
     run = [OUR_BUILD[0], LIBRARY.format("void lost(); void f() { lost(); }", f"$OUT{OURS}")]
     build = projects.SPLIT["build"] | {"run": run}
     source = app()

@@ -1,8 +1,8 @@
 """Independent gates run side by side, and all others keep their order."""
 
+from imgbuild.gating.schedule import batches
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify.schedule import batches
 
 
 def containers(ws, **gates):

@@ -2,12 +2,12 @@
 
 import pytest
 
+from imgbuild.gating.verdicts import Verdicts
+from imgbuild.image.receipt import Receipt, Result
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.verify.receipt import Receipt, Result
-from imgbuild.verify.verdicts import Verdicts
 
 KEY = "sk-0123456789"
 OUTDATED = ["it has not passed the gate mine as it is now defined"]

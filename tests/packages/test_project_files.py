@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from imgbuild.errors import CheckFailed
-from imgbuild.packages.project import read_project
-from imgbuild.packages.requirement_files import read_requirements
+from imgbuild.core.errors import CheckFailed
+from imgbuild.inputs.python.project.reader import read_project
+from imgbuild.inputs.python.project.requirement_files import read_requirements
 from support import projects
 
 

@@ -298,25 +298,25 @@ COPY --from=b12x.patched-tree.make /out/ /
 
 FROM root AS apt.run
 RUN --network=none \
-    --mount=source=build/lib/apt-layer.sh,target=/imgbuild/apt-layer.sh \
-    --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/lib/layer/apt-layer.sh,target=/imgbuild/apt-layer.sh \
+    --mount=source=build/lib/layer/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=source=build/per-run-files.txt,target=/imgbuild/per-run-files.txt \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=apt.run-debs,target=/in/debs \
     bash /imgbuild/apt-layer.sh /apt-layer && bash /imgbuild/seal.sh /apt-layer/files
 
 FROM apt.run AS python.run
 RUN --network=none \
-    --mount=source=build/lib/environment.py,target=/imgbuild/environment.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.run-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -325,18 +325,18 @@ RUN --network=none \
 
 FROM apt.run AS toolchain.packages
 RUN --network=none \
-    --mount=source=build/lib/toolchain-packages.sh,target=/imgbuild/toolchain-packages.sh \
-    --mount=source=build/lib/apt-install.sh,target=/imgbuild/apt-install.sh \
+    --mount=source=build/lib/layer/toolchain-packages.sh,target=/imgbuild/toolchain-packages.sh \
+    --mount=source=build/lib/layer/apt-install.sh,target=/imgbuild/apt-install.sh \
     --mount=from=apt.build-debs,target=/in/debs \
     bash /imgbuild/toolchain-packages.sh
 RUN --network=none \
-    --mount=source=build/lib/environment.py,target=/imgbuild/environment.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/environment.py,target=/imgbuild/environment.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
     --mount=from=python.build-wheels,target=/in/wheels \
     python3 /imgbuild/environment.py \
@@ -358,27 +358,27 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/lib/package.py,target=/imgbuild/package.py \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/wheel/package.py,target=/imgbuild/package.py \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=sdist.instanttensor.file,target=/in/sdist \
     /opt/venv/bin/python -m tarfile -e /in/sdist/*/* /src && cd /src/* \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py whole \
@@ -406,27 +406,27 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
@@ -438,9 +438,9 @@ RUN --network=none \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
     --mount=source=inputs/vllm.native.json,target=/in/source.json \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/dry-run.sh,target=/imgbuild/dry-run.sh --mount=source=inputs/vllm.arch-rule,target=/in/arch-rule \
-    --mount=source=build/lib/targets.sh,target=/imgbuild/targets.sh \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/compiler/dry-run.sh,target=/imgbuild/dry-run.sh --mount=source=inputs/vllm.arch-rule,target=/in/arch-rule \
+    --mount=source=build/lib/compiler/targets.sh,target=/imgbuild/targets.sh \
     bash /imgbuild/dry-run.sh vllm 'bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build' 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so'
 
 FROM scratch AS dry-runs
@@ -466,27 +466,27 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
@@ -498,7 +498,7 @@ RUN --network=none \
     --mount=from=vllm.dep.vllm-flash-attn,target=/in/deps/vllm-flash-attn \
     --mount=source=inputs/vllm.native.json,target=/in/source.json \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/vllm \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -521,18 +521,18 @@ ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vl
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/vllm.json,target=/in/source.json \
     --mount=from=vllm.python-tree,target=/in/src/vllm \
@@ -543,18 +543,18 @@ RUN --network=none \
 
 FROM toolchain AS vllm.patched
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=vllm.patched-tree,target=/in/src/vllm \
     --mount=from=vllm.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=vllm.native,source=/made/notes/record,target=/in/record \
@@ -574,33 +574,33 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=inputs/lmcache.native.json,target=/in/source.json \
     --mount=source=run/lmcache.sh,target=/in/run.sh \
     --mount=source=gates/lib/run.sh,target=/imgbuild/run.sh \
-    --mount=source=build/lib/misplaced.sh,target=/imgbuild/misplaced.sh \
+    --mount=source=build/lib/compiler/misplaced.sh,target=/imgbuild/misplaced.sh \
     --mount=from=lmcache.native-tree,target=/in/src/lmcache \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/lmcache \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -615,18 +615,18 @@ ENV ENABLE_CXX11_ABI="1"
 ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_LMCACHE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/lmcache.json,target=/in/source.json \
     --mount=from=lmcache.python-tree,target=/in/src/lmcache \
@@ -637,18 +637,18 @@ RUN --network=none \
 
 FROM toolchain AS lmcache.patched
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=lmcache.patched-tree,target=/in/src/lmcache \
     --mount=from=lmcache.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=lmcache.native,source=/made/notes/record,target=/in/record \
@@ -665,30 +665,30 @@ RUN --network=none \
     --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked \
     --mount=type=secret,id=jobs --mount=type=secret,id=driver \
     --mount=from=probe,source=/out,target=/probe \
-    --mount=source=build/lib/compile.sh,target=/imgbuild/compile.sh \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/retarget.sh,target=/imgbuild/retarget.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
+    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
+    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
+    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
+    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
+    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
+    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=python.installer,target=/in/installer \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=source=inputs/b12x.native.json,target=/in/source.json \
     --mount=from=b12x.native-tree,target=/in/src/b12x \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=from=dry-runs,source=/passed,target=/in/dry-runs \
     bash /imgbuild/unpack.sh && cd /src/b12x \
     && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build \
@@ -699,18 +699,18 @@ FROM toolchain AS b12x.python
 ENV SETUPTOOLS_SCM_PRETEND_VERSION="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=type=cache,id=imgbuild-bytecode,target=/bytecode --mount=type=tmpfs,target=/src \
     --mount=source=inputs/b12x.json,target=/in/source.json \
     --mount=from=b12x.python-tree,target=/in/src/b12x \
@@ -721,18 +721,18 @@ RUN --network=none \
 
 FROM toolchain AS b12x.patched
 RUN --network=none \
-    --mount=source=build/lib/split.py,target=/imgbuild/split.py \
-    --mount=source=build/lib/unpack.sh,target=/imgbuild/unpack.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/project.py,target=/imgbuild/project.py \
-    --mount=source=build/lib/checkout.py,target=/imgbuild/checkout.py \
-    --mount=source=build/lib/backend.py,target=/imgbuild/backend.py \
-    --mount=source=build/lib/placeholders.py,target=/imgbuild/placeholders.py \
-    --mount=source=build/lib/wheels.py,target=/imgbuild/wheels.py \
-    --mount=source=build/lib/bytecode.py,target=/imgbuild/bytecode.py \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/wheel/split.py,target=/imgbuild/split.py \
+    --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/wheel/project.py,target=/imgbuild/project.py \
+    --mount=source=build/lib/wheel/checkout.py,target=/imgbuild/checkout.py \
+    --mount=source=build/lib/wheel/backend.py,target=/imgbuild/backend.py \
+    --mount=source=build/lib/wheel/placeholders.py,target=/imgbuild/placeholders.py \
+    --mount=source=build/lib/wheel/wheels.py,target=/imgbuild/wheels.py \
+    --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=b12x.patched-tree,target=/in/src/b12x \
     --mount=from=b12x.native,source=/made/notes/layout,target=/in/layout \
     --mount=from=b12x.native,source=/made/notes/record,target=/in/record \
@@ -743,42 +743,42 @@ RUN --network=none \
 
 FROM root AS vllm.outputs
 RUN --network=none \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=from=vllm.native,source=/made/notes/outputs,target=/in/outputs \
     bash /imgbuild/outputs.sh --check /in/outputs vllm 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so' \
     && mkdir -p /made/passed
 
 FROM root AS lmcache.outputs
 RUN --network=none \
-    --mount=source=build/lib/outputs.sh,target=/imgbuild/outputs.sh \
+    --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=from=lmcache.native,source=/made/notes/outputs,target=/in/outputs \
     bash /imgbuild/outputs.sh --check /in/outputs lmcache 'lmcache/cuda_ops.*so' /opt/lmcache/lib/liblmcache_cumem_shareable.so \
     && mkdir -p /made/passed
 
 FROM root AS deletions.list
 RUN --network=none \
-    --mount=source=build/lib/deletions.sh,target=/imgbuild/deletions.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/layer/deletions.sh,target=/imgbuild/deletions.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=apt.run,source=/apt-layer/deleted,target=/in/deleted \
     cp /in/deleted /deleted \
     && bash /imgbuild/deletions.sh </deleted && cd / && bash /imgbuild/seal.sh && mkdir -p /made /notes && mv /out /notes /made
 
 FROM root AS base.listing
 RUN --network=none \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     bash /imgbuild/listing.sh / --no-hashes >/imgbuild/base && mkdir -p /made && mv /imgbuild/base /made
 
 FROM apt.run AS composition
 RUN --network=none \
-    --mount=source=build/lib/composition.sh,target=/imgbuild/composition.sh \
-    --mount=source=build/lib/composition.awk,target=/imgbuild/composition.awk \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/layer/composition.sh,target=/imgbuild/composition.sh \
+    --mount=source=build/lib/layer/composition.awk,target=/imgbuild/composition.awk \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=source=inputs/composition,target=/in/rules --mount=from=base.listing,source=/made/base,target=/in/base \
     --mount=from=deletions.list,source=/made/listings,target=/in/layers/1/listings \
     --mount=from=apt.run,source=/made/listings,target=/in/layers/2/listings \
@@ -797,11 +797,11 @@ RUN --network=none \
 
 FROM apt.run AS ldconfig
 RUN --network=none \
-    --mount=source=build/lib/ldconfig.sh,target=/imgbuild/ldconfig.sh \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/layer/ldconfig.sh,target=/imgbuild/ldconfig.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=sdist.instanttensor,source=/out,target=/in/layers/001 \
     --mount=from=b12x.native,source=/made/out,target=/in/layers/002 \
     --mount=from=lmcache.native,source=/made/out,target=/in/layers/003 \
@@ -811,10 +811,10 @@ RUN --network=none \
 
 FROM root AS lock
 RUN --network=none \
-    --mount=source=build/lib/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/settle.sh,target=/imgbuild/settle.sh \
-    --mount=source=build/lib/listing.sh,target=/imgbuild/listing.sh \
-    --mount=source=build/lib/build-paths.sh,target=/imgbuild/build-paths.sh \
+    --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
+    --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
+    --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
+    --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
     --mount=from=vllm.outputs,source=/made/passed,target=/in/outputs/vllm \
     --mount=from=lmcache.outputs,source=/made/passed,target=/in/outputs/lmcache \
     --mount=source=lock.json,target=/in/lock.json \

@@ -6,13 +6,13 @@ import zipfile
 
 import pytest
 
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.faults import faults
+from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.patches.faults import faults
-from imgbuild.sources.patches.series import apply_one
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 from support import published
 from support.marks import repetition

@@ -13,17 +13,16 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from imgbuild.errors import BadInput
-from imgbuild.findings import Findings
-from imgbuild.locking.unused import check_unused
-from imgbuild.recipe import document
+from imgbuild.core.errors import BadInput
+from imgbuild.core.findings import Findings
+from imgbuild.inputs.checks.unused import check_unused
+from imgbuild.recipe import document, probes
 from imgbuild.recipe.load import load
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import EditList
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify import probes
 from support.selection import require
 from support.workspace import PROJECT
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from imgbuild.fleet import history
+from imgbuild.image import tags
+from imgbuild.image.receipt import Receipt
 from imgbuild.recipe.lock import parse_lock
 from imgbuild.store.files import Store
-from imgbuild.verify import tags
-from imgbuild.verify.receipt import Receipt
 
 FROZEN = Path(__file__).parents[1] / "frozen/1"
 

@@ -9,13 +9,13 @@ import shlex
 import click
 import pytest
 
-from imgbuild import events
 from imgbuild.cli import draw
 from imgbuild.cli.main import COMMANDS, imgbuild
 from imgbuild.cli.progress import Display
+from imgbuild.core import events
+from imgbuild.core.events import Event
+from imgbuild.core.masking import command_line, masked
 from imgbuild.engine.progress import Progress
-from imgbuild.events import Event
-from imgbuild.masking import command_line, masked
 from support.workspace import PROJECT
 
 SECRET = "hunter2hunter2"
@@ -35,7 +35,7 @@ def test_a_failed_build_keeps_a_debug_log_without_secrets(ws, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
     url = f"http://me:{SECRET}@127.0.0.1:1/hf_{SECRET}"
     ws.release(sources={"app": {"url": url, "ref": "main"}})
-    monkeypatch.setattr("imgbuild.process.pause", lambda _: None)
+    monkeypatch.setattr("imgbuild.core.process.pause", lambda _: None)
     for day in range(1, 30):
         ws.write(f".imgbuild/r1/logs/200001{day:02}-000000-debug.log", "")
     ran = ws.run("-v", "build", "r1", code=3)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from imgbuild.packages.apt import archive_settings
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.render import render
+from imgbuild.dockerfile.source_build import Layout
+from imgbuild.inputs.apt.packages import archive_settings
+from imgbuild.inputs.cmake.reader.declared import declared
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.cmake.declared import declared
-from imgbuild.stages.plan import Plan
-from imgbuild.stages.render import render
-from imgbuild.stages.source_build import Layout
 from support.published import files_of
 
 GOLDEN = Path(__file__).with_name("r27.Dockerfile")

@@ -6,13 +6,13 @@ import json
 import pytest
 import yaml
 
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches import faults
+from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.patches import faults
-from imgbuild.sources.patches.series import apply_one
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 from support.published import files_of
 from support.workspace import PROJECT

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from imgbuild.display import redact
+from imgbuild.core.display import redact
 
 SECRET = "s3cr3t"
 LONG_SECRET = f"{SECRET}w0rd"  # Outside a URL, a short value is not taken for one.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from imgbuild.inputs.cmake.reader.declared import declared
+from imgbuild.recipe.jit_key import jit_key
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.cmake.declared import declared
-from imgbuild.stages.jit_key import jit_key
 from support import published
 from support.git import Repo
 from support.workspace import PROJECT, UNBUILT_BASE

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from imgbuild.doubts import KINDS
+from imgbuild.core.doubts import KINDS
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.progress import MESSAGE
-from imgbuild.warning_kinds import Warn
 from support.workspace import PROJECT
 
 SOURCES = {path: path.read_text() for path in (PROJECT / "src").rglob("*.py")}

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 from imgbuild.recipe import document, rewrite
 
 words = st.text(st.characters(codec="utf-8"), max_size=12)

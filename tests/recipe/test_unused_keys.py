@@ -2,8 +2,8 @@
 
 import pytest
 
-from imgbuild.findings import Findings, settle
-from imgbuild.locking.unused import check_unused
+from imgbuild.core.findings import Findings, settle
+from imgbuild.inputs.checks.unused import check_unused
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from support import projects

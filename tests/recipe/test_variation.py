@@ -4,7 +4,7 @@ import pytest
 
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
-from imgbuild.locking.resolve import remotes_of, resolve
+from imgbuild.inputs.locking import remotes_of, resolve
 from imgbuild.operations.bisect.changes import Differences
 from imgbuild.operations.bisect.sides import TRIAL, side_of
 from imgbuild.recipe.load import load

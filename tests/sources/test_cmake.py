@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imgbuild.errors import CheckFailed
-from imgbuild.sources.cmake.declared import declared, survey
+from imgbuild.core.errors import CheckFailed
+from imgbuild.inputs.cmake.reader.declared import declared, survey
 from support.published import files_of
 
 

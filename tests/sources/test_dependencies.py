@@ -4,7 +4,7 @@ import pytest
 
 from imgbuild.context import Context
 from imgbuild.engine.client import Engine
-from imgbuild.locking.resolve import resolve
+from imgbuild.inputs.locking import resolve
 from imgbuild.recipe.load import Trial, load
 from imgbuild.recipe.variation import data_of, varied
 from imgbuild.recipe.workspace import Workspace

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.unified import read
 from imgbuild.recipe.patch import Condition, Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.patches.series import apply_one
-from imgbuild.sources.patches.unified import read
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 
 # So few different lines that a file is full of near twins.

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from imgbuild.sources.patches import confine, script
+from imgbuild.inputs.patches import confine, script
 from support import projects
 
 HOLDS = {"file": "README", "contains": "hello"}

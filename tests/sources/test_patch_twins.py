@@ -8,12 +8,12 @@ from collections import Counter
 
 import pytest
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.patches.series import apply_one
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store
 
 

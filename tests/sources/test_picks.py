@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from imgbuild.inputs.git import history
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.recipe.lock import parse_lock
-from imgbuild.sources import history
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.remotes import Remotes
 from imgbuild.store.files import Store
 
 LINES = "".join(f"line {number}\n" for number in range(30))

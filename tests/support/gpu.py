@@ -7,6 +7,6 @@ IS_VISIBLE = bool(shutil.which("nvidia-smi"))
 
 
 def hide_gpu(monkeypatch, tmp_path):
-    monkeypatch.setattr("imgbuild.verify.gpu._WAYS", ("--device=nvidia.com/gpu=absent",))
-    monkeypatch.setattr("imgbuild.verify.host.SYS", tmp_path / "no-sys")
-    monkeypatch.setattr("imgbuild.verify.host.NVIDIA_SMI", "absent-nvidia-smi")
+    monkeypatch.setattr("imgbuild.gating.gpu.access._WAYS", ("--device=nvidia.com/gpu=absent",))
+    monkeypatch.setattr("imgbuild.gating.gpu.host.SYS", tmp_path / "no-sys")
+    monkeypatch.setattr("imgbuild.gating.gpu.host.NVIDIA_SMI", "absent-nvidia-smi")

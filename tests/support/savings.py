@@ -12,9 +12,9 @@ import socket
 import jinja2
 import pytest
 
+from imgbuild.core.errors import MissingResource
 from imgbuild.engine import client, resources, sdk
-from imgbuild.errors import MissingResource
-from imgbuild.locking import resolver
+from imgbuild.inputs import resolver
 from imgbuild.store.files import Store
 from support.selection import OUTSIDE
 from support.workspace import UNBUILT_BASE

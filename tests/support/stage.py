@@ -1,4 +1,4 @@
-"""build/lib/compile.sh, run on this machine with the real gcc, nvcc and ccache."""
+"""build/lib/compiler/compile.sh, run on this machine with the real gcc, nvcc and ccache."""
 
 import os
 import re
@@ -67,7 +67,7 @@ class Stage:
             "SOURCE_DATE_EPOCH": "315532800",
             "TORCH_CUDA_ARCH_LIST": "12.1a",
         } | variables
-        command = ["bash", PROJECT / "build/lib/compile.sh", "bash", "-ec", script]
+        command = ["bash", PROJECT / "build/lib/compiler/compile.sh", "bash", "-ec", script]
         ran = subprocess.run(
             command, cwd=self.tree, env=environment, capture_output=True, text=True, check=False
         )

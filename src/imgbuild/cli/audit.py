@@ -5,12 +5,12 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.cuda.arch import Arch
 from imgbuild.cuda.fatbin import FITS
-from imgbuild.display import some
-from imgbuild.errors import BadInput, CheckFailed
+from imgbuild.image.audit import Audited, Entry, Unreadable, audit_path
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.audit import Audited, Entry, Unreadable, audit_path
 
 
 @cli.command
@@ -61,7 +61,7 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
 
 def _image(reference: str, gpu: Arch, platform: str | None) -> tuple[list[Entry], dict[str, Any]]:
     from imgbuild.engine.client import Engine
-    from imgbuild.reports.inventory import take_inventory
+    from imgbuild.image.inventory import take_inventory
 
     engine = Engine()
     is_path = reference.startswith((".", "/")) or reference.endswith((".so", ".whl"))

@@ -5,8 +5,8 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import plural
-from imgbuild.errors import BadInput
+from imgbuild.core.display import plural
+from imgbuild.core.errors import BadInput
 from imgbuild.operations.bisect import run
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.workspace import Workspace

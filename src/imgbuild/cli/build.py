@@ -4,8 +4,8 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
-from imgbuild.display import redact
-from imgbuild.errors import BadInput
+from imgbuild.core.display import redact
+from imgbuild.core.errors import BadInput
 from imgbuild.pipeline import build as pipeline
 from imgbuild.pipeline.assemble import Options
 from imgbuild.pipeline.exchange import Place

@@ -4,9 +4,9 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import plural
-from imgbuild.errors import BadInput
-from imgbuild.findings import verdict
+from imgbuild.core.display import plural
+from imgbuild.core.errors import BadInput
+from imgbuild.core.findings import verdict
 from imgbuild.operations import bump as operation
 from imgbuild.recipe.workspace import Workspace
 

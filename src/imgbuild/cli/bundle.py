@@ -2,9 +2,9 @@ from pathlib import Path
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
-from imgbuild.display import size
+from imgbuild.core.display import size
+from imgbuild.core.errors import BadInput
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput
 from imgbuild.operations import bundle as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store

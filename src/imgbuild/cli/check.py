@@ -3,9 +3,9 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import plural
-from imgbuild.errors import BadInput
-from imgbuild.findings import verdict
+from imgbuild.core.display import plural
+from imgbuild.core.errors import BadInput
+from imgbuild.core.findings import verdict
 from imgbuild.pipeline.check import check as check_release
 from imgbuild.recipe.workspace import Workspace
 

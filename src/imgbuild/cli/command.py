@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgbuild import events
 from imgbuild.cli import draw, options, repeats
 from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
-from imgbuild.display import redact
-from imgbuild.errors import BadInput, Damaged, Error, MissingResource
-from imgbuild.findings import ReleaseErrors, exit_code
+from imgbuild.core import events
+from imgbuild.core.display import redact
+from imgbuild.core.errors import BadInput, Damaged, Error, MissingResource
+from imgbuild.core.findings import ReleaseErrors, exit_code
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     from imgbuild.context import Context

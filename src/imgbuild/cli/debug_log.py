@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from imgbuild import __version__
-from imgbuild.events import Event
-from imgbuild.masking import command_line, masked
+from imgbuild.core.events import Event
+from imgbuild.core.masking import command_line, masked
 from imgbuild.recipe.workspace import Workspace
 
 _KEPT = 20

@@ -1,6 +1,6 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import plural
+from imgbuild.core.display import plural
 from imgbuild.engine.client import Engine
 from imgbuild.operations.diff import Difference, difference
 from imgbuild.recipe.workspace import Workspace

@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw
+from imgbuild.core.findings import verdict
 from imgbuild.engine.client import Engine
-from imgbuild.findings import verdict
 from imgbuild.operations.doctor import examine
 from imgbuild.recipe.workspace import Workspace
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from imgbuild.findings import Finding
+from imgbuild.core.findings import Finding
 
 _COLOURS = {"ok": "green", "pass": "green", "warning": "yellow", "not-run": "yellow"}
 _COLOURS |= {"error": "red", "fail": "red"}

@@ -1,6 +1,6 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
-from imgbuild.display import plural, size
+from imgbuild.core.display import plural, size
 from imgbuild.operations import fetch as operation
 from imgbuild.recipe.workspace import Workspace
 

@@ -4,10 +4,10 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import plural, size
+from imgbuild.core.display import plural, size
+from imgbuild.core.errors import BadInput
+from imgbuild.core.findings import verdict
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput
-from imgbuild.findings import verdict
 from imgbuild.operations.gc import collect
 from imgbuild.recipe.values import parse_size
 from imgbuild.recipe.workspace import Workspace

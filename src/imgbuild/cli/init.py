@@ -6,7 +6,7 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 from imgbuild.operations import init as operation
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.locking import resolve
+from imgbuild.inputs import locking
+from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, load
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.changes import compare_locks
 
 _ALL = "*"
 
@@ -26,12 +26,12 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
     """Write versions/RELEASE.lock.json. Entries are resolved again when their inputs change."""
     context = cli.context(workspace, release, offline=offline)
     if _ALL in update:
-        update = (*resolve.entries(context), *(name for name in update if name != _ALL))
-    if resolve.BUILT_IN in update:
+        update = (*locking.entries(context), *(name for name in update if name != _ALL))
+    if locking.BUILT_IN in update:
         context = replace(context, recipe=load(workspace, release, latest=True))
     with context.exclusive():
         previous = context.read_lock()
-        new = resolve.relock(context, previous, update=update)
+        new = locking.relock(context, previous, update=update)
     changes = compare_locks(previous, new) if previous else []
     name = f"versions/{context.lock_path.name}"
     written = new != previous

@@ -11,7 +11,7 @@ import click
 
 from imgbuild import __version__
 from imgbuild.cli import repeats
-from imgbuild.errors import did_you_mean
+from imgbuild.core.errors import did_you_mean
 
 SECTIONS = {
     "Build": {

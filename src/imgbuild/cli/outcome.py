@@ -7,12 +7,12 @@ from typing import Any
 
 from imgbuild.cli import draw
 from imgbuild.context import Context
-from imgbuild.errors import MissingResource
+from imgbuild.core.errors import MissingResource
+from imgbuild.gating.junit import junit
+from imgbuild.image.jit import folders_of, key_of, stored_caches
+from imgbuild.image.receipt import Result
 from imgbuild.pipeline.gate import Outcome
-from imgbuild.reports.junit import junit
 from imgbuild.store.files import write
-from imgbuild.verify.jit import folders_of, key_of, stored_caches
-from imgbuild.verify.receipt import Result
 
 
 def data(outcome: Outcome) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from imgbuild import events
-from imgbuild.display import duration, redact
-from imgbuild.events import Event
-from imgbuild.masking import masked
+from imgbuild.core import events
+from imgbuild.core.display import duration, redact
+from imgbuild.core.events import Event
+from imgbuild.core.masking import masked
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

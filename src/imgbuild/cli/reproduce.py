@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.errors import CheckFailed
+from imgbuild.core.errors import CheckFailed
 from imgbuild.operations import reproduce as operation
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.workspace import Workspace

@@ -4,9 +4,9 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
+from imgbuild.dockerfile.shell import COMMAND, START
 from imgbuild.operations.shell import prepare_shell
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.stages.shell import COMMAND, START
 
 
 @cli.command

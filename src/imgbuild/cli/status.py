@@ -3,7 +3,7 @@ from dataclasses import asdict
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, CheckFailed, MissingResource
+from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet import status as fleet
 from imgbuild.operations import contains as operation
 from imgbuild.recipe.workspace import Workspace

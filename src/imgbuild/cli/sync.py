@@ -4,10 +4,10 @@ import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import size
+from imgbuild.core.display import size
+from imgbuild.core.errors import BadInput, MissingResource
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, MissingResource
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options, outcome
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 from imgbuild.operations.trial import try_variation
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.workspace import Workspace

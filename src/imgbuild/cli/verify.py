@@ -6,9 +6,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
+from imgbuild.core.errors import BadInput, Error
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import RELEASE_LABEL
-from imgbuild.errors import BadInput, Error
 from imgbuild.pipeline import verify as pipeline
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.recipe.gate import ServerUrl

@@ -1,9 +1,9 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.display import size
+from imgbuild.core.display import size
+from imgbuild.image.jit import Volume
 from imgbuild.operations import warm as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify.jit import Volume
 
 
 @cli.command

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from imgbuild import process
+from imgbuild.core import process
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.hashing import sha256
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image, full_name
-from imgbuild.errors import MissingResource
-from imgbuild.hashing import sha256
 
 _OCI = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}

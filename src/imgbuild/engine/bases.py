@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
+from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.engine import registry
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed, MissingResource
 from imgbuild.recipe.lock import BasePin
 
 

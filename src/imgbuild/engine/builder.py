@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from imgbuild import events, process
+from imgbuild.core import events, process
+from imgbuild.core.errors import BuildFailed, MissingResource
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine import diagnosis
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.progress import Observer, Progress, Step, StepTest
-from imgbuild.errors import BuildFailed, MissingResource
-from imgbuild.warning_kinds import Warn
 
 
 class OutOfMemory(MissingResource):

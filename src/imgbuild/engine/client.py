@@ -14,7 +14,10 @@ from pathlib import Path
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from imgbuild import events, process
+from imgbuild.core import events, process
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.folders import can_write, user_folder
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.errors import (
     BY_STATUS,
     Conflict,
@@ -24,9 +27,6 @@ from imgbuild.engine.errors import (
     Unreachable,
 )
 from imgbuild.engine.image import Image
-from imgbuild.errors import MissingResource
-from imgbuild.folders import can_write, user_folder
-from imgbuild.warning_kinds import Warn
 
 if TYPE_CHECKING:
     from imgbuild.engine.sdk import Client

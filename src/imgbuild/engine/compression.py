@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from imgbuild import events
+from imgbuild.core import events
+from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed
 
 
 @contextmanager

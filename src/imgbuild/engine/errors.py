@@ -1,6 +1,6 @@
 """Engine errors that callers can catch without importing the SDK."""
 
-from imgbuild.errors import MissingResource
+from imgbuild.core.errors import MissingResource
 
 
 class Unreachable(MissingResource):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from imgbuild.hashing import digest
+from imgbuild.core.hashing import digest
 
 RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"

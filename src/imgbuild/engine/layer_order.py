@@ -14,11 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.hashing import sha256
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import MissingResource
-from imgbuild.hashing import sha256
 from imgbuild.store.files import Store
 
 _MEMO = "memo/layer-order"

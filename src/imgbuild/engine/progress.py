@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
 
-from imgbuild import display, events
+from imgbuild.core import display, events
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine import diagnosis
-from imgbuild.warning_kinds import Warn
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
 _FIRST_STEP = "[internal] load build definition"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
-from imgbuild import process
+from imgbuild.core import process
 from imgbuild.engine.client import Engine
 
 _START = b"imgbuild: the script's output starts here\n"

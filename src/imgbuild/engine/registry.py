@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from imgbuild import process
+from imgbuild.core import process
+from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import CheckFailed, MissingResource
 
 
 def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list[str]]:

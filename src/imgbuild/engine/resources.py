@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild.display import size
+from imgbuild.core.display import size
+from imgbuild.core.errors import MissingResource
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.errors import NotFound
 from imgbuild.engine.options import csv_option
-from imgbuild.errors import MissingResource
 from imgbuild.recipe.values import parse_size
 
 

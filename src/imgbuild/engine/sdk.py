@@ -20,8 +20,8 @@ from docker.errors import APIError
 from docker.utils.config import load_general_config
 from requests import RequestException
 
-from imgbuild import process
-from imgbuild.display import redact
+from imgbuild.core import process
+from imgbuild.core.display import redact
 
 __all__ = ["APIError", "Client", "RequestException"]
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from imgbuild import events
+from imgbuild.core import events
+from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.engine.archive import Blob, ImageArchive, stored_layers
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed, Error
 from imgbuild.store.files import Store
 
 _NO_SUCH_PROGRAM = 127  # An image that imgbuild did not build may have no `true`.

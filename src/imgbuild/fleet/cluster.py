@@ -8,24 +8,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild import events, process
 from imgbuild.context import Context
-from imgbuild.display import duration, redact, some
+from imgbuild.core import events, process
+from imgbuild.core.display import duration, redact, some
+from imgbuild.core.errors import CheckFailed, MissingResource, Offline
+from imgbuild.core.findings import ReleaseErrors
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.inputs import stage_name
 from imgbuild.engine.client import last_line
 from imgbuild.engine.image import Image
-from imgbuild.errors import CheckFailed, MissingResource, Offline
-from imgbuild.findings import ReleaseErrors
 from imgbuild.fleet.distribute import distribute, saved_layers
 from imgbuild.fleet.logs import WatchedNode, following_logs
 from imgbuild.fleet.node import node_or_here
 from imgbuild.fleet.status import running
+from imgbuild.gating import api_keys
+from imgbuild.gating.gpu.access import Access, find_gpu
+from imgbuild.gating.gpu.machine import SERVER, Machine, Shortage, examine, killed
+from imgbuild.image import jit
+from imgbuild.image.receipt import Gpu
 from imgbuild.recipe.gate import Cluster, Gate
-from imgbuild.stages.inputs import stage_name
-from imgbuild.verify import api_keys, jit
-from imgbuild.verify.gpu import Access, find_gpu
-from imgbuild.verify.machine import SERVER, Machine, Shortage, examine, killed
-from imgbuild.verify.receipt import Gpu
-from imgbuild.warning_kinds import Warn
 
 _POLL = 0.5
 _STOP_TIMEOUT = 600

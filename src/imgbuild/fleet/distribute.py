@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from imgbuild import events, process
-from imgbuild.display import size
+from imgbuild.core import events, process
+from imgbuild.core.display import size
+from imgbuild.core.errors import CheckFailed, Error, MissingResource
+from imgbuild.core.findings import Findings, ReleaseErrors
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
-from imgbuild.errors import CheckFailed, Error, MissingResource
-from imgbuild.findings import Findings, ReleaseErrors
 from imgbuild.fleet.node import AT_ONCE, free_disk
+from imgbuild.image.tags import immutable, is_release_tag, require_unclaimed
 from imgbuild.store.files import Store
-from imgbuild.verify.tags import immutable, is_release_tag, require_unclaimed
-from imgbuild.warning_kinds import Warn
 
 _SPARE = 1 << 28
 

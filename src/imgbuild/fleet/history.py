@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from imgbuild.image import tags
+from imgbuild.image.tags import Tagging
 from imgbuild.store.files import Store
-from imgbuild.verify import tags
-from imgbuild.verify.tags import Tagging
 
 History = dict[str, list[Tagging]]
 """By node, oldest first."""

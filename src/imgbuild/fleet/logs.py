@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from imgbuild import process
+from imgbuild.core import process
+from imgbuild.core.errors import Error
 from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import Error
 
 _POLL = 0.3
 _LAST_LINES = 3  # Seconds for a log to end after its container has.

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from imgbuild import process
+from imgbuild.core import process
+from imgbuild.core.errors import BadInput, MissingResource
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.errors import BadInput, MissingResource
 
 HERE = "here"
 AT_ONCE = 16  # Nodes to talk to in parallel.

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from imgbuild import process
 from imgbuild.context import Context
+from imgbuild.core import process
+from imgbuild.core.errors import Error
 from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import RELEASE_LABEL
-from imgbuild.errors import Error
 from imgbuild.fleet import history
 from imgbuild.fleet.node import AT_ONCE, HERE, node_or_here
 from imgbuild.fleet.warm import is_warm
-from imgbuild.verify import tags
+from imgbuild.image import tags
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Installs stored JIT caches on engines."""
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import Error
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import Error
-from imgbuild.verify import jit
-from imgbuild.verify.gpu import find_gpu
-from imgbuild.verify.machine import shortage_hiding
-from imgbuild.warning_kinds import Warn
+from imgbuild.gating.gpu.access import find_gpu
+from imgbuild.gating.gpu.machine import shortage_hiding
+from imgbuild.image import jit
 
 
 def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:

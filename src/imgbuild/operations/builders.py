@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from imgbuild import events
-from imgbuild.errors import Error
+from imgbuild.core import events
+from imgbuild.core.errors import Error
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.git.clone import clone
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
 from imgbuild.recipe.recognition import recognized_builder
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.clone import clone
-from imgbuild.sources.remotes import Remotes
-from imgbuild.sources.tree import Tree
-from imgbuild.warning_kinds import Warn
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _COMMANDS = {

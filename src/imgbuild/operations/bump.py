@@ -5,26 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, CheckFailed, Error, did_you_mean
-from imgbuild.findings import Finding
-from imgbuild.locking.resolve import keep_lock, remotes_of, resolve, resolve_source
-from imgbuild.locking.resolver import Resolved
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, CheckFailed, Error, did_you_mean
+from imgbuild.core.findings import Finding
+from imgbuild.core.textfile import saved_like
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import render
+from imgbuild.inputs.git.clone import clone
+from imgbuild.inputs.git.history import CommitRange, commit_range
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.locking import keep_lock, remotes_of, resolve, resolve_source
+from imgbuild.inputs.resolver import Resolved
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe import rewrite
+from imgbuild.recipe.changes import Change, compare_locks
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.values import is_ref
-from imgbuild.reports.changes import Change, compare_locks
-from imgbuild.sources.clone import clone
-from imgbuild.sources.history import CommitRange, commit_range
-from imgbuild.sources.remotes import Remotes
-from imgbuild.stages.render import render
 from imgbuild.store.files import write
-from imgbuild.textfile import saved_like
-from imgbuild.warning_kinds import Warn
 
 ATTEMPTS = 3
 

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import imgbuild
-from imgbuild import events, textfile
 from imgbuild.context import Context
-from imgbuild.display import redact, some
-from imgbuild.doubts import Doubt
+from imgbuild.core import events, textfile
+from imgbuild.core.display import redact, some
+from imgbuild.core.doubts import Doubt
+from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import render
 from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput, CheckFailed
-from imgbuild.locking import secrets
-from imgbuild.locking.resolve import relock
+from imgbuild.inputs.checks import secrets
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.locking import relock
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
@@ -24,12 +27,9 @@ from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.values import inner_path
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.objects import Objects
-from imgbuild.stages.render import render
 from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.compiled import artifacts
 from imgbuild.store.files import Store, hash_file, replacing
-from imgbuild.warning_kinds import Warn
 
 _RECIPE = "workspace/"
 _FILES = "files/"

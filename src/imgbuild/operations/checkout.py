@@ -4,14 +4,14 @@ import shutil
 from pathlib import Path
 
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, CheckFailed, did_you_mean
-from imgbuild.findings import Finding, ReleaseErrors
-from imgbuild.locking.resolve import resolve, resolve_source
+from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
+from imgbuild.core.findings import Finding, ReleaseErrors
+from imgbuild.inputs.git.objects import RAW_ATTRIBUTES
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.locking import resolve, resolve_source
+from imgbuild.inputs.sources.trees import Trees
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
-from imgbuild.sources.objects import RAW_ATTRIBUTES
-from imgbuild.sources.resolver import Trees
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import write
 
 

@@ -3,11 +3,11 @@
 import re
 
 from imgbuild.context import Context
+from imgbuild.core.errors import BadInput
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput
-from imgbuild.locking.resolve import remotes_of
-from imgbuild.sources.history import holds_commit, holds_request
+from imgbuild.inputs.git.history import holds_commit, holds_request
+from imgbuild.inputs.locking import remotes_of
 
 
 def contains(context: Context, what: str) -> tuple[Image, dict[str, str]]:

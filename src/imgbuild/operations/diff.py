@@ -3,35 +3,29 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, Error
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import Rendering, render
+from imgbuild.dockerfile.settings import carried, of_container
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.errors import BadInput, Error
-from imgbuild.locking.resolve import resolve
+from imgbuild.gating.scores import latest_scores
+from imgbuild.image.inventory import take_inventory
+from imgbuild.inputs.git.history import CommitRange, commit_range
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.locking import resolve
 from imgbuild.pipeline.last_build import last_identity
 from imgbuild.pipeline.planning import plan_of
+from imgbuild.recipe.changes import Change, Facts, compare, compare_locks, lock_facts
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.changes import (
-    Change,
-    Facts,
-    compare,
-    compare_locks,
-    lock_facts,
-)
-from imgbuild.reports.inventory import take_inventory
-from imgbuild.sources.history import CommitRange, commit_range
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.remotes import Remotes
-from imgbuild.sources.tree import Tree
-from imgbuild.stages.render import Rendering, render
-from imgbuild.stages.settings import carried, of_container
 from imgbuild.store.files import Store
-from imgbuild.verify.scores import latest_scores
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)

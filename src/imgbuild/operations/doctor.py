@@ -3,16 +3,16 @@
 import re
 import shutil
 
-from imgbuild import process
-from imgbuild.display import plural, size
+from imgbuild.core import process
+from imgbuild.core.display import plural, size
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.findings import Finding, Findings
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import INSTALL_DOCKER, Engine, last_line
-from imgbuild.errors import MissingResource
-from imgbuild.findings import Finding, Findings
 from imgbuild.operations.doctor_gpu import examine_gpu
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.files import Store
-from imgbuild.warning_kinds import Warn
 
 _PROGRAMS = {
     "git": (["git", "--version"], (2, 38), "Install it with: sudo apt-get install git"),

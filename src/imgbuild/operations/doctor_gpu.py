@@ -1,14 +1,14 @@
 """Whether containers on an engine can use its GPU, as `doctor` reports it."""
 
+from imgbuild.core.findings import Findings
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.findings import Findings
+from imgbuild.gating.gpu.access import is_emulated, try_base, try_empty_image
+from imgbuild.gating.gpu.host import driver_cuda_version, is_local
+from imgbuild.gating.gpu.machine import KERNELS, Machine
+from imgbuild.gating.gpu.refusal import NO_GPU, Refusal
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.verify.gpu import is_emulated, try_base, try_empty_image
-from imgbuild.verify.host import driver_cuda_version, is_local
-from imgbuild.verify.machine import KERNELS, Machine
-from imgbuild.verify.refusal import NO_GPU, Refusal
-from imgbuild.warning_kinds import Warn
 
 _BASES = "localhost/imgbuild-base"
 _ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEASE --promote"

@@ -1,12 +1,12 @@
 """Downloads every input of a release into the store, for building offline."""
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.errors import MissingResource
-from imgbuild.locking.resolve import relock
+from imgbuild.core import events
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.locking import relock
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.recipe.lock import Lock
-from imgbuild.warning_kinds import Warn
 
 
 def fetch(context: Context, *, frozen: bool) -> Lock:

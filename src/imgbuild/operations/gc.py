@@ -8,25 +8,25 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from imgbuild import events
-from imgbuild.display import size
+from imgbuild.core import events
+from imgbuild.core.display import size
+from imgbuild.core.errors import BadInput, Error, MissingResource
+from imgbuild.core.findings import Finding, Findings
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import ARTIFACT_LABEL, RELEASE_LABEL, Image, full_name
-from imgbuild.errors import BadInput, Error, MissingResource
-from imgbuild.findings import Finding, Findings
 from imgbuild.fleet import history
+from imgbuild.image import tags
+from imgbuild.inputs.git.working_tree import committed_files
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
 from imgbuild.recipe.lock import Lock, parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.working_tree import committed_files
 from imgbuild.store import perishable
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches
 from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
-from imgbuild.verify import tags
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,22 @@ from typing import Any
 import yaml
 
 import imgbuild
-from imgbuild import events, textfile
 from imgbuild.context import Context
+from imgbuild.core import events, textfile
+from imgbuild.core.errors import BadInput, Error
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
-from imgbuild.errors import BadInput, Error
+from imgbuild.inputs.apt.packages import Apt
+from imgbuild.inputs.base import interpreter
+from imgbuild.inputs.base.pins import pin_base
+from imgbuild.inputs.git.objects import Objects, make_repository
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
 from imgbuild.operations.builders import choose_builder
-from imgbuild.packages import interpreter
-from imgbuild.packages.apt import Apt
-from imgbuild.packages.base import pin_base
 from imgbuild.recipe import document, envfile, rewrite
 from imgbuild.recipe.load import load, read, stacked
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.sources.objects import Objects, make_repository
-from imgbuild.sources.remotes import Remotes
-from imgbuild.sources.tree import Tree
 from imgbuild.store.files import Store, write
-from imgbuild.warning_kinds import Warn
 
 _STARTER = Path(imgbuild.__file__).parent / "starter"
 _PATCH = "versions/patches/greeting.yaml"

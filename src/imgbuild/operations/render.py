@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from imgbuild.context import Context
-from imgbuild.display import some
-from imgbuild.errors import BadInput
-from imgbuild.locking.resolve import relock
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.render import render
+from imgbuild.inputs.git.clone import as_cloned
+from imgbuild.inputs.git.objects import Objects, make_repository
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.locking import relock
 from imgbuild.pipeline.inputs import write_files
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.values import inner_path
-from imgbuild.sources.clone import as_cloned
-from imgbuild.sources.objects import Objects, make_repository
-from imgbuild.sources.tree import Tree
-from imgbuild.stages.plan import Plan
-from imgbuild.stages.render import render
 from imgbuild.store.files import write
 
 _LISTING = ".imgbuild-rendering.json"

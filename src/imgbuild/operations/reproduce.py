@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 
 from imgbuild.context import Context
+from imgbuild.dockerfile.render import render
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.image import Image
-from imgbuild.locking.resolve import accept
+from imgbuild.image.layers import differences
+from imgbuild.inputs.locking import accept
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.build import candidate, preflight
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.planning import plan_of
-from imgbuild.reports.layers import differences
-from imgbuild.stages.render import render
 
 
 @dataclass(frozen=True)

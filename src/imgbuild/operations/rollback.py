@@ -7,20 +7,20 @@ the history is truncated last, so a killed run can be repeated.
 from collections.abc import Collection
 from functools import partial
 
-from imgbuild import events, process
 from imgbuild.context import Context
+from imgbuild.core import events, process
+from imgbuild.core.errors import BadInput, CheckFailed, MissingResource, did_you_mean
+from imgbuild.core.findings import Findings, ReleaseErrors
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, CheckFailed, MissingResource, did_you_mean
-from imgbuild.findings import Findings, ReleaseErrors
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
-from imgbuild.verify import tags
-from imgbuild.verify.tags import Tagging
-from imgbuild.verify.verdicts import Verdicts
-from imgbuild.warning_kinds import Warn
+from imgbuild.gating.verdicts import Verdicts
+from imgbuild.image import tags
+from imgbuild.image.tags import Tagging
 
 
 def rollback(

@@ -4,19 +4,19 @@ import os
 import sys
 from dataclasses import dataclass
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, did_you_mean
+from imgbuild.dockerfile import shell
+from imgbuild.dockerfile.render import Rendering, render
+from imgbuild.dockerfile.syntax import parts, read_stages
 from imgbuild.engine.builder import Builder
-from imgbuild.errors import BadInput, did_you_mean
-from imgbuild.locking.resolve import relock
+from imgbuild.inputs.locking import relock
 from imgbuild.pipeline.artifacts import fill_compiler_cache, stored_artifacts
 from imgbuild.pipeline.failure import last_failure
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.pipeline.run import Run
-from imgbuild.stages import shell
-from imgbuild.stages.dockerfile import parts, read_stages
-from imgbuild.stages.render import Rendering, render
 
 
 @dataclass(frozen=True)

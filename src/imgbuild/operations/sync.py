@@ -6,30 +6,30 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from imgbuild import events, process
 from imgbuild.context import Context
-from imgbuild.display import some
+from imgbuild.core import events, process
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput, CheckFailed, Error, MissingResource
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import Rendering, render
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image, full_name
-from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource
 from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
 from imgbuild.fleet.warm import install_cache
-from imgbuild.locking.resolve import resolve
+from imgbuild.gating.runner import GateRunner
+from imgbuild.gating.verdicts import Verdicts
+from imgbuild.image import tags
+from imgbuild.image.receipt import FAILURES
+from imgbuild.inputs.locking import resolve
 from imgbuild.pipeline.artifacts import as_built
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.pipeline.run import Run
-from imgbuild.stages.render import Rendering, render
 from imgbuild.store.files import Store
-from imgbuild.verify import tags
-from imgbuild.verify.gates import GateRunner
-from imgbuild.verify.receipt import FAILURES
-from imgbuild.verify.verdicts import Verdicts
-from imgbuild.warning_kinds import Warn
 
 _WORTH_A_SHORT_CUT = 1 << 30
 

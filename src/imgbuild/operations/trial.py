@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.context import Context
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.pipeline.assemble import Options
 from imgbuild.pipeline.build import build_trial
 from imgbuild.pipeline.gate import Outcome, run_gates

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 
 from imgbuild.context import Context
+from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet.node import HERE
 from imgbuild.fleet.warm import install_cache
+from imgbuild.gating.gpu.access import find_gpu
+from imgbuild.gating.gpu.machine import shortage_hiding
+from imgbuild.image import jit
 from imgbuild.pipeline.gate import run_gates
 from imgbuild.recipe.gate import Gate
-from imgbuild.verify import jit
-from imgbuild.verify.gpu import find_gpu
-from imgbuild.verify.machine import shortage_hiding
 
 _COMMAND_GATE = "warm"
 _COMMAND_TIMEOUT = 6 * 3600

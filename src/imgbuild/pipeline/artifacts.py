@@ -6,17 +6,17 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.display import some
+from imgbuild.core import events
+from imgbuild.core.display import some
+from imgbuild.core.errors import Damaged, Error
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile import artifacts as stages
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.builder import Builder
-from imgbuild.errors import Damaged, Error
 from imgbuild.pipeline.run import Run
-from imgbuild.stages import artifacts as stages
-from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches
 from imgbuild.store.files import Store
-from imgbuild.warning_kinds import Warn
 
 _CACHES_FOR_A_SOURCE = 3
 

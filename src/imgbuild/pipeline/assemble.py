@@ -4,22 +4,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.display import plural
+from imgbuild.core import events
+from imgbuild.core.display import plural
+from imgbuild.core.errors import BuildFailed
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import Rendering, render
 from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
 from imgbuild.engine.image import Image
-from imgbuild.errors import BuildFailed
+from imgbuild.gating.gpu.host import driver_cuda_version
 from imgbuild.pipeline import artifacts
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.profile import Profile
 from imgbuild.pipeline.run import Run
 from imgbuild.pipeline.workers import share_compile
-from imgbuild.stages.render import Rendering, render
 from imgbuild.store.compiled import Entry
-from imgbuild.verify.host import driver_cuda_version
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """One memory budget: how many compile jobs fit, and whether the build should start at all."""
 
-from imgbuild.display import size
+from imgbuild.core.display import size
+from imgbuild.core.errors import MissingResource
 from imgbuild.engine.client import Engine
 from imgbuild.engine.resources import Resources, largest_container
-from imgbuild.errors import MissingResource
+from imgbuild.gating.gpu.holders import gpu_holders
+from imgbuild.gating.gpu.machine import WORKLOAD
 from imgbuild.recipe.release import Release
-from imgbuild.verify.holders import gpu_holders
-from imgbuild.verify.machine import WORKLOAD
 
 _OVERRIDE = "or go ahead with --ignore-resources"
 

@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import BuildFailed
+from imgbuild.core.findings import Findings, all_checked
+from imgbuild.dockerfile.render import Rendering, render
 from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.errors import BuildFailed
-from imgbuild.findings import Findings, all_checked
-from imgbuild.locking.resolve import accept, resolve
-from imgbuild.locking.resolver import Resolved
+from imgbuild.gating.gpu.host import driver_cuda_version
+from imgbuild.inputs.locking import accept, resolve
+from imgbuild.inputs.resolver import Resolved
 from imgbuild.pipeline import exchange, last_build
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.assemble import Options, assemble
@@ -21,8 +23,6 @@ from imgbuild.pipeline.gpu import check_gpu
 from imgbuild.pipeline.inputs import fetch_packages
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.lock import Lock
-from imgbuild.stages.render import Rendering, render
-from imgbuild.verify.host import driver_cuda_version
 
 
 def build(

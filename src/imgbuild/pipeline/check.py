@@ -3,13 +3,13 @@
 from functools import partial
 
 from imgbuild.context import Context
-from imgbuild.findings import Finding, Findings
-from imgbuild.locking import overrides
-from imgbuild.locking.resolve import keep_lock, mention_newer_revisions, resolve
+from imgbuild.core.findings import Finding, Findings
+from imgbuild.dockerfile.render import render
+from imgbuild.inputs.checks import overrides
+from imgbuild.inputs.locking import keep_lock, mention_newer_revisions, resolve
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
-from imgbuild.stages.render import render
 
 
 def check(

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from imgbuild.core.errors import MissingResource
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import MissingResource
-from imgbuild.stages.render import Rendering
 
 _ON_THE_BASE = "deletions.copy"
 _ALONE = "deletions.layer"

@@ -4,13 +4,13 @@ import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
-from imgbuild import events, process
-from imgbuild.display import size
-from imgbuild.errors import Damaged, MissingResource
+from imgbuild.core import events, process
+from imgbuild.core.display import size
+from imgbuild.core.errors import Damaged, MissingResource
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import archive
 from imgbuild.recipe.lock import FilePin, Lock, in_group
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.tree import archive
-from imgbuild.stages.plan import Plan
 from imgbuild.store.files import Store
 
 _BLOCK = 4096

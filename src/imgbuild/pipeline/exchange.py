@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, CheckFailed, Error, MissingResource
+from imgbuild.core.findings import Finding, Findings
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import ARTIFACT_LABEL, Image
-from imgbuild.errors import BadInput, CheckFailed, Error, MissingResource
-from imgbuild.findings import Finding, Findings
 from imgbuild.fleet.node import node
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.recipe.values import check_repository
-from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry, artifacts
 from imgbuild.store.files import hash_file
-from imgbuild.warning_kinds import Warn
 
 _ON_A_NODE = "localhost/imgbuild-artifact"
 

@@ -7,27 +7,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import CheckFailed, MissingResource
+from imgbuild.core.findings import Finding, exit_code, verdict
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.compression import compressed
 from imgbuild.engine.image import LOCK_LABEL, Image
-from imgbuild.errors import CheckFailed, MissingResource
-from imgbuild.findings import Finding, exit_code, verdict
 from imgbuild.fleet import cluster
+from imgbuild.gating.layers import read_listings
+from imgbuild.gating.payload import Payload
+from imgbuild.gating.runner import GateRunner
+from imgbuild.gating.scores import Scores
+from imgbuild.gating.summary import summary
+from imgbuild.image import tags
+from imgbuild.image.receipt import Receipt
+from imgbuild.image.sbom import sbom
+from imgbuild.image.system import system_of
 from imgbuild.recipe.lock import Lock
-from imgbuild.reports.sbom import sbom
-from imgbuild.reports.summary import summary
-from imgbuild.reports.system import system_of
-from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
-from imgbuild.verify import tags
-from imgbuild.verify.gates import GateRunner
-from imgbuild.verify.layers import read_listings
-from imgbuild.verify.payload import Payload
-from imgbuild.verify.receipt import Receipt
-from imgbuild.verify.scores import Scores
-from imgbuild.warning_kinds import Warn
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.cuda.arch import Arch
-from imgbuild.errors import MissingResource
+from imgbuild.gating.gpu.access import BaseAccess, is_emulated, try_base
+from imgbuild.gating.gpu.host import driver_cuda_version, is_local
+from imgbuild.gating.gpu.machine import Machine, need_of
+from imgbuild.gating.gpu.refusal import NO_GPU, Refusal
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
-from imgbuild.verify.gpu import BaseAccess, is_emulated, try_base
-from imgbuild.verify.host import driver_cuda_version, is_local
-from imgbuild.verify.machine import Machine, need_of
-from imgbuild.verify.refusal import NO_GPU, Refusal
-from imgbuild.warning_kinds import Warn
 
 _DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
 _OVERRIDE = "Fix this, or build a candidate anyway with --ignore-resources."

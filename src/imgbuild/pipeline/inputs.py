@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from imgbuild import process
 from imgbuild.context import Context
-from imgbuild.errors import CheckFailed, Damaged
-from imgbuild.locking.python import fetch_python
-from imgbuild.packages.apt import Apt
+from imgbuild.core import process
+from imgbuild.core.errors import CheckFailed, Damaged
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.inputs.apt.packages import Apt
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import archive
+from imgbuild.inputs.python.locking import fetch_python
 from imgbuild.recipe.lock import FilePin, Lock
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.tree import archive
-from imgbuild.stages.plan import Plan
 
 
 def fetch_packages(context: Context, lock: Lock) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
+from imgbuild.image.tags import immutable
+from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.lock import Lock
-from imgbuild.reports.changes import compare_locks
-from imgbuild.stages.render import Rendering
 from imgbuild.store.files import Store
-from imgbuild.verify.tags import immutable
 
 _MOST_CHANGES = 12
 

@@ -1,9 +1,9 @@
 """Whether an image is the one that its release would build now."""
 
+from imgbuild.dockerfile import settings
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.reports.changes import Change, compare
-from imgbuild.stages import settings
-from imgbuild.stages.render import Rendering
+from imgbuild.recipe.changes import Change, compare
 
 
 def changes_since(image: Image, rendering: Rendering) -> list[Change]:

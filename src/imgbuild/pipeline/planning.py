@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from imgbuild import process
-from imgbuild.locking.metadata import extra_projects
-from imgbuild.locking.projects import hidden_in, package_folders, uses_file_list
-from imgbuild.packages.apt import archive_settings
+from imgbuild.core import process
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.source_build import Layout
+from imgbuild.inputs.apt.packages import archive_settings
+from imgbuild.inputs.cmake.predictions import predictions
+from imgbuild.inputs.git.clone import as_cloned
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.python.metadata import extra_projects
+from imgbuild.inputs.python.projects import hidden_in, package_folders, uses_file_list
+from imgbuild.inputs.rust import cargo
+from imgbuild.inputs.sources.split import split
+from imgbuild.inputs.sources.trees import Trees
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, PatchedPin, SourcePin
-from imgbuild.sources import cargo
-from imgbuild.sources.clone import as_cloned
-from imgbuild.sources.cmake.predictions import predictions
-from imgbuild.sources.objects import Objects
-from imgbuild.sources.resolver import Trees
-from imgbuild.sources.split import split
-from imgbuild.sources.tree import Tree
-from imgbuild.stages.plan import Plan
-from imgbuild.stages.source_build import Layout
 from imgbuild.store.files import Store
 
 

@@ -1,4 +1,4 @@
-"""The compile profile: what each unit cost, as build/lib/profile.sh reports it."""
+"""The compile profile: what each unit cost, as build/lib/compiler/profile.sh reports it."""
 
 import json
 from collections import Counter, defaultdict
@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 
-from imgbuild import events
 from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.display import duration, plural, size, some
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.cuda.arch import Arch
-from imgbuild.display import duration, plural, size, some
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.progress import Observer
-from imgbuild.stages.render import Rendering
 from imgbuild.store.files import write
-from imgbuild.warning_kinds import Warn
 
 _SLOWEST = 3
 _WORTH_NAMING = 10  # Seconds.

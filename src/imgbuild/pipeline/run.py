@@ -6,9 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.display import plural, size
+from imgbuild.core import events
+from imgbuild.core.display import plural, size
+from imgbuild.core.errors import BuildFailed
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile import artifacts
+from imgbuild.dockerfile.inputs import stage_name
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.render import Rendering
+from imgbuild.dockerfile.syntax import read_stages
 from imgbuild.engine import bases, resources
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.image import Image
@@ -16,20 +23,13 @@ from imgbuild.engine.layer_order import is_misordered
 from imgbuild.engine.options import csv_option
 from imgbuild.engine.progress import Observer, StepTest
 from imgbuild.engine.transfer import transfer
-from imgbuild.errors import BuildFailed
+from imgbuild.inputs.git.objects import Objects
 from imgbuild.pipeline import budget, disk
 from imgbuild.pipeline.deletions import TrimmedBase
 from imgbuild.pipeline.inputs import from_store, write_files
 from imgbuild.pipeline.last_build import locks_built_on
 from imgbuild.recipe.load import read
-from imgbuild.sources.objects import Objects
-from imgbuild.stages import artifacts
-from imgbuild.stages.dockerfile import read_stages
-from imgbuild.stages.inputs import stage_name
-from imgbuild.stages.plan import Plan
-from imgbuild.stages.render import Rendering
 from imgbuild.store.compiled import Entry
-from imgbuild.warning_kinds import Warn
 
 _IMAGE_STAGE = "imgbuild.image"
 
@@ -189,7 +189,7 @@ class Run:
 
     @cached_property
     def _resources(self) -> resources.Resources:
-        script = read(self.context.recipe.workspace, "build/lib/resources.sh")
+        script = read(self.context.recipe.workspace, "build/lib/host/resources.sh")
         platform = self.plan.lock.platform
         return resources.measure(self.builder, self._base, platform, script, self.scratch)
 

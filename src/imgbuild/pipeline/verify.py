@@ -3,22 +3,22 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from imgbuild import events
 from imgbuild.context import Context
-from imgbuild.display import some
+from imgbuild.core import events
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
+from imgbuild.core.findings import Finding, Findings
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import render
 from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.errors import BadInput, CheckFailed, did_you_mean
-from imgbuild.findings import Finding, Findings
+from imgbuild.image import tags
 from imgbuild.pipeline.check import check
 from imgbuild.pipeline.gate import Outcome, gate_runner, run_gates, tag
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.planning import plan_of
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
-from imgbuild.stages.render import render
-from imgbuild.verify import tags
-from imgbuild.verify.probes import SERVING
-from imgbuild.warning_kinds import Warn
+from imgbuild.recipe.probes import SERVING
 
 
 def verify(

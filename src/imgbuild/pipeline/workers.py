@@ -12,19 +12,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild import events, process
+from imgbuild.core import events, process
+from imgbuild.core.errors import Error, MissingResource
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.render import render_shares
+from imgbuild.dockerfile.shares import divide
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
-from imgbuild.errors import Error, MissingResource
 from imgbuild.fleet.node import node
+from imgbuild.gating.gpu.access import is_emulated
+from imgbuild.gating.gpu.machine import Machine
 from imgbuild.pipeline import artifacts
 from imgbuild.pipeline.profile import Profile
 from imgbuild.pipeline.run import Run
-from imgbuild.stages.render import render_shares
-from imgbuild.stages.shares import divide
-from imgbuild.verify.gpu import is_emulated
-from imgbuild.verify.machine import Machine
-from imgbuild.warning_kinds import Warn
 
 _SHARES = "shares"  # The last stage of build/share.j2.
 

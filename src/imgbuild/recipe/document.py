@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

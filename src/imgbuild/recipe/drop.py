@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.workspace import beside
 

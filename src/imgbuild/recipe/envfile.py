@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 from imgbuild.recipe import envsettings
 from imgbuild.recipe.document import Node
 

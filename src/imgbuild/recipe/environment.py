@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from imgbuild.doubts import Accepted, Doubt
+from imgbuild.core.doubts import Accepted, Doubt
 from imgbuild.recipe.values import split_on_own_name
 
 AS_TEXT = "literal-variable"

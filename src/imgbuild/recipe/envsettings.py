@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 import imgbuild
+from imgbuild.core.errors import BadInput
 from imgbuild.cuda.arch import Arch
-from imgbuild.errors import BadInput
 from imgbuild.recipe.values import matching
 
 _NAMES = Path(imgbuild.__file__).parent / "starter/version-variables.yaml"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 
-from imgbuild import textfile
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.core import textfile
+from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node

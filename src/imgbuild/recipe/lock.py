@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveInt, StringConstraints, ValidationError
 
-from imgbuild import hashing, textfile
-from imgbuild.errors import BadInput
+from imgbuild.core import hashing, textfile
+from imgbuild.core.errors import BadInput
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.values import (
     CudaArch,

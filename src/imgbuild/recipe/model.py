@@ -5,7 +5,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe.document import Node
 
 M = TypeVar("M", bound=BaseModel)

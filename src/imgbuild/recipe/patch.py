@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from imgbuild import hashing, textfile
+from imgbuild.core import hashing, textfile
 from imgbuild.recipe import document
 from imgbuild.recipe.empty import empty_values
 from imgbuild.recipe.model import Model, validate

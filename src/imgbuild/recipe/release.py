@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from imgbuild.doubts import KINDS
-from imgbuild.errors import did_you_mean
+from imgbuild.core.doubts import KINDS
+from imgbuild.core.errors import did_you_mean
 from imgbuild.recipe.download import File
 from imgbuild.recipe.environment import expanded
 from imgbuild.recipe.gate import Gate

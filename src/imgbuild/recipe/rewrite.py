@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 
 Path = tuple[str | int, ...]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from imgbuild import textfile
-from imgbuild.display import some
-from imgbuild.errors import BadInput
+from imgbuild.core import textfile
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput
 from imgbuild.recipe import document, inherit
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.patch import KEYS_OF_KINDS, Kind, Patch, kind_of, read_patch

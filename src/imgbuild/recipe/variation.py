@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from imgbuild.errors import BadInput
+from imgbuild.core.errors import BadInput
 from imgbuild.recipe.load import Recipe, Trial
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Release

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import imgbuild
-from imgbuild.errors import BadInput, did_you_mean
+from imgbuild.core.errors import BadInput, did_you_mean
 
 _PACKAGE = Path(imgbuild.__file__).parent
 # The wheel carries the five folders inside the package, and a checkout has them at its top.

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from imgbuild.errors import BadInput, CheckFailed
-from imgbuild.hashing import sha256
+from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.core.hashing import sha256
 from imgbuild.store.files import hash_file, replacing
 
 FORMAT = 1

@@ -13,11 +13,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from imgbuild import events
-from imgbuild.errors import BadInput, Damaged, MissingResource
-from imgbuild.folders import can_write, user_folder
-from imgbuild.hashing import digest
-from imgbuild.warning_kinds import Warn
+from imgbuild.core import events
+from imgbuild.core.errors import BadInput, Damaged, MissingResource
+from imgbuild.core.folders import can_write, user_folder
+from imgbuild.core.hashing import digest
+from imgbuild.core.warning_kinds import Warn
 
 T = TypeVar("T")
 FORMAT = 1

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from imgbuild import events
-from imgbuild.display import some
+from imgbuild.core import events
+from imgbuild.core.display import some
+from imgbuild.core.warning_kinds import Warn
 from imgbuild.store.files import SCRATCH_PREFIX, Store, hash_file, is_sealed
-from imgbuild.warning_kinds import Warn
 
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from imgbuild.display import redact
-from imgbuild.locking.projects import hidden_in, package_folders
+from imgbuild.core.display import redact
+from imgbuild.inputs.git.history import Commit, commit_range, commits
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.python.projects import hidden_in, package_folders
 from imgbuild.operations.bisect.sides import REQUIREMENT_LISTS, Side, package_of
 from imgbuild.recipe import variation
 from imgbuild.recipe.environment import AS_TEXT
 from imgbuild.recipe.lock import FilePin, Lock
 from imgbuild.recipe.variation import Data, Path
-from imgbuild.sources.history import Commit, commit_range, commits
-from imgbuild.sources.remotes import Remotes
 
 _NOT_OF_THE_IMAGE = ("name", "extends", "gates", "jobs", "labels")
 _SYSTEM = ("base", "as_of", "apt", "platform")

@@ -4,16 +4,24 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from imgbuild import events, process
 from imgbuild.context import Context
-from imgbuild.display import plural
+from imgbuild.core import events, process
+from imgbuild.core.display import plural
+from imgbuild.core.errors import (
+    BadInput,
+    BuildFailed,
+    CheckFailed,
+    Error,
+    MissingResource,
+    did_you_mean,
+)
+from imgbuild.core.findings import ReleaseErrors
+from imgbuild.core.hashing import digest
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.errors import BadInput, BuildFailed, CheckFailed, Error, MissingResource, did_you_mean
-from imgbuild.findings import ReleaseErrors
-from imgbuild.hashing import digest
-from imgbuild.locking.resolve import remotes_of, resolve
-from imgbuild.locking.resolver import Resolved
+from imgbuild.gating.payload import Payload
+from imgbuild.inputs.locking import remotes_of, resolve
+from imgbuild.inputs.resolver import Resolved
 from imgbuild.operations.bisect import search
 from imgbuild.operations.bisect.changes import Change, Differences, Draft, file_of
 from imgbuild.operations.bisect.search import Verdict
@@ -22,11 +30,10 @@ from imgbuild.pipeline.assemble import Options
 from imgbuild.pipeline.build import build_trial
 from imgbuild.pipeline.gate import run_gates
 from imgbuild.recipe import variation
+from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.changes import compare_locks
 from imgbuild.store.files import Store
-from imgbuild.verify.payload import Payload
 
 _SKIP = 125
 _RECORD = "bisections"

@@ -9,18 +9,18 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from imgbuild.context import Context
-from imgbuild.display import some
-from imgbuild.errors import BadInput
-from imgbuild.locking.resolve import resolve
-from imgbuild.locking.resolver import Resolved
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput
+from imgbuild.inputs.locking import resolve
+from imgbuild.inputs.resolver import Resolved
 from imgbuild.recipe import variation
+from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, Trial, load
 from imgbuild.recipe.lock import Lock, MergePin, read_lock
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.variation import Data
 from imgbuild.recipe.wheel import direct_wheel
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.reports.changes import compare_locks
 
 REQUIREMENT_LISTS = ("packages", "build_packages", "overrides")
 TRIAL = Trial("bisect", "a step of a bisection")

@@ -1,0 +1,126 @@
+"""Refuses templates of the workspace that would leave out part of a release, or add to it unpinned.
+
+No list says which stages a release needs. They are those that the built-in templates give it.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from imgbuild.core.display import some
+from imgbuild.core.errors import BadInput
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.source_build import SourceBuild
+from imgbuild.dockerfile.syntax import Stage, mount_options, parts
+from imgbuild.recipe.workspace import Workspace, private_scripts
+
+_BUILDERS = "See 'Adding a builder' in docs/building.md."
+_COPIES = "Remove your copies of built-in templates, or copy the present ones again."
+# The built-in templates define these for a source's builder only if the release needs them.
+_PARTS = ("native", "python", "patched", "downloads", "needs", "toolchain")
+
+
+def check_stages(
+    plan: Plan,
+    stages: Sequence[Stage],
+    standard: Sequence[Stage],
+    inputs: Collection[str],
+    own: Iterable[str],
+) -> None:
+    """`standard` is the plan in the built-in templates, and `own` names the workspace's templates.
+
+    How the `inputs` are fetched is up to a template, since their hashes are checked.
+    """
+    defined = {stage.name for stage in stages}
+    in_image = image_stages(stages, inputs)
+    for build in plan.builds:
+        _check_builder(build, stages)
+
+    # Besides the image, imgbuild builds some stages by name. No other stage uses those.
+    used = {name for stage in standard for name in stage.uses}
+    targets = [stage.name for stage in standard[1:] if stage.name not in used]
+    known = {stage.name for stage in standard}
+    needed = _reached(standard, targets, inputs) & known
+    needed_in_image = image_stages(standard, inputs) & known
+    needed_in_image |= {f"{b.stage}.{part}" for b in plan.builds for part in _PARTS} & defined
+    lacking = (needed - defined) | (needed_in_image - in_image)
+    if lacking := lacking - {standard[-1].name}:
+        message = (
+            f"with the workspace's {some(sorted(own))}, the image would be built without"
+            f" these stages: {some(sorted(lacking))}"
+        )
+        raise BadInput(message, f"{_COPIES} {_BUILDERS}")
+    _check_images(stages)
+    _check_own_layers(stages[-1], standard[-1])
+    for stage in stages:
+        for instruction in stage.instructions:
+            _check_mounts(plan.recipe.workspace, instruction)
+
+
+def image_stages(stages: Sequence[Stage], inputs: Collection[str]) -> set[str]:
+    """The stages that the image is built from, less those that only fetch the inputs."""
+    return _reached(stages, [stages[-1].name], inputs)
+
+
+def _reached(stages: Sequence[Stage], targets: Iterable[str], inputs: Collection[str]) -> set[str]:
+    """The targets and all that they are built from, down to the inputs."""
+    uses = {stage.name: stage.uses for stage in stages if stage.name not in inputs}
+    uses |= {
+        str(number): {stage.name}
+        for number, stage in enumerate(stages[1:])
+        if not stage.name.isdecimal()
+    }
+    reached = list(targets)
+    for name in reached:
+        reached += uses.get(name, set()).difference(reached)
+    return set(reached)
+
+
+def _check_builder(build: SourceBuild, stages: Sequence[Stage]) -> None:
+    template = build.settings.template
+    native = next((stage for stage in stages if stage.name == f"{build.stage}.native"), None)
+    if not native:
+        raise BadInput(f"{template} has no stage {build.stage}.native", _BUILDERS)
+    if build.hidden and private_scripts()["build/split.py"] not in native.files:
+        message = (
+            f"{template} would build {build.name} with placeholders for its 'not_native' files"
+        )
+        raise BadInput(message, "Include build/wheel.j2 in it, or set 'build.not_native' to [].")
+    script = private_scripts()["build/predictions.sh"]
+    if build.predictions and not any(script in stage.files for stage in stages):
+        message = f"{template} would not check the pins and downloads of {build.name}"
+        raise BadInput(message, f"Start its stage with m.unpack_native. {_COPIES}")
+
+
+def _check_images(stages: Sequence[Stage]) -> None:
+    """Docker takes any name that is not a stage's for an image, and a tag can move."""
+    defined = {stage.name for stage in stages} | {"scratch"}
+    used = {name for stage in stages if stage.name != "base" for name in stage.uses} - defined
+    if tags := sorted(name for name in used if "@sha256:" not in name and not name.isdecimal()):
+        message = f"a template uses {some(tags)}, which is neither a stage nor a pinned image"
+        raise BadInput(message, "Name an image with its digest, as in NAME@sha256:DIGEST.")
+
+
+def _check_own_layers(image: Stage, standard: Stage) -> None:
+    """The stage `composition` does not see these. Docker checks a plain COPY against the files
+    below it, but with --link the layer's folders replace links such as /usr/local/cuda."""
+    for instruction in image.instructions:
+        flags = dict(parts(instruction)[1])
+        if flags.get("link", "false") != "false" and instruction not in standard.instructions:
+            message = f"a template adds a layer that may replace links of the base: {instruction}"
+            raise BadInput(message, "Remove --link from it, or use 'files'.")
+
+
+def _check_mounts(workspace: Workspace, instruction: str) -> None:
+    """No mount may put a file of the workspace where a stage expects one of our scripts."""
+    mounts = (mount_options(value) for flag, value in parts(instruction)[1] if flag == "mount")
+    files = [
+        (m["source"], m.get("target", "")) for m in mounts if "source" in m and "from" not in m
+    ]
+    ours = {target for source, target in files if workspace.is_built_in(source)}
+    for source, target in files:
+        is_users_own = workspace.find(source) and not target.startswith("/imgbuild/")
+        if source in private_scripts() and not is_users_own:
+            message = f"a template mounts {source}, the former path of a private script"
+            raise BadInput(message, f"Mount it with m.scripts(NAME). {_COPIES}")
+        if target in ours and not workspace.is_built_in(source):
+            message = f"a template mounts {source} over imgbuild's {target}"
+            raise BadInput(message, "Rename your file.")

@@ -1,0 +1,62 @@
+"""The small files of a build's context that follow from its plan."""
+
+import json
+import shlex
+from collections.abc import Iterator
+
+from imgbuild.dockerfile import composition, rust
+from imgbuild.dockerfile.arch_rule import arch_rule
+from imgbuild.dockerfile.inputs import Files
+from imgbuild.dockerfile.overlay_modes import overlay_modes
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.recipe.lock import DownloadPin
+
+
+def generated(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield "lock.json", plan.lock.text()
+    if plan.checked_layers:
+        yield composition.FILE, composition.rules(plan)
+    for build in plan.builds:
+        if commands := build.settings.run:
+            subdir = [f"cd ./{shlex.quote(build.settings.subdir)}"] if build.settings.subdir else []
+            yield f"run/{build.name}.sh", "\n".join([*subdir, *commands]) + "\n"
+        for name, description in plan.descriptions(build).items():
+            yield name, json.dumps(description, sort_keys=True) + "\n"
+        for name, text in build.predictions.items():
+            yield f"inputs/{build.stage}.{name}", text
+        if build.settings.rust:
+            git = plan.layouts[build.name].git_crates
+            yield f"inputs/{build.stage}.cargo.toml", rust.config(git)
+            yield f"inputs/{build.stage}.cargo.links", "".join(rust.links(git))
+    for build in plan.dry_runs:
+        yield build.arch_rule, "".join(arch_rule(plan, build))
+    for overlay in plan.overlays:
+        yield f"inputs/{overlay.stage}.modes.json", overlay_modes(plan.lock, overlay.folder)
+    for debs in plan.debs:
+        yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
+    for files in (*plan.wheels, *plan.downloads):
+        yield files.listing, "".join(dict.fromkeys(_downloads(files)))
+    for files in plan.downloads:
+        yield files.places, "".join(_places(files))
+
+
+def made_later(plan: Plan) -> set[str]:
+    """What `imgbuild render` adds, for the stages that `imgbuild build` never runs."""
+    changes = {tree.changes for clone in plan.clones for tree in clone.trees}
+    carried = {repo.carried for clone in plan.clones for repo in clone.repositories if repo.carried}
+    return {*changes, *carried, *(files.carried for files in (*plan.wheels, *plan.downloads))}
+
+
+def _downloads(files: Files) -> Iterator[str]:
+    """As fetch/lib/download.py reads them."""
+    for name, pin in files.pins.items():
+        project = "-" if isinstance(pin, DownloadPin) else name
+        url = [pin.url or f"file:///carried/{pin.sha256}"] if pin.origin else []
+        yield " ".join([pin.sha256, project, pin.file, *url]) + "\n"
+
+
+def _places(files: Files) -> Iterator[str]:
+    """As build/lib/layer/place.sh reads them."""
+    for path, pin in sorted(files.pins.items()):
+        is_program = isinstance(pin, DownloadPin) and pin.executable
+        yield f"{pin.sha256} {755 if is_program else 644} {path}\n"

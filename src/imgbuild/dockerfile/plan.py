@@ -1,0 +1,360 @@
+"""The stages of a build, as the templates see them."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from imgbuild.core.display import redact
+from imgbuild.core.errors import BadInput
+from imgbuild.dockerfile.inputs import Clone, Files, TreeInput, stage_name
+from imgbuild.dockerfile.labels import labels
+from imgbuild.dockerfile.source_build import (
+    COMMIT_PLACEHOLDER,
+    Layer,
+    Layout,
+    SourceBuild,
+    source_build,
+)
+from imgbuild.dockerfile.wheel_layers import group_wheels
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, OverlayPin, PatchedPin, in_group
+from imgbuild.recipe.release import VENV
+
+# With fewer, the compile itself takes little longer than a dry run.
+_CUDA_FILES_FOR_A_DRY_RUN = 5
+_FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
+# With fewer bytes of wheels, the gates hash every file in the time that it takes to skip some.
+WORTH_LISTING = 500 << 20
+
+
+class Sdist(NamedTuple):
+    stage: str
+    is_zip: bool
+    groups: tuple[Group, ...]
+    changes: "Overlay | None" = None
+
+
+class OwnToolchain(NamedTuple):
+    """The toolchain of one build, which needs other Python packages than the rest."""
+
+    stage: str
+    wheels: Files
+    without: tuple[str, ...]
+
+
+class Overlay(NamedTuple):
+    stage: str
+    folder: str
+    """Empty for site-packages, or for the top of a source distribution."""
+    deleted: tuple[str, ...]
+    tree: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    lock: Lock
+    layouts: Mapping[str, Layout]
+    overlay_trees: Mapping[str, str]
+    """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
+    apt_settings: Mapping[str, str]
+    compiler_cache: str = "imgbuild-ccache"
+
+    def __post_init__(self) -> None:
+        stages = [clone.stage for clone in self.clones]
+        if twice := {stage for stage in stages if stages.count(stage) > 1}:
+            message = f"two sources would both be the stage {min(twice)}"
+            raise BadInput(message, "Rename one of them.")
+
+    @property
+    def tag(self) -> str:
+        return self.recipe.tag
+
+    @property
+    def venv(self) -> str | None:
+        return VENV if self.lock.python and not self.recipe.release.overlay else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels(self.recipe, self.lock)
+
+    @property
+    def indexes(self) -> list[str]:
+        python = self.recipe.release.python
+        return [index.url for index in python.indexes if not index.packages] if python else []
+
+    @property
+    def own_indexes(self) -> list[str]:
+        """PROJECT=URL for each package that an index is limited to."""
+        python = self.recipe.release.python
+        indexes = python.indexes if python else ()
+        return [f"{name}={redact(index.url)}" for index in indexes for name in index.packages or ()]
+
+    @cached_property
+    def debs(self) -> list[Files]:
+        sets = (Files(f"apt.{g}-debs", in_group(self.lock.debs, g)) for g in ("run", "build"))
+        return [files for files in sets if files.pins]
+
+    @cached_property
+    def wheels(self) -> list[Files]:
+        built = {name: pin for name, pin in self.lock.wheels.items() if pin.is_sdist}
+        ready = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
+        sets = [Files("python.installer", in_group(ready, "installer"))]
+        sets += [Files(f"python.{g}-wheels", in_group(ready, g)) for g in ("run", "build")]
+        sets += [own.wheels for own in self.own_toolchains.values()]
+        sets += [Files(f"sdist.{name}.file", {name: pin}) for name, pin in sorted(built.items())]
+        return [files for files in sets if files.pins]
+
+    @cached_property
+    def own_toolchains(self) -> dict[str, OwnToolchain]:
+        """By the stage of the source or source distribution."""
+        toolchains = {}
+        for build, own in self.lock.python.builds.items() if self.lock.python else ():
+            stage = stage_name(build) if build in self.lock.sources else build
+            wheels = Files(f"{stage}.build-wheels", own.packages)
+            toolchains[stage] = OwnToolchain(f"{stage}.toolchain", wheels, own.without)
+        return toolchains
+
+    def toolchain_of(self, stage: str, shared: str = "toolchain") -> str:
+        """What a stage of a source or source distribution starts from."""
+        owners = self.own_toolchains
+        own = owners.get(stage) or owners.get(stage.partition(".")[0])
+        return own.stage if own else shared
+
+    @property
+    def own_files(self) -> Files | None:
+        return Files("files.downloads", self.lock.files) if self.lock.files else None
+
+    @property
+    def downloads(self) -> list[Files]:
+        return list(filter(None, [self.own_files, *(build.downloads for build in self.builds)]))
+
+    @property
+    def stored(self) -> list[Files]:
+        return [*self.debs, *self.wheels, *self.downloads]
+
+    def has(self, stage: str) -> bool:
+        return any(files.stage == stage for files in self.stored)
+
+    @property
+    def sdists(self) -> list[Sdist]:
+        pins = sorted(self.lock.wheels.items())
+        return [
+            Sdist(f"sdist.{name}", pin.file.endswith(".zip"), pin.groups, self._patched.get(name))
+            for name, pin in pins
+            if pin.is_sdist
+        ]
+
+    @property
+    def install_last(self) -> list[str]:
+        """The wheels that win paths from others, in the order that leaves the locked winners."""
+        python = self.recipe.release.python
+        pins = self.lock.python
+        winners = {overlap.winner for overlap in pins.overlaps} if pins else set()
+        preferred = [name for name in reversed(python.prefer if python else ()) if name in winners]
+        return sorted(winners - set(preferred)) + preferred
+
+    @cached_property
+    def builds(self) -> list[SourceBuild]:
+        """In the release's order, but after those that they need."""
+        release = self.recipe.release
+        names = dict.fromkeys([*release.needed_by(*release.builds), *release.builds])
+        return [
+            source_build(release, self.lock.sources[name], name, self.layouts) for name in names
+        ]
+
+    @property
+    def replacing(self) -> list[SourceBuild]:
+        return [build for build in self.builds if build.settings.links]
+
+    @property
+    def has_workdir(self) -> bool:
+        return bool(self.recipe.release.workdir or self.recipe.release.user)
+
+    @property
+    def compile_stages(self) -> dict[str, str]:
+        """The stage that compiles each source and source distribution."""
+        stages = {sdist.stage.removeprefix("sdist."): sdist.stage for sdist in self.sdists}
+        return stages | {build.name: f"{build.stage}.native" for build in self.builds}
+
+    @cached_property
+    def dry_runs(self) -> list[SourceBuild]:
+        """The builds that build/dry-run.j2 runs first."""
+        dry_runs = []
+        for build in self.builds:
+            is_long = self.layouts[build.name].cuda_files >= _CUDA_FILES_FOR_A_DRY_RUN
+            wanted = is_long if build.settings.dry_run is None else build.settings.dry_run
+            if wanted and self.recipe.has_standard_template(build.settings):
+                dry_runs.append(build)
+        return dry_runs
+
+    @cached_property
+    def overlays(self) -> list[Overlay]:
+        pins = sorted(self.lock.overlay.items())
+        return [
+            self._changes(f"overlay.{stage_name(name)}", name, pin, pin.folder)
+            for name, pin in pins
+        ]
+
+    def patched_wheels(self, group: Group | None = None) -> list[Overlay]:
+        pins = in_group(self.lock.wheels, group) if group else self.lock.wheels
+        return [
+            one for name, one in self._patched.items() if name in pins and not pins[name].is_sdist
+        ]
+
+    @cached_property
+    def _patched(self) -> dict[str, Overlay]:
+        return {
+            name: self._changes(f"package.{name}", f"python/{name}", pin)
+            for name, pin in sorted(self.lock.patched_packages.items())
+            if pin.changed
+        }
+
+    def _changes(self, stage: str, name: str, pin: PatchedPin, folder: str = "") -> Overlay:
+        gone = [posixpath.join(folder, path) for path, blob in pin.changed.items() if not blob]
+        gone += pin.deleted_folders if isinstance(pin, OverlayPin) else ()
+        return Overlay(stage, folder, tuple(sorted(gone)), self.overlay_trees[name])
+
+    @property
+    def deletes(self) -> bool:
+        """The image may lack files of the base. Any apt package's scripts can delete some."""
+        replaces = bool(self.lock.python and self.lock.python.replaces)
+        return replaces or self.has("apt.run-debs") or any(o.deleted for o in self.overlays)
+
+    @cached_property
+    def clones(self) -> list[Clone]:
+        clones = []
+        for build in self.builds:
+            pin = self.lock.sources[build.name]
+            layout = self.layouts[build.name]
+            parts = {"native": layout.native, **layout.parts}
+            trees = (TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items())
+            clones.append(Clone(f"{build.stage}.clone", pin, tuple(trees)))
+            clones += [
+                Clone(f"{stage}.clone", pin.deps[name], (TreeInput(stage, pin.deps[name].result),))
+                for name, stage in build.deps.items()
+            ]
+        for overlay in (*self.overlays, *self._patched.values()):
+            changes = TreeInput(f"{overlay.stage}.tree", overlay.tree)
+            clones.append(Clone(f"{overlay.stage}.clone", None, (changes,)))
+        return clones
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The classic store copies every layer above a changed one again, so the first source,
+        which changes most, comes last within each kind."""
+        builds = self._by_stability
+        layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
+        layers += self.wheel_layers
+        layers += self.compiled_layers
+        layers += [Layer("ldconfig")] if self.library_layers else []
+        layers += [Layer("replaces")] if self.replacing else []
+        layers += [Layer("workdir")] if self.has_workdir else []
+        for part in ("python", "patched"):
+            layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
+        layers += [Layer(one.stage) for one in (*self.patched_wheels("run"), *self.overlays)]
+        layers += [Layer("files")] if self.lock.files else []
+        return [Layer("composition"), *layers] if layers else []
+
+    @property
+    def checked_layers(self) -> list[Layer]:
+        """Those that the stage `composition` checks. The loader's cache is made from the result."""
+        layers = [layer for layer in self.layers if layer.stage not in ("composition", "ldconfig")]
+        return [Layer("deletions.list"), *layers] if self.deletes else layers
+
+    def is_sealed(self, layer: Layer) -> bool:
+        """Whether its stage is sure to have a listing. A builder's own template may make none."""
+        own = (b for b in self.builds if not self.recipe.has_standard_template(b.settings))
+        return all(layer.stage.rpartition(".")[0] != build.stage for build in own)
+
+    @property
+    def _by_stability(self) -> list[SourceBuild]:
+        """But a source whose files must win over another's comes after it."""
+        order = list(self.recipe.release.builds)
+
+        def place(build: SourceBuild) -> tuple[int, bool, int]:
+            package = self.lock.sources[build.name].package
+            preference = self._preference(package.name) if package else 0
+            return preference, bool(build.settings.overwrites), -order.index(build.name)
+
+        return sorted(self.builds, key=place)
+
+    def _preference(self, project: str) -> int:
+        """Highest for the first name in `python.prefer`, and 0 for one that is not there."""
+        prefer = self.recipe.release.python.prefer if self.recipe.release.python else ()
+        return len(prefer) - prefer.index(project) if project in prefer else 0
+
+    @cached_property
+    def wheels_set_apart(self) -> list[str]:
+        """The wheels of each layer but the last, which has the rest, as NAME[,NAME...]."""
+        pins = in_group(self.lock.wheels, "run")
+        groups = group_wheels({name: pin.size for name, pin in pins.items() if not pin.is_sdist})
+        return [",".join(group) for group in groups[:-1]]
+
+    @property
+    def wheel_layers(self) -> list[Layer]:
+        folders = [f"/layers/{number}" for number, _ in enumerate(self.wheels_set_apart, 1)]
+        return [Layer("python.run", f) for f in (*folders, "/out")] if self.lock.python else []
+
+    @property
+    def compiled_layers(self) -> list[Layer]:
+        sdists = sorted(self.sdists, key=lambda one: self._preference(one.stage.partition(".")[2]))
+        layers = [Layer(sdist.stage, "/out") for sdist in sdists if "run" in sdist.groups]
+        return layers + [Layer(f"{build.stage}.native") for build in self._by_stability]
+
+    @property
+    def library_layers(self) -> list[Layer]:
+        """Those that the loader's cache is made from."""
+        has_library = any(map(_FOR_THE_LOADER.search, self.lock.files))
+        overlays = [
+            Layer(overlay.stage)
+            for overlay, (name, pin) in zip(
+                self.overlays, sorted(self.lock.overlay.items()), strict=True
+            )
+            if name == OTHER_FILES and any(_FOR_THE_LOADER.search(f"/{p}") for p in pin.changed)
+        ]
+        return self.compiled_layers + overlays + ([Layer("files")] if has_library else [])
+
+    @property
+    def changing_layers(self) -> list[Layer]:
+        """Those that a change to Python files alone can touch."""
+        changing = re.compile(r"\.(python|patched)$|^(overlay|package)\.|^files$")
+        return [layer for layer in self.layers if changing.search(layer.stage)]
+
+    @property
+    def listed_layers(self) -> list[Layer]:
+        """Those whose paths the image lists, so that the gates can skip the layers below."""
+        is_large = sum(p.size for p in in_group(self.lock.wheels, "run").values()) >= WORTH_LISTING
+        layers = self.changing_layers
+        return layers if is_large and all(map(self.is_sealed, layers)) else []
+
+    def descriptions(self, build: SourceBuild) -> dict[str, object]:
+        """What the wheel builder's scripts are told of a source, by the name of its file."""
+        pin = self.lock.sources[build.name]
+        layout = self.layouts[build.name]
+        if not pin.package:
+            return {}
+        real = {
+            "name": build.name,
+            "package": pin.package.name,
+            "commit": pin.commit,
+            "version": build.version,
+            "version_env": build.settings.version_env,
+            "folders": layout.folders,
+            "file_list": layout.file_list,
+            "expect_extensions": build.settings.expect_extensions,
+        }
+        if build.settings.subdir:
+            real["subdir"] = build.settings.subdir
+        if layout.extra_projects:
+            real["extra_projects"] = layout.extra_projects
+        if pin.downloads:
+            real["downloads"] = sorted(pin.downloads)
+        if not build.hidden:
+            return {build.description: real}
+        masked = {"commit": COMMIT_PLACEHOLDER, "version": build.native_version}
+        native = real | masked | {"hidden": dict(layout.hidden)}
+        return {build.description: real, build.native_description: native}

@@ -1,0 +1,142 @@
+"""One source's build, as its builder's template sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from imgbuild.dockerfile import rust
+from imgbuild.dockerfile.inputs import Files, stage_name
+from imgbuild.recipe.lock import CARGO, GIT_CRATES, DownloadPin, SourcePin
+from imgbuild.recipe.release import Release
+from imgbuild.recipe.source import Build, Dep
+
+# A stage that is given hidden files sees this in the place of the commit. See split.py.
+COMMIT_PLACEHOLDER = "b91e7d4f" * 5
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a source's tree reaches its stages."""
+
+    native: str
+    """The tree that the compiling stage is given."""
+    folders: tuple[str, ...] = ()
+    """Those of its Python packages."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """The trees of the `python` and `patched` stages, if it has them."""
+    hidden: Mapping[str, int] = field(default_factory=dict)
+    """The mode of each file that the compiling stage gets a placeholder for."""
+    file_list: bool = False
+    """Its wheel takes files from git's list."""
+    extra_projects: tuple[str, ...] = ()
+    """Those of `build.extra_projects` that the tree has."""
+    cuda_files: int = 0
+    git_crates: rust.GitCrates = field(default_factory=dict)
+    predictions: Mapping[str, str] = field(default_factory=dict)
+    """The files that tell the compile what to check, by name."""
+
+
+class Layer(NamedTuple):
+    stage: str
+    folder: str = "/made/out"
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """What a builder's template is given. It must seal /out in the stage STAGE.native."""
+
+    name: str
+    stage: str
+    settings: Build
+    env: dict[str, str]
+    """The release's variables, and those that hand over the dependencies."""
+    deps: dict[str, str]
+    """The input stage of each dependency."""
+    version: str
+    folders: tuple[str, ...]
+    """Those of its Python packages, if files are hidden. See build/split.j2."""
+    hidden: bool
+    """Some of its files are placeholders in the native stage."""
+    native_version: str
+    """The version that the native stage sees."""
+    needs: tuple[Layer, ...] = ()
+    """Those of the sources that are installed for it."""
+    is_needed: bool = False
+    downloads: Files | None = None
+    predictions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def description(self) -> str:
+        """The file of the context that describes the source to the wheel builder's scripts."""
+        return f"inputs/{self.stage}.json"
+
+    @property
+    def native_description(self) -> str:
+        return f"inputs/{self.stage}.native.json" if self.hidden else self.description
+
+    @property
+    def arch_rule(self) -> str:
+        """The file of the context that tells the dry run which CUDA code the gates accept."""
+        return f"inputs/{self.stage}.arch-rule"
+
+    @property
+    def expects_outputs(self) -> bool:
+        return bool(self.settings.outputs or self.settings.expect_extensions)
+
+    def versioned(self, version: str) -> dict[str, str]:
+        return dict.fromkeys(self.settings.version_env, version) if self.version else {}
+
+
+def source_build(
+    release: Release, pin: SourcePin, name: str, layouts: Mapping[str, Layout]
+) -> SourceBuild:
+    settings = release.builds[name]
+    stage = stage_name(name)
+    given = release.build_environment(name)
+    env = rust.environment(given) if settings.rust else given
+    for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
+        dep = release.sources[name].deps.get(dep_name, Dep())
+        folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")
+        if dep.env:
+            env[dep.env] = folder
+        else:
+            option = f"-DFETCHCONTENT_SOURCE_DIR_{dep_name.upper()}={folder}"
+            env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '$CMAKE_ARGS')} {option}".strip()
+    layout = layouts[name]
+    version = (pin.package and pin.package.version) or ""
+    return SourceBuild(
+        name=name,
+        stage=stage,
+        settings=settings.model_copy(update={"outputs": settings.expected(pin.deps)}),
+        env=env,
+        deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
+        version=version,
+        folders=layout.folders if layout.parts else (),
+        hidden=bool(layout.hidden),
+        native_version=version.replace(pin.commit[:8], COMMIT_PLACEHOLDER[:8]),
+        needs=tuple(
+            layer
+            for other in release.needed_by(name)
+            for layer in _layers_of(other, layouts[other])
+        ),
+        predictions=layout.predictions,
+        is_needed=name in release.needed_by(*release.builds),
+        downloads=Files(f"{stage}.downloads", _placed(name, pin.placed)) if pin.placed else None,
+    )
+
+
+def _layers_of(name: str, layout: Layout) -> list[Layer]:
+    parts = ["native", *layout.parts]
+    return [Layer(f"{stage_name(name)}.{part}") for part in parts]
+
+
+def _placed(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
+    """By their paths in the source's stages."""
+
+    def place(name: str) -> str:
+        is_rust = name.startswith(CARGO)
+        return (
+            f"{rust.HOME}/packed/{name.removeprefix(CARGO)}" if is_rust else f"/src/{source}/{name}"
+        )
+
+    return {place(name): pin for name, pin in pins.items()}

@@ -1,0 +1,130 @@
+"""The Dockerfile templates, and the filters that quote values against injection."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import jinja2
+from jinja2.bccache import Bucket
+
+import imgbuild
+from imgbuild.core.display import redact
+from imgbuild.core.errors import BadInput
+from imgbuild.recipe.load import DEFAULT_TEMPLATE, read
+from imgbuild.recipe.values import split_on_own_name
+from imgbuild.recipe.workspace import LIBRARY, Workspace, private_scripts
+from imgbuild.store.files import Store
+
+
+class _Compiled(jinja2.BytecodeCache):
+    """A cache of compiled templates. The store detects corruption, and Jinja a changed source."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        if saved := self.store.recall("memo/template", self._key(bucket)):
+            bucket.bytecode_from_string(bytes.fromhex(saved))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self.store.remember("memo/template", self._key(bucket), bucket.bytecode_to_string().hex())
+
+    def _key(self, bucket: Bucket) -> object:
+        return [imgbuild.__version__, bucket.key]
+
+
+def fill(
+    workspace: Workspace, name: str, store: Store | None, **values: object
+) -> tuple[str, dict[str, bytes]]:
+    """A template's text, and the templates that were loaded for it. A store saves time."""
+    loaded = {}
+
+    def load(other: str) -> str:
+        source = read(workspace, other)
+        loaded[other] = source.encode()
+        return source
+
+    return _filled(load, name, store, values), loaded
+
+
+def fill_standard(
+    workspace: Workspace, without: Collection[str], store: Store | None, **values: object
+) -> str:
+    """The Dockerfile that the built-in templates give, with some templates left empty."""
+    library = Workspace(LIBRARY, workspace.revision)
+
+    def load(name: str) -> str:
+        return "" if name in without else read(library, name)
+
+    return _filled(load, DEFAULT_TEMPLATE, store, values)
+
+
+def _filled(
+    load: Callable[[str], str], name: str, store: Store | None, values: Mapping[str, object]
+) -> str:
+    environment = _environment(load)
+    environment.bytecode_cache = _Compiled(store) if store else None
+    with _explained(name):
+        text = environment.get_template(name).render(**values)
+    return re.sub(r"\n{3,}", "\n\n", text)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except jinja2.TemplateSyntaxError as error:
+        raise BadInput(f"{error.name}:{error.lineno}: {error.message}") from None
+    except jinja2.TemplateError as error:
+        raise BadInput(f"{name} or a template that it uses cannot be rendered: {error}") from None
+
+
+def _environment(load: Callable[[str], str]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(load),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "sh": _shell_words,
+        "json": lambda words: json.dumps(list(words)),
+        "quoted": _quoted,
+        "assignment": _assignment,
+        "merged": _merged,
+        "redacted": redact,
+        "script": _script,
+    }
+    return environment
+
+
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise BadInput(f"{text!r} is not allowed in a Dockerfile, since it is not one line")
+    return text
+
+
+def _shell_words(words: str | Iterable[str]) -> str:
+    return shlex.join(map(_one_line, [words] if isinstance(words, str) else words))
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", _one_line(text)) + '"'
+
+
+def _assignment(name: str, value: str) -> str:
+    """Only a variable's own name is expanded, so that a path can be added to."""
+    pieces = split_on_own_name(name, value)
+    return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
+
+
+def _script(name: str) -> str:
+    """The file that `m.scripts(NAME)` mounts: ours if we have one of that name, else the user's."""
+    name = name if "/" in name else f"build/{name}"
+    return private_scripts().get(name, name)
+
+
+def _merged(*mappings: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}

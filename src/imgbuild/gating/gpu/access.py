@@ -1,0 +1,122 @@
+"""Whether containers on an engine can have a GPU, and how they ask for it."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from imgbuild.core import events, process
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.cuda.arch import Arch
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.image import Image
+from imgbuild.gating.container import ISOLATED
+from imgbuild.gating.gpu.host import cuda_version_in
+from imgbuild.gating.gpu.refusal import Refusal, cause_in, explain, refused
+from imgbuild.image.receipt import Gpu
+from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.workspace import Workspace
+
+# Hosts offer one way or both: NVIDIA's container toolkit, or a CDI file.
+_WAYS = ("--gpus=all", "--device=nvidia.com/gpu=all")
+_PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+_NO_PROGRAM = "/imgbuild-no-program"
+
+
+@dataclass(frozen=True)
+class Access:
+    gpu: Gpu | None = None
+    option: str = ""
+    why_not: str = ""
+
+
+@dataclass(frozen=True)
+class BaseAccess:
+    """What a container of the base image sees. Either value may be unknown."""
+
+    cuda: str
+    capability: Arch | None
+    report: str = ""
+    """All that build/lib/host/driver.sh printed, for the check of the machine."""
+
+
+@dataclass(frozen=True)
+class _Granted:
+    option: str
+    output: str
+
+
+def find_gpu(recipe: Recipe, image: Image, engine: Engine) -> Access:
+    """Ask the driver itself, from inside the image."""
+    answer = _run(engine, image.id, _driver_script(recipe))
+    if isinstance(answer, Refusal):
+        return Access(why_not=answer.cause)
+    return Access(Gpu.model_validate_json(last_line(answer.output)), answer.option)
+
+
+def use_gpu(recipe: Recipe, image: Image, engine: Engine, option: str) -> str:
+    """Open a CUDA context and allocate in it. Returns the report on memory, or the error."""
+    command = [*_driver_script(recipe), "--use"]
+    result = engine.run(image.id, command, ["--network=none", option])
+    return result.text if result.ok else cause_in(_error_of(result))
+
+
+def try_base(
+    workspace: Workspace, engine: Engine, base: str, env: Mapping[str, str]
+) -> BaseAccess | Refusal:
+    """Use the GPU from a base, which may have no Python."""
+    options = [f"--env={name}={value}" for name, value in env.items()]
+    answer = _run(
+        engine, base, ["bash", "-c", read(workspace, "build/lib/host/driver.sh")], options
+    )
+    if isinstance(answer, Refusal):
+        return answer
+    capability = re.search(r"^Capability: (\d+)\.(\d+)$", answer.output, re.MULTILINE)
+    arch = Arch(int(capability[1]), int(capability[2])) if capability else None
+    return BaseAccess(cuda_version_in(answer.output), arch, answer.output)
+
+
+def try_empty_image(engine: Engine) -> Refusal | None:
+    """This needs no image and no network, since Docker adds the GPU before it looks for the
+    program. If only the program is missing, the GPU was added."""
+    tag = f"localhost/imgbuild-empty:{os.urandom(6).hex()}"
+    imported = engine.attempt("import", "-", tag, feed=bytes(1024))
+    if not imported.ok:
+        raise engine.failed("import", imported.err)
+    try:
+        answer = _run(engine, tag, [_NO_PROGRAM], worked=lambda result: _NO_PROGRAM in result.err)
+    finally:
+        engine.discard(tag)
+    return answer if isinstance(answer, Refusal) else None
+
+
+def is_emulated(engine: Engine, platform: str) -> bool:
+    """An image of another platform cannot load the machine's driver."""
+    return _PLATFORMS.get(engine.info["Architecture"]) != platform
+
+
+def _driver_script(recipe: Recipe) -> list[str]:
+    script = read(recipe.workspace, "gates/lib/driver.py")
+    return [recipe.release.interpreter, *ISOLATED, "-c", script]
+
+
+def _error_of(result: process.Result) -> str:
+    return result.err or f"exit status {result.code}"
+
+
+def _run(
+    engine: Engine,
+    image: str,
+    command: Sequence[str],
+    options: Sequence[str] = (),
+    worked: Callable[[process.Result], bool] = lambda result: result.ok,
+) -> _Granted | Refusal:
+    errors: dict[str, str] = {}
+    for way in _WAYS:
+        result = engine.run(image, command, ["--network=none", *options, way])
+        if worked(result):
+            for cause in refused(errors):  # The user's own `docker run` may well ask that way.
+                events.warn(Warn.MACHINE, f"the GPU works with {way}, but not {cause}")
+            return _Granted(way, result.text)
+        errors[way] = _error_of(result)
+    return explain(engine, errors)

@@ -1,0 +1,85 @@
+"""The files that a gate's container is sent. A probe's data may be large, so it is streamed."""
+
+import io
+import json
+import re
+import tarfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import packaging
+
+from imgbuild import cuda
+from imgbuild.core import doubts
+from imgbuild.core.hashing import digest, sha256
+from imgbuild.recipe.load import read
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.files import hash_file
+
+
+@dataclass(frozen=True)
+class Payload:
+    code: dict[str, bytes]
+    data: dict[str, Path]
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Payload":
+        packages = ("gates", "gates/lib", "imgbuild", "imgbuild/core")
+        code = {f"{package}/__init__.py": b"" for package in packages}
+        data = {}
+        for name in workspace.files("gates") + workspace.files("gates/lib"):
+            if name.endswith((".py", ".sh")):
+                code[name] = read(workspace, name).encode()
+            else:
+                data[name] = workspace.path(name)
+        for folder, package in (("imgbuild/cuda", cuda), ("vendor/packaging", packaging)):
+            for path in sorted(Path(str(package.__file__)).parent.glob("*.py")):
+                code[f"{folder}/{path.name}"] = path.read_bytes()
+        code["imgbuild/core/doubts.py"] = Path(doubts.__file__).read_bytes()
+        return cls(code, data)
+
+    def digest(self) -> str:
+        code = {name: sha256(content) for name, content in self.code.items()}
+        return digest(code, {name: hash_file(path) for name, path in self.data.items()})
+
+    def digest_for(self, probe: str, text: str) -> str:
+        """A digest of a probe, and of each file that `text` or an already included file names."""
+        files = [name for name in (*self.code, *self.data) if name.startswith("gates/")]
+        return digest(self.named_files([f"gates/{probe}.py"], text, files))
+
+    def named_files(self, first: list[str], text: str, among: Collection[str]) -> dict[str, str]:
+        """The hashes of the `first` files, and of the others that `text` or a found file names."""
+        hashes: dict[str, str] = {}
+        waiting = first
+        while True:
+            for name in waiting:
+                hashes[name] = (
+                    sha256(self.code[name]) if name in self.code else hash_file(self.data[name])
+                )
+                text += self.code.get(name, b"").decode()
+            words = set(re.findall(r"[\w-]+", text))
+            waiting = [
+                n for n in among if n not in hashes and Path(n).name.partition(".")[0] in words
+            ]
+            if not waiting:
+                return hashes
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.data.values())
+
+    def write(self, stream: IO[bytes], job: dict[str, Any]) -> None:
+        with tarfile.open(fileobj=stream, mode="w|") as archive:
+
+            def add(name: str, size: int, content: IO[bytes]) -> None:
+                member = tarfile.TarInfo(name)
+                member.size = size
+                archive.addfile(member, content)
+
+            for name, content in {**self.code, "job.json": json.dumps(job).encode()}.items():
+                add(name, len(content), io.BytesIO(content))
+            for name, path in self.data.items():
+                with path.open("rb") as file:
+                    add(name, path.stat().st_size, file)
+        stream.flush()

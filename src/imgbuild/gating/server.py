@@ -1,0 +1,51 @@
+"""A server that a gate checks, and that runs outside the gate's own container."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from imgbuild.gating.gpu.machine import Shortage
+from imgbuild.recipe.gate import Gate
+
+
+class Server(Protocol):
+    @property
+    def url(self) -> str: ...
+
+    def logs(self) -> str | None:
+        """All that it has logged, if that can be read."""
+
+    def confirm(self) -> None:
+        """Raise unless the image under test is what has answered. Called after a pass."""
+
+    def shortage_behind(self, failure: str) -> Shortage | None:
+        """Why a failure is no verdict on the image. Called once the server has been stopped."""
+
+
+Serve = Callable[[str, Gate], AbstractContextManager[Server]]
+
+
+class Running:
+    """A server that the user has started."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def logs(self) -> None:
+        return None
+
+    def confirm(self) -> None:
+        """The image cannot be confirmed, so these results never count towards a tag."""
+
+    def shortage_behind(self, failure: str) -> None:
+        """Its machine is not known."""
+
+
+def log_problems(log: str, has: Sequence[str], lacks: Sequence[str]) -> Iterator[str]:
+    for pattern in has:
+        if not re.search(pattern, log, re.MULTILINE):
+            yield f"no node's log has a line that matches {pattern}"
+    for pattern in lacks:
+        if line := next((line for line in log.splitlines() if re.search(pattern, line)), None):
+            yield f"a node's log says: {line.strip()[:300]}"

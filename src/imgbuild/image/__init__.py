@@ -1,0 +1,1 @@
+"""What is known of a finished image: its receipt, tags, JIT caches, contents and SBOM."""

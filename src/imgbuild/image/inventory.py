@@ -1,0 +1,87 @@
+"""The contents of any image, read in one pass over its files."""
+
+import hashlib
+import re
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+from packaging.utils import canonicalize_name
+
+from imgbuild.core import events
+from imgbuild.cuda.arch import Arch
+from imgbuild.engine.client import Engine
+from imgbuild.engine.files import walk
+from imgbuild.engine.image import Image
+from imgbuild.image.audit import Entry, audit_stream
+
+JIT_TOOLS = ("nvcc", "ptxas", "gcc", "g++", "ninja", "Python.h", "nvrtc.h", "libnvrtc.so")
+_PROJECT = re.compile(r"-packages/([^/]+?)-([^/-]+)\.dist-info/METADATA$")
+_TORCH_SETTING = re.compile(r"""^(__version__|cuda|hip)\b.*= *['"](.+)['"]""", re.MULTILINE)
+_MAX_TEXT = 32 << 20
+
+
+@dataclass
+class Inventory:
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each `python NAME` and `apt NAME`."""
+    torch: str | None = None
+    jit: dict[str, list[str]] = field(default_factory=lambda: {tool: [] for tool in JIT_TOOLS})
+    cuda: list[Entry] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def take_inventory(
+    engine: Engine, image: Image, *, gpu: Arch | None = None, files: bool = False
+) -> Inventory:
+    """With `gpu`, its libraries are audited; with `files`, every file is hashed."""
+    found = Inventory()
+    with events.step(f"read {next(iter(image.tags), image.id[7:19])}"):
+        for member, content in walk(engine, image):
+            path = f"/{member.name}"
+            leaf = path.rpartition("/")[2]
+            if leaf in JIT_TOOLS and not member.isdir() and "/share/" not in path:
+                found.jit[leaf].append(path)
+            if project := _PROJECT.search(path):
+                found.packages[f"python {canonicalize_name(project[1])}"] = project[2]
+            text = b""
+            if content and path.endswith("/torch/version.py"):
+                text = content.read(_MAX_TEXT)
+                found.torch = _torch_flavour(text.decode(errors="replace"))
+            elif content and path == "/var/lib/dpkg/status":
+                text = content.read(_MAX_TEXT)
+                debs = installed_debs(text.decode(errors="replace"))
+                found.packages |= {f"apt {deb['Package']}": deb.get("Version", "") for deb in debs}
+            elif content and gpu:
+                found.cuda += audit_stream(path, content, gpu)
+            if files and member.islnk():
+                found.files[path] = found.files.get(f"/{member.linkname}", "")
+            elif files:
+                found.files[path] = describe(member, content, text)
+    return found
+
+
+def describe(member: tarfile.TarInfo, content: IO[bytes] | None, start: bytes = b"") -> str:
+    """A file's content, mode and owner in a few characters. `start` has been read already."""
+    digest = hashlib.sha256(start)
+    while content and (block := content.read(1 << 20)):
+        digest.update(block)
+    other = f"-> {member.linkname}" if member.linkname else "folder"
+    what = digest.hexdigest()[:12] if content else other
+    return f"{what} {member.mode:o} {member.uid}:{member.gid}"
+
+
+def _torch_flavour(version_file: str) -> str:
+    values = dict(_TORCH_SETTING.findall(version_file))
+    other = "ROCm" if "hip" in values else "CPU only"
+    flavour = f"CUDA {values['cuda']}" if "cuda" in values else other
+    return f"{values.get('__version__', 'unknown')}, {flavour}"
+
+
+def installed_debs(status_file: str) -> Iterator[dict[str, str]]:
+    """The one-line fields of each package that dpkg has installed."""
+    for paragraph in status_file.split("\n\n"):
+        fields = dict(re.findall(r"^([\w-]+): (.*)", paragraph, re.MULTILINE))
+        if "Package" in fields and fields.get("Status", "").endswith(" installed"):
+            yield fields

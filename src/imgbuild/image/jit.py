@@ -1,0 +1,200 @@
+"""JIT caches, beside an image: in the store by JIT key, GPU and driver, and in volumes."""
+
+import os
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild.core import events, process
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.hashing import digest
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.dockerfile.labels import JIT_CACHES, JIT_KEY
+from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.errors import NotFound
+from imgbuild.engine.image import Image
+from imgbuild.image.receipt import Gpu
+from imgbuild.recipe import jit_key
+from imgbuild.store.compiled import Entry, jit_caches
+from imgbuild.store.files import Store
+
+# Containers mount the folders under live/. One rename puts a whole cache there.
+_UNPACK = """
+rm -rf incoming
+mkdir incoming
+cat >incoming.tar
+echo "$SHA256  incoming.tar" | sha256sum --check --quiet
+tar --extract --file incoming.tar --directory incoming
+rm incoming.tar
+cd incoming
+mkdir -p $FOLDERS
+chown -R "$OWNER" .
+echo "$KEY $SHA256" >stamp
+"""
+_SWITCH = "rm -rf old && if [ -d live ]; then mv live old; fi && mv incoming live"
+_COMPLETE = 'for f in $FOLDERS; do [ -d live/$f ] || install -d -o "${OWNER%:*}" live/$f; done'
+
+
+def folders_of(image: Image) -> dict[str, str]:
+    """Each cache's folder in the image, by its name in a volume."""
+    user = image.user.partition(":")[0]
+    home = image.env.get("HOME") or ("/root" if user in ("", "0", "root") else f"/home/{user}")
+    paths = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
+    return {
+        f"{re.sub(r'[^A-Za-z0-9]+', '', Path(path).name)}-{digest(path)[:6]}": path.replace(
+            "~", home, 1
+        )
+        for path in paths
+    }
+
+
+def key_of(image: Image) -> str:
+    """An older, shorter key left out most sources, so such an image shares no cache."""
+    key = image.labels.get(JIT_KEY, "")
+    return key if len(key) == jit_key.LENGTH else image.identity[: jit_key.LENGTH]
+
+
+def cache_key(image: Image, gpu: Gpu | None) -> str:
+    machine = (gpu.name, gpu.capability, gpu.driver) if gpu else None
+    return digest(key_of(image), machine)
+
+
+def stored_cache(store: Store, image: Image, gpu: Gpu | None) -> Entry | None:
+    return jit_caches(store).find(cache_key(image, gpu))
+
+
+def stored_caches(store: Store, image: Image) -> list[Entry]:
+    """For any GPU."""
+    key = key_of(image)
+    return [entry for entry in jit_caches(store).entries() if entry.source == key]
+
+
+@dataclass(frozen=True)
+class Volume:
+    engine: Engine
+    image: Image
+    name: str
+
+    @classmethod
+    def of(cls, engine: Engine, image: Image) -> "Volume":
+        """The one that the user's containers mount."""
+        return cls(engine, image, f"imgbuild-jit-{key_of(image)}")
+
+    @property
+    def mounts(self) -> list[str]:
+        return [
+            f"--mount=type=volume,source={self.name},target={path},volume-subpath=live/{name},volume-nocopy"
+            for name, path in folders_of(self.image).items()
+        ]
+
+    def holds(self) -> tuple[str, str] | None:
+        """The key and the hash of the cache that was installed last."""
+        with suppress(NotFound):
+            with self.engine.api("volume inspect") as api:
+                api.inspect_volume(self.name)
+            key, _, sha256 = self._run("cat live/stamp 2>/dev/null || true").partition(" ")
+            return (key, sha256) if key else None
+        return None
+
+    def users(self) -> list[str]:
+        return [
+            container["Name"].lstrip("/")
+            for container in self.engine.containers(f"volume={self.name}")
+        ]
+
+    def install(self, store: Store, entry: Entry | None) -> list[str]:
+        """Install a cache whole, unless a running container has the volume. Returns any that has.
+
+        With no cache, the folders are only made, since Docker would refuse to mount missing ones.
+        """
+        if not entry or self.holds() == (entry.key, entry.sha256):
+            self._run(_COMPLETE)
+            return []
+        if users := self.users():
+            return users
+        with store.path(entry.sha256).open("rb") as archive:
+            self._run(_UNPACK, stdin=archive, SHA256=entry.sha256, KEY=entry.key)
+        if not (users := self.users()):
+            self._run(_SWITCH)
+        return users
+
+    def export(self, path: Path) -> Path:
+        """Ninja compares times to the nanosecond, and only this format keeps them."""
+        with path.open("wb") as archive:
+            self._run("tar --create --format=posix --directory live $FOLDERS", stdout=archive)
+        return path
+
+    def _run(
+        self,
+        script: str,
+        stdin: process.Stream = process.DEVNULL,
+        stdout: process.Stream = process.PIPE,
+        **env: str,
+    ) -> str:
+        env |= {"FOLDERS": " ".join(folders_of(self.image)), "OWNER": self.image.user or "0"}
+        options = ["--interactive", "--network=none", "--user=0", "--workdir=/imgbuild-jit"]
+        options += [
+            f"--volume={self.name}:/imgbuild-jit",
+            *(f"--env={k}={v}" for k, v in env.items()),
+        ]
+        engine = self.engine
+        with (
+            engine.container(self.image.id, ["sh", "-ec", script], options) as (_, arguments),
+            engine.spawn(*arguments, stdin=stdin, stdout=stdout) as child,
+        ):
+            out, err = child.communicate()
+        if child.returncode:
+            engine.raise_if_engine_failed(said := err.decode(errors="replace"))
+            raise MissingResource(
+                f"cannot use the volume {self.name} on {engine}: {last_line(said)}"
+            )
+        return (out or b"").decode().strip()
+
+
+@contextmanager
+def scratch_volume(
+    engine: Engine, image: Image, name: str, store: Store, gpu: Gpu | None
+) -> Iterator[Volume]:
+    """One for a gate, which starts with the stored cache. No container of the user's has it."""
+    volume = Volume(engine, image, name)
+    try:
+        volume.install(store, stored_cache(store, image, gpu))
+        yield volume
+    finally:
+        try:
+            with suppress(NotFound), engine.api("volume rm") as api:
+                api.remove_volume(name)
+        except MissingResource as error:
+            events.warn(Warn.LEFT_BEHIND, f"the volume {name} is left on {engine}: {error.message}")
+
+
+def scratch_name() -> str:
+    return f"imgbuild-jit-scratch-{os.urandom(4).hex()}"
+
+
+def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | None:
+    """Store what some volumes hold, as one cache. None if they hold no file."""
+    image = volumes[0].image
+    with store.scratch() as scratch, events.step("keep the JIT caches"):
+        seen: set[str] = set()
+        has_files = False
+        with tarfile.open(scratch / "all", "w") as merged:
+            for volume in volumes:
+                with tarfile.open(volume.export(scratch / "one")) as archive:
+                    for member in archive:
+                        if member.name not in seen:
+                            seen.add(member.name)
+                            has_files |= member.isfile()
+                            merged.addfile(
+                                member, archive.extractfile(member) if member.isfile() else None
+                            )
+        if not has_files:
+            events.warn(
+                Warn.NO_JIT_CACHE,
+                "nothing was written to the folders in 'jit.caches', so no cache is kept",
+            )
+            return None
+        return jit_caches(store).add(cache_key(image, gpu), key_of(image), scratch / "all")

@@ -1,0 +1,55 @@
+"""What the gates found, bound to the image's identity, the gates' definitions and the GPU."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from imgbuild.core.errors import CheckFailed, MissingResource
+from imgbuild.core.findings import exit_code
+from imgbuild.recipe.model import Model
+
+FORMAT = 1
+
+State = Literal["pass", "fail", "error", "not-run"]
+FAILURES = ("fail", "error")
+
+
+class Gpu(Model):
+    name: str
+    uuid: str
+    capability: str
+    driver: str
+    """The kernel driver's version, and then the CUDA version that the container has."""
+
+
+class Result(Model):
+    gate: str
+    state: State
+    detail: str
+    seconds: float = 0.0
+    blocking: bool = False
+    """It blocks the tag."""
+    definition: str = ""
+    """A digest of the gate's settings and its probe."""
+    reused: bool = False
+    """The gate did not run, since it had already passed on this image."""
+    log: str | None = None
+    reused_checks: int = 0
+    """The gate ran, and skipped this many files, which had passed in the same layers."""
+    scores: dict[str, float] = Field(default_factory=dict)
+    """The numbers that the probe measured."""
+
+
+class Receipt(Model):
+    format: int = FORMAT
+    release: str
+    identity: str
+    gpu: Gpu | None
+    gates: tuple[Result, ...]
+
+    @property
+    def exit_code(self) -> int:
+        states = (result.state for result in self.gates if result.blocking)
+        return exit_code(
+            (MissingResource if s == "not-run" else CheckFailed).exit_code for s in states
+        )

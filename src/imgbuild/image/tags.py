@@ -1,0 +1,142 @@
+"""Release tags and their history."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import TRIAL_LABEL, Image, full_name
+from imgbuild.image.receipt import Receipt
+from imgbuild.store.files import Store
+
+
+def immutable(tag: str, identity: str) -> str:
+    return f"{tag}-{identity[:12]}"
+
+
+class Tagging(NamedTuple):
+    """One time that a moving tag was given to an image."""
+
+    serial: int
+    """Increases with each tagging, and is never reused after a rollback."""
+    identity: str
+
+
+def history(store: Store, tag: str) -> list[Tagging]:
+    """The images that a moving tag has pointed to, oldest first, except those rolled back."""
+    saved = store.recall("tags", tag) or {"identities": []}
+    serials = saved.get("serials") or range(len(saved["identities"]))
+    return list(map(Tagging, serials, saved["identities"]))
+
+
+def record(store: Store, tag: str, taggings: list[Tagging]) -> None:
+    saved = {"tag": tag, "identities": [one.identity for one in taggings]}
+    serials = [one.serial for one in taggings]
+    latest = max([_latest_serial(store, tag), *serials])
+    store.remember("tags", tag, saved | {"serials": serials, "latest": latest})
+
+
+def _latest_serial(store: Store, tag: str) -> int:
+    saved = store.recall("tags", tag) or {"identities": []}
+    return int(saved.get("latest", len(saved["identities"]) - 1))
+
+
+def up_to(store: Store, tag: str, image: Image) -> list[Tagging]:
+    """The history up to the image that has the tag. After a kill, either may be ahead."""
+    taggings = history(store, tag)
+    for index in reversed(range(len(taggings))):
+        if taggings[index].identity == image.identity:
+            return taggings[: index + 1]
+    return _extended(store, tag, taggings, image)
+
+
+def _extended(store: Store, tag: str, taggings: list[Tagging], image: Image) -> list[Tagging]:
+    serial = max([_latest_serial(store, tag), *(one.serial for one in taggings)]) + 1
+    return [*taggings, Tagging(serial, image.identity)]
+
+
+def has_passed(image: Image, tag: str) -> bool:
+    """Only an image that has passed its gates is given the immutable tag."""
+    name = immutable(tag, image.identity).rpartition("/")[2]
+    return any(other.rpartition("/")[2] == name for other in image.tags)
+
+
+def is_release_tag(image: Image, tag: str) -> bool:
+    """Whether a tag is the moving or the immutable one of the release that an image is of."""
+    name = tag.rpartition(":")[2]
+    return bool(image.release) and name in (
+        image.release,
+        immutable(str(image.release), image.identity),
+    )
+
+
+def latest_by_workspace(store: Store, tag: str) -> dict[str, str]:
+    """The identity that each workspace that still exists last gave a tag."""
+    latest: dict[str, str] = store.recall("tag-workspaces", tag) or {}
+    return {root: identity for root, identity in latest.items() if Path(root).is_dir()}
+
+
+def require_unclaimed(engine: Engine, tag: str, image: Image) -> None:
+    """Refuse if either tag of an image belongs to another release.
+
+    The moving tag of a release named like `r1-0123456789ab` is also an immutable tag of `r1`.
+    """
+    repository, _, release = tag.rpartition(":")
+    wanted = {full_name(tag), full_name(immutable(tag, image.identity))}
+    for holder in engine.inspect(sorted(wanted)):
+        moving = full_name(f"{repository}:{holder.release}")
+        earned = {moving, immutable(moving, holder.identity)} & {*map(full_name, holder.tags)}
+        if holder.release not in (None, release) and (taken := earned & wanted):
+            message = f"{min(taken)} on {engine} is a tag of the release {holder.release}"
+            raise CheckFailed(message, "Rename one of the two releases.")
+
+
+def refuse_trial(image: Image) -> None:
+    if trial := image.labels.get(TRIAL_LABEL):
+        advice = "Put the change into the release, and run: imgbuild build RELEASE"
+        raise CheckFailed(f"this image is a trial ({trial}), and can never be promoted", advice)
+
+
+def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
+    """Give an image that has passed its gates its immutable tag, and then the moving one."""
+    store = context.store
+    tag = context.recipe.tag
+    if receipt.exit_code or receipt.identity != image.identity:
+        raise CheckFailed(f"the image has not passed the gates of {tag}")
+    refuse_trial(image)
+    tags = [immutable(tag, image.identity), tag]
+    if missing := [name for name in tags if name not in image.tags]:
+        require_unclaimed(context.engine, tag, image)
+        _warn_of_takeover(context, image)
+    holder = context.engine.image(tag) if missing else image
+    earlier = (
+        up_to(store, tag, holder) if holder and has_passed(holder, tag) else history(store, tag)
+    )
+    if not earlier or earlier[-1].identity != image.identity:
+        earlier = _extended(store, tag, earlier, image)
+    # Record first, so that the tag never points to an image missing from the history.
+    record(store, tag, earlier)
+    for name in missing:
+        context.engine.tag(image, name)
+    ours = {str(context.recipe.workspace.root.resolve()): image.identity}
+    store.remember("tag-workspaces", tag, latest_by_workspace(store, tag) | ours)
+    return tags
+
+
+def _warn_of_takeover(context: Context, image: Image) -> None:
+    """Warn if the moving tag is taken from an image that another workspace tagged."""
+    tag = context.recipe.tag
+    holder = context.engine.image(tag)
+    if not holder or holder.identity == image.identity:
+        return
+    latest = latest_by_workspace(context.store, tag)
+    if latest.pop(str(context.recipe.workspace.root.resolve()), None) == holder.identity:
+        return
+    others = [root for root, identity in latest.items() if identity == holder.identity]
+    if others or holder.identity not in [one.identity for one in history(context.store, tag)]:
+        origin = f"the workspace {others[0]}" if others else "another workspace, or by hand"
+        kept = next((name for name in holder.tags if full_name(name) != full_name(tag)), holder.id)
+        events.warn(Warn.TAGS, f"{tag} was last tagged from {origin}; that image remains as {kept}")

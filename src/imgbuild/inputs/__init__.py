@@ -1,0 +1,1 @@
+"""Everything that enters a build, in a folder for each kind: locked, fetched and described."""

@@ -1,0 +1,84 @@
+"""Secrets that a release would put into its image or its bundle, and that cannot be left out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from imgbuild.core.display import redact
+from imgbuild.core.doubts import Doubt
+from imgbuild.core.errors import BadInput
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.release import Release
+
+KIND = "secret"
+_CREDENTIALS = re.compile(
+    r"(.*/)?\.(env(\.(?!example$|sample$|template$)[^/]+)?|envrc|netrc|git-credentials|pypirc)"
+)
+# As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, path, variable or call is no secret.
+_NAME = r"(token|secret|passw(or)?d|(api|access|secret)[_-]?key)"
+_VALUE = r"""["']?(?![$/<~-]|\d+\b)[^\s"',;(\[]{8,}+(?![(\[])"""
+_ASSIGNED = re.compile(rf"(?i)({_NAME}=|(?<![\w-])--(\w+-)*{_NAME} +){_VALUE}")
+
+
+def holds_credentials(name: str) -> bool:
+    """Whether a file's name says that it is for secrets, as `.env` does."""
+    return bool(_CREDENTIALS.fullmatch(name))
+
+
+def check_secrets(recipe: Recipe, found: Findings) -> None:
+    """Doubt each secret that would be in the image. A file that the release names is meant."""
+    for key in image_secrets(recipe.release):
+        detail = f"{key} has a password or token, which would be in the image"
+        advice = "Give it to the container when it starts."
+        found.doubt(Doubt(KIND, key), Subject(KIND, item=key), detail, advice)
+    for name in _swept_up(recipe):
+        detail = f"{name} would be copied into the image with its folder, and may hold secrets"
+        found.doubt(Doubt(KIND, name), Subject(KIND, item=name), detail, "Move it out of there.")
+
+
+def _swept_up(recipe: Recipe) -> list[str]:
+    """The files of credentials inside the folders that the release copies."""
+    release = recipe.release
+    packages = release.overlay.packages.values() if release.overlay else ()
+    paths = [file.from_ for package in packages for file in package.files if not file.source]
+    paths += [file.path for file in release.files.values() if file.path]
+    inside: set[str] = set()
+    for path in paths:
+        with suppress(BadInput):  # Pinning the files reports it.
+            contents = recipe.workspace.contents(path, recipe.files[0])
+            inside |= {name for inner, name in contents.items() if inner}
+    return sorted(filter(holds_credentials, inside))
+
+
+def image_secrets(release: Release) -> dict[str, str]:
+    """The settings of the image that hold a secret, by their keys."""
+    given = release.plain()
+    return _with_secrets({key: given.get(key) for key in ("env", "labels", "entrypoint", "cmd")})
+
+
+def build_secrets(recipe: Recipe) -> dict[str, str]:
+    """Likewise for the settings that only the build's commands and the gates see."""
+    release = recipe.release
+    settings: dict[str, object] = {"toolchain.env": release.toolchain.env}
+    for name, build in release.builds.items():
+        given = build.plain()
+        settings |= {f"{name}.build.{key}": given.get(key) for key in ("env", "run", "options")}
+    settings |= {f"gates.{name}": gate.plain() for name, gate in recipe.gates.items()}
+    return _with_secrets(settings)
+
+
+def _with_secrets(settings: dict[str, object]) -> dict[str, str]:
+    return {
+        key: text
+        for key, text in _flattened("", settings)
+        if redact(text) != text or _ASSIGNED.search(f"{key}={text}")
+    }
+
+
+def _flattened(key: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flattened(f"{key}.{name}".removeprefix("."), inner)
+    else:
+        yield key, " ".join(map(str, value)) if isinstance(value, list) else str(value)

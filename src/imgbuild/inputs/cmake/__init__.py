@@ -1,0 +1,1 @@
+"""The repositories and files that a source's CMake would download."""

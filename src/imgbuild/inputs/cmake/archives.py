@@ -1,0 +1,62 @@
+"""Checks that the commit pinned for an archive's tag is what the archive's URL_HASH stands for."""
+
+import hashlib
+import re
+import tarfile
+import zipfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from imgbuild.core.display import redact
+from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.inputs.cmake.dependency import Archive
+from imgbuild.inputs.files.direct import DirectFiles
+
+
+def check_archive(direct: DirectFiles, archive: Archive) -> None:
+    """A tag can move, and then only the archive says which commit the project means."""
+    store = direct.context.store
+    try:
+        commit = store.memo("archive", archive.hash, partial(_commit_of, direct, archive))
+    except Error as error:
+        if archive.is_confirmed:
+            return
+        error.advice = (
+            f"{archive.where} declares it with a hash, which cannot be checked. Make sure that "
+            f"{archive.commit} is meant, and give that 'commit' under 'deps.{archive.name}'."
+        )
+        raise
+    if commit != archive.commit:
+        raise CheckFailed(
+            f"{archive.where}: the archive with that hash holds the commit {commit}, "
+            f"but its tag is now {archive.commit}",
+            f"Under 'deps.{archive.name}', give the 'commit' to build, and 'override: true'.",
+        )
+
+
+def _commit_of(direct: DirectFiles, archive: Archive) -> str:
+    pin = direct.from_url(archive.url, None, None, archive.where)
+    path = direct.context.store.path(pin.sha256)
+    algorithm, _, expected = archive.hash.lower().partition("=")
+    if algorithm not in hashlib.algorithms_guaranteed or algorithm.startswith("shake"):
+        raise CheckFailed(f"{archive.where}: the hash '{archive.hash}' cannot be read")
+    with path.open("rb") as file:
+        actual = hashlib.file_digest(file, algorithm).hexdigest()
+    if actual != expected:
+        raise CheckFailed(
+            f"{algorithm.upper()} mismatch for {redact(archive.url)}: CMake expects {expected}, "
+            f"and the server sent {actual}"
+        )
+    if not re.fullmatch("[0-9a-f]{40}", comment := _comment(path)):
+        raise CheckFailed(f"{redact(archive.url)} does not say which commit it holds")
+    return comment
+
+
+def _comment(path: Path) -> str:
+    """`git archive` writes the commit there."""
+    with suppress(tarfile.TarError, EOFError), tarfile.open(path) as tar:
+        return tar.pax_headers.get("comment", "")
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as zipped:
+        return zipped.comment.decode(errors="replace")
+    return ""

@@ -1,0 +1,120 @@
+"""Every repository that a source's CMake would download, its dependencies' own included."""
+
+from dataclasses import replace
+
+from imgbuild.core import process
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.cmake.dependency import DependencyResolver, ResolvedDep
+from imgbuild.inputs.cmake.reader.declaration import Declared
+from imgbuild.inputs.cmake.reader.reading import Reading
+from imgbuild.inputs.cmake.reader.survey import ROOT, Survey, folder_of
+from imgbuild.inputs.cmake.report import Report
+from imgbuild.inputs.git.clone import clone
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.pinning import Pinning
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import SourcePin
+from imgbuild.recipe.source import Dep
+
+MAX_ROUNDS = 16
+
+
+class Dependencies:
+    def __init__(
+        self,
+        recipe: Recipe,
+        name: str,
+        tree: Tree,
+        locked: SourcePin | None,
+        remotes: Remotes,
+        found: Findings,
+    ) -> None:
+        self.recipe = recipe
+        self.name = name
+        self.source = recipe.release.sources[name]
+        self.reading = Reading(recipe, name, tree)
+        self.tree = tree
+        self.locked = locked
+        self.remotes = remotes
+        self.found = found
+        self.report = Report(recipe, name, locked, found)
+        self.files = self.reading.files
+
+    def resolve(self) -> dict[str, ResolvedDep]:
+        if not self.source.cmake:
+            if self.source.build and self.reading.listed:
+                self._mention_unpinned()
+            if self.source.build:
+                self.reading.downloads().report(self.found)
+            return {}
+        self.report.patterns(self.reading.cmake.files, self.tree)
+        self.report.variables(self.reading.defined)
+        named = {*self.source.deps, *(self.locked.deps if self.locked else ())}
+        # A dependency's own CMake can declare more, and can come first. So the walk is repeated
+        # with what has been fetched, and only the findings of its last round count.
+        attempts: dict[Declared, tuple[ResolvedDep | None, Findings]] = {}
+        for _ in range(MAX_ROUNDS):
+            surveyed = self.reading.survey(named)
+            wanted = self._wanted(surveyed)
+            new = [dep for dep in wanted if dep not in attempts]
+            attempts |= zip(new, process.parallel(self._attempt, new), strict=True)
+            deps = {dep.name: done for dep in wanted if (done := attempts[dep][0])}
+            trees = {ROOT: self.tree} | {folder_of(n): d.trees.result for n, d in deps.items()}
+            if not self.files.replace(trees):
+                break
+        else:
+            raise CheckFailed(f"dependencies nest deeper than the limit of {MAX_ROUNDS}")
+        for dep in wanted:
+            self.found.extend(attempts[dep][1].all())
+        self.report.survey(surveyed, wanted, self.tree)
+        self.reading.downloads().report(self.found)
+        return deps
+
+    def _mention_unpinned(self) -> None:
+        """Such a build may never run CMake, so nothing here is an error."""
+        try:
+            self.report.without_key(self.reading.survey())
+        except CheckFailed as error:
+            self.found.warn(
+                Warn.GATED_LATER, Subject(self.name, "cmake"), error.message, error.advice
+            )
+
+    def _wanted(self, surveyed: Survey) -> list[Declared]:
+        wanted = []
+        for name, dep in surveyed.declared.items():
+            given = self.source.deps.get(name)
+            if given.skip if given else not (dep.is_listed or name in surveyed.needed):
+                continue
+            # Through `env`, the build reaches a declaration of a folder, which CMake does patch.
+            by_cmake = any(local.patch == dep.patch for local in surveyed.local.get(name, ()))
+            wanted.append(replace(dep, patch=()) if given and given.env and by_cmake else dep)
+        return wanted
+
+    def _attempt(self, dep: Declared) -> tuple[ResolvedDep | None, Findings]:
+        found = Findings()
+        subject = f"{self.name}/{dep.name}"
+        given = self.source.deps.get(dep.name, Dep())
+        locked = self.locked.deps.get(dep.name) if self.locked else None
+        resolver = DependencyResolver(
+            dep=dep,
+            given=given,
+            steps=Pinning(self.recipe, subject, given, locked, self.remotes, found),
+            trees=self.files.trees,
+            same_source=bool(self.locked and self.locked.result == self.tree.hash),
+            origin_when_locked=lambda: self._origin_when_locked(dep.name),
+        )
+        return found.attempt(subject, resolver.resolve), found
+
+    def _origin_when_locked(self, name: str) -> str | None:
+        """If the lock does not record the declaration, read it from the locked tree."""
+        if not self.locked:
+            return None
+        tree = self.locked.result
+        if not self.remotes.objects.has(tree):
+            tree = clone(self.remotes, self.source.url or self.locked.url, self.locked.commit).tree
+        reading = Reading(self.recipe, self.name, Tree.load(self.remotes.objects, tree))
+        earlier = reading.survey().declared.get(name)
+        return earlier.origin if earlier else None

@@ -1,0 +1,122 @@
+"""Files that a release gives by URL or path, pinned by hash and put into the store."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.display import redact, without_login
+from imgbuild.core.errors import BadInput, CheckFailed, Error, Offline
+from imgbuild.core.findings import Findings
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.python.solving.uv import IndexFile
+from imgbuild.recipe.lock import DownloadPin, Stored
+from imgbuild.store.files import hash_file
+
+if TYPE_CHECKING:
+    from imgbuild.inputs.files.download import Downloader
+
+_BY_TOKEN = "memo/file-of-token"  # Its records hold only a hash of the URL.
+_LARGEST_TO_WATCH = 64 << 20
+
+
+def is_from(pin: Stored, url: str) -> bool:
+    """Secrets do not count. An older lock has them in its queries."""
+    return redact(pin.origin or "") == redact(url)
+
+
+@dataclass(frozen=True)
+class DirectFiles:
+    context: Context
+    entry: str
+    """The part of the lock that holds them, as `lock --update` names it."""
+    found: Findings
+    watch: bool = False
+    """Also ask the server whether it still has a file that is in the store."""
+
+    def from_url(
+        self, url: str, sha256: str | None, locked: Stored | None, where: str
+    ) -> DownloadPin:
+        """Without `sha256`, the file is hashed once. After that the lock holds it."""
+        store = self.context.store
+        origin = redact(url)
+        expected = sha256 or (locked.sha256 if locked and is_from(locked, url) else None)
+        # A token can also choose the file, and the lock does not say which token it was made with.
+        has_token = not sha256 and without_login(url) != origin and not self.context.offline
+        is_unchecked = has_token and store.recall(_BY_TOKEN, url) != expected
+        if locked and locked.origin == without_login(url):  # An older lock does say.
+            is_unchecked = False
+        if is_unchecked or not (expected and store.has(expected)):
+            actual = self._fetch(url)
+            if expected and actual != expected:
+                giver = "the release" if sha256 else "the lock"
+                update = f"imgbuild lock {self.context.recipe.name} --update {self.entry}"
+                advice = "correct 'sha256'" if sha256 else f"run: {update}"
+                raise CheckFailed(
+                    f"{where}: SHA-256 mismatch for {origin}: {giver} has {expected}, "
+                    f"and the server sent {actual}",
+                    f"Load a bundle that has the old file. To take the new one, {advice}",
+                )
+            expected = actual
+        elif self.watch and not self.context.offline:
+            self._mention_change(url, expected, where)
+        if has_token and store.recall(_BY_TOKEN, url) != expected:
+            store.remember(_BY_TOKEN, url, expected)
+        return DownloadPin(origin=origin, sha256=expected, size=store.path(expected).stat().st_size)
+
+    def from_workspace(self, name: str) -> DownloadPin:
+        store = self.context.store
+        path = self.context.recipe.workspace.path(name)
+        status = path.stat()
+        # No program can set a file's ctime, so a large file need not be hashed on every run.
+        key = [str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        is_large = status.st_size > _LARGEST_TO_WATCH
+        sha256 = store.recall("memo/own-file", key) if is_large else None
+        if not (sha256 and store.has(sha256)):
+            with store.scratch() as scratch:
+                try:
+                    shutil.copyfile(path, scratch / "copy")
+                except PermissionError:
+                    raise BadInput(f"cannot read {name}: permission denied") from None
+                sha256 = hash_file(scratch / "copy")
+                if not store.has(sha256):
+                    store.admit(scratch / "copy")
+            if is_large:
+                store.remember("memo/own-file", key, sha256)
+        size = store.path(sha256).stat().st_size
+        return DownloadPin(
+            origin=name, sha256=sha256, size=size, executable=bool(status.st_mode & 0o100)
+        )
+
+    @cached_property
+    def downloader(self) -> "Downloader":
+        from imgbuild.inputs.files.download import Downloader  # It is slow to import.
+
+        return Downloader(self.context.store, ())
+
+    def _fetch(self, url: str) -> str:
+        if self.context.offline and not url.startswith("file:"):
+            raise Offline(f"the store is missing {redact(url)}")
+        name = url.partition("?")[0].rpartition("/")[2]
+        with events.step(f"download {name}"):
+            return self.downloader.fetch(IndexFile(name, url, None, None))
+
+    def _mention_change(self, url: str, sha256: str, where: str) -> None:
+        """A large file is compared by its size alone."""
+        size = self.context.store.path(sha256).stat().st_size
+        stands = f"the pin {sha256[:12]} is kept"
+        try:
+            if size > _LARGEST_TO_WATCH:
+                has_changed = self.downloader.size(url) not in (size, None)
+            else:
+                has_changed = self._fetch(url) != sha256
+        except Error as error:
+            self.found.warn(Warn.UPSTREAM_MOVED, self.entry, f"{where}: {error.message}; {stands}")
+            return
+        if has_changed:
+            advice = "Only this store has the file. To keep it: imgbuild bundle RELEASE -o FILE"
+            self.found.warn(
+                Warn.UPSTREAM_MOVED, self.entry, f"{where}: {url} has changed; {stands}", advice
+            )

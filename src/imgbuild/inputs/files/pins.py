@@ -1,0 +1,96 @@
+"""The release's own files, and those that a source's build would download."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from imgbuild.core import process
+from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.inputs.files.direct import DirectFiles, is_from
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.recipe.download import File
+from imgbuild.recipe.lock import DownloadPin
+
+# Docker mounts over the first ones, and takes a name with .wh. for a deletion.
+_RESERVED = re.compile(
+    r"/(dev|proc|sys|etc/(imgbuild|hosts|hostname|resolv\.conf))(/.*)?|.*/\.wh\..*"
+)
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def pin_files(direct: DirectFiles, locked: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
+    """By their paths in the image. An entry inside another's folder replaces that one's file."""
+    recipe = direct.context.recipe
+    places = sorted(recipe.release.files)
+
+    def attempt(place: str) -> dict[str, DownloadPin]:
+        work = partial(_pin, direct, place, recipe.release.files[place], locked)
+        return direct.found.attempt(direct.entry, work) or {}
+
+    pins = {path: pin for some in process.parallel(attempt, places) for path, pin in some.items()}
+    folders = {str(folder) for path in pins for folder in PurePosixPath(path).parents}
+    if both := folders & pins.keys():
+        message = f"{recipe.where('files')}: {min(both)} would be both a file and a folder"
+        direct.found.fail(direct.entry, BadInput(message, "If a folder is meant, end it with /."))
+    return dict(sorted(pins.items()))
+
+
+def _pin(
+    direct: DirectFiles, place: str, file: File, locked: Mapping[str, DownloadPin]
+) -> dict[str, DownloadPin]:
+    recipe = direct.context.recipe
+    where = recipe.where("files", place)
+
+    def destination(name: str) -> str:
+        return place + name.rpartition("/")[2] if place.endswith("/") else place
+
+    if file.url:
+        path = destination(unquote(urlsplit(file.url).path))
+        known = next((pin for pin in locked.values() if is_from(pin, file.url)), None)
+        pins = {path: direct.from_url(file.url, file.sha256, known, where)}
+    else:
+        pins = {
+            posixpath.join(place, inner) if inner else destination(name): direct.from_workspace(
+                name
+            )
+            for inner, name in recipe.workspace.contents(str(file.path), where).items()
+        }
+    for path, pin in pins.items():
+        if _RESERVED.fullmatch(path) or path.endswith(("/", "/.", "/..")) or not path.isprintable():
+            raise BadInput(f"{where}: no file can be put at {path!r}", "Choose another path.")
+        if pin.size < 200 and direct.context.store.path(pin.sha256).read_bytes().startswith(
+            _LFS_POINTER
+        ):
+            message = f"{where}: {pin.origin} is a Git LFS pointer, and not the file itself"
+            raise CheckFailed(message, "Run 'git lfs pull', or give the URL of the file itself.")
+    if file.executable is None:
+        return pins
+    return {
+        path: pin.model_copy(update={"executable": file.executable}) for path, pin in pins.items()
+    }
+
+
+def pin_downloads(
+    direct: DirectFiles, name: str, tree: Tree, locked: Mapping[str, DownloadPin]
+) -> dict[str, DownloadPin]:
+    recipe = direct.context.recipe
+    downloads = recipe.release.builds[name].downloads
+
+    def pin(path: str) -> DownloadPin:
+        given = downloads[path]
+        where = recipe.where("sources", name, "build", "downloads", path)
+        paths = [*tree.entries, *downloads]
+        if other := next(
+            (p for p in paths if path.startswith(f"{p}/") or p.startswith(f"{path}/")), None
+        ):
+            raise CheckFailed(
+                f"{where}: {path} cannot be a file beside {other}", "Correct its path."
+            )
+        pinned = direct.from_url(given.url, given.sha256, locked.get(path), where)
+        return pinned.model_copy(update={"executable": given.executable})
+
+    pins = process.parallel(lambda path: direct.found.attempt(name, partial(pin, path)), downloads)
+    return {path: pin for path, pin in sorted(zip(downloads, pins, strict=True)) if pin}

@@ -1,0 +1,1 @@
+"""Git repositories: fetching commits, checking their trees, and merging pull requests."""

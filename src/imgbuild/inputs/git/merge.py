@@ -1,0 +1,250 @@
+"""A source's pull requests, merged, picked or reverted in order at pinned heads."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from imgbuild.core.display import plural, redact, some
+from imgbuild.core.errors import CheckFailed, Error, MissingResource
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.git import combine
+from imgbuild.inputs.git.clone import full_commit
+from imgbuild.inputs.git.fork import OnTargetBranch, fork_point, landed_from
+from imgbuild.inputs.git.remotes import Remotes, canonical
+from imgbuild.inputs.git.undone import reverted_commit, undone_files
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import MergePin, MergeState, Pin, SourcePin
+from imgbuild.recipe.source import Merge
+
+_NO_EFFECT: dict[MergeState, str] = {
+    "contained": "contained: the base has this commit already",
+    "squashed": "contained by a squash: the base has these changes already",
+    "absent": "nothing to revert: the base does not have these changes",
+}
+_EXAMINED = "memo/examined-merges"
+"""For each entry whose history was read: the commits that it brings, and those not its own."""
+
+
+@dataclass(frozen=True)
+class Merger:
+    recipe: Recipe
+    name: str
+    base: Pin
+    locked: SourcePin | None
+    remotes: Remotes
+    found: Findings
+
+    def run(self) -> tuple[str, tuple[MergePin, ...]]:
+        """The merged tree and each request's pin. A failed request is reported and skipped."""
+        objects = self.remotes.objects
+        wanted = []
+        for index, merge in enumerate(self.recipe.release.sources[self.name].merge):
+            try:
+                wanted.append((merge, self._pin(index, merge)))
+            except Error as error:
+                self.found.fail(self._subject(merge), error)
+        if not wanted:
+            return self.base.tree, ()
+
+        tree, states = self._from_lock([pin for _, pin in wanted])
+        if tree and self._must_examine(wanted, states):
+            tree = None
+        current = self.base.commit
+        pins: list[MergePin] = []
+        for position, (merge, pin) in enumerate(wanted):
+            try:
+                if tree:
+                    state = states[position]
+                else:
+                    current, state = self._apply(current, merge, pin, pins)
+            except Error as error:
+                self.found.fail(self._subject(merge), error)
+                continue
+            self._report(merge, pin, state, pins)
+            pins.append(pin.model_copy(update={"state": state}))
+        return tree or objects.git("rev-parse", f"{current}^{{tree}}").text, tuple(pins)
+
+    @property
+    def _url(self) -> str:
+        """With its login, which the pin lacks."""
+        return self.recipe.release.sources[self.name].url
+
+    def _subject(self, merge: Merge) -> Subject:
+        return Subject(self.name, "merge", merge.label)
+
+    def _pin(self, index: int, merge: Merge) -> MergePin:
+        """A head and its fork point are looked up once. After that the lock holds them."""
+        url = merge.url or self._url
+        known = [
+            pin
+            for pin in (self.locked.merges if self.locked else ())
+            if pin.ref == merge.head and canonical(pin.url) == canonical(url)
+        ]
+        if merge.commit:
+            where = self.recipe.where("sources", self.name, "merge", index, "commit")
+            head = full_commit(self.remotes, url, merge.commit, where)
+        else:
+            head = known[0].commit if known else self.remotes.resolve(url, str(merge.head))
+        fork = None
+        if merge.how != "merge":
+            same = (pin.fork for pin in known if (pin.commit, pin.base) == (head, merge.base))
+            fork = next(filter(None, same), None) or self._fork(merge, head)
+        return MergePin(
+            url=redact(url),
+            ref=merge.head,
+            commit=head,
+            state="merged",
+            how=merge.how,
+            base=merge.base if fork else None,
+            exclude=merge.exclude,
+            fork=fork,
+        )
+
+    def _fork(self, merge: Merge, head: str) -> str:
+        self._fetch(merge, head)
+        return fork_point(self.remotes, merge, head, self._url, self.base)
+
+    def _fetch(self, merge: Merge, head: str) -> None:
+        source = self.recipe.release.sources[self.name]
+        self.remotes.fetch_history(source.url, self.base.commit, source.ref)
+        self.remotes.fetch_history(
+            merge.url or source.url, head, merge.head, beyond=self.base.commit
+        )
+
+    def _from_lock(self, pins: list[MergePin]) -> tuple[str | None, list[MergeState]]:
+        """Reuse the locked tree if the commits are the same, so that no history is fetched."""
+        locked = self.locked
+        if not (locked and locked.merged and locked.commit == self.base.commit):
+            return None, []
+        if _inputs(list(locked.merges)) != _inputs(pins):
+            return None, []
+        tree = locked.merged if self.remotes.objects.has(locked.merged) else None
+        return tree, [pin.state for pin in locked.merges]
+
+    def _must_examine(self, wanted: list[tuple[Merge, MergePin]], states: list[MergeState]) -> bool:
+        """An older imgbuild locked merges that are now refused, and only their history shows it."""
+        pins = [pin for _, pin in wanted]
+        keys = (
+            self._key(pin, pins[:position])
+            for position, (merge, pin) in enumerate(wanted)
+            if states[position] in ("contained", "squashed") or not _says_how(merge)
+        )
+        if all(self.remotes.objects.store.recall(_EXAMINED, key) for key in keys):
+            return False
+        try:
+            for merge, pin in wanted:
+                self._fetch(merge, pin.commit)
+        except Error:  # A bundle has the locked tree and no history, and its server may be gone.
+            return False
+        return True
+
+    def _apply(
+        self, current: str, merge: Merge, pin: MergePin, earlier: list[MergePin]
+    ) -> tuple[str, MergeState]:
+        objects = self.remotes.objects
+        self._fetch(merge, pin.commit)
+        if pin.fork:
+            self.remotes.fetch(merge.url or self._url, pin.fork)
+            apply = combine.pick if pin.how == "pick" else combine.revert
+            result, state = apply(objects, current, pin.fork, pin.commit, pin.exclude)
+        else:
+            result, state = combine.merge_commits(objects, current, pin.commit, pin.exclude)
+        if state in ("contained", "squashed"):
+            self._require_still_there(current, pin, state)
+        counts = self._count(current, merge, pin.commit) if state == "merged" else (0, 0)
+        objects.store.remember(_EXAMINED, self._key(pin, earlier), counts)
+        return result, state
+
+    def _require_still_there(self, current: str, pin: MergePin, state: MergeState) -> None:
+        """Git merges nothing of a request that is in the history, even if it was reverted since."""
+        objects = self.remotes.objects
+        head = pin.commit
+        if state == "squashed":
+            fork = pin.fork or objects.attempt("merge-base", current, head).text
+        else:
+            fork = pin.fork or landed_from(objects, head, current) or ""
+        advice = "To apply it again, use 'how: pick' or a patch. Otherwise remove it from 'merge'."
+        # After a fast-forward, only the last commit is known to be the request's own.
+        if not fork and pin.ref and (commit := reverted_commit(objects, current, head)):
+            message = f"the base has {head[:12]}, but has since reverted its commit {commit[:12]}"
+            raise CheckFailed(message, advice)
+        start = fork or objects.parse(f"{head}^")
+        if start and (files := undone_files(objects, current, start, head, pin.exclude)):
+            message = f"the base had {head[:12]}, but has since undone its changes to {some(files)}"
+            raise CheckFailed(message, advice)
+
+    def _count(self, current: str, merge: Merge, head: str) -> tuple[int, int | None]:
+        """The commits that a merge brings, and how many are not its own, if that can be told."""
+        count = self.remotes.objects.count
+        if (brought := count(head, current)) == 1:
+            return brought, 0
+        # With no `base`, a commit alone would count as the only one of its own.
+        target = merge.base or (None if merge.head else "HEAD")
+        try:
+            others = count(self._fork(merge.model_copy(update={"base": target}), head), current)
+        except OnTargetBranch:  # A `ref` that names that branch asks for all of it.
+            return brought, 0 if merge.ref and not merge.ref.startswith("refs/pull/") else None
+        except Error as error:
+            is_needed = not (_says_how(merge) or self._is_locked(head))
+            if is_needed and isinstance(error, MissingResource):
+                raise
+            return brought, None
+        # It may have been cut from a later commit of the source's own branch.
+        ref = self.recipe.release.sources[self.name].ref
+        if ref and not (others or merge.base):
+            with suppress(Error):
+                own_branch = merge.model_copy(update={"base": ref, "url": None})
+                others = count(self._fork(own_branch, head), current)
+        return brought, others
+
+    def _is_locked(self, head: str) -> bool:
+        locked = self.locked
+        return bool(
+            locked
+            and locked.commit == self.base.commit
+            and any((pin.commit, pin.how) == (head, "merge") for pin in locked.merges)
+        )
+
+    def _key(self, pin: MergePin, earlier: list[MergePin]) -> object:
+        return [self.base.commit, _inputs([*earlier, pin])]
+
+    def _report(
+        self, merge: Merge, pin: MergePin, state: MergeState, earlier: list[MergePin]
+    ) -> None:
+        subject = self._subject(merge)
+        if state in _NO_EFFECT:
+            excluded = ", apart from the excluded paths" if pin.exclude else ""
+            self.found.warn(
+                Warn.ALREADY_THERE,
+                subject,
+                _NO_EFFECT[state] + excluded,
+                "It can be removed from 'merge'.",
+            )
+            return
+        detail = f"{state} at {pin.commit[:12]}"
+        if pin.fork:
+            self.found.ok(subject, f"{detail}, from {pin.fork[:12]}")
+            return
+        counts = self.remotes.objects.store.recall(_EXAMINED, self._key(pin, earlier))
+        brought, others = counts or (0, 0)
+        detail += f", with {plural(brought, 'commit')}" if brought > 1 else ""
+        if others is None:
+            detail += ", which may have come from its target branch"
+        elif others:
+            detail += f", of which {others} came from its target branch"
+        # Once a request has landed, its own commits may no longer be told from the others.
+        is_clear = others == 0 or (others is None and self._is_locked(pin.commit))
+        # A trial is never tagged, and a bisection must be able to move the base.
+        if is_clear or _says_how(merge) or self.recipe.trial:
+            self.found.ok(subject, detail)
+        else:
+            advice = "Add 'how: pick' to take only its own changes, or 'how: merge' to take all."
+            self.found.fail(subject, CheckFailed(detail, advice))
+
+
+def _says_how(merge: Merge) -> bool:
+    return "how" in merge.model_fields_set
+
+
+def _inputs(pins: list[MergePin]) -> list[object]:
+    return [(pin.commit, pin.how, pin.fork, pin.exclude) for pin in pins]

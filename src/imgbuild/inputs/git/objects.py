@@ -1,0 +1,193 @@
+"""The store's git objects, which the user's git configuration cannot affect."""
+
+import hashlib
+import os
+import re
+import shutil
+import signal
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from imgbuild.core import process
+from imgbuild.core.errors import Damaged, MissingResource
+from imgbuild.store.files import Store, write
+
+# These outrank a tree's own .gitattributes, so that a file is always exactly its blob.
+RAW_ATTRIBUTES = (
+    "* -text -ident -filter -working-tree-encoding -export-ignore -export-subst !merge\n"
+)
+_OF_THE_MACHINE = re.compile(
+    r"^(fatal|error): .*(Permission denied|insufficient permission|Read-only file system"
+    r"|Input/output error|File too large|Too many open files|Cannot allocate memory).*",
+    re.MULTILINE,
+)
+_NOBODY = {"NAME": "imgbuild", "EMAIL": "", "DATE": "315532800 +0000"}
+_NEUTRAL = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    **{f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in _NOBODY.items()},
+}
+
+
+def neutral_environment() -> dict[str, str]:
+    return {"PATH": os.environ.get("PATH", os.defpath), **_NEUTRAL}
+
+
+def make_repository(path: Path) -> None:
+    """A bare repository with no hooks. HEAD comes last, since git knows a repository by it."""
+    if (path / "HEAD").exists():
+        return
+    for folder in ("objects/pack", "refs"):
+        (path / folder).mkdir(parents=True, exist_ok=True)
+    write(path / "config", "[core]\n\tbare = true\n[gc]\n\tauto = 0\n")
+    write(path / "info/attributes", RAW_ATTRIBUTES)
+    write(path / "HEAD", "ref: refs/heads/none\n")
+
+
+class Objects:
+    """One object folder for all repositories, so that a pin is found whatever its URL."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.path = store.root / "git"
+        make_repository(self.path)
+
+    def attempt(
+        self,
+        *arguments: str | Path,
+        feed: bytes | None = None,
+        env: Mapping[str, str] = {},
+        stdout: process.Stream = process.PIPE,
+        cwd: Path | None = None,
+    ) -> process.Result:
+        env = {**neutral_environment(), "GIT_DIR": str(self.path), **env}
+        command = ["git", *arguments]
+        result = process.run(command, env=env, feed=feed, stdout=stdout, cwd=cwd or self.path)
+        self._raise_if_machine_failed(result.code, result.err)
+        return result
+
+    def _raise_if_machine_failed(self, status: int, output: str) -> None:
+        """Raise for a full disk or the like, so that it is not taken for a corrupt or missing
+        object."""
+        self.store.raise_if_disk_full(output)
+        if status < 0:
+            process.check_interrupt()
+            raise MissingResource(f"git was stopped by a signal: {signal.strsignal(-status)}")
+        if status and (cause := _OF_THE_MACHINE.search(output)):
+            raise MissingResource(f"git cannot use {self.path}: {cause[0]}")
+
+    def git(
+        self,
+        *arguments: str | Path,
+        feed: bytes | None = None,
+        env: Mapping[str, str] = {},
+        stdout: process.Stream = process.PIPE,
+        cwd: Path | None = None,
+    ) -> process.Result:
+        """Run a command that can fail only if the store is damaged."""
+        result = self.attempt(*arguments, feed=feed, env=env, stdout=stdout, cwd=cwd)
+        if not result.ok:
+            raise self.damaged(f"git {arguments[0]}: {result.err}")
+        return result
+
+    def parse(self, revision: str) -> str | None:
+        return self.attempt("rev-parse", "--verify", "--quiet", revision).text or None
+
+    def has(self, commit_or_tree: str) -> bool:
+        """Whether the store has a commit or tree with all its files."""
+        return self.attempt("rev-list", "--objects", "--quiet", f"{commit_or_tree}^{{tree}}").ok
+
+    def has_history(self, commit: str) -> bool:
+        return self.attempt("rev-list", "--quiet", commit).ok
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.attempt("merge-base", "--is-ancestor", older, newer).ok
+
+    def count(self, newer: str, older: str) -> int:
+        """The commits that `newer` has and `older` lacks."""
+        return int(self.git("rev-list", "--count", f"{older}..{newer}").text)
+
+    def edited(self, older: str, newer: str) -> set[str] | None:
+        """The files that differ between two commits. None if one is added or deleted."""
+        listed = self.git("diff-tree", "-r", "--name-status", "-z", older, newer).out
+        fields = os.fsdecode(listed).split("\0")[:-1]
+        return set(fields[1::2]) if set(fields[::2]) <= {"M"} else None
+
+    def read(self, blobs: Iterable[str]) -> list[bytes]:
+        names = list(blobs)
+        if not names:
+            return []
+        output = self.git("cat-file", "--batch", feed="\n".join(names).encode()).out
+        contents = []
+        at = 0
+        for name in names:
+            start = output.index(b"\n", at) + 1
+            size = output[at:start].split()[-1]
+            if not size.isdigit():
+                raise self.damaged(f"the object {name} is missing")
+            contents.append(output[start : start + int(size)])
+            at = start + int(size) + 1
+        return contents
+
+    def write(self, content: bytes) -> str:
+        return self.git("hash-object", "-w", "--stdin", feed=content).text
+
+    def commit(self, tree: str, *parents: str) -> str:
+        """A commit whose hash depends on its tree and parents alone."""
+        options = [option for parent in parents for option in ("-p", parent)]
+        return self.git("commit-tree", "-m", "imgbuild", *options, tree).text
+
+    def pack(self, commits_or_trees: Iterable[str], stdout: process.Stream) -> None:
+        """Write a pack of some commits and trees with their files, and with no history."""
+        roots = "".join(f"{name}\n" for name in commits_or_trees).encode()
+        listed = self.git("rev-list", "--objects", "--no-walk", "--stdin", feed=roots).out
+        self.git("pack-objects", "--quiet", "--stdout", feed=listed, stdout=stdout)
+
+    def add_pack(self, pack: Path) -> bool:
+        """Take in a pack, unless git finds it damaged."""
+        with pack.open("rb") as file:
+            env = neutral_environment() | {"GIT_DIR": str(self.path)}
+            with process.spawn(["git", "index-pack", "--stdin"], env=env, stdin=file) as child:
+                _, said = child.communicate()
+        self._raise_if_machine_failed(child.returncode, said.decode(errors="replace"))
+        return child.returncode == 0
+
+    def export(self, commit: str, repository: Path) -> None:
+        """Put one commit into another repository, which then is shallow."""
+        with self.store.scratch() as scratch:
+            with (scratch / "pack").open("wb") as file:
+                self.pack([commit], file)
+            pack = repository / f"objects/pack/pack-{commit}.pack"
+            shutil.move(scratch / "pack", pack)
+        self.git("index-pack", pack.absolute())
+        write(repository / "shallow", f"{commit}\n")
+        write(repository / "refs/heads/main", f"{commit}\n")
+        write(repository / "HEAD", "ref: refs/heads/main\n")
+
+    def damaged(self, how: str) -> Damaged:
+        message = f"the git objects in {self.path} cannot be used: {how}"
+        return Damaged(message, self._discard_damage)
+
+    def corrupt_files(self) -> Iterator[Path]:
+        """Read every object, and yield the files that do not match their hashes."""
+        for pack in self.path.glob("objects/pack/*.pack"):
+            if not self.attempt("verify-pack", pack).ok:
+                yield from pack.parent.glob(f"{pack.stem}.*")
+        for loose in self.path.glob(f"objects/??/{'?' * 38}"):
+            try:
+                found = hashlib.sha1(zlib.decompress(loose.read_bytes())).hexdigest()
+            except zlib.error:
+                found = ""
+            if found != loose.parent.name + loose.name:
+                yield loose
+
+    def _discard_damage(self) -> None:
+        for file in list(self.corrupt_files()):
+            file.unlink(missing_ok=True)
+        # Their refs would tell servers that we still have the deleted objects.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path / "servers")

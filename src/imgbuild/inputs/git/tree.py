@@ -1,0 +1,175 @@
+"""A git tree as a value: a path for each file, and no checkout."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from imgbuild.core.errors import CheckFailed
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.store.files import hash_file, is_sealed, replacing, seal
+
+FILE = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
+SUBMODULE = "160000"
+_MAX_LINKS = 40
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+class Tree:
+    def __init__(self, objects: Objects, entries: Mapping[str, Entry], known: str = "") -> None:
+        self.objects = objects
+        self.entries = entries
+        self._hash = known
+
+    @classmethod
+    def load(cls, objects: Objects, tree: str) -> "Tree":
+        entries: dict[str, Entry] = {}
+        for line in os.fsdecode(objects.git("ls-tree", "-r", "-z", tree).out).split("\0")[:-1]:
+            details, _, path = line.partition("\t")
+            wrapped = f"/{path.lower()}/"
+            if path in entries or any(part in wrapped for part in ("/.git/", "/../", "/./", "//")):
+                raise CheckFailed(f"the tree {tree[:12]} contains the unsafe path {path!r}")
+            entries[path] = Entry(details[:6], details[-40:])
+        return cls(objects, entries, tree)._without_clashes()
+
+    @classmethod
+    def from_index(cls, objects: Objects, env: Mapping[str, str]) -> "Tree":
+        lines = os.fsdecode(objects.git("ls-files", "--stage", "-z", env=env).out).split("\0")[:-1]
+        return cls(objects, {line[50:]: Entry(line[:6], line[7:47]) for line in lines})
+
+    @property
+    def hash(self) -> str:
+        if not self._hash:
+            with self.index() as env:
+                self._hash = self.objects.git("write-tree", env=env).text
+        return self._hash
+
+    @contextmanager
+    def index(self) -> Iterator[dict[str, str]]:
+        """The environment of a git whose index is this tree."""
+        listing = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in self.entries.items())
+        with self.objects.store.scratch() as scratch:
+            env = {"GIT_INDEX_FILE": str(scratch / "index")}
+            feed = os.fsencode(listing)
+            self.objects.git("update-index", "-z", "--index-info", feed=feed, env=env)
+            yield env
+
+    @contextmanager
+    def checked_out(self, folder: Path) -> Iterator[dict[str, str]]:
+        """Write the files, and give the environment of a git that works on them."""
+        with self.index() as env:
+            env["GIT_WORK_TREE"] = str(folder)
+            self.objects.git("checkout-index", "--all", "--index", env=env, cwd=folder)
+            yield env
+
+    def read(self, path: str) -> bytes | None:
+        """A file's content; None for a link or for no file."""
+        entry = self.entries.get(path)
+        return self.objects.read([entry.blob])[0] if entry and entry.is_file else None
+
+    def read_through_links(self, path: str) -> bytes | None:
+        """A file as the build will read it. None if a link leads out of the tree."""
+        for _ in range(_MAX_LINKS):
+            parts = path.split("/")
+            steps = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+            links = (p for p in steps if p in self.entries and self.entries[p].mode == LINK)
+            if (link := next(links, None)) is None:
+                return self.read(path)
+            target = os.fsdecode(self.objects.read([self.entries[link].blob])[0])
+            rest = path.removeprefix(link)
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest)
+        return None
+
+    def read_all(self, paths: list[str]) -> dict[str, bytes]:
+        files = [path for path in paths if path in self.entries and self.entries[path].is_file]
+        return dict(zip(files, self.objects.read(self.entries[p].blob for p in files), strict=True))
+
+    def glob(self, pattern: str) -> list[str]:
+        depth = pattern.count("/")
+        return [p for p in self.entries if p.count("/") == depth and fnmatchcase(p, pattern)]
+
+    def changed(self, changes: Mapping[str, Entry | None]) -> "Tree":
+        """With some entries set, and those that are None deleted."""
+        if not changes:
+            return self
+        entries = {**self.entries, **changes}
+        tree = Tree(self.objects, {path: entry for path, entry in entries.items() if entry})
+        return tree._without_clashes() if changes.keys() - self.entries.keys() else tree
+
+    def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
+        def entry(path: str) -> Entry:
+            old = self.entries.get(path)
+            mode = old.mode if old and old.is_file else FILE
+            return Entry(mode, self.objects.write(contents[path]))
+
+        return self.changed({path: entry(path) for path in contents})
+
+    def below(self, folder: str | None) -> "Tree":
+        """One of its folders, as a tree."""
+        if not folder:
+            return self
+        inside = ((p, entry) for p, entry in self.entries.items() if p.startswith(f"{folder}/"))
+        return Tree(self.objects, {path[len(folder) + 1 :]: entry for path, entry in inside})
+
+    @classmethod
+    def from_folder(cls, objects: Objects, folder: Path) -> "Tree":
+        """Every file in it, whether or not .gitignore names it."""
+        folder.mkdir(exist_ok=True)
+        with objects.store.scratch() as scratch:
+            git = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder)}
+            objects.git("add", "--all", "--force", env=git, cwd=folder)
+            return cls.from_index(objects, git)
+
+    def only(self, paths: set[str]) -> "Tree":
+        return Tree(self.objects, {p: entry for p, entry in self.entries.items() if p in paths})
+
+    def changes_from(self, older: "Tree") -> dict[str, Entry | None]:
+        paths = older.entries.keys() | self.entries.keys()
+        differing = (p for p in paths if older.entries.get(p) != self.entries.get(p))
+        return {path: self.entries.get(path) for path in sorted(differing)}
+
+    def diff_from(self, older: "Tree") -> bytes:
+        options = ("-r", "--patch", "--binary", "--full-index", "--no-renames")
+        return self.objects.git("diff-tree", *options, older.hash, self.hash).out
+
+    def _without_clashes(self) -> "Tree":
+        """A file below a link would be written wherever the link points."""
+        folders = set[str]()
+        level = set(self.entries)
+        while level := {path.rpartition("/")[0] for path in level} - folders:
+            folders |= level
+        if clashes := folders & self.entries.keys():
+            raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
+        return self
+
+
+def blobs_of(changes: Mapping[str, Entry | None]) -> dict[str, str | None]:
+    return {path: entry.blob if entry else None for path, entry in changes.items()}
+
+
+def archive(objects: Objects, tree: str) -> Path:
+    """A folder that holds only `<tree>.tar`.
+
+    BuildKit treats files with the same path, size and time as equal, so the hash is the name.
+    """
+    store = objects.store
+    path = store.root / "trees" / tree / f"{tree}.tar"
+    if not (is_sealed(path) and hash_file(path) == store.recall("memo/tree-archive", tree)):
+        with replacing(path) as file:
+            objects.git("-c", "tar.umask=022", "archive", objects.commit(tree), stdout=file)
+        seal(path)
+        store.remember("memo/tree-archive", tree, hash_file(path))
+    return path.parent

@@ -1,0 +1,1 @@
+"""The changes that an overlay makes to the packages of a published image."""

@@ -1,0 +1,226 @@
+"""An overlay's scripts, run inside the base with no network by fetch/lib/run_script.py."""
+
+import io
+import json
+import os
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from imgbuild.context import Context
+from imgbuild.core import events, hashing
+from imgbuild.core.display import some
+from imgbuild.core.doubts import Doubt
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.engine.client import last_line
+from imgbuild.engine.python import python_output
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Entry, Tree
+from imgbuild.inputs.overlay.base_changes import BaseChanges, Change, Changes, Node
+from imgbuild.inputs.patches import script
+from imgbuild.recipe.load import read
+from imgbuild.recipe.lock import BasePin
+from imgbuild.recipe.patch import MAX_BYTES, PatchFile
+
+_Files = Mapping[str, tuple[bytes, int]]
+"""The content and mode of each, by its name in the container's working folder."""
+
+_WORK = "/.imgbuild-script"
+_MEMO = "memo/script-in-base"
+# As in the build's stages. Without it, `useradd` writes today's date into /etc/shadow.
+_FIXED_DATE = {"SOURCE_DATE_EPOCH": "315532800"}
+_MOUNTED = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
+_REPOSITORY = re.compile(r".*?/\.git(?=/|$)", re.IGNORECASE)
+_CACHE = re.compile(r"(.*?/\.cache|/var/cache)(/[^/]+|$)")
+
+
+@dataclass(frozen=True)
+class InBase:
+    context: Context
+    base: BasePin
+    objects: Objects
+    found: Findings
+    done: BaseChanges = field(default_factory=BaseChanges)
+
+    def apply(self, name: str, folder: str, installed: Tree, tree: Tree, patch: PatchFile) -> Tree:
+        """A package's tree after a script. `installed` is what the base has in `folder`."""
+        own = self.done.of_package(folder, installed, tree)
+        earlier = self.done.in_packages | self.done.elsewhere
+        earlier |= {f"{folder}/{path}": entry for path, entry in own.items()}
+        result = self._result(folder, earlier, patch)
+        first = script.Run(**result["first"])
+        script.check_first(patch.patch.file, first)
+        changes = {path: _change(*fields) for path, fields in result["changes"].items()}
+        if not changes:
+            raise script.changed_nothing(first)
+        script.check_second(patch.patch.file, script.Run(**result["second"]), result["again"])
+
+        subject = Subject(name, "script", patch.patch.name)
+        lost = {path: loss for path in changes if (loss := _why_not_kept(path, changes[path]))}
+        for case, why in dict(lost.values()).items():
+            detail = f"{patch.patch.file} changes {case}, and that cannot be kept: {why}"
+            advice = "Have the script leave it alone."
+            self.found.doubt(Doubt("script-change", case), subject, detail, advice)
+        kept = {path: change for path, change in changes.items() if path not in lost}
+        self._doubt_only_caches(subject, patch, kept)
+        return self.done.add(folder, installed, tree, kept)
+
+    def _doubt_only_caches(
+        self, subject: Subject, patch: PatchFile, changes: Mapping[str, Change]
+    ) -> None:
+        """A script that matched nothing must not count as applied for what its imports wrote."""
+        caches = [change.after and _CACHE.match(path) for path, change in changes.items()]
+        if all(caches):
+            for cache in sorted({cache[0] for cache in caches if cache}):
+                detail = (
+                    f"{patch.patch.file} only writes to caches, as an import alone may do: "
+                    f"{some([path for path in changes if path.startswith(cache)])}"
+                )
+                advice = "If it should change something else, fix it."
+                self.found.doubt(Doubt("script-change", cache), subject, detail, advice)
+
+    def _result(self, folder: str, earlier: Changes, patch: PatchFile) -> dict[str, Any]:
+        store = self.context.store
+        path = f"{_WORK}/script/{posixpath.basename(patch.patch.file)}"
+        command = script.command_for(patch, self.context.release.interpreter, path)
+        env = script.ENVIRONMENT | _FIXED_DATE
+        env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
+        job = {"folder": folder, "command": command, "env": env | patch.patch.env}
+        files = self._beside(patch) | {"startup": (script.NOTE_FAILURES.encode(), 0o644)}
+        hashes = {name: (hashing.sha256(content), mode) for name, (content, mode) in files.items()}
+        key = [self.base.key, self.context.release.platform, self._runner, self._modes, job, hashes]
+        key += [earlier, self._to_replay(earlier)]
+        known: dict[str, Any] | None = store.recall(_MEMO, key)
+        if known and self.objects.has(known["tree"]):
+            return known
+
+        with (
+            events.step(f"run {patch.patch.name} in the base"),
+            self._run(job | {"timeout": script.TIMEOUT}, files, earlier) as (result, written),
+        ):
+            touched = {path: _node(fields) for path, fields in result.pop("touched").items()}
+            changes = dict(self._compare(touched, written, earlier)) if touched else {}
+        # The tree is only there to show that the store still has the files.
+        entries = {str(n): one.entry for n, one in enumerate(changes.values()) if one.entry}
+        result |= {"changes": changes, "tree": Tree(self.objects, entries).hash}
+        if result["first"]["code"] == 0 and result.get("second", {}).get("code", 0) is not None:
+            store.remember(_MEMO, key, result)
+        return result
+
+    def _compare(
+        self, touched: Mapping[str, Node | None], written: tarfile.TarFile, earlier: Changes
+    ) -> Iterator[tuple[str, Change]]:
+        """Ask a fresh container what was there, since `sed -i` also writes an unchanged file."""
+        job = {"read": {path: node.st_mode if node else 0 for path, node in touched.items()}}
+        members = {member.name: member for member in written}
+        with self._run(job, {}, earlier) as (result, _):
+            for path, (in_base, usual_mode, fields) in result.items():
+                before, after, entry = _node(fields), touched[path], None
+                old = before and (before.git_mode, before.sha256)
+                if after and after.git_mode and old != (after.git_mode, after.sha256):
+                    content = _content(written, members[f"files{path}"])
+                    entry = Entry(after.git_mode, self.objects.write(content))
+                if before != after:
+                    yield path, Change(before, after, entry, in_base, usual_mode)
+
+    @property
+    def _runner(self) -> str:
+        return read(self.context.recipe.workspace, "fetch/lib/run_script.py")
+
+    @property
+    def _modes(self) -> str:
+        return read(self.context.recipe.workspace, "build/lib/wheel/modes.py")
+
+    def _to_replay(self, earlier: Changes) -> dict[str, object]:
+        return {
+            "files": [path for path, entry in earlier.items() if entry],
+            "deleted": [path for path, entry in earlier.items() if not entry],
+            "modes": self.done.modes,
+            "folders": self.done.folders,
+            "deleted_folders": [*self.done.deleted_folders],
+        }
+
+    def _beside(self, patch: PatchFile) -> dict[str, tuple[bytes, int]]:
+        """The script and the files of its folder, which it may read, each with its mode."""
+        workspace = self.context.recipe.workspace
+        folder, name = posixpath.split(patch.patch.file)
+        files = {}
+        for other in workspace.files_below(folder) if folder else workspace.files(""):
+            path = workspace.path(other)
+            if not other.endswith(".lock.json") and path.stat().st_size <= MAX_BYTES:
+                mode = 0o755 if os.access(path, os.X_OK) else 0o644
+                files[f"script/{posixpath.relpath(other, folder or '.')}"] = path.read_bytes(), mode
+        return files | {f"script/{name}": (patch.content, 0o755)}
+
+    @contextmanager
+    def _run(
+        self, job: dict[str, Any], files: _Files, earlier: Changes
+    ) -> Iterator[tuple[dict[str, Any], tarfile.TarFile]]:
+        """The job's result, and the archive that holds the files which it wrote."""
+        context = self.context
+        text = json.dumps(job | {"earlier": self._to_replay(earlier)})
+        ours = {"job.json": (text.encode(), 0o644), "modes.py": (self._modes.encode(), 0o644)}
+        feed = self._archive({**files, **ours}, earlier)
+        command = [context.release.interpreter, "-I", "-B", "-c", self._runner]
+        options = ("--network=none", "--user=0", "--env=NVIDIA_VISIBLE_DEVICES=void")
+        image = context.base(self.base)
+        with python_output(context.engine, image, command, options, feed=feed) as (ran, output):
+            if not ran.ok:
+                raise CheckFailed(f"the script could not be run in the base: {last_line(ran.err)}")
+            with tarfile.open(fileobj=output, mode="r:") as archive:
+                yield json.loads(_content(archive, archive.getmember("result.json"))), archive
+
+    def _archive(self, files: _Files, earlier: Changes) -> bytes:
+        entries = {f"files{path}": entry for path, entry in earlier.items() if entry}
+        contents = self.objects.read(entry.blob for entry in entries.values())
+        changed = {
+            name: (content, int(entry.mode[3:], 8))
+            for (name, entry), content in zip(entries.items(), contents, strict=True)
+        }
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for name, (content, mode) in {**files, **changed}.items():
+                member = tarfile.TarInfo(name)
+                if mode:
+                    member.mode = mode
+                    member.size = len(content)
+                else:  # Git gives a link no mode.
+                    member.type = tarfile.SYMTYPE
+                    member.linkname = os.fsdecode(content)
+                archive.addfile(member, io.BytesIO(content))
+        return buffer.getvalue()
+
+
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    file = None if member.issym() else archive.extractfile(member)
+    return file.read() if file else os.fsencode(member.linkname)
+
+
+def _node(fields: Any) -> Node | None:
+    return Node(*fields) if fields else None
+
+
+def _change(before: Any, after: Any, entry: Any, in_base: int, usual_mode: str) -> Change:
+    """From its JSON in the store."""
+    return Change(_node(before), _node(after), entry and Entry(*entry), in_base, usual_mode)
+
+
+def _why_not_kept(path: str, change: Change) -> tuple[str, str] | None:
+    """The path to name, and the reason."""
+    nodes = [node for node in (change.before, change.after) if node]
+    if not path.isprintable():
+        return ascii(path), "a lock cannot hold its name"
+    if path in _MOUNTED:
+        return path, "Docker gives each container its own"
+    if (repository := _REPOSITORY.match(path)) and (change.after or not nodes[0].is_folder):
+        return repository[0], "it is a git repository"
+    if not all(node.git_mode or node.is_folder for node in nodes):
+        return path, "it is a pipe or a device"
+    if change.after and (names := [n.extended_attributes for n in nodes if n.extended_attributes]):
+        return path, f"it has extended attributes ({names[-1]})"
+    return None

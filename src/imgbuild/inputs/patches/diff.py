@@ -1,0 +1,179 @@
+"""Applies a unified diff, unless the tree has it already. Git only writes what was placed."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from imgbuild.core.errors import BadInput
+from imgbuild.inputs.git.tree import LINK, Tree
+from imgbuild.inputs.patches import unified
+from imgbuild.inputs.patches.drift import Drifted, Guess, Patched, nearest, no_file
+from imgbuild.inputs.patches.installed import COMPILED
+from imgbuild.inputs.patches.placement import Placement, can_place, split_lines
+from imgbuild.inputs.patches.strip import find_strip, stripped
+from imgbuild.inputs.patches.unified import FileDiff
+from imgbuild.recipe.patch import PatchFile
+from imgbuild.recipe.values import is_among
+
+
+@dataclass
+class _Trial:
+    """A diff applied in one direction."""
+
+    name: str
+    strip: int
+    tree: Tree
+    reverse: bool
+    moved: int = 0
+    """The lines between where the hunks are stated and where they fit, in all."""
+    guesses: list[Guess] = field(default_factory=list)
+
+    def run(self, commits: list[list[FileDiff]]) -> Drifted | None:
+        try:
+            for commit in commits[::-1] if self.reverse else commits:
+                self._git_apply([self._placed(file) for file in commit])
+        except Drifted as drift:
+            return drift
+        return None
+
+    def _path(self, file: FileDiff) -> str:
+        """The file that is read."""
+        is_moved = bool(file.git) and not self.reverse
+        return stripped(file.names[0] if is_moved else file.target, self.strip)
+
+    def _placed(self, file: FileDiff) -> FileDiff:
+        path = self._path(file)
+        if not can_place(file) or (content := self.tree.read(path)) is None:
+            return file
+        blob = self.tree.entries[path].blob
+        placement = Placement(file, path, split_lines(content), blob, self.reverse)
+        placed = placement.as_one_hunk()
+        self.moved += placement.moved
+        self.guesses += [Guess(path, doubt) for doubt in placement.doubts]
+        return placed
+
+    def _git_apply(self, files: list[FileDiff]) -> None:
+        options = ["--cached", "--verbose", "--whitespace=nowarn", f"-p{self.strip}"]
+        options += ["--reverse"] if self.reverse else []
+        objects = self.tree.objects
+        text = b"".join(file.text for file in files)
+        with self.tree.index() as env:
+            result = objects.attempt("apply", *options, feed=text, env=env)
+            patched = Tree.from_index(objects, env) if result.ok else None
+        if not patched:
+            raise self._explain(files, result.code, result.err)
+        self.tree = patched
+
+    def _explain(self, files: list[FileDiff], code: int, said: str) -> Exception:
+        cause = re.sub(r"^(error|fatal): ", "", said.splitlines()[-1])
+        if self.reverse:
+            return Drifted(cause)
+        if code != 1:
+            cause = re.sub(r" (\(line \d+\)|(at|on) line \d+)", "", cause)  # Not the file's own.
+            return BadInput(f"{self.name} cannot be read as a diff: {cause}", unified.REMAKE)
+        if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
+            path = failed[1]
+            if not int(failed[2]):
+                return Drifted(f"{path} is added by the diff, and exists with other content")
+            hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
+            wanted = b"".join(line for hunk in hunks for line in hunk.old.lines)
+            near = nearest(path, self.tree.read(path) or b"", wanted)
+            return Drifted(f"{path} is not the file that the diff was made for\n{near}")
+        if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
+            return no_file(self.tree, missing[1])
+        return Drifted(cause.replace("exists in index", "exists, with other content"))
+
+
+def apply(tree: Tree, patch: PatchFile, package: str | None, *, is_installed: bool) -> Patched:
+    name = patch.patch.file
+    commits, strip = _read(tree, patch, package)
+    commits = _without(commits, strip, patch.patch.exclude, name)
+    files = [file for commit in commits for file in commit]
+    if is_installed:
+        _check_deletions(tree, files, strip, name)
+    forward = _Trial(name, strip, tree, reverse=False)
+    backward = _Trial(name, strip, tree, reverse=True)
+    drift = forward.run(commits)
+    can_be_undone = not backward.run(commits)
+    if can_be_undone and (drift or _is_there(tree, forward, backward)):
+        return Patched(_with_modes(tree, files, strip), tuple(backward.guesses))
+    if drift:
+        raise drift
+    return Patched(forward.tree, tuple(forward.guesses))
+
+
+def matching_excludes(tree: Tree, patch: PatchFile, package: str | None) -> set[str]:
+    """The patterns of `exclude` that match a file of the diff or of the tree."""
+    if not (exclude := patch.patch.exclude):
+        return set()
+    commits, strip = _read(tree, patch, package)
+    paths = [path for commit in commits for file in commit for path in _paths(file, strip)]
+    paths += [*tree.entries, *(f"{package}/{path}" for path in tree.entries if package)]
+    return {pattern for pattern in exclude if any(is_among(path, [pattern]) for path in paths)}
+
+
+def _read(tree: Tree, patch: PatchFile, package: str | None) -> tuple[list[list[FileDiff]], int]:
+    """A diff's commits, and how many folders to strip from its paths."""
+    diff = unified.read(patch.content, patch.patch.file)
+    strip = patch.patch.strip
+    if strip is None:
+        # What is excluded may lie outside the tree, as tests/ does for an installed package.
+        exclude = patch.patch.exclude
+        kept = [
+            file for file in diff.files if not any(_is_excluded(file, n, exclude) for n in (0, 1))
+        ]
+        strip = find_strip(tree, kept or diff.files, patch.patch.file, package)
+    return diff.commits, strip
+
+
+def _without(
+    commits: list[list[FileDiff]], strip: int, exclude: Collection[str], name: str
+) -> list[list[FileDiff]]:
+    kept = [
+        [file for file in commit if not _is_excluded(file, strip, exclude)] for commit in commits
+    ]
+    if not any(kept):
+        raise BadInput(f"'exclude' leaves nothing of {name}", "Correct it, or drop the patch.")
+    return list(filter(None, kept))
+
+
+def _paths(file: FileDiff, strip: int) -> set[str]:
+    """A file's path from the top of its own repository, and from the top of the tree."""
+    return {stripped(file.target, min(strip, 1)), stripped(file.target, strip)}
+
+
+def _is_excluded(file: FileDiff, strip: int, exclude: Collection[str]) -> bool:
+    return any(is_among(path, exclude) for path in _paths(file, strip))
+
+
+def _check_deletions(tree: Tree, files: list[FileDiff], strip: int, name: str) -> None:
+    """An installed package's tree has no links or compiled files, so these would look deleted."""
+    for file in files:
+        path = stripped(file.target, strip)
+        is_link = file.git.get("deleted file mode") == LINK
+        is_binary = b"GIT binary patch" in file.header or COMPILED.fullmatch(path)
+        if file.deletes and path not in tree.entries and (is_link or is_binary):
+            raise BadInput(
+                f"{name}:{file.line}: {path} would stay, since a diff cannot delete a link or a"
+                " binary file of an installed package",
+                f"If it may stay, give the patch 'exclude: [{path}]'.",
+            )
+
+
+def _is_there(tree: Tree, forward: _Trial, backward: _Trial) -> bool:
+    """For a diff that fits in both directions, whether the tree is taken to have it already."""
+    if bool(forward.guesses) != bool(backward.guesses):
+        return bool(forward.guesses)
+    changes = forward.tree.changes_from(tree).items()
+    if all(new and p in tree.entries and new.blob == tree.entries[p].blob for p, new in changes):
+        return True
+    if forward.guesses and forward.moved != backward.moved:
+        return backward.moved < forward.moved
+    raise Drifted("it fits as well in reverse, so it may be there already. Give it more context.")
+
+
+def _with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
+    """Git can reverse a mode change that was never applied, so check the modes separately."""
+    modes = {stripped(f.target, strip): f.git["new mode"] for f in files if "new mode" in f.git}
+    entries = {path: entry for path in modes if (entry := tree.entries.get(path))}
+    return tree.changed({path: entry._replace(mode=modes[path]) for path, entry in entries.items()})

@@ -1,0 +1,97 @@
+"""The files of an installed package, as a tree that patches can be applied to."""
+
+import posixpath
+import re
+import tarfile
+import zipfile
+from pathlib import Path
+
+from imgbuild.context import Context
+from imgbuild.core.errors import CheckFailed
+from imgbuild.engine.client import last_line
+from imgbuild.engine.python import python_output
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.recipe.load import read
+from imgbuild.recipe.lock import BasePin, FilePin
+
+COMPILED = re.compile(r".*\.(a|cubin|o|so[\d.]*)")
+_LARGEST = 4 << 20
+_LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
+
+def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree:
+    """A wheel as it lies in site-packages, or a source distribution from its top.
+
+    Only the `whole` of it has the metadata, and the compiled and large files.
+    """
+    store = objects.store
+    key = [pin.sha256, "whole"] if whole else pin.sha256
+    known = store.recall("memo/package-tree", key)
+    if known and objects.has(known):
+        return Tree.load(objects, known)
+    with store.scratch() as folder:
+        if zipfile.is_zipfile(store.path(pin.sha256)):
+            with zipfile.ZipFile(store.path(pin.sha256)) as zipped:
+                for info in zipped.infolist():
+                    path = _place(pin, info.filename, info.file_size, whole)
+                    if path and not info.is_dir():
+                        _write(folder, path, zipped.read(info), info.external_attr >> 16)
+        else:
+            with tarfile.open(store.path(pin.sha256)) as archive:
+                for member in filter(tarfile.TarInfo.isfile, archive):
+                    path = _place(pin, member.name, member.size, whole)
+                    if path and (content := archive.extractfile(member)):
+                        _write(folder, path, content.read(), member.mode)
+        tree = Tree.from_folder(objects, folder)
+    store.remember("memo/package-tree", key, tree.hash)
+    return tree
+
+
+def is_metadata(path: str) -> bool:
+    """Whether it is one of a wheel's files that the installer reads, or puts somewhere else."""
+    return path.partition("/")[0].endswith((".dist-info", ".data"))
+
+
+def _place(pin: FilePin, name: str, size: int, whole: bool) -> str | None:
+    path = name.partition("/")[2] if pin.is_sdist else _LIBRARY.sub("", name)
+    is_text = size <= _LARGEST and not COMPILED.fullmatch(path) and not is_metadata(path)
+    return path if (whole or is_text) and ".git" not in path.split("/") else None
+
+
+def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
+    path = folder / posixpath.normpath(f"/{name}").lstrip("/")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    path.chmod(mode & 0o755 | 0o600)
+
+
+def read_installed(
+    context: Context, name: str, base: BasePin, objects: Objects
+) -> tuple[str, Tree]:
+    """A package's folder in the base and its files, found through the base's own interpreter."""
+    script = read(context.recipe.workspace, "fetch/lib/installed.py")
+    command = [context.release.interpreter, "-c", script, "package", name]
+    key = (base.key, context.release.platform, command)
+    known = objects.store.recall("memo/installed", key)
+    if known and objects.has(known["tree"]):
+        return known["folder"], Tree.load(objects, known["tree"])
+
+    image = context.base(base)
+    with (
+        objects.store.scratch() as scratch,
+        python_output(context.engine, image, command, folder=scratch) as (result, output),
+    ):
+        if not result.ok:
+            where = context.recipe.where("overlay", "packages", name)
+            cause = last_line(result.err)
+            raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
+        files = scratch / "files"
+        with tarfile.open(fileobj=output, mode="r|") as archive:
+            folder = posixpath.normpath(archive.pax_headers["folder"])
+            for member in archive:
+                if content := member.isfile() and archive.extractfile(member):
+                    _write(files, member.name, content.read(), member.mode)
+        tree = Tree.from_folder(objects, files)
+    objects.store.remember("memo/installed", key, {"folder": folder, "tree": tree.hash})
+    return folder, tree

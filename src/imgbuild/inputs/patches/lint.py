@@ -1,0 +1,48 @@
+"""Finds errors in a tree's files that would otherwise fail late in the build, or at boot."""
+
+import os
+import sys
+
+from imgbuild.core import python_source
+from imgbuild.core.display import some
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.git.tree import Tree
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LFS_SIZES = range(120, 200)
+
+
+def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -> None:
+    """Each changed Python file must parse, unless it did not before."""
+    paths = [path for path in after.changes_from(before) if path.endswith(".py")]
+    for path, content in after.read_all(paths).items():
+        if (problem := _syntax_problem(content)) and not _syntax_problem(before.read(path) or b""):
+            python = "{}.{}".format(*sys.version_info)
+            advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
+            found.fail(subject, CheckFailed(f"{path}:{problem}", advice))
+
+
+def list_lfs_pointers(tree: Tree, subject: str, found: Findings) -> None:
+    """Only the build shows which are installed, and the check of its layers refuses those."""
+
+    def pointers() -> list[str]:
+        listing = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out)
+        rows = (line.partition("\t") for line in listing.split("\0") if line.startswith("100"))
+        small = [path for details, _, path in rows if int(details.split()[3]) in _LFS_SIZES]
+        contents = tree.read_all(small)
+        return [path for path, data in contents.items() if data.startswith(_LFS_POINTER)]
+
+    if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
+        detail = f"Git LFS pointers, which are refused if the build installs them: {some(paths)}"
+        found.ok(Subject(subject, "lfs"), detail)
+
+
+def _syntax_problem(source: bytes) -> str | None:
+    try:
+        python_source.parse(source)
+    except SyntaxError as error:
+        return f"{error.lineno or 1}: does not parse: {error.msg}"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return f"1: does not parse: {error}"
+    return None

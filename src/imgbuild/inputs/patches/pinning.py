@@ -1,0 +1,83 @@
+"""The steps that a source and its dependencies share: clone at a pin, fill submodules, patch."""
+
+from dataclasses import dataclass
+
+from imgbuild.core.display import plural
+from imgbuild.core.errors import BadInput, did_you_mean
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.git.clone import Selection, clone, fill, wrong_tree
+from imgbuild.inputs.git.remotes import Remotes, canonical
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches import lint
+from imgbuild.inputs.patches.series import Trees, apply_all
+from imgbuild.recipe.document import Node
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin, Pin, TreePin
+from imgbuild.recipe.source import Pinned
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """Prepares one repository. A recoverable error is recorded, and the work continues."""
+
+    recipe: Recipe
+    subject: str
+    """SOURCE or SOURCE/DEP."""
+    given: Pinned
+    locked: TreePin | None
+    remotes: Remotes
+    found: Findings
+
+    def where(self, *path: str | int) -> str:
+        return self._node(*path).where
+
+    def _node(self, *path: str | int) -> Node:
+        source, _, dep = self.subject.partition("/")
+        return self.recipe.root.nearest("sources", source, *(("deps", dep) if dep else ()), *path)
+
+    def commit_of(self, url: str, ref: str) -> str:
+        """A ref is looked up once. After that its commit comes from the lock, even if it moves."""
+        if self.locked and self.locked.ref == ref and canonical(self.locked.url) == canonical(url):
+            return self.locked.commit
+        return self.remotes.resolve(url, ref)
+
+    def clone(self, url: str, commit: str, ref: str | None) -> Pin:
+        expected = {self.where("tree"): self.given.tree}
+        if self.locked and self.locked.commit == commit:
+            expected["the lock"] = self.locked.tree
+        pin = clone(self.remotes, url, commit, ref)
+        # A wrong tree is reported, and the commit's own is still checked for other problems.
+        wrong = [
+            wrong_tree(pin, tree, where)
+            for where, tree in expected.items()
+            if tree and tree != pin.tree
+        ]
+        for problem in wrong:
+            self.found.fail(self.subject, problem)
+        if not wrong:
+            self.found.ok(self.subject, f"commit {commit[:12]}, tree {pin.tree[:12]}")
+        return pin
+
+    def fill(self, tree: Tree, url: str, selection: Selection) -> tuple[Tree, dict[str, Pin]]:
+        subject = Subject(self.subject, "submodules")
+        filled, pins = fill(self.remotes, tree, url, selection, self.subject, self.found)
+        if pins:
+            self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
+        for pattern in selection.unused():
+            node = self._node("skip_submodules", selection.skipped.index(pattern))
+            # A built-in list serves many versions of a tree, and so does the list of a bisection.
+            if not (self.recipe.workspace.is_as_shipped(node.file) or self.recipe.trial):
+                message = f"{node.where}: no submodule matches '{pattern}'"
+                advice = did_you_mean(pattern, selection.met) if selection.met else ""
+                advice += " Correct it, or remove it from 'skip_submodules'."
+                self.found.fail(subject, BadInput(message, advice.strip()))
+        return filled, pins
+
+    def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
+        """Apply the release's patches. Python that parsed in `upstream` must still parse."""
+        trees, pins = apply_all(
+            unpatched, self.given.patches, self.recipe, self.subject, self.found
+        )
+        lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.found)
+        lint.list_lfs_pointers(unpatched, self.subject, self.found)
+        return trees, pins

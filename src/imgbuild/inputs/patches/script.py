@@ -1,0 +1,207 @@
+"""Patch scripts: the workspace owner's code, run on a scratch copy of the tree."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild.core import process
+from imgbuild.core.display import redact, some
+from imgbuild.core.errors import CheckFailed
+from imgbuild.inputs.git.objects import neutral_environment
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches import confine
+from imgbuild.inputs.patches.drift import Drifted
+from imgbuild.recipe.environment import laid_over
+from imgbuild.recipe.patch import PatchFile
+
+TIMEOUT = 600
+ENVIRONMENT = {
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "TZ": "UTC",
+}
+ALSO_WRITABLE = ("/dev", "/tmp", "/var/tmp")
+_SHOWN_LINES = 20
+_SHOWN_BYTES = 8000
+# Without `set -e`, bash goes on after a command fails. This notes each such command.
+# The ERR trap sees only the end of a pipeline, and `pipefail` would change what the script does, so
+# the DEBUG trap looks at the rest. There, 141 is SIGPIPE, and 1 from grep or diff is an answer.
+NOTE_FAILURES = """\
+unset BASH_ENV
+_imgbuild_failures=${BASH_SOURCE[0]}.log _imgbuild_seen='' _imgbuild_line=0 _imgbuild_commands=()
+command_not_found_handle() {
+  echo "$1: command not found" >&2
+  echo "127 ${BASH_LINENO[0]}" >>"$_imgbuild_failures"
+  return 127
+}
+_imgbuild_pipeline() {
+  local IFS=' ' status before=${_imgbuild_commands[*]:0:${#3} / 2 + 1}
+  if [[ $1 == 0 && $3 == *' '* && $3 != "$_imgbuild_seen" ]]; then
+    for status in $3; do
+      case $status:$before in
+        0:* | 141:* | 1:*grep* | 1:*diff* | 1:*cmp*) ;;
+        *) echo "$status $_imgbuild_line" >>"$_imgbuild_failures" ;;
+      esac
+    done
+  fi
+  _imgbuild_seen=$3 _imgbuild_line=$2
+  _imgbuild_commands=("${BASH_COMMAND%% *}" "${_imgbuild_commands[@]:0:9}")
+}
+set -ET
+trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
+trap : EXIT RETURN
+trap '{ _imgbuild_pipeline $? $LINENO "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG
+"""
+_CANNOT_RUN = ("126", "127")
+_IMPORT_FROM = ("", "src", "python")
+_ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
+
+
+@dataclass(frozen=True)
+class Run:
+    code: int | None
+    """None after a timeout."""
+    output: str
+    failures: str
+    """A line `STATUS LINE` for each command that bash went on after."""
+
+    @property
+    def tail(self) -> list[str]:
+        return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
+
+
+def apply(tree: Tree, patch: PatchFile) -> Tree:
+    """The tree after the script."""
+    name = patch.patch.file
+    with tree.objects.store.scratch() as scratch, _bare_python() as python:
+        folder = scratch / "tree"
+        folder.mkdir()
+        with tree.checked_out(folder) as git:
+            first = _run(patch, scratch, folder, python)
+            check_first(name, first)
+            once = _collect(tree, name, folder, git)
+            if once.entries == tree.entries:
+                raise changed_nothing(first)
+            if empty := _empty_folders(tree, folder, git):
+                raise CheckFailed(
+                    f"{name} leaves {some(empty)} empty, and a tree holds no empty folder",
+                    "Have the script put a file there, or remove the folder.",
+                )
+            second = _run(patch, scratch, folder, python)
+            check_second(name, second, [*_collect(tree, name, folder, git).changes_from(once)])
+    return once
+
+
+def changed_nothing(run: Run) -> Drifted:
+    """Only the release can say whether no change is an error. The script's output may say why."""
+    said = "".join(f"\n{line}" for line in run.tail)
+    return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
+
+
+def check_first(name: str, run: Run) -> None:
+    _check_time(name, run)
+    if run.code:
+        how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
+        raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
+    if run.failures:
+        status, line = run.failures.split()[:2]
+        if status in _CANNOT_RUN:
+            message = f"{name}:{line}: the command could not be run"
+            raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
+        message = f"{name}:{line}: the command failed with status {status}, and the script went on"
+        advice = "Fix it. If it may fail, test it with 'if', or write '{ COMMAND || true; }'."
+        raise CheckFailed("\n".join([message, *run.tail]), advice)
+
+
+def check_second(name: str, run: Run, changed: list[str]) -> None:
+    """Its status does not count: a script may refuse a tree that it has patched."""
+    _check_time(name, run)
+    if changed:
+        raise CheckFailed(
+            f"a second run of the script changes {some(changed)} again",
+            "Make it leave a tree alone that it has patched.",
+        )
+
+
+def _check_time(name: str, run: Run) -> None:
+    if run.code is None:
+        message = f"the script {name} timed out after {TIMEOUT:g} s"
+        raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
+
+
+def command_for(patch: PatchFile, python: str, script: str) -> list[str]:
+    if script.lower().endswith(".py"):
+        return [python, script, *patch.patch.args]
+    # Bash takes the first line for a comment, and would lose the -e of `#!/bin/bash -e`.
+    first = re.match(r"#!.*\b(?:ba|da)?sh[ \t]+(-.*)", patch.content.decode())
+    return ["bash", *(first[1].split() if first else ()), script, *patch.patch.args]
+
+
+def _collect(tree: Tree, name: str, folder: Path, git: dict[str, str]) -> Tree:
+    """Every file in the folder, whether or not .gitignore names it."""
+    if nested := next(folder.glob("*/**/.git"), None):
+        raise CheckFailed(
+            f"{name} leaves a git repository in {nested.parent.relative_to(folder)}",
+            "Its files would be left out. Have the script remove that .git.",
+        )
+    tree.objects.git("add", "--all", "--force", env=git, cwd=folder)
+    return Tree.from_index(tree.objects, git)
+
+
+def _empty_folders(tree: Tree, folder: Path, git: dict[str, str]) -> list[str]:
+    """Those that the script made. One whose files it deleted is meant to go."""
+    listing = tree.objects.git("ls-files", "-z", "--others", "--directory", env=git, cwd=folder)
+    folders = os.fsdecode(listing.out).split("\0")[:-1]
+    return [name for name in folders if not any(path.startswith(name) for path in tree.entries)]
+
+
+@contextmanager
+def _bare_python() -> Iterator[Path]:
+    """An environment with no packages, for `python3 -I` too, which reads no `sitecustomize`."""
+    with tempfile.TemporaryDirectory(prefix="imgbuild-") as name:
+        venv.create(name, symlinks=True)
+        Path(name, "startup").mkdir()
+        hook = Path(__file__).with_name("only_the_tree.py")
+        shutil.copyfile(hook, Path(name, "startup/sitecustomize.py"))
+        yield Path(name)
+
+
+def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
+    startup, noted, log = scratch / "startup", scratch / "startup.log", scratch / "output"
+    startup.write_text(NOTE_FAILURES)
+    noted.write_text("")
+    script = patch.path.absolute()
+    if script.read_bytes() != patch.content:  # Saved with CRLF or a byte-order mark.
+        script = scratch / script.name
+        script.write_bytes(patch.content)
+    command = command_for(patch, f"{python}/bin/python", os.fspath(script))
+    env = neutral_environment() | ENVIRONMENT
+    env |= dict.fromkeys(("HOME", "GIT_CEILING_DIRECTORIES"), os.fspath(scratch))
+    env |= {"BASH_ENV": os.fspath(startup)} if command[0] == "bash" else {}
+    env |= laid_over(patch.patch.env, env)
+    for variable, first in (("PATH", f"{python}/bin"), ("PYTHONPATH", f"{python}/startup")):
+        env[variable] = os.pathsep.join(filter(None, [first, env.get(variable)]))
+    roots = (folder / top for top in _IMPORT_FROM)
+    env["IMGBUILD_IMPORT_FROM"] = json.dumps([os.fspath(root) for root in roots if root.is_dir()])
+    writable = (os.fspath(scratch), *ALSO_WRITABLE)
+    command = [sys.executable, "-I", "-S", confine.__file__, *writable, "--", *command]
+    code = None
+    with (
+        suppress(subprocess.TimeoutExpired),
+        log.open("wb") as out,
+        process.spawn(command, env=env, cwd=folder, stdout=out, stderr=out, detached=True) as child,
+    ):
+        code = child.wait(TIMEOUT)
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _SHOWN_BYTES, 0))
+        return Run(code, file.read().decode(errors="replace"), noted.read_text())

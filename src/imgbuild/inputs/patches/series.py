@@ -1,0 +1,125 @@
+"""Applies a list of patches in order. Each gets a state, and a failure does not stop the rest."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from imgbuild.core.errors import BadInput, Error
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches import diff, edits, script
+from imgbuild.inputs.patches.drift import Drifted, no_file
+from imgbuild.inputs.patches.verdicts import Outcome, Verdicts
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin
+from imgbuild.recipe.patch import Condition, Patch, PatchFile, read_patch
+from imgbuild.recipe.workspace import LIBRARY
+
+RunScript = Callable[[Tree, PatchFile], Tree]
+
+
+@dataclass(frozen=True)
+class Trees:
+    unpatched: Tree
+    """Merged, with its submodules, and with the patches that CMake would apply."""
+    result: Tree
+    steps: tuple[Tree, ...] = ()
+    """The tree before each patch, and then the result."""
+
+
+def apply_one(
+    tree: Tree,
+    file: PatchFile,
+    package: str | None = None,
+    run_script: RunScript = script.apply,
+    *,
+    is_installed: bool = False,
+) -> Outcome:
+    """`package` is the import name, if the tree is the inside of an installed package."""
+    patch = file.patch
+    if patch.only_when and not _is_wanted(tree, patch):
+        return Outcome(tree, "skipped")
+    own = file.edit_list.obsolete_when if file.edit_list else None
+    try:
+        if patch.kind == "diff":
+            result = diff.apply(tree, file, package, is_installed=is_installed or bool(package))
+        elif patch.kind == "script":
+            return Outcome(run_script(tree, file), "applied")
+        else:
+            result = edits.apply(tree, file)
+    except Drifted as drift:
+        if patch.kind == "script" and _holds(tree, patch.present_when):
+            return Outcome(tree, "present")
+        if _holds(tree, patch.obsolete_when or own):
+            return Outcome(tree, "obsolete")
+        may_skip = patch.optional or (patch.kind == "script" and patch.may_skip)
+        return Outcome(tree, "skipped" if may_skip else "drifted", str(drift))
+    if result.tree.entries != tree.entries:
+        return Outcome(result.tree, "applied", guesses=result.guesses)
+    is_shown = _holds(tree, patch.obsolete_when or own)
+    return Outcome(tree, "present", guesses=() if is_shown else result.guesses)
+
+
+def apply_all(
+    tree: Tree,
+    patches: Iterable[Patch],
+    recipe: Recipe,
+    owner: str,
+    found: Findings,
+    package: str | None = None,
+    run_script: RunScript = script.apply,
+    *,
+    is_installed: bool = False,
+) -> tuple[Trees, tuple[PatchPin, ...]]:
+    steps = []
+    tried: list[tuple[PatchFile, Outcome]] = []
+    matching: set[str] = set()
+    for patch in patches:
+        steps.append(tree)
+        try:
+            env = recipe.release.patch_environment(patch)
+            file = read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
+            outcome = apply_one(tree, file, package, run_script, is_installed=is_installed)
+            was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.reason)
+            matching.update(
+                diff.matching_excludes(tree, file, package) if was_read else patch.exclude
+            )
+        except Error as error:
+            found.fail(Subject(owner, "patch", patch.name), error)
+            matching.update(patch.exclude)
+            continue
+        tried.append((file, outcome))
+        tree = outcome.tree
+    # A fault is looked for in the last tree, since a later patch may fix it in another way.
+    verdicts = Verdicts(recipe, owner, tree, found)
+    pins = tuple(verdicts.pin(file, outcome) for file, outcome in tried)
+    # A series gives its `exclude` to every diff, so a pattern need not match in each.
+    for file, _ in tried:
+        for pattern in sorted({*file.patch.exclude} - matching):
+            matching.add(pattern)
+            message = f"'exclude' has '{pattern}', which matches no file of the diff or the tree"
+            found.fail(
+                Subject(owner, "patch", file.patch.name),
+                BadInput(message, "Correct it, or remove it."),
+            )
+    steps.append(tree)
+    return Trees(steps[0], tree, tuple(steps)), pins
+
+
+def _is_wanted(tree: Tree, patch: Patch) -> bool:
+    wanted = patch.only_when
+    assert wanted
+    # The entries of built-in patches in earlier revisions, and copies of them, lack the key.
+    may_be_missing = wanted.may_be_missing or (
+        patch.file.startswith("images/") and (LIBRARY / patch.file).is_file()
+    )
+    if not may_be_missing and tree.read_through_links(wanted.file) is None:
+        raise BadInput(
+            f"'only_when' cannot be tested: {no_file(tree, wanted.file)}",
+            "Correct its 'file'. If only some versions have it, add 'may_be_missing: true'.",
+        )
+    return _holds(tree, wanted)
+
+
+def _holds(tree: Tree, condition: Condition | None) -> bool:
+    content = tree.read_through_links(condition.file) if condition else None
+    return bool(condition and content and condition.contains.encode() in content)

@@ -1,0 +1,106 @@
+"""Decides whether a build may go on with what came of each patch, and reports it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from imgbuild.core import hashing
+from imgbuild.core.doubts import Doubt
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.drift import Guess
+from imgbuild.inputs.patches.faults import Fault, faults
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin, PatchState
+from imgbuild.recipe.patch import Patch, PatchFile
+from imgbuild.recipe.workspace import LATEST_REVISION
+
+_SHOWN_GUESSES = 10
+
+
+class Outcome(NamedTuple):
+    tree: Tree
+    state: PatchState
+    reason: str = ""
+    """Why it did not fit."""
+    guesses: tuple[Guess, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    recipe: Recipe
+    owner: str
+    result: Tree
+    """The tree after all the patches."""
+    found: Findings
+
+    def pin(self, file: PatchFile, outcome: Outcome) -> PatchPin:
+        patch = file.patch
+        subject = Subject(self.owner, "patch", patch.name)
+        for warning in file.warnings:
+            self.found.warn(Warn.NO_EFFECT, subject, warning)
+        state = outcome.state
+        is_left_out = bool(outcome.reason) or state == "skipped"
+        is_unproven = state == "present" and outcome.guesses
+        if (fault := faults().get(patch.file)) and (is_left_out or is_unproven):
+            state = self._fix(subject, patch, fault, outcome)
+        elif outcome.guesses:
+            self._guessed(subject, file, outcome)
+        elif is_left_out:
+            self._left_out(subject, patch, outcome)
+        else:
+            self.found.ok(subject, state)
+        return PatchPin(name=patch.name, sha256=file.sha256, state=state)
+
+    def _fix(self, subject: Subject, patch: Patch, fault: Fault, outcome: Outcome) -> PatchState:
+        """A built-in fix may be left out only if its fault is not there, `optional` or not."""
+        if not fault.is_in(self.result, self.recipe.release.cuda_arch):
+            state: PatchState = "present" if outcome.state == "present" else "skipped"
+            self.found.ok(subject, f"{state}, and the tree does not have its fault")
+            return state
+        advice = (
+            f"Fix it with a patch of your own, made in '{self._checkout}'. If the tree is right"
+            f" as it is, add '{{drop: {patch.name}}}' to its patches."
+        )
+        if self.recipe.workspace.revision < LATEST_REVISION:
+            update = f"imgbuild lock {self.recipe.name} --update built-in"
+            advice = f"Run '{update}' for the newest fixes. If none fits: {advice}"
+        lines = [f"the tree does not take this fix, and seems to have its fault: {fault.effect}"]
+        lines += filter(None, [outcome.reason, *(guess.message for guess in outcome.guesses)])
+        self.found.fail(subject, CheckFailed("\n".join(lines), advice))
+        return "drifted"
+
+    def _guessed(self, subject: Subject, file: PatchFile, outcome: Outcome) -> None:
+        patch = file.patch
+        message = "\n".join(guess.message for guess in outcome.guesses[:_SHOWN_GUESSES])
+        advice = f"Look at '{self._checkout} --edit {patch.name}'."
+        if outcome.state == "applied":
+            advice += " Its 'git diff' has the files' hashes, which leave no doubt."
+        else:
+            advice += " If the tree has the change, drop the patch, or give it 'obsolete_when'."
+        # The case names these very files, so that accepting it does not cover the next guess.
+        entries = [outcome.tree.entries.get(guess.path) for guess in outcome.guesses]
+        case = f"{patch.name}@{hashing.digest(file.sha256, entries)[:8]}"
+        self.found.doubt(Doubt("patch", case), subject, message, advice)
+
+    def _left_out(self, subject: Subject, patch: Patch, outcome: Outcome) -> None:
+        reason = outcome.reason
+        advice = f"Refresh {patch.file} from '{self._checkout}', or drop it."
+        if patch.kind == "script":
+            advice = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
+        if outcome.state == "drifted":
+            self.found.fail(subject, CheckFailed(f"drifted: {reason}", advice))
+        elif (wanted := patch.only_when) and not reason:
+            self.found.ok(
+                subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'"
+            )
+        elif patch.kind == "script" and patch.may_skip:
+            self.found.ok(subject, f"skipped: {reason}")
+        else:
+            message = f"skipped, as it is optional and has drifted: {reason}"
+            self.found.warn(Warn.OPTIONAL_PATCH, subject, message, advice)
+
+    @property
+    def _checkout(self) -> str:
+        return f"imgbuild checkout {self.recipe.name} {self.owner} DIR"

@@ -1,0 +1,1 @@
+"""Python packages: those of the indexes, and the projects that sources become."""

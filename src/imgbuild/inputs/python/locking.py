@@ -1,0 +1,296 @@
+"""Collects the Python requirements of a release and its sources, and locks them."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from imgbuild.context import Context
+from imgbuild.core import events
+from imgbuild.core.display import plural, some
+from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.hashing import digest
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.base.projects import installed_projects
+from imgbuild.inputs.files.direct import DirectFiles
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.python.build_needs import check_build_needs
+from imgbuild.inputs.python.clashes import check_clashes
+from imgbuild.inputs.python.metadata import Metadata
+from imgbuild.inputs.python.project.requirement import Needs, Requirement, parse_requirement
+from imgbuild.inputs.python.projects import SourceProject
+from imgbuild.inputs.python.requirements import RequirementCheck
+from imgbuild.inputs.python.solving import graph
+from imgbuild.inputs.python.solving.contents import Summary
+from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.inputs.python.solving.request import ANY_BUILD, Request
+from imgbuild.inputs.python.solving.resolution import Resolution
+from imgbuild.inputs.python.solving.target import Target
+from imgbuild.inputs.python.upgrades import upgrades_of
+from imgbuild.inputs.python.wheels import pin_wheels
+from imgbuild.recipe.lock import STRAY, BasePin, FilePin, Group, PythonPins, in_group
+from imgbuild.recipe.release import Python
+from imgbuild.recipe.wheel import direct_wheel
+
+# uv installs the wheels inside the build, and tomli lets an older Python read pyproject.toml.
+_INSTALLER = "uv>=0.7"
+_TOML_READER = "tomli; python_version < '3.11'"
+
+
+def lock_python(
+    context: Context,
+    python: Python,
+    built: Mapping[str, SourceProject],
+    trees: Mapping[str, Tree],
+    base: BasePin | None,
+    locked: PythonPins | None,
+    update: Collection[str],
+    files: DirectFiles,
+) -> PythonPins | None:
+    found = files.found
+    known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
+    if (direct := pin_wheels(files, python, _target(context, python), known)) is None:
+        return None
+    ours = {name: source.metadata for name, source in built.items() if source.metadata}
+    if twice := direct.keys() & {source.name for source in ours.values()}:
+        raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
+    locker = _Locker(context, _request(context, python, ours, trees), ours, direct, base, found)
+    kept = locked if locked and locker.still_fits(locked, update) else None
+    pins = kept or locker.resolve(locked, update)
+    summaries = locker.summaries(pins) if pins else {}
+    request = graph.with_our_extras(locker.request, summaries)
+    needed = {name: context.release.needed_by(name) for name in ours}
+    RequirementCheck(request, ours, needed, pins, summaries, found).run()
+    if not pins:
+        return None
+    _report(python, pins, found)
+    check_clashes(context.recipe, ours, pins, summaries, locker.indexes, found)
+    if not context.release.overlay:  # An overlay's base may provide any package.
+        check_build_needs(context.release, ours, pins, summaries, locker.indexes, found)
+    return pins
+
+
+def fetch_python(context: Context, pins: Mapping[str, FilePin]) -> None:
+    indexes_of(context).fetch(pins)
+
+
+class _Locker:
+    def __init__(
+        self,
+        context: Context,
+        request: Request,
+        ours: Mapping[str, Metadata],
+        direct: Mapping[str, FilePin],
+        base: BasePin | None,
+        found: Findings,
+    ) -> None:
+        self.context = context
+        self.request = request
+        self.ours = ours
+        self.base = base if context.release.overlay else None
+        self.found = found
+        self.indexes = indexes_of(context, direct)
+        self.inputs = digest(request.digest, self.base.key) if self.base else request.digest
+        if removed := request.python.remove:
+            self.inputs = digest(self.inputs, sorted(removed))
+        if newer := context.release.accept.get("newer-than-as-of"):  # Only resolving raises it.
+            self.inputs = digest(self.inputs, "newer", sorted(newer))
+        self._summaries: dict[str, Summary] = {}
+        self._summarised: PythonPins | None = None
+
+    def still_fits(self, locked: PythonPins, update: Collection[str]) -> bool:
+        if locked.inputs != self.inputs or locked.names & set(update):
+            return False
+        if _direct(locked.packages) != _direct(self.indexes.direct):
+            return False
+        summaries = self.summaries(locked)
+        request = graph.with_our_extras(self.request, summaries)
+        for one in filter(request.stands, request.constraints):
+            if one.name in locked.packages and not one.allows(locked.packages[one.name].version):
+                return False
+        if not all(self._can_build(locked, build) for build in request.builds):
+            return False
+        implied = request.implied
+        is_read = summaries.keys() >= _described(locked).keys()
+        if set(locked.implied) - implied.keys() and is_read:  # An unread wheel may ask for these.
+            return False
+        new = implied.keys() - set(locked.implied)
+        return all(self._has(locked, *implied[line], summaries) for line in new)
+
+    def _can_build(self, locked: PythonPins, build: str) -> bool:
+        """The digest does not say which source asks for what, so each source is checked."""
+        if not locked.builds or build == ANY_BUILD:
+            return True
+        pins = locked.for_build(build)
+        return all(
+            one.allows(pins[one.name].version) if one.name in pins else one.name not in locked.names
+            for one in self.request.effective(self.request.builds[build])
+        )
+
+    def _has(
+        self,
+        locked: PythonPins,
+        group: Group,
+        wanted: Requirement,
+        summaries: Mapping[str, Summary],
+    ) -> bool:
+        """Whether the lock already satisfies a requirement that it was not resolved for."""
+        source = self.ours.get(wanted.origin.partition(":")[0])
+        if group == "build" and source and source.is_locked and ":setup." in wanted.origin:
+            return True  # setuptools builds without its `setup_requires`, and may have done so.
+        versions = {name: pin.version for name, pin in in_group(locked.packages, group).items()}
+        for one in graph.reach(self.request, [wanted], summaries):
+            if one.name not in self.request.ours:
+                version = versions.get(one.name) or self.staying.get(one.name)
+                if one.requirement.url or not (version and one.allows(version)):
+                    return False
+        return True
+
+    def resolve(self, locked: PythonPins | None, update: Collection[str]) -> PythonPins | None:
+        as_of = self.request.as_of
+        same_day = locked and locked.as_of == (str(as_of) if as_of else None)
+        earlier = {}
+        if locked and same_day:
+            earlier = {build: own.packages for build, own in locked.builds.items()}
+            earlier[ANY_BUILD] = locked.packages
+        kept = {
+            build: {name: pin for name, pin in pins.items() if not (name in update or pin.origin)}
+            for build, pins in earlier.items()
+        }
+        resolution = Resolution(self.request, self.staying, kept, self.indexes, self.found)
+        with events.step("resolve Python packages"):
+            pins = resolution.lock()
+        self.request = resolution.request
+        if not pins:
+            return None
+        added = {*self.request.ours, *in_group(pins.packages, "run")}
+        removed = set(self.request.python.remove)
+        if (
+            back := (removed & added)
+            - {one.name for one in self.request.wanted["run"]}
+            - {*self.request.ours}
+        ):
+            message = f"{min(back)} is removed, but a package that is added requires it"
+            raise CheckFailed(message, "To do without it, add it to 'python.exclude' too.")
+        replaces = self.installed.keys() & (added | removed)
+        return pins.model_copy(update={"inputs": self.inputs, "replaces": tuple(sorted(replaces))})
+
+    def summaries(self, pins: PythonPins) -> dict[str, Summary]:
+        """The metadata of the locked files. Skipped for a release that does not need it."""
+        request = self.request
+        asks_extras = any(one.extras for group in request.wanted.values() for one in group)
+        has_sdists = any(pin.is_sdist for pin in pins.packages.values())
+        if not (self.context.release.builds or request.in_base or asks_extras or has_sdists):
+            return {}
+        if pins is not self._summarised:
+            self._summarised = pins
+            self._summaries, failure = self.indexes.summaries(_described(pins))
+            if failure:
+                unread = sorted(_described(pins).keys() - self._summaries.keys())
+                detail = f"the contents of {some(unread, 3)} were not checked: {failure.message}"
+                if isinstance(failure, MissingResource):
+                    self.found.warn(Warn.NOT_CHECKED, "python", detail, failure.advice)
+                else:
+                    self.found.fail("python", failure)
+        return self._summaries
+
+    @cached_property
+    def installed(self) -> dict[str, str]:
+        """The projects of an overlay's base."""
+        if not self.base:
+            return {}
+        projects = installed_projects(self.context, self.base)
+        return {name: project.version for name, project in projects.items()}
+
+    @property
+    def staying(self) -> dict[str, str]:
+        removed = self.request.python.remove
+        return {name: version for name, version in self.installed.items() if name not in removed}
+
+
+def _described(pins: PythonPins) -> dict[str, FilePin]:
+    return {name: pin for name, pin in pins.packages.items() if pin.groups != ("installer",)}
+
+
+def _direct(pins: Mapping[str, FilePin]) -> set[tuple[str | None, str]]:
+    return {(pin.origin, pin.sha256) for pin in pins.values() if pin.origin}
+
+
+def _target(context: Context, python: Python) -> Target:
+    return Target(python.version, python.glibc, context.release.platform)
+
+
+def indexes_of(context: Context, direct: Mapping[str, FilePin] = {}) -> Indexes:
+    python = context.release.python
+    assert python
+    target = _target(context, python)
+    return Indexes(python, target, context.store, offline=context.offline, direct=direct)
+
+
+def _request(
+    context: Context, python: Python, ours: Mapping[str, Metadata], trees: Mapping[str, Tree]
+) -> Request:
+    def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
+        return [
+            parse_requirement(
+                wheel.requirement if (wheel := direct_wheel(line)) else line,
+                context.recipe.where("python", key, i),
+            )
+            for i, line in enumerate(lines)
+        ]
+
+    needs = sum((source.needs for source in ours.values()), Needs())
+    names = {source.name for source in ours.values()}
+
+    def to_build(name: str) -> list[Requirement]:
+        if name not in ours:
+            return []
+        needed = (ours[other] for other in context.release.needed_by(name) if other in ours)
+        to_run_those = (one for source in needed for one in source.needs.requires)
+        return [*ours[name].build_requires, *(one for one in to_run_those if one.name not in names)]
+
+    common = own("build_packages", python.build_packages)
+    builds = {ANY_BUILD: [*common, parse_requirement(_TOML_READER, "imgbuild")]}
+    builds |= {name: to_build(name) for name in context.release.builds}
+    request = Request(
+        python,
+        _target(context, python),
+        context.release.as_of,
+        wanted={
+            "build": list(dict.fromkeys(one for wanted in builds.values() for one in wanted)),
+            "installer": [parse_requirement(_INSTALLER, "imgbuild")],
+            "run": own("packages", python.packages),
+        },
+        overrides=tuple(own("overrides", python.overrides)),
+        ours={source.name: source.project.extras for source in ours.values()},
+        builds=builds,
+    )
+    if not request.effective(request.wanted["installer"]):
+        message = f"{context.recipe.where('python')}: uv is excluded or built from a source"
+        raise CheckFailed(message, "Leave it to the index: it installs the other packages.")
+    return replace(request, upgrades=upgrades_of(context.recipe, request, trees)).plus(needs)
+
+
+def _report(python: Python, pins: PythonPins, found: Findings) -> None:
+    sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
+    from_source = f"; built from source: {some(sdists)}" if sdists else ""
+    found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
+    for build, own in pins.builds.items():
+        versions = [f"{name} {pin.version}" for name, pin in own.packages.items()]
+        found.ok("python", f"{build} is built with its own {some(versions)}")
+    for index in python.indexes:
+        if unused := [name for name in index.packages or () if name not in pins.names]:
+            detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
+            found.fail("python", BadInput(detail, "Correct the name, or remove it."))
+    for overlap in pins.overlaps:
+        subject = Subject("python", item=overlap.winner)
+        paths = list(overlap.paths)
+        losers = ", ".join(overlap.losers)
+        detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
+        if overlap.winner in python.prefer or all(re.match(STRAY, path) for path in paths):
+            found.ok(subject, detail)
+        else:
+            detail = f"it and {losers} hold {plural(len(paths), 'path')} with different contents"
+            advice = "Choose the winner in 'python.prefer'."
+            found.fail(subject, CheckFailed(f"{detail}: {some(paths, 2)}", advice))

@@ -1,0 +1,119 @@
+"""How a resolved source is built: its Python project, and which files the compile sees."""
+
+from dataclasses import dataclass
+
+from imgbuild.core.display import some
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.python.metadata import (
+    PROJECT_FILES,
+    Metadata,
+    extra_projects,
+    project_reader,
+    read_metadata,
+)
+from imgbuild.inputs.python.project.reader import read_project
+from imgbuild.inputs.python.project.requirement import parse_requirement
+from imgbuild.inputs.sources.split import files_digest, hidden_files
+from imgbuild.inputs.sources.trees import ResolvedSource
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PackagePin, SourcePin
+from imgbuild.recipe.wheel import direct_wheel
+
+
+@dataclass(frozen=True)
+class SourceProject:
+    pin: SourcePin
+    metadata: Metadata | None = None
+
+
+def source_project(
+    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
+) -> SourceProject:
+    build = recipe.release.builds[name]
+    tree = source.trees.result
+    if build.subdir and not tree.below(build.subdir).entries:
+        where = recipe.where("sources", name, "build", "subdir")
+        raise CheckFailed(
+            f"{where}: the tree has no folder {build.subdir}", "Correct 'build.subdir'."
+        )
+    if build.yields == "files":
+        native = _native_tree(recipe, name, tree, (), found)
+        return SourceProject(source.pin.model_copy(update={"native": native}))
+
+    where = recipe.where("sources", name, "build")
+    if not {*map(build.in_tree, PROJECT_FILES)} & tree.entries.keys():
+        message = f"{where}: {build.subdir or 'the tree'} has neither pyproject.toml nor setup.py"
+        others = sorted(
+            {p.rpartition("/")[0] or "." for n in PROJECT_FILES for p in tree.glob(f"*/{n}")}
+        )
+        advice = f"Set 'build.subdir' to one of: {some(others)}." if others else ""
+        raise CheckFailed(message, advice or "Choose another builder.")
+    for index, folder in enumerate(build.extra_projects):
+        # A built-in builder serves every version of its project, and not all have the folder.
+        node = recipe.root.nearest("sources", name, "build", "extra_projects", index)
+        if not (folder in extra_projects(tree, build) or recipe.workspace.is_as_shipped(node.file)):
+            message = f"{node.where}: {folder} has neither pyproject.toml nor setup.py"
+            raise CheckFailed(message, "Correct 'build.extra_projects'.")
+    metadata = read_metadata(recipe, name, source, locked, found)
+    folders = package_folders(recipe, name, tree, metadata.name)
+    native = _native_tree(recipe, name, tree, folders, found)
+    files = files_digest(tree.only(tree.entries.keys() - build.downloads.keys()), folders)
+    package = PackagePin(name=metadata.name, version=metadata.version, files=files)
+    return SourceProject(
+        source.pin.model_copy(update={"native": native, "package": package}), metadata
+    )
+
+
+def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
+    build = recipe.release.builds[name]
+    where = recipe.where("sources", name, "build")
+    if build.packages is not None:
+        for folder in map(build.in_tree, build.packages):
+            if not any(path.startswith(f"{folder}/") for path in tree.entries):
+                message = f"{where}: the tree has no folder {folder}"
+                raise CheckFailed(message, "Correct 'build.packages'.")
+        return tuple(map(build.in_tree, build.packages))
+    module = package.replace("-", "_").lower()
+    guesses = (
+        (build.in_tree(module), build.in_tree(f"src/{module}"))
+        if read_project(project_reader(tree, build), name, with_needs=False).uses_setuptools
+        else ()
+    )
+    return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
+
+
+def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
+    """The files that the native stage does not see."""
+    build = recipe.release.builds[name]
+    if folders and build.not_native:
+        return hidden_files(tree, folders, build) - build.downloads.keys()
+    return set()
+
+
+def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
+    """Whether the source's own build requirements make setuptools ask git for its files."""
+    python = recipe.release.python
+    build = recipe.release.builds[name]
+    given = (*build.requires, *(python.build_packages if python else ()))
+    asked = [
+        *read_project(project_reader(tree, build), name, with_needs=False).build_requires,
+        *(parse_requirement(r, name) for r in given if not direct_wheel(r)),
+    ]
+    return any(requirement.name == "setuptools-scm" for requirement in asked)
+
+
+def _native_tree(
+    recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...], found: Findings
+) -> str:
+    build = recipe.release.builds[name]
+    if hidden := hidden_in(recipe, name, tree, folders):
+        return tree.only(tree.entries.keys() - hidden).hash
+    if build.not_native:
+        where = recipe.where("sources", name, "build", "not_native")
+        detail = f"{where}: 'not_native' hides nothing, so every change rebuilds {name}"
+        advice = "It needs the wheel builder, and folders in 'build.packages'."
+        found.warn(Warn.SLOWER, Subject(name, "not_native"), detail, advice)
+    return tree.hash

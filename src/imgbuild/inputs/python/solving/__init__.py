@@ -1,0 +1,1 @@
+"""Chooses the versions of Python packages with uv, and finds their files."""

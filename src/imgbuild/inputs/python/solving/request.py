@@ -1,0 +1,147 @@
+"""A release's Python requirements, with a digest that shows whether a lock is still valid."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from packaging.version import Version
+
+from imgbuild.core.display import redact
+from imgbuild.core.hashing import digest
+from imgbuild.inputs.python.project.reader import Extras
+from imgbuild.inputs.python.project.requirement import Needs, Option, Requirement
+from imgbuild.inputs.python.solving.target import Target
+from imgbuild.recipe.lock import Group
+from imgbuild.recipe.release import Python
+
+T = TypeVar("T")
+
+ANY_BUILD = "every build"
+"""Stands for the name of a build, where something applies to all."""
+
+
+class Upgrade(NamedTuple):
+    version: str
+    is_exact: bool
+    """Otherwise a newer version stays."""
+
+    def is_newer_than(self, version: str) -> bool:
+        return Version(self.version) > Version(version)
+
+
+@dataclass(frozen=True)
+class Request:
+    python: Python
+    target: Target
+    as_of: date | None
+    wanted: dict[Group, list[Requirement]]
+    overrides: tuple[Requirement, ...]
+    ours: Mapping[str, Extras | None]
+    """The projects that we build, with their extras."""
+    builds: Mapping[str, list[Requirement]]
+    """The group "build" of `wanted`, by the source that asks for it."""
+    upgrades: Mapping[str, Upgrade] = field(default_factory=dict)
+    constraints: tuple[Requirement, ...] = ()
+    options: tuple[Option, ...] = ()
+    in_base: Mapping[str, str] = field(default_factory=dict)
+    """The projects that stay as an overlay's base has them, with their versions."""
+
+    @property
+    def provided(self) -> set[str]:
+        """Projects that no index is asked for."""
+        return {*self.ours, *self.in_base}
+
+    @cached_property
+    def excluded(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.python.exclude, *self.provided}))
+
+    @cached_property
+    def active_overrides(self) -> dict[str, list[Requirement]]:
+        """One whose marker is false on the target replaces nothing."""
+        active: dict[str, list[Requirement]] = {}
+        for one in filter(self.target.needs, self.overrides):
+            active.setdefault(one.name, []).append(one)
+        return active
+
+    def applying(self, wanted: Iterable[Requirement], extra: str = "") -> list[Requirement]:
+        """The requirements that apply to the target, after exclusions and overrides."""
+        counted = []
+        for one in wanted:
+            if self.target.needs(one, extra) and one.name not in self.python.exclude:
+                origin = f"the override of {one.origin}"
+                overrides = self.active_overrides.get(one.name, ())
+                replaced = [Requirement(o.requirement, origin, one.implied) for o in overrides]
+                counted += replaced or [one]
+        return counted
+
+    def effective(self, wanted: Iterable[Requirement]) -> list[Requirement]:
+        """The requirements that are resolved against an index."""
+        return [one for one in self.applying(wanted) if one.name not in self.excluded]
+
+    def stands(self, one: Requirement) -> bool:
+        """Whether this requirement is resolved unchanged."""
+        return self.effective([one]) == [one]
+
+    def plus(self, needs: Needs) -> "Request":
+        """With more to install in the image."""
+        return replace(
+            self,
+            wanted=self.wanted | {"run": _joined(self.wanted["run"], needs.requires)},
+            constraints=tuple(_joined(self.constraints, needs.constraints)),
+            options=tuple(_joined(self.options, needs.options)),
+        )
+
+    def over(self, installed: Mapping[str, str]) -> "Request":
+        """The request on top of a base's packages, which are kept unless a requirement says
+        otherwise."""
+        asked = (*self.wanted.values(), self.constraints, self.overrides)
+        unmet = {
+            one.name
+            for group in asked
+            for one in self.effective(group)
+            if one.name in installed and not one.allows(installed[one.name])
+        }
+        gone = unmet | self.ours.keys() | {one.name for one in self.wanted["installer"]}
+        return replace(self, in_base={n: v for n, v in installed.items() if n not in gone})
+
+    @property
+    def implied(self) -> dict[str, tuple[Group, Requirement]]:
+        """The requirements that `digest` leaves out, by the line that a lock holds for each."""
+        return {
+            f"{group}: {redact(str(one.requirement))}": (group, one)
+            for group, members in self.wanted.items()
+            for one in self.applying(one for one in members if one.implied)
+            if one.name not in self.ours
+        }
+
+    @property
+    def digest(self) -> str:
+        """Existing locks hold this digest, so its inputs must never change."""
+        python = self.python
+        overrides = {one.name: one for one in self.overrides}
+        wanted = {
+            group: sorted(
+                {
+                    str(overrides.get(one.name, one).requirement)
+                    for one in members
+                    if not one.implied and self.target.needs(one) and one.name not in self.excluded
+                }
+            )
+            for group, members in self.wanted.items()
+        }
+        return digest(
+            [python.version, python.glibc, self.target.platform, str(self.as_of)],
+            wanted,
+            [sorted(python.overrides), self.excluded, sorted(python.from_source), python.prefer],
+            [
+                (redact(index.url), index.as_of, *sorted(index.packages or ()))
+                for index in python.indexes
+            ],
+            *sorted(self.upgrades.items()),
+        )
+
+
+def _joined(first: Iterable[T], second: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys([*first, *second]))

@@ -1,0 +1,164 @@
+"""Resolves a release's Python packages, and locks them file by file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from packaging.version import Version
+
+from imgbuild.core import process
+from imgbuild.core.doubts import Doubt
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.python.solving import contents, graph
+from imgbuild.inputs.python.solving.environments import Environments, EnvironmentSolver
+from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.inputs.python.solving.old_copies import report_old_copies
+from imgbuild.inputs.python.solving.request import Request
+from imgbuild.inputs.python.solving.solver import Solver, Versions, sdist_among
+from imgbuild.inputs.python.solving.uv import IndexFile
+from imgbuild.recipe.lock import BuildEnvironment, FilePin, Group, PythonPins
+
+Locked = Mapping[str, Mapping[str, FilePin]]
+"""The pins to keep where they still fit: the shared ones under ANY_BUILD, and each build's own."""
+
+
+class Resolution:
+    def __init__(
+        self,
+        request: Request,
+        installed: Mapping[str, str],
+        locked: Locked,
+        indexes: Indexes,
+        found: Findings,
+    ) -> None:
+        self.installed = {n: v for n, v in installed.items() if n not in indexes.direct}
+        request = graph.with_our_extras(request, {}).over(self.installed)
+        self.solver = Solver(request, indexes, found)
+        self.locked = locked
+        self.indexes = indexes
+        self.found = found
+
+    @property
+    def request(self) -> Request:
+        return self.solver.request
+
+    def lock(self) -> PythonPins | None:
+        """None if there is no solution."""
+        try:
+            solved = self._solve_with_our_extras()
+        finally:
+            self.solver.conflicts.report(self.found)
+        if solved is None:
+            return None
+        environments, pins = solved
+        self._check_versions(pins)
+        versions = {name: pin.version for name, pin in pins.items()}
+        lines = [str(one.requirement) for one in environments.together]
+        report_old_copies(self.solver.resolver, lines, self.solver.stated, versions, self.found)
+        listings = {
+            name: self.indexes.listing(name, pin)
+            for name, pin in pins.items()
+            if not pin.is_sdist and pin.groups != ("installer",)
+        }
+        return PythonPins(
+            inputs=self.request.digest,
+            implied=tuple(sorted(self.request.implied)),
+            as_of=str(self.request.as_of) if self.request.as_of else None,
+            packages=pins,
+            builds={
+                build: self._build_environment(versions, environments.toolchain)
+                for build, versions in environments.apart.items()
+            },
+            overlaps=contents.overlaps(listings, self.request.python.prefer),
+        )
+
+    def _solve_with_our_extras(self) -> tuple[Environments, dict[str, FilePin]] | None:
+        """A chosen wheel may ask for an extra of a project that we build, which then adds more."""
+        locked = {
+            build: {name: pin.version for name, pin in pins.items()}
+            for build, pins in self.locked.items()
+        }
+        solver = EnvironmentSolver(self.solver, self.installed, locked, self._has_libraries)
+        while environments := solver.solve():
+            pins = self._pins(
+                {
+                    "build": environments.toolchain,
+                    "installer": environments.installer,
+                    "run": environments.run,
+                }
+            )
+            described = {name: pin for name, pin in pins.items() if pin.groups != ("installer",)}
+            wider = graph.with_our_extras(self.request, self.indexes.summaries(described)[0])
+            if wider == self.request:
+                return environments, pins
+            self.solver.request = replace(wider, in_base={}).over(self.installed)
+        return None
+
+    def _has_libraries(self, name: str, version: str) -> bool:
+        summaries, failure = self.indexes.summaries(self._pins({"build": {name: version}}))
+        if failure:
+            raise failure
+        return bool(summaries[name].libraries)
+
+    def _build_environment(self, needed: Versions, toolchain: Versions) -> BuildEnvironment:
+        return BuildEnvironment(
+            packages=self._pins({"build": dict(needed.items() - toolchain.items())}),
+            without=tuple(sorted(toolchain.keys() - needed.keys())),
+        )
+
+    def _pins(self, members: Mapping[Group, Versions]) -> dict[str, FilePin]:
+        versions = dict(sorted(pair for group in members.values() for pair in group.items()))
+        self._check_origins(versions)
+        index_files = self.solver.resolver.index_files(versions)
+
+        def pin(name: str) -> FilePin:
+            groups = tuple(group for group in members if name in members[group])
+            if direct := self.indexes.direct.get(name):
+                return direct.model_copy(update={"groups": groups})
+            chosen = self._choose(name, index_files[name])
+            sha256 = (chosen.size and chosen.sha256) or self.indexes.downloader.fetch(chosen)
+            size = chosen.size or self.indexes.store.path(sha256).stat().st_size
+            if groups != ("installer",):
+                self.indexes.read([replace(chosen, sha256=sha256)])
+            return FilePin(
+                version=versions[name], file=chosen.file, sha256=sha256, size=size, groups=groups
+            )
+
+        return dict(zip(versions, process.parallel(pin, versions), strict=True))
+
+    def _check_origins(self, versions: Versions) -> None:
+        """The user's uv settings can put another index before a limited one."""
+        resolver = self.solver.resolver
+        for index, folder in resolver.pages.items():
+            own = {name: versions[name] for name in index.packages or () if name in versions}
+            for name, url in resolver.origins(own).items():
+                if not url.rstrip("/").endswith(folder.name):
+                    advice = "Unset UV_INDEX, UV_EXTRA_INDEX_URL or uv's index strategy."
+                    raise CheckFailed(f"{name} would come from {url}, not {index.url}", advice)
+
+    def _choose(self, name: str, index_files: list[IndexFile]) -> IndexFile:
+        """The file that fits best, unless one is locked already. That one keeps its hash."""
+        locked = {pins[name].file: pins[name] for pins in self.locked.values() if name in pins}
+        rank = self.request.target.rank
+        ranked = [(fit, o.file, o) for o in index_files if (fit := rank(o.file)) is not None]
+        if name in self.request.python.from_source or not ranked:
+            best = sdist_among(name, index_files)
+        else:
+            best = min(ranked, key=lambda row: (row[1] not in locked, *row[:2]))[2]
+        return replace(best, sha256=locked[best.file].sha256) if best.file in locked else best
+
+    def _check_versions(self, pins: dict[str, FilePin]) -> None:
+        request = self.request
+        wanted = request.effective(one for group in request.wanted.values() for one in group)
+        for name, pin in pins.items():
+            subject = Subject("python", item=name)
+            if name in self.solver.undated and "run" in pin.groups:
+                detail = f"{pin.version} is newer than 'as_of', since it also installs the packages"
+                self.found.doubt(Doubt("newer-than-as-of", name), subject, detail)
+            # `==2.11.0` accepts `2.11.0+cpu`, and nothing later would complain.
+            asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
+            has_index = any(name in (i.packages or (name,)) for i in request.python.indexes)
+            if Version(pin.version).local and not (asked_for or has_index or pin.origin):
+                advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
+                problem = CheckFailed(f"resolved to the variant {pin.version}", advice)
+                self.found.fail(subject, problem)

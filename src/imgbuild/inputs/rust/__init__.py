@@ -1,0 +1,1 @@
+"""The toolchain and the crates of a source's Rust parts."""

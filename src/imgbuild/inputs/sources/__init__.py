@@ -1,0 +1,1 @@
+"""A release's sources, from their pins to the trees that are built."""

@@ -1,0 +1,127 @@
+"""One source, from its pin to the tree that is built, and likewise what its CMake declares."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from imgbuild.core import events
+from imgbuild.core.display import plural, some
+from imgbuild.core.errors import CheckFailed
+from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.cmake.dependencies import Dependencies
+from imgbuild.inputs.cmake.dependency import Archive
+from imgbuild.inputs.git.clone import Selection, fill, full_commit
+from imgbuild.inputs.git.combine import with_changes
+from imgbuild.inputs.git.inherited_commit import check_inherited_commit
+from imgbuild.inputs.git.merge import Merger
+from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.git.working_tree import read_working_tree
+from imgbuild.inputs.patches import lint
+from imgbuild.inputs.patches.pinning import Pinning
+from imgbuild.inputs.patches.series import Trees
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import PatchPin, Pin, SourcePin
+
+__all__ = ["ResolvedSource", "SourceResolver", "Trees"]
+
+
+@dataclass(frozen=True)
+class ResolvedSource:
+    pin: SourcePin
+    trees: Trees
+    deps: dict[str, Trees] = field(default_factory=dict)
+    archives: tuple[Archive, ...] = ()
+
+
+@dataclass(frozen=True)
+class SourceResolver:
+    """Prepares one source. A recoverable error is recorded, and the work continues."""
+
+    recipe: Recipe
+    name: str
+    locked: SourcePin | None
+    remotes: Remotes
+    found: Findings
+
+    def source(self, origin: ResolvedSource | None = None) -> ResolvedSource:
+        """`origin` is the source that this one is `from`."""
+        pin, trees = (origin.pin, origin.trees) if origin else self._own_tree()
+        finder = Dependencies(
+            self.recipe, self.name, trees.result, self.locked, self.remotes, self.found
+        )
+        deps = self.found.attempt(Subject(self.name, "cmake"), finder.resolve) or {}
+        pin = pin.model_copy(update={"deps": {name: dep.pin for name, dep in deps.items()}})
+        archives = tuple(dep.archive for dep in deps.values() if dep.archive)
+        return ResolvedSource(pin, trees, {name: dep.trees for name, dep in deps.items()}, archives)
+
+    def _own_tree(self) -> tuple[SourcePin, Trees]:
+        source = self.recipe.release.sources[self.name]
+        steps = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.found)
+        if source.commit:
+            commit = full_commit(self.remotes, source.url, source.commit, steps.where("commit"))
+        else:
+            commit = steps.commit_of(source.url, str(source.ref))
+        work = partial(check_inherited_commit, self.recipe, self.name, self.locked, self.remotes)
+        self.found.attempt(self.name, work)
+        pin = steps.clone(source.url, commit, source.ref)
+        merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.found)
+        merged, merges = merger.run()
+        top = Tree.load(self.remotes.objects, merged)
+        unpatched, submodules = steps.fill(top, source.url, Selection(source.skip_submodules))
+        upstream = unpatched
+        if merged != pin.tree:
+            upstream = unpatched.changed(Tree.load(top.objects, pin.tree).changes_from(top))
+        trial = self.recipe.trial
+        if trial and (folder := trial.working_trees.get(self.name)):
+            trees, patches = self._from_working_tree(folder, steps, pin, merged, unpatched)
+        else:
+            trees, patches = steps.patch(unpatched, upstream)
+        source_pin = SourcePin(
+            **dict(pin),
+            ref=source.ref,
+            submodules=submodules,
+            patches=patches,
+            result=trees.result.hash,
+            merges=merges,
+            merged=merged if merges else None,
+        )
+        return source_pin, trees
+
+    def _from_working_tree(
+        self, folder: Path, steps: Pinning, pin: Pin, merged: str, pinned: Tree
+    ) -> tuple[Trees, tuple[PatchPin, ...]]:
+        """The pin stays, and the differences count as a patch, so that they can be a thin layer."""
+        objects = self.remotes.objects
+        source = self.recipe.release.sources[self.name]
+        working = read_working_tree(folder, objects, source.skip_submodules)
+
+        def combined(tree: str, old: str, new: str, what: str) -> Tree:
+            result, conflicts = (tree, []) if old == new else with_changes(objects, tree, old, new)
+            if not result:
+                message = f"{folder} conflicts with the release's {what} in {some(conflicts)}"
+                raise CheckFailed(message, "Leave that change out with --without.")
+            return Tree.load(objects, result)
+
+        if working.checked_out:  # It has the merges and patches already.
+            trees, patches = steps.patch(pinned, pinned)
+            began = working.checked_out
+            result = combined(working.tree.hash, began, trees.result.hash, "merges and patches")
+            lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.found)
+            trees = replace(trees, result=result)
+        else:
+            top = combined(working.tree.hash, pin.tree, merged, "merges")
+            filled = fill(
+                self.remotes,
+                top,
+                source.url,
+                Selection(source.skip_submodules),
+                self.name,
+                self.found,
+            )[0]
+            trees, patches = steps.patch(filled, pinned)
+        if self.locked and objects.has(self.locked.result):
+            changed = list(trees.result.changes_from(Tree.load(objects, self.locked.result)))
+            differs = f"{plural(len(changed), 'file')}: {some(changed)}" if changed else "nothing"
+            events.note(f"{self.name}: {folder} differs from the release in {differs}")
+        return trees, patches

@@ -1,1 +1,0 @@
-"""The base image, and apt and Python packages: resolved, locked by hash, and stored."""

@@ -1,0 +1,99 @@
+"""Validates a gate's arguments against its probe's signature. The probe is only parsed here."""
+
+import ast
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from imgbuild.core import python_source
+from imgbuild.core.errors import BadInput, did_you_mean
+from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.load import Recipe, read
+
+SERVING = "serving"
+
+# YAML is read as text, so an argument becomes a number only where its parameter is one.
+_TYPES: dict[str, Any] = {
+    "bool": bool,
+    "dict[str, str]": dict[str, str],
+    "float": float,
+    "int": int,
+    "list[float]": list[float],
+    "list[int]": list[int],
+    "list[str]": list[str],
+    "str": str,
+}
+
+
+def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False) -> dict[str, Any]:
+    parameters = _parameters(recipe, name, gate.probe or name)
+    for key in gate.args.keys() - parameters.keys():
+        where = recipe.where("gates", name, "args", key)
+        raise BadInput(f"{where}: the probe takes no '{key}'", did_you_mean(key, parameters))
+    if (gate.probe or name) == SERVING:
+        _check_serving(recipe, name, gate, has_server=has_server)
+    elif "PYTHONOPTIMIZE" in gate.env:
+        where = recipe.where("gates", name, "env", "PYTHONOPTIMIZE")
+        advice = "Remove it, or set it in the one command that needs it."
+        raise BadInput(f"{where}: this would turn off every assert of the gate", advice)
+    values = {}
+    for key, (annotation, required) in parameters.items():
+        where = recipe.where("gates", name, "args", key)
+        if key not in gate.args:
+            if required:
+                raise BadInput(f"{where}: the probe needs 'args.{key}'")
+            continue
+        value = gate.args[key]
+        if annotation.startswith("list") and isinstance(value, str):
+            value = [value]
+        try:
+            values[key] = TypeAdapter(_TYPES.get(annotation, Any)).validate_python(value)
+        except ValidationError:
+            raise BadInput(f"{where}: '{key}' must be of the type {annotation}") from None
+    return values
+
+
+def _check_serving(recipe: Recipe, name: str, gate: Gate, *, has_server: bool) -> None:
+    """Find now what would otherwise show only once a model has loaded."""
+    where = recipe.where("gates", name)
+    args = gate.args
+    if not (gate.cluster or has_server or "command" in args):
+        raise BadInput(f"{where}: the probe needs 'args.command'")
+    if not recipe.workspace.is_as_shipped(f"gates/{SERVING}.py"):
+        return
+    if args.get("answers") == {}:
+        raise BadInput(f"{where}: 'args.answers' cannot be empty")
+    needing = [f"args.{key}" for key in ("score", "at_least", "numbers") if args.get(key)]
+    needing += ["scores"] if gate.scores else []
+    if needing and not args.get("evaluation"):
+        raise BadInput(f"{where}: '{needing[0]}' needs 'args.evaluation'")
+    numbers = given if isinstance(given := args.get("numbers"), dict) else {}
+    if "score" in numbers and "score" in args:
+        raise BadInput(f"{where}: 'args.score' is given in 'args.numbers' too", "Keep one of them.")
+    for number in gate.scores.keys() - {"score", *numbers}:
+        message = f"{where}: '{number}' has a limit, and no pattern in 'args.numbers'"
+        raise BadInput(message, did_you_mean(number, ["score", *numbers]))
+
+
+def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, bool]]:
+    """The annotation of each parameter after `image`, and whether it has no default."""
+    file = f"gates/{probe}.py"
+    if not recipe.workspace.find(file) or "." in probe:
+        advice = did_you_mean(probe, recipe.workspace.stems("gates", (".py",)))
+        raise BadInput(f"{recipe.where('gates', gate, 'probe')}: there is no {file}", advice)
+    try:
+        module = python_source.parse(read(recipe.workspace, file))
+    except SyntaxError as error:
+        raise BadInput(f"{file}:{error.lineno}: {error.msg}") from None
+    checks = [n.args for n in module.body if isinstance(n, ast.FunctionDef) and n.name == "check"]
+    if not checks or not checks[-1].args:
+        raise BadInput(f"{file} has no function check(image)", "See docs/gates.md.")
+    signature = checks[-1]
+    defaults = [*[None] * (len(signature.args) - len(signature.defaults)), *signature.defaults]
+    parameters = signature.args + signature.kwonlyargs
+    pairs = list(zip(parameters, defaults + signature.kw_defaults, strict=True))
+    return {parameter.arg: (_type(parameter), not default) for parameter, default in pairs[1:]}
+
+
+def _type(parameter: ast.arg) -> str:
+    return ast.unparse(parameter.annotation).removesuffix(" | None") if parameter.annotation else ""

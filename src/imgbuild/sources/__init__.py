@@ -1,1 +1,0 @@
-"""Turns pins into the trees that are built: fetch, merge, add submodules, patch and split."""

@@ -1,1 +1,0 @@
-"""Runs the gates, keeps their receipts, and writes the tags that depend on them."""
