@@ -1,9 +1,11 @@
 import os
+import shutil
 import subprocess
 import sys
 import uuid
 import zipfile
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,9 +15,16 @@ from support import engines, gpu, projects
 from support.apt import Archive
 from support.git import GitServer, Repo
 from support.index import Index, real_tools
+from support.installed import install
 from support.registry import registry as start_registry
 from support.servers import FileServer, daemon, free_port
+from support.stage import Stage
 from support.workspace import PROJECT, Workspace
+
+RELEASED = {
+    "first": "c165707f5e04ea4c6615b4e562b1bc81f639592b",
+    "second": "339ad9782ed1220db9e3f0463bf7f6f43fe28059",
+}
 
 settings.register_profile(
     "seeded",
@@ -314,3 +323,29 @@ def wheel(tmp_path_factory):
 @pytest.fixture
 def no_gpu(monkeypatch, tmp_path):
     gpu.hide_gpu(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def stage(tmp_path):
+    return Stage(tmp_path)
+
+
+@pytest.fixture
+def with_nvcc(stage):
+    stage.add_toolkit()
+
+
+@pytest.fixture(scope="session")
+def earlier_release(tmp_path_factory):
+    """Installs a released commit, and returns its files and a function that runs it."""
+
+    @cache
+    def installed(name):
+        folder = tmp_path_factory.mktemp(name)
+        archive = folder / "source.tar"
+        command = ["git", "archive", f"--output={archive}", RELEASED[name]]
+        subprocess.run(command, cwd=PROJECT, check=True)
+        shutil.unpack_archive(archive, folder / "source")
+        return folder / "source", install(folder / "source", folder / "venv")
+
+    return installed

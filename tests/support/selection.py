@@ -66,6 +66,9 @@ def pytest_collection_modifyitems(items):
         for name in item.fixturenames:
             for marker in _MARKERS_OF_FIXTURES.get(name, ()):
                 item.add_marker(marker)
+        needs_more = item.get_closest_marker("engine") or item.get_closest_marker("root")
+        if needs_more and item.nodeid.startswith("tests/host/"):
+            raise pytest.UsageError(f"{item.nodeid} belongs in tests/docker/")
         if _shares_a_module_fixture(item):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
         elif "real_index" in item.fixturenames and not item.get_closest_marker("engine"):

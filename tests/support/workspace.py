@@ -16,6 +16,7 @@ from imgbuild.cli.main import imgbuild
 from support.selection import OUTSIDE
 
 PROJECT = Path(__file__).parents[2]
+STAND_INS = Path(__file__).with_name("stand_ins")
 # With a digest, a base needs no engine and no registry.
 UNBUILT_BASE = f"localhost:1/base@sha256:{hashlib.sha256(b'base').hexdigest()}"
 
