@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from benchmarks.measure import Run, fresh, new_engine, report, run, save_and_load
 from benchmarks.rehearsal import bench_with_server
-from imgbuild.store.files import Store
+from imgbuild.pipeline.profile import UNIT_TIMES
+from imgbuild.store.store import Store
 
 
 def reuse() -> None:
@@ -32,7 +33,7 @@ def reuse() -> None:
 
         second = bench.command("build", "--json", env=there)
         times = [
-            Store().recall("unit-times", [f"{name}.native", release.cuda_arch]) or {}
+            Store().recall(UNIT_TIMES, [f"{name}.native", release.cuda_arch]) or {}
             for name in release.builds
         ]
         compiling = sum(sum(units.values()) for units in times) / len(os.sched_getaffinity(0))

@@ -14,8 +14,8 @@ import pytest
 
 from imgbuild.core.errors import MissingResource
 from imgbuild.engine import client, resources, sdk
-from imgbuild.inputs import resolver
-from imgbuild.store.files import Store
+from imgbuild.inputs.base import kind as base_kind
+from imgbuild.store.store import Store
 from support.selection import OUTSIDE
 from support.workspace import UNBUILT_BASE
 
@@ -44,15 +44,15 @@ def templates_are_compiled_once(monkeypatch):
 @pytest.fixture(autouse=True)
 def unbuilt_base_is_not_looked_up(request, monkeypatch):
     """It takes four runs of `docker` to learn that neither an engine nor a registry has it."""
-    real = resolver.check_platform
+    real = base_kind.check_platform
 
-    def check_platform(context, pin):
-        if pin.reference == UNBUILT_BASE:
+    def check_platform(base):
+        if base.pin.reference == UNBUILT_BASE:
             raise MissingResource(f"cannot reach the registry of {UNBUILT_BASE}")
-        return real(context, pin)
+        return real(base)
 
     if not request.node.get_closest_marker("no_savings"):
-        monkeypatch.setattr(resolver, "check_platform", check_platform)
+        monkeypatch.setattr(base_kind, "check_platform", check_platform)
 
 
 @pytest.fixture(autouse=True)

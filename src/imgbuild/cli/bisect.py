@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -10,7 +9,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.operations.bisect import run
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command
@@ -55,7 +54,7 @@ def bisect(
         "culprit": suspects[0] if is_found else None,
         "suspects": suspects,
         "changes": result.changes,
-        "steps": [*map(asdict, result.steps)],
+        "steps": [step._asdict() for step in result.steps],
     }
     after = f"After {plural(len(result.steps), 'step')}"
     title = f"{after}, the culprit is:" if is_found else f"{after}, these could not be separated:"

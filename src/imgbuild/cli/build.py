@@ -76,7 +76,7 @@ def build(
     if offline:
         remote = {"--on": on, "--artifacts-from": artifacts_from, "--artifacts-to": artifacts_to}
         _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to} | remote)
-    context = cli.context(workspace, release, offline=offline)
+    task = cli.task(workspace, release, offline=offline)
     how = Options(
         jobs,
         builder,
@@ -87,9 +87,9 @@ def build(
         artifacts_from=[*map(Place.parse, artifacts_from)],
         artifacts_to=[*map(Place.parse, artifacts_to)],
     )
-    result = pipeline.build(context, how, frozen=locked, push_to=push)
+    result = pipeline.build(task, how, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
-    return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
+    return cli.Answer(outcome.data(result), outcome.text(task, result), result.exit_code)
 
 
 def _refuse_network(push: tuple[str, ...], caches: dict[str, tuple[str, ...]]) -> None:

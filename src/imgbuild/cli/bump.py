@@ -38,7 +38,7 @@ def bump(
     """
     if not (ref or pr):
         raise BadInput("give a REF to move to, or --pr")
-    result = operation.bump(cli.context(workspace, release), source, ref, pr, dry_run=dry_run)
+    result = operation.bump(cli.task(workspace, release), source, ref, pr, dry_run=dry_run)
     data = {
         **result.commits._asdict(),
         "changes": [change._asdict() for change in result.changes],

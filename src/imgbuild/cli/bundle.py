@@ -7,7 +7,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.engine.client import Engine
 from imgbuild.operations import bundle as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command
@@ -34,7 +34,7 @@ def bundle(
     if load or not (release and output):
         raise BadInput("give either RELEASE and -o FILE, or --load FILE")
     lock = operation.make(
-        cli.context(workspace, release, offline=offline),
+        cli.task(workspace, release, offline=offline),
         output,
         with_base=with_base,
         with_artifacts=with_artifacts,

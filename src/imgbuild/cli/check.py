@@ -21,8 +21,8 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
     """
 
     def one(name: str) -> cli.Answer:
-        context = cli.context(workspace, name, offline=offline)
-        findings = check_release(context, context.read_lock(), frozen=locked, watch=True)
+        task = cli.task(workspace, name, offline=offline)
+        findings = check_release(task, frozen=locked, watch=True).findings
         counts = Counter(finding.level for finding in findings)
         errors = plural(counts["error"], "error") if counts["error"] else "No errors"
         text = f"{draw.findings(findings)}\n\n{errors}, {plural(counts['warning'], 'warning')}."

@@ -24,7 +24,7 @@ def checkout(
     DIR is a git repository, so `git diff` there gives a patch.
     """
     tree, problems = operation.checkout(
-        cli.context(workspace, release, offline=offline), source, target, edit
+        cli.task(workspace, release, offline=offline), source, target, edit
     )
     lines = [draw.findings(problems)] if problems else []
     lines.append(f"{target} holds {source}, tree {tree}.")

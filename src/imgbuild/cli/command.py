@@ -22,9 +22,10 @@ from imgbuild.core.warning_kinds import Warn
 from imgbuild.recipe.workspace import Workspace
 
 if TYPE_CHECKING:
-    from imgbuild.context import Context
+    from imgbuild.pipeline.task import Task
 
 INTERRUPTED = 130
+_REPAIRS = 2  # The git objects and the files are found damaged one after the other.
 # The other commands change nothing that is worth a debug log.
 _WITH_A_DEBUG_LOG = {"build", "try", "verify", "reproduce", "warm", "sync", "rollback"}
 _OF_THE_MACHINE = {"EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
@@ -94,13 +95,13 @@ def _explained(failure: OSError) -> Error:
 
 def _repairing(work: Callable[[], Answer]) -> Answer:
     """After repairing a damaged store, run the command again. Every command is safe to repeat."""
-    try:
-        return work()
-    except Damaged as damage:
-        events.warn(
-            Warn.STORE_REPAIRED, "the store is damaged; what it has lost will be fetched again"
-        )
-        damage.repair()
+    for _ in range(_REPAIRS):
+        try:
+            return work()
+        except Damaged as damage:
+            message = "the store is damaged; what it has lost will be fetched again"
+            events.warn(Warn.STORE_REPAIRED, message)
+            damage.repair()
     try:
         return work()
     except Damaged as damage:
@@ -135,12 +136,12 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
     return Answer({"releases": data}, "\n\n".join(titled), code)
 
 
-def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Context":
+def task(workspace: Workspace, release: str, *, offline: bool = False) -> "Task":
     # Imported late, since `audit` starts three times faster without these.
-    from imgbuild.context import Context
     from imgbuild.engine.client import Engine
+    from imgbuild.pipeline.task import Task
     from imgbuild.recipe.load import load
-    from imgbuild.store.files import Store
+    from imgbuild.store.store import Store
 
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
@@ -148,4 +149,4 @@ def context(workspace: Workspace, release: str, *, offline: bool = False) -> "Co
     current = click.get_current_context()
     if current.command.name in _WITH_A_DEBUG_LOG:
         current.obj.keep_for(workspace, recipe.name)
-    return Context(recipe, Store(), Engine(), offline)
+    return Task(recipe, Store(), Engine(), offline)

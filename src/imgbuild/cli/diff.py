@@ -4,7 +4,7 @@ from imgbuild.core.display import plural
 from imgbuild.engine.client import Engine
 from imgbuild.operations.diff import Difference, difference
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command

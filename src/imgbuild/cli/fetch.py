@@ -13,14 +13,14 @@ def fetch(workspace: Workspace, release: str, locked: bool) -> cli.Answer:
 
     Files that are already in the store are checked against their hashes again.
     """
-    context = cli.context(workspace, release)
-    lock = operation.fetch(context, frozen=locked)
+    task = cli.task(workspace, release)
+    lock = operation.fetch(task, frozen=locked)
     pins = len([*lock.pins()])
     files = lock.stored()
     total = sum(pin.size for pin in files)
     text = (
-        f"{context.store.root} has {plural(pins, 'git pin')} and "
-        f"{plural(len(files), 'package')} ({size(total)}) for {context.recipe.name}."
+        f"{task.store.root} has {plural(pins, 'git pin')} and "
+        f"{plural(len(files), 'package')} ({size(total)}) for {task.recipe.name}."
     )
-    data = {"store": str(context.store.root), "pins": pins, "packages": len(files), "bytes": total}
+    data = {"store": str(task.store.root), "pins": pins, "packages": len(files), "bytes": total}
     return cli.Answer(data, text)

@@ -14,8 +14,6 @@ def forget(workspace: Workspace, release: str, nodes: tuple[str, ...]) -> cli.An
 
     The nodes themselves are not contacted. A later `sync` adds a node again.
     """
-    context = cli.context(workspace, release, offline=True)
-    operation.forget(context, nodes)
-    return cli.Answer(
-        {"tag": context.recipe.tag, "forgotten": nodes}, f"Forgot {', '.join(nodes)}."
-    )
+    task = cli.task(workspace, release, offline=True)
+    operation.forget(task, nodes)
+    return cli.Answer({"tag": task.recipe.tag, "forgotten": nodes}, f"Forgot {', '.join(nodes)}.")

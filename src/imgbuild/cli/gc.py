@@ -11,7 +11,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.operations.gc import collect
 from imgbuild.recipe.values import parse_size
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command

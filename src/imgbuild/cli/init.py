@@ -9,7 +9,7 @@ from imgbuild.cli import draw, options
 from imgbuild.core.errors import BadInput
 from imgbuild.operations import init as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.inputs import locking
+from imgbuild.inputs.resolver import BUILT_IN, entries
 from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, load
 from imgbuild.recipe.workspace import Workspace
@@ -24,19 +24,18 @@ _ALL = "*"
 @options.offline
 def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: bool) -> cli.Answer:
     """Write versions/RELEASE.lock.json. Entries are resolved again when their inputs change."""
-    context = cli.context(workspace, release, offline=offline)
+    task = cli.task(workspace, release, offline=offline)
     if _ALL in update:
-        update = (*locking.entries(context), *(name for name in update if name != _ALL))
-    if locking.BUILT_IN in update:
-        context = replace(context, recipe=load(workspace, release, latest=True))
-    with context.exclusive():
-        previous = context.read_lock()
-        new = locking.relock(context, previous, update=update)
+        update = (*entries(task.release), *(name for name in update if name != _ALL))
+    if BUILT_IN in update:
+        task = replace(task, recipe=load(workspace, release, latest=True))
+    resolved = task.relock(update=update)
+    previous, new = resolved.resolution.previous, resolved.valid_lock()
     changes = compare_locks(previous, new) if previous else []
-    name = f"versions/{context.lock_path.name}"
+    name = f"versions/{task.recipe.lock_path.name}"
     written = new != previous
     lines = draw.listing("Changed:", [*map(str, changes)], 100)
-    kept = _kept_commits(context.recipe, update)
+    kept = _kept_commits(task.recipe, update)
     lines += draw.listing("Not updated:", kept, 100)
     state = "unchanged" if kept else "up to date"
     lines.append(f"Wrote {name}." if written else f"{name} is {state}.")

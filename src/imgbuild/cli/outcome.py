@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild.cli import draw
-from imgbuild.context import Context
 from imgbuild.core.errors import MissingResource
+from imgbuild.core.files import write
 from imgbuild.gating.junit import junit
 from imgbuild.image.jit import folders_of, key_of, stored_caches
 from imgbuild.image.receipt import Result
 from imgbuild.pipeline.gate import Outcome
-from imgbuild.store.files import write
+from imgbuild.pipeline.task import Task
 
 
 def data(outcome: Outcome) -> dict[str, Any]:
@@ -26,22 +26,22 @@ def data(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def text(context: Context, outcome: Outcome) -> str:
+def text(task: Task, outcome: Outcome) -> str:
     lines = [draw.findings(outcome.findings)] if outcome.findings else []
     lines += [draw.table([_row(result) for result in outcome.receipt.gates]), ""]
     facts = [("identity", outcome.image.identity)]
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
-        promote = f"On a machine with a free GPU: imgbuild verify {context.recipe.name} --promote"
-        if any(gate.cluster for gate in context.release.gates.values()):
-            promote = f"When those gates can run: imgbuild verify {context.recipe.name} --promote"
+        promote = f"On a machine with a free GPU: imgbuild verify {task.recipe.name} --promote"
+        if any(gate.cluster for gate in task.release.gates.values()):
+            promote = f"When those gates can run: imgbuild verify {task.recipe.name} --promote"
         lacks_gpu = outcome.exit_code == MissingResource.exit_code and not outcome.findings
         kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
         facts.append(("not tagged", kept))
     lines.append(draw.table(facts))
-    if outcome.tags and stored_caches(context.store, outcome.image):
+    if outcome.tags and stored_caches(task.store, outcome.image):
         lines.append(
-            f"\nThe store has JIT caches for it. To use them: imgbuild warm {context.recipe.name}"
+            f"\nThe store has JIT caches for it. To use them: imgbuild warm {task.recipe.name}"
         )
     elif outcome.tags:
         mounts = [f"-v {mount}" for mount in _jit_mounts(outcome)]

@@ -18,8 +18,8 @@ def render(
 
     It fetches each input at its pin and checks its hash. It runs no gates.
     """
-    context = cli.context(workspace, release, offline=offline)
-    operation.write_standalone(context, output, frozen=locked)
-    command = f"docker buildx build --platform {context.release.platform} {output}"
+    task = cli.task(workspace, release, offline=offline)
+    operation.write_standalone(task, output, frozen=locked)
+    command = f"docker buildx build --platform {task.release.platform} {output}"
     file = output / "Dockerfile"
     return cli.Answer({"dockerfile": str(file)}, f"Wrote {file}. Build it with:\n  {command}")

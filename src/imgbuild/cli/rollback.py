@@ -18,5 +18,5 @@ def rollback(
 
     Nothing is fetched or built, and no container is stopped.
     """
-    context = cli.context(workspace, release, offline=True)
-    return answer(context.recipe.tag, *operation.rollback(context, to, skip))
+    task = cli.task(workspace, release, offline=True)
+    return answer(task.recipe.tag, *operation.rollback(task, to, skip))

@@ -20,7 +20,7 @@ def shell(workspace: Workspace, release: str, stage: str | None, offline: bool) 
     do there is kept. The exit code is the shell's. With --json the shell is not opened, and `run`
     is the command that opens it.
     """
-    made = prepare_shell(cli.context(workspace, release, offline=offline), stage)
+    made = prepare_shell(cli.task(workspace, release, offline=offline), stage)
     run = ["docker", "run", "--rm", "-it", *made.options, "--entrypoint=sh", made.image, START]
     data = {"stage": made.stage, "command": made.command, "image": made.image, "run": run}
     command = re.sub(r" {2,}&& ", " \\\\\n    && ", made.command)

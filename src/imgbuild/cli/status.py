@@ -2,10 +2,10 @@ from dataclasses import asdict
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
-from imgbuild.context import Context
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.fleet import status as fleet
 from imgbuild.operations import contains as operation
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.workspace import Workspace
 
 
@@ -24,24 +24,23 @@ def status(
     if contains:
         if not release:
             raise BadInput("--contains needs a RELEASE")
-        return _contains(cli.context(workspace, release), contains)
+        return _contains(cli.task(workspace, release), contains)
     states = []
     for name in [release] if release else workspace.releases():
-        states += fleet.status(cli.context(workspace, name), nodes)
+        task = cli.task(workspace, name)
+        states += fleet.status(task.recipe, task.engine, task.store, nodes)
     text = draw.table([("node", "tag", "tagged", "running"), *map(_row, states)])
     code = MissingResource.exit_code if any(state.error for state in states) else 0
     return cli.Answer({"nodes": [*map(asdict, states)]}, text, code)
 
 
-def _contains(context: Context, what: str) -> cli.Answer:
-    image, found = operation.contains(context, what)
+def _contains(task: Task, what: str) -> cli.Answer:
+    image, found = operation.contains(task, what)
     data = {"identity": image.identity, "contains": bool(found), "sources": found}
     if not found:
-        return cli.Answer(
-            data, f"{context.recipe.tag} does not have {what}.", CheckFailed.exit_code
-        )
+        return cli.Answer(data, f"{task.recipe.tag} does not have {what}.", CheckFailed.exit_code)
     where = "; ".join(f"{name}: {how}" for name, how in found.items())
-    return cli.Answer(data, f"{context.recipe.tag} has {what} ({where}).")
+    return cli.Answer(data, f"{task.recipe.tag} has {what} ({where}).")
 
 
 def _row(state: fleet.Status) -> tuple[str, ...]:

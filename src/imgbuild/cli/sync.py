@@ -11,7 +11,7 @@ from imgbuild.engine.image import Image
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @cli.command
@@ -44,10 +44,10 @@ def sync(
         if verify or candidate:
             raise BadInput(f"--verify and --candidate need a release, and {release} is an image")
         return answer(*operation.sync_image(Engine(), Store(), release, names))
-    context = cli.context(workspace, release)
+    task = cli.task(workspace, release)
     if candidate:
-        return answer(context.candidate, *operation.sync_candidate(context, names, verify=verify))
-    return answer(context.recipe.tag, *operation.sync(context, names, verify=verify))
+        return answer(task.candidate, *operation.sync_candidate(task, names, verify=verify))
+    return answer(task.recipe.tag, *operation.sync(task, names, verify=verify))
 
 
 def _is_image(workspace: Workspace, name: str) -> bool:

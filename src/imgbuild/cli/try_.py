@@ -37,12 +37,12 @@ def try_(
     A working tree is used as it is, with its uncommitted and untracked files. No lock is written
     and no release tag moves. The image can never be promoted.
     """
-    context = cli.context(workspace, release, offline=offline)
+    task = cli.task(workspace, release, offline=offline)
     how = Options(jobs, ignore_resources=ignore_resources)
-    context, result = try_variation(context, _working_trees(workspace, sources), without, only, how)
+    task, result = try_variation(task, _working_trees(workspace, sources), without, only, how)
     outcome.write_junit(junit_file, [result])
-    text = f"{outcome.text(context, result)}\n{draw.table([('trial   ', context.candidate)])}"
-    return cli.Answer(outcome.data(result) | {"image": context.candidate}, text, result.exit_code)
+    text = f"{outcome.text(task, result)}\n{draw.table([('trial   ', task.candidate)])}"
+    return cli.Answer(outcome.data(result) | {"image": task.candidate}, text, result.exit_code)
 
 
 def _working_trees(workspace: Workspace, sources: tuple[str, ...]) -> dict[str, Path]:

@@ -44,13 +44,13 @@ def verify(
     outcomes: list[Outcome] = []
 
     def one(release: str, image: str | None = None) -> cli.Answer:
-        context = cli.context(workspace, release, offline=offline)
+        task = cli.task(workspace, release, offline=offline)
         if url:
-            result = pipeline.verify_server(context, image, url, only)
+            result = pipeline.verify_server(task, image, url, only)
         else:
-            result = pipeline.verify(context, image, promote=promote, only=only)
+            result = pipeline.verify(task, image, promote=promote, only=only)
         outcomes.append(result)
-        return cli.Answer(outcome.data(result), outcome.text(context, result), result.exit_code)
+        return cli.Answer(outcome.data(result), outcome.text(task, result), result.exit_code)
 
     if target:
         release = _release_of(workspace, target)

@@ -16,9 +16,9 @@ def warm(workspace: Workspace, release: str, command: str | None, again: bool) -
     The gates with `keep_jit` fill them. `sync` then carries them to each node with the same GPU
     and driver.
     """
-    context = cli.context(workspace, release)
-    warmed = operation.warm(context, command, again=again)
-    mounts = Volume.of(context.engine, warmed.image).mounts
+    task = cli.task(workspace, release)
+    warmed = operation.warm(task, command, again=again)
+    mounts = Volume.of(task.engine, warmed.image).mounts
     data = {
         "identity": warmed.image.identity,
         "ran": warmed.ran,

@@ -1,6 +1,5 @@
 """Text files, in whichever encoding people save them."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -29,16 +28,6 @@ def as_utf8(data: bytes, name: str = "the file") -> bytes:
 def decode(data: bytes, name: str) -> str:
     """A file's text with plain line ends."""
     return re.sub(r"\r\n?", "\n", _decode(data, name))
-
-
-def saved_like(text: str, original: bytes) -> bytes:
-    """Encode text with the encoding, byte-order mark and line ends of an existing file."""
-    if b"\r\n" in as_utf8(original):
-        text = text.replace("\n", "\r\n")
-    encoding = json.detect_encoding(original)
-    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        return f"\ufeff{text}".encode(f"{encoding}-be")  # Or Python would swap the byte order.
-    return text.encode(encoding)
 
 
 def _decode(data: bytes, name: str, errors: str = "strict") -> str:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from imgbuild.dockerfile.syntax import Stage, read_stages, replace_stages
+from imgbuild.recipe.stage_name import Part, StageName
 
 CACHE_STAGE = "compiler-cache"
 SAVE_STAGE = "artifacts"
@@ -33,32 +34,32 @@ def input_of(stage: str) -> str:
     return f"{stage}.artifact"
 
 
-def with_artifacts(dockerfile: str, hashes: Mapping[str, str]) -> str:
+def with_artifacts(dockerfile: str, hashes: Mapping[StageName, str]) -> str:
     """Unpack an artifact in the place of each of some stages, and skip its dry run."""
-    texts = {}
+    texts: dict[str, str] = {}
     for stage, sha256 in hashes.items():
-        stem = stage.removesuffix(".native")
+        unpack, dry_run = stage.with_part(Part.UNPACK), stage.with_part(Part.DRY_RUN)
         file = f"/in/{sha256}/*.tar"
-        texts[stage] = _as_root(f"{stem}.unpack") + (
+        texts[stage] = _as_root(unpack) + (
             f"RUN --network=none --mount=from={input_of(stage)},target=/in"
             f" echo {sha256} {file} | sha256sum --check --quiet && rm -rf /made /out"
             f" && tar {_ATTRIBUTES} --extract --file {file} --directory /\n"
-            f"FROM {stem}.unpack AS {stage}\n"
+            f"FROM {unpack} AS {stage}\n"
         )
-        texts[f"{stem}.dry-run"] = _as_root(f"{stem}.dry-run") + "WORKDIR /made/passed\n"
+        texts[dry_run] = _as_root(dry_run) + "WORKDIR /made/passed\n"
     return replace_stages(dockerfile, read_stages(dockerfile), texts) if texts else dockerfile
 
 
-def saving(stages: Collection[str], compiling: Collection[str]) -> str:
+def saving(stages: Collection[StageName], with_compiler_cache: Collection[str]) -> str:
     """A last stage with STAGE.tar for each stage, and STAGE.cache.tar if it used the cache.
 
     There is no STAGE.tar of code for the builder's own processor, which the key does not know.
     """
-    savers = {stage: f"{stage.removesuffix('.native')}.save" for stage in stages}
+    savers = {stage: stage.with_part(Part.SAVE) for stage in stages}
     text = ""
     for stage, saver in savers.items():
         # BuildKit hashes every file of a stage that is mounted, and a toolchain is gigabytes.
-        if stage in compiling:
+        if stage in with_compiler_cache:
             text += f"FROM {stage} AS {saver}\nUSER 0\nRUN --network=none cd /"
         else:  # It may have no shell.
             text += f"{_as_root(saver)}RUN --network=none --mount=from={stage},target=/in cd /in"

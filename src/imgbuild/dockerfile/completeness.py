@@ -10,12 +10,13 @@ from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import SourceBuild
 from imgbuild.dockerfile.syntax import Stage, mount_options, parts
+from imgbuild.recipe.stage_name import Part
 from imgbuild.recipe.workspace import Workspace, private_scripts
 
 _BUILDERS = "See 'Adding a builder' in docs/building.md."
 _COPIES = "Remove your copies of built-in templates, or copy the present ones again."
 # The built-in templates define these for a source's builder only if the release needs them.
-_PARTS = ("native", "python", "patched", "downloads", "needs", "toolchain")
+_PARTS = (Part.NATIVE, Part.PYTHON, Part.PATCHED, Part.DOWNLOADS, Part.NEEDS, Part.TOOLCHAIN)
 
 
 def check_stages(
@@ -40,7 +41,7 @@ def check_stages(
     known = {stage.name for stage in standard}
     needed = _reached(standard, targets, inputs) & known
     needed_in_image = image_stages(standard, inputs) & known
-    needed_in_image |= {f"{b.stage}.{part}" for b in plan.builds for part in _PARTS} & defined
+    needed_in_image |= {b.stage.with_part(part) for b in plan.builds for part in _PARTS} & defined
     lacking = (needed - defined) | (needed_in_image - in_image)
     if lacking := lacking - {standard[-1].name}:
         message = (
@@ -76,9 +77,9 @@ def _reached(stages: Sequence[Stage], targets: Iterable[str], inputs: Collection
 
 def _check_builder(build: SourceBuild, stages: Sequence[Stage]) -> None:
     template = build.settings.template
-    native = next((stage for stage in stages if stage.name == f"{build.stage}.native"), None)
+    native = next((stage for stage in stages if stage.name == build.native_stage), None)
     if not native:
-        raise BadInput(f"{template} has no stage {build.stage}.native", _BUILDERS)
+        raise BadInput(f"{template} has no stage {build.native_stage}", _BUILDERS)
     if build.hidden and private_scripts()["build/split.py"] not in native.files:
         message = (
             f"{template} would build {build.name} with placeholders for its 'not_native' files"

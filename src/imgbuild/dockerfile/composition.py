@@ -24,6 +24,7 @@ from typing import Literal
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import Layer
 from imgbuild.recipe.lock import STRAY, in_group
+from imgbuild.recipe.stage_name import StageName
 
 FILE = "inputs/composition"
 _DOUBTS = ("overwritten", "build-path", "lfs-pointer", "no-files", "not-installed")
@@ -115,11 +116,11 @@ def _owner(plan: Plan, layer: Layer) -> _Owner:
                 build.settings.overwrites,
                 advice,
                 source=build.name,
-                must_install=has_files and stage.endswith(".native"),
+                must_install=has_files and stage == build.native_stage,
                 is_from_git=True,
             )
-    if any(stage == sdist.stage for sdist in plan.sdists):
-        project = stage.removeprefix("sdist.")
+    if sdist := StageName(stage).sdist:
+        project = sdist
         advice = f"If this one should win over a package, put {project} first in 'python.prefer'."
         return _Owner("build", f"the package {project}", project, advice=advice)
     if any(stage == patched.stage for patched in plan.patched_wheels()):

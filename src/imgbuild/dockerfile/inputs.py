@@ -1,16 +1,10 @@
 """The inputs of a build. Each is one stage, which either fetches it or is replaced by the store."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.lock import DownloadPin, FilePin, Pin, TreePin
-
-
-def stage_name(name: str) -> str:
-    """A name made safe as one dot-separated part of a stage name."""
-    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,16 @@ from typing import NamedTuple
 
 from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput
-from imgbuild.dockerfile.inputs import Clone, Files, TreeInput, stage_name
+from imgbuild.dockerfile.inputs import Clone, Files, TreeInput
 from imgbuild.dockerfile.labels import labels
-from imgbuild.dockerfile.source_build import (
-    COMMIT_PLACEHOLDER,
-    Layer,
-    Layout,
-    SourceBuild,
-    source_build,
-)
+from imgbuild.dockerfile.source_build import COMMIT_PLACEHOLDER, Layer, SourceBuild, source_build
 from imgbuild.dockerfile.wheel_layers import group_wheels
+from imgbuild.inputs.layout import Layout
+from imgbuild.inputs.resolver import Resolved
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, OverlayPin, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
+from imgbuild.recipe.stage_name import Part, StageName, slug
 
 # With fewer, the compile itself takes little longer than a dry run.
 _CUDA_FILES_FOR_A_DRY_RUN = 5
@@ -31,7 +28,7 @@ WORTH_LISTING = 500 << 20
 
 
 class Sdist(NamedTuple):
-    stage: str
+    stage: StageName
     is_zip: bool
     groups: tuple[Group, ...]
     changes: "Overlay | None" = None
@@ -62,6 +59,13 @@ class Plan:
     """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: Mapping[str, str]
     compiler_cache: str = "imgbuild-ccache"
+
+    @classmethod
+    def of(cls, resolved: Resolved) -> "Plan":
+        lock, layouts = resolved.valid_lock(), resolved.layouts()
+        return cls(
+            resolved.recipe, lock, layouts.sources, layouts.changed_files, layouts.apt_settings
+        )
 
     def __post_init__(self) -> None:
         stages = [clone.stage for clone in self.clones]
@@ -105,17 +109,20 @@ class Plan:
         sets = [Files("python.installer", in_group(ready, "installer"))]
         sets += [Files(f"python.{g}-wheels", in_group(ready, g)) for g in ("run", "build")]
         sets += [own.wheels for own in self.own_toolchains.values()]
-        sets += [Files(f"sdist.{name}.file", {name: pin}) for name, pin in sorted(built.items())]
+        sets += [
+            Files(f"{StageName.of_sdist(name)}.file", {name: pin})
+            for name, pin in sorted(built.items())
+        ]
         return [files for files in sets if files.pins]
 
     @cached_property
     def own_toolchains(self) -> dict[str, OwnToolchain]:
         """By the stage of the source or source distribution."""
-        toolchains = {}
+        toolchains: dict[str, OwnToolchain] = {}
         for build, own in self.lock.python.builds.items() if self.lock.python else ():
-            stage = stage_name(build) if build in self.lock.sources else build
+            stage = StageName.of_source(build) if build in self.lock.sources else StageName(build)
             wheels = Files(f"{stage}.build-wheels", own.packages)
-            toolchains[stage] = OwnToolchain(f"{stage}.toolchain", wheels, own.without)
+            toolchains[stage] = OwnToolchain(stage.with_part(Part.TOOLCHAIN), wheels, own.without)
         return toolchains
 
     def toolchain_of(self, stage: str, shared: str = "toolchain") -> str:
@@ -143,7 +150,12 @@ class Plan:
     def sdists(self) -> list[Sdist]:
         pins = sorted(self.lock.wheels.items())
         return [
-            Sdist(f"sdist.{name}", pin.file.endswith(".zip"), pin.groups, self._patched.get(name))
+            Sdist(
+                StageName.of_sdist(name),
+                pin.file.endswith(".zip"),
+                pin.groups,
+                self._patched.get(name),
+            )
             for name, pin in pins
             if pin.is_sdist
         ]
@@ -175,10 +187,10 @@ class Plan:
         return bool(self.recipe.release.workdir or self.recipe.release.user)
 
     @property
-    def compile_stages(self) -> dict[str, str]:
+    def compile_stages(self) -> dict[str, StageName]:
         """The stage that compiles each source and source distribution."""
-        stages = {sdist.stage.removeprefix("sdist."): sdist.stage for sdist in self.sdists}
-        return stages | {build.name: f"{build.stage}.native" for build in self.builds}
+        stages = {str(sdist.stage.sdist): sdist.stage for sdist in self.sdists}
+        return stages | {build.name: build.native_stage for build in self.builds}
 
     @cached_property
     def dry_runs(self) -> list[SourceBuild]:
@@ -194,10 +206,7 @@ class Plan:
     @cached_property
     def overlays(self) -> list[Overlay]:
         pins = sorted(self.lock.overlay.items())
-        return [
-            self._changes(f"overlay.{stage_name(name)}", name, pin, pin.folder)
-            for name, pin in pins
-        ]
+        return [self._changes(f"overlay.{slug(name)}", name, pin, pin.folder) for name, pin in pins]
 
     def patched_wheels(self, group: Group | None = None) -> list[Overlay]:
         pins = in_group(self.lock.wheels, group) if group else self.lock.wheels
@@ -230,7 +239,7 @@ class Plan:
         for build in self.builds:
             pin = self.lock.sources[build.name]
             layout = self.layouts[build.name]
-            parts = {"native": layout.native, **layout.parts}
+            parts = {Part.NATIVE: layout.native, **layout.parts}
             trees = (TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items())
             clones.append(Clone(f"{build.stage}.clone", pin, tuple(trees)))
             clones += [
@@ -253,8 +262,8 @@ class Plan:
         layers += [Layer("ldconfig")] if self.library_layers else []
         layers += [Layer("replaces")] if self.replacing else []
         layers += [Layer("workdir")] if self.has_workdir else []
-        for part in ("python", "patched"):
-            layers += [Layer(f"{build.stage}.{part}") for build in builds if build.folders]
+        for part in (Part.PYTHON, Part.PATCHED):
+            layers += [Layer(build.stage.with_part(part)) for build in builds if build.folders]
         layers += [Layer(one.stage) for one in (*self.patched_wheels("run"), *self.overlays)]
         layers += [Layer("files")] if self.lock.files else []
         return [Layer("composition"), *layers] if layers else []
@@ -268,7 +277,7 @@ class Plan:
     def is_sealed(self, layer: Layer) -> bool:
         """Whether its stage is sure to have a listing. A builder's own template may make none."""
         own = (b for b in self.builds if not self.recipe.has_standard_template(b.settings))
-        return all(layer.stage.rpartition(".")[0] != build.stage for build in own)
+        return all(StageName(layer.stage).owner != build.stage for build in own)
 
     @property
     def _by_stability(self) -> list[SourceBuild]:
@@ -301,9 +310,9 @@ class Plan:
 
     @property
     def compiled_layers(self) -> list[Layer]:
-        sdists = sorted(self.sdists, key=lambda one: self._preference(one.stage.partition(".")[2]))
+        sdists = sorted(self.sdists, key=lambda one: self._preference(str(one.stage.sdist)))
         layers = [Layer(sdist.stage, "/out") for sdist in sdists if "run" in sdist.groups]
-        return layers + [Layer(f"{build.stage}.native") for build in self._by_stability]
+        return layers + [Layer(build.native_stage) for build in self._by_stability]
 
     @property
     def library_layers(self) -> list[Layer]:
@@ -321,8 +330,12 @@ class Plan:
     @property
     def changing_layers(self) -> list[Layer]:
         """Those that a change to Python files alone can touch."""
-        changing = re.compile(r"\.(python|patched)$|^(overlay|package)\.|^files$")
-        return [layer for layer in self.layers if changing.search(layer.stage)]
+        stages = {"files", *(one.stage for one in (*self.patched_wheels(), *self.overlays))}
+        return [
+            layer
+            for layer in self.layers
+            if layer.stage in stages or StageName(layer.stage).part in (Part.PYTHON, Part.PATCHED)
+        ]
 
     @property
     def listed_layers(self) -> list[Layer]:

@@ -14,8 +14,9 @@ from imgbuild.dockerfile.syntax import Stage, read_stages, without_network
 from imgbuild.engine.image import KEY_LABEL, SETTINGS_LABEL
 from imgbuild.recipe.jit_key import jit_key
 from imgbuild.recipe.load import read
+from imgbuild.recipe.stage_name import StageName
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,13 @@ class Rendering:
     """What decides the image besides its lock, for people to compare."""
     key: str
     stage_keys: Mapping[str, str]
-    compiling: frozenset[str]
-    """The stages that compile."""
+    with_compiler_cache: frozenset[str]
+    """The stages that mount the compiler cache."""
     replaceable: frozenset[str]
     """The compiling stages that an artifact can stand in for."""
 
     @property
-    def compile_stages(self) -> dict[str, str]:
+    def compile_stages(self) -> dict[str, StageName]:
         return self.plan.compile_stages
 
     @property
@@ -82,7 +83,7 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         settings=described,
         key=key,
         stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
-        compiling=frozenset(stage.name for stage in stages if stage.compiles),
+        with_compiler_cache=frozenset(one.name for one in stages if one.mounts_compiler_cache),
         replaceable=replaceable,
     )
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from imgbuild.inputs.rust.cargo import GitSource
+from imgbuild.inputs.rust.cargo import GitCrates
 
 HOME = "/deps/cargo"
 ENVIRONMENT = {
@@ -11,9 +11,6 @@ ENVIRONMENT = {
     "CARGO_NET_OFFLINE": "true",
     "CARGO_INCREMENTAL": "0",
 }
-
-GitCrates = Mapping[GitSource, Mapping[str, str]]
-"""For each repository, where its crates and their workspace's manifest are in it."""
 
 
 def environment(env: Mapping[str, str]) -> dict[str, str]:

@@ -5,35 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from imgbuild.dockerfile import rust
-from imgbuild.dockerfile.inputs import Files, stage_name
+from imgbuild.dockerfile.inputs import Files
+from imgbuild.inputs.layout import Layout
 from imgbuild.recipe.lock import CARGO, GIT_CRATES, DownloadPin, SourcePin
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Build, Dep
+from imgbuild.recipe.stage_name import Part, StageName, slug
 
 # A stage that is given hidden files sees this in the place of the commit. See split.py.
 COMMIT_PLACEHOLDER = "b91e7d4f" * 5
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a source's tree reaches its stages."""
-
-    native: str
-    """The tree that the compiling stage is given."""
-    folders: tuple[str, ...] = ()
-    """Those of its Python packages."""
-    parts: Mapping[str, str] = field(default_factory=dict)
-    """The trees of the `python` and `patched` stages, if it has them."""
-    hidden: Mapping[str, int] = field(default_factory=dict)
-    """The mode of each file that the compiling stage gets a placeholder for."""
-    file_list: bool = False
-    """Its wheel takes files from git's list."""
-    extra_projects: tuple[str, ...] = ()
-    """Those of `build.extra_projects` that the tree has."""
-    cuda_files: int = 0
-    git_crates: rust.GitCrates = field(default_factory=dict)
-    predictions: Mapping[str, str] = field(default_factory=dict)
-    """The files that tell the compile what to check, by name."""
 
 
 class Layer(NamedTuple):
@@ -46,7 +26,7 @@ class SourceBuild:
     """What a builder's template is given. It must seal /out in the stage STAGE.native."""
 
     name: str
-    stage: str
+    stage: StageName
     settings: Build
     env: dict[str, str]
     """The release's variables, and those that hand over the dependencies."""
@@ -64,6 +44,10 @@ class SourceBuild:
     is_needed: bool = False
     downloads: Files | None = None
     predictions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def native_stage(self) -> StageName:
+        return self.stage.with_part(Part.NATIVE)
 
     @property
     def description(self) -> str:
@@ -91,7 +75,7 @@ def source_build(
     release: Release, pin: SourcePin, name: str, layouts: Mapping[str, Layout]
 ) -> SourceBuild:
     settings = release.builds[name]
-    stage = stage_name(name)
+    stage = StageName.of_source(name)
     given = release.build_environment(name)
     env = rust.environment(given) if settings.rust else given
     for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
@@ -109,7 +93,7 @@ def source_build(
         stage=stage,
         settings=settings.model_copy(update={"outputs": settings.expected(pin.deps)}),
         env=env,
-        deps={dep: f"{stage}.dep.{stage_name(dep)}" for dep in sorted(pin.deps)},
+        deps={dep: f"{stage}.dep.{slug(dep)}" for dep in sorted(pin.deps)},
         version=version,
         folders=layout.folders if layout.parts else (),
         hidden=bool(layout.hidden),
@@ -121,13 +105,15 @@ def source_build(
         ),
         predictions=layout.predictions,
         is_needed=name in release.needed_by(*release.builds),
-        downloads=Files(f"{stage}.downloads", _placed(name, pin.placed)) if pin.placed else None,
+        downloads=Files(stage.with_part(Part.DOWNLOADS), _placed(name, pin.placed))
+        if pin.placed
+        else None,
     )
 
 
 def _layers_of(name: str, layout: Layout) -> list[Layer]:
-    parts = ["native", *layout.parts]
-    return [Layer(f"{stage_name(name)}.{part}") for part in parts]
+    stage = StageName.of_source(name)
+    return [Layer(stage.with_part(part)) for part in (Part.NATIVE, *layout.parts)]
 
 
 def _placed(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:

@@ -28,8 +28,7 @@ class Stage:
     """The files and folders of the context that it mounts or copies. `.` is all of it."""
     copies: set[str] = field(default_factory=set)
     """Those of them that it copies with the modes that they have in the context."""
-    compiles: bool = False
-    """It mounts a locked cache, so such stages run one at a time."""
+    mounts_compiler_cache: bool = False
 
     @property
     def uses(self) -> set[str]:
@@ -128,8 +127,8 @@ def _add_mount(stage: Stage, mount: str) -> None:
         stage.takes.add((options["from"].lower(), f"/{source}"))
     elif options.get("type", "bind") == "bind":
         stage.files.add(source)
-    if options.get("sharing") == "locked":
-        stage.compiles = True
+    elif options["type"] == "cache" and options.get("target") == "/ccache":
+        stage.mounts_compiler_cache = True
 
 
 def _add_copy(stage: Stage, flags: dict[str, str], paths: str) -> None:

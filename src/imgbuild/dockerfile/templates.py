@@ -7,32 +7,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import jinja2
-from jinja2.bccache import Bucket
 
-import imgbuild
 from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput
+from imgbuild.core.files import can_write
 from imgbuild.recipe.load import DEFAULT_TEMPLATE, read
 from imgbuild.recipe.values import split_on_own_name
 from imgbuild.recipe.workspace import LIBRARY, Workspace, private_scripts
-from imgbuild.store.files import Store
-
-
-class _Compiled(jinja2.BytecodeCache):
-    """A cache of compiled templates. The store detects corruption, and Jinja a changed source."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        if saved := self.store.recall("memo/template", self._key(bucket)):
-            bucket.bytecode_from_string(bytes.fromhex(saved))
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        self.store.remember("memo/template", self._key(bucket), bucket.bytecode_to_string().hex())
-
-    def _key(self, bucket: Bucket) -> object:
-        return [imgbuild.__version__, bucket.key]
+from imgbuild.store.records import MEMOS, program_digest
+from imgbuild.store.store import Store
 
 
 def fill(
@@ -65,7 +48,12 @@ def _filled(
     load: Callable[[str], str], name: str, store: Store | None, values: Mapping[str, object]
 ) -> str:
     environment = _environment(load)
-    environment.bytecode_cache = _Compiled(store) if store else None
+    if store and can_write(folder := store.root / MEMOS / "templates"):
+        folder.mkdir(parents=True, exist_ok=True)
+        # The compiled code also depends on the environment's filters and options.
+        environment.bytecode_cache = jinja2.FileSystemBytecodeCache(
+            str(folder), f"%s-{program_digest()[:16]}"
+        )
     with _explained(name):
         text = environment.get_template(name).render(**values)
     return re.sub(r"\n{3,}", "\n\n", text)

@@ -1,7 +1,7 @@
 """BuildKit, through `docker buildx`."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -92,7 +92,6 @@ class Builder:
         named_contexts: Mapping[str, str],
         log: Path,
         *,
-        compiling: Collection[str] = (),
         cached: StepTest | None = None,
         observer: Observer | None = None,
     ) -> None:
@@ -101,7 +100,7 @@ class Builder:
         # Name the builder explicitly, so that `docker buildx use` has no effect.
         command += [f"--builder={self.name or self.engine.context}", "--provenance=false", *options]
         command += [f"--build-context={name}={place}" for name, place in named_contexts.items()]
-        attempt = partial(self._attempt, [*command, str(context)], log, compiling, cached, observer)
+        attempt = partial(self._attempt, [*command, str(context)], log, cached, observer)
         for _ in range(_ATTEMPTS - 1):
             try:
                 return attempt()
@@ -113,7 +112,6 @@ class Builder:
         self,
         command: list[str],
         log: Path,
-        compiling: Collection[str],
         cached: StepTest | None,
         observer: Observer | None,
     ) -> None:
@@ -121,7 +119,7 @@ class Builder:
             log.open("a", encoding="utf-8") as file,
             self.engine.spawn(*command, stderr=process.STDOUT) as child,
         ):
-            progress = Progress(file, compiling, observer)
+            progress = Progress(file, observer)
             for _ in progress.follow(child.stdout or ()):
                 if cached and any(s.has_printed and cached(s) for s in progress.steps.values()):
                     raise NotCached("the builder's cache no longer has the last build")

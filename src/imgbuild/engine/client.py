@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgbuild.core import events, process
 from imgbuild.core.errors import MissingResource
-from imgbuild.core.folders import can_write, user_folder
+from imgbuild.core.files import can_write, user_folder
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.errors import (
     BY_STATUS,

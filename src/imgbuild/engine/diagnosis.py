@@ -7,6 +7,8 @@ matched, and never a diagnostic about a line of code.
 import re
 from collections.abc import Iterator, Sequence
 
+from imgbuild.recipe.stage_name import StageName
+
 _LAST_LINES = 400
 _LONGEST_REPORT = 40
 _ABOUT_CODE = re.compile(r"\s*\d* \| |\S+(:\d+(:\d+)?|\(\d+\)): (error|warning|note|remark)\b")
@@ -69,7 +71,7 @@ def cause(output: Sequence[str]) -> str:
 def advice(stage: str, output: Sequence[str]) -> str:
     """What to set, where the output shows that a build needs something undeclared."""
     said = list(_reports(output))[::-1]
-    is_sdist = stage.startswith("sdist.")
+    is_sdist = bool(StageName(stage).sdist)
     packages = "python.build_packages" if is_sdist else "build.requires"
     if any(line.startswith(_WRONG_TARGET) for line in output):
         return (

@@ -19,9 +19,10 @@ from imgbuild.core.hashing import sha256
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
-_MEMO = "memo/layer-order"
+_IS_MISORDERED = Memo("layer-order", bool)
 _MOUNT = "/imgbuild-layers"
 _FILE_ENTRY = b'{"type":1,'
 
@@ -31,12 +32,13 @@ def is_misordered(engine: Engine, image: Image, count: int, store: Store) -> boo
     if ["Native Overlay Diff", "true"] not in (engine.info.get("DriverStatus") or ()):
         return False  # Such an engine has only one order.
     chain_ids = dict([*zip(image.layers, _chain_ids(image.layers), strict=True)][-count:])
-    known = {layer: store.recall(_MEMO, layer) for layer in chain_ids}
+    known = {layer: store.recall(_IS_MISORDERED, layer) for layer in chain_ids}
     if new := {layer: chain_ids[layer] for layer in known if known[layer] is None}:
         with suppress(MissingResource):
             for layer, paths in _listings(engine, image, new):
-                known[layer] = paths == sorted(paths) != sorted(paths, key=lambda p: p.split("/"))
-                store.remember(_MEMO, layer, known[layer])
+                by_folder = sorted(paths, key=lambda path: path.split("/"))
+                known[layer] = is_wrong = paths == sorted(paths) != by_folder
+                store.remember(_IS_MISORDERED, layer, is_wrong)
     return any(known.values())
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from base64 import b64decode
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
@@ -13,6 +13,7 @@ from typing import IO, Any
 from imgbuild.core import display, events
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine import diagnosis
+from imgbuild.recipe.stage_name import StageName
 
 _STEP = re.compile(r"\[(?:\S+/\S+ )?([a-z][\w.-]*) +(\d+)/(\d+)\] RUN ")
 _FIRST_STEP = "[internal] load build definition"
@@ -28,10 +29,8 @@ _SMALL_UPLOAD = 100 << 20
 
 @dataclass
 class Step:
-    stage: str
+    stage: StageName
     shown: bool
-    compiles: bool
-    """It waits for the compiler cache's lock, so it is timed from its first output."""
     began: float | None = None
     ended: bool = False
     error: str = ""
@@ -66,24 +65,21 @@ class Observer:
         self.worker = worker
         self.last_heard = time.monotonic()
 
-    def unit(self, stage: str, report: str) -> None:
+    def unit(self, stage: StageName, report: str) -> None:
         pass
 
-    def finished(self, stage: str) -> None:
+    def finished(self, stage: StageName) -> None:
         pass
 
-    def fraction_done(self, stage: str) -> float | None:
+    def fraction_done(self, stage: StageName) -> float | None:
         """A better measure than the build tool's count, if it has one."""
         return None
 
 
 class Progress:
-    def __init__(
-        self, log: IO[str], compiling: Collection[str], observer: Observer | None = None
-    ) -> None:
+    def __init__(self, log: IO[str], observer: Observer | None = None) -> None:
         self.log = log
         self.observer = observer or Observer()
-        self.compiling = compiling
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
         self.told: set[str] = set()
@@ -141,7 +137,7 @@ class Progress:
             self.upload = None
             self.uploads.clear()
         elif sent > _SMALL_UPLOAD:
-            self.upload = self.upload or Step(_UPLOAD, True, False, began=time.monotonic())
+            self.upload = self.upload or Step(StageName(_UPLOAD), True, began=time.monotonic())
             self._tell(self.upload, "progress", display.size(sent))
 
     def _is_replayed(self, moment: str | None) -> bool:
@@ -156,14 +152,15 @@ class Progress:
             found = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
             stage = found[1] if found else "export" if exporting else name[:60]
-            step = Step(stage, shown=bool(found or exporting), compiles=stage in self.compiling)
+            step = Step(StageName(stage), shown=bool(found or exporting))
             step.steps_after = int(found[3]) - int(found[2]) if found else None
             self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
         if step.ended or not vertex.get("started"):
             return
-        is_waiting = step.compiles and (vertex.get("error") or not vertex.get("completed"))
+        # A compile first waits for its turn, so it is timed from its first output.
+        is_waiting = step.stage.compiles and (vertex.get("error") or not vertex.get("completed"))
         is_cached = vertex.get("cached") or self._is_replayed(vertex.get("completed"))
         if not (is_waiting or is_cached or self._is_replayed(vertex["started"])):
             self._begin(step)
@@ -175,7 +172,7 @@ class Progress:
             state = "cached" if is_cached else f"done in {step.seconds:.1f} s"
             self.log.write(f"[{step.stage}] {step.error or state}\n")
             self._tell(step, "failed" if step.error else "done")
-            if step.compiles and not step.error:
+            if step.stage.compiles and not step.error:
                 self.observer.finished(step.stage)
 
     def _begin(self, step: Step) -> None:

@@ -8,10 +8,11 @@ from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.engine.archive import Blob, ImageArchive, stored_layers
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 _NO_SUCH_PROGRAM = 127  # An image that imgbuild did not build may have no `true`.
-_MEMO = "memo/stored-layers"
+_STORED_LAYERS = Memo("stored-layers", list[tuple[str, int, str]])
 
 
 class IdentityMismatch(CheckFailed):
@@ -38,7 +39,7 @@ def _blobs_of_any(images: Sequence[Image], engine: Engine, store: Store) -> tupl
     """The containerd store names a layer by the digest of its download, which is usually gzipped.
     Only `docker save` tells that digest. An ID there covers the manifest, so the answer is kept."""
     for image in images:
-        if known := store.recall(_MEMO, [image.id, image.platform]):
+        if known := store.recall(_STORED_LAYERS, [image.id, image.platform]):
             return tuple(Blob(*fields) for fields in known)
     smallest = min(images, key=lambda image: image.size)
     with events.step(f"read the layers of {smallest.id[7:19]} on {engine.host or 'this engine'}"):
@@ -48,8 +49,8 @@ def _blobs_of_any(images: Sequence[Image], engine: Engine, store: Store) -> tupl
 
 
 def _remember(store: Store, image: Image, blobs: Sequence[Blob]) -> None:
-    fields = [[blob.digest, blob.size, blob.compression] for blob in blobs]
-    store.remember(_MEMO, [image.id, image.platform], fields)
+    fields = [(blob.digest, blob.size, blob.compression) for blob in blobs]
+    store.remember(_STORED_LAYERS, [image.id, image.platform], fields)
 
 
 def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store: Store) -> Image:

@@ -8,14 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core import events, process
 from imgbuild.core.display import duration, redact, some
 from imgbuild.core.errors import CheckFailed, MissingResource, Offline
 from imgbuild.core.findings import ReleaseErrors
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.dockerfile.inputs import stage_name
-from imgbuild.engine.client import last_line
+from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
 from imgbuild.fleet.distribute import distribute, saved_layers
 from imgbuild.fleet.logs import WatchedNode, following_logs
@@ -26,7 +24,11 @@ from imgbuild.gating.gpu.access import Access, find_gpu
 from imgbuild.gating.gpu.machine import SERVER, Machine, Shortage, examine, killed
 from imgbuild.image import jit
 from imgbuild.image.receipt import Gpu
+from imgbuild.image.tags import scratch_tag
 from imgbuild.recipe.gate import Cluster, Gate
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.stage_name import slug
+from imgbuild.store.store import Store
 
 _POLL = 0.5
 _STOP_TIMEOUT = 600
@@ -40,7 +42,8 @@ class _Launch:
     nodes: list[WatchedNode]
     log: Path
     volumes: list[tuple[Gpu | None, jit.Volume]]
-    context: Context
+    recipe: Recipe
+    store: Store
     gpus: dict[str, Access]
     before: dict[str, Machine]
     keys: list[str]
@@ -74,7 +77,7 @@ class _Launch:
             return killed("a process of the server")
         if node.is_running():
             return None  # `stop` has left our own server there, which is no shortage.
-        after = examine(self.context.recipe, node.image, node.engine, self.gpus[node.name])
+        after = examine(self.recipe, node.image, node.engine, self.gpus[node.name])
         return after.shortage_behind(output, SERVER, self.before[node.name])
 
     def confirm(self) -> None:
@@ -91,36 +94,44 @@ class _Launch:
                 for other, v in self.volumes
                 if jit.cache_key(v.image, other) == jit.cache_key(volume.image, gpu)
             ]
-            jit.keep(self.context.store, alike, gpu)
+            jit.keep(self.store, alike, gpu)
 
 
 @contextmanager
-def serve(context: Context, image: Image, name: str, gate: Gate) -> Iterator[_Launch]:
+def serve(
+    recipe: Recipe,
+    here: Engine,
+    store: Store,
+    image: Image,
+    name: str,
+    gate: Gate,
+    *,
+    offline: bool,
+) -> Iterator[_Launch]:
     """Run `start`, and always run `stop` afterwards, even after an error."""
     cluster = gate.cluster
     assert cluster
-    if context.offline:
+    if offline:
         raise Offline("a cluster needs the network")
-    recipe = context.recipe
-    tag = context.scratch_tag("cluster")
+    tag = scratch_tag(recipe, here, "cluster")
     with ExitStack() as stack:
         for host in sorted(cluster.nodes):  # Lock each node, so that two runs cannot share one.
             stack.enter_context(
-                context.store.locked(f"node {host}", waiting=f"waiting for another gate on {host}")
+                store.locked(f"node {host}", waiting=f"waiting for another gate on {host}")
             )
-        _require_idle(context, cluster, {})
-        nodes = _send(context, image, tag, name, cluster)
+        _require_idle(recipe, here, cluster, {})
+        nodes = _send(recipe, here, store, image, tag, name, cluster)
         gpus = {one.name: find_gpu(recipe, one.image, one.engine) for one in nodes}
         before = {one.name: examine(recipe, one.image, one.engine, gpus[one.name]) for one in nodes}
-        _require_idle(context, cluster, before)
+        _require_idle(recipe, here, cluster, before)
         env = {**os.environ, "IMGBUILD_IMAGE": tag, "IMGBUILD_NODES": " ".join(cluster.nodes)}
-        volumes = _volumes(context, nodes, gpus, stack) if gate.keep_jit else []
+        volumes = _volumes(store, nodes, gpus, stack) if gate.keep_jit else []
         env["IMGBUILD_JIT_MOUNTS"] = " ".join(volumes[0][1].mounts) if volumes else ""
         log = recipe.workspace.log(recipe.name, f"gate-{name}-launcher")
         launcher = _Launcher(cluster, recipe.workspace.root, env, log)
         keys = api_keys.known_keys(gate, image)
         kept = [] if recipe.trial else volumes
-        launch = _Launch(cluster.url, nodes, log, kept, context, gpus, before, keys)
+        launch = _Launch(cluster.url, nodes, log, kept, recipe, store, gpus, before, keys)
         stack.callback(launch.hide_keys)
         try:
             with following_logs(nodes), launcher.spawn(cluster.start) as child:
@@ -174,13 +185,15 @@ class _Launcher:
                 )
 
 
-def _require_idle(context: Context, cluster: Cluster, examined: Mapping[str, Machine]) -> None:
+def _require_idle(
+    recipe: Recipe, here: Engine, cluster: Cluster, examined: Mapping[str, Machine]
+) -> None:
     """A node's memory can be examined only once it has the image."""
     advice = "Stop it yourself, and run the gate again."
     for name in cluster.nodes:
-        engine = node_or_here(name, context.engine)
+        engine = node_or_here(name, here)
         engine.require()
-        if serving := running(engine, context.release.name):
+        if serving := running(engine, recipe.release.name):
             raise Shortage(f"{name} is serving: {', '.join(serving)} is running", advice)
         if shortage := (examined.get(name) or Machine.of(engine)).shortage(SERVER):
             raise _on(name, shortage)
@@ -208,34 +221,30 @@ def _answers(url: str, *, ready: bool) -> bool:
 
 
 def _send(
-    context: Context, image: Image, tag: str, gate: str, cluster: Cluster
+    recipe: Recipe, here: Engine, store: Store, image: Image, tag: str, gate: str, cluster: Cluster
 ) -> list[WatchedNode]:
-    engines = {name: node_or_here(name, context.engine) for name in cluster.nodes}
-    with context.store.scratch() as scratch:
+    engines = {name: node_or_here(name, here) for name in cluster.nodes}
+    with store.scratch() as scratch:
         try:
-            states = distribute(
-                image, tag, engines, context.store, saved_layers(context.engine, image, scratch)
-            )
+            states = distribute(image, tag, engines, store, saved_layers(here, image, scratch))
         except ReleaseErrors as problems:
             raise MissingResource(problems.message) from None
     nodes = []
     for state in states:
         assert state.image
-        log = context.recipe.workspace.log(
-            context.recipe.name, f"gate-{gate}-{stage_name(state.name)}"
-        )
+        log = recipe.workspace.log(recipe.name, f"gate-{gate}-{slug(state.name)}")
         nodes.append(WatchedNode(state.name, state.engine, state.image, log))
     return nodes
 
 
 def _volumes(
-    context: Context, nodes: list[WatchedNode], gpus: Mapping[str, Access], stack: ExitStack
+    store: Store, nodes: list[WatchedNode], gpus: Mapping[str, Access], stack: ExitStack
 ) -> list[tuple[Gpu | None, jit.Volume]]:
     name = jit.scratch_name()
     volumes = []
     for one in nodes:
         gpu = gpus[one.name].gpu
-        volume = jit.scratch_volume(one.engine, one.image, name, context.store, gpu)
+        volume = jit.scratch_volume(one.engine, one.image, name, store, gpu)
         volumes.append((gpu, stack.enter_context(volume)))
     return volumes
 

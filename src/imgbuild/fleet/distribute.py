@@ -16,7 +16,7 @@ from imgbuild.engine.image import Image
 from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
 from imgbuild.fleet.node import AT_ONCE, free_disk
 from imgbuild.image.tags import immutable, is_release_tag, require_unclaimed
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 _SPARE = 1 << 28
 
@@ -47,10 +47,12 @@ def distribute(
 
     `record` is given only for a release's own tag, and is called before that moves anywhere.
     """
-    found = Findings()
+    findings = Findings()
 
     def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
-        done = process.parallel(lambda v: found.attempt(v.name, partial(work, v)), states, AT_ONCE)
+        done = process.parallel(
+            lambda v: findings.attempt(v.name, partial(work, v)), states, AT_ONCE
+        )
         return [state for state in done if state]
 
     def inspect(state: NodeState) -> NodeState:
@@ -74,11 +76,11 @@ def distribute(
         states = each(partial(send, pack(min(skips))), states)
     for state in states:
         if approve and state.image:
-            found.attempt(state.name, partial(approve, state.engine, state.image))
-    if found.all():
+            findings.attempt(state.name, partial(approve, state.engine, state.image))
+    if findings.all():
         advice = "Fix that, and run this again. What was sent stays."
-        found.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
-        raise ReleaseErrors(found.all())
+        findings.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
+        raise ReleaseErrors(findings.all())
     if record:
         record()
     _move_tags(states, tag, is_earned=bool(record))

@@ -4,25 +4,26 @@ from collections.abc import Iterable
 
 from imgbuild.image import tags
 from imgbuild.image.tags import Tagging
-from imgbuild.store.files import Store
+from imgbuild.store import older
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 History = dict[str, list[Tagging]]
 """By node, oldest first."""
 
-_KIND = "node-histories"
+_HISTORIES = Durable("node-histories", list[tuple[str, list[Tagging]]])
 
 
 def of_nodes(store: Store, tag: str) -> History:
-    if (saved := store.recall(_KIND, tag)) is not None:
-        return {name: [Tagging(*one) for one in taggings] for name, taggings in saved}
-    # A store of the first release has one list for all its nodes.
-    shared = store.recall("deployments", tag) or {"nodes": [], "identities": []}
-    taggings = [one for one in tags.history(store, tag) if one.identity in shared["identities"]]
-    return {name: list(taggings) for name in shared["nodes"]}
+    if (saved := store.recall(_HISTORIES, tag)) is not None:
+        return dict(saved)
+    shared = store.recall(older.DEPLOYMENTS, tag) or older.Deployments()
+    taggings = [one for one in tags.history(store, tag) if one.identity in shared.identities]
+    return {name: list(taggings) for name in shared.nodes}
 
 
 def record(store: Store, tag: str, history: History) -> None:
-    store.remember(_KIND, tag, list(history.items()))
+    store.remember(_HISTORIES, tag, list(history.items()))
 
 
 def add(store: Store, tag: str, nodes: Iterable[str], tagging: Tagging) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from imgbuild.context import Context
 from imgbuild.core import process
 from imgbuild.core.errors import Error
 from imgbuild.engine.client import OWNER_LABEL, Engine
@@ -12,6 +11,8 @@ from imgbuild.fleet import history
 from imgbuild.fleet.node import AT_ONCE, HERE, node_or_here
 from imgbuild.fleet.warm import is_warm
 from imgbuild.image import tags
+from imgbuild.recipe.load import Recipe
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,21 @@ class Status:
     """The identities that the tag was given there, oldest first."""
 
 
-def status(context: Context, names: Sequence[str]) -> list[Status]:
+def status(recipe: Recipe, here: Engine, store: Store, names: Sequence[str]) -> list[Status]:
     """With no `names`, the nodes of earlier syncs are asked."""
-    tag = context.recipe.tag
-    known = history.of_nodes(context.store, tag)
-    histories = known | {HERE: tags.history(context.store, tag)}
+    tag = recipe.tag
+    known = history.of_nodes(store, tag)
+    histories = known | {HERE: tags.history(store, tag)}
 
     def ask(name: str) -> Status:
-        engine = node_or_here(name, context.engine)
+        engine = node_or_here(name, here)
         earlier = [one.identity for one in histories.get(name, ())]
         try:
             engine.require()
-            containers = running(engine, context.release.name, context.recipe.name)
+            containers = running(engine, recipe.release.name, recipe.name)
             if not (tagged := engine.image(tag)):
                 return Status(name, tag, running=containers, history=earlier)
-            warm = is_warm(context, engine, tagged)
+            warm = is_warm(recipe, engine, tagged)
         except Error as error:
             return Status(name, tag, error=error.message, history=earlier)
         return Status(name, tag, tagged.identity, containers, warm=warm, history=earlier)

@@ -1,6 +1,5 @@
 """Installs stored JIT caches on engines."""
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import Error
 from imgbuild.core.warning_kinds import Warn
@@ -9,24 +8,26 @@ from imgbuild.engine.image import Image
 from imgbuild.gating.gpu.access import find_gpu
 from imgbuild.gating.gpu.machine import shortage_hiding
 from imgbuild.image import jit
+from imgbuild.recipe.load import Recipe
+from imgbuild.store.store import Store
 
 
-def install_cache(context: Context, name: str, engine: Engine, image: Image) -> bool:
+def install_cache(recipe: Recipe, store: Store, name: str, engine: Engine, image: Image) -> bool:
     """Whether the node is warm now. A failure only costs time, so it is a warning."""
     if not jit.folders_of(image):
         return False
     volume = jit.Volume.of(engine, image)
     try:
-        if not jit.stored_caches(context.store, image):
-            volume.install(context.store, None)
-            return is_warm(context, engine, image)
-        access = find_gpu(context.recipe, image, engine)
+        if not jit.stored_caches(store, image):
+            volume.install(store, None)
+            return is_warm(recipe, engine, image)
+        access = find_gpu(recipe, image, engine)
         if shortage := shortage_hiding(engine, access):
             raise shortage
         gpu = access.gpu
-        entry = jit.stored_cache(context.store, image, gpu)
+        entry = jit.stored_cache(store, image, gpu)
         with events.step(f"install the JIT caches on {name}"):
-            users = volume.install(context.store, entry)
+            users = volume.install(store, entry)
         if not entry:
             machine = f"{gpu.name} with the driver {gpu.driver}" if gpu else "a machine with no GPU"
             events.warn(
@@ -46,8 +47,8 @@ def install_cache(context: Context, name: str, engine: Engine, image: Image) -> 
     return held is not None and held[0] == jit.cache_key(image, gpu)
 
 
-def is_warm(context: Context, engine: Engine, image: Image) -> bool:
+def is_warm(recipe: Recipe, engine: Engine, image: Image) -> bool:
     """Whether an engine has caches for the image, and for its GPU and driver as they are now."""
     if not (jit.folders_of(image) and (held := jit.Volume.of(engine, image).holds())):
         return False
-    return held[0] == jit.cache_key(image, find_gpu(context.recipe, image, engine).gpu)
+    return held[0] == jit.cache_key(image, find_gpu(recipe, image, engine).gpu)

@@ -3,7 +3,10 @@
 from imgbuild.engine import bases, registry
 from imgbuild.engine.client import Engine
 from imgbuild.recipe.lock import Lock
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
+
+_BASE_LAYERS = Memo("base-layers", list[str])
 
 
 def base_layers(lock: Lock, engine: Engine, store: Store, *, offline: bool) -> tuple[str, ...]:
@@ -15,4 +18,4 @@ def base_layers(lock: Lock, engine: Engine, store: Store, *, offline: bool) -> t
             return list(image.layers)
         return list(registry.layers(engine, lock.base.reference, lock.platform, offline=offline))
 
-    return lock.base.layers or tuple(store.memo("base-layers", [lock.base.key, lock.platform], ask))
+    return lock.base.layers or tuple(store.memo(_BASE_LAYERS, [lock.base.key, lock.platform], ask))

@@ -8,13 +8,14 @@ from typing import Any
 
 from imgbuild.engine.image import Image
 from imgbuild.gating.layers import Layers, Listings
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 PROBES = ("identity", "symbols")
 """Those that divide their work into checks."""
 
-_MEMO = "memo/passed-checks"
-_EPOCH = "epoch"
+_PASSED = Memo("passed-checks", list[str])
+_EPOCH = Memo("passed-checks-epoch", str)
 
 
 class PassedChecks:
@@ -31,10 +32,10 @@ class PassedChecks:
         return asdict(layers) if layers.top else None
 
     def recall(self, definition: str) -> list[str]:
-        return list(self._store.recall(_MEMO, self._key(definition)) or ())
+        return list(self._store.recall(_PASSED, self._key(definition)) or ())
 
     def remember(self, definition: str, checks: list[str]) -> None:
-        self._store.remember(_MEMO, self._key(definition), checks)
+        self._store.remember(_PASSED, self._key(definition), checks)
 
     def _listed(self) -> Layers:
         with self._guard:
@@ -44,9 +45,9 @@ class PassedChecks:
     def _key(self, definition: str) -> object:
         image = self._image
         settings = (image.platform, image.env, image.user)
-        return [definition, self._listed().lower, settings, self._store.recall(_MEMO, _EPOCH)]
+        return [definition, self._listed().lower, settings, self._store.recall(_EPOCH, ())]
 
 
 def forget_all(store: Store) -> None:
     """Called after a full run fails, since it may have found damage in a layer that once passed."""
-    store.remember(_MEMO, _EPOCH, os.urandom(8).hex())
+    store.remember(_EPOCH, (), os.urandom(8).hex())

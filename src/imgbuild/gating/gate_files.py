@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path, PurePosixPath
 
+from imgbuild.core.files import hash_file
 from imgbuild.gating.payload import Payload
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import hash_file
 
 _LARGEST_HASHED = 64 << 20  # A larger file is a model's, and is known by its size.
 

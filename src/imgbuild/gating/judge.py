@@ -7,13 +7,13 @@ from typing import Any
 
 from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.core.files import write
 from imgbuild.engine.image import Image
 from imgbuild.gating import api_keys, scores
 from imgbuild.gating.gpu.machine import Shortage
 from imgbuild.image.receipt import Result, State
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
-from imgbuild.store.files import write
 
 _MOST_LINES = 20  # Of a result. Its log has them all.
 

@@ -11,7 +11,8 @@ from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, PatchedPin, SourcePin, TreePin, in_group
-from imgbuild.store.files import Store
+from imgbuild.recipe.stage_name import StageName
+from imgbuild.store.store import Store
 
 _MOST_LINES = 100
 
@@ -37,7 +38,7 @@ def _patched_trees(recipe: Recipe, lock: Lock) -> Iterator[tuple[str, str, TreeP
             yield build, name, pin
     for name, wheel in in_group(lock.wheels, "run").items():
         if wheel.is_sdist and name in lock.patched_packages:
-            yield f"sdist.{name}", name, lock.patched_packages[name]
+            yield StageName.of_sdist(name), name, lock.patched_packages[name]
 
 
 def _unpatched(objects: Objects, pin: TreePin | PatchedPin) -> Tree:

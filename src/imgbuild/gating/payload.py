@@ -13,10 +13,10 @@ import packaging
 
 from imgbuild import cuda
 from imgbuild.core import doubts
+from imgbuild.core.files import hash_file
 from imgbuild.core.hashing import digest, sha256
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import hash_file
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,11 @@ from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, in_group
-from imgbuild.store.files import Store
+from imgbuild.store.records import Durable, Memo
+from imgbuild.store.store import Store
+
+_RESULTS = Durable("receipts", Result)
+_LACKS_PYTHON = Memo("lacks-python", bool)
 
 
 @dataclass(frozen=True)
@@ -111,16 +115,16 @@ class GateRunner:
             reusable = reuse and not (
                 gate.depends_on_host or is_cold or has_failed or self._judge.baselines.get(name)
             )
-            earlier = self.store.recall("receipts", self._key(name, access)) if reusable else None
+            earlier = self.store.recall(_RESULTS, self._key(name, access)) if reusable else None
             if shortage and name in asking:
                 results[name] = self._judge.of_shortage(name, shortage)
             elif gate.gpu and not access.gpu:
                 results[name] = self._judge.result(name, "not-run", access.why_not)
-            elif earlier and earlier["state"] == "pass":
-                results[name] = Result.model_validate(earlier | {"reused": True})
+            elif earlier and earlier.state == "pass":
+                results[name] = earlier.model_copy(update={"reused": True})
             elif self._is_judged_outside(name):
                 results[name] = self._from_outside(name)
-                self.store.remember("receipts", self._key(name, access), results[name].plain())
+                self.store.remember(_RESULTS, self._key(name, access), results[name])
         waiting = {name: gate for name, gate in gates.items() if name not in results}
         if waiting:
             self.engine.sweep()
@@ -210,7 +214,7 @@ class GateRunner:
         if release.python or release.overlay or not (is_ours and probe in outside.PROBES):
             return False
         ask = partial(lacks_python, self.engine, self.image.id, release.interpreter)
-        return self.store.memo("lacks-python", self.image.identity, ask)
+        return self.store.memo(_LACKS_PYTHON, self.image.identity, ask)
 
     def _from_outside(self, name: str) -> Result:
         gate = self._gates[name]
@@ -338,7 +342,7 @@ class GateRunner:
         def record(outcome: dict[str, Any]) -> None:
             name = outcome["gate"]
             self._judge.keep_scores(outcome, results[name])
-            self.store.remember("receipts", self._key(name, access), results[name].plain())
+            self.store.remember(_RESULTS, self._key(name, access), results[name])
             if passed and "earlier" in orders[name] and outcome["state"] == "pass":
                 passed.remember(self._checks_definition(name), outcome.get("checks", []))
             elif name in reusing and "earlier" not in orders[name] and outcome["state"] != "pass":
@@ -351,7 +355,7 @@ class GateRunner:
                 record(outcome)
                 continue
             # Whatever the cause turns out to be, no build may reuse an earlier pass now.
-            self.store.forget("receipts", self._key(result.gate, access))
+            self.store.forget(_RESULTS, self._key(result.gate, access))
             if shortage := _if_killed(outcome):
                 results[result.gate] = self._judge.explained_by(result, shortage)
             elif before:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from imgbuild.core.errors import CheckFailed
+from imgbuild.core.files import hash_file
 from imgbuild.core.hashing import digest
 from imgbuild.engine.client import Engine
 from imgbuild.gating.gate_files import mounted_files
@@ -13,11 +14,12 @@ from imgbuild.gating.payload import Payload
 from imgbuild.image import tags
 from imgbuild.recipe.gate import Gate, Limit
 from imgbuild.recipe.load import Recipe, load
-from imgbuild.store.files import Store, hash_file
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 _OF_THE_METHOD = {"args", "env", "mounts", "gpu", "network", "ipc", "memlock", "devices"}
-_LATEST = "latest-scores"
-_BY_METHOD = "passed-scores"  # The kind "scores" of older stores holds failed numbers too.
+_LATEST = Durable("latest-scores", dict[str, dict[str, float]])
+_BY_METHOD = Durable("passed-scores", dict[str, float])
 
 
 def latest_scores(store: Store, identity: str) -> dict[str, dict[str, float]]:
@@ -36,7 +38,7 @@ class Scores:
         self, identity: str, name: str, gate: Gate, scores: Mapping[str, float], *, passed: bool
     ) -> None:
         """Every number is kept for reports, and only those of a pass as a baseline."""
-        self.store.remember(_LATEST, identity, latest_scores(self.store, identity) | {name: scores})
+        self.store.update(_LATEST, identity, lambda known: (known or {}) | {name: dict(scores)})
         if not passed:
             return
         key = [identity, self._method(name, gate)]

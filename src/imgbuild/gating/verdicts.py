@@ -13,9 +13,9 @@ from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
-_KIND = "verdicts"
 _OF_THE_CHECK = {"probe", "args", "scores"}
 _OF_THE_SETUP = {"env", "mounts", "gpu", "network", "ipc", "memlock", "devices"}
 
@@ -30,6 +30,9 @@ class _Verdict(NamedTuple):
     @property
     def is_failure(self) -> bool:
         return self.state in FAILURES
+
+
+_VERDICTS = Durable("verdicts", dict[str, _Verdict])
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,10 @@ class Verdicts:
             stands = earlier and (earlier.is_failure or self._is_same(earlier, name, gate))
             if result.state != "not-run" or not (stands or result.blocking):
                 verdicts[name] = _Verdict(result.state, _check(gate), self._setup(name, gate))
-        self.store.remember(_KIND, self.identity, verdicts)
+        self.store.remember(_VERDICTS, self.identity, verdicts)
 
     def exist(self) -> bool:
-        return self.store.recall(_KIND, self.identity) is not None
+        return self.store.recall(_VERDICTS, self.identity) is not None
 
     def failed(self) -> set[str]:
         return {name for name, verdict in self._recorded().items() if verdict.is_failure}
@@ -105,8 +108,7 @@ class Verdicts:
         return probe | mounted_files(self.workspace, gate)
 
     def _recorded(self) -> dict[str, _Verdict]:
-        recorded = self.store.recall(_KIND, self.identity) or {}
-        return {name: _Verdict(*verdict) for name, verdict in recorded.items()}
+        return self.store.recall(_VERDICTS, self.identity) or {}
 
 
 def _excuses(release: Release) -> dict[str, object]:

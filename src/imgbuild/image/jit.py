@@ -19,7 +19,7 @@ from imgbuild.engine.image import Image
 from imgbuild.image.receipt import Gpu
 from imgbuild.recipe import jit_key
 from imgbuild.store.compiled import Entry, jit_caches
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 # Containers mount the folders under live/. One rename puts a whole cache there.
 _UNPACK = """

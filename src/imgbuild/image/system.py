@@ -1,14 +1,14 @@
 """An image's operating system, as vulnerability scanners need to know it."""
 
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.image.inventory import installed_debs
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,16 @@ class System:
     """dpkg's `Source` of each package that has one. Advisories name the source package."""
 
 
+_SYSTEMS = Memo("system", System)
+
+
 def system_of(engine: Engine, image: Image, store: Store) -> System:
-    def read() -> dict[str, Any]:
+    def read() -> System:
         contents = files.read(engine, image, "/etc/os-release", "/var/lib/dpkg/status")
         os_release, status = ((content or b"").decode(errors="replace") for content in contents)
         release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", os_release, re.M))
         debs = installed_debs(status)
         sources = {deb["Package"]: deb["Source"] for deb in debs if "Source" in deb}
-        return asdict(System(release.get("ID"), release.get("VERSION_ID"), sources))
+        return System(release.get("ID"), release.get("VERSION_ID"), sources)
 
-    return System(**store.memo("system", image.identity, read))
+    return store.memo(_SYSTEMS, image.identity, read)

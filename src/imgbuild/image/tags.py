@@ -1,20 +1,36 @@
 """Release tags and their history."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import TRIAL_LABEL, Image, full_name
 from imgbuild.image.receipt import Receipt
-from imgbuild.store.files import Store
+from imgbuild.recipe.load import Recipe
+from imgbuild.store import older
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 
 def immutable(tag: str, identity: str) -> str:
     return f"{tag}-{identity[:12]}"
+
+
+def scratch_tag(recipe: Recipe, engine: Engine, purpose: str) -> str:
+    """Return a temporary tag that does not collide with any release's tag."""
+    trial = recipe.trial
+    if trial and purpose != trial.purpose:  # A build of the release may be running too.
+        purpose = f"{trial.purpose}-{purpose}"
+    usual = f"{recipe.tag}-{purpose}"
+    tag = engine.scratch_tag(recipe.tag, purpose, recipe.workspace.releases(built_in=True))
+    if tag != usual:
+        message = f"{usual} is the tag of another release, so {tag} is used in its place"
+        events.warn(Warn.TAGS, message)
+    return tag
 
 
 class Tagging(NamedTuple):
@@ -25,23 +41,40 @@ class Tagging(NamedTuple):
     identity: str
 
 
+@dataclass(frozen=True)
+class _History:
+    tag: str
+    identities: list[str]
+    serials: list[int]
+    latest: int
+    """The highest serial that was ever used."""
+
+
+_HISTORIES = Durable("tags", _History, older.tag_history)
+_BY_WORKSPACE = Durable("tag-workspaces", dict[str, str])
+
+
+def recorded_tags(store: Store) -> list[str]:
+    """Return every moving tag that has a history."""
+    return [saved.tag for saved in store.records(_HISTORIES)]
+
+
 def history(store: Store, tag: str) -> list[Tagging]:
-    """The images that a moving tag has pointed to, oldest first, except those rolled back."""
-    saved = store.recall("tags", tag) or {"identities": []}
-    serials = saved.get("serials") or range(len(saved["identities"]))
-    return list(map(Tagging, serials, saved["identities"]))
+    """Return the images that a moving tag has pointed to, oldest first, less those rolled back."""
+    saved = store.recall(_HISTORIES, tag)
+    return list(map(Tagging, saved.serials, saved.identities)) if saved else []
 
 
 def record(store: Store, tag: str, taggings: list[Tagging]) -> None:
-    saved = {"tag": tag, "identities": [one.identity for one in taggings]}
+    identities = [one.identity for one in taggings]
     serials = [one.serial for one in taggings]
     latest = max([_latest_serial(store, tag), *serials])
-    store.remember("tags", tag, saved | {"serials": serials, "latest": latest})
+    store.remember(_HISTORIES, tag, _History(tag, identities, serials, latest))
 
 
 def _latest_serial(store: Store, tag: str) -> int:
-    saved = store.recall("tags", tag) or {"identities": []}
-    return int(saved.get("latest", len(saved["identities"]) - 1))
+    saved = store.recall(_HISTORIES, tag)
+    return saved.latest if saved else -1
 
 
 def up_to(store: Store, tag: str, image: Image) -> list[Tagging]:
@@ -75,7 +108,7 @@ def is_release_tag(image: Image, tag: str) -> bool:
 
 def latest_by_workspace(store: Store, tag: str) -> dict[str, str]:
     """The identity that each workspace that still exists last gave a tag."""
-    latest: dict[str, str] = store.recall("tag-workspaces", tag) or {}
+    latest = store.recall(_BY_WORKSPACE, tag) or {}
     return {root: identity for root, identity in latest.items() if Path(root).is_dir()}
 
 
@@ -100,18 +133,19 @@ def refuse_trial(image: Image) -> None:
         raise CheckFailed(f"this image is a trial ({trial}), and can never be promoted", advice)
 
 
-def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
+def promote(
+    recipe: Recipe, engine: Engine, store: Store, image: Image, receipt: Receipt
+) -> list[str]:
     """Give an image that has passed its gates its immutable tag, and then the moving one."""
-    store = context.store
-    tag = context.recipe.tag
+    tag = recipe.tag
     if receipt.exit_code or receipt.identity != image.identity:
         raise CheckFailed(f"the image has not passed the gates of {tag}")
     refuse_trial(image)
     tags = [immutable(tag, image.identity), tag]
     if missing := [name for name in tags if name not in image.tags]:
-        require_unclaimed(context.engine, tag, image)
-        _warn_of_takeover(context, image)
-    holder = context.engine.image(tag) if missing else image
+        require_unclaimed(engine, tag, image)
+        _warn_of_takeover(recipe, engine, store, image)
+    holder = engine.image(tag) if missing else image
     earlier = (
         up_to(store, tag, holder) if holder and has_passed(holder, tag) else history(store, tag)
     )
@@ -120,23 +154,23 @@ def promote(context: Context, image: Image, receipt: Receipt) -> list[str]:
     # Record first, so that the tag never points to an image missing from the history.
     record(store, tag, earlier)
     for name in missing:
-        context.engine.tag(image, name)
-    ours = {str(context.recipe.workspace.root.resolve()): image.identity}
-    store.remember("tag-workspaces", tag, latest_by_workspace(store, tag) | ours)
+        engine.tag(image, name)
+    ours = {str(recipe.workspace.root.resolve()): image.identity}
+    store.remember(_BY_WORKSPACE, tag, latest_by_workspace(store, tag) | ours)
     return tags
 
 
-def _warn_of_takeover(context: Context, image: Image) -> None:
+def _warn_of_takeover(recipe: Recipe, engine: Engine, store: Store, image: Image) -> None:
     """Warn if the moving tag is taken from an image that another workspace tagged."""
-    tag = context.recipe.tag
-    holder = context.engine.image(tag)
+    tag = recipe.tag
+    holder = engine.image(tag)
     if not holder or holder.identity == image.identity:
         return
-    latest = latest_by_workspace(context.store, tag)
-    if latest.pop(str(context.recipe.workspace.root.resolve()), None) == holder.identity:
+    latest = latest_by_workspace(store, tag)
+    if latest.pop(str(recipe.workspace.root.resolve()), None) == holder.identity:
         return
     others = [root for root, identity in latest.items() if identity == holder.identity]
-    if others or holder.identity not in [one.identity for one in history(context.store, tag)]:
+    if others or holder.identity not in [one.identity for one in history(store, tag)]:
         origin = f"the workspace {others[0]}" if others else "another workspace, or by hand"
         kept = next((name for name in holder.tags if full_name(name) != full_name(tag)), holder.id)
         events.warn(Warn.TAGS, f"{tag} was last tagged from {origin}; that image remains as {kept}")

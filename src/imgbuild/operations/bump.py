@@ -5,26 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, CheckFailed, Error, did_you_mean
+from imgbuild.core.files import write
 from imgbuild.core.findings import Finding
-from imgbuild.core.textfile import saved_like
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.dockerfile.render import render
 from imgbuild.inputs.git.clone import clone
 from imgbuild.inputs.git.history import CommitRange, commit_range
 from imgbuild.inputs.git.remotes import Remotes
-from imgbuild.inputs.locking import keep_lock, remotes_of, resolve, resolve_source
-from imgbuild.inputs.resolver import Resolved
-from imgbuild.pipeline.planning import plan_of
+from imgbuild.inputs.lock_file import keep_lock
+from imgbuild.inputs.resolver import Resolved, resolve
+from imgbuild.inputs.sources.kind import resolve_source
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.changes import Change, compare_locks
 from imgbuild.recipe.load import load, read
 from imgbuild.recipe.lock import Lock, Pin
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.values import is_ref
-from imgbuild.store.files import write
 
 ATTEMPTS = 3
 
@@ -38,48 +36,46 @@ class Bump:
     written: list[str]
 
 
-def bump(
-    context: Context, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
-) -> Bump:
+def bump(task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool) -> Bump:
     """If the new pin has problems, it is written and the lock is not, so that they can be fixed."""
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
-    file = context.recipe.files[0]
-    with context.exclusive():
+    file = task.recipe.files[0]
+    with task.writing_lock_file():
         for _ in range(ATTEMPTS):
-            if done := _attempt(context, name, ref, requests, dry_run=dry_run):
+            if done := _attempt(task, name, ref, requests, dry_run=dry_run):
                 return done
             events.note(f"{file} was changed meanwhile, so the bump starts again")
     raise CheckFailed(f"{file} keeps changing, so nothing was written", "Run the bump again.")
 
 
 def _attempt(
-    context: Context, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
+    task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
 ) -> Bump | None:
     """Returns None if someone else changed the release file in the meantime."""
-    workspace = context.recipe.workspace
-    file = context.recipe.files[0]
+    workspace = task.recipe.workspace
+    file = task.recipe.files[0]
     text = original = read(workspace, file)
-    context = _edited(context, original)
-    if name not in context.release.sources:
-        advice = did_you_mean(name, context.release.sources)
-        raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
-    source = context.release.sources[name]
+    task = _edited(task, original)
+    if name not in task.release.sources:
+        advice = did_you_mean(name, task.release.sources)
+        raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
+    source = task.release.sources[name]
     if source.from_:
         raise BadInput(f"{name} has the pin of {source.from_}", f"Bump {source.from_} instead.")
-    remotes = remotes_of(context)
-    previous = context.read_lock()
-    before = previous or resolve(context, None).lock
+    remotes = task.origins.remotes
+    previous = task.recipe.read_lock()
+    before = previous or resolve(task.origins, None).lock
     if ref:
         text = _with_pin(text, name, source, ref, remotes)
     for request in requests:
-        so_far = _edited(context, text).release.sources[name]
+        so_far = _edited(task, text).release.sources[name]
         text = _with_request(text, name, so_far, request, remotes)
     # With no lock, the old pins still show whether a dependency's declaration has moved.
     pins = previous or (before and before.model_copy(update={"python": None, "apt": None}))
-    text = _follow_deps(context, pins, name, text)
-    moved = _edited(context, text)
-    resolved = resolve(moved, pins)
+    text = _follow_deps(task, pins, name, text)
+    moved = _edited(task, text)
+    resolved = resolve(moved.origins, pins)
 
     old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
     commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
@@ -87,18 +83,19 @@ def _attempt(
         return None
     written = []
     if not dry_run and text != original:
-        write(workspace.root / file, saved_like(text, workspace.path(file).read_bytes()))
+        line_end = "\r\n" if b"\r" in workspace.path(file).read_bytes() else "\n"
+        write(workspace.root / file, text.replace("\n", line_end))
         written.append(file)
     if not dry_run and resolved.is_valid and resolved.lock != previous:
-        keep_lock(moved, previous, resolved.valid_lock(), frozen=False)
-        written.append(f"versions/{context.lock_path.name}")
-    to_compile = _to_compile(context, before, moved, resolved)
+        keep_lock(resolved, previous, frozen=False)
+        written.append(f"versions/{task.recipe.lock_path.name}")
+    to_compile = _to_compile(task, before, moved, resolved)
     return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
 
 
-def _edited(context: Context, text: str) -> Context:
-    file = context.recipe.files[0]
-    return replace(context, recipe=load(context.recipe.workspace, file, {file: text}))
+def _edited(task: Task, text: str) -> Task:
+    file = task.recipe.files[0]
+    return replace(task, recipe=load(task.recipe.workspace, file, {file: text}))
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
@@ -131,9 +128,9 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     return rewrite.put(text, (*path, index, "commit"), head)
 
 
-def _follow_deps(context: Context, previous: Lock | None, name: str, text: str) -> str:
+def _follow_deps(task: Task, previous: Lock | None, name: str, text: str) -> str:
     """Update the dependency pins that the release expects, since they follow the source's."""
-    deps = context.release.sources[name].deps
+    deps = task.release.sources[name].deps
 
     def put(content: str, place: tuple[str, str], value: str) -> str:
         return rewrite.put(content, ("sources", name, "deps", *place), value)
@@ -144,7 +141,8 @@ def _follow_deps(context: Context, previous: Lock | None, name: str, text: str) 
     if not expected:
         return text
     unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    source = resolve_source(_edited(context, unexpecting), previous, name)[0]
+    recipe = _edited(task, unexpecting).recipe
+    source = resolve_source(recipe, task.origins.remotes, previous, name)[0]
     for dep, key in expected:
         declared = getattr(source.pin.deps.get(dep), key, None) if source else None
         if declared and declared != getattr(deps[dep], key):
@@ -175,20 +173,14 @@ def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
     return [change for change in changes if change.new or resolved.is_valid]
 
 
-def _to_compile(
-    context: Context, before: Lock | None, moved: Context, resolved: Resolved
-) -> list[str]:
+def _to_compile(task: Task, before: Lock | None, moved: Task, resolved: Resolved) -> list[str]:
     """Where either side cannot be rendered, every source whose pins differ counts."""
     if not resolved.lock:
         return []
-    was = resolve(context, before) if before and resolved.is_valid else None
+    was = resolve(task.origins, before) if before and resolved.is_valid else None
     if was and was.is_valid:
-        old = _compile_keys(context, was.valid_lock())
-        new = _compile_keys(moved, resolved.lock)
+        old = task.render(was).compile_keys
+        new = moved.render(resolved).compile_keys
         return [name for name, key in new.items() if old.get(name) != key]
     earlier = before.sources if before else {}
     return [n for n in moved.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]
-
-
-def _compile_keys(context: Context, lock: Lock) -> dict[str, str]:
-    return render(plan_of(context.recipe, lock, context.store)).compile_keys

@@ -6,22 +6,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import imgbuild
-from imgbuild.context import Context
 from imgbuild.core import events, textfile
 from imgbuild.core.display import redact, some
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.core.files import hash_file, replacing
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.dockerfile.render import render
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.inputs.checks import secrets
 from imgbuild.inputs.git.objects import Objects
-from imgbuild.inputs.locking import relock
+from imgbuild.inputs.resolver import fetch
 from imgbuild.pipeline.artifacts import stored_artifacts
-from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.planning import plan_of
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
@@ -29,7 +28,7 @@ from imgbuild.recipe.values import inner_path
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.compiled import artifacts
-from imgbuild.store.files import Store, hash_file, replacing
+from imgbuild.store.store import Store
 
 _RECIPE = "workspace/"
 _FILES = "files/"
@@ -39,29 +38,30 @@ _URL = re.compile(r"""\w+://\S*[^\s"']""")
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 
 
-def make(context: Context, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
-    with context.exclusive(), context.store.scratch() as scratch:
-        lock = relock(context, context.read_lock())
-        fetch_packages(context, lock)
+def make(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
+    with task.using_store(), task.store.scratch() as scratch:
+        rendering = task.render(task.relock())
+        lock = rendering.plan.lock
+        fetch(task.origins, lock)
+        task.store.verify({pin.sha256 for pin in lock.stored()})
         members = {
-            _RECIPE + name: context.recipe.workspace.path(name)
-            for name in _recipe_files(context, lock)
+            _RECIPE + name: task.recipe.workspace.path(name) for name in _recipe_files(rendering)
         }
-        members |= _without_secrets(context.recipe, scratch)
+        members |= _without_secrets(task.recipe, scratch)
         programs = sorted(name for name, path in members.items() if path.stat().st_mode & 0o100)
         stored = (pin for pin in lock.stored() if not pin.is_in_workspace)
-        members |= {_FILES + pin.sha256: context.store.path(pin.sha256) for pin in stored}
-        members |= _artifacts(context, lock) if with_artifacts else {}
+        members |= {_FILES + pin.sha256: task.store.path(pin.sha256) for pin in stored}
+        members |= _artifacts(task, rendering) if with_artifacts else {}
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
-            Objects(context.store).pack(_commits_and_trees(lock), file)
-        if with_base and (base := context.engine.image(context.base(lock.base))):
+            Objects(task.store).pack(_commits_and_trees(lock), file)
+        if with_base and (base := task.engine.image(task.origins.base(lock.base).provide())):
             members[_BASE] = scratch / _BASE
             with events.step("save the base"), members[_BASE].open("wb") as file:
-                archive = ImageArchive.save(context.engine, base, scratch / "base", base.layers)
+                archive = ImageArchive.save(task.engine, base, scratch / "base", base.layers)
                 archive.write(file, bases.alias(lock.base, lock.platform))
         with events.step("write the bundle"):
-            about = {"release": context.recipe.name, "imgbuild": imgbuild.__version__}
+            about = {"release": task.recipe.name, "imgbuild": imgbuild.__version__}
             write_bundle(path, {**about, "executable": programs}, members)
     return lock
 
@@ -112,25 +112,24 @@ def _commits_and_trees(lock: Lock) -> Iterator[str]:
     yield from (origin.commit for origin in origins if origin and origin.commit)
 
 
-def _artifacts(context: Context, lock: Lock) -> dict[str, Path]:
-    store = context.store
-    rendering = render(plan_of(context.recipe, lock, store))
+def _artifacts(task: Task, rendering: Rendering) -> dict[str, Path]:
+    store = task.store
     stored = stored_artifacts(store, rendering).items()
     whole = {source: entry for source, entry in stored if store.has(entry.sha256, rehash=True)}
     if missing := sorted(rendering.compile_stages.keys() - whole.keys()):
-        raise context.not_built(f"the store has no artifact of {some(missing)}")
+        raise task.not_built(f"the store has no artifact of {some(missing)}")
     return {f"artifacts/{e.key}/{source}": store.path(e.sha256) for source, e in whole.items()}
 
 
-def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
+def _recipe_files(rendering: Rendering) -> Iterator[str]:
     """The release, its patches and lock, and the workspace's own builders and gates."""
-    recipe = context.recipe
-    workspace = context.recipe.workspace
+    recipe, lock = rendering.plan.recipe, rendering.plan.lock
+    workspace = recipe.workspace
     names = {
         *recipe.files,
         *recipe.patch_lists,
-        f"versions/{context.lock_path.name}",
-        *filter(None, [context.release.apt.key]),
+        f"versions/{recipe.lock_path.name}",
+        *filter(None, [recipe.release.apt.key]),
     }
     names |= {str(pin.origin) for pin in lock.stored() if pin.is_in_workspace}
     names |= {*recipe.copied_files()}
@@ -140,7 +139,7 @@ def _recipe_files(context: Context, lock: Lock) -> Iterator[str]:
         if patch.kind == "script":  # A script may read other files in its folder.
             folder = patch.file.rpartition("/")[0]
             beside += workspace.files_below(folder) if folder else workspace.files("")
-    used = [*recipe.builder_files, *render(plan_of(recipe, lock, context.store)).read]
+    used = [*recipe.builder_files, *rendering.read]
     _require_accepted(recipe, filter(secrets.holds_credentials, used))
     left_out = set(filter(secrets.holds_credentials, beside)).difference(names, used)
     if left_out:

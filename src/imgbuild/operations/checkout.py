@@ -3,21 +3,20 @@
 import shutil
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
+from imgbuild.core.files import write
 from imgbuild.core.findings import Finding, ReleaseErrors
 from imgbuild.inputs.git.objects import RAW_ATTRIBUTES
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.locking import resolve, resolve_source
+from imgbuild.inputs.resolver import resolve
+from imgbuild.inputs.sources.kind import resolve_source
 from imgbuild.inputs.sources.trees import Trees
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
-from imgbuild.store.files import write
 
 
-def checkout(
-    context: Context, name: str, folder: Path, edit: str | None
-) -> tuple[str, list[Finding]]:
+def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str, list[Finding]]:
     """`name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE.
 
     Returns the tree's hash, and what `check` finds wrong with it, such as a patch that is left out.
@@ -25,33 +24,35 @@ def checkout(
     """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
-    trees, patches, problems = _find(context, name)
+    trees, patches, problems = _find(task, name)
     committed = files = trees.result
     if edit:
         names = [patch.name for patch in patches]
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
         committed, files = trees.steps[names.index(edit) :][:2]
-    with context.store.scratch() as scratch:
+    with task.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
     return files.hash, problems
 
 
-def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
-    release = context.release
+def _find(task: Task, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
+    release = task.release
     (owner, _, dep) = name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
     locked = release.python.patches if release.python else {}
     packages = {key: package.patches for key, package in overlay.items()}
     packages |= {f"python/{key}": patches for key, patches in locked.items()}
     if name in packages:
-        resolved = resolve(context, context.read_lock())
-        trees = resolved.packages.get(name)
+        resolved = resolve(task.origins, task.recipe.read_lock())
+        trees = resolved.resolution.patched.get(name)
         findings = resolved.findings
         patches = packages[name]
     elif owner in release.sources:
-        source, findings = resolve_source(context, context.read_lock(), owner)
+        source, findings = resolve_source(
+            task.recipe, task.origins.remotes, task.recipe.read_lock(), owner
+        )
         known = {"": source.trees, **source.deps} if source else {}
         if known and dep not in known and not any(f.owner == name for f in findings):
             advice = did_you_mean(dep, filter(None, known))
@@ -60,10 +61,10 @@ def _find(context: Context, name: str) -> tuple[Trees, tuple[Patch, ...], list[F
         given = release.sources[owner]
         patches = given.deps.get(dep, Dep()).patches if dep else given.patches
         if given.from_ and not dep:
-            return _find(context, given.from_)
+            return _find(task, given.from_)
     else:
         advice = did_you_mean(name, [*release.sources, *packages])
-        raise BadInput(f"{context.recipe.name} has no source '{name}'", advice)
+        raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
 
     own = [finding for finding in findings if finding.owner in (name, owner)]
     if not trees or any(map(_prevents, own)):

@@ -2,23 +2,22 @@
 
 import re
 
-from imgbuild.context import Context
 from imgbuild.core.errors import BadInput
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
 from imgbuild.inputs.git.history import holds_commit, holds_request
-from imgbuild.inputs.locking import remotes_of
+from imgbuild.pipeline.task import Task
 
 
-def contains(context: Context, what: str) -> tuple[Image, dict[str, str]]:
+def contains(task: Task, what: str) -> tuple[Image, dict[str, str]]:
     """The release's image, and how each of its sources has a commit or `[SOURCE]#N`."""
-    image = context.engine.image(context.recipe.tag)
-    lock = image and embedded_lock(context.engine, image)
+    image = task.engine.image(task.recipe.tag)
+    lock = image and embedded_lock(task.engine, image)
     if not (image and lock):
-        raise context.not_built(f"{context.engine} has no image {context.recipe.tag} with a lock")
-    remotes = remotes_of(context)
+        raise task.not_built(f"{task.engine} has no image {task.recipe.tag} with a lock")
+    remotes = task.origins.remotes
     if request := re.fullmatch(r"([\w.-]*)#(\d+)", what):
-        name = request[1] or next(iter(context.release.sources), "")
+        name = request[1] or next(iter(task.release.sources), "")
         if name not in lock.sources:
             raise BadInput(f"the image has no source '{name}'")
         found = {name: holds_request(remotes, lock.sources[name], int(request[2]))}

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.dockerfile.render import Rendering, render
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.dockerfile.settings import carried, of_container
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
@@ -18,14 +17,14 @@ from imgbuild.inputs.git.history import CommitRange, commit_range
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.locking import resolve
+from imgbuild.inputs.resolver import resolve
 from imgbuild.pipeline.last_build import last_identity
-from imgbuild.pipeline.planning import plan_of
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.changes import Change, Facts, compare, compare_locks, lock_facts
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock, read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -130,10 +129,10 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
             raise BadInput(f"there is no file {name}")
         return Side(lock)
     if workspace.find_yaml(name if "/" in name else f"versions/{name}"):
-        context = Context(load(workspace, name), store, engine, offline)
-        previous = context.read_lock()
-        resolved = resolve(context, previous)
-        release = context.release
+        task = Task(load(workspace, name), store, engine, offline)
+        previous = task.recipe.read_lock()
+        resolved = resolve(task.origins, previous)
+        release = task.release
         if not resolved.is_valid and previous:
             events.warn(
                 Warn.PARTIAL_REPORT,
@@ -141,7 +140,7 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
             )
         lock = previous if previous and not resolved.is_valid else resolved.valid_lock()
         settings = of_container(release.environment, release.entrypoint, release.cmd)
-        rendering = render(plan_of(context.recipe, lock, store)) if resolved.is_valid else None
+        rendering = task.render(resolved) if resolved.is_valid else None
         return Side(lock, settings, rendering=rendering)
     if image := engine.image(name):
         settings = of_container(image.env, image.entrypoint, image.cmd)

@@ -12,7 +12,7 @@ from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import INSTALL_DOCKER, Engine, last_line
 from imgbuild.operations.doctor_gpu import examine_gpu
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 _PROGRAMS = {
     "git": (["git", "--version"], (2, 38), "Install it with: sudo apt-get install git"),
@@ -24,35 +24,35 @@ _ROOM_FOR_VLLM = 60 << 30
 
 
 def examine(engine: Engine, workspace: Workspace) -> tuple[Finding, ...]:
-    found = Findings()
-    _examine_programs(found)
-    if store := found.attempt("store", Store):
-        _examine_store(found, store)
-    if shutil.which("docker") and (info := found.attempt("engine", lambda: engine.info)):
+    findings = Findings()
+    _examine_programs(findings)
+    if store := findings.attempt("store", Store):
+        _examine_store(findings, store)
+    if shutil.which("docker") and (info := findings.attempt("engine", lambda: engine.info)):
         kind = "containerd" if engine.uses_containerd else "classic"
         what = f"{info['ServerVersion']} on {info['Architecture']}, {kind} store"
-        found.ok("engine", f"{what}, {plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}")
-        found.attempt("compiler cache", lambda: _examine_collector(found, engine))
-        found.attempt("gpu", lambda: examine_gpu(found, engine, workspace))
-    return found.all()
+        findings.ok("engine", f"{what}, {plural(info['NCPU'], 'core')}, {size(info['MemTotal'])}")
+        findings.attempt("compiler cache", lambda: _examine_collector(findings, engine))
+        findings.attempt("gpu", lambda: examine_gpu(findings, engine, workspace))
+    return findings.all()
 
 
-def _examine_programs(found: Findings) -> None:
+def _examine_programs(findings: Findings) -> None:
     for name, (command, least, advice) in _PROGRAMS.items():
         result = process.run(command) if shutil.which(command[0]) else None
         if result and not result.ok and not re.search("not a docker|unknown command", result.err):
             message = f"'{' '.join(command)}' failed: {last_line(result.err)}"
-            found.fail(name, MissingResource(message, advice))
+            findings.fail(name, MissingResource(message, advice))
             continue
         version = re.search(r"(\d+)\.(\d+)[\d.]*", result.text if result else "")
         if version and (int(version[1]), int(version[2])) >= least:
-            found.ok(name, version[0])
+            findings.ok(name, version[0])
         elif name == "buildx" and version and version[0] == "0.0.0" and _is_recent_buildx():
-            found.ok(name, f"{least[0]}.{least[1]} or later; it does not say which")
+            findings.ok(name, f"{least[0]}.{least[1]} or later; it does not say which")
         else:
             has = f"this is {version[0]}" if version else "it is not installed"
             message = f"{least[0]}.{least[1]} or later is needed, and {has}"
-            found.fail(name, MissingResource(message, advice))
+            findings.fail(name, MissingResource(message, advice))
 
 
 def _is_recent_buildx() -> bool:
@@ -60,9 +60,9 @@ def _is_recent_buildx() -> bool:
     return "dial-stdio" in process.run(["docker", "buildx", "--help"]).text
 
 
-def _examine_collector(found: Findings, engine: Engine) -> None:
+def _examine_collector(findings: Findings, engine: Engine) -> None:
     if idle := Builder(engine).cache_mount_lifetime():
-        found.warn(
+        findings.warn(
             Warn.MACHINE,
             "compiler cache",
             f"Docker may delete it when it has not been used for {idle}",
@@ -70,15 +70,15 @@ def _examine_collector(found: Findings, engine: Engine) -> None:
         )
 
 
-def _examine_store(found: Findings, store: Store) -> None:
+def _examine_store(findings: Findings, store: Store) -> None:
     free = shutil.disk_usage(store.root).free
     detail = f"{store.root}, {size(free)} free"
     if free < _ROOM_FOR_VLLM:
-        found.warn(
+        findings.warn(
             Warn.MACHINE,
             "store",
             detail,
             f"A vLLM image needs about {size(_ROOM_FOR_VLLM)} to build.",
         )
     else:
-        found.ok("store", detail)
+        findings.ok("store", detail)

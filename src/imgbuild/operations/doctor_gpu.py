@@ -14,25 +14,25 @@ _BASES = "localhost/imgbuild-base"
 _ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEASE --promote"
 
 
-def examine_gpu(found: Findings, engine: Engine, workspace: Workspace) -> None:
+def examine_gpu(findings: Findings, engine: Engine, workspace: Workspace) -> None:
     """Problems are only warnings, since a machine with no GPU can still build."""
     if refusal := try_empty_image(engine):
         cause = "no GPU, so the GPU's gates cannot run" if refusal == NO_GPU else refusal.cause
-        found.warn(Warn.MACHINE, "gpu", cause, refusal.advice or _ELSEWHERE)
+        findings.warn(Warn.MACHINE, "gpu", cause, refusal.advice or _ELSEWHERE)
         return
     # A base states which driver it needs, and only a base can load the driver's library.
     bases = [b for b in engine.images(f"reference={_BASES}") if not is_emulated(engine, b.platform)]
     answers = {_name(base): try_base(workspace, engine, base.id, {}) for base in bases}
     reports = (one.cause if isinstance(one, Refusal) else one.report for one in answers.values())
     if shortage := Machine.of(engine, "\n".join(reports)).shortage(KERNELS):
-        found.warn(Warn.MACHINE, "gpu", shortage.message, shortage.advice)
+        findings.warn(Warn.MACHINE, "gpu", shortage.message, shortage.advice)
     refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
     for name, refusal in refusals.items():
-        found.warn(Warn.MACHINE, "gpu", f"the base {name} has {refusal.cause}", refusal.advice)
+        findings.warn(Warn.MACHINE, "gpu", f"the base {name} has {refusal.cause}", refusal.advice)
     if not (refusals or shortage):
         cuda = driver_cuda_version() if is_local(engine) else ""
         driver = f", and the driver knows CUDA {cuda}" if cuda else ""
-        found.ok("gpu", f"containers get the GPU{driver}")
+        findings.ok("gpu", f"containers get the GPU{driver}")
 
 
 def _name(base: Image) -> str:

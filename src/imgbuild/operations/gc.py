@@ -25,8 +25,8 @@ from imgbuild.recipe.lock import Lock, parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store import perishable
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches
-from imgbuild.store.files import Store
 from imgbuild.store.garbage import remade, unused_files
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _forget_removed(store: Store) -> None:
 
 def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
     """The present and committed locks of each workspace of this store, and the last builds'."""
-    for root in {workspace.root, *map(Path, store.records("workspaces"))}:
+    for root in {workspace.root, *store.workspaces()}:
         yield from filter(None, map(read_lock, root.glob("versions/*.lock.json")))
         for name, content in committed_files(root / "versions", ".lock.json").items():
             with suppress(BadInput):  # Nothing can be built from it.
@@ -163,9 +163,8 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
 
 def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
     """The immutable tags that nothing needs any longer, each with its identity."""
-    for record in store.records("tags"):
-        tag = record["tag"]
-        built = record["identities"]
+    for tag in tags.recorded_tags(store):
+        built = [one.identity for one in tags.history(store, tag)]
         nodes = history.of_nodes(store, tag)
         sent = [*history.sent(nodes)[-1 - keep :], *(own[-1] for own in nodes.values() if own)]
         recent = {*built[-1 - keep :], *(one.identity for one in sent)}

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 import imgbuild
-from imgbuild.context import Context
 from imgbuild.core import events, textfile
 from imgbuild.core.errors import BadInput, Error
+from imgbuild.core.files import write
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.inputs.apt.packages import Apt
@@ -21,11 +21,12 @@ from imgbuild.inputs.base.pins import pin_base
 from imgbuild.inputs.git.objects import Objects, make_repository
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.origins import Origins
 from imgbuild.operations.builders import choose_builder
 from imgbuild.recipe import document, envfile, rewrite
 from imgbuild.recipe.load import load, read, stacked
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store, write
+from imgbuild.store.store import Store
 
 _STARTER = Path(imgbuild.__file__).parent / "starter"
 _PATCH = "versions/patches/greeting.yaml"
@@ -110,15 +111,16 @@ def start_from(
 
 def match_python(workspace: Workspace, store: Store, name: str) -> None:
     """Set a new release's 'python.version' to what its base has, or gets from apt."""
-    context = Context(load(workspace, name), store, Engine())
-    python = context.release.python
+    recipe = load(workspace, name)
+    origins = Origins(recipe, store, Engine())
+    python = recipe.release.python
     if not python:
         return
-    file = context.recipe.files[0]
+    file = recipe.files[0]
     try:
-        base = pin_base(context, None)
-        version = interpreter.of_base(context, base)
-        version = version or interpreter.of_apt(Apt(context, base).lock(None))
+        base = origins.base(pin_base(recipe.release, None, origins.engine, offline=False))
+        version = interpreter.of_base(base)
+        version = version or interpreter.of_apt(Apt(recipe, base).lock(None))
     except Error as error:
         events.warn(
             Warn.STARTER_GUESS,

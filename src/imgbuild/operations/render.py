@@ -6,29 +6,27 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput
+from imgbuild.core.files import write
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.render import render
 from imgbuild.inputs.git.clone import as_cloned
 from imgbuild.inputs.git.objects import Objects, make_repository
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.locking import relock
-from imgbuild.pipeline.inputs import write_files
-from imgbuild.pipeline.planning import plan_of
+from imgbuild.pipeline.contexts import write_files
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.values import inner_path
-from imgbuild.store.files import write
+from imgbuild.store.store import Store
 
 _LISTING = ".imgbuild-rendering.json"
 
 
-def write_standalone(context: Context, folder: Path, *, frozen: bool) -> None:
+def write_standalone(task: Task, folder: Path, *, frozen: bool) -> None:
     """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
     earlier = _listed(folder)
-    with context.exclusive(), context.store.scratch() as scratch:
-        lock = relock(context, context.read_lock(), frozen=frozen)
-        _write(context, plan_of(context.recipe, lock, context.store), scratch)
+    with task.using_store(), task.store.scratch() as scratch:
+        _write(task.store, Plan.of(task.relock(frozen=frozen)), scratch)
         _replace(folder, earlier, scratch)
 
 
@@ -65,14 +63,14 @@ def _replace(folder: Path, earlier: list[str], new: Path) -> None:
     write(folder / _LISTING, json.dumps(names))
 
 
-def _write(context: Context, plan: Plan, folder: Path) -> None:
-    objects = Objects(context.store)
+def _write(store: Store, plan: Plan, folder: Path) -> None:
+    objects = Objects(store)
     files = dict(render(plan).files) | dict(_changes(objects, plan))
     write_files(folder, files)
     for stored in plan.stored:
         for sha256 in stored.local:
             (folder / stored.carried).mkdir(exist_ok=True)
-            shutil.copyfile(context.store.path(sha256), folder / stored.carried / sha256)
+            shutil.copyfile(store.path(sha256), folder / stored.carried / sha256)
     for repository in {r.carried: r for clone in plan.clones for r in clone.repositories}.values():
         if repository.carried:
             make_repository(folder / repository.carried)

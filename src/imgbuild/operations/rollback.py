@@ -7,7 +7,6 @@ the history is truncated last, so a killed run can be repeated.
 from collections.abc import Collection
 from functools import partial
 
-from imgbuild.context import Context
 from imgbuild.core import events, process
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource, did_you_mean
 from imgbuild.core.findings import Findings, ReleaseErrors
@@ -21,22 +20,21 @@ from imgbuild.fleet.node import AT_ONCE, nodes
 from imgbuild.gating.verdicts import Verdicts
 from imgbuild.image import tags
 from imgbuild.image.tags import Tagging
+from imgbuild.pipeline.task import Task
 
 
-def rollback(
-    context: Context, to: str | None, skip: Collection[str]
-) -> tuple[Image, list[NodeState]]:
-    store = context.store
-    tag = context.recipe.tag
-    with context.exclusive():
+def rollback(task: Task, to: str | None, skip: Collection[str]) -> tuple[Image, list[NodeState]]:
+    store = task.store
+    tag = task.recipe.tag
+    with task.writing_tags():
         known = history.of_nodes(store, tag)
         _require_known(tag, skip, known)
-        holder = context.engine.image(tag)
+        holder = task.engine.image(tag)
         built = tags.up_to(store, tag, holder) if holder else tags.history(store, tag)
         target = _named(tag, built, to) if to else _previous(tag, built, history.sent(known))
-        image = context.engine.image(tags.immutable(tag, target.identity))
+        image = task.engine.image(tags.immutable(tag, target.identity))
         if not image or image.identity != target.identity:
-            message = f"{context.engine} no longer has {tags.immutable(tag, target.identity)}"
+            message = f"{task.engine} no longer has {tags.immutable(tag, target.identity)}"
             raise MissingResource(message, "Choose another image with --to.")
 
         asked = [
@@ -44,14 +42,14 @@ def rollback(
             for n, own in known.items()
             if n not in skip and own and own[-1].serial > target.serial
         ]
-        ahead = _ahead(context, nodes(asked), known, built[-1], target)
+        ahead = _ahead(task, nodes(asked), known, built[-1], target)
         if ahead and target.identity not in {one.identity for one in history.sent(known)}:
-            _require_no_failure(context, image)
+            _require_no_failure(task, image)
         with store.scratch() as scratch:
-            pack = saved_layers(context.engine, image, scratch)
+            pack = saved_layers(task.engine, image, scratch)
             record = partial(history.add, store, tag, ahead, target)
             states = distribute(image, tag, ahead, store, pack, record=record)
-        context.engine.tag(image, tag)
+        task.engine.tag(image, tag)
         tags.record(store, tag, built[: built.index(target) + 1])
         known = history.of_nodes(store, tag)
         cut = {name: [one for one in known[name] if one.serial <= target.serial] for name in asked}
@@ -59,22 +57,22 @@ def rollback(
         return image, states
 
 
-def forget(context: Context, names: Collection[str]) -> None:
-    tag = context.recipe.tag
-    with context.exclusive():
-        known = history.of_nodes(context.store, tag)
+def forget(task: Task, names: Collection[str]) -> None:
+    tag = task.recipe.tag
+    with task.writing_tags():
+        known = history.of_nodes(task.store, tag)
         _require_known(tag, names, known)
         history.record(
-            context.store, tag, {name: own for name, own in known.items() if name not in names}
+            task.store, tag, {name: own for name, own in known.items() if name not in names}
         )
 
 
-def _require_no_failure(context: Context, image: Image) -> None:
+def _require_no_failure(task: Task, image: Image) -> None:
     """A rollback is no way around `sync`, for an image that no node has had."""
-    verdicts = Verdicts.of(context.recipe, context.store, image.identity)
-    gates = context.recipe.gates_for(lock=embedded_lock(context.engine, image))
+    verdicts = Verdicts.of(task.recipe, task.store, image.identity)
+    gates = task.recipe.gates_for(lock=embedded_lock(task.engine, image))
     if failures := list(verdicts.objections(gates, is_current=False)):
-        name = tags.immutable(context.recipe.tag, image.identity)
+        name = tags.immutable(task.recipe.tag, image.identity)
         message = f"{name} is not sent: {'; '.join(failures)}"
         raise CheckFailed(message, "Choose another image with --to, or make that gate 'advisory'.")
 
@@ -106,15 +104,15 @@ def _named(tag: str, built: list[Tagging], name: str) -> Tagging:
 
 
 def _ahead(
-    context: Context,
+    task: Task,
     engines: dict[str, Engine],
     known: history.History,
     present: Tagging,
     target: Tagging,
 ) -> dict[str, Engine]:
     """The nodes that have a later image than the target."""
-    tag = context.recipe.tag
-    found = Findings()
+    tag = task.recipe.tag
+    findings = Findings()
 
     def is_ahead(name: str) -> bool:
         engine = engines[name]
@@ -129,12 +127,12 @@ def _ahead(
         return max(serials, default=present.serial) > target.serial
 
     answers = process.parallel(
-        lambda name: found.attempt(name, partial(is_ahead, name)), engines, AT_ONCE
+        lambda name: findings.attempt(name, partial(is_ahead, name)), engines, AT_ONCE
     )
-    if failed := found.all():
+    if failed := findings.all():
         name = failed[0].owner
-        forgetting = f"imgbuild forget {context.recipe.name} {name}"
+        forgetting = f"imgbuild forget {task.recipe.name} {name}"
         advice = f"Leave it out with --skip {name}, or for good: {forgetting}"
-        found.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
-        raise ReleaseErrors(found.all())
+        findings.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
+        raise ReleaseErrors(findings.all())
     return {name: engines[name] for name, answer in zip(engines, answers, strict=True) if answer}

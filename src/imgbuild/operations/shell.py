@@ -4,24 +4,24 @@ import os
 import sys
 from dataclasses import dataclass
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.dockerfile import shell
-from imgbuild.dockerfile.render import Rendering, render
+from imgbuild.dockerfile.render import Rendering
 from imgbuild.dockerfile.syntax import parts, read_stages
 from imgbuild.engine.builder import Builder
-from imgbuild.inputs.locking import relock
+from imgbuild.inputs.resolver import fetch
 from imgbuild.pipeline.artifacts import fill_compiler_cache, stored_artifacts
+from imgbuild.pipeline.buildkit import BuildKit
+from imgbuild.pipeline.capacity import Capacity
 from imgbuild.pipeline.failure import last_failure
-from imgbuild.pipeline.inputs import fetch_packages
-from imgbuild.pipeline.planning import plan_of
-from imgbuild.pipeline.run import Run
+from imgbuild.pipeline.task import Task
+from imgbuild.recipe.stage_name import Part, StageName
 
 
 @dataclass(frozen=True)
 class Shell:
-    context: Context
+    task: Task
     stage: str
     command: str
     image: str
@@ -30,7 +30,7 @@ class Shell:
 
     def open(self) -> int:
         """Run it on this terminal, and then remove its image."""
-        engine = self.context.engine
+        engine = self.task.engine
         options = ["--interactive", *(["--tty"] if sys.stdin.isatty() else []), *self.options]
         try:
             with (
@@ -42,34 +42,37 @@ class Shell:
             engine.discard(self.image)
 
 
-def prepare_shell(context: Context, stage: str | None) -> Shell:
-    name, steps_after = (stage, None) if stage else _failed_step(context)
-    with context.exclusive(), context.store.scratch() as scratch:
-        lock = relock(context, context.read_lock())
-        rendering = render(plan_of(context.recipe, lock, context.store), context.store)
+def prepare_shell(task: Task, stage: str | None) -> Shell:
+    name, steps_after = (stage, None) if stage else _failed_step(task)
+    with task.using_store(), task.store.scratch() as scratch:
+        rendering = task.render(task.relock())
+        lock = rendering.plan.lock
         made = _shell_stage(rendering, name, steps_after)
-        fetch_packages(context, lock)
-        stored = stored_artifacts(context.store, rendering)
+        fetch(task.origins, lock)
+        stored = stored_artifacts(task.store, rendering)
         others = {n: entry for n, entry in stored.items() if rendering.compile_stages[n] != name}
-        run = Run(context, rendering, Builder(context.engine), scratch, others)
-        fill_compiler_cache(run)
-        jobs = run.budget(None, check=False)
-        tag = context.scratch_tag("shell")
-        run.build_stage(shell.STAGE, made.text, files=made.files, jobs=jobs, tag=tag)
+        buildkit = BuildKit(
+            rendering, Builder(task.engine), task.origins.base(lock.base), scratch, others
+        )
+        fill_compiler_cache(buildkit)
+        jobs = Capacity(buildkit).jobs(None, check=False)
+        tag = task.scratch_tag("shell")
+        buildkit.build_stage(shell.STAGE, made.text, files=made.files, jobs=jobs, tag=tag)
     options = [f"--platform={lock.platform}", f"--env=MAX_JOBS={jobs}"]
     options.append("--network=host" if made.has_network else "--network=none")
-    return Shell(context, name, made.command, tag, options)
+    return Shell(task, name, made.command, tag, options)
 
 
-def _failed_step(context: Context) -> tuple[str, int | None]:
-    release = context.recipe.name
-    if not (failure := last_failure(context)):
+def _failed_step(task: Task) -> tuple[str, int | None]:
+    release = task.recipe.name
+    if not (failure := last_failure(task.recipe, task.store)):
         advice = f"To open any stage, name it: imgbuild shell {release} SOURCE.native"
         raise BadInput(f"the last build of {release} did not fail in a stage", advice)
-    if not failure[0].endswith(".dry-run"):
+    stage = StageName(failure.stage)
+    if stage.part is not Part.DRY_RUN:
         return failure
     events.note("the dry run failed; this opens the real compile, which has the same error")
-    return f"{failure[0].removesuffix('.dry-run')}.native", None
+    return stage.with_part(Part.NATIVE), None
 
 
 def _shell_stage(rendering: Rendering, name: str, steps_after: int | None) -> shell.ShellStage:

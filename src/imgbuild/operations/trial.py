@@ -6,41 +6,42 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.pipeline.assemble import Options
-from imgbuild.pipeline.build import build_trial
+from imgbuild.pipeline.build import candidate, lock_for_build
 from imgbuild.pipeline.gate import Outcome, run_gates
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.load import Trial
 from imgbuild.recipe.variation import Data
 
 
 def try_variation(
-    context: Context,
+    task: Task,
     working_trees: Mapping[str, Path],
     without: Sequence[str],
     only: Sequence[str],
     options: Options,
-) -> tuple[Context, Outcome]:
-    sources = context.release.sources
+) -> tuple[Task, Outcome]:
+    sources = task.release.sources
     for name in working_trees:
         if name not in sources:
             raise BadInput(
-                f"{context.recipe.name} has no source '{name}'", did_you_mean(name, sources)
+                f"{task.recipe.name} has no source '{name}'", did_you_mean(name, sources)
             )
         if origin := sources[name].from_:
             raise BadInput(f"{name} has the tree of {origin}", f"Give --source {origin}=DIR.")
-    data = variation.data_of(context.release)
+    data = variation.data_of(task.release)
     changes = [f"{name} from a working tree" for name in working_trees]
     changes += [f"without {_leave_out(data, change)}" for change in dict.fromkeys(without)]
     trial = Trial("try", "; ".join(changes) or "as the release stands", working_trees)
-    context = replace(context, recipe=variation.varied(context.recipe, data, trial))
-    with context.exclusive():
-        rendering, image = build_trial(context, context.read_lock(), options)
+    task = replace(task, recipe=variation.varied(task.recipe, data, trial))
+    with task.writing_candidate():
+        rendering = task.render(lock_for_build(task))
+        image = candidate(task, rendering, options)
         lock = rendering.plan.lock
-        outcome = run_gates(context, lock, image, reuse=True, only=only, rendering=rendering)
-    return context, outcome
+        outcome = run_gates(task, lock, image, reuse=True, only=only, rendering=rendering)
+    return task, outcome
 
 
 def _leave_out(data: Data, change: str) -> str:

@@ -2,21 +2,19 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.display import some
 from imgbuild.core.errors import Damaged, Error
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile import artifacts as stages
 from imgbuild.dockerfile.render import Rendering
-from imgbuild.engine.builder import Builder
-from imgbuild.pipeline.run import Run
+from imgbuild.pipeline.buildkit import BuildKit
+from imgbuild.recipe.stage_name import Part
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 _CACHES_FOR_A_SOURCE = 3
 
@@ -27,38 +25,32 @@ def stored_artifacts(store: Store, rendering: Rendering) -> dict[str, Entry]:
     return {name: entry for name, entry in found.items() if entry}
 
 
-def as_built(context: Context, rendering: Rendering, scratch: Path) -> Run:
-    """A run on the engine's own builder, for taking parts of a finished build from its cache."""
-    stored = stored_artifacts(context.store, rendering)
-    return Run(replace(context, offline=True), rendering, Builder(context.engine), scratch, stored)
-
-
-def raise_if_damaged(run: Run) -> None:
+def raise_if_damaged(buildkit: BuildKit) -> None:
     """Rehash the artifacts after a failed build. The store normally trusts a file's time."""
-    for source, entry in run.artifacts.items():
-        if not run.context.store.has(entry.sha256, rehash=True):
+    for source, entry in buildkit.artifacts.items():
+        if not buildkit.store.has(entry.sha256, rehash=True):
             raise Damaged(f"the artifact of {source} is damaged", repair=lambda: None)
 
 
-def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
+def save(buildkit: BuildKit, finished: Collection[str], flags: Sequence[str]) -> None:
     """Store the output of the finished stages. A failure only slows down a later build."""
-    store = run.context.store
-    keys = run.rendering.artifact_keys
+    store = buildkit.store
+    keys = buildkit.rendering.artifact_keys
     wanted = {
         source: stage
-        for source, stage in run.plan.compile_stages.items()
+        for source, stage in buildkit.plan.compile_stages.items()
         if stage in finished and source in keys and not artifacts(store).find(keys[source])
     }
     if not wanted:
         return
-    folder = run.scratch / "artifacts"
+    folder = buildkit.scratch / "artifacts"
     try:
-        run.build_stage(
+        buildkit.build_stage(
             stages.SAVE_STAGE,
-            stages.saving(wanted.values(), run.rendering.compiling),
+            stages.saving(wanted.values(), buildkit.rendering.with_compiler_cache),
             output=folder,
             flags=flags,
-            cached=lambda step: not step.stage.endswith(".save"),
+            cached=lambda step: step.stage.part is not Part.SAVE,
         )
     except Error as error:
         events.warn(Warn.SLOWER, f"the artifact of {some([*wanted])} is not kept: {error.message}")
@@ -67,34 +59,34 @@ def save(run: Run, finished: Collection[str], flags: Sequence[str]) -> None:
         if (artifact := folder / f"{stage}.tar").exists():
             artifacts(store).add(keys[source], source, artifact)
         if (cache := folder / f"{stage}.cache.tar").exists():
-            compiler_caches(store).add(f"{run.context.recipe.record} {source}", source, cache)
+            compiler_caches(store).add(f"{buildkit.plan.recipe.record} {source}", source, cache)
 
 
-def fill_compiler_cache(run: Run) -> None:
+def fill_compiler_cache(buildkit: BuildKit) -> None:
     """Load the cache entries of the latest compiles of the same sources, from any release."""
-    caches = compiler_caches(run.context.store)
+    caches = compiler_caches(buildkit.store)
     entries = caches.entries()
     hashes = set()
-    for source in run.plan.compile_stages.keys() - run.artifacts.keys():
+    for source in buildkit.plan.compile_stages.keys() - buildkit.artifacts.keys():
         own = (entry for entry in entries if entry.source == source)
-        whole = (entry for entry in own if run.context.store.has(entry.sha256))
+        whole = (entry for entry in own if buildkit.store.has(entry.sha256))
         hashes |= {entry.sha256 for entry in islice(whole, _CACHES_FOR_A_SOURCE)}
-    _unpack(run, hashes, "old.tar")
+    _unpack(buildkit, hashes, "old.tar")
 
 
-def add_to_compiler_cache(run: Run, files: Collection[Path]) -> None:
+def add_to_compiler_cache(buildkit: BuildKit, files: Collection[Path]) -> None:
     """Give a builder the entries that workers have made."""
-    _unpack(run, set(map(run.context.store.admit, files)), "new.tar")
+    _unpack(buildkit, set(map(buildkit.store.admit, files)), "new.tar")
 
 
-def _unpack(run: Run, hashes: set[str], name: str) -> None:
+def _unpack(buildkit: BuildKit, hashes: set[str], name: str) -> None:
     if not hashes:
         return
-    folder = run.context.store.lay_out([(sha256, name) for sha256 in sorted(hashes)])
-    added = stages.filling_cache(run.plan.compiler_cache, nonce=os.urandom(8).hex())
+    folder = buildkit.store.lay_out([(sha256, name) for sha256 in sorted(hashes)])
+    added = stages.filling_cache(buildkit.plan.compiler_cache, nonce=os.urandom(8).hex())
     try:
-        run.build_stage(stages.CACHE_STAGE, added, inputs={"caches": str(folder)})
+        buildkit.build_stage(stages.CACHE_STAGE, added, inputs={"caches": str(folder)})
     except Error as error:
-        if run.worker:
+        if buildkit.worker:
             raise
         events.warn(Warn.SLOWER, f"the compiler cache could not be filled: {error.message}")

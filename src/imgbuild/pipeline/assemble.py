@@ -1,25 +1,30 @@
 """From a plan to an image, on a builder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.display import plural
 from imgbuild.core.errors import BuildFailed
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.render import Rendering, render
-from imgbuild.engine.builder import Builder, NotCached, OutOfMemory
+from imgbuild.engine.builder import Builder, OutOfMemory
 from imgbuild.engine.image import Image
-from imgbuild.gating.gpu.host import driver_cuda_version
+from imgbuild.engine.layer_order import is_misordered
+from imgbuild.engine.transfer import transfer
 from imgbuild.pipeline import artifacts
+from imgbuild.pipeline.buildkit import BuildKit
+from imgbuild.pipeline.capacity import Capacity
+from imgbuild.pipeline.deletions import trimmed_base
 from imgbuild.pipeline.exchange import Place
-from imgbuild.pipeline.last_build import ExpectedWork
 from imgbuild.pipeline.profile import Profile
-from imgbuild.pipeline.run import Run
+from imgbuild.pipeline.task import Task
 from imgbuild.pipeline.workers import share_compile
 from imgbuild.store.compiled import Entry
+
+_IMAGE_STAGE = "imgbuild.image"
 
 
 @dataclass(frozen=True)
@@ -37,72 +42,70 @@ class Options:
 
 
 def assemble(
-    context: Context,
+    task: Task,
     rendering: Rendering,
     tag: str,
     options: Options,
-    expected: ExpectedWork,
-    driver_cuda: Callable[[], str] = driver_cuda_version,
     stored: Mapping[str, Entry] = {},
+    *,
+    installs: bool = True,
+    driver: str = "",
 ) -> Image:
-    """Build an image into the context's engine, under a tag. Only a compile calls `driver_cuda`.
-    The sources that have an artifact among the `stored` are not compiled."""
+    """Build an image into the task's engine, under a tag.
+
+    Each source is compiled, unless it has an artifact among the `stored`. `installs` says whether
+    the packages differ from the last build's. `driver` is the newest CUDA version of the GPU.
+    """
     reading = [f"--cache-from={spec}" for spec in options.cache_from]
     flags = reading + [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
         # --no-cache also empties a build's cache mounts, so use a separate compiler cache.
         rendering = render(replace(rendering.plan, compiler_cache="imgbuild-no-cache"))
         flags = ["--no-cache"]
-    with context.store.scratch() as scratch:
-        builder = Builder.find(context.engine, options.builder)
-        run = Run(context, rendering, builder, scratch, stored)
-        if (expected.installs or expected.compiles) and not options.ignore_resources:
-            run.check_disk(expected.compiles, cached=not options.no_cache)
+    to_compile = [source for source in rendering.compile_stages if source not in stored]
+    with task.store.scratch() as scratch:
+        builder = Builder.find(task.engine, options.builder)
+        base = task.origins.base(rendering.plan.lock.base)
+        buildkit = BuildKit(rendering, builder, base, scratch, stored)
+        capacity = Capacity(buildkit)
+        if (installs or to_compile) and not options.ignore_resources:
+            capacity.check_disk(to_compile, cached=not options.no_cache)
         if rendering.plan.deletes:
-            trimmed = run.trimmed_base(flags, reuse=not options.no_cache)
+            scratch_tag = task.scratch_tag("deletions")
+            trimmed = trimmed_base(buildkit, flags, scratch_tag, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
-        profile = Profile(context, rendering)
+        profile = Profile(rendering, task.store)
         try:
-            image = None if expected.compiles else _without_compiling(run, tag, flags)
-            image = image or _compiling(run, tag, flags, options, profile, driver_cuda)
+            if to_compile:
+                jobs = capacity.jobs(options.jobs, check=not options.ignore_resources)
+                if not options.no_cache:
+                    artifacts.fill_compiler_cache(buildkit)
+                    share_compile(buildkit, jobs, options.workers, profile)
+                image = _within_memory(buildkit, tag, flags, jobs, driver, profile)
+            else:
+                image = _build(buildkit, tag, flags, 1, "", profile)
         except BuildFailed:
-            artifacts.raise_if_damaged(run)
+            artifacts.raise_if_damaged(buildkit)
             if not options.no_cache:
-                artifacts.save(run, profile.finished, reading)
+                artifacts.save(buildkit, profile.finished, reading)
             raise
         finally:
             with suppress(OSError):
                 profile.report()
         if not options.no_cache:
-            artifacts.save(run, rendering.compile_stages.values(), reading)
-        return image
+            artifacts.save(buildkit, rendering.compile_stages.values(), reading)
+    if builder.engine is not task.engine:
+        return transfer(image, builder.engine, task.engine, tag, task.store)
+    return image
 
 
-def _without_compiling(run: Run, tag: str, flags: Sequence[str]) -> Image | None:
-    """Build with no memory check. None if the builder's cache turns out to be gone."""
-    try:
-        return run.build(tag, flags, cached=lambda step: step.compiles)
-    except NotCached as error:
-        events.note(f"{error.message}, so there is something to compile after all")
-        return None
-
-
-def _compiling(
-    run: Run,
-    tag: str,
-    flags: Sequence[str],
-    options: Options,
-    profile: Profile,
-    driver_cuda: Callable[[], str],
+def _within_memory(
+    buildkit: BuildKit, tag: str, flags: Sequence[str], jobs: int, driver: str, profile: Profile
 ) -> Image:
-    jobs = run.budget(options.jobs, check=not options.ignore_resources)
-    if not options.no_cache:
-        artifacts.fill_compiler_cache(run)
-        share_compile(run, jobs, options.workers, profile)
+    """Build, and go on with half the jobs whenever a compiler runs out of memory."""
     while True:
         try:
-            driver = driver_cuda()
-            return run.build(tag, flags, jobs=jobs, driver=driver, observer=profile.observer())
+            return _build(buildkit, tag, flags, jobs, driver, profile)
         except OutOfMemory as error:
             if jobs == 1:
                 error.advice = f"That was with one job. Free some memory. {error.advice}"
@@ -112,3 +115,31 @@ def _compiling(
             events.warn(
                 Warn.SLOWER, f"{error.message}; retrying from the compiler cache with {fewer}"
             )
+
+
+def _build(
+    buildkit: BuildKit, tag: str, flags: Sequence[str], jobs: int, driver: str, profile: Profile
+) -> Image:
+    """Build the image, and once more if Docker wrote a layer's files in the wrong order."""
+    builder = buildkit.builder
+    build = partial(
+        buildkit.build_image, tag, jobs=jobs, driver=driver, observer=profile.observer()
+    )
+    own_layers = len(buildkit.plan.layers) + 1  # The lock has a layer too.
+
+    def is_in_order(image: Image) -> bool:
+        return bool(builder.name) or not is_misordered(
+            builder.engine, image, own_layers, buildkit.store
+        )
+
+    if is_in_order(image := build(flags)):
+        return image
+    events.note("Docker wrote a layer in an unusual order, so the layers are copied again")
+    again = [] if "--no-cache" in flags else [f"--no-cache-filter={_IMAGE_STAGE}"]
+    if not is_in_order(image := build([*flags, *again])):
+        events.warn(
+            Warn.IDENTITY,
+            "a layer is still in an unusual order. Its files are right, but other builds "
+            "of this release will have another identity",
+        )
+    return image

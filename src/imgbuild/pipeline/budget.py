@@ -11,24 +11,24 @@ from imgbuild.recipe.release import Release
 _OVERRIDE = "or go ahead with --ignore-resources"
 
 
-def jobs_that_fit(release: Release, has: Resources, asked: int | None) -> int:
-    fits = asked or min(has.cores, has.free_memory // release.jobs.memory)
+def jobs_that_fit(release: Release, resources: Resources, requested_jobs: int | None) -> int:
+    fits = requested_jobs or min(resources.cores, resources.free_memory // release.jobs.memory)
     return max(min(fits, release.jobs.max), 1)
 
 
-def check_memory(release: Release, has: Resources, engine: Engine | None) -> None:
+def check_memory(release: Release, resources: Resources, engine: Engine | None) -> None:
     """`engine` is the one whose containers share the builder's memory. They are never stopped."""
     envs = [release.toolchain.env, *(build.env for build in release.builds.values())]
     threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
     needed = release.jobs.memory * threads
-    free = f"{size(has.free_memory)} of {size(has.total_memory)}"
-    is_crowded = has.free_memory < WORKLOAD.share * has.total_memory
+    free = f"{size(resources.free_memory)} of {size(resources.total_memory)}"
+    is_crowded = resources.free_memory < WORKLOAD.share * resources.total_memory
     if engine and is_crowded and (holders := [holder.name for holder in gpu_holders(engine)]):
         raise MissingResource(
             f"{free} of memory is free while {', '.join(holders)} holds the GPU, which shares it",
             f"Stop it yourself, build elsewhere with --builder, {_OVERRIDE}.",
         )
-    if has.free_memory < needed:
+    if resources.free_memory < needed:
         largest = engine and largest_container(engine)
         holder = f"; the largest container is {largest}" if largest else ""
         raise MissingResource(

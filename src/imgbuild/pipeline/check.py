@@ -1,34 +1,30 @@
 """Every check of a release that needs no build."""
 
+from dataclasses import replace
 from functools import partial
 
-from imgbuild.context import Context
-from imgbuild.core.findings import Finding, Findings
-from imgbuild.dockerfile.render import render
+from imgbuild.core.findings import Findings
 from imgbuild.inputs.checks import overrides
-from imgbuild.inputs.locking import keep_lock, mention_newer_revisions, resolve
-from imgbuild.pipeline.planning import plan_of
+from imgbuild.inputs.lock_file import keep_lock, mention_newer_revisions
+from imgbuild.inputs.resolver import Resolved, resolve
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock
 
 
-def check(
-    context: Context, previous: Lock | None, *, frozen: bool, watch: bool = False
-) -> tuple[Finding, ...]:
-    """With `frozen`, a lock that is not up to date is a problem too."""
-    recipe = context.recipe
-    found = Findings()
-    with context.store.in_use():
-        resolved = resolve(context, previous, watch=watch)
+def check(task: Task, *, frozen: bool, watch: bool = False) -> Resolved:
+    """With `frozen`, a lock that is not up to date is an error too."""
+    recipe = task.recipe
+    previous = recipe.read_lock()
+    findings = Findings()
+    with task.store.in_use():
+        resolved = resolve(task.origins, previous, watch=watch)
         if resolved.is_valid and _has_own_templates(recipe):
-            plan = partial(plan_of, recipe, resolved.valid_lock(), context.store)
-            found.attempt("templates", lambda: render(plan(), context.store))
-    mention_newer_revisions(recipe, found)
-    overrides.list_overrides(recipe.workspace, found)
+            findings.attempt("templates", partial(task.render, resolved))
+    mention_newer_revisions(recipe, findings)
+    overrides.list_overrides(recipe.workspace, findings)
     if frozen and resolved.is_valid:
-        lock = resolved.valid_lock()
-        found.attempt("lock", partial(keep_lock, context, previous, lock, frozen=True))
-    return resolved.findings + found.all()
+        findings.attempt("lock", partial(keep_lock, resolved, previous, frozen=True))
+    return replace(resolved, findings=resolved.findings + findings.all())
 
 
 def _has_own_templates(recipe: Recipe) -> bool:

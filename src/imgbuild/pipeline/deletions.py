@@ -5,49 +5,37 @@ build/deletions.j2 has the stages, and says why a plain `rm` will not do.
 
 import json
 import tarfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from imgbuild.core.errors import MissingResource
-from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.archive import Blob, ImageArchive
-from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
-from imgbuild.engine.image import Image
+from imgbuild.pipeline.buildkit import BuildKit
 
 _ON_THE_BASE = "deletions.copy"
 _ALONE = "deletions.layer"
 
 
-@dataclass(frozen=True)
-class TrimmedBase:
-    rendering: Rendering
-    builder: Builder
-    base: str
-    build: Callable[[str, str], Image]
-    """Makes a stage into an image on the builder's engine, under a tag."""
-    scratch: Path
-
-    def provide(self, scratch_tag: str, *, reuse: bool) -> str:
-        """The stage or image that the release's image starts from."""
-        engine = self.builder.engine
-        if self.builder.name or engine.uses_containerd:
-            return _ON_THE_BASE
-        tag = f"localhost/imgbuild-base:{self.rendering.stage_keys[_ON_THE_BASE][:32]}-trimmed"
-        if reuse and engine.image(tag):
-            return tag
-
-        alone = self.build(_ALONE, scratch_tag)
-        [layer] = ImageArchive.save(engine, alone, self.scratch / _ALONE, alone.layers).layers
-        engine.discard(scratch_tag)
-        if _has_whiteouts(layer):
-            _load_on_top(engine, self.base, layer, tag)
-        elif reuse:
-            self.build(_ON_THE_BASE, tag)  # Tag it, so that the next build skips this check.
-        else:
-            return _ON_THE_BASE
+def trimmed_base(buildkit: BuildKit, flags: Sequence[str], scratch_tag: str, *, reuse: bool) -> str:
+    """Return the stage or image that the release's image starts from."""
+    engine = buildkit.builder.engine
+    if buildkit.builder.name or engine.uses_containerd:
+        return _ON_THE_BASE
+    tag = f"localhost/imgbuild-base:{buildkit.rendering.stage_keys[_ON_THE_BASE][:32]}-trimmed"
+    if reuse and engine.image(tag):
         return tag
+
+    alone = buildkit.build_image(scratch_tag, [f"--target={_ALONE}", *flags])
+    [layer] = ImageArchive.save(engine, alone, buildkit.scratch / _ALONE, alone.layers).layers
+    engine.discard(scratch_tag)
+    if _has_whiteouts(layer):
+        _load_on_top(engine, buildkit.base_name, layer, tag)
+    elif reuse:  # Tag it, so that the next build skips this check.
+        buildkit.build_image(tag, [f"--target={_ON_THE_BASE}", *flags])
+    else:
+        return _ON_THE_BASE
+    return tag
 
 
 def _has_whiteouts(layer: Blob) -> bool:

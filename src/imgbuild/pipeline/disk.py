@@ -11,7 +11,7 @@ from imgbuild.dockerfile.plan import Plan
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import archive
 from imgbuild.recipe.lock import FilePin, Lock, in_group
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 _BLOCK = 4096
 _FOR_ANY_BUILD = 1 << 30

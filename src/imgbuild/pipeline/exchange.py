@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, CheckFailed, Error, MissingResource
+from imgbuild.core.files import hash_file
 from imgbuild.core.findings import Finding, Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.render import Rendering
@@ -23,7 +23,7 @@ from imgbuild.fleet.node import node
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.recipe.values import check_repository
 from imgbuild.store.compiled import Entry, artifacts
-from imgbuild.store.files import hash_file
+from imgbuild.store.store import Store
 
 _ON_A_NODE = "localhost/imgbuild-artifact"
 
@@ -47,37 +47,52 @@ class Place:
         return f"{_ON_A_NODE if self.node else self.name}:artifact-{key}"
 
 
-def receive(context: Context, rendering: Rendering, places: Sequence[Place]) -> None:
+def receive(engine: Engine, store: Store, rendering: Rendering, places: Sequence[Place]) -> None:
     """Fetch missing artifacts from this engine, or from the first place that has them. After a
     failure the source is compiled instead."""
-    places = [Place("this engine", context.engine), *places]
+    places = [Place("this engine", engine), *places]
     for source, key in rendering.artifact_keys.items():
         for place in places:
-            if artifacts(context.store).find(key):
+            if artifacts(store).find(key):
                 break
             try:
-                _receive(context, place, source, key)
+                _receive(engine, store, place, source, key, rendering.plan.lock.platform)
             except Error as error:
                 events.warn(
                     Warn.SLOWER, f"no artifact of {source} from {place.name}: {error.message}"
                 )
 
 
-def send(context: Context, rendering: Rendering, places: Sequence[Place]) -> tuple[Finding, ...]:
+def send(
+    engine: Engine, store: Store, rendering: Rendering, places: Sequence[Place]
+) -> tuple[Finding, ...]:
     """Send every artifact of a build to each place, and return what went wrong."""
     failures = Findings()
-    stored = stored_artifacts(context.store, rendering) if places else {}
+    stored = stored_artifacts(store, rendering) if places else {}
     for place in places:
         for source in rendering.compile_stages:
-            failures.attempt(place.name, partial(_send, context, place, source, stored.get(source)))
+            failures.attempt(
+                place.name,
+                partial(
+                    _send,
+                    engine,
+                    store,
+                    place,
+                    source,
+                    stored.get(source),
+                    rendering.plan.lock.platform,
+                ),
+            )
     return failures.all()
 
 
-def _receive(context: Context, place: Place, source: str, key: str) -> None:
-    engine = place.node or context.engine
-    with _image_at(context, place, key) as image, context.store.scratch() as scratch:
+def _receive(
+    here: Engine, store: Store, place: Place, source: str, key: str, platform: str
+) -> None:
+    engine = place.node or here
+    with _image_at(here, place, key, platform) as image, store.scratch() as scratch:
         if not image:
-            if place.node is not context.engine:
+            if place.node is not here:
                 events.note(f"{place.name} has no artifact of {source}")
             return
         if image.labels.get(ARTIFACT_LABEL) != key or len(image.layers) != 1:
@@ -87,17 +102,17 @@ def _receive(context: Context, place: Place, source: str, key: str) -> None:
             file = _uncompressed(layer)
             if (found := hash_file(file)) != image.layers[0]:
                 raise CheckFailed(f"SHA-256 mismatch: expected {image.layers[0]}, got {found}")
-            artifacts(context.store).add(key, source, file)
+            artifacts(store).add(key, source, file)
 
 
 @contextmanager
-def _image_at(context: Context, place: Place, key: str) -> Iterator[Image | None]:
+def _image_at(engine: Engine, place: Place, key: str, platform: str) -> Iterator[Image | None]:
     tag = place.tag(key)
     if place.node:
         yield place.node.image(tag)
         return
     try:
-        image = context.engine.pull(tag, context.release.platform)
+        image = engine.pull(tag, platform)
     except MissingResource as error:
         if not error.message.endswith(("not found", "manifest unknown")):
             raise
@@ -105,7 +120,7 @@ def _image_at(context: Context, place: Place, key: str) -> Iterator[Image | None
     try:
         yield image
     finally:
-        context.engine.discard(tag)
+        engine.discard(tag)
 
 
 def _uncompressed(layer: Blob) -> Path:
@@ -120,17 +135,19 @@ def _uncompressed(layer: Blob) -> Path:
     return plain
 
 
-def _send(context: Context, place: Place, source: str, entry: Entry | None) -> None:
-    if not entry or not context.store.has(entry.sha256, rehash=True):
+def _send(
+    here: Engine, store: Store, place: Place, source: str, entry: Entry | None, platform: str
+) -> None:
+    if not entry or not store.has(entry.sha256, rehash=True):
         advice = "See 'Artifacts' in docs/compiling.md."
         raise MissingResource(f"the store has no artifact of {source} to send", advice)
-    engine = place.node or context.engine
+    engine = place.node or here
     tag = place.tag(entry.key)
     held = engine.image(tag) if place.node else None
     if held and held.layers == (entry.sha256,):
         return
     with events.step(f"send the artifact of {source} to {place.name}"):
-        _as_image(context, entry).load(engine, tag)
+        _as_image(store, entry, platform).load(engine, tag)
         if place.node:
             return
         try:
@@ -141,13 +158,13 @@ def _send(context: Context, place: Place, source: str, entry: Entry | None) -> N
             engine.discard(tag)
 
 
-def _as_image(context: Context, entry: Entry) -> ImageArchive:
-    system, _, architecture = context.release.platform.partition("/")
+def _as_image(store: Store, entry: Entry, platform: str) -> ImageArchive:
+    system, _, architecture = platform.partition("/")
     config = {
         "architecture": architecture,
         "os": system,
         "config": {"Labels": {ARTIFACT_LABEL: entry.key}},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{entry.sha256}"]},
     }
-    layer = Blob(entry.sha256, entry.size, path=context.store.path(entry.sha256))
+    layer = Blob(entry.sha256, entry.size, path=store.path(entry.sha256))
     return ImageArchive(json.dumps(config).encode(), (layer,))

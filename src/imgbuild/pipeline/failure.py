@@ -1,34 +1,42 @@
-"""Where a release's last build failed, for `imgbuild shell`."""
+"""Remembers where a release's last build failed, for `imgbuild shell`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from imgbuild.context import Context
 from imgbuild.engine.builder import StepFailed
+from imgbuild.recipe.load import Recipe
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
-_RECORD = "failed-steps"
+
+class FailedStep(NamedTuple):
+    stage: str
+    steps_after: int
+    """How many of the stage's steps come after the one that failed."""
+
+
+_FAILED_STEPS = Durable("failed-steps", FailedStep)
 
 
 @contextmanager
-def remembering_failure(context: Context) -> Iterator[None]:
-    context.store.forget(_RECORD, _key(context))
+def remembering_failure(recipe: Recipe, store: Store) -> Iterator[None]:
+    store.forget(_FAILED_STEPS, _key(recipe))
     try:
         yield
     except StepFailed as error:
-        if error.step.steps_after is not None:
-            context.store.remember(
-                _RECORD, _key(context), [error.step.stage, error.step.steps_after]
+        step = error.step
+        if step.steps_after is not None:
+            store.remember(
+                _FAILED_STEPS, _key(recipe), FailedStep(str(step.stage), step.steps_after)
             )
-            shell = f"To open a shell there: imgbuild shell {context.recipe.name}"
-            error.advice = f"{shell}\n-> {error.advice}"
+            error.advice = f"To open a shell there: imgbuild shell {recipe.name}\n-> {error.advice}"
         raise
 
 
-def last_failure(context: Context) -> tuple[str, int] | None:
-    """The stage, and how many of its steps come after the one that failed."""
-    saved = context.store.recall(_RECORD, _key(context))
-    return (saved[0], saved[1]) if saved else None
+def last_failure(recipe: Recipe, store: Store) -> FailedStep | None:
+    return store.recall(_FAILED_STEPS, _key(recipe))
 
 
-def _key(context: Context) -> list[str]:
-    return [str(context.recipe.workspace.root), context.recipe.name]
+def _key(recipe: Recipe) -> list[str]:
+    return [str(recipe.workspace.root), recipe.name]

@@ -2,33 +2,35 @@
 
 from collections.abc import Iterable, Mapping
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.errors import MissingResource
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.cuda.arch import Arch
+from imgbuild.engine.client import Engine
 from imgbuild.gating.gpu.access import BaseAccess, is_emulated, try_base
 from imgbuild.gating.gpu.host import driver_cuda_version, is_local
 from imgbuild.gating.gpu.machine import Machine, need_of
 from imgbuild.gating.gpu.refusal import NO_GPU, Refusal
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.pipeline.assemble import Options
 from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
 
 _DRIVER_VARIABLES = ("NVIDIA_", "CUDA_", "LD_LIBRARY_PATH")
 _OVERRIDE = "Fix this, or build a candidate anyway with --ignore-resources."
 
 
-def check_gpu(context: Context, lock: Lock, options: Options) -> str:
+def check_gpu(recipe: Recipe, base: BaseImage, lock: Lock, options: Options) -> str:
     """Return the newest CUDA version that the image's containers will have, if that is known."""
-    on_host = driver_cuda_version() if is_local(context.engine) else ""
-    every_gate = context.recipe.gates_for(lock=lock)
+    on_host = driver_cuda_version() if is_local(base.engine) else ""
+    every_gate = recipe.gates_for(lock=lock)
     gates = {name: gate for name, gate in every_gate.items() if gate.gpu}
     if not gates and not on_host:
         return ""
-    answer = _try_base(context, lock, options)
-    is_short = _warn_of_shortage(context, answer, gates)
+    answer = _try_base(recipe, base, options)
+    is_short = _warn_of_shortage(base.engine, answer, gates)
     if isinstance(answer, Refusal):
         if gates and not is_short:
             _report(answer, gates.values(), options)
@@ -43,35 +45,35 @@ def check_gpu(context: Context, lock: Lock, options: Options) -> str:
     return answer.cuda or on_host
 
 
-def _try_base(context: Context, lock: Lock, options: Options) -> BaseAccess | Refusal:
+def _try_base(recipe: Recipe, base: BaseImage, options: Options) -> BaseAccess | Refusal:
     """Test the GPU with the base image, plus the release's variables that the driver reads."""
-    engine = context.engine
-    if is_emulated(engine, lock.platform):
-        return Refusal(f"no GPU for {lock.platform} on {engine.info['Architecture']}")
+    engine = base.engine
+    if is_emulated(engine, base.platform):
+        return Refusal(f"no GPU for {base.platform} on {engine.info['Architecture']}")
     try:
-        base = context.base(lock.base)
+        image = base.provide()
     except MissingResource as error:
         if not options.builder:
             raise
         events.warn(Warn.MACHINE, f"the GPU is not checked before the compile: {error.message}")
         return BaseAccess("", None)
-    inherited = engine.inspect([base])[0].env
+    inherited = engine.inspect([image])[0].env
     env = {
         name: value
-        for name, value in laid_over(context.release.environment, inherited).items()
+        for name, value in laid_over(recipe.release.environment, inherited).items()
         if name.startswith(_DRIVER_VARIABLES)
     }
-    return try_base(context.recipe.workspace, engine, base, env)
+    return try_base(recipe.workspace, engine, image, env)
 
 
 def _warn_of_shortage(
-    context: Context, answer: BaseAccess | Refusal, gates: Mapping[str, Gate]
+    engine: Engine, answer: BaseAccess | Refusal, gates: Mapping[str, Gate]
 ) -> bool:
     """Return whether there is one. It may be over after the compile, so the build goes on."""
     if not gates:
         return False
     report = answer.cause if isinstance(answer, Refusal) else answer.report
-    machine = Machine.of(context.engine, report)
+    machine = Machine.of(engine, report)
     for name, gate in gates.items():
         if shortage := machine.shortage(need_of(name, gate)):
             effect = f"the gate {name} cannot run on this machine as it is now"

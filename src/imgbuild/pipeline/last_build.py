@@ -1,17 +1,19 @@
 """The inputs of a release's last build, to skip work and to report what has changed."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
 from imgbuild.image.tags import immutable
 from imgbuild.recipe.changes import compare_locks
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock
-from imgbuild.store.files import Store
+from imgbuild.store import older
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 _MOST_CHANGES = 12
 
@@ -21,29 +23,22 @@ class LastBuild:
     key: str | None
     identity: str
     lock: Lock
-    settings: dict[str, str]
+    facts: dict[str, str]
+    """Its settings, as `Rendering.settings` has them."""
 
 
-@dataclass(frozen=True)
-class ExpectedWork:
-    """The expensive steps that a build is expected to run."""
-
-    compiles: tuple[str, ...]
-    """The sources to compile."""
-    installs: bool
+_BUILDS = Durable("builds", LastBuild, older.last_build)
+_IDENTITIES = Durable("identities", str)
 
 
-def recall(context: Context) -> LastBuild | None:
-    names = (context.recipe.record, context.recipe.tag)  # A first trial starts from its release.
-    if not (record := next(filter(None, (context.store.recall("builds", n) for n in names)), None)):
-        return None
-    lock = Lock.model_validate(record["lock"])
-    return LastBuild(record.get("key"), record["identity"], lock, record["facts"])
+def recall(recipe: Recipe, store: Store) -> LastBuild | None:
+    """Return the last build. A release's first trial counts that of the release."""
+    return store.recall(_BUILDS, recipe.record) or store.recall(_BUILDS, recipe.tag)
 
 
 def built_locks(store: Store) -> list[Lock]:
-    """The lock of each release's last build."""
-    return [Lock.model_validate(record["lock"]) for record in store.records("builds")]
+    """Return the lock of each release's last build."""
+    return [build.lock for build in store.records(_BUILDS)]
 
 
 def locks_built_on(engine: Engine, store: Store) -> list[Lock]:
@@ -53,57 +48,35 @@ def locks_built_on(engine: Engine, store: Store) -> list[Lock]:
     ]
 
 
-def remember(context: Context, rendering: Rendering, image: Image) -> None:
-    record = {
-        "key": rendering.key,
-        "identity": image.identity,
-        "lock": rendering.plan.lock.plain(),
-        "facts": dict(rendering.settings),
-        "compiled": rendering.compile_keys,
-    }
-    context.store.remember("builds", context.recipe.record, record)
-    for key in (rendering.key, rendering.plan.lock.sha256):
-        context.store.remember("identities", key, image.identity)
+def remember(store: Store, rendering: Rendering, image: Image) -> None:
+    plan = rendering.plan
+    build = LastBuild(rendering.key, image.identity, plan.lock, dict(rendering.settings))
+    store.remember(_BUILDS, plan.recipe.record, build)
+    for key in (rendering.key, plan.lock.sha256):
+        store.remember(_IDENTITIES, key, image.identity)
 
 
 def last_identity(store: Store, key: str | None) -> str | None:
-    """The identity of the image last built with a build key, or from the lock with this hash."""
-    identity: str | None = store.recall("identities", key)
-    return identity
+    """Return the identity of the image last built with a build key, or from a lock's hash."""
+    return store.recall(_IDENTITIES, key)
 
 
-def unchanged_image(context: Context, last: LastBuild | None, key: str) -> Image | None:
-    """The last build's image, if it is here and was built from the same context."""
-    if not last or last.key != key:
-        return None
-    names = [immutable(context.recipe.tag, last.identity), context.candidate]
-    for image in context.engine.inspect(names):
-        if image.identity == last.identity and image.labels.get(KEY_LABEL) == key:
+def find_image(engine: Engine, last: LastBuild, tag: str, candidate: str) -> Image | None:
+    """Return the image of a build, if it is still tagged or the candidate."""
+    for image in engine.inspect([immutable(tag, last.identity), candidate]):
+        if image.identity == last.identity and image.labels.get(KEY_LABEL) == last.key:
             return image
     return None
 
 
-def announce(
-    context: Context, rendering: Rendering, last: LastBuild | None, compiled: Collection[str]
-) -> ExpectedWork:
-    """Say which inputs differ from the last build's, and what no release has compiled yet.
-    `compiled` names the sources that have an artifact."""
-    lock = rendering.plan.lock
-    records = context.store.records("builds")
-    built = {key for record in records for key in record["compiled"].values()}
-    to_compile = [
-        name
-        for name, key in rendering.compile_keys.items()
-        if key not in built and name not in compiled
-    ]
+def announce(rendering: Rendering, last: LastBuild | None, to_compile: Sequence[str]) -> None:
+    """Say which inputs differ from the last build's, and what will be compiled."""
     changes = []
     if last:
-        # A record with no key names its settings in another way.
-        settings = (last.settings, rendering.settings) if last.key else ({}, {})
-        changes = compare_locks(last.lock, lock, settings)
+        settings = (last.facts, rendering.settings) if last.facts else ({}, {})
+        changes = compare_locks(last.lock, rendering.plan.lock, settings)
     for change in changes[:_MOST_CHANGES]:
         events.note(f"changed {change}")
     if len(changes) > _MOST_CHANGES:
         events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
-    return ExpectedWork(tuple(to_compile), installs=not last or last.lock.stored() != lock.stored())

@@ -7,15 +7,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.display import duration, plural, size, some
+from imgbuild.core.files import write
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.cuda.arch import Arch
 from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.progress import Observer
-from imgbuild.store.files import write
+from imgbuild.recipe.stage_name import Part, StageName
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
+UNIT_TIMES = Durable("unit-times", dict[str, float])
 _SLOWEST = 3
 _WORTH_NAMING = 10  # Seconds.
 
@@ -51,8 +54,8 @@ class Unit:
 
 @dataclass
 class Profile:
-    context: Context
     rendering: Rendering
+    store: Store
     units: dict[str, list[Unit]] = field(default_factory=lambda: defaultdict(list))
     """Those of the latest run of each compiling stage."""
     ahead: dict[tuple[str, str], list[Unit]] = field(default_factory=lambda: defaultdict(list))
@@ -65,7 +68,7 @@ class Profile:
 
     def known_times(self, stage: str) -> dict[str, float]:
         """The CPU seconds of each unit of a stage, when it was last compiled for this arch."""
-        return dict(self.context.store.recall("unit-times", self._times_key(stage)) or {})
+        return dict(self.store.recall(UNIT_TIMES, self._times_key(stage)) or {})
 
     def report(self) -> None:
         """Save the profile of each stage that compiled, and print a summary."""
@@ -77,7 +80,7 @@ class Profile:
             self._remember_times(stages[name], units)
             self._summarize(name, units)
         keys = self.rendering.compile_keys
-        path = self.context.recipe.reports / "profile.json"
+        path = self.rendering.plan.recipe.reports / "profile.json"
         sources = {}
         with suppress(FileNotFoundError, ValueError, KeyError):
             earlier = json.loads(path.read_bytes())["sources"].items()
@@ -105,7 +108,7 @@ class Profile:
         known = self.known_times(stage)
         times = {unit.name: known[unit.name] for unit in units if unit.name in known}
         times |= _times(unit for unit in units if not unit.cached)
-        self.context.store.remember("unit-times", self._times_key(stage), times)
+        self.store.remember(UNIT_TIMES, self._times_key(stage), times)
 
     def _summarize(self, source: str, units: list[Unit]) -> None:
         compiled = [unit for unit in units if not unit.cached]
@@ -118,7 +121,7 @@ class Profile:
                 cost = f"{duration(unit.cpu_seconds):>7} {size(unit.peak_memory):>8}"
                 events.note(f"  {cost}  {unit.name}")
         gpu = Arch.parse(self.rendering.plan.lock.cuda_arch)
-        release = self.context.release
+        release = self.rendering.plan.recipe.release
         excused = release.builds[source].excused.targets if source in release.builds else {}
         foreign = (unit for unit in compiled if unit.lacks_code_for(gpu))
         if lacking := [unit for unit in foreign if not set(unit.targets) <= excused.keys()]:
@@ -139,12 +142,12 @@ class Recorder(Observer):
         self.seen: dict[str, list[Unit]] = {}
         self.expected: dict[str, dict[str, float]] = {}
 
-    def unit(self, stage: str, report: str) -> None:
+    def unit(self, stage: StageName, report: str) -> None:
         with suppress(ValueError):  # The line is mixed with another program's output.
             unit = Unit.parse(report, self.worker)
             self.seen.setdefault(stage, []).append(unit)
-            if stage.endswith((".share", ".dry-run")):
-                stage = f"{stage.rpartition('.')[0]}.native"
+            if stage.part in (Part.SHARE, Part.DRY_RUN):
+                stage = stage.with_part(Part.NATIVE)
             else:
                 self.profile.units[stage] = self.seen[stage]
             if not unit.cached:

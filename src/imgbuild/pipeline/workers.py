@@ -23,19 +23,20 @@ from imgbuild.fleet.node import node
 from imgbuild.gating.gpu.access import is_emulated
 from imgbuild.gating.gpu.machine import Machine
 from imgbuild.pipeline import artifacts
+from imgbuild.pipeline.buildkit import BuildKit
+from imgbuild.pipeline.capacity import Capacity
 from imgbuild.pipeline.profile import Profile
-from imgbuild.pipeline.run import Run
 
 _SHARES = "shares"  # The last stage of build/share.j2.
 
 
 class Worker:
-    def __init__(self, name: str, main: Run, profile: Profile, scratch: Path) -> None:
+    def __init__(self, name: str, main: BuildKit, profile: Profile, scratch: Path) -> None:
         self.name = name
         self.observer = profile.observer(name)
         # Each has its own connection, which is closed if the worker stalls.
-        context = replace(main.context, engine=Engine(main.context.engine.host))
-        self.run = replace(main, context=context, scratch=scratch, worker=name)
+        base = replace(main.base, engine=Engine(main.base.engine.host))
+        self.buildkit = replace(main, base=base, scratch=scratch, worker=name)
         self.jobs = 0
         self.share: Mapping[str, bytes] = {}
         self.succeeded = False
@@ -45,34 +46,37 @@ class Worker:
         if not builder.name:
             if serving := Machine.of(builder.engine).serving:
                 raise MissingResource(f"it is serving: {', '.join(serving)} holds the GPU")
-            if is_emulated(builder.engine, self.run.plan.lock.platform):
-                raise MissingResource(f"it would have to emulate {self.run.plan.lock.platform}")
-        self.run = replace(self.run, builder=builder)
-        self.run.check_disk(self.run.plan.compile_stages, cached=False)
-        self.jobs = self.run.budget(None, check=True)
-        artifacts.fill_compiler_cache(self.run)
+            if is_emulated(builder.engine, self.buildkit.plan.lock.platform):
+                raise MissingResource(
+                    f"it would have to emulate {self.buildkit.plan.lock.platform}"
+                )
+        self.buildkit = replace(self.buildkit, builder=builder)
+        capacity = Capacity(self.buildkit)
+        capacity.check_disk(self.buildkit.plan.compile_stages, cached=False)
+        self.jobs = capacity.jobs(None, check=True)
+        artifacts.fill_compiler_cache(self.buildkit)
 
     def compile(self, stages: str) -> None:
-        self.run.build_stage(
+        self.buildkit.build_stage(
             _SHARES,
             stages,
             files=self.share,
-            output=self.run.scratch / "entries",
+            output=self.buildkit.scratch / "entries",
             jobs=self.jobs,
             observer=self.observer,
         )
 
     def _builder(self) -> Builder:
-        engine = self.run.context.engine
+        engine = self.buildkit.base.engine
         if "://" not in self.name and Builder.exists(engine, self.name):
             return Builder.find(engine, self.name)
         return Builder(node(self.name))
 
 
-def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -> None:
-    """Fill the compiler cache of a run's builder, which takes a share itself."""
-    to_compile = [build for build in run.plan.builds if build.name not in run.artifacts]
-    builds = [b for b in to_compile if run.context.recipe.has_standard_template(b.settings)]
+def share_compile(buildkit: BuildKit, jobs: int, names: Sequence[str], profile: Profile) -> None:
+    """Fill the compiler cache of the main builder, which takes a share itself."""
+    to_compile = [build for build in buildkit.plan.builds if build.name not in buildkit.artifacts]
+    builds = [b for b in to_compile if buildkit.plan.recipe.has_standard_template(b.settings)]
     if not names:
         return
     if own := [build.name for build in to_compile if build not in builds]:
@@ -82,7 +86,7 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
     if not builds:
         return
     workers = [
-        Worker(name, run, profile, run.scratch / f"worker-{number}")
+        Worker(name, buildkit, profile, buildkit.scratch / f"worker-{number}")
         for number, name in enumerate(dict.fromkeys(names))
     ]
     with _in_background(workers, Worker.prepare, "is skipped"):
@@ -90,19 +94,19 @@ def share_compile(run: Run, jobs: int, names: Sequence[str], profile: Profile) -
     if not (workers := [worker for worker in workers if worker.succeeded]):
         return
 
-    stages, scripts = render_shares(run.plan, builds)
-    times = {build.stage: profile.known_times(f"{build.stage}.native") for build in builds}
+    stages, scripts = render_shares(buildkit.plan, builds)
+    times = {str(build.stage): profile.known_times(build.native_stage) for build in builds}
     ours, *theirs = divide(times, [jobs, *(worker.jobs for worker in workers)])
     for worker, share in zip(workers, theirs, strict=True):
         worker.share = scripts | share
     with _in_background(workers, lambda worker: worker.compile(stages), "is lost, with its share"):
-        if "dry-runs" in run.rendering.stage_keys:
-            run.build_stage("dry-runs", jobs=jobs, observer=profile.observer())
-        run.build_stage(
+        if "dry-runs" in buildkit.rendering.stage_keys:
+            buildkit.build_stage("dry-runs", jobs=jobs, observer=profile.observer())
+        buildkit.build_stage(
             _SHARES, stages, files=scripts | ours, jobs=jobs, observer=profile.observer()
         )
-    folders = [worker.run.scratch / "entries" for worker in workers if worker.succeeded]
-    artifacts.add_to_compiler_cache(run, [file for f in folders for file in f.glob("*.tar")])
+    folders = [worker.buildkit.scratch / "entries" for worker in workers if worker.succeeded]
+    artifacts.add_to_compiler_cache(buildkit, [file for f in folders for file in f.glob("*.tar")])
 
 
 @contextmanager
@@ -116,7 +120,7 @@ def _in_background(
     def attempt(worker: Worker) -> None:
         with suppress(KeyboardInterrupt):
             try:
-                worker.run.scratch.mkdir(exist_ok=True)
+                worker.buildkit.scratch.mkdir(exist_ok=True)
                 work(worker)
                 worker.succeeded = worker not in stalled
             except Error as error:

@@ -18,6 +18,7 @@ from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.series import Expander
 from imgbuild.recipe.source import Build
+from imgbuild.recipe.stage_name import StageName
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 
 MAX_EXTENDS = 32
@@ -64,6 +65,20 @@ class Recipe:
         return f"{self.tag} {self.trial.purpose}" if self.trial else self.tag
 
     @property
+    def lock_path(self) -> Path:
+        return self.workspace.lock(self.name)
+
+    def read_lock(self) -> Lock | None:
+        """Return the workspace's lock, or else the one that a built-in release ships with."""
+        shipped = self.workspace.find(f"versions/{self.lock_path.name}")
+        return read_lock(shipped or self.lock_path)
+
+    def require_lock(self) -> Lock:
+        if not (lock := self.read_lock()):
+            raise BadInput(f"{self.name} has no lock", f"Run: imgbuild lock {self.name}")
+        return lock
+
+    @property
     def reports(self) -> Path:
         """The folder of its receipt, SBOM and compile profile."""
         return self.workspace.reports(self.name) / (self.trial.purpose if self.trial else "")
@@ -95,7 +110,7 @@ class Recipe:
     def compiled(self, lock: Lock | None) -> list[str]:
         """The names under which the compiling stages list their files."""
         wheels = in_group(lock.wheels, "run") if lock else {}
-        sdists = (f"sdist.{name}" for name, pin in wheels.items() if pin.is_sdist)
+        sdists = (StageName.of_sdist(name) for name, pin in wheels.items() if pin.is_sdist)
         return [*self.release.builds, *sdists]
 
     def gates_for(self, *, lock: Lock | None) -> dict[str, Gate]:

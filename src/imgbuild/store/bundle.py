@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.core.files import hash_file, replacing
 from imgbuild.core.hashing import sha256
-from imgbuild.store.files import hash_file, replacing
 
 FORMAT = 1
 _MANIFEST = "bundle.json"

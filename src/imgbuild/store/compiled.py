@@ -1,10 +1,11 @@
 """What compiles have left in the store: artifacts, and copies of compiler and JIT caches."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from imgbuild.store.files import Store
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 _PRECISION = 60  # Seconds. The time of last use is not written more often.
 
@@ -20,16 +21,20 @@ class Entry:
     last_used: float
 
 
+_ARTIFACTS = Durable("artifacts", Entry)
+_COMPILER_CACHES = Durable("compiler-caches", Entry)
+_JIT_CACHES = Durable("jit-caches", Entry)
+
+
 @dataclass(frozen=True)
 class Collection:
     store: Store
-    kind: str
+    kind: Durable[Entry]
 
     def find(self, key: str) -> Entry | None:
-        record = self.store.recall(self.kind, key)
-        if not record or record["key"] != key or not self.store.has(record["sha256"]):
+        entry = self.store.recall(self.kind, key)
+        if not entry or entry.key != key or not self.store.has(entry.sha256):
             return None
-        entry = Entry(**record)
         if time.time() - entry.last_used > _PRECISION:
             self._record(replace(entry, last_used=time.time()))
         return entry
@@ -43,26 +48,25 @@ class Collection:
 
     def entries(self) -> list[Entry]:
         """The most recently used first. Their files may be gone."""
-        found = (Entry(**record) for record in self.store.records(self.kind))
-        return sorted(found, key=lambda entry: -entry.last_used)
+        return sorted(self.store.records(self.kind), key=lambda entry: -entry.last_used)
 
     def forget(self, entry: Entry) -> None:
         self.store.forget(self.kind, entry.key)
 
     def _record(self, entry: Entry) -> None:
-        self.store.remember(self.kind, entry.key, asdict(entry))
+        self.store.remember(self.kind, entry.key, entry)
 
 
 def artifacts(store: Store) -> Collection:
     """The output of each compiling stage, by its stage key."""
-    return Collection(store, "artifacts")
+    return Collection(store, _ARTIFACTS)
 
 
 def compiler_caches(store: Store) -> Collection:
     """The cache entries that the last compile of each release's source used."""
-    return Collection(store, "compiler-caches")
+    return Collection(store, _COMPILER_CACHES)
 
 
 def jit_caches(store: Store) -> Collection:
     """What images have compiled while they ran, by JIT key, GPU and driver."""
-    return Collection(store, "jit-caches")
+    return Collection(store, _JIT_CACHES)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from imgbuild.core import events
 from imgbuild.core.display import some
+from imgbuild.core.files import hash_file
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.store.files import SCRATCH_PREFIX, Store, hash_file, is_sealed
+from imgbuild.store.records import MEMOS
+from imgbuild.store.store import SCRATCH_PREFIX, Store, is_sealed
 
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -20,8 +22,12 @@ def unused_files(store: Store, needed: Collection[str]) -> list[Path]:
 
 
 def remade(store: Store) -> list[Path]:
-    """Files that a build recreates in seconds. Git objects are kept: they may be the last copy."""
-    return [*_ours(store, "trees", _is_tree), *_ours(store, "scratch", _is_scratch)]
+    """Return what a later run makes again. Git objects are kept: they may be the last copy."""
+    return [
+        *_ours(store, "trees", _is_tree),
+        *_ours(store, "scratch", _is_scratch),
+        *_ours(store, MEMOS, _is_memo_folder),
+    ]
 
 
 def _ours(store: Store, folder: str, is_ours: Callable[[Path], bool]) -> list[Path]:
@@ -50,3 +56,8 @@ def _is_tree(path: Path) -> bool:
 
 def _is_scratch(path: Path) -> bool:
     return path.name.startswith(SCRATCH_PREFIX) and path.is_dir()
+
+
+def _is_memo_folder(path: Path) -> bool:
+    """Each entry's name has a hash, or is a temporary file of one that does."""
+    return path.is_dir() and all(_HASH.search(entry.name) for entry in path.iterdir())

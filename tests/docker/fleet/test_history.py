@@ -10,7 +10,8 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import Unreachable
-from imgbuild.store.files import Store
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 from support import engines
 from support.marks import repetition
 from support.servers import daemon, free_port, tcp_bridge
@@ -52,7 +53,7 @@ def killed_after(count):
 
     def mortal(real):
         def write(*arguments):
-            if not any(str(one).startswith("memo/") for one in arguments):
+            if not any(isinstance(one, Memo) for one in arguments):
                 left[0] -= 1
             if left[0] < 0:
                 raise Killed

@@ -7,7 +7,7 @@ import pytest
 from imgbuild.gating.gpu.access import Access
 from imgbuild.image.receipt import Gpu
 from imgbuild.store.compiled import jit_caches
-from imgbuild.store.files import Store, seal
+from imgbuild.store.store import Store, seal
 from support import engines, projects
 
 COMPILE = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; "

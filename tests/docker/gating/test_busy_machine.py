@@ -15,7 +15,7 @@ import pytest
 
 from imgbuild.gating import runner
 from imgbuild.gating.scores import latest_scores
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import engines
 from support.gpu import hide_gpu
 from support.servers import daemon, free_port, wait_until

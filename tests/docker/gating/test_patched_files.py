@@ -9,7 +9,7 @@ from imgbuild.gating.patched import patched_files
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import projects
 
 OLD = "import ops\nx = 1\n"

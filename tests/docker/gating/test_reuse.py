@@ -19,7 +19,7 @@ from imgbuild.image.receipt import Receipt
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import cuda, engines, projects
 from support.projects import SITE
 

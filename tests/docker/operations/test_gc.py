@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import engines, projects
 from support.workspace import Workspace
 

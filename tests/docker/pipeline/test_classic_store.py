@@ -24,7 +24,7 @@ def test_a_patch_that_keeps_every_size_survives_a_restart_of_the_engine(
     engine.start()
 
     with monkeypatch.context() as unchecked:
-        unchecked.setattr("imgbuild.pipeline.run.is_misordered", lambda *_: False)
+        unchecked.setattr("imgbuild.pipeline.assemble.is_misordered", lambda *_: False)
         build_with("4")
     engine.give(ws.tag, docker)
     assert docker.shell(ws.tag, f"cat {projects.SITE}/app/model.py") == "x = 4"

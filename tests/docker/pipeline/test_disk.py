@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from imgbuild.pipeline import disk
-from imgbuild.store.files import Store, seal
+from imgbuild.store.store import Store, seal
 from support import engines, projects
 from support.index import wheel
 

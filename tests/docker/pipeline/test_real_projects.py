@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from zipfile import ZipFile
 
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import projects
 from support.git import Repo
 from support.published import download

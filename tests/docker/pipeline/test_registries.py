@@ -5,8 +5,9 @@ from hashlib import sha256
 
 import pytest
 
+from imgbuild.engine import transfer
 from imgbuild.engine.image import Image
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import engines, projects
 from support.registry import digest_of, manifest_of, publish_for_platforms, registry, tags_in
 
@@ -60,8 +61,10 @@ def test_a_node_that_cannot_use_its_layers_is_sent_them_all(
     node = new_engine("containerd")
     node("pull", pinned)
     base = node.inspect(pinned)
-    not_held = [[layer.removeprefix("sha256:"), 0, ""] for layer in base["RootFS"]["Layers"]]
-    Store().remember("memo/stored-layers", [base["Id"], f"linux/{base['Architecture']}"], not_held)
+    not_held = [(layer.removeprefix("sha256:"), 0, "") for layer in base["RootFS"]["Layers"]]
+    Store().remember(
+        transfer._STORED_LAYERS, [base["Id"], f"linux/{base['Architecture']}"], not_held
+    )
     commands("echo one >$OUT/version", base=pinned, gates=projects.NO_GATES)
     ws.build()
     ran, [sent] = sync(ws, node)

@@ -215,10 +215,10 @@ def test_both_scripts_report_what_the_check_reads(script, tmp_path):
 def test_a_shortage_is_named_before_the_compile_which_goes_on(answer, cause, monkeypatch):
     monkeypatch.setattr(before_compile, "_try_base", lambda *_: answer)
     recipe = SimpleNamespace(gates_for=lambda **_: {"units": Gate(gpu=True)})
-    context = SimpleNamespace(engine=engine_with(), recipe=recipe)
+    base = SimpleNamespace(engine=engine_with())
     seen = []
     with events.listening(seen.append):
-        before_compile.check_gpu(context, SimpleNamespace(cuda_arch="12.1a"), Options())
+        before_compile.check_gpu(recipe, base, SimpleNamespace(cuda_arch="12.1a"), Options())
     [warning] = seen
     assert warning.subject.startswith("the gate units cannot run") and cause in warning.subject
 

@@ -1,13 +1,17 @@
 """Which recorded results let an image be sent."""
 
+import json
+
 import pytest
 
+from imgbuild.core.files import write
+from imgbuild.core.hashing import digest
 from imgbuild.gating.verdicts import Verdicts
 from imgbuild.image.receipt import Receipt, Result
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 KEY = "sk-0123456789"
 OUTDATED = ["it has not passed the gate mine as it is now defined"]
@@ -77,8 +81,13 @@ def test_an_optional_gate_must_have_been_tried(image):
     assert image.objections(mine=Gate()) == OUTDATED
 
 
+def write_older_record(verdicts):
+    path = Store().root / "verdicts" / f"{digest('identity')[:40]}.json"
+    write(path, json.dumps({"check": digest(verdicts), "value": verdicts}))
+
+
 def test_an_older_record_counts_unless_the_gate_has_files_of_the_users(image):
-    Store().remember("verdicts", "identity", {"jit": ["pass", {}], "mine": ["pass", {}]})
+    write_older_record({"jit": ["pass", {}], "mine": ["pass", {}]})
     gates = {"jit": Gate(gpu=True), "matmul": Gate(optional=True), "mine": Gate()}
     assert image.objections(**gates) == OUTDATED
 
@@ -86,7 +95,7 @@ def test_an_older_record_counts_unless_the_gate_has_files_of_the_users(image):
 def test_a_verdict_holds_no_key_and_an_earlier_one_that_does_still_counts(image):
     gate = Gate(args={"command": f"serve --api-key {KEY}"})
     image.note("pass", serving=gate)
-    assert KEY not in str(Store().recall("verdicts", "identity"))
+    assert KEY not in str(next((Store().root / "verdicts").iterdir()).read_text())
     assert image.objections(serving=gate) == []
-    Store().remember("verdicts", "identity", {"serving": ["pass", {"args": gate.args}]})
+    write_older_record({"serving": ["pass", {"args": gate.args}]})
     assert image.objections(serving=gate) == []

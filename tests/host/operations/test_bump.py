@@ -122,7 +122,7 @@ def test_an_inherited_pin_is_moved_only_in_the_release(ws, source):
     ws.run("bump", "r2", "app", "main")
     assert ws.lock("r2")["sources"]["app"]["tree"] == source.pin()["tree"]
     assert ws.read("versions/r1.yaml") == parent
-    assert "\r\n# mine\r\n" in (ws.root / "versions/r2.yaml").read_bytes().decode("utf-16")
+    assert "\r\n# mine\r\n" in (ws.root / "versions/r2.yaml").read_bytes().decode()
 
 
 def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo):

@@ -13,7 +13,7 @@ from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import published
 from support.marks import repetition
 from support.workspace import PROJECT

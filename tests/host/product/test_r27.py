@@ -10,9 +10,9 @@ import pytest
 
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.render import render
-from imgbuild.dockerfile.source_build import Layout
 from imgbuild.inputs.apt.packages import archive_settings
 from imgbuild.inputs.cmake.reader.declared import declared
+from imgbuild.inputs.layout import Layout
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace

@@ -13,7 +13,7 @@ from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support.published import files_of
 from support.workspace import PROJECT
 

@@ -2,24 +2,24 @@
 
 import pytest
 
-from imgbuild.context import Context
 from imgbuild.engine.client import Engine
-from imgbuild.inputs.locking import remotes_of, resolve
+from imgbuild.inputs.resolver import resolve
 from imgbuild.operations.bisect.changes import Differences
 from imgbuild.operations.bisect.sides import TRIAL, side_of
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe.load import load
 from imgbuild.recipe.variation import data_of, varied
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import projects
 
 
-def context_of(recipe):
-    return Context(recipe, Store(), Engine())
+def task_of(recipe):
+    return Task(recipe, Store(), Engine())
 
 
 def errors(recipe, data):
-    findings = resolve(context_of(varied(recipe, data, TRIAL)), None).findings
+    findings = resolve(task_of(varied(recipe, data, TRIAL)).origins, None).findings
     return [finding.detail for finding in findings if finding.level == "error"]
 
 
@@ -42,8 +42,8 @@ def test_each_step_of_a_bisection_has_what_either_end_accepts(ws, index, app):
     keys = {"python": projects.PYTHON, "accept": {"unused-source": ["spare"]}, "env": {"A": "1"}}
     ws.release("r2", sources={"app": source, "spare": spare}, **keys)
     good, bad = (load(Workspace(ws.root), name) for name in ("r1", "r2"))
-    sides = (side_of(context_of(good), None, bad), side_of(context_of(bad), None, good))
-    differences = Differences(*sides, remotes_of(context_of(bad)))
+    sides = (side_of(task_of(good), None, bad), side_of(task_of(bad), None, good))
+    differences = Differences(*sides, task_of(bad).origins.remotes)
     changes = differences.all()
     assert [change.name for change in changes] == ["sources.spare", "env.A"]
     draft = differences.start()

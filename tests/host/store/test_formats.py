@@ -9,7 +9,7 @@ from imgbuild.fleet import history
 from imgbuild.image import tags
 from imgbuild.image.receipt import Receipt
 from imgbuild.recipe.lock import parse_lock
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support.workspace import PROJECT
 
 FROZEN = PROJECT / "tests/frozen/1"

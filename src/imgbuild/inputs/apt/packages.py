@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from imgbuild.context import Context
 from imgbuild.core import display, events, hashing, process, textfile
 from imgbuild.core.errors import CheckFailed, MissingResource, Offline
 from imgbuild.core.findings import Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import last_line
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.recipe.load import Recipe, read
-from imgbuild.recipe.lock import AptPins, BasePin, FilePin, Group, in_group
+from imgbuild.recipe.lock import AptPins, FilePin, Group, in_group
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _UNREACHABLE = (
@@ -46,15 +46,15 @@ def archive_settings(recipe: Recipe) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}
 
 
-def report_upgrades(pins: AptPins, found: Findings) -> None:
+def report_upgrades(pins: AptPins, findings: Findings) -> None:
     snapshot = "an 'apt.snapshot' of the base's own date"
     if pins.replaces:
         upgrades = f"upgrades {', '.join(pins.replaces)} of the base"
-        found.ok("apt", f"{upgrades}; to keep the base's versions, use {snapshot}")
+        findings.ok("apt", f"{upgrades}; to keep the base's versions, use {snapshot}")
     # An old lock does not record the base's packages, but every base has a libc.
     newer = {*pins.build_replaces, *({"libc6"} & in_group(pins.packages, "build").keys())}
     if newer:
-        found.warn(
+        findings.warn(
             Warn.GATED_LATER,
             "apt",
             f"'apt.build' upgrades {', '.join(sorted(newer))} of the base for the compiler only, "
@@ -65,21 +65,19 @@ def report_upgrades(pins: AptPins, found: Findings) -> None:
 
 @dataclass(frozen=True)
 class Apt:
-    context: Context
-    base: BasePin
+    recipe: Recipe
+    base: BaseImage
 
     def lock(self, locked: AptPins | None) -> AptPins | None:
-        apt = self.context.release.apt
+        apt = self.recipe.release.apt
         groups: dict[Group, list[str]] = {
             "run": sorted({*apt.run}),
             "build": sorted({*apt.run, *apt.build}),
         }
         if not any(groups.values()):
             return None
-        snapshot = {
-            k: display.redact(value) for k, value in archive_settings(self.context.recipe).items()
-        }
-        inputs = hashing.digest(self.base.key, self.context.release.platform, snapshot, groups)
+        snapshot = {k: display.redact(value) for k, value in archive_settings(self.recipe).items()}
+        inputs = hashing.digest(*self.base.key, snapshot, groups)
         if locked and locked.inputs == inputs:
             return locked
 
@@ -104,27 +102,27 @@ class Apt:
     def fetch(self, pins: list[FilePin]) -> None:
         wanted = [f"{pin.sha256}/{pin.file}" for pin in pins]
         step = f"download {display.plural(len(pins), 'apt package')}"
-        with events.step(step), self.context.store.scratch() as scratch:
+        with events.step(step), self.base.store.scratch() as scratch:
             with (scratch / "tar").open("wb") as file:
                 self._run(["download", *wanted], file)
             with tarfile.open(scratch / "tar") as archive:
                 for content in filter(None, map(archive.extractfile, archive)):
                     with (scratch / "deb").open("wb") as file:
                         shutil.copyfileobj(content, file)
-                    self.context.store.admit(scratch / "deb")
+                    self.base.store.admit(scratch / "deb")
 
     def _run(self, arguments: list[str], stdout: process.Stream = process.PIPE) -> process.Result:
-        if self.context.offline:
+        if self.base.offline:
             raise Offline("the store is missing apt packages")
         env = {
             name: value
             for name in _PROXIES
             if (value := os.environ.get(name) or os.environ.get(name.upper()))
         }
-        env |= archive_settings(self.context.recipe) | {"CA_FILE": "/dev/stdin"}
-        script = read(self.context.recipe.workspace, "fetch/lib/apt.sh")
-        result = self.context.engine.run(
-            self.context.base(self.base),
+        env |= archive_settings(self.recipe) | {"CA_FILE": "/dev/stdin"}
+        script = read(self.recipe.workspace, "fetch/lib/apt.sh")
+        result = self.base.engine.run(
+            self.base.provide(),
             ["bash", "-c", script, "apt.sh", *arguments],
             ["--network=host", "--user=0"],
             feed=_trusted_certificates(),
@@ -133,7 +131,7 @@ class Apt:
         )
         if result.ok:
             return result
-        self.context.engine.raise_if_not_started(result)
+        self.base.engine.raise_if_not_started(result)
         lines = [line for line in result.err.splitlines() if re.match(r"E: |error: | \S+ : ", line)]
         said = [*dict.fromkeys(line.removeprefix("E: ") for line in lines)]
         cause = "\n".join(said[:10]) or last_line(result.err)
@@ -144,9 +142,7 @@ class Apt:
                 "Use 'apt.snapshot' or a bundle, or update with: imgbuild lock RELEASE --update apt"
             )
             raise CheckFailed(f"the archive does not have what the lock holds: {cause}", advice)
-        raise CheckFailed(
-            f"{self.context.recipe.where('apt')}: {cause}", "Correct the apt packages."
-        )
+        raise CheckFailed(f"{self.recipe.where('apt')}: {cause}", "Correct the apt packages.")
 
 
 def _trusted_certificates() -> bytes:

@@ -2,23 +2,25 @@
 
 import re
 
-from imgbuild.context import Context
 from imgbuild.core.errors import CheckFailed
-from imgbuild.recipe.lock import AptPins, BasePin, in_group
+from imgbuild.engine.client import last_line
+from imgbuild.inputs.base.image import BaseImage
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import AptPins, in_group
+from imgbuild.store.records import Memo
 
 _PRINT_VERSION = "import sys; print(*sys.version_info[:2], sep='.')"
+_VERSIONS = Memo("base-python", str)
 
 
-def of_base(context: Context, base: BasePin) -> str | None:
-    def ask() -> str | None:
+def of_base(base: BaseImage) -> str | None:
+    def ask() -> str:
         # With -S, no start-up file of the base runs, so none can print.
-        result = context.engine.run(context.base(base), ["python3", "-IS", "-c", _PRINT_VERSION])
-        context.engine.raise_if_not_started(result)
-        return result.text if result.ok else None
+        result = base.engine.run(base.provide(), ["python3", "-IS", "-c", _PRINT_VERSION])
+        base.engine.raise_if_not_started(result)
+        return last_line(result.text) if result.ok else ""
 
-    version = context.store.memo("base-python", [base.key, context.release.platform], ask)
-    # An older store may hold what the base prints at start, too.
-    return version and version.splitlines()[-1]
+    return base.store.memo(_VERSIONS, base.key, ask) or None
 
 
 def of_apt(apt: AptPins | None) -> str | None:
@@ -27,14 +29,14 @@ def of_apt(apt: AptPins | None) -> str | None:
     return version[0] if version else None
 
 
-def check_version(context: Context, base: BasePin, apt: AptPins | None) -> None:
+def check_version(recipe: Recipe, base: BaseImage, apt: AptPins | None) -> None:
     """The engine is asked only if apt disagrees, since the base may have its own on the PATH."""
-    python = context.release.python
+    python = recipe.release.python
     from_apt = of_apt(apt)
-    if not python or context.release.overlay or from_apt in (None, python.version):
+    if not python or recipe.release.overlay or from_apt in (None, python.version):
         return
-    actual = of_base(context, base) or from_apt
+    actual = of_base(base) or from_apt
     if actual != python.version:
-        where = context.recipe.where("python", "version")
+        where = recipe.where("python", "version")
         message = f"{where}: the image will have Python {actual}, not {python.version}"
         raise CheckFailed(message, f"Set 'python.version' to {actual}, or choose another base.")

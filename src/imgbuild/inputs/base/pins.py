@@ -2,17 +2,20 @@
 
 from contextlib import suppress
 
-from imgbuild.context import Context
 from imgbuild.core.errors import CheckFailed, Error, MissingResource
 from imgbuild.engine import bases
+from imgbuild.engine.client import Engine
 from imgbuild.engine.registry import look_up
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.recipe.lock import BasePin, Lock
+from imgbuild.recipe.release import Release
+from imgbuild.store.records import Memo
+
+_HAS_PLATFORM = Memo("platform", bool)
 
 
-def pin_base(context: Context, locked: Lock | None) -> BasePin:
+def pin_base(release: Release, locked: Lock | None, engine: Engine, *, offline: bool) -> BasePin:
     """With a digest in the release or a pin in the lock, neither engine nor registry is asked."""
-    release = context.release
-    engine = context.engine
     name, _, digest = release.base.partition("@sha256:")
     if digest:
         return BasePin(image=name, digest=digest)
@@ -32,9 +35,7 @@ def pin_base(context: Context, locked: Lock | None) -> BasePin:
         for reference in () if only_local else image.digests:
             with suppress(Error):
                 pinned = f"{repository}@{reference.partition('@')[2]}"
-                return BasePin(
-                    image=name, digest=look_up(engine, pinned, offline=context.offline)[0]
-                )
+                return BasePin(image=name, digest=look_up(engine, pinned, offline=offline)[0])
         pin = BasePin(image=name, identity=image.identity, layers=image.layers)
         engine.tag(image, pin.alias)
         return pin
@@ -42,28 +43,24 @@ def pin_base(context: Context, locked: Lock | None) -> BasePin:
         raise _wrong_platform(name, [image.platform], release.platform)
     if only_local:
         raise MissingResource(f"{engine} has no image {name}", "Build or load it first.")
-    return BasePin(image=name, digest=_digest_for(context, name))
+    return BasePin(image=name, digest=_digest_for(engine, name, release.platform, offline))
 
 
-def check_platform(context: Context, pin: BasePin) -> None:
-    """A passed check is cached in the store, since a lock can also be written without one."""
-    key = [pin.digest, context.release.platform]
-    if pin.digest and not context.store.recall("memo/platform", key):
-        _check_platform(context, pin)
-        context.store.remember("memo/platform", key, True)
+def check_platform(base: BaseImage) -> None:
+    """Raise unless the base exists for the release's platform. Nothing is pulled."""
+
+    def check() -> bool:
+        with suppress(MissingResource):
+            if bases.find(base.engine, base.pin, base.platform):
+                return True
+        return bool(_digest_for(base.engine, base.pin.reference, base.platform, base.offline))
+
+    if base.pin.digest:
+        base.store.memo(_HAS_PLATFORM, base.key, check)
 
 
-def _check_platform(context: Context, pin: BasePin) -> None:
-    """Check with the registry before pulling, unless the engine already has the base."""
-    with suppress(MissingResource):
-        if bases.find(context.engine, pin, context.release.platform):
-            return
-    _digest_for(context, pin.reference)
-
-
-def _digest_for(context: Context, reference: str) -> str:
-    platform = context.release.platform
-    digest, platforms = look_up(context.engine, reference, offline=context.offline)
+def _digest_for(engine: Engine, reference: str, platform: str, offline: bool) -> str:
+    digest, platforms = look_up(engine, reference, offline=offline)
     if platform not in platforms:
         raise _wrong_platform(reference, platforms, platform)
     return digest

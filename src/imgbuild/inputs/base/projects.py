@@ -1,16 +1,17 @@
 """The Python projects of an overlay's base."""
 
-import json
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
+from pydantic import TypeAdapter
 
-from imgbuild.context import Context
 from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
-from imgbuild.recipe.load import read
-from imgbuild.recipe.lock import BasePin
+from imgbuild.inputs.base.image import BaseImage
+from imgbuild.recipe.load import Recipe, read
+from imgbuild.store.records import Memo
 
 
 class Installed(NamedTuple):
@@ -21,37 +22,44 @@ class Installed(NamedTuple):
     is_compiled: bool = False
 
 
-def installed_projects(context: Context, base: BasePin) -> dict[str, Installed]:
-    said = _described(context, base)
-    details = said.get("details", {})  # An older store may have none.
+@dataclass(frozen=True)
+class _Description:
+    """What `installed.py list` prints."""
+
+    python: str
+    projects: dict[str, str]
+    details: dict[str, tuple[tuple[str, ...], tuple[str, ...], bool]]
+
+
+_DESCRIPTIONS = Memo("base-projects", _Description)
+
+
+def installed_projects(recipe: Recipe, base: BaseImage) -> dict[str, Installed]:
+    description = _describe(recipe, base)
     return {
-        canonicalize_name(name): Installed(version, *details.get(name, ()))
-        for name, version in said["projects"].items()
+        canonicalize_name(name): Installed(version, *description.details.get(name, ()))
+        for name, version in description.projects.items()
     }
 
 
-def base_python(context: Context, base: BasePin) -> str:
-    """The version of the interpreter, as 3.12."""
-    return str(_described(context, base)["python"])
+def base_python(recipe: Recipe, base: BaseImage) -> str:
+    """Return the version of the base's interpreter, as 3.12."""
+    return _describe(recipe, base).python
 
 
-def _described(context: Context, base: BasePin) -> Any:
-    recipe = context.recipe
+def _describe(recipe: Recipe, base: BaseImage) -> _Description:
     script = read(recipe.workspace, "fetch/lib/installed.py")
-    command = [context.release.interpreter, "-c", script, "list"]
+    command = [recipe.release.interpreter, "-c", script, "list"]
 
-    def ask() -> str:
-        with python_output(context.engine, context.base(base), command) as (result, output):
+    def ask() -> _Description:
+        with python_output(base.engine, base.provide(), command) as (result, output):
             if not result.ok:
                 raise CheckFailed(f"{recipe.where('overlay', 'python')}: {last_line(result.err)}")
-            return output.read().decode()
+            return TypeAdapter(_Description).validate_json(output.read())
 
-    key = [base.key, context.release.platform, command]
-    text = context.store.memo("base-projects", key, ask)
-    # An older store may hold what the base prints at start, too.
-    said = json.JSONDecoder().raw_decode(text, max(text.find('{"python"'), 0))[0]
-    python = context.release.python
-    if python and said["python"] != python.version:
+    description = base.store.memo(_DESCRIPTIONS, [base.key, command], ask)
+    python, actual = recipe.release.python, description.python
+    if python and actual != python.version:
         where = recipe.where("python", "version")
-        raise CheckFailed(f"{where}: the base has Python {said['python']}, not {python.version}")
-    return said
+        raise CheckFailed(f"{where}: the base has Python {actual}, not {python.version}")
+    return description

@@ -5,7 +5,7 @@ from imgbuild.recipe.environment import ambiguous, as_text
 from imgbuild.recipe.load import Recipe
 
 
-def check_environments(recipe: Recipe, found: Findings) -> None:
+def check_environments(recipe: Recipe, findings: Findings) -> None:
     release = recipe.release
     every: dict[tuple[str, ...], dict[str, str]] = {
         ("env",): release.environment,
@@ -28,4 +28,4 @@ def check_environments(recipe: Recipe, found: Findings) -> None:
             advice = "Write the value out. Accepted, the dollar sign stays in the text."
             if other == "MAX_JOBS" and path[0] in ("toolchain", "sources"):
                 advice = "Only 'build.run' knows the number of jobs, as in: make -j$MAX_JOBS."
-            found.doubt(as_text(".".join(path), name), "env", detail, advice)
+            findings.doubt(as_text(".".join(path), name), "env", detail, advice)

@@ -19,15 +19,15 @@ from imgbuild.recipe.release import Upgrade
 from imgbuild.recipe.source import Output
 
 
-def check_names(recipe: Recipe, lock: Lock, found: Findings) -> None:
+def check_names(recipe: Recipe, lock: Lock, findings: Findings) -> None:
     if recipe.trial:  # What it leaves out may be all that brought the name, and it is never tagged.
         return
     for key in ("inputs", "ignore"):
-        _check_jit_names(recipe, lock, key, found)
-    _check_conditions(recipe, lock, found)
+        _check_jit_names(recipe, lock, key, findings)
+    _check_conditions(recipe, lock, findings)
 
 
-def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
+def _check_conditions(recipe: Recipe, lock: Lock, findings: Findings) -> None:
     """A misspelt name would leave an output unchecked, or keep a gate that should leave."""
     release = recipe.release
     named: dict[tuple[str | int, ...], str] = {
@@ -50,13 +50,13 @@ def _check_conditions(recipe: Recipe, lock: Lock, found: Findings) -> None:
                 f"{recipe.where(*path)}: '{name}' is not a source or dependency of the release"
             )
             advice = "If only some versions have it, give it 'optional: true' under 'deps'."
-            found.fail(OWNER, BadInput(message, _near(name, known) or advice))
+            findings.fail(OWNER, BadInput(message, _near(name, known) or advice))
 
 
-def _check_jit_names(recipe: Recipe, lock: Lock, key: str, found: Findings) -> None:
+def _check_jit_names(recipe: Recipe, lock: Lock, key: str, findings: Findings) -> None:
     release = recipe.release
     known = [name for part in jit_key.parts(release, lock) for name in part.names]
-    failed = {finding.owner for finding in found.all() if finding.level == "error"}
+    failed = {finding.owner for finding in findings.all() if finding.level == "error"}
     lacks_packages = bool(release.python and not lock.python)
     for where, name in _own(recipe, ("jit", key), getattr(release.jit, key)):
         source, _, dep = name.partition("/")
@@ -66,12 +66,12 @@ def _check_jit_names(recipe: Recipe, lock: Lock, key: str, found: Findings) -> N
             continue
         message = f"{where}: '{name}' is not a package, source or dependency of the lock"
         if release.overlay and not dep and not _near(name, known):
-            found.warn(
+            findings.warn(
                 Warn.NO_EFFECT, OWNER, message, "The base's own packages are in the key already."
             )
         else:
             advice = _near(name, known) or f"Correct it, or remove it from 'jit.{key}'."
-            found.fail(OWNER, BadInput(message, advice))
+            findings.fail(OWNER, BadInput(message, advice))
 
 
 def _is_left_out(recipe: Recipe, name: str) -> bool:
@@ -87,7 +87,7 @@ def _is_left_out(recipe: Recipe, name: str) -> bool:
 
 
 def check_package_names(
-    recipe: Recipe, lock: Lock, in_base: Collection[str], found: Findings
+    recipe: Recipe, lock: Lock, in_base: Collection[str], findings: Findings
 ) -> None:
     python = recipe.release.python
     assert python and lock.python
@@ -98,21 +98,21 @@ def check_package_names(
     overrides = tuple(canonicalize_name(Requirement(line).name) for line in python.overrides)
     lists = {"prefer": python.prefer, "from_source": python.from_source, "overrides": overrides}
     for name, upgrade in python.upgrades.items():
-        _check_upgrade(recipe, name, upgrade, known, found)
+        _check_upgrade(recipe, name, upgrade, known, findings)
     for key, names in lists.items():
         for where, name in _own(recipe, ("python", key), names):
             if name not in (*known, *python.exclude):
                 message = f"{where}: '{name}' in 'python.{key}' is not a package of the lock"
-                found.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
+                findings.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
     # An excluded package is never in the lock, so only a similar name reveals a typo.
     for where, name in _own(recipe, ("python", "exclude"), python.exclude):
         if name not in known and (close := get_close_matches(name, known, n=1, cutoff=0.9)):
             message = f"{where}: '{name}' is excluded, and '{close[0]}' is installed"
-            found.doubt(Doubt("similar-name", name), OWNER, message, "Check the spelling.")
+            findings.doubt(Doubt("similar-name", name), OWNER, message, "Check the spelling.")
 
 
 def _check_upgrade(
-    recipe: Recipe, name: str, upgrade: Upgrade, known: list[str], found: Findings
+    recipe: Recipe, name: str, upgrade: Upgrade, known: list[str], findings: Findings
 ) -> None:
     """A misspelt name would leave the faulty version in the image."""
     node = recipe.root.nearest("python", "upgrades", name)
@@ -121,10 +121,10 @@ def _check_upgrade(
     source = upgrade.named_in.source if upgrade.named_in else None
     if name not in known:
         message = f"{node.where}: '{name}' in 'python.upgrades' is not a package of the lock"
-        found.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
+        findings.fail(OWNER, BadInput(message, _near(name, known) or "Remove it."))
     elif source and source not in recipe.release.sources and not recipe.has_removed(source):
         message = f"{node.where}: '{source}' is not a source of the release"
-        found.fail(OWNER, BadInput(message, _near(source, list(recipe.release.sources))))
+        findings.fail(OWNER, BadInput(message, _near(source, list(recipe.release.sources))))
 
 
 def _own(

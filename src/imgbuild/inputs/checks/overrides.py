@@ -20,19 +20,19 @@ _SCRIPTS_MACRO = re.compile(r"\bscripts\(([^)]*)")
 _MAX_TEXT = 1 << 20
 
 
-def check_private_paths(recipe: Recipe, found: Findings) -> None:
+def check_private_paths(recipe: Recipe, findings: Findings) -> None:
     """Refuse each file that would be ignored, since it has the name of a private script."""
     workspace = recipe.workspace
     for name in [*filter(is_private, _changed_copies(workspace)), *_former_overrides(recipe)]:
         message = f"{name} has the name of a private script, which no workspace can replace"
         advice = "If it is a copy of imgbuild's script, delete it. If it is your own, rename it."
-        found.fail(Subject(OWNER, item=name), BadInput(message, advice))
+        findings.fail(Subject(OWNER, item=name), BadInput(message, advice))
 
 
-def list_overrides(workspace: Workspace, found: Findings) -> None:
+def list_overrides(workspace: Workspace, findings: Findings) -> None:
     for name in _changed_copies(workspace):
         if not is_private(name) and not name.endswith(".lock.json"):
-            found.ok(Subject(OWNER, item=name), "overrides the built-in file")
+            findings.ok(Subject(OWNER, item=name), "overrides the built-in file")
 
 
 def _changed_copies(workspace: Workspace) -> Iterator[str]:

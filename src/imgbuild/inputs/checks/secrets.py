@@ -26,15 +26,15 @@ def holds_credentials(name: str) -> bool:
     return bool(_CREDENTIALS.fullmatch(name))
 
 
-def check_secrets(recipe: Recipe, found: Findings) -> None:
+def check_secrets(recipe: Recipe, findings: Findings) -> None:
     """Doubt each secret that would be in the image. A file that the release names is meant."""
     for key in image_secrets(recipe.release):
         detail = f"{key} has a password or token, which would be in the image"
         advice = "Give it to the container when it starts."
-        found.doubt(Doubt(KIND, key), Subject(KIND, item=key), detail, advice)
+        findings.doubt(Doubt(KIND, key), Subject(KIND, item=key), detail, advice)
     for name in _swept_up(recipe):
         detail = f"{name} would be copied into the image with its folder, and may hold secrets"
-        found.doubt(Doubt(KIND, name), Subject(KIND, item=name), detail, "Move it out of there.")
+        findings.doubt(Doubt(KIND, name), Subject(KIND, item=name), detail, "Move it out of there.")
 
 
 def _swept_up(recipe: Recipe) -> list[str]:

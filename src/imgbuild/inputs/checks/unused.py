@@ -35,28 +35,28 @@ class _Unused:
     doubt: Doubt | None = None
 
 
-def check_unused(recipe: Recipe, found: Findings) -> None:
-    _check_empty(recipe, found)
+def check_unused(recipe: Recipe, findings: Findings) -> None:
+    _check_empty(recipe, findings)
     for unused in _unused(recipe):
         message = f"{recipe.where(*unused.path)}: {unused.message}"
         if unused.doubt:
-            found.doubt(unused.doubt, OWNER, message, unused.advice)
+            findings.doubt(unused.doubt, OWNER, message, unused.advice)
         elif unused.is_harmless:
-            found.warn(Warn.NO_EFFECT, OWNER, message, unused.advice)
+            findings.warn(Warn.NO_EFFECT, OWNER, message, unused.advice)
         else:
-            found.fail(OWNER, BadInput(message, unused.advice))
+            findings.fail(OWNER, BadInput(message, unused.advice))
 
 
-def _check_empty(recipe: Recipe, found: Findings) -> None:
+def _check_empty(recipe: Recipe, findings: Findings) -> None:
     defaults = replace(recipe, root=replace(recipe.root, value={})).gates
     for empty in empty_values(recipe.release, recipe.root):
         is_gate = empty.path[:-1] == ("gates",)
         if is_gate and empty.path[-1] in defaults:
             continue
         if is_gate and empty.is_null:  # A gate that stays cannot make an image wrong.
-            found.warn(Warn.NO_EFFECT, OWNER, empty.message, empty.advice)
+            findings.warn(Warn.NO_EFFECT, OWNER, empty.message, empty.advice)
         else:
-            found.fail(OWNER, BadInput(empty.message, empty.advice))
+            findings.fail(OWNER, BadInput(empty.message, empty.advice))
 
 
 def _unused(recipe: Recipe) -> Iterator[_Unused]:

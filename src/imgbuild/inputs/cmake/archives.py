@@ -12,13 +12,16 @@ from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.inputs.cmake.dependency import Archive
 from imgbuild.inputs.files.direct import DirectFiles
+from imgbuild.store.records import Memo
+
+_COMMITS = Memo("archive", str)
 
 
 def check_archive(direct: DirectFiles, archive: Archive) -> None:
     """A tag can move, and then only the archive says which commit the project means."""
-    store = direct.context.store
+    store = direct.store
     try:
-        commit = store.memo("archive", archive.hash, partial(_commit_of, direct, archive))
+        commit = store.memo(_COMMITS, archive.hash, partial(_commit_of, direct, archive))
     except Error as error:
         if archive.is_confirmed:
             return
@@ -37,7 +40,7 @@ def check_archive(direct: DirectFiles, archive: Archive) -> None:
 
 def _commit_of(direct: DirectFiles, archive: Archive) -> str:
     pin = direct.from_url(archive.url, None, None, archive.where)
-    path = direct.context.store.path(pin.sha256)
+    path = direct.store.path(pin.sha256)
     algorithm, _, expected = archive.hash.lower().partition("=")
     if algorithm not in hashlib.algorithms_guaranteed or algorithm.startswith("shake"):
         raise CheckFailed(f"{archive.where}: the hash '{archive.hash}' cannot be read")

@@ -30,7 +30,7 @@ class Dependencies:
         tree: Tree,
         locked: SourcePin | None,
         remotes: Remotes,
-        found: Findings,
+        findings: Findings,
     ) -> None:
         self.recipe = recipe
         self.name = name
@@ -39,8 +39,8 @@ class Dependencies:
         self.tree = tree
         self.locked = locked
         self.remotes = remotes
-        self.found = found
-        self.report = Report(recipe, name, locked, found)
+        self.findings = findings
+        self.report = Report(recipe, name, locked, findings)
         self.files = self.reading.files
 
     def resolve(self) -> dict[str, ResolvedDep]:
@@ -48,7 +48,7 @@ class Dependencies:
             if self.source.build and self.reading.listed:
                 self._mention_unpinned()
             if self.source.build:
-                self.reading.downloads().report(self.found)
+                self.reading.downloads().report(self.findings)
             return {}
         self.report.patterns(self.reading.cmake.files, self.tree)
         self.report.variables(self.reading.defined)
@@ -68,9 +68,9 @@ class Dependencies:
         else:
             raise CheckFailed(f"dependencies nest deeper than the limit of {MAX_ROUNDS}")
         for dep in wanted:
-            self.found.extend(attempts[dep][1].all())
+            self.findings.extend(attempts[dep][1].all())
         self.report.survey(surveyed, wanted, self.tree)
-        self.reading.downloads().report(self.found)
+        self.reading.downloads().report(self.findings)
         return deps
 
     def _mention_unpinned(self) -> None:
@@ -78,7 +78,7 @@ class Dependencies:
         try:
             self.report.without_key(self.reading.survey())
         except CheckFailed as error:
-            self.found.warn(
+            self.findings.warn(
                 Warn.GATED_LATER, Subject(self.name, "cmake"), error.message, error.advice
             )
 
@@ -94,19 +94,19 @@ class Dependencies:
         return wanted
 
     def _attempt(self, dep: Declared) -> tuple[ResolvedDep | None, Findings]:
-        found = Findings()
+        findings = Findings()
         subject = f"{self.name}/{dep.name}"
         given = self.source.deps.get(dep.name, Dep())
         locked = self.locked.deps.get(dep.name) if self.locked else None
         resolver = DependencyResolver(
             dep=dep,
             given=given,
-            steps=Pinning(self.recipe, subject, given, locked, self.remotes, found),
+            steps=Pinning(self.recipe, subject, given, locked, self.remotes, findings),
             trees=self.files.trees,
             same_source=bool(self.locked and self.locked.result == self.tree.hash),
             origin_when_locked=lambda: self._origin_when_locked(dep.name),
         )
-        return found.attempt(subject, resolver.resolve), found
+        return findings.attempt(subject, resolver.resolve), findings
 
     def _origin_when_locked(self, name: str) -> str | None:
         """If the lock does not record the declaration, read it from the locked tree."""

@@ -128,7 +128,7 @@ class DependencyResolver:
             detail = (
                 f"held at {expected[:12]}; {dep.where} declares {dep.tag or redact(dep.origin)}"
             )
-            self.steps.found.ok(Subject(self.steps.subject, "override"), detail)
+            self.steps.findings.ok(Subject(self.steps.subject, "override"), detail)
             return _Choice(expected)
         earlier = self._earlier_origin(expected)
         if expected and (not dep.tag or (dep.is_archive and earlier == redact(dep.origin))):
@@ -188,7 +188,7 @@ class DependencyResolver:
         if earlier and self.same_source and locked and not locked.declared:
             message = f"{dep.where}: the lock does not confirm that {commit[:12]} is '{origin}'"
             advice = f"Make sure that it is, then run: {relock}"
-            self.steps.found.warn(Warn.UPSTREAM_MOVED, self.steps.subject, message, advice)
+            self.steps.findings.warn(Warn.UPSTREAM_MOVED, self.steps.subject, message, advice)
             return _Choice(commit, locked.ref)
         return _Choice(commit, declared=origin)
 
@@ -225,9 +225,9 @@ class DependencyResolver:
                 case = f"{patch.name}@{digest(patch.sha256, step.tree.hash)[:8]}"
                 detail = f"{self.dep.where}: PATCH_COMMAND takes it for present: {why}"
                 advice = f"If it is missing, add it to 'deps.{self.dep.name}.patches' first."
-                self.steps.found.doubt(Doubt("patch", case), subject, detail, advice)
+                self.steps.findings.doubt(Doubt("patch", case), subject, detail, advice)
             else:
-                self.steps.found.ok(subject, patch.state)
+                self.steps.findings.ok(subject, patch.state)
         return step.tree, tuple(step.pins.values())
 
     def _patch_pins(

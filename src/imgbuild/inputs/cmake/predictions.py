@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-import imgbuild
 from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.cmake.reader.assumptions import assumptions
 from imgbuild.inputs.cmake.reader.declaration import DECISIVE, FROM_WHERE, Declared
@@ -18,6 +17,7 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import GIT_CRATES, SourcePin
 from imgbuild.recipe.source import Dep
+from imgbuild.store.records import Memo
 
 # The reader has its own names for the trees' folders, and does not know where programs are.
 _PLACES = re.compile(
@@ -26,6 +26,8 @@ _PLACES = re.compile(
 _SWITCHES = dict.fromkeys(("1", "ON", "YES", "TRUE", "Y"), "ON") | dict.fromkeys(
     ("0", "OFF", "NO", "FALSE", "N", ""), "OFF"
 )
+
+_PREDICTIONS = Memo("predictions", dict[str, str])
 
 
 def predictions(
@@ -51,7 +53,7 @@ def predictions(
         mode="json", include={"cmake", "deps", "build"}, exclude_unset=True
     )
     settings = [name, source, environment(release, name), release.accept]
-    return objects.store.memo("predictions", [imgbuild.__version__, pins, settings], work)
+    return objects.store.memo(_PREDICTIONS, [pins, settings], work)
 
 
 def _pins(reading: Reading, commits: dict[str, str]) -> Iterator[str]:

@@ -24,7 +24,7 @@ class Report:
     recipe: Recipe
     name: str
     locked: SourcePin | None
-    found: Findings
+    findings: Findings
 
     @property
     def _source(self) -> Source:
@@ -48,7 +48,7 @@ class Report:
         if len(unmatched) == len(patterns):
             raise CheckFailed(message, "Name the top CMakeLists.txt in 'cmake.files'.")
         if unmatched and not self._serves_many_versions("cmake", "files"):
-            self.found.fail(self._subject, CheckFailed(message, "Correct 'cmake.files'."))
+            self.findings.fail(self._subject, CheckFailed(message, "Correct 'cmake.files'."))
 
     def variables(self, defined: Mapping[str, str]) -> None:
         for name, value in (self._source.cmake or CMake()).variables.items():
@@ -56,7 +56,7 @@ class Report:
             if actual != value and UNKNOWN not in actual:
                 where = self._where("cmake", "variables", name)
                 message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
-                self.found.warn(
+                self.findings.warn(
                     Warn.GATED_LATER, self._subject, message, "Remove it from 'cmake.variables'."
                 )
 
@@ -65,7 +65,7 @@ class Report:
             where = next(iter(surveyed.declared.values())).where
             message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
             advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
-            self.found.warn(Warn.GATED_LATER, self._subject, message, advice)
+            self.findings.warn(Warn.GATED_LATER, self._subject, message, advice)
 
     def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
         # CMake skips the declaration of a dependency with `env`, so the compile cannot check it.
@@ -74,10 +74,10 @@ class Report:
         for where, text, advice in surveyed.doubts:
             file = where.rpartition(":")[0]
             if is_checked or file not in tree.entries:
-                self.found.warn(Warn.GATED_LATER, self._subject, f"{where}: {text}", advice)
+                self.findings.warn(Warn.GATED_LATER, self._subject, f"{where}: {text}", advice)
             else:
                 doubt = Doubt("unread-cmake", f"{self.name}:{file}")
-                self.found.doubt(doubt, self._subject, f"{where}: {text}", advice)
+                self.findings.doubt(doubt, self._subject, f"{where}: {text}", advice)
         for dep in wanted:
             self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
         for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
@@ -88,29 +88,29 @@ class Report:
     def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
         subject = f"{self.name}/{dep.name}"
         if self.locked and dep.name not in self.locked.deps:
-            self.found.ok(subject, f"a new dependency, declared at {dep.where}")
+            self.findings.ok(subject, f"a new dependency, declared at {dep.where}")
         if dep.ignored:
             message = f"{dep.where}: these arguments are not used: {some(list(dep.ignored))}"
-            self.found.doubt(Doubt("unread-cmake", subject), subject, message)
+            self.findings.doubt(Doubt("unread-cmake", subject), subject, message)
         if self._source.deps.get(dep.name, Dep()).env:
             return
         advice = f"Under 'deps.{dep.name}', name in 'env' the variable that gives it its folder."
         if self._source.build and not dep.takes_source_dir:
             message = f"{dep.where}: CMake would clone {dep.name} itself, and has no network"
-            self.found.fail(subject, CheckFailed(message, advice))
+            self.findings.fail(subject, CheckFailed(message, advice))
         for other in local:
             if any(_is_in(folder, tree) for folder in alternatives(other.source_dir or "")):
                 message = (
                     f"{other.where} may use the tree's own {dep.name}, and {dep.where} a clone"
                 )
                 advice = f"Decide it with 'cmake.variables', or set 'skip' under 'deps.{dep.name}'."
-                self.found.fail(subject, CheckFailed(message, advice))
+                self.findings.fail(subject, CheckFailed(message, advice))
 
     def _not_pinned(self, dep: Declared) -> None:
         if dep.name not in self._source.deps:
             subject = f"{self.name}/{dep.name}"
             message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
-            self.found.warn(Warn.GATED_LATER, subject, message, self._how_to_pin(dep))
+            self.findings.warn(Warn.GATED_LATER, subject, message, self._how_to_pin(dep))
 
     def _how_to_pin(self, dep: Declared) -> str:
         keys = [] if dep.url and dep.tag and not dep.unclear else ["'url'", "'commit'"]
@@ -139,12 +139,12 @@ class Report:
         subject = f"{self.name}/{name}"
         message = f"{self._where('deps', name)}: {cause}"
         if not given.skip and (given.commit or given.tree or given.patches):
-            self.found.fail(subject, CheckFailed(message, advice))
+            self.findings.fail(subject, CheckFailed(message, advice))
         elif not (given.skip or given.optional or self._serves_many_versions("deps", name)):
             advice += " If only some versions declare it, add 'optional: true'."
-            self.found.fail(subject, CheckFailed(message, advice))
+            self.findings.fail(subject, CheckFailed(message, advice))
         elif close:
-            self.found.warn(Warn.NOT_IN_RELEASE, subject, message, advice)
+            self.findings.warn(Warn.NOT_IN_RELEASE, subject, message, advice)
 
 
 def _is_in(folder: str, tree: Tree) -> bool:

@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.display import redact, without_login
 from imgbuild.core.errors import BadInput, CheckFailed, Error, Offline
+from imgbuild.core.files import hash_file
 from imgbuild.core.findings import Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.python.solving.uv import IndexFile
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import DownloadPin, Stored
-from imgbuild.store.files import hash_file
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 if TYPE_CHECKING:
     from imgbuild.inputs.files.download import Downloader
 
-_BY_TOKEN = "memo/file-of-token"  # Its records hold only a hash of the URL.
+_BY_TOKEN = Memo("file-of-token", str)  # Its records hold only a hash of the URL.
+_OWN_FILES = Memo("own-file", str)
 _LARGEST_TO_WATCH = 64 << 20
 
 
@@ -29,10 +32,12 @@ def is_from(pin: Stored, url: str) -> bool:
 
 @dataclass(frozen=True)
 class DirectFiles:
-    context: Context
+    recipe: Recipe
+    store: Store
+    offline: bool
     entry: str
     """The part of the lock that holds them, as `lock --update` names it."""
-    found: Findings
+    findings: Findings
     watch: bool = False
     """Also ask the server whether it still has a file that is in the store."""
 
@@ -40,11 +45,11 @@ class DirectFiles:
         self, url: str, sha256: str | None, locked: Stored | None, where: str
     ) -> DownloadPin:
         """Without `sha256`, the file is hashed once. After that the lock holds it."""
-        store = self.context.store
+        store = self.store
         origin = redact(url)
         expected = sha256 or (locked.sha256 if locked and is_from(locked, url) else None)
         # A token can also choose the file, and the lock does not say which token it was made with.
-        has_token = not sha256 and without_login(url) != origin and not self.context.offline
+        has_token = not sha256 and without_login(url) != origin and not self.offline
         is_unchecked = has_token and store.recall(_BY_TOKEN, url) != expected
         if locked and locked.origin == without_login(url):  # An older lock does say.
             is_unchecked = False
@@ -52,7 +57,7 @@ class DirectFiles:
             actual = self._fetch(url)
             if expected and actual != expected:
                 giver = "the release" if sha256 else "the lock"
-                update = f"imgbuild lock {self.context.recipe.name} --update {self.entry}"
+                update = f"imgbuild lock {self.recipe.name} --update {self.entry}"
                 advice = "correct 'sha256'" if sha256 else f"run: {update}"
                 raise CheckFailed(
                     f"{where}: SHA-256 mismatch for {origin}: {giver} has {expected}, "
@@ -60,20 +65,20 @@ class DirectFiles:
                     f"Load a bundle that has the old file. To take the new one, {advice}",
                 )
             expected = actual
-        elif self.watch and not self.context.offline:
+        elif self.watch and not self.offline:
             self._mention_change(url, expected, where)
         if has_token and store.recall(_BY_TOKEN, url) != expected:
             store.remember(_BY_TOKEN, url, expected)
         return DownloadPin(origin=origin, sha256=expected, size=store.path(expected).stat().st_size)
 
     def from_workspace(self, name: str) -> DownloadPin:
-        store = self.context.store
-        path = self.context.recipe.workspace.path(name)
+        store = self.store
+        path = self.recipe.workspace.path(name)
         status = path.stat()
         # No program can set a file's ctime, so a large file need not be hashed on every run.
         key = [str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         is_large = status.st_size > _LARGEST_TO_WATCH
-        sha256 = store.recall("memo/own-file", key) if is_large else None
+        sha256 = store.recall(_OWN_FILES, key) if is_large else None
         if not (sha256 and store.has(sha256)):
             with store.scratch() as scratch:
                 try:
@@ -84,7 +89,7 @@ class DirectFiles:
                 if not store.has(sha256):
                     store.admit(scratch / "copy")
             if is_large:
-                store.remember("memo/own-file", key, sha256)
+                store.remember(_OWN_FILES, key, sha256)
         size = store.path(sha256).stat().st_size
         return DownloadPin(
             origin=name, sha256=sha256, size=size, executable=bool(status.st_mode & 0o100)
@@ -94,10 +99,10 @@ class DirectFiles:
     def downloader(self) -> "Downloader":
         from imgbuild.inputs.files.download import Downloader  # It is slow to import.
 
-        return Downloader(self.context.store, ())
+        return Downloader(self.store, ())
 
     def _fetch(self, url: str) -> str:
-        if self.context.offline and not url.startswith("file:"):
+        if self.offline and not url.startswith("file:"):
             raise Offline(f"the store is missing {redact(url)}")
         name = url.partition("?")[0].rpartition("/")[2]
         with events.step(f"download {name}"):
@@ -105,7 +110,7 @@ class DirectFiles:
 
     def _mention_change(self, url: str, sha256: str, where: str) -> None:
         """A large file is compared by its size alone."""
-        size = self.context.store.path(sha256).stat().st_size
+        size = self.store.path(sha256).stat().st_size
         stands = f"the pin {sha256[:12]} is kept"
         try:
             if size > _LARGEST_TO_WATCH:
@@ -113,10 +118,12 @@ class DirectFiles:
             else:
                 has_changed = self._fetch(url) != sha256
         except Error as error:
-            self.found.warn(Warn.UPSTREAM_MOVED, self.entry, f"{where}: {error.message}; {stands}")
+            self.findings.warn(
+                Warn.UPSTREAM_MOVED, self.entry, f"{where}: {error.message}; {stands}"
+            )
             return
         if has_changed:
             advice = "Only this store has the file. To keep it: imgbuild bundle RELEASE -o FILE"
-            self.found.warn(
+            self.findings.warn(
                 Warn.UPSTREAM_MOVED, self.entry, f"{where}: {url} has changed; {stands}", advice
             )

@@ -14,6 +14,7 @@ from urllib3.exceptions import ReadTimeoutError
 
 from imgbuild.core import process, retry
 from imgbuild.core.errors import CheckFailed, MissingResource
+from imgbuild.core.files import hash_file
 from imgbuild.inputs.python.solving.settings import (
     SLOW_INDEX,
     certificates,
@@ -21,7 +22,7 @@ from imgbuild.inputs.python.solving.settings import (
     index_urls,
 )
 from imgbuild.inputs.python.solving.uv import NO_SPACE, DiskFull, IndexFile, Throttled
-from imgbuild.store.files import Store, hash_file
+from imgbuild.store.store import Store
 
 ATTEMPTS = 5
 _TAIL = 1 << 18

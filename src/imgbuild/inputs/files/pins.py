@@ -23,25 +23,27 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 def pin_files(direct: DirectFiles, locked: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
     """By their paths in the image. An entry inside another's folder replaces that one's file."""
-    recipe = direct.context.recipe
+    recipe = direct.recipe
     places = sorted(recipe.release.files)
 
     def attempt(place: str) -> dict[str, DownloadPin]:
         work = partial(_pin, direct, place, recipe.release.files[place], locked)
-        return direct.found.attempt(direct.entry, work) or {}
+        return direct.findings.attempt(direct.entry, work) or {}
 
     pins = {path: pin for some in process.parallel(attempt, places) for path, pin in some.items()}
     folders = {str(folder) for path in pins for folder in PurePosixPath(path).parents}
     if both := folders & pins.keys():
         message = f"{recipe.where('files')}: {min(both)} would be both a file and a folder"
-        direct.found.fail(direct.entry, BadInput(message, "If a folder is meant, end it with /."))
+        direct.findings.fail(
+            direct.entry, BadInput(message, "If a folder is meant, end it with /.")
+        )
     return dict(sorted(pins.items()))
 
 
 def _pin(
     direct: DirectFiles, place: str, file: File, locked: Mapping[str, DownloadPin]
 ) -> dict[str, DownloadPin]:
-    recipe = direct.context.recipe
+    recipe = direct.recipe
     where = recipe.where("files", place)
 
     def destination(name: str) -> str:
@@ -61,9 +63,7 @@ def _pin(
     for path, pin in pins.items():
         if _RESERVED.fullmatch(path) or path.endswith(("/", "/.", "/..")) or not path.isprintable():
             raise BadInput(f"{where}: no file can be put at {path!r}", "Choose another path.")
-        if pin.size < 200 and direct.context.store.path(pin.sha256).read_bytes().startswith(
-            _LFS_POINTER
-        ):
+        if pin.size < 200 and direct.store.path(pin.sha256).read_bytes().startswith(_LFS_POINTER):
             message = f"{where}: {pin.origin} is a Git LFS pointer, and not the file itself"
             raise CheckFailed(message, "Run 'git lfs pull', or give the URL of the file itself.")
     if file.executable is None:
@@ -76,7 +76,7 @@ def _pin(
 def pin_downloads(
     direct: DirectFiles, name: str, tree: Tree, locked: Mapping[str, DownloadPin]
 ) -> dict[str, DownloadPin]:
-    recipe = direct.context.recipe
+    recipe = direct.recipe
     downloads = recipe.release.builds[name].downloads
 
     def pin(path: str) -> DownloadPin:
@@ -92,5 +92,7 @@ def pin_downloads(
         pinned = direct.from_url(given.url, given.sha256, locked.get(path), where)
         return pinned.model_copy(update={"executable": given.executable})
 
-    pins = process.parallel(lambda path: direct.found.attempt(name, partial(pin, path)), downloads)
+    pins = process.parallel(
+        lambda path: direct.findings.attempt(name, partial(pin, path)), downloads
+    )
     return {path: pin for path, pin in sorted(zip(downloads, pins, strict=True)) if pin}

@@ -79,7 +79,7 @@ def fill(
     url: str,
     selection: Selection,
     owner: str,
-    found: Findings,
+    findings: Findings,
     prefix: str = "",
 ) -> tuple[Tree, dict[str, Pin]]:
     """The tree with the files of its wanted submodules in their places, and their pins."""
@@ -90,7 +90,7 @@ def fill(
     wanted = [path for path in links if selection.takes(prefix + path, is_nested=bool(prefix))]
     paths = [path for path in wanted if path in urls]
     for path in sorted(set(wanted) - urls.keys()):
-        _report_without_url(tree, path, Subject(owner, "submodule", prefix + path), found)
+        _report_without_url(tree, path, Subject(owner, "submodule", prefix + path), findings)
 
     def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
         whole = prefix + path
@@ -101,11 +101,11 @@ def fill(
                 raise CheckFailed("its path cannot be used")
             pin = clone(remotes, urls[path], links[path])
             inner = Tree.load(tree.objects, pin.tree)
-            inner, pins = fill(remotes, inner, urls[path], selection, owner, found, f"{whole}/")
+            inner, pins = fill(remotes, inner, urls[path], selection, owner, findings, f"{whole}/")
         except Error as error:
             error.advice += " If it is not needed, add it to 'skip_submodules'."
             error.advice = error.advice.strip()
-            found.fail(Subject(owner, "submodule", whole), error)
+            findings.fail(Subject(owner, "submodule", whole), error)
             return {}, {}
         return inner.entries, {whole: pin} | pins
 
@@ -117,7 +117,7 @@ def fill(
     return tree.changed(changes), pins
 
 
-def _report_without_url(tree: Tree, path: str, subject: Subject, found: Findings) -> None:
+def _report_without_url(tree: Tree, path: str, subject: Subject, findings: Findings) -> None:
     """A nested clone that was committed by mistake is harmless, if no file of the tree names it."""
     search = ("grep", "-I", "-l", "-z", "-w", "-F", "-e", posixpath.basename(path), tree.hash)
     listed = os.fsdecode(tree.objects.attempt(*search).out).split("\0")[:-1]
@@ -125,9 +125,9 @@ def _report_without_url(tree: Tree, path: str, subject: Subject, found: Findings
     if naming := [file for file in files if posixpath.basename(file) != ".gitignore"]:
         message = f".gitmodules gives no URL for it, and it is named in {some(naming)}"
         advice = "If the build does not need it, add it to 'skip_submodules'."
-        found.fail(subject, CheckFailed(message, advice))
+        findings.fail(subject, CheckFailed(message, advice))
     else:
-        found.ok(subject, "left out: .gitmodules gives no URL for it, and no file names it")
+        findings.ok(subject, "left out: .gitmodules gives no URL for it, and no file names it")
 
 
 def as_cloned(objects: Objects, pin: TreePin) -> Tree:

@@ -15,13 +15,14 @@ from imgbuild.inputs.git.undone import reverted_commit, undone_files
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import MergePin, MergeState, Pin, SourcePin
 from imgbuild.recipe.source import Merge
+from imgbuild.store.records import Memo
 
 _NO_EFFECT: dict[MergeState, str] = {
     "contained": "contained: the base has this commit already",
     "squashed": "contained by a squash: the base has these changes already",
     "absent": "nothing to revert: the base does not have these changes",
 }
-_EXAMINED = "memo/examined-merges"
+_EXAMINED = Memo("examined-merges", tuple[int, int | None])
 """For each entry whose history was read: the commits that it brings, and those not its own."""
 
 
@@ -32,7 +33,7 @@ class Merger:
     base: Pin
     locked: SourcePin | None
     remotes: Remotes
-    found: Findings
+    findings: Findings
 
     def run(self) -> tuple[str, tuple[MergePin, ...]]:
         """The merged tree and each request's pin. A failed request is reported and skipped."""
@@ -42,7 +43,7 @@ class Merger:
             try:
                 wanted.append((merge, self._pin(index, merge)))
             except Error as error:
-                self.found.fail(self._subject(merge), error)
+                self.findings.fail(self._subject(merge), error)
         if not wanted:
             return self.base.tree, ()
 
@@ -58,7 +59,7 @@ class Merger:
                 else:
                     current, state = self._apply(current, merge, pin, pins)
             except Error as error:
-                self.found.fail(self._subject(merge), error)
+                self.findings.fail(self._subject(merge), error)
                 continue
             self._report(merge, pin, state, pins)
             pins.append(pin.model_copy(update={"state": state}))
@@ -214,7 +215,7 @@ class Merger:
         subject = self._subject(merge)
         if state in _NO_EFFECT:
             excluded = ", apart from the excluded paths" if pin.exclude else ""
-            self.found.warn(
+            self.findings.warn(
                 Warn.ALREADY_THERE,
                 subject,
                 _NO_EFFECT[state] + excluded,
@@ -223,7 +224,7 @@ class Merger:
             return
         detail = f"{state} at {pin.commit[:12]}"
         if pin.fork:
-            self.found.ok(subject, f"{detail}, from {pin.fork[:12]}")
+            self.findings.ok(subject, f"{detail}, from {pin.fork[:12]}")
             return
         counts = self.remotes.objects.store.recall(_EXAMINED, self._key(pin, earlier))
         brought, others = counts or (0, 0)
@@ -236,10 +237,10 @@ class Merger:
         is_clear = others == 0 or (others is None and self._is_locked(pin.commit))
         # A trial is never tagged, and a bisection must be able to move the base.
         if is_clear or _says_how(merge) or self.recipe.trial:
-            self.found.ok(subject, detail)
+            self.findings.ok(subject, detail)
         else:
             advice = "Add 'how: pick' to take only its own changes, or 'how: merge' to take all."
-            self.found.fail(subject, CheckFailed(detail, advice))
+            self.findings.fail(subject, CheckFailed(detail, advice))
 
 
 def _says_how(merge: Merge) -> bool:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from imgbuild.core import process
 from imgbuild.core.errors import Damaged, MissingResource
-from imgbuild.store.files import Store, write
+from imgbuild.core.files import write
+from imgbuild.store.store import Store
 
 # These outrank a tree's own .gitattributes, so that a file is always exactly its blob.
 RAW_ATTRIBUTES = (

@@ -10,10 +10,10 @@ from pathlib import Path
 from imgbuild.core import events
 from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed
+from imgbuild.core.files import write
 from imgbuild.core.hashing import digest
 from imgbuild.inputs.git.objects import Objects, make_repository
 from imgbuild.inputs.git.transport import Reply, Transport
-from imgbuild.store.files import write
 
 _EVERYTHING = "--depth=2147483647"  # Git's way to say that a shallow history is to be filled in.
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*")

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgbuild.core.errors import CheckFailed
+from imgbuild.core.files import hash_file, replacing
 from imgbuild.inputs.git.objects import Objects
-from imgbuild.store.files import hash_file, is_sealed, replacing, seal
+from imgbuild.store.records import Memo
+from imgbuild.store.store import is_sealed, seal
 
 FILE = "100644"
 EXECUTABLE = "100755"
 LINK = "120000"
 SUBMODULE = "160000"
 _MAX_LINKS = 40
+_ARCHIVE_HASHES = Memo("tree-archive", str)
 
 
 class Entry(NamedTuple):
@@ -167,9 +170,9 @@ def archive(objects: Objects, tree: str) -> Path:
     """
     store = objects.store
     path = store.root / "trees" / tree / f"{tree}.tar"
-    if not (is_sealed(path) and hash_file(path) == store.recall("memo/tree-archive", tree)):
+    if not (is_sealed(path) and hash_file(path) == store.recall(_ARCHIVE_HASHES, tree)):
         with replacing(path) as file:
             objects.git("-c", "tar.umask=022", "archive", objects.commit(tree), stdout=file)
         seal(path)
-        store.remember("memo/tree-archive", tree, hash_file(path))
+        store.remember(_ARCHIVE_HASHES, tree, hash_file(path))
     return path.parent

@@ -22,9 +22,9 @@ class _Watched(NamedTuple):
 
 
 def watch_refs(
-    recipe: Recipe, pins: dict[str, SourcePin], remotes: Remotes, found: Findings
+    recipe: Recipe, pins: dict[str, SourcePin], remotes: Remotes, findings: Findings
 ) -> None:
-    process.parallel(lambda watched: _watch(watched, remotes, found), _refs(recipe, pins))
+    process.parallel(lambda watched: _watch(watched, remotes, findings), _refs(recipe, pins))
 
 
 def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
@@ -44,7 +44,7 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
                     yield _Watched(subject, url, head.ref, head.commit, is_merge=True)
 
 
-def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
+def _watch(watched: _Watched, remotes: Remotes, findings: Findings) -> None:
     subject, url, ref, pin, is_merge = watched
     stands = f"the pin {pin[:12]} is kept"
     try:
@@ -55,7 +55,7 @@ def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
         if is_merge:
             remotes.fetch_history(url, head, ref, beyond=pin)
             how = "has advanced" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
-        found.warn(
+        findings.warn(
             Warn.UPSTREAM_MOVED,
             subject,
             f"{ref} {how} to {head[:12]}; {stands}",
@@ -63,8 +63,8 @@ def _watch(watched: _Watched, remotes: Remotes, found: Findings) -> None:
         )
     except CheckFailed:
         advice = "The store has its files. To keep a copy: imgbuild bundle RELEASE -o FILE"
-        found.warn(Warn.UPSTREAM_MOVED, subject, f"{ref} is gone from {url}; {stands}", advice)
+        findings.warn(Warn.UPSTREAM_MOVED, subject, f"{ref} is gone from {url}; {stands}", advice)
     except Error as error:
-        found.warn(
+        findings.warn(
             Warn.UPSTREAM_MOVED, subject, f"{ref} was not checked: {error.message}; {stands}"
         )

@@ -116,7 +116,7 @@ def committed_files(folder: Path, suffix: str) -> dict[str, bytes]:
     return {}
 
 
-def mention_uncommitted(recipe: Recipe, found: Findings) -> None:
+def mention_uncommitted(recipe: Recipe, findings: Findings) -> None:
     for name, source in recipe.release.sources.items():
         url = source.url.removeprefix("file://")
         folder = recipe.workspace.root / url
@@ -129,4 +129,4 @@ def mention_uncommitted(recipe: Recipe, found: Findings) -> None:
                 detail = f"{url} has uncommitted changes, which the build will not see: {changed}"
                 trial = f"imgbuild try {recipe.name} --source {name}={folder}"
                 advice = f"Commit them and bump, or run: {trial}"
-                found.warn(Warn.NOT_IN_RELEASE, name, detail, advice)
+                findings.warn(Warn.NOT_IN_RELEASE, name, detail, advice)

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from imgbuild.context import Context
 from imgbuild.core import events, hashing
 from imgbuild.core.display import some
 from imgbuild.core.doubts import Doubt
@@ -19,19 +18,20 @@ from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.overlay.base_changes import BaseChanges, Change, Changes, Node
 from imgbuild.inputs.patches import script
-from imgbuild.recipe.load import read
-from imgbuild.recipe.lock import BasePin
+from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.patch import MAX_BYTES, PatchFile
+from imgbuild.store.records import Memo
 
 _Files = Mapping[str, tuple[bytes, int]]
 """The content and mode of each, by its name in the container's working folder."""
 
 _WORK = "/.imgbuild-script"
-_MEMO = "memo/script-in-base"
+_RESULTS = Memo("script-in-base", dict[str, Any])
 # As in the build's stages. Without it, `useradd` writes today's date into /etc/shadow.
 _FIXED_DATE = {"SOURCE_DATE_EPOCH": "315532800"}
 _MOUNTED = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
@@ -41,10 +41,10 @@ _CACHE = re.compile(r"(.*?/\.cache|/var/cache)(/[^/]+|$)")
 
 @dataclass(frozen=True)
 class InBase:
-    context: Context
-    base: BasePin
+    recipe: Recipe
+    base: BaseImage
     objects: Objects
-    found: Findings
+    findings: Findings
     done: BaseChanges = field(default_factory=BaseChanges)
 
     def apply(self, name: str, folder: str, installed: Tree, tree: Tree, patch: PatchFile) -> Tree:
@@ -65,7 +65,7 @@ class InBase:
         for case, why in dict(lost.values()).items():
             detail = f"{patch.patch.file} changes {case}, and that cannot be kept: {why}"
             advice = "Have the script leave it alone."
-            self.found.doubt(Doubt("script-change", case), subject, detail, advice)
+            self.findings.doubt(Doubt("script-change", case), subject, detail, advice)
         kept = {path: change for path, change in changes.items() if path not in lost}
         self._doubt_only_caches(subject, patch, kept)
         return self.done.add(folder, installed, tree, kept)
@@ -82,20 +82,20 @@ class InBase:
                     f"{some([path for path in changes if path.startswith(cache)])}"
                 )
                 advice = "If it should change something else, fix it."
-                self.found.doubt(Doubt("script-change", cache), subject, detail, advice)
+                self.findings.doubt(Doubt("script-change", cache), subject, detail, advice)
 
     def _result(self, folder: str, earlier: Changes, patch: PatchFile) -> dict[str, Any]:
-        store = self.context.store
+        store = self.base.store
         path = f"{_WORK}/script/{posixpath.basename(patch.patch.file)}"
-        command = script.command_for(patch, self.context.release.interpreter, path)
+        command = script.command_for(patch, self.recipe.release.interpreter, path)
         env = script.ENVIRONMENT | _FIXED_DATE
         env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
         job = {"folder": folder, "command": command, "env": env | patch.patch.env}
         files = self._beside(patch) | {"startup": (script.NOTE_FAILURES.encode(), 0o644)}
         hashes = {name: (hashing.sha256(content), mode) for name, (content, mode) in files.items()}
-        key = [self.base.key, self.context.release.platform, self._runner, self._modes, job, hashes]
+        key = [self.base.key, self._runner, self._modes, job, hashes]
         key += [earlier, self._to_replay(earlier)]
-        known: dict[str, Any] | None = store.recall(_MEMO, key)
+        known = store.recall(_RESULTS, key)
         if known and self.objects.has(known["tree"]):
             return known
 
@@ -109,7 +109,7 @@ class InBase:
         entries = {str(n): one.entry for n, one in enumerate(changes.values()) if one.entry}
         result |= {"changes": changes, "tree": Tree(self.objects, entries).hash}
         if result["first"]["code"] == 0 and result.get("second", {}).get("code", 0) is not None:
-            store.remember(_MEMO, key, result)
+            store.remember(_RESULTS, key, result)
         return result
 
     def _compare(
@@ -130,11 +130,11 @@ class InBase:
 
     @property
     def _runner(self) -> str:
-        return read(self.context.recipe.workspace, "fetch/lib/run_script.py")
+        return read(self.recipe.workspace, "fetch/lib/run_script.py")
 
     @property
     def _modes(self) -> str:
-        return read(self.context.recipe.workspace, "build/lib/wheel/modes.py")
+        return read(self.recipe.workspace, "build/lib/wheel/modes.py")
 
     def _to_replay(self, earlier: Changes) -> dict[str, object]:
         return {
@@ -147,7 +147,7 @@ class InBase:
 
     def _beside(self, patch: PatchFile) -> dict[str, tuple[bytes, int]]:
         """The script and the files of its folder, which it may read, each with its mode."""
-        workspace = self.context.recipe.workspace
+        workspace = self.recipe.workspace
         folder, name = posixpath.split(patch.patch.file)
         files = {}
         for other in workspace.files_below(folder) if folder else workspace.files(""):
@@ -162,14 +162,13 @@ class InBase:
         self, job: dict[str, Any], files: _Files, earlier: Changes
     ) -> Iterator[tuple[dict[str, Any], tarfile.TarFile]]:
         """The job's result, and the archive that holds the files which it wrote."""
-        context = self.context
         text = json.dumps(job | {"earlier": self._to_replay(earlier)})
         ours = {"job.json": (text.encode(), 0o644), "modes.py": (self._modes.encode(), 0o644)}
         feed = self._archive({**files, **ours}, earlier)
-        command = [context.release.interpreter, "-I", "-B", "-c", self._runner]
+        command = [self.recipe.release.interpreter, "-I", "-B", "-c", self._runner]
         options = ("--network=none", "--user=0", "--env=NVIDIA_VISIBLE_DEVICES=void")
-        image = context.base(self.base)
-        with python_output(context.engine, image, command, options, feed=feed) as (ran, output):
+        image = self.base.provide()
+        with python_output(self.base.engine, image, command, options, feed=feed) as (ran, output):
             if not ran.ok:
                 raise CheckFailed(f"the script could not be run in the base: {last_line(ran.err)}")
             with tarfile.open(fileobj=output, mode="r:") as archive:

@@ -2,14 +2,14 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from imgbuild.context import Context
 from imgbuild.core.display import some
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import BadInput, CheckFailed, Error
 from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.base.projects import installed_projects
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.git.tree import EXECUTABLE, FILE, Entry, Tree, blobs_of
@@ -22,28 +22,28 @@ from imgbuild.inputs.patches.installed import read_installed
 from imgbuild.inputs.patches.series import Trees, apply_all
 from imgbuild.inputs.sources.trees import ResolvedSource
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import OTHER_FILES, BasePin, BuiltFrom, OverlayPin
+from imgbuild.recipe.lock import OTHER_FILES, BuiltFrom, OverlayPin
 from imgbuild.recipe.overlay import OverlayFile, OverlayPackage, PythonFrom
 
 
 @dataclass(frozen=True)
 class OverlayResolver:
-    context: Context
-    base: BasePin
+    recipe: Recipe
+    base: BaseImage
     locked: Mapping[str, OverlayPin]
     sources: Mapping[str, ResolvedSource]
     remotes: Remotes
-    found: Findings
-    refreshed: list[Refreshed]
+    findings: Findings
+    refreshed: list[Refreshed] = field(default_factory=list)
     """Filled by `run`, to be checked once the Python packages are locked."""
 
     def run(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
-        overlay = self.context.release.overlay
-        scripts = InBase(self.context, self.base, self.remotes.objects, self.found)
+        overlay = self.recipe.release.overlay
+        scripts = InBase(self.recipe, self.base, self.remotes.objects, self.findings)
         pins = {}
         trees = {}
         for name, package in overlay.packages.items() if overlay else ():
-            if done := self.found.attempt(name, partial(self._package, name, package, scripts)):
+            if done := self.findings.attempt(name, partial(self._package, name, package, scripts)):
                 pins[name], trees[name] = done
         if other := self._other_files(scripts.done):
             pins[OTHER_FILES] = other
@@ -52,8 +52,8 @@ class OverlayResolver:
     def _package(
         self, name: str, package: OverlayPackage, scripts: InBase
     ) -> tuple[OverlayPin, Trees]:
-        recipe = self.context.recipe
-        folder, installed = read_installed(self.context, name, self.base, self.remotes.objects)
+        recipe = self.recipe
+        folder, installed = read_installed(self.recipe, name, self.base, self.remotes.objects)
         tree = installed
         origin = None
         if package.python_from and package.python_from.source in self.sources:
@@ -61,12 +61,12 @@ class OverlayResolver:
         tree = tree.changed(self._files(name, package))
         run_script = partial(scripts.apply, name, folder, installed)
         trees, patches = apply_all(
-            tree, package.patches, recipe, name, self.found, name, run_script
+            tree, package.patches, recipe, name, self.findings, name, run_script
         )
-        lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.found)
+        lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.findings)
         changes = scripts.done.of_package(folder, installed, trees.result)
         if not any(path.startswith(f"{name}/") for path in installed.entries):
-            _check_not_nested(recipe, name, changes, self.found)
+            _check_not_nested(recipe, name, changes, self.findings)
         scripts.done.in_packages.update(
             {f"{folder}/{path}": entry for path, entry in changes.items()}
         )
@@ -83,19 +83,19 @@ class OverlayResolver:
     def _refreshed(
         self, name: str, given: PythonFrom, folder: str, installed: Tree
     ) -> tuple[Tree, BuiltFrom]:
-        recipe = self.context.recipe
+        recipe = self.recipe
         source = recipe.release.sources[given.source]
         url = recipe.release.sources[source.from_].url if source.from_ else source.url
         where = recipe.where("overlay", "packages", name, "python_from")
         locked = self.locked.get(name)
-        projects = installed_projects(self.context, self.base)
+        projects = installed_projects(self.recipe, self.base)
         owners = [project for key, project in projects.items() if name in (key, *project.modules)]
         version = owners[0].version if owners else None
         # The RECORD of an editable install does not list the package's files.
         is_recorded = bool(owners) and folder.endswith(f"-packages/{name}")
         compiled = not is_recorded or any(project.is_compiled for project in owners)
         resolved = self.sources[given.source]
-        refresh = Refresh(name, given, url, resolved, self.remotes, where, self.found, compiled)
+        refresh = Refresh(name, given, url, resolved, self.remotes, where, self.findings, compiled)
         asked = given.built_from or version or ""
         origin = locked.built_from if locked and locked.tree == installed.hash else None
         if not (origin and origin.ref == asked):
@@ -109,7 +109,7 @@ class OverlayResolver:
         files: dict[str, Entry] = {}
         is_whole = True
         for index, file in enumerate(package.files):
-            where = self.context.recipe.where("overlay", "packages", name, "files", index)
+            where = self.recipe.where("overlay", "packages", name, "files", index)
             try:
                 for inner, entry in self._entries(file, where):
                     path = posixpath.join(file.to, inner).rstrip("/") or posixpath.basename(
@@ -118,13 +118,13 @@ class OverlayResolver:
                     if files.setdefault(path, entry) != entry:
                         raise BadInput(f"{where}: another file goes to {path} too", "Keep one.")
             except Error as error:
-                self.found.fail(name, error)
+                self.findings.fail(name, error)
                 is_whole = False
         return files if is_whole else {}
 
     def _entries(self, file: OverlayFile, where: str) -> Iterator[tuple[str, Entry]]:
         """Entries by their paths inside a folder. A single file has the empty path."""
-        workspace = self.context.recipe.workspace
+        workspace = self.recipe.workspace
         if not file.source:
             for inner, name in workspace.contents(file.from_, where).items():
                 path = workspace.path(name)
@@ -144,13 +144,15 @@ class OverlayResolver:
     def _other_files(self, done: BaseChanges) -> OverlayPin | None:
         if both := done.clashes:
             message = f"{some(both)} is changed both under its own package and by another's script"
-            self.found.fail("overlay", CheckFailed(message, "Keep its changes under one package."))
+            self.findings.fail(
+                "overlay", CheckFailed(message, "Keep its changes under one package.")
+            )
         modes, folders = done.locked_modes, done.locked_folders
         deleted = [*done.deleted_folders, *(p for p, entry in done.elsewhere.items() if not entry)]
         if changed := {*done.elsewhere, *modes, *folders} - {*deleted}:
-            self.found.ok("overlay", f"scripts also change {some(sorted(changed))}")
+            self.findings.ok("overlay", f"scripts also change {some(sorted(changed))}")
         if deleted:
-            self.found.ok("overlay", f"scripts delete {some(sorted(deleted))}")
+            self.findings.ok("overlay", f"scripts delete {some(sorted(deleted))}")
         if not (changed or deleted):
             return None
         empty = Tree(self.remotes.objects, {})
@@ -166,10 +168,12 @@ class OverlayResolver:
         )
 
 
-def _check_not_nested(recipe: Recipe, name: str, changes: Iterable[str], found: Findings) -> None:
+def _check_not_nested(
+    recipe: Recipe, name: str, changes: Iterable[str], findings: Findings
+) -> None:
     """A path that was written from above the package would make a second folder of its name."""
     if path := next((path for path in changes if path.startswith(f"{name}/")), None):
         where = recipe.where("overlay", "packages", name)
         advice = f"Paths start inside the package, so leave out '{name}/', or raise 'strip'."
         doubt = Doubt("nested-package", name)
-        found.doubt(doubt, name, f"{where}: {path} would land in {name}/{path}", advice)
+        findings.doubt(doubt, name, f"{where}: {path} would land in {name}/{path}", advice)

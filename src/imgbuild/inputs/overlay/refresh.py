@@ -28,7 +28,7 @@ class Refresh:
     source: ResolvedSource
     remotes: Remotes
     where: str
-    found: Findings
+    findings: Findings
     may_be_compiled: bool
     """False if the base's package is known to have no compiled file."""
 
@@ -92,7 +92,7 @@ class Refresh:
         native = [p for p in changed if _NATIVE.fullmatch(p) and not p.startswith(apart)]
         native += [path for path, pin in pins.items() if links.get(path, pin.commit) != pin.commit]
         if not native:
-            self.found.ok(
+            self.findings.ok(
                 self._subject, f"the native sources are those of the base's {commit[:12]}"
             )
             return
@@ -102,7 +102,7 @@ class Refresh:
         )
         if not self.may_be_compiled and all(path.startswith(f"{folder}/") for path in native):
             copied = f"{plural(len(native), 'changed native source')} of a package with no binaries"
-            self.found.ok(self._subject, f"copied {copied}: {some(native)}")
+            self.findings.ok(self._subject, f"copied {copied}: {some(native)}")
         else:
             self._refuse_unless_accepted(detail, "Build it from source, choose a nearer base,")
 
@@ -110,7 +110,9 @@ class Refresh:
         stay = f", and these files of the base stay: {some(staying)}" if staying else ""
         has_native = any(map(_NATIVE.fullmatch, self.source.trees.result.entries))
         if not (self.may_be_compiled or has_native):
-            self.found.ok(self._subject, f"neither the base's package nor ours is compiled{stay}")
+            self.findings.ok(
+                self._subject, f"neither the base's package nor ours is compiled{stay}"
+            )
             return
         detail = (
             f"{self.where}: the commit of the base's binaries is unknown, "
@@ -120,7 +122,7 @@ class Refresh:
 
     def _refuse_unless_accepted(self, detail: str, fix: str) -> None:
         if self.given.native_may_differ:
-            self.found.ok(self._subject, f"accepted: {detail}")
+            self.findings.ok(self._subject, f"accepted: {detail}")
         else:
             advice = f"{fix} or set 'native_may_differ: true'."
-            self.found.fail(self._subject, CheckFailed(detail, advice))
+            self.findings.fail(self._subject, CheckFailed(detail, advice))

@@ -7,20 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from imgbuild.context import Context
 from imgbuild.core.display import some
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.base.projects import base_python, installed_projects
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.overlay.base_packages import added_versions, chosen_projects
+from imgbuild.inputs.python.base_packages import added_versions, chosen_projects
 from imgbuild.inputs.python.metadata import PROJECT_FILES
 from imgbuild.inputs.python.project.reader import read_project
 from imgbuild.inputs.python.project.requirement import Requirement, parse_requirement
 from imgbuild.inputs.python.project.requirement_files import read_requirements
 from imgbuild.inputs.python.solving.target import Target
-from imgbuild.recipe.load import builder_defaults
+from imgbuild.recipe.load import Recipe, builder_defaults
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.recognition import recognized_builder
 from imgbuild.recipe.workspace import Workspace
@@ -39,28 +39,30 @@ class Refreshed:
     """The tree that the base's package was built from, if it is known."""
 
 
-def check_needs(context: Context, lock: Lock, package: Refreshed, found: Findings) -> None:
+def check_needs(
+    recipe: Recipe, base: BaseImage, lock: Lock, package: Refreshed, findings: Findings
+) -> None:
     """What the base's own package required too is the base's business."""
-    release, workspace = context.release, context.recipe.workspace
+    release, workspace = recipe.release, recipe.workspace
     if release.python and not lock.python:  # Its error has been reported.
         return
     subject = Subject(package.name, "requirements")
-    where = context.recipe.where("overlay", "packages", package.name, "python_from")
+    where = recipe.where("overlay", "packages", package.name, "python_from")
     top = _project_folder(package)
     if top is None:
         return
     wanted = requirements(workspace, package.ours, top, package.name)
     if wanted is None:
-        _doubt_unread(package, top, subject, where, found)
+        _doubt_unread(package, top, subject, where, findings)
         return
 
-    installed = installed_projects(context, lock.base)
+    installed = installed_projects(recipe, base)
     owners = [one for name, one in installed.items() if package.name in (name, *one.modules)]
     old: list[Requirement] = []
     with suppress(CheckFailed):
         old += (package.theirs and requirements(workspace, package.theirs, top, package.name)) or ()
         old += [parse_requirement(line, package.name) for one in owners for line in one.requires]
-    target = Target(base_python(context, lock.base), "2.17", lock.platform)
+    target = Target(base_python(recipe, base), "2.17", lock.platform)
     known = {_plain(one) for one in old if target.needs(one)}
     gone = lock.python.replaces if lock.python else ()
     versions: dict[str, str | None] = {n: p.version for n, p in installed.items() if n not in gone}
@@ -68,7 +70,7 @@ def check_needs(context: Context, lock: Lock, package: Refreshed, found: Finding
     chosen = chosen_projects(release.python) if release.python else set()
     for one in filter(target.needs, wanted):
         if _plain(one) not in known and one.name not in chosen:
-            _check_one(one, versions, subject, where, found)
+            _check_one(one, versions, subject, where, findings)
 
 
 def requirements(
@@ -104,7 +106,7 @@ def _check_one(
     versions: Mapping[str, str | None],
     subject: Subject,
     where: str,
-    found: Findings,
+    findings: Findings,
 ) -> None:
     if one.name not in versions:
         has, key = "does not have it", "exclude"
@@ -114,11 +116,11 @@ def _check_one(
         return
     message = f"{where}: the source requires {one}, and the image {has}"
     advice = f"Add it to 'python.packages'. To do without it, name {one.name} in 'python.{key}'."
-    found.fail(subject, CheckFailed(message, advice))
+    findings.fail(subject, CheckFailed(message, advice))
 
 
 def _doubt_unread(
-    package: Refreshed, top: str, subject: Subject, where: str, found: Findings
+    package: Refreshed, top: str, subject: Subject, where: str, findings: Findings
 ) -> None:
     ours = package.ours.below(top)
     changed = ours.changes_from(package.theirs.below(top)) if package.theirs else ours.entries
@@ -128,4 +130,4 @@ def _doubt_unread(
             f"and {some(files)} may ask for more than the base has"
         )
         advice = "Add what is new to 'python.packages'."
-        found.doubt(Doubt("unread-requirements", package.name), subject, detail, advice)
+        findings.doubt(Doubt("unread-requirements", package.name), subject, detail, advice)

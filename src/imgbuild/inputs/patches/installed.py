@@ -6,18 +6,22 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from imgbuild.context import Context
 from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.recipe.load import read
-from imgbuild.recipe.lock import BasePin, FilePin
+from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.lock import FilePin
+from imgbuild.store.records import Memo
 
 COMPILED = re.compile(r".*\.(a|cubin|o|so[\d.]*)")
 _LARGEST = 4 << 20
 _LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
+_PACKAGE_TREES = Memo("package-tree", str)
+_INSTALLED_TREES = Memo("installed", tuple[str, str])
 
 
 def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree:
@@ -27,7 +31,7 @@ def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree
     """
     store = objects.store
     key = [pin.sha256, "whole"] if whole else pin.sha256
-    known = store.recall("memo/package-tree", key)
+    known = store.recall(_PACKAGE_TREES, key)
     if known and objects.has(known):
         return Tree.load(objects, known)
     with store.scratch() as folder:
@@ -44,7 +48,7 @@ def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree
                     if path and (content := archive.extractfile(member)):
                         _write(folder, path, content.read(), member.mode)
         tree = Tree.from_folder(objects, folder)
-    store.remember("memo/package-tree", key, tree.hash)
+    store.remember(_PACKAGE_TREES, key, tree.hash)
     return tree
 
 
@@ -67,23 +71,23 @@ def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
 
 
 def read_installed(
-    context: Context, name: str, base: BasePin, objects: Objects
+    recipe: Recipe, name: str, base: BaseImage, objects: Objects
 ) -> tuple[str, Tree]:
     """A package's folder in the base and its files, found through the base's own interpreter."""
-    script = read(context.recipe.workspace, "fetch/lib/installed.py")
-    command = [context.release.interpreter, "-c", script, "package", name]
-    key = (base.key, context.release.platform, command)
-    known = objects.store.recall("memo/installed", key)
-    if known and objects.has(known["tree"]):
-        return known["folder"], Tree.load(objects, known["tree"])
+    script = read(recipe.workspace, "fetch/lib/installed.py")
+    command = [recipe.release.interpreter, "-c", script, "package", name]
+    key = (base.key, command)
+    known = objects.store.recall(_INSTALLED_TREES, key)
+    if known and objects.has(known[1]):
+        return known[0], Tree.load(objects, known[1])
 
-    image = context.base(base)
+    image = base.provide()
     with (
         objects.store.scratch() as scratch,
-        python_output(context.engine, image, command, folder=scratch) as (result, output),
+        python_output(base.engine, image, command, folder=scratch) as (result, output),
     ):
         if not result.ok:
-            where = context.recipe.where("overlay", "packages", name)
+            where = recipe.where("overlay", "packages", name)
             cause = last_line(result.err)
             raise CheckFailed(f"{where}: {cause}", "Check its import name, and 'overlay.python'.")
         files = scratch / "files"
@@ -93,5 +97,5 @@ def read_installed(
                 if content := member.isfile() and archive.extractfile(member):
                     _write(files, member.name, content.read(), member.mode)
         tree = Tree.from_folder(objects, files)
-    objects.store.remember("memo/installed", key, {"folder": folder, "tree": tree.hash})
+    objects.store.remember(_INSTALLED_TREES, key, (folder, tree.hash))
     return folder, tree

@@ -8,22 +8,24 @@ from imgbuild.core.display import some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.store.records import Memo
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
+_LFS_POINTERS = Memo("lfs", list[str])
 
 
-def check_syntax(before: Tree, after: Tree, subject: Subject, found: Findings) -> None:
+def check_syntax(before: Tree, after: Tree, subject: Subject, findings: Findings) -> None:
     """Each changed Python file must parse, unless it did not before."""
     paths = [path for path in after.changes_from(before) if path.endswith(".py")]
     for path, content in after.read_all(paths).items():
         if (problem := _syntax_problem(content)) and not _syntax_problem(before.read(path) or b""):
             python = "{}.{}".format(*sys.version_info)
             advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
-            found.fail(subject, CheckFailed(f"{path}:{problem}", advice))
+            findings.fail(subject, CheckFailed(f"{path}:{problem}", advice))
 
 
-def list_lfs_pointers(tree: Tree, subject: str, found: Findings) -> None:
+def list_lfs_pointers(tree: Tree, subject: str, findings: Findings) -> None:
     """Only the build shows which are installed, and the check of its layers refuses those."""
 
     def pointers() -> list[str]:
@@ -33,9 +35,9 @@ def list_lfs_pointers(tree: Tree, subject: str, found: Findings) -> None:
         contents = tree.read_all(small)
         return [path for path, data in contents.items() if data.startswith(_LFS_POINTER)]
 
-    if paths := tree.objects.store.memo("lfs", tree.hash, pointers):
+    if paths := tree.objects.store.memo(_LFS_POINTERS, tree.hash, pointers):
         detail = f"Git LFS pointers, which are refused if the build installs them: {some(paths)}"
-        found.ok(Subject(subject, "lfs"), detail)
+        findings.ok(Subject(subject, "lfs"), detail)
 
 
 def _syntax_problem(source: bytes) -> str | None:

@@ -26,7 +26,7 @@ class Pinning:
     given: Pinned
     locked: TreePin | None
     remotes: Remotes
-    found: Findings
+    findings: Findings
 
     def where(self, *path: str | int) -> str:
         return self._node(*path).where
@@ -53,16 +53,16 @@ class Pinning:
             if tree and tree != pin.tree
         ]
         for problem in wrong:
-            self.found.fail(self.subject, problem)
+            self.findings.fail(self.subject, problem)
         if not wrong:
-            self.found.ok(self.subject, f"commit {commit[:12]}, tree {pin.tree[:12]}")
+            self.findings.ok(self.subject, f"commit {commit[:12]}, tree {pin.tree[:12]}")
         return pin
 
     def fill(self, tree: Tree, url: str, selection: Selection) -> tuple[Tree, dict[str, Pin]]:
         subject = Subject(self.subject, "submodules")
-        filled, pins = fill(self.remotes, tree, url, selection, self.subject, self.found)
+        filled, pins = fill(self.remotes, tree, url, selection, self.subject, self.findings)
         if pins:
-            self.found.ok(subject, f"{plural(len(pins), 'submodule')} filled")
+            self.findings.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
             node = self._node("skip_submodules", selection.skipped.index(pattern))
             # A built-in list serves many versions of a tree, and so does the list of a bisection.
@@ -70,14 +70,14 @@ class Pinning:
                 message = f"{node.where}: no submodule matches '{pattern}'"
                 advice = did_you_mean(pattern, selection.met) if selection.met else ""
                 advice += " Correct it, or remove it from 'skip_submodules'."
-                self.found.fail(subject, BadInput(message, advice.strip()))
+                self.findings.fail(subject, BadInput(message, advice.strip()))
         return filled, pins
 
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
         """Apply the release's patches. Python that parsed in `upstream` must still parse."""
         trees, pins = apply_all(
-            unpatched, self.given.patches, self.recipe, self.subject, self.found
+            unpatched, self.given.patches, self.recipe, self.subject, self.findings
         )
-        lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.found)
-        lint.list_lfs_pointers(unpatched, self.subject, self.found)
+        lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.findings)
+        lint.list_lfs_pointers(unpatched, self.subject, self.findings)
         return trees, pins

@@ -64,7 +64,7 @@ def apply_all(
     patches: Iterable[Patch],
     recipe: Recipe,
     owner: str,
-    found: Findings,
+    findings: Findings,
     package: str | None = None,
     run_script: RunScript = script.apply,
     *,
@@ -84,20 +84,20 @@ def apply_all(
                 diff.matching_excludes(tree, file, package) if was_read else patch.exclude
             )
         except Error as error:
-            found.fail(Subject(owner, "patch", patch.name), error)
+            findings.fail(Subject(owner, "patch", patch.name), error)
             matching.update(patch.exclude)
             continue
         tried.append((file, outcome))
         tree = outcome.tree
     # A fault is looked for in the last tree, since a later patch may fix it in another way.
-    verdicts = Verdicts(recipe, owner, tree, found)
+    verdicts = Verdicts(recipe, owner, tree, findings)
     pins = tuple(verdicts.pin(file, outcome) for file, outcome in tried)
     # A series gives its `exclude` to every diff, so a pattern need not match in each.
     for file, _ in tried:
         for pattern in sorted({*file.patch.exclude} - matching):
             matching.add(pattern)
             message = f"'exclude' has '{pattern}', which matches no file of the diff or the tree"
-            found.fail(
+            findings.fail(
                 Subject(owner, "patch", file.patch.name),
                 BadInput(message, "Correct it, or remove it."),
             )

@@ -33,13 +33,13 @@ class Verdicts:
     owner: str
     result: Tree
     """The tree after all the patches."""
-    found: Findings
+    findings: Findings
 
     def pin(self, file: PatchFile, outcome: Outcome) -> PatchPin:
         patch = file.patch
         subject = Subject(self.owner, "patch", patch.name)
         for warning in file.warnings:
-            self.found.warn(Warn.NO_EFFECT, subject, warning)
+            self.findings.warn(Warn.NO_EFFECT, subject, warning)
         state = outcome.state
         is_left_out = bool(outcome.reason) or state == "skipped"
         is_unproven = state == "present" and outcome.guesses
@@ -50,14 +50,14 @@ class Verdicts:
         elif is_left_out:
             self._left_out(subject, patch, outcome)
         else:
-            self.found.ok(subject, state)
+            self.findings.ok(subject, state)
         return PatchPin(name=patch.name, sha256=file.sha256, state=state)
 
     def _fix(self, subject: Subject, patch: Patch, fault: Fault, outcome: Outcome) -> PatchState:
         """A built-in fix may be left out only if its fault is not there, `optional` or not."""
         if not fault.is_in(self.result, self.recipe.release.cuda_arch):
             state: PatchState = "present" if outcome.state == "present" else "skipped"
-            self.found.ok(subject, f"{state}, and the tree does not have its fault")
+            self.findings.ok(subject, f"{state}, and the tree does not have its fault")
             return state
         advice = (
             f"Fix it with a patch of your own, made in '{self._checkout}'. If the tree is right"
@@ -68,7 +68,7 @@ class Verdicts:
             advice = f"Run '{update}' for the newest fixes. If none fits: {advice}"
         lines = [f"the tree does not take this fix, and seems to have its fault: {fault.effect}"]
         lines += filter(None, [outcome.reason, *(guess.message for guess in outcome.guesses)])
-        self.found.fail(subject, CheckFailed("\n".join(lines), advice))
+        self.findings.fail(subject, CheckFailed("\n".join(lines), advice))
         return "drifted"
 
     def _guessed(self, subject: Subject, file: PatchFile, outcome: Outcome) -> None:
@@ -82,7 +82,7 @@ class Verdicts:
         # The case names these very files, so that accepting it does not cover the next guess.
         entries = [outcome.tree.entries.get(guess.path) for guess in outcome.guesses]
         case = f"{patch.name}@{hashing.digest(file.sha256, entries)[:8]}"
-        self.found.doubt(Doubt("patch", case), subject, message, advice)
+        self.findings.doubt(Doubt("patch", case), subject, message, advice)
 
     def _left_out(self, subject: Subject, patch: Patch, outcome: Outcome) -> None:
         reason = outcome.reason
@@ -90,16 +90,16 @@ class Verdicts:
         if patch.kind == "script":
             advice = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
         if outcome.state == "drifted":
-            self.found.fail(subject, CheckFailed(f"drifted: {reason}", advice))
+            self.findings.fail(subject, CheckFailed(f"drifted: {reason}", advice))
         elif (wanted := patch.only_when) and not reason:
-            self.found.ok(
+            self.findings.ok(
                 subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'"
             )
         elif patch.kind == "script" and patch.may_skip:
-            self.found.ok(subject, f"skipped: {reason}")
+            self.findings.ok(subject, f"skipped: {reason}")
         else:
             message = f"skipped, as it is optional and has drifted: {reason}"
-            self.found.warn(Warn.OPTIONAL_PATCH, subject, message, advice)
+            self.findings.warn(Warn.OPTIONAL_PATCH, subject, message, advice)
 
     @property
     def _checkout(self) -> str:

@@ -14,6 +14,7 @@ from imgbuild.inputs.python.solving.contents import Summary
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.recipe.lock import FilePin, PythonPins
 from imgbuild.recipe.release import Release
+from imgbuild.recipe.stage_name import StageName
 
 _DEBS = {"cmake": "cmake", "ninja": "ninja-build"}
 _BUILDS_WHEELS_ALONE = Version("70.1")
@@ -25,7 +26,7 @@ def check_build_needs(
     pins: PythonPins,
     summaries: Mapping[str, Summary],
     indexes: Indexes,
-    found: Findings,
+    findings: Findings,
 ) -> None:
     debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
 
@@ -43,17 +44,17 @@ def check_build_needs(
                 continue
             detail = f"{need.reason}, which no build requirement provides"
             if not need.is_program and may_be_ours:
-                found.warn(
+                findings.warn(
                     Warn.GATED_LATER,
                     subject,
                     detail,
                     f"Unless 'build.needs' gives it, add it to '{key}'.",
                 )
             elif not need.is_program:
-                found.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
+                findings.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
             elif _DEBS[need.name] not in debs:
                 advice = f"Builds have no network. Unless the base has it, add it to '{key}'."
-                found.warn(Warn.GATED_LATER, subject, detail, advice)
+                findings.warn(Warn.GATED_LATER, subject, detail, advice)
 
     for name, source in ours.items():
         needed = release.needed_by(name)
@@ -63,7 +64,12 @@ def check_build_needs(
         check(name, subject, needs, "build.requires", may_be_ours=bool(needed))
     for name, summary in summaries.items():
         if needs := [Need(*need) for need in summary.build_needs]:
-            check(f"sdist.{name}", Subject("python", item=name), needs, "python.build_packages")
+            check(
+                StageName.of_sdist(name),
+                Subject("python", item=name),
+                needs,
+                "python.build_packages",
+            )
 
 
 def _for_old_setuptools(needs: list[Need], toolchain: Mapping[str, FilePin]) -> list[Need]:

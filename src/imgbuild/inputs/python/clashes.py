@@ -58,7 +58,7 @@ def check_clashes(
     pins: PythonPins,
     summaries: Mapping[str, Summary],
     indexes: Indexes,
-    found: Findings,
+    findings: Findings,
 ) -> None:
     builds = recipe.release.builds
     files = {name: _files(builds[name], source) for name, source in ours.items()}
@@ -79,24 +79,26 @@ def check_clashes(
             )
             advice = f"Add {wheel} to 'python.exclude', or choose a version without those files."
             if name in chosen:
-                _check_libraries(name, build, summary, advice, found)
+                _check_libraries(name, build, summary, advice, findings)
             elif name in files and (paths := files[name].differing(listing)):
                 _report(
-                    name, summary.file, paths, files[name].surely_installs(paths), advice, found
+                    name, summary.file, paths, files[name].surely_installs(paths), advice, findings
                 )
             elif paths := [p for p in listing if any(_is_output(p, o) for o in build.expected())]:
-                _report(name, summary.file, paths, True, advice, found)
+                _report(name, summary.file, paths, True, advice, findings)
             else:
-                _check_libraries(name, build, summary, advice, found)
+                _check_libraries(name, build, summary, advice, findings)
     for first, second in combinations(builds, 2):
         if first in ours and second in ours and ours[first].name == ours[second].name:
             message = f"it and the source {second} both build {ours[first].name}"
-            found.fail(Subject(first, "files"), CheckFailed(message, "Keep only one."))
+            findings.fail(Subject(first, "files"), CheckFailed(message, "Keep only one."))
         elif not chosen & {first, second}:
-            _check_sources(first, second, builds, files, found)
+            _check_sources(first, second, builds, files, findings)
 
 
-def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found: Findings) -> None:
+def _check_libraries(
+    name: str, build: Build, wheel: Summary, advice: str, findings: Findings
+) -> None:
     """A process loads one library per name, and a wheel's users find the wheel's copy first."""
     for pattern in build.expected():
         ours = posixpath.basename(pattern)
@@ -109,10 +111,12 @@ def _check_libraries(name: str, build: Build, wheel: Summary, advice: str, found
             advice = f"Add {path} to 'build.replaces'. Or: {advice}"
             # A library inside our own Python package may just share its name with another.
             if build.yields == "files" or pattern.startswith("/"):
-                found.fail(Subject(name, "files"), CheckFailed(detail, advice))
+                findings.fail(Subject(name, "files"), CheckFailed(detail, advice))
             else:
                 doubt = Doubt("library-name", path)
-                found.doubt(doubt, Subject(name, "files"), detail.replace("would", "may"), advice)
+                findings.doubt(
+                    doubt, Subject(name, "files"), detail.replace("would", "may"), advice
+                )
 
 
 def _check_sources(
@@ -120,7 +124,7 @@ def _check_sources(
     second: str,
     builds: Mapping[str, Build],
     files: Mapping[str, _Files],
-    found: Findings,
+    findings: Findings,
 ) -> None:
     other = f"the source {second}"
     advice = "Keep one of them, or patch one to leave those files out."
@@ -130,23 +134,25 @@ def _check_sources(
         shared = sorted(one.paths.keys() & two.paths.keys())
         if paths := [path for path in shared if one.blob(path) != two.blob(path)]:
             is_certain = one.surely_installs(paths) and two.surely_installs(paths)
-            _report(first, other, paths, is_certain, advice, found)
+            _report(first, other, paths, is_certain, advice, findings)
     both = set(builds[first].expected()) & set(builds[second].expected())
     if paths := sorted(path for path in both if not re.search(r"[*?\[]", path)):
-        _report(first, other, paths, any(path.startswith("/") for path in paths), advice, found)
+        _report(first, other, paths, any(path.startswith("/") for path in paths), advice, findings)
 
 
 def _report(
-    name: str, other: str, paths: list[str], is_certain: bool, advice: str, found: Findings
+    name: str, other: str, paths: list[str], is_certain: bool, advice: str, findings: Findings
 ) -> None:
     subject = Subject(name, "files")
     listed = f"{plural(len(paths), 'path')}: {some(paths, 3)}"
     advice += " Or choose the winner in 'python.prefer' or 'build.replaces'."
     if is_certain:
-        found.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
+        findings.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
     else:
         advice = f"Unless its build leaves them out, it is refused after the compile. {advice}"
-        found.warn(Warn.GATED_LATER, subject, f"it and {other} may both install {listed}", advice)
+        findings.warn(
+            Warn.GATED_LATER, subject, f"it and {other} may both install {listed}", advice
+        )
 
 
 def _files(build: Build, source: Metadata) -> _Files:

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from imgbuild.context import Context
 from imgbuild.core import events
 from imgbuild.core.display import plural, some
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.core.hashing import digest
 from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.base.projects import installed_projects
 from imgbuild.inputs.files.direct import DirectFiles
 from imgbuild.inputs.git.tree import Tree
@@ -29,7 +29,8 @@ from imgbuild.inputs.python.solving.resolution import Resolution
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.upgrades import upgrades_of
 from imgbuild.inputs.python.wheels import pin_wheels
-from imgbuild.recipe.lock import STRAY, BasePin, FilePin, Group, PythonPins, in_group
+from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.lock import STRAY, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
 from imgbuild.recipe.wheel import direct_wheel
 
@@ -39,62 +40,58 @@ _TOML_READER = "tomli; python_version < '3.11'"
 
 
 def lock_python(
-    context: Context,
     python: Python,
     built: Mapping[str, SourceProject],
     trees: Mapping[str, Tree],
-    base: BasePin | None,
+    base: BaseImage | None,
     locked: PythonPins | None,
     update: Collection[str],
     files: DirectFiles,
 ) -> PythonPins | None:
-    found = files.found
+    recipe, findings = files.recipe, files.findings
     known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
-    if (direct := pin_wheels(files, python, _target(context, python), known)) is None:
+    if (direct := pin_wheels(files, python, Target.of(recipe.release), known)) is None:
         return None
     ours = {name: source.metadata for name, source in built.items() if source.metadata}
     if twice := direct.keys() & {source.name for source in ours.values()}:
         raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
-    locker = _Locker(context, _request(context, python, ours, trees), ours, direct, base, found)
+    indexes = Indexes(recipe.release, files.store, offline=files.offline, direct=direct)
+    locker = _Locker(recipe, _request(recipe, python, ours, trees), ours, indexes, base, findings)
     kept = locked if locked and locker.still_fits(locked, update) else None
     pins = kept or locker.resolve(locked, update)
     summaries = locker.summaries(pins) if pins else {}
     request = graph.with_our_extras(locker.request, summaries)
-    needed = {name: context.release.needed_by(name) for name in ours}
-    RequirementCheck(request, ours, needed, pins, summaries, found).run()
+    needed = {name: recipe.release.needed_by(name) for name in ours}
+    RequirementCheck(request, ours, needed, pins, summaries, findings).run()
     if not pins:
         return None
-    _report(python, pins, found)
-    check_clashes(context.recipe, ours, pins, summaries, locker.indexes, found)
-    if not context.release.overlay:  # An overlay's base may provide any package.
-        check_build_needs(context.release, ours, pins, summaries, locker.indexes, found)
+    _report(python, pins, findings)
+    check_clashes(recipe, ours, pins, summaries, locker.indexes, findings)
+    if not recipe.release.overlay:  # An overlay's base may provide any package.
+        check_build_needs(recipe.release, ours, pins, summaries, locker.indexes, findings)
     return pins
-
-
-def fetch_python(context: Context, pins: Mapping[str, FilePin]) -> None:
-    indexes_of(context).fetch(pins)
 
 
 class _Locker:
     def __init__(
         self,
-        context: Context,
+        recipe: Recipe,
         request: Request,
         ours: Mapping[str, Metadata],
-        direct: Mapping[str, FilePin],
-        base: BasePin | None,
-        found: Findings,
+        indexes: Indexes,
+        base: BaseImage | None,
+        findings: Findings,
     ) -> None:
-        self.context = context
+        self.recipe = recipe
         self.request = request
         self.ours = ours
-        self.base = base if context.release.overlay else None
-        self.found = found
-        self.indexes = indexes_of(context, direct)
-        self.inputs = digest(request.digest, self.base.key) if self.base else request.digest
+        self.base = base if recipe.release.overlay else None
+        self.findings = findings
+        self.indexes = indexes
+        self.inputs = digest(request.digest, self.base.pin.key) if self.base else request.digest
         if removed := request.python.remove:
             self.inputs = digest(self.inputs, sorted(removed))
-        if newer := context.release.accept.get("newer-than-as-of"):  # Only resolving raises it.
+        if newer := recipe.release.accept.get("newer-than-as-of"):  # Only resolving raises it.
             self.inputs = digest(self.inputs, "newer", sorted(newer))
         self._summaries: dict[str, Summary] = {}
         self._summarised: PythonPins | None = None
@@ -158,7 +155,7 @@ class _Locker:
             build: {name: pin for name, pin in pins.items() if not (name in update or pin.origin)}
             for build, pins in earlier.items()
         }
-        resolution = Resolution(self.request, self.staying, kept, self.indexes, self.found)
+        resolution = Resolution(self.request, self.staying, kept, self.indexes, self.findings)
         with events.step("resolve Python packages"):
             pins = resolution.lock()
         self.request = resolution.request
@@ -181,7 +178,7 @@ class _Locker:
         request = self.request
         asks_extras = any(one.extras for group in request.wanted.values() for one in group)
         has_sdists = any(pin.is_sdist for pin in pins.packages.values())
-        if not (self.context.release.builds or request.in_base or asks_extras or has_sdists):
+        if not (self.recipe.release.builds or request.in_base or asks_extras or has_sdists):
             return {}
         if pins is not self._summarised:
             self._summarised = pins
@@ -190,9 +187,9 @@ class _Locker:
                 unread = sorted(_described(pins).keys() - self._summaries.keys())
                 detail = f"the contents of {some(unread, 3)} were not checked: {failure.message}"
                 if isinstance(failure, MissingResource):
-                    self.found.warn(Warn.NOT_CHECKED, "python", detail, failure.advice)
+                    self.findings.warn(Warn.NOT_CHECKED, "python", detail, failure.advice)
                 else:
-                    self.found.fail("python", failure)
+                    self.findings.fail("python", failure)
         return self._summaries
 
     @cached_property
@@ -200,7 +197,7 @@ class _Locker:
         """The projects of an overlay's base."""
         if not self.base:
             return {}
-        projects = installed_projects(self.context, self.base)
+        projects = installed_projects(self.recipe, self.base)
         return {name: project.version for name, project in projects.items()}
 
     @property
@@ -217,25 +214,14 @@ def _direct(pins: Mapping[str, FilePin]) -> set[tuple[str | None, str]]:
     return {(pin.origin, pin.sha256) for pin in pins.values() if pin.origin}
 
 
-def _target(context: Context, python: Python) -> Target:
-    return Target(python.version, python.glibc, context.release.platform)
-
-
-def indexes_of(context: Context, direct: Mapping[str, FilePin] = {}) -> Indexes:
-    python = context.release.python
-    assert python
-    target = _target(context, python)
-    return Indexes(python, target, context.store, offline=context.offline, direct=direct)
-
-
 def _request(
-    context: Context, python: Python, ours: Mapping[str, Metadata], trees: Mapping[str, Tree]
+    recipe: Recipe, python: Python, ours: Mapping[str, Metadata], trees: Mapping[str, Tree]
 ) -> Request:
     def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
         return [
             parse_requirement(
                 wheel.requirement if (wheel := direct_wheel(line)) else line,
-                context.recipe.where("python", key, i),
+                recipe.where("python", key, i),
             )
             for i, line in enumerate(lines)
         ]
@@ -246,17 +232,17 @@ def _request(
     def to_build(name: str) -> list[Requirement]:
         if name not in ours:
             return []
-        needed = (ours[other] for other in context.release.needed_by(name) if other in ours)
+        needed = (ours[other] for other in recipe.release.needed_by(name) if other in ours)
         to_run_those = (one for source in needed for one in source.needs.requires)
         return [*ours[name].build_requires, *(one for one in to_run_those if one.name not in names)]
 
     common = own("build_packages", python.build_packages)
     builds = {ANY_BUILD: [*common, parse_requirement(_TOML_READER, "imgbuild")]}
-    builds |= {name: to_build(name) for name in context.release.builds}
+    builds |= {name: to_build(name) for name in recipe.release.builds}
     request = Request(
         python,
-        _target(context, python),
-        context.release.as_of,
+        Target.of(recipe.release),
+        recipe.release.as_of,
         wanted={
             "build": list(dict.fromkeys(one for wanted in builds.values() for one in wanted)),
             "installer": [parse_requirement(_INSTALLER, "imgbuild")],
@@ -267,30 +253,30 @@ def _request(
         builds=builds,
     )
     if not request.effective(request.wanted["installer"]):
-        message = f"{context.recipe.where('python')}: uv is excluded or built from a source"
+        message = f"{recipe.where('python')}: uv is excluded or built from a source"
         raise CheckFailed(message, "Leave it to the index: it installs the other packages.")
-    return replace(request, upgrades=upgrades_of(context.recipe, request, trees)).plus(needs)
+    return replace(request, upgrades=upgrades_of(recipe, request, trees)).plus(needs)
 
 
-def _report(python: Python, pins: PythonPins, found: Findings) -> None:
+def _report(python: Python, pins: PythonPins, findings: Findings) -> None:
     sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
-    found.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
+    findings.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")
     for build, own in pins.builds.items():
         versions = [f"{name} {pin.version}" for name, pin in own.packages.items()]
-        found.ok("python", f"{build} is built with its own {some(versions)}")
+        findings.ok("python", f"{build} is built with its own {some(versions)}")
     for index in python.indexes:
         if unused := [name for name in index.packages or () if name not in pins.names]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
-            found.fail("python", BadInput(detail, "Correct the name, or remove it."))
+            findings.fail("python", BadInput(detail, "Correct the name, or remove it."))
     for overlap in pins.overlaps:
         subject = Subject("python", item=overlap.winner)
         paths = list(overlap.paths)
         losers = ", ".join(overlap.losers)
         detail = f"wins {plural(len(paths), 'path')} from {losers}: {some(paths, 2)}"
         if overlap.winner in python.prefer or all(re.match(STRAY, path) for path in paths):
-            found.ok(subject, detail)
+            findings.ok(subject, detail)
         else:
             detail = f"it and {losers} hold {plural(len(paths), 'path')} with different contents"
             advice = "Choose the winner in 'python.prefer'."
-            found.fail(subject, CheckFailed(f"{detail}: {some(paths, 2)}", advice))
+            findings.fail(subject, CheckFailed(f"{detail}: {some(paths, 2)}", advice))

@@ -34,7 +34,7 @@ class Metadata:
 
 
 def read_metadata(
-    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
+    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, findings: Findings
 ) -> Metadata:
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
@@ -48,7 +48,7 @@ def read_metadata(
     is_unread = any(one.needs is None for one in (project, *extras))
     if is_unread and "requirements" not in build.model_fields_set:
         detail = "its requirements are computed by its build, so they were not read"
-        found.warn(
+        findings.warn(
             Warn.GATED_LATER,
             name,
             detail,
@@ -64,7 +64,7 @@ def read_metadata(
     more = [parse_requirement(line, where) for line in build.requires]
     more += [wanted for one in extras for wanted in one.build_requires]
     return Metadata(
-        name=_name(build, project, where) or _assumed_name(name, previous, where, found),
+        name=_name(build, project, where) or _assumed_name(name, previous, where, findings),
         version=version,
         project=project,
         tree=tree,
@@ -98,12 +98,14 @@ def _name(build: Build, project: Project, where: str) -> str | None:
     return build.name or project.name
 
 
-def _assumed_name(source: str, locked: PackagePin | None, where: str, found: Findings) -> str:
+def _assumed_name(source: str, locked: PackagePin | None, where: str, findings: Findings) -> str:
     """The build checks it before it compiles the source."""
     name = canonicalize_name(source)
     if not (locked and locked.name == name):
         detail = f"{where}: the package's name is computed by its build, and is taken to be {name}"
-        found.warn(Warn.GATED_LATER, source, detail, "If it is another, give it in 'build.name'.")
+        findings.warn(
+            Warn.GATED_LATER, source, detail, "If it is another, give it in 'build.name'."
+        )
     return name
 
 

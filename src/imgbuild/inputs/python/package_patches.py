@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from imgbuild.context import Context
 from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.core.findings import Findings, Subject
@@ -11,25 +10,27 @@ from imgbuild.inputs.git.tree import blobs_of
 from imgbuild.inputs.patches import lint
 from imgbuild.inputs.patches.installed import is_metadata, read_package
 from imgbuild.inputs.patches.series import Trees, apply_all
-from imgbuild.inputs.python.locking import fetch_python, indexes_of
+from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group
 
 
 def patch_packages(
-    context: Context, pins: PythonPins, found: Findings
+    recipe: Recipe, indexes: Indexes, pins: PythonPins, findings: Findings
 ) -> dict[str, tuple[PatchedPin, Trees]]:
-    python = context.release.python
+    python = recipe.release.python
     patched = {
-        name: found.attempt(f"python/{name}", partial(_patch, context, name, pins, found))
+        name: findings.attempt(
+            f"python/{name}", partial(_patch, recipe, indexes, name, pins, findings)
+        )
         for name in (sorted(python.patches) if python else ())
     }
     return {name: done for name, done in patched.items() if done}
 
 
 def _patch(
-    context: Context, name: str, pins: PythonPins, found: Findings
+    recipe: Recipe, indexes: Indexes, name: str, pins: PythonPins, findings: Findings
 ) -> tuple[PatchedPin, Trees]:
-    recipe = context.recipe
     assert recipe.release.python
     owner = f"python/{name}"
     where = recipe.where("python", "patches", name)
@@ -38,20 +39,20 @@ def _patch(
         advice = "The patches of a source, or of an overlay's package, go under that."
         near = did_you_mean(name, pins.packages)
         raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
-    if not context.store.has(pin.sha256, rehash=True):
-        fetch_python(context, {name: pin})
+    if not indexes.store.has(pin.sha256, rehash=True):
+        indexes.fetch({name: pin})
     given = recipe.release.python.patches[name]
-    objects = Objects(context.store)
+    objects = Objects(indexes.store)
     before = read_package(pin, objects)
     # A diff names its files, and fails without one. A script may pass over it in silence.
     has_script = any(patch.kind == "script" for patch in given)
     seen = read_package(pin, objects, whole=True) if has_script else before
-    trees, patches = apply_all(seen, given, recipe, owner, found, is_installed=True)
+    trees, patches = apply_all(seen, given, recipe, owner, findings, is_installed=True)
     changed = blobs_of(trees.result.changes_from(seen))
     # The lock and the store's bundles hold only the text files, and whatever else has changed.
     steps = tuple(before.changed(step.changes_from(seen)) for step in trees.steps)
     trees = Trees(before, steps[-1], steps)
-    lint.check_syntax(before, trees.result, Subject(owner, "syntax"), found)
+    lint.check_syntax(before, trees.result, Subject(owner, "syntax"), findings)
     if not pin.is_sdist and (metadata := list(filter(is_metadata, changed))):
         message = f"{where}: a wheel's .dist-info and .data cannot be patched: {some(metadata)}"
         raise CheckFailed(message, "To change what it requires, use 'python.overrides'.")
@@ -67,19 +68,18 @@ def _patch(
     ), trees
 
 
-def check_replaces(context: Context, pins: PythonPins, found: Findings) -> None:
+def check_replaces(recipe: Recipe, indexes: Indexes, pins: PythonPins, findings: Findings) -> None:
     """An overlay's base may have the file too, which only its build checks."""
     claimed: dict[str, str] = {}
-    for name, build in context.release.builds.items():
+    for name, build in recipe.release.builds.items():
         for index, path in enumerate(build.replaces):
-            where = context.recipe.where("sources", name, "build", "replaces", index)
+            where = recipe.where("sources", name, "build", "replaces", index)
             if claimed.setdefault(path, name) != name:
-                found.fail(
+                findings.fail(
                     name, BadInput(f"{where}: {claimed[path]} replaces {path} too", "Keep one.")
                 )
-            if context.release.overlay or path in build.overwrites:
+            if recipe.release.overlay or path in build.overwrites:
                 continue
-            indexes = indexes_of(context)
             wheels = {
                 n: pin for n, pin in in_group(pins.packages, "run").items() if not pin.is_sdist
             }
@@ -89,4 +89,4 @@ def check_replaces(context: Context, pins: PythonPins, found: Findings) -> None:
                 libraries = [library for one in summaries.values() for library in one.libraries]
                 near = did_you_mean(path, libraries)
                 advice = near if "?" in near else "Correct it, or set 'build.replaces' to []."
-                found.fail(name, CheckFailed(f"{where}: no installed wheel has {path}", advice))
+                findings.fail(name, CheckFailed(f"{where}: no installed wheel has {path}", advice))

@@ -1,12 +1,14 @@
 """How a resolved source is built: its Python project, and which files the compile sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imgbuild.core.display import some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.git.clone import as_cloned
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.layout import Layout
 from imgbuild.inputs.python.metadata import (
     PROJECT_FILES,
     Metadata,
@@ -16,21 +18,26 @@ from imgbuild.inputs.python.metadata import (
 )
 from imgbuild.inputs.python.project.reader import read_project
 from imgbuild.inputs.python.project.requirement import parse_requirement
-from imgbuild.inputs.sources.split import files_digest, hidden_files
+from imgbuild.inputs.sources.split import files_digest, hidden_files, split
 from imgbuild.inputs.sources.trees import ResolvedSource
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
+from imgbuild.recipe.stage_name import Part
 from imgbuild.recipe.wheel import direct_wheel
 
 
 @dataclass(frozen=True)
 class SourceProject:
-    pin: SourcePin
+    native: Tree
+    """The files that the compile sees."""
+    package: PackagePin | None = None
     metadata: Metadata | None = None
+    folders: tuple[str, ...] = ()
+    """Those of its Python packages."""
 
 
 def source_project(
-    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, found: Findings
+    recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, findings: Findings
 ) -> SourceProject:
     build = recipe.release.builds[name]
     tree = source.trees.result
@@ -40,8 +47,7 @@ def source_project(
             f"{where}: the tree has no folder {build.subdir}", "Correct 'build.subdir'."
         )
     if build.yields == "files":
-        native = _native_tree(recipe, name, tree, (), found)
-        return SourceProject(source.pin.model_copy(update={"native": native}))
+        return SourceProject(_native_tree(recipe, name, tree, (), findings))
 
     where = recipe.where("sources", name, "build")
     if not {*map(build.in_tree, PROJECT_FILES)} & tree.entries.keys():
@@ -57,17 +63,33 @@ def source_project(
         if not (folder in extra_projects(tree, build) or recipe.workspace.is_as_shipped(node.file)):
             message = f"{node.where}: {folder} has neither pyproject.toml nor setup.py"
             raise CheckFailed(message, "Correct 'build.extra_projects'.")
-    metadata = read_metadata(recipe, name, source, locked, found)
-    folders = package_folders(recipe, name, tree, metadata.name)
-    native = _native_tree(recipe, name, tree, folders, found)
+    metadata = read_metadata(recipe, name, source, locked, findings)
+    folders = _package_folders(recipe, name, tree, metadata.name)
+    native = _native_tree(recipe, name, tree, folders, findings)
     files = files_digest(tree.only(tree.entries.keys() - build.downloads.keys()), folders)
     package = PackagePin(name=metadata.name, version=metadata.version, files=files)
-    return SourceProject(
-        source.pin.model_copy(update={"native": native, "package": package}), metadata
-    )
+    return SourceProject(native, package, metadata, folders)
 
 
-def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
+def with_project(
+    layout: Layout, recipe: Recipe, name: str, source: ResolvedSource, project: SourceProject
+) -> Layout:
+    """Add to a source's layout how its Python files reach their stages."""
+    tree = source.trees.result
+    layout = replace(layout, extra_projects=extra_projects(tree, recipe.release.builds[name]))
+    if not project.package:
+        return layout
+    layout = replace(layout, folders=project.folders, file_list=_uses_file_list(recipe, name, tree))
+    if hidden := tree.entries.keys() - project.native.entries.keys():
+        merged = source.pin.model_copy(update={"tree": source.pin.merged or source.pin.tree})
+        python, patched = split(as_cloned(tree.objects, merged), tree, project.folders, hidden)
+        parts = {Part.PYTHON: python.hash, Part.PATCHED: patched.hash}
+        modes = {path: int(tree.entries[path].mode[3:], 8) for path in hidden}
+        return replace(layout, parts=parts, hidden=modes)
+    return layout
+
+
+def _package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     if build.packages is not None:
@@ -85,7 +107,7 @@ def package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tupl
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
 
 
-def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
+def _hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
     """The files that the native stage does not see."""
     build = recipe.release.builds[name]
     if folders and build.not_native:
@@ -93,7 +115,7 @@ def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -
     return set()
 
 
-def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
+def _uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
     """Whether the source's own build requirements make setuptools ask git for its files."""
     python = recipe.release.python
     build = recipe.release.builds[name]
@@ -106,14 +128,14 @@ def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
 
 
 def _native_tree(
-    recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...], found: Findings
-) -> str:
+    recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...], findings: Findings
+) -> Tree:
     build = recipe.release.builds[name]
-    if hidden := hidden_in(recipe, name, tree, folders):
-        return tree.only(tree.entries.keys() - hidden).hash
+    if hidden := _hidden_in(recipe, name, tree, folders):
+        return tree.only(tree.entries.keys() - hidden)
     if build.not_native:
         where = recipe.where("sources", name, "build", "not_native")
         detail = f"{where}: 'not_native' hides nothing, so every change rebuilds {name}"
         advice = "It needs the wheel builder, and folders in 'build.packages'."
-        found.warn(Warn.SLOWER, Subject(name, "not_native"), detail, advice)
-    return tree.hash
+        findings.warn(Warn.SLOWER, Subject(name, "not_native"), detail, advice)
+    return tree

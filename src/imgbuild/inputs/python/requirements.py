@@ -29,7 +29,7 @@ class RequirementCheck:
     """The sources that each one's build needs."""
     pins: PythonPins | None
     summaries: Mapping[str, Summary]
-    found: Findings
+    findings: Findings
 
     @property
     def packages(self) -> dict[str, FilePin]:
@@ -49,7 +49,7 @@ class RequirementCheck:
         self._options()
 
     def _refuse(self, subject: Subject, detail: str, advice: str) -> None:
-        self.found.fail(subject, CheckFailed(detail, advice))
+        self.findings.fail(subject, CheckFailed(detail, advice))
 
     def _python_versions(self) -> None:
         python = self.request.python.version
@@ -118,7 +118,7 @@ class RequirementCheck:
             if one.extras and one.name in request.in_base:
                 detail = f"stays as the base has it, so no extra is installed for {one}"
                 subject = Subject("python", item=one.name)
-                self.found.doubt(_lost_extras(one), subject, detail, advice)
+                self.findings.doubt(_lost_extras(one), subject, detail, advice)
         direct = [*request.wanted["run"], *request.wanted["build"]]
         for one in request.effective(dict.fromkeys(direct)):
             summary = self.summaries.get(one.name)
@@ -126,7 +126,7 @@ class RequirementCheck:
                 subject = Subject("python", item=one.name)
                 detail = f"{summary.file} has no extra '{unknown[0]}', which {one} asks for"
                 if one.origin.partition(":")[0] in self.ours:
-                    self.found.ok(subject, f"{detail}; pip, too, installs nothing for it")
+                    self.findings.ok(subject, f"{detail}; pip, too, installs nothing for it")
                 else:
                     self._refuse(subject, detail, did_you_mean(unknown[0], summary.extras))
 
@@ -156,19 +156,19 @@ class RequirementCheck:
             if not active:
                 detail = f"the override {one} does not apply on this platform, so it does nothing"
                 advice = "To leave a package out, use 'python.exclude'."
-                self.found.doubt(Doubt("unused-override", one.name), subject, detail, advice)
+                self.findings.doubt(Doubt("unused-override", one.name), subject, detail, advice)
             elif one.name not in request.ours:
                 for loser in filter(request.target.needs, losing):
                     detail = f"the override {one} drops the extras of {loser}"
                     advice = "If they are needed, name them in the override."
-                    self.found.doubt(_lost_extras(loser), subject, detail, advice)
+                    self.findings.doubt(_lost_extras(loser), subject, detail, advice)
 
     def _options(self) -> None:
         for unmet in unmet_options(self.request, self.packages):
             origin = unmet.option.origin
             subject = Subject(origin.partition(":")[0], "requirements")
             if unmet.doubt:
-                self.found.doubt(unmet.doubt, subject, unmet.detail, unmet.advice)
+                self.findings.doubt(unmet.doubt, subject, unmet.detail, unmet.advice)
             else:
                 self._refuse(subject, unmet.detail, unmet.advice)
         for one in filter(self.request.stands, self.request.constraints):

@@ -22,7 +22,7 @@ def pin_wheels(
     direct: DirectFiles, python: Python, target: Target, locked: Mapping[str, FilePin]
 ) -> dict[str, FilePin] | None:
     """By project, and in no group yet. None once a problem has been reported."""
-    recipe = direct.context.recipe
+    recipe = direct.recipe
     lists = {"packages": python.packages, "build_packages": python.build_packages}
     given = [
         (wheel, where)
@@ -43,7 +43,9 @@ def pin_wheels(
             raise BadInput(message, f"Remove it there, for example with {{drop: {wheel.name}}}.")
         return _pin(direct, wheel, target, locked.get(wheel.name), where)
 
-    pins = process.parallel(lambda pair: direct.found.attempt("python", partial(pin, *pair)), given)
+    pins = process.parallel(
+        lambda pair: direct.findings.attempt("python", partial(pin, *pair)), given
+    )
     named = {wheel.name: pin for (wheel, _), pin in zip(given, pins, strict=True) if pin}
     return named if all(pins) else None
 
@@ -60,7 +62,7 @@ def _pin(
     if wheel.is_url:
         stored = direct.from_url(wheel.place, wheel.sha256, locked, where)
     else:
-        if not direct.context.recipe.workspace.find(wheel.place):
+        if not direct.recipe.workspace.find(wheel.place):
             raise BadInput(f"{where}: there is no file {wheel.place}")
         stored = direct.from_workspace(wheel.place)
         if wheel.sha256 not in (None, stored.sha256):
@@ -83,12 +85,12 @@ def _check_metadata(
 ) -> None:
     """A login page, or a wheel that was renamed, would otherwise fail only in the build."""
     try:
-        with zipfile.ZipFile(direct.context.store.path(sha256)) as archive:
+        with zipfile.ZipFile(direct.store.path(sha256)) as archive:
             info = next(p for p in zipfile.Path(archive).iterdir() if p.name.endswith(".dist-info"))
             project = PathDistribution(info)
             holds = canonicalize_name(project.name or ""), Version(project.version or "")
     except (zipfile.BadZipFile, StopIteration, InvalidVersion):
-        direct.context.store.raise_if_damaged(sha256)
+        direct.store.raise_if_damaged(sha256)
         message = f"{where}: {wheel.place} is not a wheel"
         raise CheckFailed(message, "It may be a login page, or a Git LFS pointer.") from None
     if holds != (wheel.name, version):

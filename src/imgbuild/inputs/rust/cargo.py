@@ -3,6 +3,7 @@
 import posixpath
 import re
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -52,6 +53,10 @@ class GitSource(NamedTuple):
 class CargoLock(NamedTuple):
     crates: list[Crate]
     git: dict[GitSource, list[Crate]]
+
+
+GitCrates = Mapping[GitSource, Mapping[str, str]]
+"""For each repository, where its crates and their workspace's manifest are in it."""
 
 
 def read_locks(tree: Tree, build: Build, owner: str) -> CargoLock:

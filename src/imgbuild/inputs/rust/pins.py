@@ -28,7 +28,7 @@ def pin_rust(
     direct: DirectFiles, name: str, tree: Tree, locked: RustPins | None, remotes: Remotes
 ) -> tuple[RustPins, dict[str, TreePin]]:
     """The pins, and the repositories of the git crates as dependencies."""
-    recipe = direct.context.recipe
+    recipe = direct.recipe
     build = recipe.release.builds[name]
     assert build.rust
     where = recipe.where("sources", name, "build", "rust")
@@ -39,19 +39,19 @@ def pin_rust(
 
     def repository(source: cargo.GitSource) -> TreePin | None:
         owner = f"{name}/{source.dep}"
-        work = partial(_repository, source, lock.git[source], owner, remotes, direct.found)
-        return direct.found.attempt(owner, work)
+        work = partial(_repository, source, lock.git[source], owner, remotes, direct.findings)
+        return direct.findings.attempt(owner, work)
 
     pins = zip(lock.git, process.parallel(repository, lock.git), strict=True)
     crates = _crates(direct, build.rust, lock.crates)
     count = len(crates) + sum(map(len, lock.git.values()))
-    direct.found.ok(Subject(name, "rust"), f"{version}, {plural(count, 'crate')}")
+    direct.findings.ok(Subject(name, "rust"), f"{version}, {plural(count, 'crate')}")
     rust = RustPins(version=version, toolchain=toolchain, crates=crates)
     return rust, {source.dep: pin for source, pin in pins if pin}
 
 
 def check_unpinned_rust(
-    name: str, build: Build, requires: set[str], where: str, found: Findings
+    name: str, build: Build, requires: set[str], where: str, findings: Findings
 ) -> None:
     """Report Rust parts that nothing pins, unless 'build.rust' says that none is needed."""
     tools = requires & {"maturin", "setuptools-rust"}
@@ -60,9 +60,9 @@ def check_unpinned_rust(
     detail = f"{where}: it builds with {max(tools)}, and no crates or toolchain are pinned"
     advice = "Set 'build.rust' to true, or to false if none is needed."
     if "setuptools-rust" in tools:  # It leaves out an optional extension that it cannot build.
-        found.fail(Subject(name, "rust"), CheckFailed(detail, advice))
+        findings.fail(Subject(name, "rust"), CheckFailed(detail, advice))
     else:
-        found.warn(Warn.GATED_LATER, Subject(name, "rust"), detail, advice)
+        findings.warn(Warn.GATED_LATER, Subject(name, "rust"), detail, advice)
 
 
 def _version_of(tree: Tree, build: Build, name: str, where: str) -> str:
@@ -90,22 +90,22 @@ def _repository(
     crates: list[cargo.Crate],
     owner: str,
     remotes: Remotes,
-    found: Findings,
+    findings: Findings,
 ) -> TreePin:
     if not is_url(source.url):
         raise CheckFailed(f"{source.url!r} is not a git URL")
     pin = clone(remotes, source.url, source.commit)
     top = Tree.load(remotes.objects, pin.tree)
-    tree, submodules = fill(remotes, top, source.url, Selection(()), owner, found)
+    tree, submodules = fill(remotes, top, source.url, Selection(()), owner, findings)
     cargo.locate(tree, crates, owner)
     return TreePin(**dict(pin), submodules=submodules, result=tree.hash)
 
 
 def _crates(direct: DirectFiles, rust: Rust, crates: list[cargo.Crate]) -> dict[str, DownloadPin]:
-    store = direct.context.store
+    store = direct.store
     urls = {crate: _filled(rust.crates, name=crate.name, version=crate.version) for crate in crates}
     missing = [crate for crate in crates if not store.has(crate.checksum)]
-    if missing and direct.context.offline:
+    if missing and direct.offline:
         raise Offline(f"the store is missing {plural(len(missing), 'crate')}")
     if missing:
         files = [IndexFile(f"{c.name} {c.version}", urls[c], c.checksum, None) for c in missing]

@@ -1,28 +1,18 @@
 """Splits a source's tree into parts that change at different rates, to minimise rebuilds."""
 
-from dataclasses import dataclass
-
 import pathspec
 
 from imgbuild.core.hashing import sha256
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.sources.trees import Trees
 from imgbuild.recipe.source import Build
+from imgbuild.store.records import Memo
 
 # Build backends and git read these by themselves.
 _NEVER_HIDDEN = ("!.gitignore", "!.gitattributes", "!/.gitmodules", "!/.git_archival.txt")
 _OF_THE_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
 _OF_RUST = ("!*.rs", "!Cargo.*", "!**/.cargo/**")
 
-
-@dataclass(frozen=True)
-class Parts:
-    native: Tree
-    """All that a compile may read."""
-    python: Tree
-    """The whole tree, less the changes that `patched` holds."""
-    patched: Tree
-    """The hidden files of the package folders that patches changed or added."""
+_HIDDEN = Memo("hidden", list[str])
 
 
 def hidden_files(tree: Tree, folders: tuple[str, ...], build: Build) -> set[str]:
@@ -43,20 +33,23 @@ def hidden_files(tree: Tree, folders: tuple[str, ...], build: Build) -> set[str]
 
     # This is slow for a large tree, and most patches leave the list of files as it is.
     key = (pathspec.__version__, patterns, files)
-    return set(tree.objects.store.memo("hidden", key, matching))
+    return set(tree.objects.store.memo(_HIDDEN, key, matching))
 
 
-def split(trees: Trees, folders: tuple[str, ...], hidden: set[str]) -> Parts:
-    """`folders` are those of the installed packages."""
-    result = trees.result
-    unpatched = trees.unpatched.entries
+def split(
+    before: Tree, result: Tree, folders: tuple[str, ...], hidden: set[str]
+) -> tuple[Tree, Tree]:
+    """Return the trees of the stages `python` and `patched`.
+
+    `patched` has the hidden files in the packages' `folders` that differ from the tree `before` the
+    patches. `python` is the whole result without those changes, so a patch leaves it cached.
+    """
+    unpatched = before.entries
     prefixes = tuple(f"{folder}/" for folder in folders)
     changed = {path for path in hidden if result.entries[path] != unpatched.get(path)}
     thin = {path for path in changed if path.startswith(prefixes)}
     earlier = {path: old if (old := unpatched.get(path)) and old.is_file else None for path in thin}
-    return Parts(
-        result.only(result.entries.keys() - hidden), result.changed(earlier), result.only(thin)
-    )
+    return result.changed(earlier), result.only(thin)
 
 
 def files_digest(tree: Tree, folders: tuple[str, ...]) -> str:

@@ -42,30 +42,30 @@ class SourceResolver:
     name: str
     locked: SourcePin | None
     remotes: Remotes
-    found: Findings
+    findings: Findings
 
     def source(self, origin: ResolvedSource | None = None) -> ResolvedSource:
         """`origin` is the source that this one is `from`."""
         pin, trees = (origin.pin, origin.trees) if origin else self._own_tree()
         finder = Dependencies(
-            self.recipe, self.name, trees.result, self.locked, self.remotes, self.found
+            self.recipe, self.name, trees.result, self.locked, self.remotes, self.findings
         )
-        deps = self.found.attempt(Subject(self.name, "cmake"), finder.resolve) or {}
+        deps = self.findings.attempt(Subject(self.name, "cmake"), finder.resolve) or {}
         pin = pin.model_copy(update={"deps": {name: dep.pin for name, dep in deps.items()}})
         archives = tuple(dep.archive for dep in deps.values() if dep.archive)
         return ResolvedSource(pin, trees, {name: dep.trees for name, dep in deps.items()}, archives)
 
     def _own_tree(self) -> tuple[SourcePin, Trees]:
         source = self.recipe.release.sources[self.name]
-        steps = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.found)
+        steps = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.findings)
         if source.commit:
             commit = full_commit(self.remotes, source.url, source.commit, steps.where("commit"))
         else:
             commit = steps.commit_of(source.url, str(source.ref))
         work = partial(check_inherited_commit, self.recipe, self.name, self.locked, self.remotes)
-        self.found.attempt(self.name, work)
+        self.findings.attempt(self.name, work)
         pin = steps.clone(source.url, commit, source.ref)
-        merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.found)
+        merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.findings)
         merged, merges = merger.run()
         top = Tree.load(self.remotes.objects, merged)
         unpatched, submodules = steps.fill(top, source.url, Selection(source.skip_submodules))
@@ -107,7 +107,7 @@ class SourceResolver:
             trees, patches = steps.patch(pinned, pinned)
             began = working.checked_out
             result = combined(working.tree.hash, began, trees.result.hash, "merges and patches")
-            lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.found)
+            lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.findings)
             trees = replace(trees, result=result)
         else:
             top = combined(working.tree.hash, pin.tree, merged, "merges")
@@ -117,7 +117,7 @@ class SourceResolver:
                 source.url,
                 Selection(source.skip_submodules),
                 self.name,
-                self.found,
+                self.findings,
             )[0]
             trees, patches = steps.patch(filled, pinned)
         if self.locked and objects.has(self.locked.result):

@@ -9,7 +9,8 @@ from typing import Any
 from imgbuild.core.display import redact
 from imgbuild.inputs.git.history import Commit, commit_range, commits
 from imgbuild.inputs.git.remotes import Remotes
-from imgbuild.inputs.python.projects import hidden_in, package_folders
+from imgbuild.inputs.python.kind import SourceProjects
+from imgbuild.inputs.sources.kind import Sources
 from imgbuild.operations.bisect.sides import REQUIREMENT_LISTS, Side, package_of
 from imgbuild.recipe import variation
 from imgbuild.recipe.environment import AS_TEXT
@@ -179,11 +180,9 @@ class Differences:
         return self._hidden_files[name]
 
     def _find_hidden(self, name: str) -> set[str]:
-        recipe = self.bad.recipe
-        tree = self.bad.resolved.sources[name].trees.result
-        package = self.bad.lock.sources[name].package
-        folders = package_folders(recipe, name, tree, package.name) if package else ()
-        return hidden_in(recipe, name, tree, folders)
+        resolution = self.bad.resolved.resolution
+        tree = resolution[Sources].resolved[name].trees.result
+        return tree.entries.keys() - resolution[SourceProjects].projects[name].native.entries.keys()
 
     def _lists(self, side: Side, kind: str) -> dict[Path, dict[str, Data]]:
         """The patches or merges of each owner by name. A duplicate name becomes NAME (2)."""
@@ -293,9 +292,9 @@ def _is_a_pin(path: Path) -> bool:
 
 
 def _edited_by(side: Side, owner: str, index: int) -> set[str] | None:
-    if owner not in side.resolved.sources:
+    if owner not in side.resolved.resolution[Sources].resolved:
         return None
-    before, after = side.resolved.sources[owner].trees.steps[index : index + 2]
+    before, after = side.resolved.resolution[Sources].resolved[owner].trees.steps[index : index + 2]
     return (
         set(after.changes_from(before)) if before.entries.keys() == after.entries.keys() else None
     )

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from imgbuild.context import Context
 from imgbuild.core import events, process
 from imgbuild.core.display import plural
 from imgbuild.core.errors import (
@@ -20,23 +20,24 @@ from imgbuild.core.hashing import digest
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.gating.payload import Payload
-from imgbuild.inputs.locking import remotes_of, resolve
-from imgbuild.inputs.resolver import Resolved
+from imgbuild.inputs.lock_file import accept
+from imgbuild.inputs.resolver import Resolved, resolve
 from imgbuild.operations.bisect import search
 from imgbuild.operations.bisect.changes import Change, Differences, Draft, file_of
 from imgbuild.operations.bisect.search import Verdict
 from imgbuild.operations.bisect.sides import TRIAL, Side, recipes_and_locks, side_of
 from imgbuild.pipeline.assemble import Options
-from imgbuild.pipeline.build import build_trial
+from imgbuild.pipeline.build import candidate
 from imgbuild.pipeline.gate import run_gates
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.records import Durable
+from imgbuild.store.store import Store
 
 _SKIP = 125
-_RECORD = "bisections"
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,13 @@ class Test:
     command: str | None = None
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     point: int
     verdict: Verdict
     detail: str
+
+
+_STEPS = Durable("bisections", list[Step])
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,7 @@ class Result:
 
 @dataclass(frozen=True)
 class _Point:
-    context: Context
-    previous: Lock
+    task: Task
     resolved: Resolved
     changes: list[Change]
     """The changes that are actually applied at this point."""
@@ -81,19 +83,19 @@ def bisect(
     (old, old_lock), (new, new_lock) = recipes_and_locks(workspace, names)
     for gate in set(test.gates) - {"settings", *new.gates}:
         raise BadInput(f"{new.name} has no gate '{gate}'", did_you_mean(gate, new.gates))
-    context = Context(replace(new, trial=TRIAL), store, Engine())
-    with context.exclusive():
-        context.engine.require()
-        good = side_of(replace(context, recipe=old), old_lock, new)
-        bad = side_of(replace(context, recipe=new), new_lock, old)
-        return _Bisection(context, Differences(good, bad, remotes_of(context)), test, options).run(
+    task = Task(replace(new, trial=TRIAL), store, Engine())
+    with task.writing_candidate():
+        task.engine.require()
+        good = side_of(replace(task, recipe=old), old_lock, new)
+        bad = side_of(replace(task, recipe=new), new_lock, old)
+        return _Bisection(task, Differences(good, bad, task.origins.remotes), test, options).run(
             restart=restart
         )
 
 
 @dataclass
 class _Bisection:
-    context: Context
+    task: Task
     differences: Differences
     test: Test
     options: Options
@@ -101,28 +103,26 @@ class _Bisection:
     steps: dict[int, Step] = field(default_factory=dict)
 
     def run(self, *, restart: bool) -> Result:
-        store = self.context.store
+        store = self.task.store
         self.changes = self.differences.all()
         self.changes += self._rest()
         if not self.changes:
             raise BadInput("the two ends build the same image, so there is nothing to bisect")
         key = self._key()
-        if saved := not restart and store.recall(_RECORD, key):
-            self.steps = {step[0]: Step(*step) for step in saved}
+        if saved := None if restart else store.recall(_STEPS, key):
+            self.steps = {step.point: step for step in saved}
             events.note(f"resuming after {plural(len(saved), 'step')}; --restart starts over")
         compiles = [change.compiles for change in self.changes]
         self._announce(compiles)
 
         def take(point: int) -> Step:
             step = self.steps[point] = self.steps.get(point) or self._step(point)
-            store.remember(
-                _RECORD, key, [[s.point, s.verdict, s.detail] for s in self.steps.values()]
-            )
+            store.remember(_STEPS, key, list(self.steps.values()))
             return step
 
         for end, expected in ((len(compiles), "bad"), (0, "good")):
             if (step := take(end)).verdict != expected:
-                store.forget(_RECORD, key)
+                store.forget(_STEPS, key)
                 found = "cannot be tested" if step.verdict == "skip" else f"is {step.verdict}"
                 raise CheckFailed(
                     f"the {expected} end {found}: {step.detail}", "Check the test and both ends."
@@ -130,7 +130,7 @@ class _Bisection:
         while (point := search.next_point(self._verdicts, compiles)) is not None:
             take(point)
         suspects = self._between(*search.bounds(self._verdicts))
-        store.forget(_RECORD, key)
+        store.forget(_STEPS, key)
         return Result(suspects, list(self.steps.values()), len(self.changes))
 
     @property
@@ -139,7 +139,7 @@ class _Bisection:
 
     def _key(self) -> str:
         sides = (self.differences.good, self.differences.bad)
-        probes = Payload.of(self.context.recipe.workspace).digest() if self.test.gates else None
+        probes = Payload.of(self.task.recipe.workspace).digest() if self.test.gates else None
         return digest(
             [(side.data, side.lock.sha256) for side in sides],
             [*self.test.gates],
@@ -192,9 +192,9 @@ class _Bisection:
         return point
 
     def _resolved(self, draft: Draft, side: Side, changes: list[Change]) -> _Point:
-        recipe = replace(self.context.recipe, workspace=side.recipe.workspace)
-        context = replace(self.context, recipe=variation.varied(recipe, draft.data, TRIAL))
-        return _Point(context, draft.lock, resolve(context, draft.lock), changes)
+        recipe = replace(self.task.recipe, workspace=side.recipe.workspace)
+        task = replace(self.task, recipe=variation.varied(recipe, draft.data, TRIAL))
+        return _Point(task, resolve(task.origins, draft.lock), changes)
 
     def _between(self, good: int, bad: int) -> list[Change]:
         """The resolver may have moved a package with another change, or held it back."""
@@ -215,25 +215,25 @@ class _Bisection:
         events.note(f"step {len(self.steps) + 1}: {what}")
         try:
             point = self._point(number)
-            rendering, image = build_trial(
-                point.context, point.previous, self.options, point.resolved
-            )
+            accept(point.resolved, frozen=False)
+            rendering = point.task.render(point.resolved)
+            image = candidate(point.task, rendering, self.options)
         except (BadInput, BuildFailed, CheckFailed, ReleaseErrors) as error:
             if error.exit_code == MissingResource.exit_code:
                 raise
             step = Step(number, "skip", f"it does not build: {error.message}")
         else:
             try:
-                step = Step(number, *self._tested(point.context, rendering.plan.lock, image))
+                step = Step(number, *self._tested(point.task, rendering.plan.lock, image))
             finally:
-                self.context.engine.discard(self.context.candidate)
+                self.task.engine.discard(self.task.candidate)
         events.note(f"step {len(self.steps) + 1}: {step.verdict}: {step.detail}")
         return step
 
-    def _tested(self, context: Context, lock: Lock, image: Image) -> tuple[Verdict, str]:
+    def _tested(self, task: Task, lock: Lock, image: Image) -> tuple[Verdict, str]:
         if self.test.command:
-            return _run_command(self.test.command, context.candidate)
-        results = run_gates(context, lock, image, reuse=False, only=self.test.gates).receipt.gates
+            return _run_command(self.test.command, task.candidate)
+        results = run_gates(task, lock, image, reuse=False, only=self.test.gates).receipt.gates
         chosen = [result for result in results if result.gate in self.test.gates]
         if not_run := next((result for result in chosen if result.state == "not-run"), None):
             message = f"the gate {not_run.gate} cannot run: {not_run.detail}"

@@ -8,11 +8,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from imgbuild.context import Context
 from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput
-from imgbuild.inputs.locking import resolve
-from imgbuild.inputs.resolver import Resolved
+from imgbuild.inputs.resolver import Resolved, resolve
+from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, Trial, load
@@ -52,15 +51,17 @@ def _lock(workspace: Workspace, name: str) -> Lock:
     return lock
 
 
-def side_of(context: Context, given: Lock | None, other: Recipe) -> Side:
-    recipe = context.recipe
+def side_of(task: Task, given: Lock | None, other: Recipe) -> Side:
+    recipe = task.recipe
     data = variation.data_of(recipe.release)
-    previous = context.read_lock()
+    previous = task.recipe.read_lock()
     if given:
         _take_pins(data, given, previous, [recipe, other])
         previous = given
         recipe = replace(recipe, workspace=replace(recipe.workspace, revision=given.revision))
-    resolved = resolve(replace(context, recipe=variation.varied(recipe, data, TRIAL)), previous)
+    resolved = resolve(
+        replace(task, recipe=variation.varied(recipe, data, TRIAL)).origins, previous
+    )
     lock = resolved.valid_lock().model_copy(update={"trial": None})
     if given and (
         differing := [c.subject for c in compare_locks(given, lock) if c.subject != "lock"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from imgbuild.recipe.load import read
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import engines, projects
 
 

@@ -12,7 +12,7 @@ from imgbuild.inputs.rust import cargo
 from imgbuild.inputs.sources.split import hidden_files
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support import projects, published, rust
 
 CRATES_IO = cargo.CRATES_IO[0]

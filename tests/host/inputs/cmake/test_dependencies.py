@@ -2,13 +2,13 @@
 
 import pytest
 
-from imgbuild.context import Context
 from imgbuild.engine.client import Engine
-from imgbuild.inputs.locking import resolve
+from imgbuild.inputs.origins import Origins
+from imgbuild.inputs.resolver import resolve
 from imgbuild.recipe.load import Trial, load
 from imgbuild.recipe.variation import data_of, varied
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 from support.cmake import BUILD, cmake_source, deps_of, edit_lock, pins
 
 
@@ -290,5 +290,5 @@ def test_a_variation_of_a_sound_release_is_sound(ws, source, lib):
     data = data_of(recipe.release)
     data["sources"]["app"]["deps"]["of-another-version"] = {"env": "OTHER_DIR"}
     recipe = varied(recipe, data, Trial("bisect", "one step"))
-    findings = resolve(Context(recipe, Store(), Engine()), None).findings
+    findings = resolve(Origins(recipe, Store(), Engine()), None).findings
     assert [finding for finding in findings if finding.level == "error"] == []

@@ -10,7 +10,7 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
 FILES = {"pkg/a.txt": TEXT, "README": "hello\n"}

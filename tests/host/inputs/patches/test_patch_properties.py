@@ -14,7 +14,7 @@ from imgbuild.inputs.patches.series import apply_one
 from imgbuild.inputs.patches.unified import read
 from imgbuild.recipe.patch import Condition, Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 # So few different lines that a file is full of near twins.
 lines = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "-- d\n", "\n"]), min_size=1, max_size=14)

@@ -32,7 +32,7 @@ class DownloadCheck:
     """The source's top CMake files."""
     new_walk: Callable[[Supplied], DownloadWalk]
 
-    def report(self, found: Findings) -> None:
+    def report(self, findings: Findings) -> None:
         supplied = set(self._build.downloads) if self._build else set()
         downloads = self._find(supplied)
         # Looking again with the files in place shows for which downloads that is enough.
@@ -44,13 +44,15 @@ class DownloadCheck:
             advice = _advice(download.path, supplied, is_enough=key not in remaining)
             doubt = self._doubt(download)
             if not self._build:
-                found.warn(Warn.NOT_IN_RELEASE, subject, f"{message}, if it were built", advice)
+                findings.warn(Warn.NOT_IN_RELEASE, subject, f"{message}, if it were built", advice)
             elif download.is_reached:
-                found.fail(subject, CheckFailed(message, advice))
+                findings.fail(subject, CheckFailed(message, advice))
             elif doubt.is_in(self.recipe.release.accept):
-                found.doubt(doubt, subject, message)
+                findings.doubt(doubt, subject, message)
             else:
-                found.warn(Warn.GATED_LATER, subject, f"{message}, if the build reaches it", advice)
+                findings.warn(
+                    Warn.GATED_LATER, subject, f"{message}, if the build reaches it", advice
+                )
 
     def to_watch(self) -> Iterator[str]:
         """Lines for the error that the compile gives if it does try to use the network."""

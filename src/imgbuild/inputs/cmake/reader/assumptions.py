@@ -129,4 +129,4 @@ class _Walks:
         env = reading.env | {name: UNKNOWN for kind, name in unknown if kind == "ENV"}
         walk = Walk(self._read, given, env, reading.subdirs)
         walk.top(reading.listed, cache)
-        return walk.found
+        return walk.survey

@@ -42,7 +42,7 @@ def survey(
     """
     walk = Walk(read, variables, env, subdirs)
     walk.top(listed)
-    return walk.found
+    return walk.survey
 
 
 def declared(
@@ -74,7 +74,7 @@ class Walk(Flow):
         self.env = env
         self.subdirs = subdirs
         self.met: set[str] = set()
-        self.found = Survey()
+        self.survey = Survey()
 
     def top(
         self, listed: Sequence[str], known: Mapping[str, str] = {}, exists: Exists | None = None
@@ -89,7 +89,7 @@ class Walk(Flow):
         for path in [top, *paths]:
             if path not in self.met and self.read(path) is not None:
                 self.include(path, scope, certain=True)
-        self.found.variables = scope.variables
+        self.survey.variables = scope.variables
 
     def new_scope(self, cached: Mapping[str, str], exists: Exists | None) -> Scope:
         variables = {key("CACHE", name): value for name, value in cached.items()}
@@ -105,7 +105,7 @@ class Walk(Flow):
             if name in self.listed:
                 raise
             where, _, cause = error.message.partition(": ")
-            self.found.doubt(where, f"{cause}, so the file was not read")
+            self.survey.doubt(where, f"{cause}, so the file was not read")
             return
         own = {"CMAKE_CURRENT_LIST_DIR": posixpath.dirname(path), "CMAKE_CURRENT_LIST_FILE": path}
         outer = {variable: scope.variables.get(variable, UNKNOWN) for variable in own}
@@ -132,7 +132,7 @@ class Walk(Flow):
         elif name in ("include", "add_subdirectory", "find_package"):
             self.follow(command, words[0], scope, certain=certain)
         elif name == "cmake_language" and "fetchcontent_" in " ".join(words).lower():
-            self.found.doubt(command.where, "the code that cmake_language() runs was not read")
+            self.survey.doubt(command.where, "the code that cmake_language() runs was not read")
         elif name == "project":
             here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
             scope.variables |= {"PROJECT_SOURCE_DIR": here, f"{words[0]}_SOURCE_DIR": here}
@@ -160,7 +160,7 @@ class Walk(Flow):
             scope.join(branches)
         elif command.name != "find_package" and self.is_listed(command) and _may_be_ours(target):
             text = f"{command.name}({shown(target)}) cannot be determined, so it was not read"
-            self.found.doubt(command.where, text, _GIVE_A_VALUE)
+            self.survey.doubt(command.where, text, _GIVE_A_VALUE)
 
     def files(self, command: Command, target: str, scope: Scope) -> Iterator[str]:
         """The file that a command leads to, for each value that its argument may have."""
@@ -180,14 +180,14 @@ class Walk(Flow):
         for command in commands:
             target = scope.expand(command.arguments[0].text) if command.arguments else UNKNOWN
             if command.name in DECLARING:
-                self.found.ruled_out.setdefault(target.lower(), command.where)
+                self.survey.ruled_out.setdefault(target.lower(), command.where)
             elif command.name in ("include", "add_subdirectory") and self.is_listed(command):
                 self.met.update(self.files(command, target, scope))
             self.rule_out(command.body + command.otherwise, scope)
 
     def cut_short(self, block: Command) -> None:
         text = "calls nest too deeply here, so later dependencies may be missed"
-        self.found.doubt(block.where, text)
+        self.survey.doubt(block.where, text)
 
     def is_listed(self, command: Command) -> bool:
         running = next(frame for frame in reversed(self.frames) if frame.name == "include")
@@ -200,42 +200,42 @@ class Walk(Flow):
             if new.is_listed:
                 raise CheckFailed(f"{command.where}: {_NO_NAME}", _GIVE_A_VALUE)
             if new.origin or new.unclear:
-                self.found.doubt(command.where, _NO_NAME, _GIVE_A_VALUE)
+                self.survey.doubt(command.where, _NO_NAME, _GIVE_A_VALUE)
             return
         if not (certain or new.url):
             as_in_cmake = replace(scope, never_set="").words(command.arguments)
             new = replace(new, has_address=has_address(as_in_cmake))
         if new.unclear and not new.origin:
-            self.found.doubt(
+            self.survey.doubt(
                 command.where, f"{new.name} was not pinned: {new.unclear}", _GIVE_A_VALUE
             )
         if not new.takes_source_dir:
-            self.found.add(new)
+            self.survey.add(new)
             scope.variables[f"{new.name}_SOURCE_DIR"] = folder_of(new.name)
-            self.found.needed.update([new.name] if certain and new.origin else [])
+            self.survey.needed.update([new.name] if certain and new.origin else [])
         elif scope.get(key("DECLARED", new.name)) != "1":
-            self.found.add(new)
+            self.survey.add(new)
             scope.variables[key("DECLARED", new.name)] = "1"
 
     def populate(self, name: str, scope: Scope, *, certain: bool, add: bool) -> None:
         if scope.get(key("POPULATED", name)) == "1":
             return
         scope.variables[key("POPULATED", name)] = "1"
-        if dep := self.found.declared.get(name):
+        if dep := self.survey.declared.get(name):
             settings = (f"SOURCE_DIR_{name.upper()}", "FULLY_DISCONNECTED", "TRY_FIND_PACKAGE_MODE")
             override = not all(is_false(scope.get(f"FETCHCONTENT_{s}") or "") for s in settings)
-            if certain and not (dep.may_be_installed or override or name in self.found.local):
-                self.found.needed.add(name)
+            if certain and not (dep.may_be_installed or override or name in self.survey.local):
+                self.survey.needed.add(name)
             folder = posixpath.join(folder_of(name), self.subdirs.get(name, ""))
             below = "" if name in self.subdirs else dep.source_subdir
-        elif name in self.found.local:
-            folder = self.found.local[name][0].source_dir or UNKNOWN
-            below = self.found.local[name][0].source_subdir
+        elif name in self.survey.local:
+            folder = self.survey.local[name][0].source_dir or UNKNOWN
+            below = self.survey.local[name][0].source_subdir
         else:
             return
         scope.variables[key("CACHE", f"{name}_SOURCE_DIR")] = posixpath.normpath(folder)
         path = posixpath.normpath(posixpath.join(folder, below, _LISTS))
         if add and self.read(path) is not None:
             self.subdirectory(
-                path, scope, certain=certain and (not dep or name in self.found.needed)
+                path, scope, certain=certain and (not dep or name in self.survey.needed)
             )

@@ -133,7 +133,7 @@ class Conflicts:
         first = min(culprits, key=lambda one: one.name == name, default=None)
         return [one for one in culprits if first and one.name == first.name]
 
-    def report(self, found: Findings) -> None:
+    def report(self, findings: Findings) -> None:
         problems = dict(self._plain)
         for name, cause in self._causes.items():
             if name not in self._held_back:
@@ -141,10 +141,10 @@ class Conflicts:
                 message = "\n".join([*earlier, cause.message(name)])
                 problems[name] = CheckFailed(message, cause.advice())
         for name, problem in problems.items():
-            found.fail(Subject("python", item=name), problem)
+            findings.fail(Subject("python", item=name), problem)
         if self._held_back:
             item = "as_of" if len(self._held_back) > 1 else next(iter(self._held_back))
-            found.fail(Subject("python", item=item), self._newer_than_as_of())
+            findings.fail(Subject("python", item=item), self._newer_than_as_of())
 
     def _newer_than_as_of(self) -> CheckFailed:
         lines = [f"'as_of' is {self._as_of}, which hides versions that are required:"]

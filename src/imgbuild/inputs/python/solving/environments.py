@@ -11,6 +11,7 @@ from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.python.project.requirement import Requirement
 from imgbuild.inputs.python.solving.request import ANY_BUILD
 from imgbuild.inputs.python.solving.solver import Solver, Versions
+from imgbuild.recipe.stage_name import StageName
 
 # These are known before any wheel is read, so their conflicts are reported along with all others.
 _ALWAYS_LINKED = ("numpy", "torch")
@@ -93,7 +94,7 @@ class EnvironmentSolver:
 
     def _sdists(self, versions: Versions) -> dict[str, list[Requirement]]:
         needs = self.solver.sdist_needs
-        return {f"sdist.{n}": needs[n, v] for n, v in versions.items() if (n, v) in needs}
+        return {StageName.of_sdist(n): needs[n, v] for n, v in versions.items() if (n, v) in needs}
 
     def _has_one_version(self, name: str) -> bool:
         """Whether the release builds, patches or names a file of it, which it does only once."""

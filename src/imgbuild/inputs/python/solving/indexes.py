@@ -15,31 +15,33 @@ from imgbuild.inputs.python.solving.limited import copy_pages, index_of
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.solving.uv import DiskFull, IndexFile, Resolver, Unsolvable
 from imgbuild.recipe.lock import FilePin
-from imgbuild.recipe.release import Python
-from imgbuild.store.files import Store
+from imgbuild.recipe.release import Release
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 if TYPE_CHECKING:
     from imgbuild.inputs.files.download import Downloader
 
-_SUMMARIES = "memo/package-summary"
+_SUMMARIES = Memo("package-summary", Summary)
+_LISTINGS = Memo("wheel-files", contents.Listing)
 
 
 class Indexes:
     def __init__(
         self,
-        python: Python,
-        target: Target,
+        release: Release,
         store: Store,
         *,
         offline: bool,
         direct: Mapping[str, FilePin] = {},
     ) -> None:
         """`direct` holds wheels of the store, which come before every index."""
+        assert release.python
         self.direct = direct
         self.store = store
-        self.target = target
+        self.target = Target.of(release)
         self.offline = offline
-        self.indexes = python.indexes
+        self.indexes = release.python.indexes
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -112,12 +114,13 @@ class Indexes:
         return known | self._remembered(unread), failure
 
     def listing(self, name: str, pin: FilePin) -> contents.Listing:
-        files = self.store.recall("memo/wheel-files", pin.sha256)
+        files = self.store.recall(_LISTINGS, pin.sha256)
         if files is None:
             here = IndexFile(pin.file, "", pin.sha256, pin.size)
             self._read(here if self.store.has(pin.sha256) else self.locate({name: pin})[name])
-            files = self.store.recall("memo/wheel-files", pin.sha256)
-        return {path: (crc, size) for path, (crc, size) in files.items()}
+            files = self.store.recall(_LISTINGS, pin.sha256)
+        assert files is not None
+        return files
 
     def read(self, index_files: Iterable[IndexFile]) -> None:
         """Cache the files' contents in the store, so that later runs need no index."""
@@ -126,7 +129,7 @@ class Indexes:
 
     def _remembered(self, pins: Mapping[str, FilePin]) -> dict[str, Summary]:
         records = {name: self.store.recall(_SUMMARIES, pin.sha256) for name, pin in pins.items()}
-        return {name: Summary(**record) for name, record in records.items() if record}
+        return {name: record for name, record in records.items() if record}
 
     def _read(self, index_file: IndexFile) -> None:
         if index_file.file.endswith(".whl"):
@@ -137,8 +140,8 @@ class Indexes:
                 if index_file.sha256:
                     self.store.raise_if_damaged(index_file.sha256)
                 raise CheckFailed(f"{index_file.file} is not a wheel: {error}") from None
-            self.store.remember("memo/wheel-files", index_file.sha256, files)
+            self.store.remember(_LISTINGS, index_file.sha256, files)
         else:
             path = self.store.path(self.downloader.fetch(index_file))
             summary = sdist.read_sdist(path, index_file.file).summary
-        self.store.remember(_SUMMARIES, index_file.sha256, summary._asdict())
+        self.store.remember(_SUMMARIES, index_file.sha256, summary)

@@ -10,20 +10,23 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from imgbuild.core.display import redact
+from imgbuild.core.files import write
 from imgbuild.core.hashing import digest
 from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Index
-from imgbuild.store.files import Store, write
+from imgbuild.store.records import MEMOS
+from imgbuild.store.store import Store
 
 if TYPE_CHECKING:
     from imgbuild.inputs.files.download import Downloader
 
+_PAGES = f"{MEMOS}/index-pages"
 _ATTRIBUTES = ("requires-python", "upload-time", "size", "yanked", "core-metadata")
 
 
 def copy_pages(index: Index, downloader: "Downloader") -> Path:
     """The folder is always the same, so that uv keeps what it has read of the wheels."""
-    folder = downloader.store.root / "memo/index-pages" / digest(redact(index.url), index.packages)
+    folder = downloader.store.root / _PAGES / digest(redact(index.url), index.packages)
     for name in index.packages or ():
         page = downloader.page(f"{index.url.rstrip('/')}/{name}/")
         base = redact(page.url)
@@ -39,7 +42,7 @@ def copy_pages(index: Index, downloader: "Downloader") -> Path:
 def index_of(wheels: Mapping[str, FilePin], store: Store) -> tuple[Index, Path]:
     """A local index of some wheels of the store, which serves their projects and no others."""
     files = store.lay_out([(pin.sha256, pin.file) for pin in wheels.values()])
-    folder = store.root / "memo/index-pages" / files.name
+    folder = store.root / _PAGES / files.name
     for name, pin in wheels.items():
         url = (files / pin.sha256 / pin.file).as_uri()
         file = {"filename": pin.file, "url": url, "hashes": {"sha256": pin.sha256}}

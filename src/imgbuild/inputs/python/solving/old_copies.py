@@ -22,7 +22,7 @@ def report_old_copies(
     requirements: list[str],
     stated: Stated,
     chosen: Mapping[str, str],
-    found: Findings,
+    findings: Findings,
 ) -> None:
     """A version counts as held back only if a newer one would meet every requirement."""
     unlimited = {_plain(index.url) for index in resolver.indexes if not index.packages}
@@ -37,14 +37,14 @@ def report_old_copies(
         newest = replace(resolver, merges_indexes=True).versions(requirements, stated)
     except Error as error:
         detail = f"{some(sorted(unlimited))} was not checked for old copies: {error.message}"
-        found.warn(Warn.OLD_VERSION, "python", detail, _ADVICE)
+        findings.warn(Warn.OLD_VERSION, "python", detail, _ADVICE)
         return
     for name in filter(newest.__contains__, suspects):
         # The lock may keep an older version on purpose, which is not the index's doing.
         ours = max(_public(chosen[name]), _public(usual.get(name, "0")))
         if _public(newest[name]) > ours:
             detail = f"{chosen[name]} comes from {origins[name]}; another index has {newest[name]}"
-            found.warn(Warn.OLD_VERSION, Subject("python", item=name), detail, _ADVICE)
+            findings.warn(Warn.OLD_VERSION, Subject("python", item=name), detail, _ADVICE)
 
 
 def _public(version: str) -> Version:

@@ -29,14 +29,14 @@ class Resolution:
         installed: Mapping[str, str],
         locked: Locked,
         indexes: Indexes,
-        found: Findings,
+        findings: Findings,
     ) -> None:
         self.installed = {n: v for n, v in installed.items() if n not in indexes.direct}
         request = graph.with_our_extras(request, {}).over(self.installed)
-        self.solver = Solver(request, indexes, found)
+        self.solver = Solver(request, indexes, findings)
         self.locked = locked
         self.indexes = indexes
-        self.found = found
+        self.findings = findings
 
     @property
     def request(self) -> Request:
@@ -47,14 +47,14 @@ class Resolution:
         try:
             solved = self._solve_with_our_extras()
         finally:
-            self.solver.conflicts.report(self.found)
+            self.solver.conflicts.report(self.findings)
         if solved is None:
             return None
         environments, pins = solved
         self._check_versions(pins)
         versions = {name: pin.version for name, pin in pins.items()}
         lines = [str(one.requirement) for one in environments.together]
-        report_old_copies(self.solver.resolver, lines, self.solver.stated, versions, self.found)
+        report_old_copies(self.solver.resolver, lines, self.solver.stated, versions, self.findings)
         listings = {
             name: self.indexes.listing(name, pin)
             for name, pin in pins.items()
@@ -154,11 +154,11 @@ class Resolution:
             subject = Subject("python", item=name)
             if name in self.solver.undated and "run" in pin.groups:
                 detail = f"{pin.version} is newer than 'as_of', since it also installs the packages"
-                self.found.doubt(Doubt("newer-than-as-of", name), subject, detail)
+                self.findings.doubt(Doubt("newer-than-as-of", name), subject, detail)
             # `==2.11.0` accepts `2.11.0+cpu`, and nothing later would complain.
             asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
             has_index = any(name in (i.packages or (name,)) for i in request.python.indexes)
             if Version(pin.version).local and not (asked_for or has_index or pin.origin):
                 advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
                 problem = CheckFailed(f"resolved to the variant {pin.version}", advice)
-                self.found.fail(subject, problem)
+                self.findings.fail(subject, problem)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from imgbuild.core import process
-from imgbuild.core.folders import can_write, user_folder
+from imgbuild.core.files import can_write, user_folder
 
 SLOW_INDEX = "Check the network. For a slow index, raise IMGBUILD_NETWORK_TIMEOUT."
 

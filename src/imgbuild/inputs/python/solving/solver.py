@@ -21,10 +21,10 @@ Versions = dict[str, str]
 class Solver:
     """What it learns from one list, such as which projects lack wheels, serves the next."""
 
-    def __init__(self, request: Request, indexes: Indexes, found: Findings) -> None:
+    def __init__(self, request: Request, indexes: Indexes, findings: Findings) -> None:
         self.request = request
         self.indexes = indexes
-        self.found = found
+        self.findings = findings
         self.conflicts = Conflicts(request.as_of)
         self.undated: tuple[str, ...] = ()
         self.stated: dict[str, dict[str, list[str]]] = {n: {} for n in request.python.from_source}
@@ -116,7 +116,7 @@ class Solver:
             if not sdist.states_requirements:
                 detail = f"{index_file.file} does not state its requirements"
                 advice = "Add what it needs to 'python.packages'."
-                self.found.warn(Warn.GATED_LATER, Subject("python", item=name), detail, advice)
+                self.findings.warn(Warn.GATED_LATER, Subject("python", item=name), detail, advice)
             to_run = [parse_requirement(line, index_file.file) for line in sdist.summary.requires]
             if located := next((one for one in to_run if one.requirement.url), None):
                 raise CheckFailed(f"{located} is a URL, which no hash pins")

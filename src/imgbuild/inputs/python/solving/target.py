@@ -8,6 +8,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.python.project.requirement import Requirement
+from imgbuild.recipe.release import Release
 
 MACHINES = {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}
 _KNOWN_TO_UV = (17, 28, *range(31, 41))
@@ -19,6 +20,11 @@ class Target:
     python: str
     glibc: str
     platform: str
+
+    @classmethod
+    def of(cls, release: Release) -> "Target":
+        assert release.python
+        return cls(release.python.version, release.python.glibc, release.platform)
 
     @property
     def machine(self) -> str:

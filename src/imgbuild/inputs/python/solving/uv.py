@@ -24,7 +24,7 @@ from imgbuild.core.errors import CheckFailed, Error, MissingResource, Offline
 from imgbuild.inputs.python.solving.settings import SLOW_INDEX, index_timeout, uv_environment
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.recipe.release import Index
-from imgbuild.store.files import Store
+from imgbuild.store.store import Store
 
 Stated = Mapping[str, Mapping[str, list[str]]]
 """The requirements of source distributions, by project and version."""

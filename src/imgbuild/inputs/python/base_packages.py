@@ -19,14 +19,14 @@ _FRAMEWORK = "torch"
 
 
 def check_base_packages(
-    recipe: Recipe, lock: Lock, installed: Mapping[str, Installed], found: Findings
+    recipe: Recipe, lock: Lock, installed: Mapping[str, Installed], findings: Findings
 ) -> None:
     python = recipe.release.python
     assert python and lock.python
     for index, name in enumerate(python.remove):
         if name not in installed:
             message = f"{recipe.where('python', 'remove', index)}: the base has no package {name}"
-            found.fail("python", BadInput(message, did_you_mean(name, installed)[:200]))
+            findings.fail("python", BadInput(message, did_you_mean(name, installed)[:200]))
 
     target = Target(python.version, python.glibc, lock.platform)
     ours = {pin.package.name for pin in lock.sources.values() if pin.package}
@@ -45,15 +45,15 @@ def check_base_packages(
         if name == _FRAMEWORK and compiled:
             detail = f"{said}, and {some(compiled)} may have been compiled against it"
             advice = "Replace those too, or add a gate that imports and runs them."
-            found.doubt(Doubt("compiled-against", name), subject, detail, advice)
+            findings.doubt(Doubt("compiled-against", name), subject, detail, advice)
         unmet = [one for one in users if name not in added or (new and not one.allows(new))]
         if unmet and name not in chosen:
             key = "overrides" if name in added else "exclude"
             entry = f"{name}=={new}" if new and name not in ours else name
             advice = f"If they work all the same, add {entry} to 'python.{key}'."
             message = f"{said}, and the base requires {some([*map(str, unmet)])}"
-            found.fail(subject, CheckFailed(message, advice))
-        _check_not_patched(lock, subject, old, said, found)
+            findings.fail(subject, CheckFailed(message, advice))
+        _check_not_patched(lock, subject, old, said, findings)
 
 
 def added_versions(lock: Lock) -> dict[str, str | None]:
@@ -76,7 +76,7 @@ def _requirements(name: str, project: Installed, target: Target) -> Iterator[Req
 
 
 def _check_not_patched(
-    lock: Lock, subject: Subject, old: Installed, said: str, found: Findings
+    lock: Lock, subject: Subject, old: Installed, said: str, findings: Findings
 ) -> None:
     """The changed files of the old version would be laid over the new one."""
     pin = lock.overlay.get(OTHER_FILES)
@@ -85,4 +85,4 @@ def _check_not_patched(
         is_changed = module in lock.overlay and lock.overlay[module].changed
         if is_changed or any(f"-packages/{module}/" in f"{path}/" for path in other):
             advice = f"Move the patches to 'python.patches.{subject.item}', or to its source."
-            found.fail(subject, CheckFailed(f"{said}, but the overlay changes {module}", advice))
+            findings.fail(subject, CheckFailed(f"{said}, but the overlay changes {module}", advice))

@@ -1,23 +1,23 @@
 """The store: everything that a build needs, kept by hash. Writes are atomic."""
 
 import fcntl
-import hashlib
-import json
 import os
 import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import TypeVar
 
-from imgbuild.core import events
+from imgbuild.core import events, process
 from imgbuild.core.errors import BadInput, Damaged, MissingResource
-from imgbuild.core.folders import can_write, user_folder
+from imgbuild.core.files import can_write, hash_file, user_folder, write
 from imgbuild.core.hashing import digest
 from imgbuild.core.warning_kinds import Warn
+from imgbuild.store.records import Durable, Kind, Memo
 
 T = TypeVar("T")
 FORMAT = 1
@@ -26,42 +26,10 @@ _NAME_ANOTHER = "Name a folder that you can write to in IMGBUILD_STORE."
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|Out of diskspace")
 
 # A file is given this time once its content is known to be right. Any later write changes the
-# time, so `check` need not hash gigabytes. A build hashes what it uses all the same.
+# time, so `check` need not hash gigabytes. A build does not trust that: see `Store.verify`.
 _SEALED = 1_000_000_000
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file whole or not at all. A link to it, its mode and its owner stay as they are."""
-    if path.exists() and not path.is_file():  # A device or a pipe, such as /dev/stdout.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}")
-    try:
-        with partial.open("xb") as file:
-            with suppress(FileNotFoundError, PermissionError):  # Only root can give a file away.
-                old = path.stat()
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write(path: Path, content: str | bytes) -> None:
-    with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+_WORKSPACES = Durable("workspaces", Path)
+_VERIFIED = Memo("verified-files", bool)
 
 
 def seal(path: Path) -> None:
@@ -80,17 +48,6 @@ def _link(file: Path, place: Path) -> None:
         os.link(file, place)
     except OSError:
         shutil.copy2(file, place)
-
-
-def _read_record(path: Path) -> Any:
-    if not path.exists():
-        return None
-    with suppress(ValueError, KeyError, TypeError):
-        record = json.loads(path.read_bytes())
-        if record["check"] == digest(record["value"]):
-            return record["value"]
-    events.warn(Warn.STORE_REPAIRED, f"the store's record {path} is damaged, and is not used")
-    return None
 
 
 def default_root() -> Path:
@@ -141,13 +98,33 @@ class Store:
         if is_sealed(path) and not rehash:
             return True
         if hash_file(path) == sha256:
-            seal(path)
+            if not is_sealed(path):
+                seal(path)
             return True
         events.warn(
             Warn.STORE_REPAIRED, f"the store's file {sha256[:12]} was damaged, and was deleted"
         )
         path.unlink(missing_ok=True)
         return False
+
+    def verify(self, hashes: Collection[str]) -> None:
+        """Hash some stored files, and raise if one is damaged.
+
+        A program can restore a file's size and modification time, but not its change time. While
+        that stays the same the files are hashed once a day, for faults of the disk itself.
+        """
+        names = sorted(hashes)
+
+        def state() -> object:
+            statuses = (self.path(name).stat() for name in names)
+            return [str(date.today()), names, [(one.st_ino, one.st_ctime_ns) for one in statuses]]
+
+        before = state()
+        if self.recall(_VERIFIED, before):
+            return
+        if not all(process.parallel(partial(self.has, rehash=True), names)):
+            raise Damaged("some of the store's files are damaged", repair=lambda: None)
+        self.remember(_VERIFIED, before, True)
 
     def raise_if_damaged(self, sha256: str) -> None:
         """Call this before blaming a stored file's content on whoever made it."""
@@ -205,33 +182,41 @@ class Store:
         """Block `gc`. Any number of runs may use the store at once."""
         return self.locked("store", shared=True, waiting="waiting for gc")
 
-    def recall(self, kind: str, key: object) -> Any:
-        """A record, or None if there is none or it is damaged."""
-        return _read_record(self._record(kind, key))
+    def recall(self, kind: Kind[T], key: object) -> T | None:
+        """Return a record's value, or None if there is none or it is damaged."""
+        return kind.read(self.root / kind.file_name(key))
 
-    def remember(self, kind: str, key: object, value: object) -> None:
-        write(self._record(kind, key), json.dumps({"check": digest(value), "value": value}))
+    def remember(self, kind: Kind[T], key: object, value: T) -> None:
+        kind.write(self.root / kind.file_name(key), value)
 
-    def forget(self, kind: str, key: object) -> None:
-        self._record(kind, key).unlink(missing_ok=True)
+    def update(self, kind: Kind[T], key: object, change: Callable[[T | None], T]) -> None:
+        """Replace a record with a function of its value, without losing another run's change."""
+        with self.locked(kind.file_name(key)):
+            self.remember(kind, key, change(self.recall(kind, key)))
 
-    def memo(self, kind: str, key: object, work: Callable[[], T]) -> T:
-        """Cache the result of a pure function that returns plain data."""
-        value: T | None = self.recall(f"memo/{kind}", key)
+    def forget(self, kind: Kind[T], key: object) -> None:
+        (self.root / kind.file_name(key)).unlink(missing_ok=True)
+
+    def memo(self, kind: Memo[T], key: object, work: Callable[[], T]) -> T:
+        """Return the remembered result of `work`. The key must hold all that it depends on."""
+        value = self.recall(kind, key)
         if value is None:
             value = work()
-            self.remember(f"memo/{kind}", key, value)
+            self.remember(kind, key, value)
         return value
+
+    def records(self, kind: Durable[T]) -> Iterator[T]:
+        for path in sorted((self.root / kind.folder).glob(f"{'[0-9a-f]' * 40}.json")):
+            if (value := kind.read(path)) is not None:
+                yield value
 
     def add_workspace(self, root: Path) -> None:
         """Tell `gc` where to find locks whose files it must keep."""
-        if not self.recall("workspaces", str(root)):
-            self.remember("workspaces", str(root), str(root))
+        if not self.recall(_WORKSPACES, str(root)):
+            self.remember(_WORKSPACES, str(root), root)
 
-    def records(self, kind: str) -> Iterator[Any]:
-        for path in sorted((self.root / kind).glob(f"{'[0-9a-f]' * 40}.json")):
-            if (value := _read_record(path)) is not None:
-                yield value
+    def workspaces(self) -> set[Path]:
+        return set(self.records(_WORKSPACES))
 
     def _writable(self, name: str) -> Path:
         """A folder of the store. Every change starts with a lock or a scratch folder."""
@@ -240,6 +225,3 @@ class Store:
             raise MissingResource(f"cannot write to the store {self.root}", _NAME_ANOTHER)
         folder.mkdir(exist_ok=True)
         return folder
-
-    def _record(self, kind: str, key: object) -> Path:
-        return self.root / kind / f"{digest(key)[:40]}.json"

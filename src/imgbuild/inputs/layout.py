@@ -1,0 +1,40 @@
+"""What the plan of a build needs to know of the inputs, besides their lock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from imgbuild.inputs.rust.cargo import GitCrates
+from imgbuild.recipe.stage_name import Part
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a source's tree reaches its stages."""
+
+    native: str
+    """The tree that the compiling stage is given."""
+    folders: tuple[str, ...] = ()
+    """Those of its Python packages."""
+    parts: Mapping[Part, str] = field(default_factory=dict)
+    """The trees of the `python` and `patched` stages, if it has them."""
+    hidden: Mapping[str, int] = field(default_factory=dict)
+    """The mode of each file that the compiling stage gets a placeholder for."""
+    file_list: bool = False
+    """Its wheel takes files from git's list."""
+    extra_projects: tuple[str, ...] = ()
+    """Those of `build.extra_projects` that the tree has."""
+    cuda_files: int = 0
+    git_crates: GitCrates = field(default_factory=dict)
+    predictions: Mapping[str, str] = field(default_factory=dict)
+    """The files that tell the compile what to check, by name."""
+
+
+@dataclass
+class Layouts:
+    """Each kind of input adds its part in `Kind.describe`."""
+
+    sources: dict[str, Layout] = field(default_factory=dict)
+    """For each source that is built."""
+    changed_files: dict[str, str] = field(default_factory=dict)
+    """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
+    apt_settings: dict[str, str] = field(default_factory=dict)

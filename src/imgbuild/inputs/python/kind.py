@@ -1,0 +1,147 @@
+"""Python, as two kinds of input: the projects that sources become, and the locked packages."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from imgbuild.core import process
+from imgbuild.core.errors import MissingResource
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.apt.kind import AptPackages
+from imgbuild.inputs.base import interpreter
+from imgbuild.inputs.base.image import BaseImage
+from imgbuild.inputs.base.projects import installed_projects
+from imgbuild.inputs.checks.names import check_package_names
+from imgbuild.inputs.kind import Kind, Resolution
+from imgbuild.inputs.layout import Layouts
+from imgbuild.inputs.origins import Origins
+from imgbuild.inputs.python.base_packages import check_base_packages
+from imgbuild.inputs.python.locking import lock_python
+from imgbuild.inputs.python.package_patches import check_replaces, patch_packages
+from imgbuild.inputs.python.projects import SourceProject, source_project, with_project
+from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.inputs.sources.kind import Sources
+from imgbuild.recipe.lock import Lock, PythonPins
+from imgbuild.recipe.release import Release
+
+
+class SourceProjects(Kind):
+    after = (Sources,)
+
+    def __init__(self, resolution: Resolution) -> None:
+        super().__init__(resolution)
+        self.projects: dict[str, SourceProject] = {}
+
+    def lock(self) -> None:
+        sources = self.resolution[Sources]
+
+        def read(name: str) -> SourceProject | None:
+            source, locked = sources.resolved[name], sources.locked(name)
+            work = partial(source_project, self.recipe, name, source, locked, self.findings)
+            if project := self.findings.attempt(name, work):
+                self.draft.add_to_source(
+                    name,
+                    native=project.native.hash,
+                    package=project.package,
+                    replaces=self.release.builds[name].links,
+                )
+            return project
+
+        projects = zip(sources.to_build, process.parallel(read, sources.to_build), strict=True)
+        self.projects = {name: project for name, project in projects if project}
+
+    def describe(self, layouts: Layouts) -> None:
+        for name, project in self.projects.items():
+            source = self.resolution[Sources].resolved[name]
+            layout = layouts.sources[name]
+            layouts.sources[name] = with_project(layout, self.recipe, name, source, project)
+
+
+class PythonPackages(Kind):
+    after = (AptPackages, SourceProjects)
+
+    @classmethod
+    def entries(cls, release: Release) -> Iterable[str]:
+        return ["python"]
+
+    def lock(self) -> None:
+        if not (python := self.release.python):
+            return
+        base = self.origins.base(self.draft.base) if self.draft.base else None
+        if base:
+            self.findings.attempt("python", partial(self._check_interpreter, base))
+        if self._lacks_sources():
+            return
+        kept = self.kept("python")
+        sources = self.resolution[Sources].resolved
+        work = partial(
+            lock_python,
+            python,
+            self.resolution[SourceProjects].projects,
+            {name: source.trees.result for name, source in sources.items()},
+            base,
+            kept.python if kept else None,
+            self.resolution.update,
+            self.direct_files("python"),
+        )
+        if pins := self.findings.attempt("python", work):
+            self.draft.python = pins
+            self._change_packages(pins)
+
+    def check(self, lock: Lock) -> None:
+        self.findings.attempt("python", partial(self._check_against_base, lock))
+
+    def describe(self, layouts: Layouts) -> None:
+        for name, pin in self.draft.patched_packages.items():
+            result = self.resolution.patched[f"python/{name}"].result
+            layouts.changed_files[f"python/{name}"] = result.only({*pin.changed}).hash
+
+    @classmethod
+    def fetch(cls, origins: Origins, lock: Lock) -> None:
+        store = origins.store
+        for pins in (lock.wheels, *lock.build_wheels.values()):
+            from_indexes = {name: pin for name, pin in pins.items() if not pin.origin}
+            if missing := {n: pin for n, pin in from_indexes.items() if not store.has(pin.sha256)}:
+                Indexes(origins.recipe.release, store, offline=origins.offline).fetch(missing)
+
+    def _check_interpreter(self, base: BaseImage) -> None:
+        try:
+            interpreter.check_version(self.recipe, base, self.draft.apt)
+        except MissingResource as error:
+            detail = f"'python.version' was not checked: {error.message}"
+            self.findings.warn(Warn.GATED_LATER, "python", detail)
+
+    def _lacks_sources(self) -> bool:
+        """Whether a source could not be fetched. Resolving without its requirements would only
+        add errors that are not the user's."""
+        absent = sorted(
+            self.release.builds.keys() - self.resolution[SourceProjects].projects.keys()
+        )
+        codes = {finding.exit_code for finding in self.resolution[Sources].findings.all()}
+        if not (absent and MissingResource.exit_code in codes):
+            return False
+        detail = f"not resolved, because of errors in {', '.join(absent)}"
+        self.findings.warn(Warn.AFTER_ERRORS, "python", detail)
+        return True
+
+    def _change_packages(self, pins: PythonPins) -> None:
+        indexes = Indexes(self.release, self.origins.store, offline=self.origins.offline)
+        for name, (pin, trees) in patch_packages(self.recipe, indexes, pins, self.findings).items():
+            self.draft.patched_packages[name] = pin
+            self.resolution.patched[f"python/{name}"] = trees
+        check = partial(check_replaces, self.recipe, indexes, pins, self.findings)
+        self.findings.attempt("python", check)
+
+    def _check_against_base(self, lock: Lock) -> None:
+        python = self.release.python
+        if not (python and lock.python):
+            return
+        installed = {}
+        if self.release.overlay and (lock.python.replaces or python.remove or python.overrides):
+            try:
+                installed = installed_projects(self.recipe, self.origins.base(lock.base))
+            except MissingResource as error:
+                detail = f"the base's packages were not checked: {error.message}"
+                self.findings.warn(Warn.NOT_CHECKED, "python", detail)
+                return
+            check_base_packages(self.recipe, lock, installed, self.findings)
+        check_package_names(self.recipe, lock, installed.keys(), self.findings)

@@ -1,0 +1,41 @@
+"""The folders that BuildKit is given: the main context, and a named one for each input."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from imgbuild.core import process
+from imgbuild.dockerfile.artifacts import input_of
+from imgbuild.dockerfile.plan import Plan
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.tree import archive
+from imgbuild.store.compiled import Entry
+from imgbuild.store.store import Store
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
+    """Write with fixed modes, ignoring the umask, since modes are part of BuildKit's cache key."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o644)
+    return folder
+
+
+def named_contexts(store: Store, plan: Plan, artifacts: Mapping[str, Entry]) -> dict[str, str]:
+    """Return the folder that replaces each fetch stage, and one for each source's artifact."""
+    contexts = {}
+    for files in plan.stored:
+        named = [*dict.fromkeys((pin.sha256, pin.file) for pin in files.pins.values())]
+        contexts[files.stage] = store.lay_out(named)
+    # After the links are made, since making one counts as a change to the file.
+    store.verify({pin.sha256 for pin in plan.lock.stored()})
+
+    objects = Objects(store)
+    trees = [tree for clone in plan.clones for tree in clone.trees]
+    folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
+    contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
+    for source, entry in artifacts.items():
+        # A new name for each file, or BuildKit would reuse its copy of a corrupt one.
+        file = f"{store.path(entry.sha256).stat().st_ino}.tar"
+        contexts[input_of(plan.compile_stages[source])] = store.lay_out([(entry.sha256, file)])
+    return {stage: str(folder) for stage, folder in contexts.items()}
