@@ -6,15 +6,15 @@ from inspect import cleandoc
 from pathlib import Path
 
 import click
-from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from imgbuild.cli.main import COMMANDS, imgbuild
 from imgbuild.core.doubts import KINDS
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.recipe.model import model_in
+from imgbuild.recipe.model import Model, model_in
 from imgbuild.recipe.patch import EditList
 from imgbuild.recipe.release import Release
+from imgbuild.recipe.schema import descriptions
 
 NOTICE = "<!-- Written by scripts/reference.py, from the code and from scripts/reference/. -->\n"
 
@@ -35,13 +35,14 @@ def commands() -> Iterator[str]:
             yield ""
 
 
-def keys(model: type[BaseModel], title: str, seen: dict[type[BaseModel], str]) -> Iterator[str]:
+def keys(model: type[Model], title: str, seen: dict[type[Model], str]) -> Iterator[str]:
     seen[model] = title
     yield f"### {title}\n\n{model.__doc__}\n\n| Key | |\n|---|---|"
     inner = []
+    texts = descriptions(model)
     for name, field in model.model_fields.items():
         key = field.alias or name
-        text = f"{field.description}{_default(field)}"
+        text = f"{texts[key]}{_default(field, texts[key])}"
         if held := model_in(field.annotation):
             path = key if model in (Release, EditList) else f"{title}.{key}"
             path += ".NAME" if str(field.annotation).startswith("dict") else ""
@@ -55,11 +56,11 @@ def keys(model: type[BaseModel], title: str, seen: dict[type[BaseModel], str]) -
         yield from keys(held, path, seen)
 
 
-def _default(field: FieldInfo) -> str:
+def _default(field: FieldInfo, description: str) -> str:
     if field.is_required():
         return " Required."
     is_plain = field.default and isinstance(field.default, str | int)
-    shown = is_plain and "Default" not in str(field.description)
+    shown = is_plain and "Default" not in description
     return f" Default: `{str(field.default).lower()}`." if shown else ""
 
 
@@ -75,7 +76,7 @@ def doubts() -> Iterator[str]:
 
 
 def main(folder: Path) -> None:
-    seen: dict[type[BaseModel], str] = {}
+    seen: dict[type[Model], str] = {}
     models = [*keys(Release, "Release", seen), *keys(EditList, "Edit list", seen)]
     pages = {"commands.md": [*commands()], "release-file.md": models, "doubts.md": [*doubts()]}
     for name, lines in pages.items():

@@ -58,13 +58,19 @@ class Plan:
     overlay_trees: Mapping[str, str]
     """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: Mapping[str, str]
+    base_layers: int = 0
     compiler_cache: str = "imgbuild-ccache"
 
     @classmethod
     def of(cls, resolved: Resolved) -> "Plan":
         lock, layouts = resolved.valid_lock(), resolved.layouts()
         return cls(
-            resolved.recipe, lock, layouts.sources, layouts.changed_files, layouts.apt_settings
+            resolved.recipe,
+            lock,
+            layouts.sources,
+            layouts.changed_files,
+            layouts.apt_settings,
+            layouts.base_layers,
         )
 
     def __post_init__(self) -> None:

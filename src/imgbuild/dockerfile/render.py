@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile import artifacts, keys, settings, templates
 from imgbuild.dockerfile.completeness import check_stages, image_stages
+from imgbuild.dockerfile.depth import check_depth
 from imgbuild.dockerfile.generated import generated, made_later
 from imgbuild.dockerfile.labels import JIT_KEY
 from imgbuild.dockerfile.plan import Plan
@@ -64,6 +65,7 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         offline = image_stages(stages, _inputs(plan)).difference(_inputs(plan))
         dockerfile = without_network(dockerfile, offline)
         stages = read_stages(dockerfile)
+    check_depth(plan, stages[-1])
     made = {name: text.encode() for name, text in generated(plan)}
     mounted = dict(_mounted(recipe.workspace, stages, made.keys() | made_later(plan)))
     files = made | mounted

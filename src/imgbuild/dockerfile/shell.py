@@ -6,12 +6,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from imgbuild.dockerfile.syntax import Stage, mount_options, parts
+from imgbuild.dockerfile.syntax import STEPS, Stage, mount_options, parts
 
 STAGE = "imgbuild-shell"
 COMMAND = "/imgbuild/rerun"
 START = "/imgbuild/start-shell"
-_STEPS = ("RUN", "COPY", "ADD", "WORKDIR")  # The instructions that BuildKit counts.
 
 _UNPACKS_SDIST = re.compile(r"(.* /in/sdist/.*?)&& (bash /imgbuild/compile\.sh .*)")
 
@@ -37,7 +36,7 @@ class ShellStage:
 def shell_stage(stage: Stage, steps_after: int | None, nonce: str) -> ShellStage:
     """Before the RUN that has so many steps after it, or else before the last."""
     keywords = [parts(instruction)[0] for instruction in stage.instructions]
-    steps = [index for index, keyword in enumerate(keywords) if keyword in _STEPS]
+    steps = [index for index, keyword in enumerate(keywords) if keyword in STEPS]
     runs = [index for index in steps if keywords[index] == "RUN"]
     index = next((i for i in runs if len(steps[steps.index(i) + 1 :]) == steps_after), runs[-1])
     _, flags, command = parts(stage.instructions[index])

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from imgbuild.core.errors import BadInput
 
+STEPS = ("RUN", "COPY", "ADD", "WORKDIR")
+"""The instructions that BuildKit counts as steps. Each makes a layer."""
 _FLAGS = re.compile(r"""\s*--([\w-]+)(?:=((?:[^\s"']|"[^"]*"|'[^']*')*))?""")
 _QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?:"(?:\\.|[^"\\])*"|'[^']*')""")
 # What `imgbuild build` puts in the place of this default follows from the same stages.

@@ -38,3 +38,5 @@ class Layouts:
     changed_files: dict[str, str] = field(default_factory=dict)
     """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: dict[str, str] = field(default_factory=dict)
+    base_layers: int = 0
+    """How many layers the base has, or 0 if neither the engine nor its registry can tell."""

@@ -15,7 +15,7 @@ from imgbuild.inputs.git.history import CommitRange, commit_range
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.lock_file import keep_lock
 from imgbuild.inputs.resolver import Resolved, resolve
-from imgbuild.inputs.sources.kind import resolve_source
+from imgbuild.inputs.sources.trees import resolve_source
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import rewrite
 from imgbuild.recipe.changes import Change, compare_locks

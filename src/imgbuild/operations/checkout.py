@@ -8,9 +8,9 @@ from imgbuild.core.files import write
 from imgbuild.core.findings import Finding, ReleaseErrors
 from imgbuild.inputs.git.objects import RAW_ATTRIBUTES
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.series import Trees
 from imgbuild.inputs.resolver import resolve
-from imgbuild.inputs.sources.kind import resolve_source
-from imgbuild.inputs.sources.trees import Trees
+from imgbuild.inputs.sources.trees import resolve_source
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Dep
@@ -30,7 +30,7 @@ def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str
         names = [patch.name for patch in patches]
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
-        committed, files = trees.steps[names.index(edit) :][:2]
+        committed, files = trees.around(names.index(edit))
     with task.store.scratch() as scratch:
         _write(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)

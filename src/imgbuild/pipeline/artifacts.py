@@ -12,7 +12,6 @@ from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile import artifacts as stages
 from imgbuild.dockerfile.render import Rendering
 from imgbuild.pipeline.buildkit import BuildKit
-from imgbuild.recipe.stage_name import Part
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches
 from imgbuild.store.store import Store
 
@@ -50,7 +49,7 @@ def save(buildkit: BuildKit, finished: Collection[str], flags: Sequence[str]) ->
             stages.saving(wanted.values(), buildkit.rendering.with_compiler_cache),
             output=folder,
             flags=flags,
-            cached=lambda step: step.stage.part is not Part.SAVE,
+            cached=lambda step: step.stage.compiles,
         )
     except Error as error:
         events.warn(Warn.SLOWER, f"the artifact of {some([*wanted])} is not kept: {error.message}")

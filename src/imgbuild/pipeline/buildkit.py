@@ -139,7 +139,7 @@ class BuildKit:
 
     @cached_property
     def _inputs(self) -> dict[str, str]:
-        return named_contexts(self.store, self.plan, self.artifacts)
+        return named_contexts(self.store, self.plan, self.artifacts, self._dockerfile)
 
 
 def _give_base(base: BaseImage, builder: Builder, scratch: Path) -> str:

@@ -8,7 +8,6 @@ from imgbuild.inputs.checks import overrides
 from imgbuild.inputs.lock_file import keep_lock, mention_newer_revisions
 from imgbuild.inputs.resolver import Resolved, resolve
 from imgbuild.pipeline.task import Task
-from imgbuild.recipe.load import Recipe
 
 
 def check(task: Task, *, frozen: bool, watch: bool = False) -> Resolved:
@@ -18,18 +17,10 @@ def check(task: Task, *, frozen: bool, watch: bool = False) -> Resolved:
     findings = Findings()
     with task.store.in_use():
         resolved = resolve(task.origins, previous, watch=watch)
-        if resolved.is_valid and _has_own_templates(recipe):
+        if resolved.is_valid:
             findings.attempt("templates", partial(task.render, resolved))
     mention_newer_revisions(recipe, findings)
     overrides.list_overrides(recipe.workspace, findings)
     if frozen and resolved.is_valid:
         findings.attempt("lock", partial(keep_lock, resolved, previous, frozen=True))
     return replace(resolved, findings=resolved.findings + findings.all())
-
-
-def _has_own_templates(recipe: Recipe) -> bool:
-    """Rendering takes time, and the built-in templates have no fault to find."""
-    workspace = recipe.workspace
-    names = [recipe.template, *(build.template for build in recipe.release.builds.values())]
-    names += [name for top in ("build", "fetch", "images") for name in workspace.files(top)]
-    return any(name.endswith(".j2") and not workspace.is_built_in(name) for name in names)

@@ -6,6 +6,7 @@ from pathlib import Path
 from imgbuild.core import process
 from imgbuild.dockerfile.artifacts import input_of
 from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.syntax import read_stages
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import archive
 from imgbuild.store.compiled import Entry
@@ -21,7 +22,9 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
     return folder
 
 
-def named_contexts(store: Store, plan: Plan, artifacts: Mapping[str, Entry]) -> dict[str, str]:
+def named_contexts(
+    store: Store, plan: Plan, artifacts: Mapping[str, Entry], dockerfile: str
+) -> dict[str, str]:
     """Return the folder that replaces each fetch stage, and one for each source's artifact."""
     contexts = {}
     for files in plan.stored:
@@ -31,7 +34,9 @@ def named_contexts(store: Store, plan: Plan, artifacts: Mapping[str, Entry]) -> 
     store.verify({pin.sha256 for pin in plan.lock.stored()})
 
     objects = Objects(store)
-    trees = [tree for clone in plan.clones for tree in clone.trees]
+    # An artifact leaves its source's dependencies unused, and those may be a gigabyte.
+    used = {name for stage in read_stages(dockerfile) for name in stage.uses}
+    trees = [tree for clone in plan.clones for tree in clone.trees if tree.stage in used]
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
     contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
     for source, entry in artifacts.items():

@@ -1,13 +1,15 @@
 """Loads a release by name, with all the files that it extends."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 
 from imgbuild.core import textfile
 from imgbuild.core.errors import BadInput, did_you_mean
+from imgbuild.core.hashing import digest
 from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node
@@ -90,7 +92,7 @@ class Recipe:
         names = (str(image.with_name("Dockerfile.j2")) for image in images)
         return next((name for name in names if self.workspace.find(name)), DEFAULT_TEMPLATE)
 
-    @property
+    @cached_property
     def builder_files(self) -> set[str]:
         """The files that give its builders' defaults."""
         builders = (f"build/{build.with_}" for build in self.release.builds.values())
@@ -101,6 +103,17 @@ class Recipe:
     def setting_files(self) -> set[str]:
         """All the files of settings and patches that it reads."""
         return {*self.files, *self.builder_files, *(patch.file for patch in self.patches())}
+
+    @cached_property
+    def settings_digest(self) -> str:
+        """A hash of the release, and of the text of its files, since messages give their lines."""
+        names = sorted({*self.files, *self.builder_files})
+        texts = [(n, read(self.workspace, n), self.workspace.is_as_shipped(n)) for n in names]
+        settings = self.release.model_dump(mode="json", exclude_unset=True)
+        # The order of a mapping may matter, and `digest` would sort it.
+        return digest(
+            json.dumps(settings), texts, str(self.workspace.root), self.workspace.revision
+        )
 
     @property
     def gates(self) -> dict[str, Gate]:

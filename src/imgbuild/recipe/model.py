@@ -26,7 +26,6 @@ class Model(BaseModel):
         frozen=True,
         extra="forbid",
         defer_build=True,
-        use_attribute_docstrings=True,
         serialize_by_alias=True,
     )
 
@@ -78,8 +77,8 @@ def _fields(model: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
-def model_in(annotation: Any) -> type[BaseModel] | None:
+def model_in(annotation: Any) -> type[Model] | None:
     """The model that a field holds, alone or in a list or mapping."""
     if not get_origin(annotation) and isinstance(annotation, type):
-        return annotation if issubclass(annotation, BaseModel) else None
+        return annotation if issubclass(annotation, Model) else None
     return next(filter(None, map(model_in, get_args(annotation))), None)

@@ -204,5 +204,5 @@ def test_an_image_that_another_build_left_under_the_tag_is_not_gated(ws, docker,
     ws.build()
     theirs = Engine().image(ws.tag)
     ws.release()
-    monkeypatch.setattr(pipeline, "assemble", lambda *given: theirs)
+    monkeypatch.setattr(pipeline, "assemble", lambda *_, **__: theirs)
     assert "another build took the tag" in ws.build(code=4).json["error"]

@@ -94,7 +94,9 @@ def test_a_serving_container_is_named_without_being_stopped(
     assert docker("inspect", "--format={{.State.Running}}", server) == "true"
 
 
-def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, commands, new_engine):
+def test_a_source_with_no_artifact_is_announced_and_gets_its_budget(
+    ws, docker, commands, new_engine
+):
     ws.defaults |= {"base": engines.SHELL_BASE, "gates": projects.NO_GATES}
     commands("sleep 2")
     assert "3 jobs" in ws.build("--jobs", "3").err
@@ -108,7 +110,7 @@ def test_a_compile_that_was_not_foreseen_gets_its_budget_too(ws, docker, command
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", other.host)
         said = ws.build("--jobs", "2").err
-    assert "nothing to compile" in said and "after all" in said and "2 jobs" in said
+    assert "to compile: tool" in said and "2 jobs" in said
 
 
 def test_compiling_stages_take_turns(ws, docker, repo):

@@ -1,11 +1,16 @@
 """The pinned base image on an engine, for the inputs that are resolved inside it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from imgbuild.engine import bases
+from imgbuild.core.errors import MissingResource
+from imgbuild.engine import bases, registry
 from imgbuild.engine.client import Engine
 from imgbuild.recipe.lock import BasePin
+from imgbuild.store.records import Memo
 from imgbuild.store.store import Store
+
+_LAYERS = Memo("layers-of-base", tuple[str, ...])
 
 
 @dataclass(frozen=True)
@@ -24,3 +29,15 @@ class BaseImage:
     def provide(self) -> str:
         """Make sure that the engine has the base, and return its name there."""
         return bases.provide(self.engine, self.pin, self.platform, offline=self.offline)
+
+    def layers(self) -> tuple[str, ...]:
+        """Return its diff IDs. The lock of a registry's image has only its digest."""
+
+        def look_up() -> tuple[str, ...]:
+            with suppress(MissingResource):
+                if (image := bases.find(self.engine, self.pin, self.platform)) and image.layers:
+                    return image.layers
+            reference = self.pin.reference
+            return registry.layers(self.engine, reference, self.platform, offline=self.offline)
+
+        return self.pin.layers or self.store.memo(_LAYERS, self.key, look_up)

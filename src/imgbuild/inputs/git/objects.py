@@ -13,6 +13,7 @@ from pathlib import Path
 from imgbuild.core import process
 from imgbuild.core.errors import Damaged, MissingResource
 from imgbuild.core.files import write
+from imgbuild.store.records import MEMOS
 from imgbuild.store.store import Store
 
 # These outrank a tree's own .gitattributes, so that a file is always exactly its blob.
@@ -192,3 +193,5 @@ class Objects:
         # Their refs would tell servers that we still have the deleted objects.
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path / "servers")
+        # Some memos say that the store has a tree.
+        shutil.rmtree(self.store.root / MEMOS, ignore_errors=True)

@@ -2,14 +2,17 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.files import hash_file, replacing
+from imgbuild.core.hashing import sha256
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.store.records import Memo
 from imgbuild.store.store import is_sealed, seal
@@ -19,6 +22,8 @@ EXECUTABLE = "100755"
 LINK = "120000"
 SUBMODULE = "160000"
 _MAX_LINKS = 40
+_UNSAFE = re.compile(r"/(\.git|\.\.|\.|)/", re.IGNORECASE)
+_HASHES = Memo("tree-hash", str)
 _ARCHIVE_HASHES = Memo("tree-archive", str)
 
 
@@ -32,21 +37,24 @@ class Entry(NamedTuple):
 
 
 class Tree:
-    def __init__(self, objects: Objects, entries: Mapping[str, Entry], known: str = "") -> None:
+    def __init__(
+        self, objects: Objects, entries: Mapping[str, Entry] | None, known: str = ""
+    ) -> None:
+        """With no `entries`, they are read from the tree whose hash is `known`, on first use."""
         self.objects = objects
-        self.entries = entries
+        self._entries = entries
         self._hash = known
 
     @classmethod
     def load(cls, objects: Objects, tree: str) -> "Tree":
-        entries: dict[str, Entry] = {}
-        for line in os.fsdecode(objects.git("ls-tree", "-r", "-z", tree).out).split("\0")[:-1]:
-            details, _, path = line.partition("\t")
-            wrapped = f"/{path.lower()}/"
-            if path in entries or any(part in wrapped for part in ("/.git/", "/../", "/./", "//")):
-                raise CheckFailed(f"the tree {tree[:12]} contains the unsafe path {path!r}")
-            entries[path] = Entry(details[:6], details[-40:])
-        return cls(objects, entries, tree)._without_clashes()
+        """Read a tree of the store now, and raise if it has an unsafe path."""
+        return cls(objects, _read_entries(objects, tree), tree)
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        if self._entries is None:
+            self._entries = _read_entries(self.objects, self._hash)
+        return self._entries
 
     @classmethod
     def from_index(cls, objects: Objects, env: Mapping[str, str]) -> "Tree":
@@ -55,19 +63,23 @@ class Tree:
 
     @property
     def hash(self) -> str:
+        """The tree's hash. The store has the tree once this is known."""
         if not self._hash:
-            with self.index() as env:
-                self._hash = self.objects.git("write-tree", env=env).text
+            store, key = self.objects.store, sha256(self._listing())
+            known = store.recall(_HASHES, key)
+            if not (known and self.objects.parse(f"{known}^{{tree}}")):
+                with self.index() as env:
+                    known = self.objects.git("write-tree", env=env).text
+                store.remember(_HASHES, key, known)
+            self._hash = known
         return self._hash
 
     @contextmanager
     def index(self) -> Iterator[dict[str, str]]:
-        """The environment of a git whose index is this tree."""
-        listing = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in self.entries.items())
+        """Give the environment of a git whose index is this tree."""
         with self.objects.store.scratch() as scratch:
             env = {"GIT_INDEX_FILE": str(scratch / "index")}
-            feed = os.fsencode(listing)
-            self.objects.git("update-index", "-z", "--index-info", feed=feed, env=env)
+            self.objects.git("update-index", "-z", "--index-info", feed=self._listing(), env=env)
             yield env
 
     @contextmanager
@@ -108,9 +120,15 @@ class Tree:
         """With some entries set, and those that are None deleted."""
         if not changes:
             return self
-        entries = {**self.entries, **changes}
-        tree = Tree(self.objects, {path: entry for path, entry in entries.items() if entry})
-        return tree._without_clashes() if changes.keys() - self.entries.keys() else tree
+        entries = dict(self.entries)
+        for path, entry in changes.items():
+            if entry:
+                entries[path] = entry
+            else:
+                entries.pop(path, None)
+        if any(path not in self.entries for path in changes):
+            _refuse_clashes(entries)
+        return Tree(self.objects, entries)
 
     def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
         def entry(path: str) -> Entry:
@@ -140,23 +158,39 @@ class Tree:
         return Tree(self.objects, {p: entry for p, entry in self.entries.items() if p in paths})
 
     def changes_from(self, older: "Tree") -> dict[str, Entry | None]:
-        paths = older.entries.keys() | self.entries.keys()
-        differing = (p for p in paths if older.entries.get(p) != self.entries.get(p))
+        differing = {path for path, _ in older.entries.items() ^ self.entries.items()}
         return {path: self.entries.get(path) for path in sorted(differing)}
 
     def diff_from(self, older: "Tree") -> bytes:
         options = ("-r", "--patch", "--binary", "--full-index", "--no-renames")
         return self.objects.git("diff-tree", *options, older.hash, self.hash).out
 
-    def _without_clashes(self) -> "Tree":
-        """A file below a link would be written wherever the link points."""
-        folders = set[str]()
-        level = set(self.entries)
-        while level := {path.rpartition("/")[0] for path in level} - folders:
-            folders |= level
-        if clashes := folders & self.entries.keys():
-            raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
-        return self
+    def _listing(self) -> bytes:
+        entries = self.entries.items()
+        return os.fsencode("".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries))
+
+
+@lru_cache(maxsize=32)
+def _read_entries(objects: Objects, tree: str) -> Mapping[str, Entry]:
+    """Cached, since a build reads a tree in several steps, and many projects hold one CUTLASS."""
+    entries: dict[str, Entry] = {}
+    for line in os.fsdecode(objects.git("ls-tree", "-r", "-z", tree).out).split("\0")[:-1]:
+        details, _, path = line.partition("\t")
+        if path in entries or _UNSAFE.search(f"/{path}/"):
+            raise CheckFailed(f"the tree {tree[:12]} contains the unsafe path {path!r}")
+        entries[path] = Entry(details[:6], details[-40:])
+    _refuse_clashes(entries)
+    return entries
+
+
+def _refuse_clashes(entries: Mapping[str, Entry]) -> None:
+    """Raise if a path lies below a file or link, where it could be written outside the tree."""
+    folders = set[str]()
+    level = set(entries)
+    while level := {path.rpartition("/")[0] for path in level} - folders:
+        folders |= level
+    if clashes := folders & entries.keys():
+        raise CheckFailed(f"{min(clashes)} would be both a folder and a file or link")
 
 
 def blobs_of(changes: Mapping[str, Entry | None]) -> dict[str, str | None]:

@@ -1,11 +1,12 @@
 """Applies a list of patches in order. Each gets a state, and a failure does not stop the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.core.findings import Findings, Subject
-from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.patches import diff, edits, script
 from imgbuild.inputs.patches.drift import Drifted, no_file
 from imgbuild.inputs.patches.verdicts import Outcome, Verdicts
@@ -19,11 +20,16 @@ RunScript = Callable[[Tree, PatchFile], Tree]
 
 @dataclass(frozen=True)
 class Trees:
-    unpatched: Tree
-    """Merged, with its submodules, and with the patches that CMake would apply."""
+    """A patched tree. The trees on the way to it are not kept, since each lists every file."""
+
     result: Tree
-    steps: tuple[Tree, ...] = ()
-    """The tree before each patch, and then the result."""
+    undo: tuple[Mapping[str, Entry | None], ...] = ()
+    """For each patch, the changes that take it back."""
+
+    def around(self, index: int) -> tuple[Tree, Tree]:
+        """Return the trees just before and just after one of the patches."""
+        after = reduce(Tree.changed, reversed(self.undo[index + 1 :]), self.result)
+        return after.changed(self.undo[index]), after
 
 
 def apply_one(
@@ -70,11 +76,10 @@ def apply_all(
     *,
     is_installed: bool = False,
 ) -> tuple[Trees, tuple[PatchPin, ...]]:
-    steps = []
+    undo: list[Mapping[str, Entry | None]] = []
     tried: list[tuple[PatchFile, Outcome]] = []
     matching: set[str] = set()
     for patch in patches:
-        steps.append(tree)
         try:
             env = recipe.release.patch_environment(patch)
             file = read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
@@ -86,8 +91,11 @@ def apply_all(
         except Error as error:
             findings.fail(Subject(owner, "patch", patch.name), error)
             matching.update(patch.exclude)
+            undo.append({})
             continue
-        tried.append((file, outcome))
+        undo.append(tree.changes_from(outcome.tree))
+        guessed = outcome.tree.only({guess.path for guess in outcome.guesses})
+        tried.append((file, outcome._replace(tree=guessed)))  # All that its verdict looks at.
         tree = outcome.tree
     # A fault is looked for in the last tree, since a later patch may fix it in another way.
     verdicts = Verdicts(recipe, owner, tree, findings)
@@ -101,8 +109,7 @@ def apply_all(
                 Subject(owner, "patch", file.patch.name),
                 BadInput(message, "Correct it, or remove it."),
             )
-    steps.append(tree)
-    return Trees(steps[0], tree, tuple(steps)), pins
+    return Trees(tree, tuple(undo)), pins
 
 
 def _is_wanted(tree: Tree, patch: Patch) -> bool:

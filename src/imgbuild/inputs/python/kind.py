@@ -19,9 +19,12 @@ from imgbuild.inputs.python.locking import lock_python
 from imgbuild.inputs.python.package_patches import check_replaces, patch_packages
 from imgbuild.inputs.python.projects import SourceProject, source_project, with_project
 from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.inputs.python.solving.target import Target
+from imgbuild.inputs.python.wheels import pin_wheels
 from imgbuild.inputs.sources.kind import Sources
+from imgbuild.inputs.unchanged import unless_unchanged
 from imgbuild.recipe.lock import Lock, PythonPins
-from imgbuild.recipe.release import Release
+from imgbuild.recipe.release import Python, Release
 
 
 class SourceProjects(Kind):
@@ -71,19 +74,7 @@ class PythonPackages(Kind):
             self.findings.attempt("python", partial(self._check_interpreter, base))
         if self._lacks_sources():
             return
-        kept = self.kept("python")
-        sources = self.resolution[Sources].resolved
-        work = partial(
-            lock_python,
-            python,
-            self.resolution[SourceProjects].projects,
-            {name: source.trees.result for name, source in sources.items()},
-            base,
-            kept.python if kept else None,
-            self.resolution.update,
-            self.direct_files("python"),
-        )
-        if pins := self.findings.attempt("python", work):
+        if pins := self.findings.attempt("python", partial(self._pins, python, base)):
             self.draft.python = pins
             self._change_packages(pins)
 
@@ -102,6 +93,31 @@ class PythonPackages(Kind):
             from_indexes = {name: pin for name, pin in pins.items() if not pin.origin}
             if missing := {n: pin for n, pin in from_indexes.items() if not store.has(pin.sha256)}:
                 Indexes(origins.recipe.release, store, offline=origins.offline).fetch(missing)
+
+    def _pins(self, python: Python, base: BaseImage | None) -> PythonPins | None:
+        kept, update = self.kept("python"), self.resolution.update
+        locked = kept.python if kept else None
+        known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
+        direct = pin_wheels(self.direct_files("python"), python, Target.of(self.release), known)
+        if direct is None:
+            return None
+        sources = self.resolution[Sources].resolved
+        trees = {name: source.trees.result for name, source in sources.items()}
+        projects = self.resolution[SourceProjects].projects
+        work = partial(
+            lock_python, python, projects, trees, base, locked, update, direct, self.origins
+        )
+        reads = [
+            {name: source.pin.result for name, source in sources.items()},
+            {
+                n: [p.package and p.package.plain(), p.metadata and p.metadata.is_locked]
+                for n, p in projects.items()
+            },
+            {name: pin.plain() for name, pin in direct.items()},
+            base and base.key,
+            sorted(update),
+        ]
+        return unless_unchanged(self.origins, locked, reads, work, self.findings)
 
     def _check_interpreter(self, base: BaseImage) -> None:
         try:

@@ -13,8 +13,8 @@ from imgbuild.core.hashing import digest
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.base.projects import installed_projects
-from imgbuild.inputs.files.direct import DirectFiles
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.python.build_needs import check_build_needs
 from imgbuild.inputs.python.clashes import check_clashes
 from imgbuild.inputs.python.metadata import Metadata
@@ -28,7 +28,6 @@ from imgbuild.inputs.python.solving.request import ANY_BUILD, Request
 from imgbuild.inputs.python.solving.resolution import Resolution
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.upgrades import upgrades_of
-from imgbuild.inputs.python.wheels import pin_wheels
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import STRAY, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
@@ -46,16 +45,19 @@ def lock_python(
     base: BaseImage | None,
     locked: PythonPins | None,
     update: Collection[str],
-    files: DirectFiles,
+    direct: Mapping[str, FilePin],
+    origins: Origins,
+    findings: Findings,
 ) -> PythonPins | None:
-    recipe, findings = files.recipe, files.findings
-    known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
-    if (direct := pin_wheels(files, python, Target.of(recipe.release), known)) is None:
-        return None
+    """Return the locked packages, resolved again if they no longer fit, and check them.
+
+    `direct` holds the wheels that the release gives by URL or path.
+    """
+    recipe = origins.recipe
     ours = {name: source.metadata for name, source in built.items() if source.metadata}
     if twice := direct.keys() & {source.name for source in ours.values()}:
         raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
-    indexes = Indexes(recipe.release, files.store, offline=files.offline, direct=direct)
+    indexes = Indexes(recipe.release, origins.store, offline=origins.offline, direct=direct)
     locker = _Locker(recipe, _request(recipe, python, ours, trees), ours, indexes, base, findings)
     kept = locked if locked and locker.still_fits(locked, update) else None
     pins = kept or locker.resolve(locked, update)

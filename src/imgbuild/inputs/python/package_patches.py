@@ -1,5 +1,6 @@
 """Changes to locked packages: `python.patches`, and the files that a source's build replaces."""
 
+from dataclasses import replace
 from functools import partial
 
 from imgbuild.core.display import some
@@ -50,8 +51,7 @@ def _patch(
     trees, patches = apply_all(seen, given, recipe, owner, findings, is_installed=True)
     changed = blobs_of(trees.result.changes_from(seen))
     # The lock and the store's bundles hold only the text files, and whatever else has changed.
-    steps = tuple(before.changed(step.changes_from(seen)) for step in trees.steps)
-    trees = Trees(before, steps[-1], steps)
+    trees = replace(trees, result=before.changed(trees.result.changes_from(seen)))
     lint.check_syntax(before, trees.result, Subject(owner, "syntax"), findings)
     if not pin.is_sdist and (metadata := list(filter(is_metadata, changed))):
         message = f"{where}: a wheel's .dist-info and .data cannot be patched: {some(metadata)}"

@@ -1,20 +1,27 @@
 """Sources, as a kind of input: git repositories with merges, patches and dependencies."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from imgbuild.core import process
-from imgbuild.core.findings import Finding, Findings, settle
+from imgbuild.core.errors import Error
+from imgbuild.core.files import hash_file
+from imgbuild.core.findings import Findings
 from imgbuild.inputs.cmake.archives import check_archive
 from imgbuild.inputs.cmake.predictions import predictions
-from imgbuild.inputs.git.remotes import Remotes
+from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.git.watch import watch_refs
 from imgbuild.inputs.git.working_tree import mention_uncommitted
 from imgbuild.inputs.kind import Kind, Resolution
 from imgbuild.inputs.layout import Layout, Layouts
+from imgbuild.inputs.origins import Origins
+from imgbuild.inputs.patches import faults
+from imgbuild.inputs.patches.series import Trees
 from imgbuild.inputs.sources.trees import ResolvedSource, SourceResolver
-from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock, SourcePin
+from imgbuild.inputs.unchanged import unless_unchanged
+from imgbuild.recipe.lock import GIT_CRATES, Lock, SourcePin, TreePin
+from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.release import Release
 
 
@@ -56,31 +63,63 @@ class Sources(Kind):
                 predictions=predictions(self.recipe, name, pin, native, objects),
             )
 
+    @classmethod
+    def fetch(cls, origins: Origins, lock: Lock) -> None:
+        """Locking fetches the trees, but not when it skips an unchanged source."""
+        objects = origins.remotes.objects
+        needed = {pin.commit for _, pin in lock.pins()} | {pin.result for _, pin in lock.trees()}
+        if not objects.attempt("rev-list", "--objects", "--no-walk", "--quiet", *needed).ok:
+            raise objects.damaged("some files of the locked trees are missing")
+
     def _lock(self, name: str) -> None:
-        remotes = self.origins.remotes
-        resolver = SourceResolver(self.recipe, name, self.locked(name), remotes, self.findings)
         origin = self.resolved.get(self.release.sources[name].from_ or "")
-        if not (source := self.findings.attempt(name, partial(resolver.source, origin))):
-            return
+        work = partial(self._resolve, name, origin)
+        locked = self.locked(name)
+        if (patches := self._patch_hashes(name)) is not None:
+            reads = [name, patches, origin and origin.pin.plain(), locked and locked.plain()]
+            pin = unless_unchanged(
+                self.origins, locked and _own_part(locked), reads, work, self.findings
+            )
+        else:
+            pin = work(self.findings)
+        if pin:
+            tree = Tree(self.origins.remotes.objects, None, pin.result)
+            self.resolved.setdefault(name, ResolvedSource(pin, Trees(tree)))
+            self.draft.sources[name] = pin
+
+    def _resolve(
+        self, name: str, origin: ResolvedSource | None, findings: Findings
+    ) -> SourcePin | None:
+        resolver = SourceResolver(
+            self.recipe, name, self.locked(name), self.origins.remotes, findings
+        )
+        if not (source := findings.attempt(name, partial(resolver.source, origin))):
+            return None
         self.resolved[name] = source
-        self.draft.sources[name] = source.pin
         for archive in source.archives:
-            check = partial(check_archive, self.direct_files(name), archive)
-            self.findings.attempt(f"{name}/{archive.name}", check)
+            check = partial(
+                check_archive, replace(self.direct_files(name), findings=findings), archive
+            )
+            findings.attempt(f"{name}/{archive.name}", check)
+        return source.pin
+
+    def _patch_hashes(self, name: str) -> list[str] | None:
+        """Return the hashes of all that a source's patches read, or None if that is not known."""
+        source = self.release.sources[name]
+        patches = [patch for owner in (source, *source.deps.values()) for patch in owner.patches]
+        if any(patch.kind == "script" for patch in patches):  # It may read any file.
+            return None
+        try:
+            names = [
+                file for patch in patches for file in read_patch(self.recipe.workspace, patch).files
+            ]
+        except Error:  # Applying the patch reports it.
+            return None
+        return [hash_file(path) for path in (faults.FILE, *map(self.recipe.workspace.path, names))]
 
 
-def resolve_source(
-    recipe: Recipe, remotes: Remotes, previous: Lock | None, name: str
-) -> tuple[ResolvedSource | None, tuple[Finding, ...]]:
-    """Resolve one source alone, which needs neither an engine nor a package index."""
-    findings = Findings()
-    origin = None
-    if other := recipe.release.sources[name].from_:
-        origin, of_origin = resolve_source(recipe, remotes, previous, other)
-        findings.extend(of_origin)
-        if not origin:
-            return None, of_origin
-    locked = previous.sources.get(name) if previous else None
-    resolver = SourceResolver(recipe, name, locked, remotes, findings)
-    source = findings.attempt(name, partial(resolver.source, origin))
-    return source, settle(findings.all(), recipe.release.accept)
+def _own_part(pin: SourcePin) -> SourcePin:
+    """Return a pin without what the later kinds have added for the source's build."""
+    fields = pin.model_dump(include={*TreePin.model_fields, "merges", "merged"})
+    deps = {name: dep for name, dep in pin.deps.items() if not name.startswith(GIT_CRATES)}
+    return SourcePin(**fields, deps=deps)

@@ -1,13 +1,13 @@
 """One source, from its pin to the tree that is built, and likewise what its CMake declares."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from imgbuild.core import events
 from imgbuild.core.display import plural, some
 from imgbuild.core.errors import CheckFailed
-from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.findings import Finding, Findings, Subject, settle
 from imgbuild.inputs.cmake.dependencies import Dependencies
 from imgbuild.inputs.cmake.dependency import Archive
 from imgbuild.inputs.git.clone import Selection, fill, full_commit
@@ -21,9 +21,7 @@ from imgbuild.inputs.patches import lint
 from imgbuild.inputs.patches.pinning import Pinning
 from imgbuild.inputs.patches.series import Trees
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import PatchPin, Pin, SourcePin
-
-__all__ = ["ResolvedSource", "SourceResolver", "Trees"]
+from imgbuild.recipe.lock import Lock, PatchPin, Pin, SourcePin
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ class SourceResolver:
             began = working.checked_out
             result = combined(working.tree.hash, began, trees.result.hash, "merges and patches")
             lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.findings)
-            trees = replace(trees, result=result)
+            trees = Trees(result)
         else:
             top = combined(working.tree.hash, pin.tree, merged, "merges")
             filled = fill(
@@ -125,3 +123,20 @@ class SourceResolver:
             differs = f"{plural(len(changed), 'file')}: {some(changed)}" if changed else "nothing"
             events.note(f"{self.name}: {folder} differs from the release in {differs}")
         return trees, patches
+
+
+def resolve_source(
+    recipe: Recipe, remotes: Remotes, previous: Lock | None, name: str
+) -> tuple[ResolvedSource | None, tuple[Finding, ...]]:
+    """Resolve one source alone, which needs neither an engine nor a package index."""
+    findings = Findings()
+    origin = None
+    if other := recipe.release.sources[name].from_:
+        origin, of_origin = resolve_source(recipe, remotes, previous, other)
+        findings.extend(of_origin)
+        if not origin:
+            return None, of_origin
+    locked = previous.sources.get(name) if previous else None
+    resolver = SourceResolver(recipe, name, locked, remotes, findings)
+    source = findings.attempt(name, partial(resolver.source, origin))
+    return source, settle(findings.all(), recipe.release.accept)

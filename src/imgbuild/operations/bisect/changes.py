@@ -294,7 +294,7 @@ def _is_a_pin(path: Path) -> bool:
 def _edited_by(side: Side, owner: str, index: int) -> set[str] | None:
     if owner not in side.resolved.resolution[Sources].resolved:
         return None
-    before, after = side.resolved.resolution[Sources].resolved[owner].trees.steps[index : index + 2]
+    before, after = side.resolved.resolution[Sources].resolved[owner].trees.around(index)
     return (
         set(after.changes_from(before)) if before.entries.keys() == after.entries.keys() else None
     )

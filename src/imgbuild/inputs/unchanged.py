@@ -1,0 +1,50 @@
+"""Skips the checks of an input that passed them earlier today, with the same pin and settings.
+
+Reading a large tree's CMake, or following every requirement of 200 packages, takes seconds.
+"""
+
+from collections.abc import Callable
+from datetime import date
+from typing import TypeVar
+
+from imgbuild.core.findings import Finding, Findings, settle
+from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.origins import Origins
+from imgbuild.recipe.model import Model
+from imgbuild.store.records import Memo
+
+P = TypeVar("P", bound=Model)
+_FINDINGS = Memo("unchanged-input", tuple[Finding, ...])
+
+
+def unless_unchanged(
+    origins: Origins,
+    locked: P | None,
+    reads: object,
+    work: Callable[[Findings], P | None],
+    findings: Findings,
+) -> P | None:
+    """Return the pin that `work` makes, or the `locked` one if `work` is known to make just that.
+
+    `reads` must hold all that `work` reads, apart from the release's settings and the store.
+    """
+    recipe = origins.recipe
+    if not locked or recipe.trial:
+        return work(findings)
+    # Some checks ask a server, and pass if it is away. So they are repeated daily.
+    key = [recipe.settings_digest, locked.plain(), reads, origins.offline, str(date.today())]
+    if (earlier := origins.store.recall(_FINDINGS, key)) is not None:
+        findings.extend(earlier)
+        return locked
+    own = Findings()
+    try:
+        pin = work(own)
+    finally:
+        findings.extend(own.all())
+    if pin == locked and all(map(_is_final, settle(own.all(), recipe.release.accept))):
+        origins.store.remember(_FINDINGS, key, own.all())
+    return pin
+
+
+def _is_final(finding: Finding) -> bool:
+    return finding.level != "error" and finding.warning != Warn.NOT_CHECKED.name
