@@ -8,9 +8,12 @@ from imgbuild.core.hashing import digest
 from imgbuild.recipe.lock import Lock
 
 Facts = Mapping[str, str]
+"""A short, printable value for each subject, such as `source vllm` and its commit."""
 
 
 class Change(NamedTuple):
+    """A subject whose value differs. `old` or `new` is None where that side lacks the subject."""
+
     subject: str
     old: str | None
     new: str | None
@@ -22,11 +25,13 @@ class Change(NamedTuple):
 
 
 def compare(old: Facts, new: Facts) -> list[Change]:
+    """Return the subjects that differ, in the order of `new`, and then the removed ones."""
     subjects = [*new, *(subject for subject in old if subject not in new)]
     return [Change(s, old.get(s), new.get(s)) for s in subjects if old.get(s) != new.get(s)]
 
 
 def lock_facts(lock: Lock) -> dict[str, str]:
+    """Return a lock's pins as facts for people to read, with shortened hashes."""
     facts = {"platform": lock.platform, "arch": lock.cuda_arch}
     facts["base"] = f"{lock.base.image} {lock.base.key[:12]}"
     if lock.trial:
@@ -37,8 +42,8 @@ def lock_facts(lock: Lock) -> dict[str, str]:
     for name, source in lock.sources.items():
         for merge in source.merges:
             head = merge.commit[:12]
-            less = f", less {' '.join(merge.exclude)}" if merge.exclude else ""
-            facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}{less}"
+            excluded = f", less {' '.join(merge.exclude)}" if merge.exclude else ""
+            facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}{excluded}"
         facts |= {f"replaced {path}": f"by {name}" for path in source.replaces}
         if source.package and source.package.version:
             facts[f"python {source.package.name}"] = source.package.version
@@ -46,9 +51,9 @@ def lock_facts(lock: Lock) -> dict[str, str]:
         facts |= {f"patch {name} {p.name}": f"{p.state} {p.sha256[:8]}" for p in tree.patches}
         facts[f"tree {name}"] = tree.result[:12]
     for overlay in lock.overlay.values():
-        if left := [*overlay.modes, *overlay.folders, *overlay.deleted_folders]:
-            changes = digest(overlay.modes, overlay.folders, overlay.deleted_folders)
-            facts["folders and modes from scripts"] = f"{some(sorted(left))}, {changes[:8]}"
+        if script_paths := [*overlay.modes, *overlay.folders, *overlay.deleted_folders]:
+            short_hash = digest(overlay.modes, overlay.folders, overlay.deleted_folders)[:8]
+            facts["folders and modes from scripts"] = f"{some(sorted(script_paths))}, {short_hash}"
     for name, file in lock.downloads.items():
         facts[f"download {name}" if name not in lock.files else f"file {name}"] = (
             f"{file.sha256[:12]}{' executable' if file.executable else ''}"
@@ -57,21 +62,27 @@ def lock_facts(lock: Lock) -> dict[str, str]:
         facts[f"base package {name}"] = "uninstalled"
     for kind, packages in (("python", lock.wheels), ("apt", lock.debs)):
         for name, package in packages.items():
-            use = "" if "run" in package.groups else " (build only)"
-            facts[f"{kind} {name}"] = f"{package.version}{use}"
+            usage = "" if "run" in package.groups else " (build only)"
+            facts[f"{kind} {name}"] = f"{package.version}{usage}"
     for build, wheels in lock.build_wheels.items():
         facts |= {f"python {name} for {build}": pin.version for name, pin in wheels.items()}
     return facts
 
 
-def compare_locks(old: Lock, new: Lock, more: tuple[Facts, Facts] = ({}, {})) -> list[Change]:
-    before = lock_facts(old) | dict(more[0])
-    after = lock_facts(new) | dict(more[1])
+def compare_locks(old: Lock, new: Lock, settings: tuple[Facts, Facts] = ({}, {})) -> list[Change]:
+    """Return the differences between two locks.
+
+    `settings` holds further facts of the old and the new side. If the pins differ in a way that no
+    fact shows, the result is one change of the subject "lock".
+    """
+    before = lock_facts(old) | dict(settings[0])
+    after = lock_facts(new) | dict(settings[1])
     # A new source has a URL and a tree too, and saying so would only be noise.
     noise = {fact for fact in before.keys() ^ after.keys() if fact.startswith(("url ", "tree "))}
     changes = [change for change in compare(before, after) if change.subject not in noise]
     if old.revision != new.revision:
         changes.append(Change("built-in revision", str(old.revision), str(new.revision)))
+    # The facts have only a package's version, and its file can change under the same version.
     for kind, olds, news in (("python", old.wheels, new.wheels), ("apt", old.debs, new.debs)):
         changes += [
             Change(f"{kind} {name}", f"file {olds[name].sha256[:12]}", f"file {pin.sha256[:12]}")

@@ -1,4 +1,4 @@
-"""YAML read as text with positions: `12.10` stays `12.10`, and every error has a line."""
+"""Reads YAML with every scalar as text, so `12.10` stays `12.10`, and keeps each value's line."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,13 +22,15 @@ _TYPE_TAGS = {_STANDARD + name for name in ("str", "int", "float", "bool", "seq"
 
 @dataclass(frozen=True)
 class Node:
-    """A value and its position. None is an unquoted `null`."""
+    """A YAML value, with its file and line. The value None is an unquoted `null`."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     file: str
     line: int
     weight: int = 1
+    """How many values it holds, itself included, with every alias written out."""
     depth: int = 0
+    """How many levels of lists and mappings it has. A scalar has none."""
     blanks: "tuple[Node, ...]" = ()
     """The keys of a mapping, or the items of a list, that have nothing after them."""
     removes: "Node | None" = None
@@ -40,10 +42,11 @@ class Node:
 
     @property
     def fields(self) -> "dict[str, Node]":
+        """The entries of a mapping. Empty for any other value."""
         return self.value if isinstance(self.value, dict) else {}
 
     def nearest(self, *path: str | int) -> "Node":
-        """The node at a path, or the last one on the way that exists."""
+        """Return the node at a path, or else the last node on that path that exists."""
         node = self
         for key in path:
             if isinstance(node.value, list) and isinstance(key, int) and key < len(node.value):
@@ -55,6 +58,7 @@ class Node:
         return node
 
     def plain(self) -> Any:
+        """Return the value as plain dicts, lists and strings, without the keys that are null."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items() if node.value is not None}
         if isinstance(self.value, list):
@@ -63,7 +67,7 @@ class Node:
 
 
 def parse(text: str, file: str) -> Node:
-    """Read a file that holds one mapping."""
+    """Parse the text of a file that holds one mapping. `file` is its name in messages."""
     try:
         root = _Reader(text, file).document()
     except yaml.MarkedYAMLError as error:
@@ -78,6 +82,8 @@ def parse(text: str, file: str) -> Node:
 
 
 class _Reader:
+    """Builds nodes from PyYAML's events, and enforces the limits on depth and size."""
+
     def __init__(self, text: str, file: str) -> None:
         self.file = file
         self.events: Iterator[Any] = yaml.parse(text, _LOADER)
@@ -89,13 +95,14 @@ class _Reader:
             for event in self.events
             if isinstance(event, yaml.DocumentStartEvent)
         ]
-        found = [root for root in roots if root is not None]
-        if len(found) > 1:
-            raise BadInput(f"{found[1].where}: a second YAML document", "Remove the '---' line.")
-        return found[0] if found else Node({}, self.file, 1)
+        documents = [root for root in roots if root is not None]
+        if len(documents) > 1:
+            message = f"{documents[1].where}: a second YAML document"
+            raise BadInput(message, "Remove the '---' line.")
+        return documents[0] if documents else Node({}, self.file, 1)
 
     def node(self, event: Any, depth: int) -> Node | None:
-        """The value that starts with an event, or None where nothing was written."""
+        """Read the value that starts with an event. Return None if it was left blank."""
         line = event.start_mark.line + 1
         where = f"{self.file}:{line}"
         if (tag := getattr(event, "tag", None)) and tag not in _TYPE_TAGS:
@@ -113,6 +120,7 @@ class _Reader:
         elif depth < MAX_DEPTH:
             node = self.collection(event, line, depth + 1)
         else:
+            # Too deep. Read no further, and let the check below raise.
             node = Node([], self.file, line, depth=1)
         if depth + node.depth > MAX_DEPTH:
             raise BadInput(f"{where}: nested deeper than the limit of {MAX_DEPTH} levels")
@@ -123,6 +131,7 @@ class _Reader:
         return node
 
     def collection(self, start: Any, line: int, depth: int) -> Node:
+        """Read a list or mapping up to its end event, and note its blank entries."""
         items: list[Node | None] = []
         is_list = isinstance(start, yaml.SequenceStartEvent)
         blanks = []
@@ -130,6 +139,7 @@ class _Reader:
             items.append(self.node(event, depth))
             if items[-1] is None and is_list:
                 blanks.append(Node(None, self.file, event.start_mark.line + 1))
+            # In a mapping, keys and values alternate. This is a key with a blank value.
             elif items[-1] is None and len(items) % 2 == 0 and (key := items[-2]):
                 blanks.append(key)
         written = [item for item in items if item is not None]
@@ -139,8 +149,11 @@ class _Reader:
         return Node(value, self.file, line, weight, height, tuple(blanks))
 
     def mapping(self, items: list[Node | None], line: int) -> dict[str, Node]:
-        """A key with no value is ignored, so that commenting out a list removes nothing. A blank
-        hash is an error, since a failed script leaves one and another pin must not replace it."""
+        """Pair up alternating keys and values, and merge in the mappings that `<<` names.
+
+        A key with no value is ignored, so that commenting out a list removes nothing. But a blank
+        hash is an error: a failed script leaves one, and another pin must not take its place.
+        """
         keys: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         own: dict[str, Node] = {}
@@ -165,13 +178,14 @@ class _Reader:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput:
+    """Return the error to show for invalid YAML. It names a tab or no-break space as the cause."""
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     where = f"{file}:{index + 1}"
     line = lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return BadInput(f"{where}: this line is indented with a tab", "Indent with spaces.")
-    # Such a space joins the key to its value, and the parser fails only on the next line.
+    # A no-break space joins a key to its value, and the parser fails only on the next line.
     for number in range(max(index, 1), index + 2):
         if "\xa0" in lines[number - 1]:
             return BadInput(f"{file}:{number}: this line has a no-break space", "Type a plain one.")

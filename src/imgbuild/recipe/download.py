@@ -1,4 +1,4 @@
-"""Files that a release names by URL."""
+"""The models of downloads, of the image's own files, and of a build's Rust parts."""
 
 from typing import Annotated, Any, Self
 
@@ -44,6 +44,7 @@ class File(Model):
 
 
 def _rust_version(text: str) -> str:
+    """Validate a version of Rust, and return it with all three numbers."""
     matching(r"1\.\d+(\.\d+)?", "a version of Rust, such as 1.88.0")(text)
     return text if text.count(".") == 2 else f"{text}.0"
 
@@ -71,12 +72,13 @@ class Rust(Model):
     """Extra files that the build must produce."""
 
 
-def _switch(value: Any) -> Any:
+def _expand_boolean(value: Any) -> Any:
+    """Read `rust: true` or `rust: false` as a mapping with the key `enabled`."""
     return {"enabled": value} if isinstance(value, str | bool) else value
 
 
 OptionalRust = Annotated[
     Rust | None,
-    BeforeValidator(_switch, json_schema_input_type=bool | Rust),
+    BeforeValidator(_expand_boolean, json_schema_input_type=bool | Rust),
     AfterValidator(lambda rust: rust if rust and rust.enabled else None),
 ]

@@ -1,4 +1,4 @@
-"""Values of any `env` of a release that name other variables."""
+"""Expands the references to other variables in the `env` mappings of a release."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -9,33 +9,38 @@ from imgbuild.recipe.values import split_on_own_name
 AS_TEXT = "literal-variable"
 # `$$NAME` is make's way to write a dollar sign.
 _REFERENCE = re.compile(r"(?<!\$)\$(?:([A-Za-z_]\w*)|\{([A-Za-z_][^}]*)\})")
-_FOR_THE_LOADER = ("ORIGIN", "LIB", "PLATFORM")
+# The dynamic loader expands these itself, in library search paths.
+_LOADER_TOKENS = ("ORIGIN", "LIB", "PLATFORM")
 
 
 def as_text(key: str, name: str) -> Doubt:
-    """Accepting this keeps the dollar signs of a variable under a key such as `toolchain.env`."""
+    """Return the doubt that, if accepted, leaves a variable's dollar signs as they are.
+
+    `key` is the place of the variable in the release, such as `toolchain.env`.
+    """
     return Doubt(AS_TEXT, f"{key}.{name}")
 
 
 def _references(value: str) -> list[str]:
     names = (plain or braced for plain, braced in _REFERENCE.findall(value))
-    return [name for name in names if name not in _FOR_THE_LOADER]
+    return [name for name in names if name not in _LOADER_TOKENS]
 
 
 def expanded(
     key: str, env: Mapping[str, str], outer: Mapping[str, str], accepted: Accepted
 ) -> dict[str, str]:
-    """Fill in each variable whose whole value is in `env` or `outer`, in any order.
+    """Return `env` with its references to the variables of `env` and `outer` filled in.
 
-    A variable's own name stays, to be replaced with what it held before.
+    The order of the variables does not matter. A reference stays if its value is not fully known.
+    So does a variable's reference to itself, which later becomes its earlier value.
     """
 
-    def value_of(name: str, pending: Collection[str]) -> str:
+    def value_of(name: str, in_progress: Collection[str]) -> str:
         def fill(match: re.Match[str]) -> str:
             other = match[1] or match[2]
-            if other in pending:
+            if other in in_progress:
                 return match[0]
-            value = value_of(other, [*pending, other]) if other in env else outer.get(other)
+            value = value_of(other, [*in_progress, other]) if other in env else outer.get(other)
             return match[0] if value is None or _references(value) else value
 
         return env[name] if as_text(key, name).is_in(accepted) else _REFERENCE.sub(fill, env[name])
@@ -44,12 +49,12 @@ def expanded(
 
 
 def laid_over(env: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
-    """Expanded variables, in which each one's own name is replaced with its earlier value."""
+    """Return expanded variables, with each one's own name replaced by its `earlier` value."""
     return {name: earlier.get(name, "").join(split_on_own_name(name, env[name])) for name in env}
 
 
 def ambiguous(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each expanded variable that still names another, with the first such name."""
+    """Yield each expanded variable that still refers to another, with the first such name."""
     for name, value in env.items():
         if others := [other for other in _references(value) if other != name]:
             yield name, others[0]

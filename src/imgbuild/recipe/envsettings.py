@@ -28,6 +28,8 @@ PACKAGES = ("python", "packages")
 
 
 class Setting(NamedTuple):
+    """A value, and the path of its key in the release."""
+
     path: tuple[str, ...]
     value: str
 
@@ -35,7 +37,11 @@ class Setting(NamedTuple):
 def settings(
     variables: Mapping[str, str], sources: Collection[str], left: dict[str, str]
 ) -> Iterator[Setting]:
-    """`sources` are the prefixes of the repositories. `left` gets the reason for all the rest."""
+    """Yield the release's settings that the variables give.
+
+    `sources` are the prefixes of the repositories. Each variable that cannot be converted is added
+    to `left`, with the reason.
+    """
     base, used = _base(variables, left)
     if base:
         yield Setting(("base",), base)
@@ -55,24 +61,26 @@ def settings(
 
 
 def _base(variables: Mapping[str, str], left: dict[str, str]) -> tuple[str | None, list[str]]:
-    """The base with its digest, and the variables that gave them."""
+    """Return the base image with any digest, and the names of the variables that gave it."""
     names = [name for name, value in variables.items() if value and _BASE.fullmatch(name)]
     if "BASE_IMAGE" in names:
         names = ["BASE_IMAGE"]
     if len({variables[name] for name in names}) != 1:
         left |= dict.fromkeys(names, "there are several bases; choose one with --base")
         return None, []
-    image, _, own = variables[names[0]].partition("@")
+    image, _, inline_digest = variables[names[0]].partition("@")
     stems = [stem for name in names for stem in (name, name.removesuffix("_IMAGE"))]
-    given = [f"{stem}_DIGEST" for stem in stems if variables.get(f"{stem}_DIGEST")]
-    values = filter(None, [own, *(variables[name] for name in given)])
+    digest_names = [f"{stem}_DIGEST" for stem in stems if variables.get(f"{stem}_DIGEST")]
+    values = filter(None, [inline_digest, *(variables[name] for name in digest_names)])
     digests = {value.lower().rpartition(":")[2] for value in values}
     if len(digests) > 1:
-        raise BadInput(f"{' and '.join([names[0], *given])} give different digests", "Keep one.")
-    return image + "".join(f"@sha256:{digest}" for digest in digests), [*names, *given]
+        message = f"{' and '.join([names[0], *digest_names])} give different digests"
+        raise BadInput(message, "Keep one.")
+    return image + "".join(f"@sha256:{digest}" for digest in digests), [*names, *digest_names]
 
 
 def _package(prefix: str, version: str, sources: Collection[str]) -> str:
+    """Return the requirement for PREFIX_VERSION. Raise ValueError if it is no Python package."""
     names = yaml.safe_load(_NAMES.read_text())
     if prefix in sources:
         raise ValueError(f"the pin of the source decides it; give a tag as {prefix}_REF")

@@ -24,8 +24,8 @@ from imgbuild.recipe.stage_name import StageName
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 
 MAX_EXTENDS = 32
-MARKER = "recognized_by"
-"""A builder's key that names a file by which its projects are recognised."""
+RECOGNIZED_BY = "recognized_by"
+"""The key of a builder that names the file by which its projects are recognised."""
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
 
 
@@ -34,20 +34,22 @@ class Trial:
     """A variation of a release. It writes no lock, and its image can never be promoted."""
 
     purpose: str
-    """The command, which ends its scratch tag."""
+    """The command that builds it: `try` or `bisect`. Its scratch tag ends in this."""
     description: str
     working_trees: Mapping[str, Path] = field(default_factory=dict)
-    """The folders that stand in for some sources."""
+    """For some sources, a local folder to build in place of the pinned commit."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A release, with the files that it came from, its own first."""
+    """A validated release, with the workspace and the files that it was read from."""
 
     workspace: Workspace
     release: Release
     files: tuple[str, ...]
+    """The release's own file, and then each file that it extends."""
     root: Node
+    """The merged YAML, which knows the file and line of each key."""
     patch_lists: frozenset[str]
     """Its `series` files, and the files of its folders of patches."""
     trial: Trial | None = None
@@ -63,7 +65,7 @@ class Recipe:
 
     @property
     def record(self) -> str:
-        """The name under which the store remembers its builds."""
+        """The name under which the store remembers its builds. Each kind of trial has its own."""
         return f"{self.tag} {self.trial.purpose}" if self.trial else self.tag
 
     @property
@@ -97,16 +99,16 @@ class Recipe:
         """The files that give its builders' defaults."""
         builders = (f"build/{build.with_}" for build in self.release.builds.values())
         files = filter(None, map(self.workspace.find_yaml, builders))
-        return {node.file for file in files for node in _chain(self.workspace, file)}
+        return {node.file for file in files for node in _read_chain(self.workspace, file)}
 
     @property
     def setting_files(self) -> set[str]:
-        """All the files of settings and patches that it reads."""
+        """The names of all the release files, builder files and patches that it reads."""
         return {*self.files, *self.builder_files, *(patch.file for patch in self.patches())}
 
     @cached_property
     def settings_digest(self) -> str:
-        """A hash of the release, and of the text of its files, since messages give their lines."""
+        """A hash of the release and of its files' text, which counts since messages cite lines."""
         names = sorted({*self.files, *self.builder_files})
         texts = [(n, read(self.workspace, n), self.workspace.is_as_shipped(n)) for n in names]
         settings = self.release.model_dump(mode="json", exclude_unset=True)
@@ -121,13 +123,13 @@ class Recipe:
         return self.gates_for(lock=None)
 
     def compiled(self, lock: Lock | None) -> list[str]:
-        """The names under which the compiling stages list their files."""
+        """Return the names under which compiling stages list their files: SOURCE or sdist.NAME."""
         wheels = in_group(lock.wheels, "run") if lock else {}
         sdists = (StageName.of_sdist(name) for name, pin in wheels.items() if pin.is_sdist)
         return [*self.release.builds, *sdists]
 
     def gates_for(self, *, lock: Lock | None) -> dict[str, Gate]:
-        """The release's gates, after each default one that applies and was not set to null."""
+        """Return the default gates that apply and are not set to null, then the release's own."""
         release = self.release
         own = {name: gate for name, gate in release.gates.items() if self._applies(gate, lock)}
         for name, gate in own.items():
@@ -136,17 +138,21 @@ class Recipe:
         defaults = default_gates(release, own, compiled=bool(self.compiled(lock)))
         for name in own.keys() & defaults.keys():
             probe = f"gates/{name}.py"
-            is_users = self.workspace.find(probe) and not self.workspace.is_built_in(probe)
-            if not (own[name].probe or is_users):  # It changes some settings of the default.
+            has_own_probe = self.workspace.find(probe) and not self.workspace.is_built_in(probe)
+            # With no other probe, a gate of a default's name only changes that gate's settings.
+            if not (own[name].probe or has_own_probe):
                 changed = {key: getattr(own[name], key) for key in own[name].model_fields_set}
                 own[name] = defaults[name].model_copy(update=changed)
-        named = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
-        removed = named.keys() - release.gates.keys()
+        written = self.root.fields["gates"].fields if "gates" in self.root.fields else {}
+        removed = written.keys() - release.gates.keys()
         kept = {name: gate for name, gate in defaults.items() if name not in removed}
         return kept | own
 
     def _applies(self, gate: Gate, lock: Lock | None) -> bool:
-        """A gate is dropped only for a source that the release knows, so a typo cannot drop one."""
+        """Return whether the image has the source or dependency that a gate checks.
+
+        A gate is dropped only for a name that the release knows, so a typo cannot drop one.
+        """
         if not gate.source:
             return True
         source, _, dep = gate.source.partition("/")
@@ -157,30 +163,31 @@ class Recipe:
         return True
 
     def has_removed(self, source: str) -> bool:
-        """Whether a null has removed an inherited source."""
+        """Return whether a null has removed an inherited source."""
         return _is_removed(self.root, "sources", source)
 
     def names_dep(self, source: str, dep: str) -> bool:
-        """Whether it is under `deps`, or was until a null removed it."""
+        """Return whether a dependency is under `deps`, or was until a null removed it."""
         is_there = dep in self.release.sources[source].deps
         return is_there or _is_removed(self.root, "sources", source, "deps", dep)
 
     def has_standard_template(self, build: Build) -> bool:
-        """Whether it uses a built-in template, and so runs the commands that imgbuild knows."""
+        """Return whether a build's template is built in, so imgbuild knows its commands."""
         return self.workspace.is_built_in(build.template)
 
     def where(self, *path: str | int) -> str:
-        """The file and line of a key."""
+        """Return FILE:LINE of a key, or of its nearest parent that is written."""
         return self.root.nearest(*path).where
 
     def copied_files(self) -> Iterator[str]:
-        """The workspace's files that go into the image or into an overlay's package."""
+        """Yield the workspace's files that go into the image or into an overlay's package."""
         packages = self.release.overlay.packages.values() if self.release.overlay else ()
         paths = [file.from_ for package in packages for file in package.files if not file.source]
         for path in (*paths, *(file.path for file in self.release.files.values() if file.path)):
             yield from self.workspace.contents(path, self.files[0]).values()
 
     def patches(self) -> Iterator[Patch]:
+        """Yield the patches of all sources, dependencies and packages."""
         for source in self.release.sources.values():
             for owner in (source, *source.deps.values()):
                 yield from owner.patches
@@ -191,7 +198,7 @@ class Recipe:
 
 
 def _is_removed(node: Node, *path: str) -> bool:
-    """Whether a path existed before a null removed it or one of its parents."""
+    """Return whether a path existed before a null removed it or one of its parents."""
     is_removed = False
     for key in path:
         if key not in node.fields:
@@ -205,9 +212,10 @@ def _is_removed(node: Node, *path: str) -> bool:
 def load(
     workspace: Workspace, release: str, edited: Mapping[str, str] = {}, *, latest: bool = False
 ) -> Recipe:
-    """Read a release, with the revision of the built-in files that its lock has, or the `latest`.
+    """Read a release, and merge it with the files that it extends and its builders' defaults.
 
-    `edited` holds text to read in the place of a file, by name.
+    The built-in files are those of the revision in its lock, or with `latest` the newest. `edited`
+    maps a file's name to text to read in its place.
     """
     file = workspace.release_file(release)
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", Path(file).stem):
@@ -215,18 +223,20 @@ def load(
         raise BadInput(f"the name of {file} cannot be an image's tag", advice)
     revision = LATEST_REVISION if latest else _locked_revision(workspace, Path(file).stem)
     workspace = replace(workspace, revision=revision)
-    chain = _chain(workspace, file, edited)
+    chain = _read_chain(workspace, file, edited)
+    # The release may extend a built-in file that only a later revision has.
     if (needed := revisions.first_with(workspace, [node.file for node in chain])) != revision:
         workspace = replace(workspace, revision=needed)
-        chain = _chain(workspace, file, edited)
+        chain = _read_chain(workspace, file, edited)
     series = Expander(workspace)
-    root = _stack([series.expand(inherit.anchor_paths(node)) for node in chain])
+    root = _merge_chain([series.expand(inherit.anchor_paths(node)) for node in chain])
     root = _with_builders(workspace, root)
     files = tuple(node.file for node in chain)
-    return Recipe(workspace, validate(Release, root), files, root, frozenset(series.read))
+    return Recipe(workspace, validate(Release, root), files, root, frozenset(series.files_read))
 
 
 def _locked_revision(workspace: Workspace, release: str) -> int:
+    """Return the revision of the built-in files in a release's lock, or else the latest."""
     path = workspace.lock(release)
     try:
         lock = read_lock(path)
@@ -242,17 +252,18 @@ def _locked_revision(workspace: Workspace, release: str) -> int:
 
 
 def read(workspace: Workspace, name: str) -> str:
+    """Return the text of a file of the workspace or the library."""
     return textfile.decode(textfile.read_bytes(workspace.path(name), document.MAX_BYTES), name)
 
 
-def stacked(workspace: Workspace, name: str) -> Node:
-    """A file's settings, merged over those of all the files that it extends."""
-    chain = map(inherit.anchor_paths, _chain(workspace, name))
-    return _stack([*map(Expander(workspace).expand, chain)])
+def merged_settings(workspace: Workspace, name: str) -> Node:
+    """Return a file's settings, merged over those of all the files that it extends."""
+    chain = map(inherit.anchor_paths, _read_chain(workspace, name))
+    return _merge_chain([*map(Expander(workspace).expand, chain)])
 
 
-def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:
-    """A file, and each one that it extends."""
+def _read_chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> list[Node]:
+    """Parse a file and each file that it extends, and return them in that order."""
     chain = [document.parse(edited.get(name) or read(workspace, name), name)]
     while (extends := chain[-1].fields.get("extends")) and extends.value is not None:
         if not isinstance(extends.value, str):
@@ -271,13 +282,14 @@ def _chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {}) -> l
     return chain
 
 
-def _stack(chain: list[Node]) -> Node:
+def _merge_chain(chain: list[Node]) -> Node:
     empty = replace(chain[0], value={})
     return reduce(inherit.merge, reversed(chain), empty)
 
 
 def builder_defaults(workspace: Workspace, name: str) -> Node:
-    return _stack(_chain(workspace, workspace.find_yaml(name) or name))
+    """Return the settings of a builder's file, such as `build/wheel`, with those it extends."""
+    return _merge_chain(_read_chain(workspace, workspace.find_yaml(name) or name))
 
 
 def _with_builders(workspace: Workspace, root: Node) -> Node:
@@ -295,13 +307,13 @@ def _with_builders(workspace: Workspace, root: Node) -> Node:
             advice = did_you_mean(str(builder.value), workspace.stems("build"))
             raise BadInput(f"{builder.where}: 'build.with' must name a builder", advice)
         defaults = builder_defaults(workspace, file)
-        for key in ("extends", MARKER):
+        for key in ("extends", RECOGNIZED_BY):
             defaults.fields.pop(key, None)
         if "gates" in defaults.fields:
             gates.update(defaults.fields.pop("gates").fields)
-        return inherit.merge(defaults, inherit.at(build, "rust", _switched_on))
+        return inherit.merge(defaults, inherit.map_at(build, "rust", _with_enabled_key))
 
-    root = inherit.at(root, "sources.*.build", with_defaults)
+    root = inherit.map_at(root, "sources.*.build", with_defaults)
     if not gates:
         return root
     below = replace(root, value=gates)
@@ -309,8 +321,11 @@ def _with_builders(workspace: Workspace, root: Node) -> Node:
     return replace(root, value=root.fields | {"gates": inherit.merge(below, own) if own else below})
 
 
-def _switched_on(option: Node) -> Node:
-    """`true` and `false` keep the builder's settings, and any setting means `true`."""
+def _with_enabled_key(option: Node) -> Node:
+    """Write `rust` as a mapping with `enabled`, so that it merges with the builder's settings.
+
+    A mapping that does not give `enabled` means `true`.
+    """
     if isinstance(option.value, str):
         return replace(option, value={"enabled": option})
     if isinstance(option.value, dict):

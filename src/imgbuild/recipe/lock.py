@@ -30,12 +30,13 @@ FORMAT = 1
 MAX_BYTES = 16 << 20
 IN_IMAGE = "/etc/imgbuild/lock.json"
 CARGO = "cargo:"
+"""The prefix that marks Rust's toolchain and crates among a source's downloads."""
 GIT_CRATES = "cargo."
-"""The start of the name of a dependency that holds crates."""
+"""The prefix of the name of a dependency that is a git repository of crates."""
 OTHER_FILES = "other-files"
-"""The entry of `overlay` for what scripts change outside their packages."""
+"""The entry of `overlay` for the files that scripts change outside their packages."""
 STRAY = r"(tests?|docs?|examples)/|(LICEN[CS]E|NOTICE|README)[^/]*$|build_backend[.]py$"
-"""What many wheels ship by accident, at the top of site-packages. No package reads these."""
+"""Matches the files that many wheels put into site-packages by accident. No package reads them."""
 
 ModeAndOwner = Annotated[str, StringConstraints(pattern=r"^[0-7]{4} [0-9]+:[0-9]+$")]
 Group = Literal["build", "run", "installer"]
@@ -44,7 +45,7 @@ MergeState = Literal["merged", "contained", "squashed", "picked", "reverted", "a
 
 
 class BasePin(Model):
-    """A registry's digest, or the identity and layers of an image that only an engine has."""
+    """The base image: by a registry's digest, or by identity and layers if it is only local."""
 
     image: ImageReference
     digest: Sha256 | None = None
@@ -53,6 +54,7 @@ class BasePin(Model):
 
     @property
     def key(self) -> str:
+        """The hash that pins it."""
         return str(self.digest or self.identity)
 
     @property
@@ -62,6 +64,7 @@ class BasePin(Model):
 
     @property
     def reference(self) -> str:
+        """The name to build from."""
         return f"{self.image}@sha256:{self.digest}" if self.digest else self.alias
 
 
@@ -75,7 +78,7 @@ class Stored(Model):
 
     @property
     def url(self) -> str | None:
-        """Where any machine can download it."""
+        """The URL from which any machine can download it, if there is one."""
         return self.origin if (self.origin or "").startswith(("http://", "https://")) else None
 
     @property
@@ -84,15 +87,19 @@ class Stored(Model):
 
 
 class DownloadPin(Stored):
+    """A file that the release gives by URL or by its path in the workspace."""
+
     executable: bool = False
 
     @property
     def file(self) -> str:
-        """Its file name, for a build that is given only that and the hash."""
+        """A fixed file name, since a build finds the file by its hash."""
         return "file"
 
 
 class RustPins(Model):
+    """The Rust toolchain and the crates of one source."""
+
     version: Line
     toolchain: DownloadPin
     crates: dict[FileName, DownloadPin] = {}
@@ -100,6 +107,8 @@ class RustPins(Model):
 
 
 class Pin(Model):
+    """A git repository at one commit."""
+
     url: Url
     commit: FullHash
     tree: FullHash
@@ -112,6 +121,8 @@ class PatchPin(Model):
 
 
 class MergePin(Model):
+    """A pull request, branch or commit that is merged, picked or reverted."""
+
     url: Url
     ref: Ref | None = None
     commit: FullHash
@@ -120,13 +131,15 @@ class MergePin(Model):
     base: Ref | None = None
     exclude: tuple[InnerPath, ...] = ()
     fork: FullHash | None = None
-    """What is picked or reverted is the difference between this commit and `commit`."""
+    """A pick or revert takes the difference between this commit and `commit`."""
 
 
 class TreePin(Pin):
+    """A source or dependency, with its submodules and patches."""
+
     ref: Ref | None = None
     declared: Line | None = None
-    """What CMake declares, for a dependency whose commit only the release gives."""
+    """The version that CMake declares, for a dependency whose commit only the release gives."""
     submodules: dict[InnerPath, Pin] = {}
     patches: tuple[PatchPin, ...] = ()
     result: FullHash
@@ -144,8 +157,11 @@ class PackagePin(Model):
 
 
 class SourcePin(TreePin):
+    """A source of the release, with all else that its build needs."""
+
     merges: tuple[MergePin, ...] = ()
     merged: FullHash | None = None
+    """The tree after the merges."""
     deps: dict[Line, TreePin] = {}
     native: FullHash | None = None
     """The tree that the compile could see when this was locked. It is informational."""
@@ -153,11 +169,11 @@ class SourcePin(TreePin):
     downloads: dict[InnerPath, DownloadPin] = {}
     rust: RustPins | None = None
     replaces: tuple[InnerPath, ...] = ()
-    """The files of wheels that are links to this source's."""
+    """The files of wheels that become links to this source's files."""
 
     @property
     def placed(self) -> dict[str, DownloadPin]:
-        """All that is downloaded for its build: in its tree, or as `cargo:NAME`."""
+        """Every download of its build: by its path in the tree, or for Rust as `cargo:NAME`."""
         rust = {"toolchain": self.rust.toolchain, **self.rust.crates} if self.rust else {}
         return self.downloads | {f"{CARGO}{name}": pin for name, pin in rust.items()}
 
@@ -180,16 +196,20 @@ class BuiltFrom(Model):
 
 
 class OverlayPin(PatchedPin):
+    """The changes to a package of an overlay's base."""
+
     folder: ImagePath
     built_from: BuiltFrom | None = None
     modes: dict[ImagePath, ModeAndOwner] = {}
-    """Of each file or link to which a script gave another than the base's, or than a new file's."""
+    """The files and links whose mode or owner a script changed from the base's or the default."""
     folders: dict[ImagePath, ModeAndOwner] = {}
-    """Those that scripts made or changed, unless they follow from the files."""
+    """The folders that scripts made or changed, except those that follow from the files."""
     deleted_folders: tuple[ImagePath, ...] = ()
 
 
 class FilePin(Stored):
+    """A wheel, a source distribution or an apt package."""
+
     version: Line
     file: FileName
     groups: tuple[Group, ...]
@@ -218,17 +238,17 @@ class PythonPins(Model):
     inputs: Sha256
     """A digest of the requirements. While it matches, nothing is resolved again."""
     implied: tuple[Line, ...] = ()
-    """What setup.py, Poetry's tables and the extras of sources asked for, besides `inputs`."""
+    """The requirements, besides `inputs`, from setup.py, Poetry's tables and sources' extras."""
     as_of: Line | None = None
     packages: dict[Project, FilePin]
     builds: dict[Line, BuildEnvironment] = {}
-    """By the name of the source, or as sdist.NAME."""
+    """The builds that need other packages than the rest, as SOURCE or sdist.NAME."""
     overlaps: tuple[Overlap, ...] = ()
     replaces: tuple[Project, ...] = ()
     """Packages of an overlay's base that are replaced by ours, or removed."""
 
     def for_build(self, build: str) -> dict[str, FilePin]:
-        """The packages that are installed while a source or source distribution is built."""
+        """Return the packages that are installed to build a source or source distribution."""
         own = self.builds.get(build, BuildEnvironment(packages={}))
         shared = in_group(self.packages, "build")
         return {name: pin for name, pin in shared.items() if name not in own.without} | own.packages
@@ -244,14 +264,14 @@ class AptPins(Model):
     replaces: tuple[Line, ...] = ()
     """Packages of the base that are upgraded or removed in the image."""
     build_replaces: tuple[Line, ...] = ()
-    """Those that are upgraded or removed only for the compiler."""
+    """Packages of the base that are upgraded or removed only for compiling."""
 
 
 class Lock(Model):
     format: int
     release: Line
     trial: Line | None = None
-    """What differs from the release. Only the lock inside a trial's image has it."""
+    """How a trial differs from the release. Only the lock inside a trial's image has it."""
     revision: PositiveInt = 1
     """The revision of the built-in releases, images and patches."""
     platform: Platform
@@ -265,6 +285,7 @@ class Lock(Model):
     files: dict[ImagePath, DownloadPin] = {}
 
     def text(self) -> str:
+        """Return the content of the lock file."""
         return json.dumps(self.plain(), indent=2, sort_keys=True) + "\n"
 
     @property
@@ -272,11 +293,14 @@ class Lock(Model):
         return hashing.sha256(self.text().encode())
 
     def has_same_pins(self, other: "Lock | None") -> bool:
-        """Values that imgbuild derives from the pins may differ from one version to the next."""
+        """Return whether two locks are equal, apart from the values derived from the pins.
+
+        Those values may differ from one version of imgbuild to the next.
+        """
+        if other is None:
+            return False
         derived = {"sources": {"__all__": {"native"}}}
-        return other is not None and self.model_dump(exclude=derived) == other.model_dump(
-            exclude=derived
-        )
+        return self.model_dump(exclude=derived) == other.model_dump(exclude=derived)
 
     @property
     def wheels(self) -> dict[str, FilePin]:
@@ -296,38 +320,42 @@ class Lock(Model):
     @property
     def downloads(self) -> dict[str, DownloadPin]:
         """The release's own files by their paths, and each build's as SOURCE:PATH."""
-        sources = self.sources.items()
         return self.files | {
-            f"{n}:{path}": pin for n, s in sources for path, pin in s.placed.items()
+            f"{name}:{path}": pin
+            for name, source in self.sources.items()
+            for path, pin in source.placed.items()
         }
 
     def stored(self) -> list[Stored]:
+        """Return every file that the store must have for a build."""
         own = (pin for pins in self.build_wheels.values() for pin in pins.values())
         return [*self.wheels.values(), *own, *self.debs.values(), *self.downloads.values()]
 
     def trees(self) -> Iterator[tuple[str, TreePin]]:
-        """Each source, and each of its dependencies as SOURCE/NAME."""
+        """Yield each source, and each of its dependencies as SOURCE/NAME."""
         for name, source in self.sources.items():
             yield name, source
             yield from ((f"{name}/{dep}", pin) for dep, pin in source.deps.items())
 
     def patched(self) -> dict[str, TreePin | PatchedPin]:
-        """All that can have patches: the trees, an overlay's packages, and python/PACKAGE."""
+        """Return all that can have patches: trees, an overlay's packages and python/PACKAGE."""
         packages = {f"python/{name}": pin for name, pin in self.patched_packages.items()}
         return {**dict(self.trees()), **self.overlay, **packages}
 
     def pins(self) -> Iterator[tuple[str, Pin]]:
-        """Every repository: the trees, and their submodules as TREE:PATH."""
+        """Yield every repository: the trees, and their submodules as TREE:PATH."""
         for name, tree in self.trees():
             yield name, tree
             yield from ((f"{name}:{path}", pin) for path, pin in tree.submodules.items())
 
 
 def in_group(packages: dict[str, FilePin], group: Group) -> dict[str, FilePin]:
+    """Return the packages of one group, sorted by name."""
     return {name: pin for name, pin in sorted(packages.items()) if group in pin.groups}
 
 
 def read_lock(path: Path) -> Lock | None:
+    """Return the lock in a file, or None if there is no such file."""
     return parse_lock(textfile.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
 
 
@@ -339,15 +367,14 @@ def parse_lock(content: bytes, name: str) -> Lock:
         raise BadInput(f"{name}:{error.lineno}: not valid JSON: {error.msg}", advice) from None
     except (RecursionError, ValueError):
         raise BadInput(f"{name} is not a valid lock file", advice) from None
-    found = data.get("format") if isinstance(data, dict) else None
-    if isinstance(found, int) and found > FORMAT:
-        message = f"{name} has lock format {found}, and this imgbuild reads up to {FORMAT}"
+    lock_format = data.get("format") if isinstance(data, dict) else None
+    if isinstance(lock_format, int) and lock_format > FORMAT:
+        message = f"{name} has lock format {lock_format}, and this imgbuild reads up to {FORMAT}"
         raise BadInput(message, "Upgrade imgbuild.")
     try:
         return Lock.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the top"
-        raise BadInput(
-            f"{name} is not a valid lock file: at {place}: {problem['msg']}", advice
-        ) from None
+        message = f"{name} is not a valid lock file: at {place}: {problem['msg']}"
+        raise BadInput(message, advice) from None

@@ -22,6 +22,8 @@ _EXPECTED = {
 
 
 class Model(BaseModel):
+    """The base of all models of releases and locks."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -30,10 +32,12 @@ class Model(BaseModel):
     )
 
     def plain(self) -> dict[str, Any]:
+        """Return the model as JSON data, without the values that equal their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
 def validate(model: type[M], root: Node) -> M:
+    """Return a node as a model, or raise one error that lists every problem with its line."""
     try:
         return model.model_validate(root.plain())
     except ValidationError as error:
@@ -48,11 +52,12 @@ def validate(model: type[M], root: Node) -> M:
 
 
 def _path(problem: ErrorDetails) -> list[str | int]:
-    """Where a problem is, without the labels in brackets that pydantic puts between the keys."""
+    """Return the path of a problem, without the labels in brackets that pydantic adds to it."""
     return [key for key in problem["loc"] if not str(key).startswith("[")]
 
 
 def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    """Return one of pydantic's errors in plain words."""
     path = _path(problem)
     if problem["type"] == "extra_forbidden":
         return f"unknown key '{path[-1]}'. {did_you_mean(str(path[-1]), _keys(model, path[:-1]))}"
@@ -66,7 +71,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
 
 
 def _keys(model: type[BaseModel], path: list[str | int]) -> list[str]:
-    """The keys of the model that a path leads to."""
+    """Return the valid keys of the model that a path leads to."""
     for key in path:
         if field := _fields(model).get(str(key)):
             model = model_in(field.annotation) or model
@@ -78,7 +83,7 @@ def _fields(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def model_in(annotation: Any) -> type[Model] | None:
-    """The model that a field holds, alone or in a list or mapping."""
+    """Return the model that a field holds, alone or in a list or mapping."""
     if not get_origin(annotation) and isinstance(annotation, type):
         return annotation if issubclass(annotation, Model) else None
     return next(filter(None, map(model_in, get_args(annotation))), None)

@@ -52,7 +52,8 @@ class OverlayPackage(Model):
 
     @property
     def sources(self) -> set[str]:
-        return {one.source for one in (self.python_from, *self.files) if one and one.source}
+        """The names of the sources that it takes files from."""
+        return {entry.source for entry in (self.python_from, *self.files) if entry and entry.source}
 
 
 class Overlay(Model):

@@ -21,9 +21,11 @@ _KINDS |= {".py": "script", ".sh": "script"}
 
 
 def kind_of(file: str) -> Kind | None:
+    """Return the kind of patch that a file's extension stands for, if any."""
     return _KINDS.get(PurePosixPath(file).suffix.lower())
 
 
+# The keys of a patch that only one kind of patch uses.
 KEYS_OF_KINDS: dict[str, Kind] = dict.fromkeys(("strip", "exclude"), "diff")
 KEYS_OF_KINDS |= dict.fromkeys(("env", "args", "may_skip", "present_when"), "script")
 
@@ -123,11 +125,12 @@ class EditList(Model):
 
 @dataclass(frozen=True)
 class PatchFile:
-    """A patch with all that it reads, by name: its own file first, then its whole files."""
+    """A patch, with the content of every file that it reads."""
 
     patch: Patch
     path: Path
     files: dict[str, bytes]
+    """By name: its own file first, and then the files that its edits give under `with`."""
     edit_list: EditList | None = None
     warnings: tuple[str, ...] = ()
 
@@ -141,14 +144,17 @@ class PatchFile:
         return hashes[0] if len(hashes) == 1 else hashing.digest(*hashes)
 
     def whole_file(self, edit: Edit) -> bytes:
+        """Return the content of the file that an edit gives under `with`."""
         return self.files[beside(self.patch.file, edit.with_ or "")]
 
 
 def read_patch(workspace: Workspace, patch: Patch) -> PatchFile:
+    """Read a patch's files. An edit list is validated too."""
     path = workspace.path(patch.file)
     if patch.kind == "diff":
         content = textfile.as_utf8(textfile.read_bytes(path, MAX_BYTES), patch.file)
-        # A diff *of* a CRLF file has carriage returns in its hunks only.
+        # If every line ends in CRLF, the diff itself was converted, so undo that. A diff *of* a
+        # CRLF file has carriage returns in its hunks only.
         if content.count(b"\r\n") == content.count(b"\n"):
             content = content.replace(b"\r\n", b"\n")
         return PatchFile(patch, path, {patch.file: content})

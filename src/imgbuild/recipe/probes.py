@@ -26,6 +26,11 @@ _TYPES: dict[str, Any] = {
 
 
 def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False) -> dict[str, Any]:
+    """Return a gate's arguments, converted to the types of its probe's parameters.
+
+    Raise if one is unknown, missing or of the wrong type. `has_server` says that a server is
+    running already, so the serving probe needs no command to start one.
+    """
     parameters = _parameters(recipe, name, gate.probe or name)
     for key in gate.args.keys() - parameters.keys():
         where = recipe.where("gates", name, "args", key)
@@ -54,20 +59,20 @@ def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False
 
 
 def _check_serving(recipe: Recipe, name: str, gate: Gate, *, has_server: bool) -> None:
-    """Find now what would otherwise show only once a model has loaded."""
+    """Check the serving probe's arguments now. It would fail only after a model has loaded."""
     where = recipe.where("gates", name)
     args = gate.args
     if not (gate.cluster or has_server or "command" in args):
         raise BadInput(f"{where}: the probe needs 'args.command'")
     if not recipe.workspace.is_as_shipped(f"gates/{SERVING}.py"):
-        return
+        return  # The user's own probe may have other rules.
     if args.get("answers") == {}:
         raise BadInput(f"{where}: 'args.answers' cannot be empty")
-    needing = [f"args.{key}" for key in ("score", "at_least", "numbers") if args.get(key)]
-    needing += ["scores"] if gate.scores else []
-    if needing and not args.get("evaluation"):
-        raise BadInput(f"{where}: '{needing[0]}' needs 'args.evaluation'")
-    numbers = given if isinstance(given := args.get("numbers"), dict) else {}
+    need_evaluation = [f"args.{key}" for key in ("score", "at_least", "numbers") if args.get(key)]
+    need_evaluation += ["scores"] if gate.scores else []
+    if need_evaluation and not args.get("evaluation"):
+        raise BadInput(f"{where}: '{need_evaluation[0]}' needs 'args.evaluation'")
+    numbers = patterns if isinstance(patterns := args.get("numbers"), dict) else {}
     if "score" in numbers and "score" in args:
         raise BadInput(f"{where}: 'args.score' is given in 'args.numbers' too", "Keep one of them.")
     for number in gate.scores.keys() - {"score", *numbers}:
@@ -76,7 +81,7 @@ def _check_serving(recipe: Recipe, name: str, gate: Gate, *, has_server: bool) -
 
 
 def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, bool]]:
-    """The annotation of each parameter after `image`, and whether it has no default."""
+    """Map each parameter of a probe, after `image`, to its type and whether it is required."""
     file = f"gates/{probe}.py"
     if not recipe.workspace.find(file) or "." in probe:
         advice = did_you_mean(probe, recipe.workspace.stems("gates", (".py",)))

@@ -243,14 +243,12 @@ class Release(Model):
         for name, source in self.sources.items():
             origin = self.sources.get(source.from_ or "")
             if source.from_ and not (origin and origin.url):
-                raise ValueError(
-                    f"{name} is 'from' {source.from_}, which is not a source with a 'url'"
-                )
+                message = f"{name} is 'from' {source.from_}, which is not a source with a 'url'"
+                raise ValueError(message)
         for name, build in self.builds.items():
             if unknown := set(build.needs) - self.builds.keys():
-                raise ValueError(
-                    f"{name} needs '{min(unknown)}', which is not a source with a 'build'"
-                )
+                message = f"{name} needs '{min(unknown)}', which is not a source with a 'build'"
+                raise ValueError(message)
             if build.links and not (self.python or self.overlay):
                 raise ValueError(f"{name} has 'replaces', and the release has no Python packages")
         try:
@@ -260,7 +258,7 @@ class Release(Model):
         return self
 
     def needed_by(self, *names: str) -> list[str]:
-        """All the sources that some others need, each after those that it needs itself."""
+        """Return the sources that these need, directly or not, each after its own needs."""
         needs = {name: build.needs for name, build in self.builds.items()}
         needed = {need for name in names for need in needs[name]}
         order = list(TopologicalSorter(needs).static_order())
@@ -270,6 +268,7 @@ class Release(Model):
 
     @property
     def builds(self) -> dict[str, Build]:
+        """The build settings of each source that is built."""
         return {name: source.build for name, source in self.sources.items() if source.build}
 
     @property
@@ -281,7 +280,7 @@ class Release(Model):
 
     @property
     def environment(self) -> dict[str, str]:
-        """All that the release adds to the base's environment."""
+        """The variables that the release adds to the base's environment."""
         env = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
         if self.jobs.runtime:
             env["MAX_JOBS"] = str(self.jobs.runtime)
@@ -293,16 +292,18 @@ class Release(Model):
         return expanded("toolchain.env", self.toolchain.env, outer, self.accept)
 
     def gate_environment(self, name: str) -> dict[str, str]:
-        """All that a gate adds to the image's environment."""
+        """Return the variables that a gate adds to the image's environment."""
         return expanded(f"gates.{name}.env", self.gates[name].env, self.environment, self.accept)
 
     def patch_environment(self, patch: Patch) -> dict[str, str]:
         return expanded(f"patches.{patch.name}.env", patch.env, {}, self.accept)
 
     def build_environment(self, source: str) -> dict[str, str]:
-        """All that the release adds to the toolchain's environment for one source's build."""
+        """Return the variables that one source's build adds to the toolchain's environment."""
         build = self.builds[source]
-        given = (build.rust.env if build.rust else {}) | build.env
-        env = {name: value.replace("{cuda_arch}", self.cuda_arch) for name, value in given.items()}
+        written = (build.rust.env if build.rust else {}) | build.env
+        env = {
+            name: value.replace("{cuda_arch}", self.cuda_arch) for name, value in written.items()
+        }
         outer = self.toolchain_environment | {"TORCH_CUDA_ARCH_LIST": self.cuda_arch, "OUT": "/out"}
         return expanded(f"sources.{source}.build.env", env, outer, self.accept)

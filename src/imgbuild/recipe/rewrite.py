@@ -12,11 +12,13 @@ Path = tuple[str | int, ...]
 
 
 def scalar(value: str) -> str:
+    """Return a string as YAML, in quotes only if it needs them."""
     plain = re.fullmatch(r"[\w./][\w./@+-]*(:[\w./@+-]+)*", value) and value.lower() != "null"
     return value if plain else json.dumps(value, ensure_ascii=False)
 
 
 def mapping(fields: dict[str, object]) -> str:
+    """Return a mapping as one line of YAML."""
     return "{" + ", ".join(f"{key}: {_flow(value)}" for key, value in fields.items()) + "}"
 
 
@@ -24,49 +26,53 @@ def _flow(value: object) -> str:
     return f"[{', '.join(map(_flow, value))}]" if isinstance(value, list) else scalar(str(value))
 
 
-def put(text: str, path: Path, written: str) -> str:
-    """Set the value at a path to some one-line YAML, adding the keys that are missing."""
-    node, rest = _descend(text, path)
-    if not rest:
+def put(text: str, path: Path, value_text: str) -> str:
+    """Return the text with one line of YAML set at a path. Missing keys are added."""
+    node, missing = _descend(text, path)
+    if not missing:
         is_quoted = getattr(node, "style", None) in ("'", '"')
-        quote = node.style if is_quoted and not written.startswith('"') else ""
-        return _splice(text, node.start_mark.index, _end(node), f"{quote}{written}{quote}")
-    for key in reversed(rest[1:]):
-        written = f"{{{scalar(str(key))}: {written}}}"
-    entry = f"{scalar(str(rest[0]))}: {written}"
+        quote = node.style if is_quoted and not value_text.startswith('"') else ""
+        return _splice(text, node.start_mark.index, _end(node), f"{quote}{value_text}{quote}")
+    for key in reversed(missing[1:]):
+        value_text = f"{{{scalar(str(key))}: {value_text}}}"
+    entry = f"{scalar(str(missing[0]))}: {value_text}"
     if node is None:
         return f"{text.rstrip()}\n{entry}\n".lstrip()
     if isinstance(node, yaml.MappingNode):
-        return _add(text, node, entry, "")
+        return _add_entry(text, node, entry, "")
+    # The path ends at a scalar or a blank, which the new mapping replaces.
     space = "" if node.value else " "
     return _splice(text, node.start_mark.index, node.end_mark.index, f"{space}{{{entry}}}")
 
 
-def append(text: str, path: Path, written: str, inherited: list[str]) -> str:
-    """Add an item to the list at a path. A new list starts with the inherited items."""
-    node, rest = _descend(text, path)
-    if rest or not isinstance(node, yaml.SequenceNode):
-        return put(text, path, f"[{', '.join([*inherited, written])}]")
-    return _add(text, node, written, "- ")
+def append(text: str, path: Path, item: str, inherited: list[str]) -> str:
+    """Return the text with an item added to a list. A new list starts with the inherited items."""
+    node, missing = _descend(text, path)
+    if missing or not isinstance(node, yaml.SequenceNode):
+        return put(text, path, f"[{', '.join([*inherited, item])}]")
+    return _add_entry(text, node, item, "- ")
 
 
-def has(text: str, path: Path) -> bool:
+def has_path(text: str, path: Path) -> bool:
     return not _descend(text, path)[1]
 
 
 def _descend(text: str, path: Path) -> tuple[Any, Path]:
-    """The last node on a path that the file has, and the keys that are left."""
+    """Return the last node on a path that the file has, and the keys that are missing.
+
+    Raise if a node on the path has an alias, since a change would apply there too.
+    """
     aliased = {token.value for token in yaml.scan(text) if isinstance(token, yaml.AliasToken)}
     node = yaml.compose(text, yaml.BaseLoader)
     for depth, key in enumerate(path):
         if isinstance(node, yaml.SequenceNode) and isinstance(key, int):
-            inner = node.value[key]
+            child = node.value[key]
         else:
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
-            inner = next((value for name, value in pairs if name.value == key), None)
-        if inner is None:
+            child = next((value for name, value in pairs if name.value == key), None)
+        if child is None:
             return node, path[depth:]
-        node = inner
+        node = child
         anchor = re.match(r"&([\w-]+)", text[node.start_mark.index :])
         if anchor and anchor[1] in aliased:
             line = node.start_mark.line + 1
@@ -77,23 +83,27 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
     return node, ()
 
 
-def _last(collection: Any) -> Any:
+def _last_value(collection: Any) -> Any:
     item = collection.value[-1]
     return item[1] if isinstance(collection, yaml.MappingNode) else item
 
 
 def _end(node: Any) -> int:
-    """Where a node's own text ends. A block's end mark includes the comments after it."""
+    """Return the index where a node's own text ends.
+
+    PyYAML's end mark of a block includes the comments after it.
+    """
     if isinstance(node, yaml.ScalarNode) or node.flow_style or not node.value:
         return int(node.end_mark.index)
-    return _end(_last(node))
+    return _end(_last_value(node))
 
 
-def _add(text: str, node: Any, entry: str, bullet: str) -> str:
-    last = node.value and _last(node)
+def _add_entry(text: str, node: Any, entry: str, bullet: str) -> str:
+    """Return the text with an entry added to a list or mapping, in that collection's style."""
+    last = node.value and _last_value(node)
     if node.flow_style:
-        at = _end(last) if last else node.end_mark.index - 1
-        return _splice(text, at, at, f", {entry}" if last else entry)
+        index = _end(last) if last else node.end_mark.index - 1
+        return _splice(text, index, index, f", {entry}" if last else entry)
     line_end = f"{text}\n".index("\n", _end(last) - 1)
     return _splice(text, line_end, line_end, f"\n{' ' * node.start_mark.column}{bullet}{entry}")
 

@@ -21,7 +21,10 @@ _EDIT = {
 
 
 def editor_schema() -> dict[str, Any]:
-    """Any key may be inherited, so none is required, and any may be removed with `null`."""
+    """Return the JSON schema for an editor.
+
+    Any key may be inherited, so none is required, and any may be removed with `null`.
+    """
     schema = Release.model_json_schema()
     models = schema["$defs"]
     classes = {model.__name__: model for model in _subclasses(Model)}
@@ -35,7 +38,7 @@ def editor_schema() -> dict[str, Any]:
             if "items" in field:
                 field["items"] = {"anyOf": [field["items"], _EDIT]}
             model["properties"][name] = about | {"anyOf": [field, _NULL]}
-    # A single value may stand for a list.
+    # A single string may stand for each of these mappings.
     for short in ("Patch", "Build", "File", "Download", "PythonFrom"):
         models[short] = {"anyOf": [models[short], {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,4 +1,4 @@
-"""A `series` file or a folder in a list of patches, written out as the patches that it holds."""
+"""Expands a `series` file or a folder, in a list of patches, into the patches that it holds."""
 
 import re
 from collections.abc import Iterator
@@ -22,21 +22,25 @@ _RENAME = "Rename or move it, or list the patches in a 'series' file."
 
 @dataclass(frozen=True)
 class Expander:
+    """Expands the lists of patches of one release, and notes the files that it reads."""
+
     workspace: Workspace
-    read: set[str] = field(default_factory=set)
-    """The files that decided what the lists hold."""
+    files_read: set[str] = field(default_factory=set)
+    """The `series` files, and the files of the folders of patches."""
 
     def expand(self, root: Node) -> Node:
         for pattern in inherit.PATCH_LISTS:
-            root = inherit.at(root, pattern, self._list)
+            root = inherit.map_at(root, pattern, self._expand_list)
         return root
 
-    def _list(self, node: Node) -> Node:
+    def _expand_list(self, node: Node) -> Node:
         if not isinstance(node.value, list):
             return node
-        return replace(node, value=[one for entry in node.value for one in self._entry(entry)])
+        patches = [patch for entry in node.value for patch in self._expand_entry(entry)]
+        return replace(node, value=patches)
 
-    def _entry(self, entry: Node) -> list[Node]:
+    def _expand_entry(self, entry: Node) -> list[Node]:
+        """Return the patches of a series or folder, or else the entry itself."""
         name = entry.fields["file"].value if "file" in entry.fields else None
         if not isinstance(name, str) or kind_of(name):
             return [entry]
@@ -52,31 +56,34 @@ class Expander:
         kinds = [kind_of(str(member["file"].value)) for member in members]
         if None in kinds:
             file = members[kinds.index(None)]["file"]
-            raise BadInput(
-                f"{file.where}: {file.value} is not a diff, edit list or script", _RENAME
-            )
+            message = f"{file.where}: {file.value} is not a diff, edit list or script"
+            raise BadInput(message, _RENAME)
         return [
             replace(entry, value=_keys_for(entry, kind, kinds) | member)
             for member, kind in zip(members, kinds, strict=True)
         ]
 
     def _from_series(self, series: str) -> Iterator[dict[str, Node]]:
-        self.read.add(series)
+        """Yield the keys `file` and `strip` of each line of a series file."""
+        self.files_read.add(series)
         content = textfile.read_bytes(self.workspace.path(series), document.MAX_BYTES)
         text = textfile.decode(content, series)
         if not _COMMENT.sub("", text).strip():
-            self._check_none_beside(series, text)
+            self._refuse_unlisted_patches(series, text)
         for number, line in enumerate(text.split("\n"), 1):
             if not (line := _COMMENT.sub("", line).strip()):
                 continue
-            if not (found := _LINE.fullmatch(line)):
+            if not (match := _LINE.fullmatch(line)):
                 message = f"{series}:{number}: expected a file's name, and at most -pN after it"
                 raise BadInput(message, "Correct that line, or list the patches in the release.")
-            values = {"file": beside(series, found["name"]), "strip": found["strip"]}
+            values = {"file": beside(series, match["name"]), "strip": match["strip"]}
             yield {key: Node(value, series, number) for key, value in values.items() if value}
 
-    def _check_none_beside(self, series: str, text: str) -> None:
-        """A patch that is commented out was left out on purpose."""
+    def _refuse_unlisted_patches(self, series: str, text: str) -> None:
+        """Raise if an empty series has patches beside it, unless its comments name them.
+
+        A patch that is commented out was left out on purpose.
+        """
         below = self.workspace.files_below(str(PurePosixPath(series).parent))
         names = (PurePosixPath(name).name for name in below if kind_of(name))
         if unlisted := [name for name in names if name not in text]:
@@ -86,16 +93,21 @@ class Expander:
             )
 
     def _from_folder(self, folder: str, place: Node) -> list[dict[str, Node]]:
-        """All its files by name, less notes and the whole files that its edit lists put in."""
+        """Return a folder's patches, sorted by name.
+
+        Hidden files, notes, and the files that its edit lists give under `with` are not patches.
+        """
         below = self.workspace.files_below(folder)
         names = [name for name in below if "/." not in name.removeprefix(folder)]
         names = [name for name in names if not _NOTES.fullmatch(PurePosixPath(name).name)]
-        self.read.update(names)
-        lists = (
+        self.files_read.update(names)
+        edit_lists = (
             Patch(file=name) for name in self.workspace.files(folder) if kind_of(name) == "edits"
         )
-        whole = {name for one in lists for name in [*read_patch(self.workspace, one).files][1:]}
-        patches = [name for name in names if name not in whole]
+        replacements = {
+            name for patch in edit_lists for name in [*read_patch(self.workspace, patch).files][1:]
+        }
+        patches = [name for name in names if name not in replacements]
         if nested := [name for name in patches if name not in self.workspace.files(folder)]:
             raise BadInput(f"{place.where}: {nested[0]} is in a folder of {folder}", _RENAME)
         if not patches:
@@ -104,7 +116,10 @@ class Expander:
 
 
 def _keys_for(entry: Node, kind: str | None, kinds: list[Kind | None]) -> dict[str, Node]:
-    """Pass a key to the patches that use it. If none does, keep it so that it is reported."""
+    """Return the keys of a series' or folder's entry that go to a patch of one kind.
+
+    A key that none of its patches uses goes to all of them, so that it is reported.
+    """
     return {
         key: node
         for key, node in entry.fields.items()

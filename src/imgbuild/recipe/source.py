@@ -60,10 +60,12 @@ class Merge(Model):
 
     @property
     def head(self) -> str | None:
+        """The ref to fetch, unless only a commit is given."""
         return self.ref or (f"refs/pull/{self.pr}/head" if self.pr else None)
 
     @property
     def label(self) -> str:
+        """Its name in messages."""
         return f"#{self.pr}" if self.pr else self.ref or str(self.commit)[:12]
 
 
@@ -125,11 +127,12 @@ _PathOrOutput = Annotated[
 ]
 
 
-def _replaced(text: str) -> str:
+def _replaced_path(text: str) -> str:
+    """Validate a path of `replaces`, and keep its leading slash."""
     return ("/" if text.startswith("/") else "") + inner_path(text.lstrip("/"))
 
 
-_Replaced = Annotated[str, AfterValidator(_replaced)]
+_ReplacedPath = Annotated[str, AfterValidator(_replaced_path)]
 
 
 class Excused(Model):
@@ -154,7 +157,7 @@ class Build(Model):
     """Sources that are built first, and installed for this build."""
     downloads: dict[InnerPath, Download] = {}
     """Files that the build would fetch, by their paths from the top of the tree."""
-    replaces: tuple[_Replaced, ...] = ()
+    replaces: tuple[_ReplacedPath, ...] = ()
     """Wheels' files to link to this build's of the same name; from `/`, paths to overwrite."""
     rust: OptionalRust = None
     """Pin the crates and the toolchain of its Rust parts."""
@@ -199,25 +202,25 @@ class Build(Model):
 
     @property
     def links(self) -> tuple[str, ...]:
-        """The files of wheels that become links to its own."""
+        """The files of wheels that become links to this build's files."""
         return tuple(path for path in self.replaces if not path.startswith("/"))
 
     @property
     def overwrites(self) -> tuple[str, ...]:
-        """The files and folders of the image where its files win over those below."""
+        """The files and folders of the image where this build may overwrite lower layers."""
         return tuple(path for path in self.replaces if path.startswith("/"))
 
     def expected(self, deps: Collection[str] = ()) -> tuple[str, ...]:
-        """The files that it must produce, for a source that has these dependencies."""
-        more = [*map(posixpath.basename, self.links), *(self.rust.outputs if self.rust else ())]
+        """Return the files that the build must produce, if its source has these dependencies."""
+        implied = [*map(posixpath.basename, self.links), *(self.rust.outputs if self.rust else ())]
         return tuple(
             output if isinstance(output, str) else output.path
-            for output in (*self.outputs, *more)
+            for output in (*self.outputs, *implied)
             if isinstance(output, str) or output.dep in deps
         )
 
     def in_tree(self, path: str) -> str:
-        """A path from the project's folder, as one from the top of the tree."""
+        """Turn a path from the project's folder into a path from the top of the tree."""
         return posixpath.normpath(posixpath.join(self.subdir or "", path))
 
 
@@ -241,8 +244,8 @@ class Source(Pinned):
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
-        own = ("url", "ref", "commit", "tree", "merge", "patches", "skip_submodules")
-        if self.from_ and (key := next((key for key in own if getattr(self, key)), None)):
+        pin_keys = ("url", "ref", "commit", "tree", "merge", "patches", "skip_submodules")
+        if self.from_ and (key := next((key for key in pin_keys if getattr(self, key)), None)):
             raise ValueError(f"with 'from', the '{key}' is that of {self.from_}; give it there")
         if not (self.url or self.from_):
             raise ValueError("'url' is missing")

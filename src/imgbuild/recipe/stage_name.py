@@ -29,7 +29,7 @@ class Part(StrEnum):
 
 
 def slug(name: str) -> str:
-    """Make a name safe as one dot-separated word of a stage's name."""
+    """Return a name in a form that is safe as one dot-separated word of a stage's name."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 
 
@@ -47,12 +47,15 @@ class StageName(str):
 
     @property
     def part(self) -> Part | None:
+        """The last word, if it is a known part."""
         owner, _, last = self.rpartition(".")
-        is_package = f"{owner}." == _SDIST and last != Part.NATIVE  # As in sdist.toolchain.
+        # In `sdist.toolchain`, the last word is the name of a package, and not a part.
+        is_package = f"{owner}." == _SDIST and last != Part.NATIVE
         return Part(last) if owner and last in tuple(Part) and not is_package else None
 
     @property
     def owner(self) -> "StageName":
+        """The name without its part."""
         return StageName(self.rpartition(".")[0]) if self.part else self
 
     def with_part(self, part: Part) -> "StageName":
@@ -62,9 +65,8 @@ class StageName(str):
     @property
     def sdist(self) -> str | None:
         """The package, if this is the stage that builds its source distribution."""
-        return (
-            self.removeprefix(_SDIST) if self.startswith(_SDIST) and self.count(".") == 1 else None
-        )
+        is_sdist = self.startswith(_SDIST) and self.count(".") == 1
+        return self.removeprefix(_SDIST) if is_sdist else None
 
     @property
     def compiles(self) -> bool:

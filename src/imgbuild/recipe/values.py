@@ -24,6 +24,8 @@ _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 
 def matching(pattern: str, what: str) -> Callable[[str], str]:
+    """Return a validator for a pattern. Its error says that the text is not `what`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} is not {what}")
@@ -32,7 +34,7 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
     return check
 
 
-def _text(pattern: str, what: str) -> AfterValidator:
+def _pattern(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(matching(pattern, what))
 
 
@@ -47,25 +49,27 @@ def this_platform() -> str:
 
 
 def parse_size(text: Any) -> Any:
-    """Every unit is a power of 1024, as in Docker's own flags."""
+    """Return a size such as `8GiB` in bytes. Every unit is a power of 1024, as in Docker."""
     if not isinstance(text, str):
         return text
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(?:i?b|i)?", text.strip().lower())
-    if not found or not float(found[1]):
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(?:i?b|i)?", text.strip().lower())
+    if not match or not float(match[1]):
         raise ValueError(f"'{text}' is not a size with a unit, such as 8GiB")
-    return int(float(found[1]) * 1024 ** (1 + "kmgt".index(found[2])))
+    return int(float(match[1]) * 1024 ** (1 + "kmgt".index(match[2])))
 
 
 def parse_seconds(text: Any) -> Any:
+    """Return a time such as `90s` or `20m` in seconds."""
     if not isinstance(text, str):
         return text
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h)?", text.strip().lower())
-    if not found or not float(found[1]):
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h)?", text.strip().lower())
+    if not match or not float(match[1]):
         raise ValueError(f"'{text}' is not a time, such as 90s or 20m")
-    return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[(found[2] or "s")[0]]
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[(match[2] or "s")[0]]
 
 
 def inner_path(text: str) -> str:
+    """Return a normalised relative path. Raise if it could leave its tree or enter `.git`."""
     path = PurePosixPath(text)
     if path.is_absolute() or not path.parts or {"..", ".git"} & {p.lower() for p in path.parts}:
         raise ValueError(f"{text!r} is not a path inside the tree")
@@ -73,12 +77,12 @@ def inner_path(text: str) -> str:
 
 
 def is_among(path: str, patterns: Iterable[str]) -> bool:
-    """Whether a path of a tree is one of some files, or lies in one of some folders."""
+    """Return whether a path matches one of some patterns, or lies in a folder that does."""
     return any(fnmatchcase(path, p) or fnmatchcase(path, f"{p}/*") for p in patterns)
 
 
 def is_url(text: str) -> bool:
-    """Whether git would treat a text as a URL or path, and not as an option or a command."""
+    """Return whether git would take a text for a URL or path, and not for an option or command."""
     return re.fullmatch(_URL, text) is not None
 
 
@@ -87,7 +91,7 @@ def is_ref(text: str) -> bool:
 
 
 def split_on_own_name(name: str, value: str) -> list[str]:
-    """The text of a variable's value on either side of each `$NAME` that names itself."""
+    """Split a variable's value at each `$NAME` or `${NAME}` that names the variable itself."""
     return re.split(rf"\${name}\b|\$\{{{name}\}}", value)
 
 
@@ -107,7 +111,7 @@ def _package(text: str) -> str:
 
 
 def _image_file(text: str) -> str:
-    """A final slash is kept, since it says that a folder is meant."""
+    """Return a normalised absolute path. A final slash stays, since it marks a folder."""
     path = PurePosixPath(_line(text))
     if not text.startswith("/") or ".." in path.parts:
         raise ValueError(f"{text!r} is not an absolute path")
@@ -120,7 +124,7 @@ def _label(text: str) -> str:
     return text
 
 
-def _words(value: Any) -> Any:
+def _split_words(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
@@ -132,49 +136,51 @@ check_repository = matching(
 
 Line = Annotated[str, AfterValidator(_line)]
 Text = Annotated[Line, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-Name = Annotated[str, _text(r"[A-Za-z][A-Za-z0-9_.-]{0,62}", "a plain name")]
-Variable = Annotated[str, _text(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")]
+Name = Annotated[str, _pattern(r"[A-Za-z][A-Za-z0-9_.-]{0,62}", "a plain name")]
+Variable = Annotated[str, _pattern(r"[A-Za-z_][A-Za-z0-9_]*", "the name of a variable")]
 InnerPath = Annotated[str, AfterValidator(inner_path)]
-ImagePath = Annotated[Line, _text(r"(?!.*(^|/)\.\.(/|$))~?/.*", "an absolute path")]
-Url = Annotated[str, _text(_URL, "a git URL or a path")]
-WebUrl = Annotated[Line, _text(r"(https?|file)://\S+", "an http, https or file URL")]
-Ref = Annotated[str, _text(_REF, "a branch or tag"), _TEXT_OR_NUMBER]
+ImagePath = Annotated[Line, _pattern(r"(?!.*(^|/)\.\.(/|$))~?/.*", "an absolute path")]
+Url = Annotated[str, _pattern(_URL, "a git URL or a path")]
+WebUrl = Annotated[Line, _pattern(r"(https?|file)://\S+", "an http, https or file URL")]
+Ref = Annotated[str, _pattern(_REF, "a branch or tag"), _TEXT_OR_NUMBER]
 # A short hash is accepted here, so that the later error can suggest the full one.
 GitHash = Annotated[
-    str, AfterValidator(str.lower), _text(r"[0-9a-f]{4,40}", "a git hash"), _TEXT_OR_NUMBER
+    str, AfterValidator(str.lower), _pattern(r"[0-9a-f]{4,40}", "a git hash"), _TEXT_OR_NUMBER
 ]
-FullHash = Annotated[str, _text(r"[0-9a-f]{40}", "a full git hash")]
+FullHash = Annotated[str, _pattern(r"[0-9a-f]{40}", "a full git hash")]
 Sha256 = Annotated[
     str,
     AfterValidator(lambda text: text.lower().removeprefix("sha256:")),
-    _text(r"[0-9a-f]{64}", "a SHA-256 of 64 digits"),
+    _pattern(r"[0-9a-f]{64}", "a SHA-256 of 64 digits"),
 ]
-FileName = Annotated[str, _text(r"[A-Za-z0-9][A-Za-z0-9._+%!~:-]*", "a package's file name")]
+FileName = Annotated[str, _pattern(r"[A-Za-z0-9][A-Za-z0-9._+%!~:-]*", "a package's file name")]
 Repository = Annotated[str, AfterValidator(check_repository)]
 ImageReference = Annotated[
     str,
-    AfterValidator(lambda text: re.sub(r"@.*", lambda found: found[0].lower(), text)),
-    _text(
+    AfterValidator(lambda text: re.sub(r"@.*", lambda match: match[0].lower(), text)),
+    _pattern(
         r"[a-z0-9][A-Za-z0-9._/:-]*(@sha256:[0-9a-f]{64})?", "an image, with a whole digest or none"
     ),
 ]
 Platform = Annotated[str, AfterValidator(parse_platform)]
 CudaArch = Annotated[str, AfterValidator(lambda text: str(Arch.parse(text))), _TEXT_OR_NUMBER]
-CudaTarget = Annotated[str, _text(r"(sm|compute)_\d{2,3}[af]?", "a target such as sm_100f")]
-Reason = Annotated[Line, _text(r".*\S.*", "a reason")]
+CudaTarget = Annotated[str, _pattern(r"(sm|compute)_\d{2,3}[af]?", "a target such as sm_100f")]
+Reason = Annotated[Line, _pattern(r".*\S.*", "a reason")]
 PackageVersion = Annotated[str, AfterValidator(lambda text: str(Version(text))), _TEXT_OR_NUMBER]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), _TEXT_OR_NUMBER]
-MajorMinor = Annotated[str, _text(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]
+MajorMinor = Annotated[str, _pattern(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]
 PythonRequirement = Annotated[Line, AfterValidator(_requirement)]
 PythonPackage = Annotated[Line, AfterValidator(_package)]
 ImageFile = Annotated[str, AfterValidator(_image_file)]
-Label = Annotated[str, _text(r"\w[\w./-]*", "the name of a label"), AfterValidator(_label)]
-User = Annotated[str, _text(r"\w[\w.-]*(:\w[\w.-]*)?", "a user, or USER:GROUP"), _TEXT_OR_NUMBER]
+Label = Annotated[str, _pattern(r"\w[\w./-]*", "the name of a label"), AfterValidator(_label)]
+User = Annotated[str, _pattern(r"\w[\w.-]*(:\w[\w.-]*)?", "a user, or USER:GROUP"), _TEXT_OR_NUMBER]
 Project = Annotated[
-    str, _text(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package's name"), AfterValidator(canonicalize_name)
+    str,
+    _pattern(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package's name"),
+    AfterValidator(canonicalize_name),
 ]
-Deb = Annotated[str, _text(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?", "an apt package")]
+Deb = Annotated[str, _pattern(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?", "an apt package")]
 Words = Annotated[
-    tuple[Line, ...], BeforeValidator(_words, json_schema_input_type=str | tuple[Text, ...])
+    tuple[Line, ...], BeforeValidator(_split_words, json_schema_input_type=str | tuple[Text, ...])
 ]

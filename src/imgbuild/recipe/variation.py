@@ -1,4 +1,4 @@
-"""A release as plain data, for the commands that build variations of it."""
+"""A release as plain data, which `try` and `bisect` edit to make their trials."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,10 @@ Path = tuple[str, ...]
 
 
 def data_of(release: Release) -> Data:
-    """Every key that the release gives. One that equals its default may still say something."""
+    """Return every key that the release gives, even one that equals its default.
+
+    Giving such a key can have a meaning of its own.
+    """
     data = release.model_dump(mode="json", exclude_unset=True)
     for name, build in release.builds.items():
         if "rust" in build.model_fields_set and not build.rust:
@@ -26,6 +29,7 @@ def data_of(release: Release) -> Data:
 
 
 def varied(recipe: Recipe, data: Data, trial: Trial) -> Recipe:
+    """Return the recipe of a trial whose release is `data`."""
     try:
         return replace(recipe, release=Release.model_validate(data), trial=trial)
     except ValidationError as error:
@@ -35,7 +39,7 @@ def varied(recipe: Recipe, data: Data, trial: Trial) -> Recipe:
 
 
 def leaves(data: Data, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each value that is not a mapping, or is an empty one."""
+    """Yield the path and value of everything that is not a mapping, or is an empty one."""
     for key, value in data.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, (*path, key))
@@ -56,7 +60,7 @@ def put(data: Data, path: Path, value: Any) -> None:
 
 
 def kind_of_list(path: Path) -> str | None:
-    """`patch` or `merge`, if a path leads to a list of those."""
+    """Return `patch` or `merge`, if a path leads to a list of those."""
     if path[0] in ("sources", "overlay", "python") and "build" not in path[2:]:
         if path[-1] == "patches" or path[:2] == ("python", "patches"):
             return "patch"
@@ -66,11 +70,12 @@ def kind_of_list(path: Path) -> str | None:
 
 
 def owner_of(path: Path) -> str:
-    """The owner of a list of patches or merges, as findings and the lock name it."""
+    """Return the owner of a list of patches or merges, as findings and the lock name it."""
     if path[0] == "python":
         return f"python/{path[-1]}"
     return path[2] if path[0] == "overlay" else "/".join(path[1:-1:2])
 
 
 def name_of(kind: str, entry: Data) -> str:
+    """Return the name of a patch or merge, as messages show it."""
     return Patch(**entry).name if kind == "patch" else Merge(**entry).label

@@ -24,33 +24,40 @@ _SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Workspace:
-    """A file's *name* is its path from the workspace, or from the top of the library."""
+    """Finds files by name, in the user's folder and then in the built-in library.
+
+    A file's *name* is its path from the workspace, or from the top of the library.
+    """
 
     root: Path
     revision: int = LATEST_REVISION
     """The revision of the built-in files."""
 
     def find(self, name: str) -> Path | None:
+        """Return the path of the file that a name stands for, or None if there is none."""
         places = [self.root]
         if name.partition("/")[0] in FOLDERS:
-            is_ours = self.root == LIBRARY or is_private(name)
-            places = self._library if is_ours else [self.root, *self._library]
+            is_library_only = self.root == LIBRARY or is_private(name)
+            places = self._library if is_library_only else [self.root, *self._library]
         return next((place / name for place in places if (place / name).is_file()), None)
 
     def is_built_in(self, name: str) -> bool:
+        """Return whether a name stands for a file of the library, and not of the workspace."""
         return self.find(name) in [place / name for place in self._library]
 
     def is_as_shipped(self, name: str) -> bool:
-        """Built in, or an exact copy of that, as a bundle leaves in a workspace."""
+        """Return whether a file is built in, or is an exact copy, such as a bundle leaves."""
         shipped = next((place / name for place in self._library if (place / name).is_file()), None)
         return shipped is not None and shipped.read_bytes() == self.path(name).read_bytes()
 
     @property
     def _library(self) -> list[Path]:
+        """The folders of built-in files, in search order: the revisions' first, then the latest."""
         earlier = (REVISIONS / str(number) for number in range(self.revision, LATEST_REVISION))
         return [*earlier, LIBRARY]
 
     def path(self, name: str) -> Path:
+        """Return the path of the file that a name stands for, or raise if there is none."""
         if path := self.find(name):
             return path
         folder, _, leaf = name.rpartition("/")
@@ -58,7 +65,7 @@ class Workspace:
         raise BadInput(f"there is no file {name}", advice)
 
     def files(self, folder: str) -> list[str]:
-        """The names of the files in a folder."""
+        """Return the names of the files in a folder, without the hidden ones."""
         names = (
             os.path.normpath(f"{folder or '.'}/{path.name}")
             for place in (self.root, LIBRARY)
@@ -67,15 +74,15 @@ class Workspace:
         return sorted({name for name in names if self.find(name)})
 
     def files_below(self, folder: str) -> list[str]:
-        """The names of the files in a folder and in those below it."""
+        """Return the names of the files in a folder and in its subfolders."""
         places = (self.root, LIBRARY)
         names = {str(p.relative_to(top)) for top in places for p in (top / folder).rglob("*")}
         return sorted(name for name in names if self.find(name) and not _NOT_CONTENT.search(name))
 
     def contents(self, name: str, where: str) -> dict[str, str]:
-        """The names of the files to copy for a file or folder, by their paths inside it.
+        """Map each path inside a folder to its file's name. A single file has the path "".
 
-        A file's own path is empty. A link counts as what it leads to, which must be in here too.
+        Links are followed, and must not leave the workspace. `where` starts each error message.
         """
         if os.path.isabs(name) or name.partition("/")[0] == "..":  # noqa: PTH117
             raise BadInput(f"{where}: {name} is outside the workspace", "Move it inside.")
@@ -86,24 +93,24 @@ class Workspace:
             raise BadInput(f"{where}: there is no file or folder {name}", advice)
         if not (names := list(_walk(top, name, (), where))):
             raise BadInput(f"{where}: the folder {name} has no files")
-        return {"" if one == name else os.path.relpath(one, name): one for one in names}
+        return {"" if file == name else os.path.relpath(file, name): file for file in names}
 
     def stems(self, folder: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
-        """The files of one kind in a folder, as a release names them."""
+        """Return the names of a folder's files of one kind, without folder and extension."""
         return [Path(name).stem for name in self.files(folder) if name.endswith(suffixes)]
 
     def find_yaml(self, stem: str) -> str | None:
-        """The name of STEM.yaml, STEM.yml or STEM/image.yaml, the workspace's first."""
+        """Return the name of STEM.yaml, STEM.yml or STEM/image.yaml. The workspace's file wins."""
         names = [stem] if stem.endswith(_SUFFIXES) else []
         names += [stem + tail + suffix for tail in ("", "/image") for suffix in _SUFFIXES]
-        found = [name for name in names if self.find(name)]
-        own = [name for name in found if (self.root / name).is_file()]
+        existing = [name for name in names if self.find(name)]
+        own = [name for name in existing if (self.root / name).is_file()]
         if len(own) > 1:
             raise BadInput(f"both {own[0]} and {own[1]} exist", "Remove one of them.")
-        return next(iter(own or found), None)
+        return next(iter(own or existing), None)
 
     def release_file(self, release: str) -> str:
-        """The name of a release's file, given as `r27` or `versions/r27.yaml`."""
+        """Return the name of a release's file, given as `r27` or `versions/r27.yaml`."""
         stem = release if "/" in release else f"versions/{release}"
         if name := self.find_yaml(os.path.relpath(self.root / stem, self.root)):
             return name
@@ -111,7 +118,7 @@ class Workspace:
         raise BadInput(f"there is no release '{release}' in {self.root / 'versions'}", advice)
 
     def releases(self, *, built_in: bool = False) -> list[str]:
-        """The releases that have a file or a lock here, and on request the library's too."""
+        """Return the releases with a file or a lock here, and with `built_in` the library's too."""
         return [
             Path(name).stem
             for name in self.files("versions")
@@ -120,7 +127,7 @@ class Workspace:
         ]
 
     def extendable(self) -> list[str]:
-        """All that `extends` can name."""
+        """Return every image and release that `extends` can name."""
         tops = (self.root, LIBRARY)
         images = {f"images/{p.parent.name}" for top in tops for p in top.glob("images/*/image.*")}
         return [*images, *(f"versions/{release}" for release in self.releases(built_in=True))]
@@ -129,27 +136,27 @@ class Workspace:
         return self.root / "versions" / f"{release}.lock.json"
 
     def reports(self, release: str) -> Path:
-        """Where a release's logs, receipt and SBOM go."""
+        """Create and return the folder for a release's logs, receipt and SBOM."""
         folder = self.root / ".imgbuild" / release
         folder.mkdir(parents=True, exist_ok=True)
         (folder.parent / ".gitignore").write_text("*\n")
         return folder
 
     def log(self, release: str, what: str) -> Path:
-        """A new log's path. Earlier logs stay."""
+        """Return the path for a new log. Earlier logs stay."""
         folder = self.reports(release) / "logs"
         folder.mkdir(exist_ok=True)
         return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{what}.log"
 
 
 def is_private(name: str) -> bool:
-    """Whether it is a script that stages or probes run, which no workspace file replaces."""
+    """Return whether a file is a script of the library's `lib/`, which no workspace overrides."""
     return name.startswith(_PRIVATE) and (LIBRARY / name).is_file()
 
 
 @functools.cache
 def private_scripts() -> dict[str, str]:
-    """The names of the scripts that stages run, by their names without `lib/`."""
+    """Map the short name of each stage script, such as `build/seal.sh`, to its full name."""
     return {
         f"{top}/{path.name}": path.relative_to(LIBRARY).as_posix()
         for top in ("build", "fetch")
@@ -158,7 +165,8 @@ def private_scripts() -> dict[str, str]:
     }
 
 
-def _walk(top: Path, name: str, above: tuple[Path, ...], where: str) -> Iterator[str]:
+def _walk(top: Path, name: str, parents: tuple[Path, ...], where: str) -> Iterator[str]:
+    """Yield the names of the files at or below a name. `parents` are the real folders above it."""
     real = Path(os.path.realpath(top / name))
     if not real.is_relative_to(top.resolve()):
         message = f"{where}: {name} leaves the workspace by a link, to {real}"
@@ -167,13 +175,13 @@ def _walk(top: Path, name: str, above: tuple[Path, ...], where: str) -> Iterator
         raise BadInput(f"{where}: {name!r} is not a printable name", "Rename it.")
     if real.is_file():
         yield name
-    elif real.is_dir() and real not in above:
-        for inner in sorted({path.name for path in real.iterdir()} - {".git", "__pycache__"}):
-            yield from _walk(top, os.path.normpath(f"{name}/{inner}"), (*above, real), where)
+    elif real.is_dir() and real not in parents:
+        for child in sorted({path.name for path in real.iterdir()} - {".git", "__pycache__"}):
+            yield from _walk(top, os.path.normpath(f"{name}/{child}"), (*parents, real), where)
     else:
         raise BadInput(f"{where}: {name} is a broken or circular link, or a special file")
 
 
 def beside(name: str, path: str) -> str:
-    """The name of a path that the file `name` gives."""
+    """Return the name that a path stands for, when it is written in the file `name`."""
     return os.path.normpath(Path(name).parent / path)
