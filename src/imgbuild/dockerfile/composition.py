@@ -34,13 +34,15 @@ Kind = Literal["deletions", "apt", "wheels", "build", "patches", "overlay", "nam
 
 @dataclass(frozen=True)
 class _Owner:
-    """What in the release a layer comes from."""
+    """The part of the release that a layer comes from."""
 
     kind: Kind
     name: str
+    """Its name in messages."""
     project: str = ""
     """The Python package that it builds."""
     replaces: tuple[str, ...] = ()
+    """The files and folders of lower layers that it may overwrite."""
     advice: str = ""
     source: str = ""
     must_install: bool = False
@@ -48,12 +50,13 @@ class _Owner:
 
 
 def rules(plan: Plan) -> str:
+    """Return the text of the rules file."""
     return "".join("\t".join(map(str, rule)) + "\n" for rule in _rules(plan))
 
 
 def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
     accepted = plan.recipe.release.accept
-    owners = [_owner(plan, layer) for layer in plan.checked_layers]
+    owners = [_owner_of(plan, layer) for layer in plan.checked_layers]
     for number, (layer, owner) in enumerate(zip(plan.checked_layers, owners, strict=True), 1):
         listing = posixpath.basename(layer.folder)
         yield "layer", number, listing, owner.name, owner.advice, owner.source
@@ -66,7 +69,7 @@ def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
         if owner.kind in ("apt", "overlay"):  # Each is the difference from the base.
             yield "folders", number, 0
         for below, other in enumerate([None, *owners[: number - 1]]):
-            if _is_made_to_change(owner, other):
+            if _may_overwrite(owner, other):
                 yield "files", number, below
             elif other and _is_preferred(plan, owner, other):
                 yield "preferred", number, below
@@ -78,8 +81,8 @@ def _rules(plan: Plan) -> Iterator[tuple[object, ...]]:
         yield from (("accept", kind, path.rstrip("/")) for path in accepted.get(kind, ()))
 
 
-def _is_made_to_change(owner: _Owner, below: _Owner | None) -> bool:
-    """None is the base."""
+def _may_overwrite(owner: _Owner, below: _Owner | None) -> bool:
+    """Return whether a layer's purpose is to change files of a lower one. None is the base."""
     if owner.kind == "named":
         return True
     if not below:
@@ -88,18 +91,21 @@ def _is_made_to_change(owner: _Owner, below: _Owner | None) -> bool:
 
 
 def _is_preferred(plan: Plan, owner: _Owner, below: _Owner) -> bool:
+    """Return whether `python.prefer` lets a layer's package win over a lower layer."""
     python = plan.recipe.release.python
     if not python or owner.project not in python.prefer:
         return False
-    # The downloaded wheels share their layers, so it must come before them all.
-    before = set(python.prefer[: python.prefer.index(owner.project)])
+    # Downloaded wheels share their layers, so the package wins over such a layer only if no wheel
+    # comes before it in `python.prefer`.
+    ranked_higher = set(python.prefer[: python.prefer.index(owner.project)])
     if below.kind == "wheels":
         pins = in_group(plan.lock.wheels, "run")
-        return all(pins[name].is_sdist for name in before & pins.keys())
-    return bool(below.project) and below.project not in before
+        return all(pins[name].is_sdist for name in ranked_higher & pins.keys())
+    return bool(below.project) and below.project not in ranked_higher
 
 
-def _owner(plan: Plan, layer: Layer) -> _Owner:
+def _owner_of(plan: Plan, layer: Layer) -> _Owner:
+    """Return the part of the release that a layer comes from."""
     stage = layer.stage
     for build in plan.builds:
         if stage in (f"{build.stage}.{part}" for part in ("native", "python", "patched")):
@@ -120,9 +126,8 @@ def _owner(plan: Plan, layer: Layer) -> _Owner:
                 is_from_git=True,
             )
     if sdist := StageName(stage).sdist:
-        project = sdist
-        advice = f"If this one should win over a package, put {project} first in 'python.prefer'."
-        return _Owner("build", f"the package {project}", project, advice=advice)
+        advice = f"If this one should win over a package, put {sdist} first in 'python.prefer'."
+        return _Owner("build", f"the package {sdist}", sdist, advice=advice)
     if any(stage == patched.stage for patched in plan.patched_wheels()):
         return _Owner("patches", "'python.patches'", is_from_git=True)
     if any(stage == overlay.stage for overlay in plan.overlays):

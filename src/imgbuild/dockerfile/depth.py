@@ -9,10 +9,11 @@ MAX_LAYERS = 125
 
 
 def check_depth(plan: Plan, image: Stage) -> None:
-    own = sum(parts(instruction)[0] in STEPS for instruction in image.instructions) + plan.deletes
-    if plan.base_layers + own > MAX_LAYERS:
+    """Raise if the base's layers and those of the image's stage are over the limit."""
+    added = sum(parts(instruction)[0] in STEPS for instruction in image.instructions) + plan.deletes
+    if (total := plan.base_layers + added) > MAX_LAYERS:
         raise BadInput(
-            f"the image would have {plan.base_layers + own} layers, and Docker allows {MAX_LAYERS}:"
-            f" the base has {plan.base_layers}, and {plan.recipe.name} adds {own}",
+            f"the image would have {total} layers, and Docker allows {MAX_LAYERS}:"
+            f" the base has {plan.base_layers}, and {plan.recipe.name} adds {added}",
             "Choose a base with fewer layers, or build fewer sources: each takes up to three.",
         )

@@ -1,4 +1,4 @@
-"""The small files of a build's context that follow from its plan."""
+"""The small files of a build's context that are generated from its plan."""
 
 import json
 import shlex
@@ -12,7 +12,8 @@ from imgbuild.dockerfile.plan import Plan
 from imgbuild.recipe.lock import DownloadPin
 
 
-def generated(plan: Plan) -> Iterator[tuple[str, str]]:
+def generated_files(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each generated file."""
     yield "lock.json", plan.lock.text()
     if plan.checked_layers:
         yield composition.FILE, composition.rules(plan)
@@ -35,28 +36,28 @@ def generated(plan: Plan) -> Iterator[tuple[str, str]]:
     for debs in plan.debs:
         yield debs.listing, "".join(f"{pin.sha256}/{pin.file}\n" for pin in debs.pins.values())
     for files in (*plan.wheels, *plan.downloads):
-        yield files.listing, "".join(dict.fromkeys(_downloads(files)))
+        yield files.listing, "".join(dict.fromkeys(_download_lines(files)))
     for files in plan.downloads:
-        yield files.places, "".join(_places(files))
+        yield files.places, "".join(_place_lines(files))
 
 
-def made_later(plan: Plan) -> set[str]:
-    """What `imgbuild render` adds, for the stages that `imgbuild build` never runs."""
+def standalone_paths(plan: Plan) -> set[str]:
+    """Return the paths that only `imgbuild render` writes. `build` never runs their stages."""
     changes = {tree.changes for clone in plan.clones for tree in clone.trees}
     carried = {repo.carried for clone in plan.clones for repo in clone.repositories if repo.carried}
     return {*changes, *carried, *(files.carried for files in (*plan.wheels, *plan.downloads))}
 
 
-def _downloads(files: Files) -> Iterator[str]:
-    """As fetch/lib/download.py reads them."""
+def _download_lines(files: Files) -> Iterator[str]:
+    """Yield a line for each file, as fetch/lib/download.py reads it."""
     for name, pin in files.pins.items():
         project = "-" if isinstance(pin, DownloadPin) else name
         url = [pin.url or f"file:///carried/{pin.sha256}"] if pin.origin else []
         yield " ".join([pin.sha256, project, pin.file, *url]) + "\n"
 
 
-def _places(files: Files) -> Iterator[str]:
-    """As build/lib/layer/place.sh reads them."""
+def _place_lines(files: Files) -> Iterator[str]:
+    """Yield the hash, mode and path of each download, as build/lib/layer/place.sh reads them."""
     for path, pin in sorted(files.pins.items()):
         is_program = isinstance(pin, DownloadPin) and pin.executable
         yield f"{pin.sha256} {755 if is_program else 644} {path}\n"

@@ -9,41 +9,44 @@ from imgbuild.recipe.lock import DownloadPin, FilePin, Pin, TreePin
 
 @dataclass(frozen=True)
 class Files:
-    """Packages or downloads, each at HASH/FILE."""
+    """An input stage of packages or downloads, each at HASH/FILE."""
 
     stage: str
     pins: Mapping[str, FilePin | DownloadPin]
 
     @property
     def listing(self) -> str:
-        """The file of the context that lists them."""
+        """The file of the context that lists the pins."""
         return f"inputs/{self.stage}"
 
     @property
     def places(self) -> str:
-        """The one that says where each download goes."""
+        """The file of the context that says where each download goes."""
         return f"inputs/{self.stage}.places"
 
     @property
     def local(self) -> set[str]:
-        """The hashes of those that are on this machine, which a build could not reach."""
+        """The hashes of the files from this machine, which a fetch stage cannot download."""
         return {pin.sha256 for pin in self.pins.values() if pin.origin and not pin.url}
 
     @property
     def carried(self) -> str:
-        """The folder of the context that holds those, each under its hash."""
+        """The folder of the context that holds the `local` files, each under its hash."""
         return f"inputs/{self.stage}.files"
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository that a fetch stage clones."""
+
     url: str
     commit: str
     tree: str
     folder: str
+    """For a submodule, its path in the clone."""
     ref: str
     carried: str | None
-    """Its folder in the context, for one on this machine, which a build could not reach."""
+    """For a local repository, which a fetch stage cannot reach, its copy in the context."""
 
     @classmethod
     def of(cls, pin: Pin, folder: str = "", ref: str | None = None) -> "Repository":
@@ -55,14 +58,14 @@ class Repository:
 
 @dataclass(frozen=True)
 class TreeInput:
-    """A tree, as HASH.tar."""
+    """An input stage that holds a git tree, as HASH.tar."""
 
     stage: str
     tree: str
 
     @property
     def changes(self) -> str:
-        """The folder of the context that says how to make it from its clone."""
+        """The folder of the context that says how to make the tree from its clone."""
         return f"inputs/{self.stage}"
 
 
@@ -72,6 +75,7 @@ class Clone:
 
     stage: str
     pin: TreePin | None
+    """None if the trees start from nothing, as the changed files of a package do."""
     trees: tuple[TreeInput, ...]
 
     @property

@@ -10,17 +10,18 @@ JIT_KEY = "imgbuild.jit.key"
 
 
 def labels(recipe: Recipe, lock: Lock) -> dict[str, str]:
+    """Return the standard OCI labels, the release's own, and imgbuild's. Later ones win."""
     oci = {"title": recipe.release.name, "version": recipe.name, "base.name": lock.base.image}
     if lock.base.digest:
         oci["base.digest"] = f"sha256:{lock.base.digest}"
-    if first := next((lock.sources[name] for name in recipe.release.sources), None):
-        oci["revision"] = first.commit
-        if not is_local(first.url):
-            oci["source"] = first.url
+    if main_source := next((lock.sources[name] for name in recipe.release.sources), None):
+        oci["revision"] = main_source.commit
+        if not is_local(main_source.url):
+            oci["source"] = main_source.url
     ours = {RELEASE_LABEL: recipe.name, LOCK_LABEL: lock.sha256}
     if lock.trial:
         ours[TRIAL_LABEL] = lock.trial
     if recipe.release.jit.caches:
         ours[JIT_CACHES] = ":".join(recipe.release.jit.caches)
-    given = recipe.release.labels | ours
-    return {f"org.opencontainers.image.{name}": value for name, value in oci.items()} | given
+    explicit = recipe.release.labels | ours
+    return {f"org.opencontainers.image.{name}": value for name, value in oci.items()} | explicit

@@ -20,18 +20,22 @@ from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, OverlayPin, PatchedPi
 from imgbuild.recipe.release import VENV
 from imgbuild.recipe.stage_name import Part, StageName, slug
 
-# With fewer, the compile itself takes little longer than a dry run.
+# With fewer CUDA files, the compile itself takes little longer than a dry run.
 _CUDA_FILES_FOR_A_DRY_RUN = 5
-_FOR_THE_LOADER = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
+# The files that affect the dynamic loader's cache: its own settings, and shared libraries.
+_LOADER_FILE = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
 # With fewer bytes of wheels, the gates hash every file in the time that it takes to skip some.
 WORTH_LISTING = 500 << 20
 
 
 class Sdist(NamedTuple):
+    """A source distribution that is built."""
+
     stage: StageName
     is_zip: bool
     groups: tuple[Group, ...]
     changes: "Overlay | None" = None
+    """The files that its patches change, if any."""
 
 
 class OwnToolchain(NamedTuple):
@@ -43,15 +47,23 @@ class OwnToolchain(NamedTuple):
 
 
 class Overlay(NamedTuple):
+    """The changed files of one package: of an overlay's base, or with `python.patches`."""
+
     stage: str
     folder: str
     """Empty for site-packages, or for the top of a source distribution."""
     deleted: tuple[str, ...]
     tree: str
+    """The git tree of the new and changed files."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that the templates need to know of a build.
+
+    A workspace's own templates use its attributes by name.
+    """
+
     recipe: Recipe
     lock: Lock
     layouts: Mapping[str, Layout]
@@ -75,8 +87,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         stages = [clone.stage for clone in self.clones]
-        if twice := {stage for stage in stages if stages.count(stage) > 1}:
-            message = f"two sources would both be the stage {min(twice)}"
+        if duplicates := {stage for stage in stages if stages.count(stage) > 1}:
+            message = f"two sources would both be the stage {min(duplicates)}"
             raise BadInput(message, "Rename one of them.")
 
     @property
@@ -85,6 +97,7 @@ class Plan:
 
     @property
     def venv(self) -> str | None:
+        """The folder of the image's virtual environment, if the build makes one."""
         return VENV if self.lock.python and not self.recipe.release.overlay else None
 
     @property
@@ -93,6 +106,7 @@ class Plan:
 
     @property
     def indexes(self) -> list[str]:
+        """The URLs of the release's indexes that may serve any package."""
         python = self.recipe.release.python
         return [index.url for index in python.indexes if not index.packages] if python else []
 
@@ -105,25 +119,27 @@ class Plan:
 
     @cached_property
     def debs(self) -> list[Files]:
+        """The input stages of apt packages."""
         sets = (Files(f"apt.{g}-debs", in_group(self.lock.debs, g)) for g in ("run", "build"))
         return [files for files in sets if files.pins]
 
     @cached_property
     def wheels(self) -> list[Files]:
-        built = {name: pin for name, pin in self.lock.wheels.items() if pin.is_sdist}
-        ready = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
-        sets = [Files("python.installer", in_group(ready, "installer"))]
-        sets += [Files(f"python.{g}-wheels", in_group(ready, g)) for g in ("run", "build")]
+        """The input stages of wheels and source distributions."""
+        sdists = {name: pin for name, pin in self.lock.wheels.items() if pin.is_sdist}
+        prebuilt = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
+        sets = [Files("python.installer", in_group(prebuilt, "installer"))]
+        sets += [Files(f"python.{g}-wheels", in_group(prebuilt, g)) for g in ("run", "build")]
         sets += [own.wheels for own in self.own_toolchains.values()]
         sets += [
             Files(f"{StageName.of_sdist(name)}.file", {name: pin})
-            for name, pin in sorted(built.items())
+            for name, pin in sorted(sdists.items())
         ]
         return [files for files in sets if files.pins]
 
     @cached_property
     def own_toolchains(self) -> dict[str, OwnToolchain]:
-        """By the stage of the source or source distribution."""
+        """The builds that need a toolchain of their own, by the stage of their source or sdist."""
         toolchains: dict[str, OwnToolchain] = {}
         for build, own in self.lock.python.builds.items() if self.lock.python else ():
             stage = StageName.of_source(build) if build in self.lock.sources else StageName(build)
@@ -132,24 +148,28 @@ class Plan:
         return toolchains
 
     def toolchain_of(self, stage: str, shared: str = "toolchain") -> str:
-        """What a stage of a source or source distribution starts from."""
+        """Return the stage that a stage of a source or source distribution starts from."""
         owners = self.own_toolchains
         own = owners.get(stage) or owners.get(stage.partition(".")[0])
         return own.stage if own else shared
 
     @property
     def own_files(self) -> Files | None:
+        """The input stage of the release's `files`."""
         return Files("files.downloads", self.lock.files) if self.lock.files else None
 
     @property
     def downloads(self) -> list[Files]:
+        """The input stages of the release's `files` and of each build's downloads."""
         return list(filter(None, [self.own_files, *(build.downloads for build in self.builds)]))
 
     @property
     def stored(self) -> list[Files]:
+        """All the input stages that hold files of the store."""
         return [*self.debs, *self.wheels, *self.downloads]
 
     def has(self, stage: str) -> bool:
+        """Return whether the plan has this input stage of files."""
         return any(files.stage == stage for files in self.stored)
 
     @property
@@ -168,7 +188,7 @@ class Plan:
 
     @property
     def install_last(self) -> list[str]:
-        """The wheels that win paths from others, in the order that leaves the locked winners."""
+        """The wheels that win shared paths, in an order of installation that lets them win."""
         python = self.recipe.release.python
         pins = self.lock.python
         winners = {overlap.winner for overlap in pins.overlaps} if pins else set()
@@ -177,7 +197,7 @@ class Plan:
 
     @cached_property
     def builds(self) -> list[SourceBuild]:
-        """In the release's order, but after those that they need."""
+        """The sources' builds: those that others need, then the rest in the release's order."""
         release = self.recipe.release
         names = dict.fromkeys([*release.needed_by(*release.builds), *release.builds])
         return [
@@ -186,10 +206,12 @@ class Plan:
 
     @property
     def replacing(self) -> list[SourceBuild]:
+        """The builds that replace files of wheels with links."""
         return [build for build in self.builds if build.settings.links]
 
     @property
     def has_workdir(self) -> bool:
+        """Whether the image has the layer `workdir`."""
         return bool(self.recipe.release.workdir or self.recipe.release.user)
 
     @property
@@ -200,7 +222,7 @@ class Plan:
 
     @cached_property
     def dry_runs(self) -> list[SourceBuild]:
-        """The builds that build/dry-run.j2 runs first."""
+        """The builds that get a dry run before their compile. See build/dry-run.j2."""
         dry_runs = []
         for build in self.builds:
             is_long = self.layouts[build.name].cuda_files >= _CUDA_FILES_FOR_A_DRY_RUN
@@ -211,17 +233,22 @@ class Plan:
 
     @cached_property
     def overlays(self) -> list[Overlay]:
+        """The changes to each package of an overlay's base."""
         pins = sorted(self.lock.overlay.items())
         return [self._changes(f"overlay.{slug(name)}", name, pin, pin.folder) for name, pin in pins]
 
     def patched_wheels(self, group: Group | None = None) -> list[Overlay]:
+        """Return the changes to each patched wheel, or to those of one group."""
         pins = in_group(self.lock.wheels, group) if group else self.lock.wheels
         return [
-            one for name, one in self._patched.items() if name in pins and not pins[name].is_sdist
+            changes
+            for name, changes in self._patched.items()
+            if name in pins and not pins[name].is_sdist
         ]
 
     @cached_property
     def _patched(self) -> dict[str, Overlay]:
+        """The changes to each package that `python.patches` changes."""
         return {
             name: self._changes(f"package.{name}", f"python/{name}", pin)
             for name, pin in sorted(self.lock.patched_packages.items())
@@ -229,18 +256,19 @@ class Plan:
         }
 
     def _changes(self, stage: str, name: str, pin: PatchedPin, folder: str = "") -> Overlay:
-        gone = [posixpath.join(folder, path) for path, blob in pin.changed.items() if not blob]
-        gone += pin.deleted_folders if isinstance(pin, OverlayPin) else ()
-        return Overlay(stage, folder, tuple(sorted(gone)), self.overlay_trees[name])
+        deleted = [posixpath.join(folder, path) for path, blob in pin.changed.items() if not blob]
+        deleted += pin.deleted_folders if isinstance(pin, OverlayPin) else ()
+        return Overlay(stage, folder, tuple(sorted(deleted)), self.overlay_trees[name])
 
     @property
     def deletes(self) -> bool:
-        """The image may lack files of the base. Any apt package's scripts can delete some."""
+        """Whether the image may delete files of the base. Any apt package's scripts can do so."""
         replaces = bool(self.lock.python and self.lock.python.replaces)
         return replaces or self.has("apt.run-debs") or any(o.deleted for o in self.overlays)
 
     @cached_property
     def clones(self) -> list[Clone]:
+        """The clone of each source and dependency, and an empty one for each changed package."""
         clones = []
         for build in self.builds:
             pin = self.lock.sources[build.name]
@@ -259,8 +287,11 @@ class Plan:
 
     @property
     def layers(self) -> list[Layer]:
-        """The classic store copies every layer above a changed one again, so the first source,
-        which changes most, comes last within each kind."""
+        """The layers over the base, lowest first, without those of the deletions and the lock.
+
+        The classic store copies every layer above a changed one again. So the first source, which
+        changes most often, comes last within each kind of layer.
+        """
         builds = self._by_stability
         layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
         layers += self.wheel_layers
@@ -270,41 +301,48 @@ class Plan:
         layers += [Layer("workdir")] if self.has_workdir else []
         for part in (Part.PYTHON, Part.PATCHED):
             layers += [Layer(build.stage.with_part(part)) for build in builds if build.folders]
-        layers += [Layer(one.stage) for one in (*self.patched_wheels("run"), *self.overlays)]
+        changed_packages = (*self.patched_wheels("run"), *self.overlays)
+        layers += [Layer(package.stage) for package in changed_packages]
         layers += [Layer("files")] if self.lock.files else []
         return [Layer("composition"), *layers] if layers else []
 
     @property
     def checked_layers(self) -> list[Layer]:
-        """Those that the stage `composition` checks. The loader's cache is made from the result."""
+        """The layers that the stage `composition` checks. `ldconfig` is made from their result."""
         layers = [layer for layer in self.layers if layer.stage not in ("composition", "ldconfig")]
         return [Layer("deletions.list"), *layers] if self.deletes else layers
 
     def is_sealed(self, layer: Layer) -> bool:
-        """Whether its stage is sure to have a listing. A builder's own template may make none."""
-        own = (b for b in self.builds if not self.recipe.has_standard_template(b.settings))
-        return all(StageName(layer.stage).owner != build.stage for build in own)
+        """Return whether a layer's stage is sure to be sealed, and so to have a listing.
+
+        A template of the workspace may not seal its stages.
+        """
+        custom = (b for b in self.builds if not self.recipe.has_standard_template(b.settings))
+        return all(StageName(layer.stage).owner != build.stage for build in custom)
 
     @property
     def _by_stability(self) -> list[SourceBuild]:
-        """But a source whose files must win over another's comes after it."""
+        """The builds in the order of their layers, which is the reverse of the release's.
+
+        But a source whose files must win over another's comes after it.
+        """
         order = list(self.recipe.release.builds)
 
-        def place(build: SourceBuild) -> tuple[int, bool, int]:
+        def rank(build: SourceBuild) -> tuple[int, bool, int]:
             package = self.lock.sources[build.name].package
             preference = self._preference(package.name) if package else 0
             return preference, bool(build.settings.overwrites), -order.index(build.name)
 
-        return sorted(self.builds, key=place)
+        return sorted(self.builds, key=rank)
 
     def _preference(self, project: str) -> int:
-        """Highest for the first name in `python.prefer`, and 0 for one that is not there."""
+        """Return a package's rank: highest for the first in `python.prefer`, 0 if not listed."""
         prefer = self.recipe.release.python.prefer if self.recipe.release.python else ()
         return len(prefer) - prefer.index(project) if project in prefer else 0
 
     @cached_property
     def wheels_set_apart(self) -> list[str]:
-        """The wheels of each layer but the last, which has the rest, as NAME[,NAME...]."""
+        """NAME[,NAME...] for each layer of wheels but the last, which has the rest."""
         pins = in_group(self.lock.wheels, "run")
         groups = group_wheels({name: pin.size for name, pin in pins.items() if not pin.is_sdist})
         return [",".join(group) for group in groups[:-1]]
@@ -316,27 +354,28 @@ class Plan:
 
     @property
     def compiled_layers(self) -> list[Layer]:
-        sdists = sorted(self.sdists, key=lambda one: self._preference(str(one.stage.sdist)))
+        """The layers of the run-time source distributions, and then of the sources' compiles."""
+        sdists = sorted(self.sdists, key=lambda sdist: self._preference(str(sdist.stage.sdist)))
         layers = [Layer(sdist.stage, "/out") for sdist in sdists if "run" in sdist.groups]
         return layers + [Layer(build.native_stage) for build in self._by_stability]
 
     @property
     def library_layers(self) -> list[Layer]:
-        """Those that the loader's cache is made from."""
-        has_library = any(map(_FOR_THE_LOADER.search, self.lock.files))
+        """The layers that the dynamic loader's cache is made from."""
+        has_library = any(map(_LOADER_FILE.search, self.lock.files))
+        pins = sorted(self.lock.overlay.items())
         overlays = [
             Layer(overlay.stage)
-            for overlay, (name, pin) in zip(
-                self.overlays, sorted(self.lock.overlay.items()), strict=True
-            )
-            if name == OTHER_FILES and any(_FOR_THE_LOADER.search(f"/{p}") for p in pin.changed)
+            for overlay, (name, pin) in zip(self.overlays, pins, strict=True)
+            if name == OTHER_FILES and any(_LOADER_FILE.search(f"/{p}") for p in pin.changed)
         ]
         return self.compiled_layers + overlays + ([Layer("files")] if has_library else [])
 
     @property
     def changing_layers(self) -> list[Layer]:
-        """Those that a change to Python files alone can touch."""
-        stages = {"files", *(one.stage for one in (*self.patched_wheels(), *self.overlays))}
+        """The top layers, which are the only ones that an edit of Python files can change."""
+        changed_packages = (*self.patched_wheels(), *self.overlays)
+        stages = {"files", *(package.stage for package in changed_packages)}
         return [
             layer
             for layer in self.layers
@@ -345,13 +384,17 @@ class Plan:
 
     @property
     def listed_layers(self) -> list[Layer]:
-        """Those whose paths the image lists, so that the gates can skip the layers below."""
+        """The layers whose paths the image lists, so that the gates can skip the layers below."""
         is_large = sum(p.size for p in in_group(self.lock.wheels, "run").values()) >= WORTH_LISTING
         layers = self.changing_layers
         return layers if is_large and all(map(self.is_sealed, layers)) else []
 
     def descriptions(self, build: SourceBuild) -> dict[str, object]:
-        """What the wheel builder's scripts are told of a source, by the name of its file."""
+        """Return the JSON files that describe a source to the wheel builder's scripts, by name.
+
+        If the source has hidden files, its native stage gets a second one with a placeholder for
+        the commit. A new commit alone then compiles nothing.
+        """
         pin = self.lock.sources[build.name]
         layout = self.layouts[build.name]
         if not pin.package:

@@ -1,4 +1,4 @@
-"""A plan as a Dockerfile, the small files that it mounts, and the keys that follow from them."""
+"""Renders a plan: its Dockerfile, the small files that it mounts, and its cache keys."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile import artifacts, keys, settings, templates
 from imgbuild.dockerfile.completeness import check_stages, image_stages
 from imgbuild.dockerfile.depth import check_depth
-from imgbuild.dockerfile.generated import generated, made_later
+from imgbuild.dockerfile.generated import generated_files, standalone_paths
 from imgbuild.dockerfile.labels import JIT_KEY
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import SourceBuild
@@ -22,16 +22,17 @@ from imgbuild.store.store import Store
 
 @dataclass(frozen=True)
 class Rendering:
-    """Everything that a build reads from the workspace, read once."""
+    """A rendered Dockerfile and its context: all that a build reads from the workspace."""
 
     plan: Plan
     files: Mapping[str, bytes]
-    """The context by name, less what only a fetch stage for a tree reads."""
+    """The files of the context by name, without those that only `imgbuild render` writes."""
     read: frozenset[str]
     """The names of the templates and scripts that went into it."""
     settings: Mapping[str, str]
-    """What decides the image besides its lock, for people to compare."""
+    """The settings that decide the image besides its lock, for people to compare."""
     key: str
+    """The build key, which is a digest of the whole context."""
     stage_keys: Mapping[str, str]
     with_compiler_cache: frozenset[str]
     """The stages that mount the compiler cache."""
@@ -44,54 +45,59 @@ class Rendering:
 
     @property
     def compile_keys(self) -> dict[str, str]:
+        """The stage key of each source's or source distribution's compile."""
         return {name: self.stage_keys[stage] for name, stage in self.compile_stages.items()}
 
     @property
     def artifact_keys(self) -> dict[str, str]:
+        """The `compile_keys` of the compiles that an artifact can stand in for."""
         stages = self.compile_stages
         return {n: key for n, key in self.compile_keys.items() if stages[n] in self.replaceable}
 
 
 def render(plan: Plan, store: Store | None = None) -> Rendering:
+    """Render a plan, and check any templates of the workspace. A store caches the templates."""
     recipe = plan.recipe
     values = {"plan": plan, "release": recipe.release, "lock": plan.lock}
     dockerfile, loaded = templates.fill(recipe.workspace, recipe.template, store, **values)
     stages = read_stages(dockerfile)
-    if own := [name for name in loaded if not recipe.workspace.is_built_in(name)]:
-        builders = {build.settings.template for build in plan.builds}.intersection(own)
-        standard = templates.fill_standard(recipe.workspace, builders, store, **values)
-        check_stages(plan, stages, read_stages(standard), _inputs(plan), own)
-        # What a command downloads is in no lock.
-        offline = image_stages(stages, _inputs(plan)).difference(_inputs(plan))
+    inputs = _input_contents(plan)
+    if own_templates := [name for name in loaded if not recipe.workspace.is_built_in(name)]:
+        builder_templates = {build.settings.template for build in plan.builds} & {*own_templates}
+        standard = templates.fill_standard(recipe.workspace, builder_templates, store, **values)
+        check_stages(plan, stages, read_stages(standard), inputs, own_templates)
+        # Take the network from the template's commands, since no lock pins what they download.
+        offline = image_stages(stages, inputs).difference(inputs)
         dockerfile = without_network(dockerfile, offline)
         stages = read_stages(dockerfile)
     check_depth(plan, stages[-1])
-    made = {name: text.encode() for name, text in generated(plan)}
-    mounted = dict(_mounted(recipe.workspace, stages, made.keys() | made_later(plan)))
-    files = made | mounted
+    generated = {name: text.encode() for name, text in generated_files(plan)}
+    provided = generated.keys() | standalone_paths(plan)
+    mounted = dict(_read_mounted(recipe.workspace, stages, provided))
+    files = generated | mounted
 
-    described = settings.describe(recipe, loaded | mounted)
-    dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(described)}\n"
-    # Also with no `jit.caches`, or the image would inherit the key of a base that imgbuild built.
+    facts = settings.describe(recipe, loaded | mounted)
+    dockerfile += f"\nLABEL {SETTINGS_LABEL}={settings.label(facts)}\n"
+    # Set this even with no `jit.caches`, or the image could inherit the JIT key of its base.
     own_files = settings.own_files(recipe, loaded | mounted)
     dockerfile += f"LABEL {JIT_KEY}={jit_key(recipe.release, plan.lock, own_files)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
-    replaceable = artifacts.replaceable(stages, plan.compile_stages.values())
+    replaceable = artifacts.replaceable_stages(stages, plan.compile_stages.values())
     return Rendering(
         plan,
         files | {"Dockerfile": dockerfile.encode()},
         read=frozenset(loaded | mounted),
-        settings=described,
+        settings=facts,
         key=key,
-        stage_keys=keys.stage_keys(stages, files, _inputs(plan)),
-        with_compiler_cache=frozenset(one.name for one in stages if one.mounts_compiler_cache),
+        stage_keys=keys.stage_keys(stages, files, inputs),
+        with_compiler_cache=frozenset(s.name for s in stages if s.mounts_compiler_cache),
         replaceable=replaceable,
     )
 
 
 def render_shares(plan: Plan, builds: Iterable[SourceBuild]) -> tuple[str, dict[str, bytes]]:
-    """The stages that a worker adds to the Dockerfile, and the scripts that they mount."""
+    """Return the stages that a worker adds to the Dockerfile, and the scripts that they mount."""
     workspace = plan.recipe.workspace
     values = {"plan": plan, "release": plan.recipe.release, "lock": plan.lock}
     text, _ = templates.fill(workspace, "build/share.j2", None, builds=list(builds), **values)
@@ -99,9 +105,10 @@ def render_shares(plan: Plan, builds: Iterable[SourceBuild]) -> tuple[str, dict[
     return text, {path: read(workspace, path).encode() for path in paths if workspace.find(path)}
 
 
-def _mounted(
+def _read_mounted(
     workspace: Workspace, stages: list[Stage], provided: set[str]
 ) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each file that stages mount or copy, unless `provided`."""
     paths = {path for stage in stages for path in stage.files} - provided - {"."}
     copied = {path for stage in stages for path in stage.copies}
     for path in sorted(paths):
@@ -116,7 +123,8 @@ def _mounted(
             yield name, read(workspace, name).encode()
 
 
-def _inputs(plan: Plan) -> dict[str, object]:
+def _input_contents(plan: Plan) -> dict[str, object]:
+    """Map each input stage to a value that identifies its content."""
     inputs: dict[str, object] = {"base": (plan.lock.base.key, plan.lock.platform)}
     for files in plan.stored:
         inputs[files.stage] = sorted((pin.sha256, pin.file) for pin in files.pins.values())

@@ -14,10 +14,12 @@ ENVIRONMENT = {
 
 
 def environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Return a build's environment, with Cargo offline and the pinned toolchain on the PATH."""
     return {**env, **ENVIRONMENT, "PATH": f"{HOME}/toolchain/bin:{env.get('PATH', '$PATH')}"}
 
 
 def config(git: GitCrates) -> str:
+    """Return Cargo's settings, which replace each source of crates with a local folder."""
     tables = {"crates-io": {"replace-with": "locked"}, "locked": {"directory": f"{HOME}/locked"}}
     for source in git:
         folder = f"locked-{source.key}"
@@ -31,7 +33,10 @@ def config(git: GitCrates) -> str:
 
 
 def links(git: GitCrates) -> Iterator[str]:
-    """Lines of LINK TARGET. A crate stays in its repository, since it may read files above it."""
+    """Yield a line LINK TARGET for each crate from git.
+
+    A crate is linked and not copied, since it may read files above it in its repository.
+    """
     for source, places in git.items():
         for name, path in places.items():
             yield f"{HOME}/locked-{source.key}/{name} /deps/{source.dep}/{path}\n"

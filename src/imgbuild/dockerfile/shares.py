@@ -1,15 +1,18 @@
-"""Which worker compiles which unit, as build/lib/compiler/share.sh reads it."""
+"""Divides the units of a compile among workers, for build/lib/compiler/share.sh."""
 
 from collections.abc import Mapping, Sequence
 
 
 def divide(times: Mapping[str, Mapping[str, float]], jobs: Sequence[int]) -> list[dict[str, bytes]]:
-    """The files `shares/STAGE` for each worker, from the known seconds of each stage's units.
+    """Return the files `shares/STAGE` for each worker.
 
-    The longest unit goes to the job that is free first, and so on. A worker's stages take turns,
-    so each stage is divided by itself. A unit with no known time is placed by a hash of its name.
+    `times` has the known seconds of each stage's units, and `jobs` each worker's number of jobs.
+    The longest unit goes to the job that is free first, and so on. A worker's stages take turns, so
+    each stage is divided by itself. share.sh places a unit with no known time by a hash of its
+    name.
     """
-    # In turns, so that the longest units, which need most memory, are on different workers.
+    # One slot for each job. Workers alternate, so that the longest units, which need most memory,
+    # go to different workers.
     slots = [w for turn in range(max(jobs)) for w, count in enumerate(jobs) if turn < count]
     files: list[dict[str, bytes]] = [{} for _ in jobs]
     for stage, units in times.items():
@@ -19,6 +22,7 @@ def divide(times: Mapping[str, Mapping[str, float]], jobs: Sequence[int]) -> lis
             slot = busy.index(min(busy))
             busy[slot] += seconds
             rows += f"{name}\t{slots[slot]}\t{round(seconds)}\n"
-        for worker, own in enumerate(files):
-            own[f"shares/{stage}"] = f"{worker} {' '.join(map(str, slots))}\n{rows}".encode()
+        for worker, worker_files in enumerate(files):
+            header = f"{worker} {' '.join(map(str, slots))}\n"
+            worker_files[f"shares/{stage}"] = (header + rows).encode()
     return files

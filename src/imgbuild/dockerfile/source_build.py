@@ -12,38 +12,42 @@ from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Build, Dep
 from imgbuild.recipe.stage_name import Part, StageName, slug
 
-# A stage that is given hidden files sees this in the place of the commit. See split.py.
+# The native stage of a source with hidden files sees this in place of the commit. See split.py.
 COMMIT_PLACEHOLDER = "b91e7d4f" * 5
 
 
 class Layer(NamedTuple):
+    """A layer of the image: the files in one folder of a stage."""
+
     stage: str
     folder: str = "/made/out"
 
 
 @dataclass(frozen=True)
 class SourceBuild:
-    """What a builder's template is given. It must seal /out in the stage STAGE.native."""
+    """The values for a builder's template, which must seal /out in the stage STAGE.native."""
 
     name: str
     stage: StageName
     settings: Build
     env: dict[str, str]
-    """The release's variables, and those that hand over the dependencies."""
+    """The release's variables, and those that tell the build where its dependencies are."""
     deps: dict[str, str]
     """The input stage of each dependency."""
     version: str
     folders: tuple[str, ...]
-    """Those of its Python packages, if files are hidden. See build/split.j2."""
+    """The folders of its Python packages, if files are hidden. See build/split.j2."""
     hidden: bool
-    """Some of its files are placeholders in the native stage."""
+    """Whether the native stage gets placeholders for some of its files."""
     native_version: str
     """The version that the native stage sees."""
     needs: tuple[Layer, ...] = ()
-    """Those of the sources that are installed for it."""
+    """The layers of the sources that are installed for this build."""
     is_needed: bool = False
+    """Whether another source's build needs this one."""
     downloads: Files | None = None
     predictions: Mapping[str, str] = field(default_factory=dict)
+    """The files that tell the compile which pins and downloads to check, by name."""
 
     @property
     def native_stage(self) -> StageName:
@@ -68,16 +72,18 @@ class SourceBuild:
         return bool(self.settings.outputs or self.settings.expect_extensions)
 
     def versioned(self, version: str) -> dict[str, str]:
+        """Return the variables that pass a version to the build, if the source has a version."""
         return dict.fromkeys(self.settings.version_env, version) if self.version else {}
 
 
 def source_build(
     release: Release, pin: SourcePin, name: str, layouts: Mapping[str, Layout]
 ) -> SourceBuild:
+    """Return the values for the template that builds the source `name`."""
     settings = release.builds[name]
     stage = StageName.of_source(name)
-    given = release.build_environment(name)
-    env = rust.environment(given) if settings.rust else given
+    release_env = release.build_environment(name)
+    env = rust.environment(release_env) if settings.rust else release_env
     for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
         dep = release.sources[name].deps.get(dep_name, Dep())
         folder = f"/deps/{dep_name}/{dep.subdir or ''}".rstrip("/")
@@ -88,6 +94,7 @@ def source_build(
             env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '$CMAKE_ARGS')} {option}".strip()
     layout = layouts[name]
     version = (pin.package and pin.package.version) or ""
+    downloads = Files(stage.with_part(Part.DOWNLOADS), _by_stage_path(name, pin.placed))
     return SourceBuild(
         name=name,
         stage=stage,
@@ -105,9 +112,7 @@ def source_build(
         ),
         predictions=layout.predictions,
         is_needed=name in release.needed_by(*release.builds),
-        downloads=Files(stage.with_part(Part.DOWNLOADS), _placed(name, pin.placed))
-        if pin.placed
-        else None,
+        downloads=downloads if pin.placed else None,
     )
 
 
@@ -116,13 +121,12 @@ def _layers_of(name: str, layout: Layout) -> list[Layer]:
     return [Layer(stage.with_part(part)) for part in (Part.NATIVE, *layout.parts)]
 
 
-def _placed(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
-    """By their paths in the source's stages."""
+def _by_stage_path(source: str, pins: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
+    """Return a source's downloads by their absolute paths in its stages."""
 
     def place(name: str) -> str:
-        is_rust = name.startswith(CARGO)
-        return (
-            f"{rust.HOME}/packed/{name.removeprefix(CARGO)}" if is_rust else f"/src/{source}/{name}"
-        )
+        if name.startswith(CARGO):
+            return f"{rust.HOME}/packed/{name.removeprefix(CARGO)}"
+        return f"/src/{source}/{name}"
 
     return {place(name): pin for name, pin in pins.items()}

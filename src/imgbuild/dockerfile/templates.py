@@ -21,7 +21,10 @@ from imgbuild.store.store import Store
 def fill(
     workspace: Workspace, name: str, store: Store | None, **values: object
 ) -> tuple[str, dict[str, bytes]]:
-    """A template's text, and the templates that were loaded for it. A store saves time."""
+    """Render a template. Return its text, and the source of each template that it loaded.
+
+    With a store, compiled templates are cached there.
+    """
     loaded = {}
 
     def load(other: str) -> str:
@@ -29,22 +32,22 @@ def fill(
         loaded[other] = source.encode()
         return source
 
-    return _filled(load, name, store, values), loaded
+    return _render(load, name, store, values), loaded
 
 
 def fill_standard(
     workspace: Workspace, without: Collection[str], store: Store | None, **values: object
 ) -> str:
-    """The Dockerfile that the built-in templates give, with some templates left empty."""
+    """Return the Dockerfile that the built-in templates give. Those in `without` are left empty."""
     library = Workspace(LIBRARY, workspace.revision)
 
     def load(name: str) -> str:
         return "" if name in without else read(library, name)
 
-    return _filled(load, DEFAULT_TEMPLATE, store, values)
+    return _render(load, DEFAULT_TEMPLATE, store, values)
 
 
-def _filled(
+def _render(
     load: Callable[[str], str], name: str, store: Store | None, values: Mapping[str, object]
 ) -> str:
     environment = _environment(load)
@@ -54,13 +57,14 @@ def _filled(
         environment.bytecode_cache = jinja2.FileSystemBytecodeCache(
             str(folder), f"%s-{program_digest()[:16]}"
         )
-    with _explained(name):
+    with _reporting_errors(name):
         text = environment.get_template(name).render(**values)
     return re.sub(r"\n{3,}", "\n\n", text)
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _reporting_errors(name: str) -> Iterator[None]:
+    """Turn Jinja's errors into messages for the user."""
     try:
         yield
     except jinja2.TemplateSyntaxError as error:
@@ -99,17 +103,18 @@ def _shell_words(words: str | Iterable[str]) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Return text in a Dockerfile's double quotes, in which no variable is expanded."""
     return '"' + re.sub(r'[\\"$]', r"\\\g<0>", _one_line(text)) + '"'
 
 
 def _assignment(name: str, value: str) -> str:
-    """Only a variable's own name is expanded, so that a path can be added to."""
+    """Return NAME="VALUE" for ENV. Only $NAME itself is expanded, so a path can be extended."""
     pieces = split_on_own_name(name, value)
     return f'{name}="' + f"${{{name}}}".join(_quoted(piece)[1:-1] for piece in pieces) + '"'
 
 
 def _script(name: str) -> str:
-    """The file that `m.scripts(NAME)` mounts: ours if we have one of that name, else the user's."""
+    """Return the file that `m.scripts(NAME)` mounts: imgbuild's if it has one, else the user's."""
     name = name if "/" in name else f"build/{name}"
     return private_scripts().get(name, name)
 

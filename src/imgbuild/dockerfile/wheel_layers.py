@@ -13,9 +13,9 @@ LARGEST_SHARED_LAYER = 1 << 30
 
 
 def group_wheels(sizes: Mapping[str, int]) -> list[tuple[str, ...]]:
-    """The names in each layer: large wheels alone, and then the rest, which change more often.
+    """Return the names in each layer: each large wheel alone, then the rest, which change more.
 
-    A wheel's layer follows from its own name and size, so adding, removing or updating one moves no
+    A wheel's layer follows from its own name and size. So adding, removing or updating one moves no
     other, unless that takes a shared layer across its limit.
     """
     large = sorted(name for name, size in sizes.items() if size >= OWN_LAYER_FROM)
