@@ -1,5 +1,8 @@
-"""A bundle: a plain tar whose first member lists the hash of every other, and whose last is the
-hash of that list."""
+"""Reads and writes bundles.
+
+A bundle is a plain tar. Its first member is a manifest with the hash of every file, and its last is
+the hash of that manifest.
+"""
 
 import hashlib
 import io
@@ -15,14 +18,15 @@ from imgbuild.core.hashing import sha256
 
 FORMAT = 1
 _MANIFEST = "bundle.json"
-_SEAL = "bundle.sha256"
+_MANIFEST_HASH = "bundle.sha256"
 _MAX_MANIFEST = 16 << 20
 
 
 def write_bundle(path: Path, about: Mapping[str, object], members: Mapping[str, Path]) -> None:
+    """Write a bundle of some files, by member name. `about` is added to its manifest."""
     hashes = {name: hash_file(file) for name, file in members.items()}
-    listed = {"format": FORMAT, **about, "members": hashes}
-    manifest = json.dumps(listed, indent=2, sort_keys=True).encode()
+    fields = {"format": FORMAT, **about, "members": hashes}
+    manifest = json.dumps(fields, indent=2, sort_keys=True).encode()
     with replacing(path) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
 
         def add(name: str, content: IO[bytes], size: int) -> None:
@@ -34,13 +38,13 @@ def write_bundle(path: Path, about: Mapping[str, object], members: Mapping[str, 
         for name, file in sorted(members.items()):
             with file.open("rb") as content:
                 add(name, content, file.stat().st_size)
-        add(_SEAL, io.BytesIO(sha256(manifest).encode()), 64)
+        add(_MANIFEST_HASH, io.BytesIO(sha256(manifest).encode()), 64)
 
 
 def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
-    """Check all of a bundle, and return its manifest and where each member now is in a folder.
+    """Unpack a bundle into a folder and check it. Return its manifest and each member's path.
 
-    A member's name is never used as a path here.
+    The files get numbers for names, so a member's name can never lead out of the folder.
     """
     try:
         with tarfile.open(path, "r|*", bufsize=1 << 16) as archive:
@@ -48,16 +52,18 @@ def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Pat
             name, content = next(entries, ("", None))
             if name != _MANIFEST or not content:
                 raise BadInput(f"{path} is not a bundle")
-            listed = content.read(_MAX_MANIFEST)
-            manifest = _manifest(listed, path)
+            manifest_bytes = content.read(_MAX_MANIFEST)
+            manifest = _parse_manifest(manifest_bytes, path)
             members: dict[str, Path] = {}
             for name, content in entries:
-                if name == _SEAL and content and members.keys() == manifest["members"].keys():
-                    if content.read(65) == sha256(listed).encode():
+                is_complete = members.keys() == manifest["members"].keys()
+                if name == _MANIFEST_HASH and content and is_complete:
+                    if content.read(65) == sha256(manifest_bytes).encode():
                         return manifest, members
                     break
                 members[name] = folder / str(len(members))
-                if not content or _copy(content, members[name]) != manifest["members"].get(name):
+                expected = manifest["members"].get(name)
+                if not content or _copy_and_hash(content, members[name]) != expected:
                     raise _damaged(path, f"{name} is not as listed")
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         if error.filename != str(path):
@@ -68,20 +74,20 @@ def read_bundle(path: Path, folder: Path) -> tuple[dict[str, Any], dict[str, Pat
     raise _damaged(path, "it is truncated, or its list has been changed")
 
 
-def _manifest(listed: bytes, path: Path) -> dict[str, Any]:
+def _parse_manifest(content: bytes, path: Path) -> dict[str, Any]:
     try:
-        manifest = dict(json.loads(listed))
-        found = int(manifest["format"])
+        manifest = dict(json.loads(content))
+        version = int(manifest["format"])
         manifest["members"] = dict(manifest.get("members", {}))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(path, "its list cannot be read") from None
-    if found > FORMAT:
-        message = f"{path} has bundle format {found}, and this imgbuild reads up to {FORMAT}"
+    if version > FORMAT:
+        message = f"{path} has bundle format {version}, and this imgbuild reads up to {FORMAT}"
         raise BadInput(message, "Upgrade imgbuild.")
     return manifest
 
 
-def _copy(content: IO[bytes], path: Path) -> str:
+def _copy_and_hash(content: IO[bytes], path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("wb") as file:
         while block := content.read(1 << 20):

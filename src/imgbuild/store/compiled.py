@@ -1,4 +1,4 @@
-"""What compiles have left in the store: artifacts, and copies of compiler and JIT caches."""
+"""The results of compiles in the store: artifacts, and copies of compiler and JIT caches."""
 
 import time
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ _PRECISION = 60  # Seconds. The time of last use is not written more often.
 
 @dataclass(frozen=True)
 class Entry:
-    """A tar among the store's files."""
+    """The record of one tar file in the store."""
 
     key: str
     source: str
@@ -28,10 +28,13 @@ _JIT_CACHES = Durable("jit-caches", Entry)
 
 @dataclass(frozen=True)
 class Collection:
+    """The entries of one kind, by key. `gc` removes the least recently used first."""
+
     store: Store
     kind: Durable[Entry]
 
     def find(self, key: str) -> Entry | None:
+        """Return the entry of a key if its file is intact, and mark it as used."""
         entry = self.store.recall(self.kind, key)
         if not entry or entry.key != key or not self.store.has(entry.sha256):
             return None
@@ -40,14 +43,14 @@ class Collection:
         return entry
 
     def add(self, key: str, source: str, file: Path) -> Entry:
-        """Move a file from a scratch folder into the store."""
+        """Move a file from a scratch folder into the store, and record it under a key."""
         size = file.stat().st_size
         entry = Entry(key, source, self.store.admit(file), size, time.time())
         self._record(entry)
         return entry
 
     def entries(self) -> list[Entry]:
-        """The most recently used first. Their files may be gone."""
+        """Return all entries, the most recently used first. Their files may be gone."""
         return sorted(self.store.records(self.kind), key=lambda entry: -entry.last_used)
 
     def forget(self, entry: Entry) -> None:
@@ -58,15 +61,15 @@ class Collection:
 
 
 def artifacts(store: Store) -> Collection:
-    """The output of each compiling stage, by its stage key."""
+    """Return the outputs of compiling stages, by stage key."""
     return Collection(store, _ARTIFACTS)
 
 
 def compiler_caches(store: Store) -> Collection:
-    """The cache entries that the last compile of each release's source used."""
+    """Return the compiler cache entries that each source's last compile used, for each release."""
     return Collection(store, _COMPILER_CACHES)
 
 
 def jit_caches(store: Store) -> Collection:
-    """What images have compiled while they ran, by JIT key, GPU and driver."""
+    """Return the caches that images filled while they ran, by JIT key, GPU and driver."""
     return Collection(store, _JIT_CACHES)

@@ -1,7 +1,9 @@
 """Records are JSON values in the store. Each kind is declared once, beside the code that uses it.
 
-_SIZES = Memo("sizes", list[int])
-sizes = store.memo(_SIZES, key, measure)
+For example:
+
+    _SIZES = Memo("sizes", list[int])
+    sizes = store.memo(_SIZES, key, measure)
 """
 
 import functools
@@ -30,6 +32,7 @@ class Kind(Generic[T]):
     """A kind of record: its folder in the store, and the type of its values."""
 
     declared: ClassVar[set[str]] = set()
+    """The folders of all kinds, so that no two kinds share one."""
 
     def __init__(self, folder: str, model: type[T], upgrade: Callable[[Any], Any] | None) -> None:
         assert folder not in self.declared, f"the record {folder} is declared twice"
@@ -39,6 +42,7 @@ class Kind(Generic[T]):
         self._upgrade = upgrade
 
     def file_name(self, key: object) -> str:
+        """Return the path of a key's record, from the top of the store."""
         return f"{self.folder}/{digest(key)[:40]}.json"
 
     def read(self, path: Path) -> T | None:
@@ -55,6 +59,7 @@ class Kind(Generic[T]):
         return None
 
     def write(self, path: Path, value: T) -> None:
+        """Write a record atomically, with a digest by which `read` detects damage."""
         plain = self._adapter.dump_python(value, mode="json", exclude_defaults=True)
         write(path, json.dumps({"check": digest(plain), "value": plain}))
 
