@@ -1,4 +1,4 @@
-"""From a plan to an image, on a builder."""
+"""Builds the image of a rendering on a BuildKit builder, and keeps its artifacts."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,8 +29,11 @@ _IMAGE_STAGE = "imgbuild.image"
 
 @dataclass(frozen=True)
 class Options:
+    """How to build, as the command line gives it. None of these changes the image."""
+
     jobs: int | None = None
     builder: str | None = None
+    """The name of a buildx builder."""
     cache_from: Sequence[str] = ()
     cache_to: Sequence[str] = ()
     ignore_resources: bool = False
@@ -54,10 +57,11 @@ def assemble(
     """Build an image into the task's engine, under a tag.
 
     Each source is compiled, unless it has an artifact among the `stored`. `installs` says whether
-    the packages differ from the last build's. `driver` is the newest CUDA version of the GPU.
+    the packages differ from the last build's. `driver` is the newest CUDA version that the GPU's
+    driver supports, if that is known.
     """
-    reading = [f"--cache-from={spec}" for spec in options.cache_from]
-    flags = reading + [f"--cache-to={spec}" for spec in options.cache_to]
+    cache_from = [f"--cache-from={spec}" for spec in options.cache_from]
+    flags = cache_from + [f"--cache-to={spec}" for spec in options.cache_to]
     if options.no_cache:
         # --no-cache also empties a build's cache mounts, so use a separate compiler cache.
         rendering = render(replace(rendering.plan, compiler_cache="imgbuild-no-cache"))
@@ -81,62 +85,59 @@ def assemble(
                 if not options.no_cache:
                     artifacts.fill_compiler_cache(buildkit)
                     share_compile(buildkit, jobs, options.workers, profile)
-                image = _within_memory(buildkit, tag, flags, jobs, driver, profile)
+                image = _build_within_memory(buildkit, tag, flags, jobs, driver, profile)
             else:
-                image = _build(buildkit, tag, flags, 1, "", profile)
+                image = _build_in_order(buildkit, tag, flags, jobs=1, driver="", profile=profile)
         except BuildFailed:
             artifacts.raise_if_damaged(buildkit)
-            if not options.no_cache:
-                artifacts.save(buildkit, profile.finished, reading)
+            if not options.no_cache:  # Keep the compiles that finished before the failure.
+                artifacts.save(buildkit, profile.finished, cache_from)
             raise
         finally:
             with suppress(OSError):
                 profile.report()
         if not options.no_cache:
-            artifacts.save(buildkit, rendering.compile_stages.values(), reading)
+            artifacts.save(buildkit, rendering.compile_stages.values(), cache_from)
     if builder.engine is not task.engine:
         return transfer(image, builder.engine, task.engine, tag, task.store)
     return image
 
 
-def _within_memory(
+def _build_within_memory(
     buildkit: BuildKit, tag: str, flags: Sequence[str], jobs: int, driver: str, profile: Profile
 ) -> Image:
-    """Build, and go on with half the jobs whenever a compiler runs out of memory."""
+    """Build the image, and retry with half the jobs whenever a compiler runs out of memory."""
     while True:
         try:
-            return _build(buildkit, tag, flags, jobs, driver, profile)
+            return _build_in_order(buildkit, tag, flags, jobs, driver, profile)
         except OutOfMemory as error:
             if jobs == 1:
                 error.advice = f"That was with one job. Free some memory. {error.advice}"
                 raise
             jobs //= 2
-            fewer = plural(jobs, "job")
-            events.warn(
-                Warn.SLOWER, f"{error.message}; retrying from the compiler cache with {fewer}"
-            )
+            retrying = f"retrying from the compiler cache with {plural(jobs, 'job')}"
+            events.warn(Warn.SLOWER, f"{error.message}; {retrying}")
 
 
-def _build(
+def _build_in_order(
     buildkit: BuildKit, tag: str, flags: Sequence[str], jobs: int, driver: str, profile: Profile
 ) -> Image:
     """Build the image, and once more if Docker wrote a layer's files in the wrong order."""
     builder = buildkit.builder
-    build = partial(
-        buildkit.build_image, tag, jobs=jobs, driver=driver, observer=profile.observer()
-    )
+    observer = profile.observer()
+    build = partial(buildkit.build_image, tag, jobs=jobs, driver=driver, observer=observer)
     own_layers = len(buildkit.plan.layers) + 1  # The lock has a layer too.
 
     def is_in_order(image: Image) -> bool:
-        return bool(builder.name) or not is_misordered(
-            builder.engine, image, own_layers, buildkit.store
-        )
+        if builder.name:  # Only an engine's own builder has this fault.
+            return True
+        return not is_misordered(builder.engine, image, own_layers, buildkit.store)
 
     if is_in_order(image := build(flags)):
         return image
     events.note("Docker wrote a layer in an unusual order, so the layers are copied again")
-    again = [] if "--no-cache" in flags else [f"--no-cache-filter={_IMAGE_STAGE}"]
-    if not is_in_order(image := build([*flags, *again])):
+    uncached = [] if "--no-cache" in flags else [f"--no-cache-filter={_IMAGE_STAGE}"]
+    if not is_in_order(image := build([*flags, *uncached])):
         events.warn(
             Warn.IDENTITY,
             "a layer is still in an unusual order. Its files are right, but other builds "

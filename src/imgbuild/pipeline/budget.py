@@ -12,12 +12,16 @@ _OVERRIDE = "or go ahead with --ignore-resources"
 
 
 def jobs_that_fit(release: Release, resources: Resources, requested_jobs: int | None) -> int:
+    """Return the requested jobs, or else as many as cores and memory allow, up to `jobs.max`."""
     fits = requested_jobs or min(resources.cores, resources.free_memory // release.jobs.memory)
     return max(min(fits, release.jobs.max), 1)
 
 
 def check_memory(release: Release, resources: Resources, engine: Engine | None) -> None:
-    """`engine` is the one whose containers share the builder's memory. They are never stopped."""
+    """Raise if one compile job does not fit, or if memory is low while a container holds the GPU.
+
+    `engine` is the one whose containers share the builder's memory. They are never stopped.
+    """
     envs = [release.toolchain.env, *(build.env for build in release.builds.values())]
     threads = max(int(n) if (n := env.get("NVCC_THREADS", "")).isdecimal() else 1 for env in envs)
     needed = release.jobs.memory * threads

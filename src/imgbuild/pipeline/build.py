@@ -25,12 +25,13 @@ from imgbuild.pipeline.task import Task
 def build(
     task: Task, options: Options, *, frozen: bool = False, push_to: Sequence[str] = ()
 ) -> Outcome:
+    """Lock, build and gate a release. If it passes, tag it and push it to each of `push_to`."""
     with task.writing_candidate():
         resolved = lock_for_build(task, frozen=frozen)
         mention_missing_baselines(task)
         rendering = task.render(resolved)
         with remembering_failure(task.recipe, task.store):
-            image = candidate(task, rendering, options)
+            image = build_candidate(task, rendering, options)
         outcome = run_gates(task, rendering.plan.lock, image, reuse=True, rendering=rendering)
         outcome = tag(task, outcome)
         outcome = push(task, outcome, push_to)
@@ -39,10 +40,10 @@ def build(
 
 
 def lock_for_build(task: Task, *, frozen: bool = False) -> Resolved:
-    """Run every check of `check`, check the engine too, and write the lock."""
+    """Resolve the release and check the engine. Raise all their errors, or write the lock."""
     findings = Findings()
-    with task.writing_lock_file(), ThreadPoolExecutor(1) as meanwhile:
-        engine_check = meanwhile.submit(findings.attempt, "engine", task.engine.require)
+    with task.writing_lock_file(), ThreadPoolExecutor(1) as background:
+        engine_check = background.submit(findings.attempt, "engine", task.engine.require)
         resolved = resolve(task.origins, task.recipe.read_lock())
         engine_check.result()
         resolved = replace(resolved, findings=all_checked(resolved.findings) + findings.all())
@@ -50,8 +51,8 @@ def lock_for_build(task: Task, *, frozen: bool = False) -> Resolved:
     return resolved
 
 
-def candidate(task: Task, rendering: Rendering, options: Options) -> Image:
-    """Build the image that a rendering describes, without running any gate."""
+def build_candidate(task: Task, rendering: Rendering, options: Options) -> Image:
+    """Return the image that a rendering describes, and build it if needed. No gate runs."""
     recipe, store, lock = task.recipe, task.store, rendering.plan.lock
     last = last_build.recall(recipe, store)
     if image := _unchanged_image(task, rendering, last, options):
@@ -63,13 +64,15 @@ def candidate(task: Task, rendering: Rendering, options: Options) -> Image:
     stored = {} if options.cache_to else stored_artifacts(store, rendering)
     to_compile = [source for source in rendering.compile_stages if source not in stored]
     last_build.announce(rendering, last, to_compile)
-    # Before the downloads, which are long too.
-    driver = check_gpu(recipe, task.origins.base(lock.base), lock, options) if to_compile else ""
+    # Check the GPU before the downloads, since they take long too.
+    base = task.origins.base(lock.base)
+    driver = check_gpu(recipe, base, lock, options) if to_compile else ""
     fetch(task.origins, lock)
     installs = not last or last.lock.stored() != lock.stored()
     image = assemble(
         task, rendering, task.candidate, options, stored, installs=installs, driver=driver
     )
+    # Our locks are in the store, so they do not stop a build with another store on this engine.
     if image.labels.get(KEY_LABEL) != rendering.key:
         message = f"another build took the tag {task.candidate} before this one could be gated"
         raise BuildFailed(message, "Run it again, and give each workspace its own 'name'.")
@@ -84,6 +87,7 @@ def _unchanged_image(
     if not last or last.key != rendering.key or options.cache_to:
         return None
     stored = stored_artifacts(task.store, rendering)
+    # An artifact that must be sent and is not in the store can only come from a build.
     if options.artifacts_to and stored.keys() != rendering.artifact_keys.keys():
         return None
     return last_build.find_image(task.engine, last, task.recipe.tag, task.candidate)

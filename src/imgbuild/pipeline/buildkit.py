@@ -25,14 +25,17 @@ from imgbuild.store.store import Store
 
 @dataclass(frozen=True)
 class BuildKit:
+    """One rendering on one BuildKit builder. It prepares the contexts once, for all its runs."""
+
     rendering: Rendering
     builder: Builder
     base: BaseImage
-    """On the engine that receives the image, which need not be the builder's."""
+    """The base on the engine that receives the image, which need not be the builder's engine."""
     scratch: Path
     artifacts: Mapping[str, Entry] = field(default_factory=dict)
-    """By source. Each takes the place of that source's compile."""
+    """The artifact that replaces each source's compile, for the sources that have one."""
     worker: str | None = None
+    """The name of the worker, if this builder compiles only a share for another."""
 
     @property
     def plan(self) -> Plan:
@@ -52,7 +55,11 @@ class BuildKit:
         cached: StepTest | None = None,
         observer: Observer | None = None,
     ) -> Image:
-        """Build an image on the builder's own engine. `driver` is its newest CUDA version."""
+        """Build the image on the builder's own engine, and return it.
+
+        `driver` is the newest CUDA version that the GPU's driver supports. The build stops if a
+        step for which `cached` is true has to run.
+        """
         flags = [*flags, self.builder.image_output(tag)]
         self._run([*flags, *self._secrets(jobs=str(jobs), driver=driver)], {}, cached, observer)
         if not (image := self.builder.engine.image(tag)):
@@ -73,14 +80,15 @@ class BuildKit:
         cached: StepTest | None = None,
         observer: Observer | None = None,
     ) -> None:
-        """Run a stage that no release is made from.
+        """Build the stage `target`, and not the release's image.
 
-        It may be `added` to the Dockerfile, and read more `files` and `inputs`. Its own files go
-        into the folder `output`, or the image `tag`.
+        `added` is appended to the Dockerfile, `files` are added to the context, and `inputs` are
+        further named contexts. The stage's files go into the image `tag` or the folder `output`.
+        With neither, they stay in BuildKit's cache.
         """
         write_files(self.scratch, {"Dockerfile": f"{self._dockerfile}\n{added}".encode()})
-        new = {name: content for name, content in files.items() if name not in self.rendering.files}
-        write_files(self._context, new)
+        new_files = {name: files[name] for name in files if name not in self.rendering.files}
+        write_files(self._context, new_files)
         flags = [*flags, f"--file={self.scratch / 'Dockerfile'}", f"--target={target}"]
         if tag:
             flags.append(self.builder.image_output(tag))
@@ -92,8 +100,8 @@ class BuildKit:
 
     @cached_property
     def base_name(self) -> str:
-        """How the builder names the base: by its alias on an engine, else as a context."""
-        return _give_base(self.base, self.builder, self.scratch)
+        """The builder's name for the base: an alias on an engine, or else a context's URL."""
+        return _provide_base(self.base, self.builder, self.scratch)
 
     def _run(
         self,
@@ -102,10 +110,10 @@ class BuildKit:
         cached: StepTest | None,
         observer: Observer | None,
     ) -> None:
-        base = "--build-context=base" if self.builder.name else "--build-arg=BASE"
+        base_flag = "--build-context=base" if self.builder.name else "--build-arg=BASE"
         self.builder.build(
             self._context,
-            [f"--platform={self.base.platform}", f"{base}={self.base_name}", *flags],
+            [f"--platform={self.base.platform}", f"{base_flag}={self.base_name}", *flags],
             self._inputs | dict(inputs),
             self._log,
             cached=cached,
@@ -113,10 +121,10 @@ class BuildKit:
         )
 
     def _secrets(self, **values: str) -> list[str]:
-        """Return the flags for settings that must not be part of the cache key."""
-        given = {name: value.encode() for name, value in values.items() if value}
-        folder = write_files(self.scratch / "secrets", given)
-        return [csv_option("secret", id=name, src=folder / name) for name in given]
+        """Return the flags that pass values as secrets, which are no part of the cache key."""
+        secrets = {name: value.encode() for name, value in values.items() if value}
+        folder = write_files(self.scratch / "secrets", secrets)
+        return [csv_option("secret", id=name, src=folder / name) for name in secrets]
 
     @cached_property
     def _log(self) -> Path:
@@ -126,13 +134,16 @@ class BuildKit:
 
     @cached_property
     def _dockerfile(self) -> str:
+        """The rendered Dockerfile, with the artifacts in place of their compiles."""
         stages = self.plan.compile_stages
         hashes = {stages[source]: entry.sha256 for source, entry in self.artifacts.items()}
         return artifacts.with_artifacts(self.rendering.files["Dockerfile"].decode(), hashes)
 
     @cached_property
     def _context(self) -> Path:
-        # BuildKit keeps the last upload for each name of this folder, so releases share theirs.
+        """The folder of the main context."""
+        # BuildKit keeps its last upload for each folder name, so the releases of an image share
+        # one.
         name = self.plan.recipe.release.name.rpartition("/")[2]
         files = {**self.rendering.files, "Dockerfile": self._dockerfile.encode()}
         return write_files(self.scratch / "context" / name, files)
@@ -142,20 +153,24 @@ class BuildKit:
         return named_contexts(self.store, self.plan, self.artifacts, self._dockerfile)
 
 
-def _give_base(base: BaseImage, builder: Builder, scratch: Path) -> str:
-    """Make the base available to a builder, and return its name there."""
+def _provide_base(base: BaseImage, builder: Builder, scratch: Path) -> str:
+    """Make the base available to a BuildKit builder, and return its name there.
+
+    The builder pulls it if it can. Otherwise it gets a copy from our engine: a standalone builder
+    as an OCI layout, and another engine as an image.
+    """
     pin = base.pin
     can_pull = pin.digest and not base.offline
     if builder.name and can_pull:
         return f"docker-image://{pin.reference}"
-    elsewhere = builder.engine is not base.engine
-    if elsewhere and (can_pull or bases.find(builder.engine, pin, base.platform)):
+    is_other_engine = builder.engine is not base.engine
+    if is_other_engine and (can_pull or bases.find(builder.engine, pin, base.platform)):
         return bases.provide(builder.engine, pin, base.platform, offline=base.offline)
     alias = base.provide()
     if builder.name:
         base.engine.docker("save", f"--output={scratch / 'base.tar'}", alias)
         shutil.unpack_archive(scratch / "base.tar", scratch / "base")
         return f"oci-layout://{scratch / 'base'}:{alias.rpartition(':')[2]}"
-    if elsewhere and (image := base.engine.image(alias)):
+    if is_other_engine and (image := base.engine.image(alias)):
         transfer(image, base.engine, builder.engine, alias, base.store)
     return alias

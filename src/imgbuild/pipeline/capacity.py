@@ -1,4 +1,4 @@
-"""Checks a builder's disk and memory before a build, and chooses the number of jobs."""
+"""Checks a BuildKit builder's disk and memory before a build, and chooses the number of jobs."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from imgbuild.recipe.load import read
 
 @dataclass(frozen=True)
 class Capacity:
+    """The resources of one builder. They are measured once, when first needed."""
+
     buildkit: BuildKit
 
     @cached_property
@@ -26,7 +28,10 @@ class Capacity:
         return resources.measure(buildkit.builder, base, platform, script, buildkit.scratch)
 
     def check_disk(self, to_compile: Collection[str], *, cached: bool) -> None:
-        """With `cached`, the packages of earlier builds count as being on the disk already."""
+        """Raise if the builder's disk is too small for the build.
+
+        With `cached`, the packages of earlier builds count as being on the disk already.
+        """
         builder, store = self.buildkit.builder, self.buildkit.store
         earlier = locks_built_on(builder.engine, store) if cached else []
         # A standalone builder keeps each layer as an archive too.

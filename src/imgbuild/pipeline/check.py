@@ -11,7 +11,10 @@ from imgbuild.pipeline.task import Task
 
 
 def check(task: Task, *, frozen: bool, watch: bool = False) -> Resolved:
-    """With `frozen`, a lock that is not up to date is an error too."""
+    """Resolve and render a release, and return it with all the findings. No lock is written.
+
+    With `frozen`, a lock that is not up to date is an error too. `watch` also looks for moved refs.
+    """
     recipe = task.recipe
     previous = recipe.read_lock()
     findings = Findings()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from imgbuild.core import process
-from imgbuild.dockerfile.artifacts import input_of
+from imgbuild.dockerfile.artifacts import context_name
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.syntax import read_stages
 from imgbuild.inputs.git.objects import Objects
@@ -14,7 +14,10 @@ from imgbuild.store.store import Store
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
-    """Write with fixed modes, ignoring the umask, since modes are part of BuildKit's cache key."""
+    """Write files into a folder, and return the folder.
+
+    The files' modes are fixed whatever the umask is, since they are part of BuildKit's cache key.
+    """
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -25,22 +28,25 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
 def named_contexts(
     store: Store, plan: Plan, artifacts: Mapping[str, Entry], dockerfile: str
 ) -> dict[str, str]:
-    """Return the folder that replaces each fetch stage, and one for each source's artifact."""
+    """Return the folder that replaces each input stage, and one for each source's artifact."""
     contexts = {}
     for files in plan.stored:
-        named = [*dict.fromkeys((pin.sha256, pin.file) for pin in files.pins.values())]
-        contexts[files.stage] = store.lay_out(named)
-    # After the links are made, since making one counts as a change to the file.
+        hashes_and_names = dict.fromkeys((pin.sha256, pin.file) for pin in files.pins.values())
+        contexts[files.stage] = store.lay_out([*hashes_and_names])
+    # Verify after linking. A new hard link moves a file's change time, so the next build would hash
+    # the files again.
     store.verify({pin.sha256 for pin in plan.lock.stored()})
 
     objects = Objects(store)
-    # An artifact leaves its source's dependencies unused, and those may be a gigabyte.
+    # Skip the unused trees. With an artifact, a source's dependencies are unused, and they may be a
+    # gigabyte.
     used = {name for stage in read_stages(dockerfile) for name in stage.uses}
     trees = [tree for clone in plan.clones for tree in clone.trees if tree.stage in used]
     folders = process.parallel(lambda tree: archive(objects, tree.tree), trees)
     contexts |= {tree.stage: folder for tree, folder in zip(trees, folders, strict=True)}
     for source, entry in artifacts.items():
-        # A new name for each file, or BuildKit would reuse its copy of a corrupt one.
+        # Name it by its inode, so that a repaired file has a new name. BuildKit would otherwise
+        # reuse its copy of the damaged one.
         file = f"{store.path(entry.sha256).stat().st_ino}.tar"
-        contexts[input_of(plan.compile_stages[source])] = store.lay_out([(entry.sha256, file)])
+        contexts[context_name(plan.compile_stages[source])] = store.lay_out([(entry.sha256, file)])
     return {stage: str(folder) for stage, folder in contexts.items()}

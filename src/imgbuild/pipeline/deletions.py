@@ -1,4 +1,4 @@
-"""The base less the files that a release deletes, with the same layer on every engine.
+"""Makes the base without the files that a release deletes, with the same layer on every engine.
 
 build/deletions.j2 has the stages, and says why a plain `rm` will not do.
 """
@@ -13,28 +13,33 @@ from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.pipeline.buildkit import BuildKit
 
-_ON_THE_BASE = "deletions.copy"
-_ALONE = "deletions.layer"
+_COPY_STAGE = "deletions.copy"
+_LAYER_STAGE = "deletions.layer"
 
 
 def trimmed_base(buildkit: BuildKit, flags: Sequence[str], scratch_tag: str, *, reuse: bool) -> str:
-    """Return the stage or image that the release's image starts from."""
+    """Return the stage or image that the release's image starts from.
+
+    Only the classic store needs an image, since its builds show copied whiteouts as files. With
+    `reuse`, that image may be one from an earlier build.
+    """
     engine = buildkit.builder.engine
     if buildkit.builder.name or engine.uses_containerd:
-        return _ON_THE_BASE
-    tag = f"localhost/imgbuild-base:{buildkit.rendering.stage_keys[_ON_THE_BASE][:32]}-trimmed"
+        return _COPY_STAGE
+    tag = f"localhost/imgbuild-base:{buildkit.rendering.stage_keys[_COPY_STAGE][:32]}-trimmed"
     if reuse and engine.image(tag):
         return tag
 
-    alone = buildkit.build_image(scratch_tag, [f"--target={_ALONE}", *flags])
-    [layer] = ImageArchive.save(engine, alone, buildkit.scratch / _ALONE, alone.layers).layers
+    layer_image = buildkit.build_image(scratch_tag, [f"--target={_LAYER_STAGE}", *flags])
+    folder = buildkit.scratch / _LAYER_STAGE
+    [layer] = ImageArchive.save(engine, layer_image, folder, layer_image.layers).layers
     engine.discard(scratch_tag)
     if _has_whiteouts(layer):
         _load_on_top(engine, buildkit.base_name, layer, tag)
     elif reuse:  # Tag it, so that the next build skips this check.
-        buildkit.build_image(tag, [f"--target={_ON_THE_BASE}", *flags])
+        buildkit.build_image(tag, [f"--target={_COPY_STAGE}", *flags])
     else:
-        return _ON_THE_BASE
+        return _COPY_STAGE
     return tag
 
 
@@ -44,7 +49,11 @@ def _has_whiteouts(layer: Blob) -> bool:
 
 
 def _load_on_top(engine: Engine, base: str, layer: Blob, tag: str) -> None:
-    """The classic store applies whiteouts only when it unpacks a layer, which a build skips."""
+    """Load an image that is the base plus one layer, under a tag.
+
+    The classic store applies whiteouts only when it unpacks a layer. A load does that, and a build
+    does not.
+    """
     if not (image := engine.image(base)):
         raise MissingResource(f"{engine} no longer has {base}", "Build again.")
     below = ImageArchive.from_top_layers(image, ImageArchive(b"", ()))

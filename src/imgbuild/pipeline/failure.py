@@ -21,15 +21,15 @@ _FAILED_STEPS = Durable("failed-steps", FailedStep)
 
 @contextmanager
 def remembering_failure(recipe: Recipe, store: Store) -> Iterator[None]:
+    """Forget the last failure, and record the step if the build in this block fails in one."""
     store.forget(_FAILED_STEPS, _key(recipe))
     try:
         yield
     except StepFailed as error:
         step = error.step
         if step.steps_after is not None:
-            store.remember(
-                _FAILED_STEPS, _key(recipe), FailedStep(str(step.stage), step.steps_after)
-            )
+            failure = FailedStep(str(step.stage), step.steps_after)
+            store.remember(_FAILED_STEPS, _key(recipe), failure)
             error.advice = f"To open a shell there: imgbuild shell {recipe.name}\n-> {error.advice}"
         raise
 

@@ -15,12 +15,15 @@ from imgbuild.store import older
 from imgbuild.store.records import Durable
 from imgbuild.store.store import Store
 
-_MOST_CHANGES = 12
+_MAX_CHANGES_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class LastBuild:
+    """The record of a release's last image, whether or not it passed its gates."""
+
     key: str | None
+    """The build key. An older record has none."""
     identity: str
     lock: Lock
     facts: dict[str, str]
@@ -32,7 +35,7 @@ _IDENTITIES = Durable("identities", str)
 
 
 def recall(recipe: Recipe, store: Store) -> LastBuild | None:
-    """Return the last build. A release's first trial counts that of the release."""
+    """Return the last build. For a release's first trial, that is the release's own last build."""
     return store.recall(_BUILDS, recipe.record) or store.recall(_BUILDS, recipe.tag)
 
 
@@ -42,13 +45,14 @@ def built_locks(store: Store) -> list[Lock]:
 
 
 def locks_built_on(engine: Engine, store: Store) -> list[Lock]:
-    """Those of `built_locks` whose image the engine has, so its cache probably has the packages."""
+    """Return the `built_locks` whose image an engine has. Its cache may have their packages."""
     return [
         lock for lock in built_locks(store) if engine.images(f"label={LOCK_LABEL}={lock.sha256}")
     ]
 
 
 def remember(store: Store, rendering: Rendering, image: Image) -> None:
+    """Record a build as its release's last, and its identity by build key and by lock."""
     plan = rendering.plan
     build = LastBuild(rendering.key, image.identity, plan.lock, dict(rendering.settings))
     store.remember(_BUILDS, plan.recipe.record, build)
@@ -62,7 +66,7 @@ def last_identity(store: Store, key: str | None) -> str | None:
 
 
 def find_image(engine: Engine, last: LastBuild, tag: str, candidate: str) -> Image | None:
-    """Return the image of a build, if it is still tagged or the candidate."""
+    """Return the image of a build, if it still has its immutable tag or is the candidate."""
     for image in engine.inspect([immutable(tag, last.identity), candidate]):
         if image.identity == last.identity and image.labels.get(KEY_LABEL) == last.key:
             return image
@@ -75,8 +79,8 @@ def announce(rendering: Rendering, last: LastBuild | None, to_compile: Sequence[
     if last:
         settings = (last.facts, rendering.settings) if last.facts else ({}, {})
         changes = compare_locks(last.lock, rendering.plan.lock, settings)
-    for change in changes[:_MOST_CHANGES]:
+    for change in changes[:_MAX_CHANGES_SHOWN]:
         events.note(f"changed {change}")
-    if len(changes) > _MOST_CHANGES:
-        events.note(f"and {len(changes) - _MOST_CHANGES} more changes")
+    if len(changes) > _MAX_CHANGES_SHOWN:
+        events.note(f"and {len(changes) - _MAX_CHANGES_SHOWN} more changes")
     events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")

@@ -20,7 +20,10 @@ from imgbuild.store.store import Store
 
 @dataclass(frozen=True)
 class Task:
-    """Commands and the top of the pipeline take this. The steps below take only what they use."""
+    """A release, with the store and the engine that a command works on.
+
+    Commands and the top of the pipeline take this. The steps below take only what they use.
+    """
 
     recipe: Recipe
     store: Store
@@ -41,10 +44,15 @@ class Task:
         return self.scratch_tag(self.recipe.trial.purpose if self.recipe.trial else "candidate")
 
     def scratch_tag(self, purpose: str) -> str:
+        """Return a temporary tag, usually NAME:RELEASE-PURPOSE."""
         return scratch_tag(self.recipe, self.engine, purpose)
 
     def relock(self, *, update: Collection[str] = (), frozen: bool = False) -> Resolved:
-        """Resolve the release, raise its errors, and write its lock."""
+        """Resolve the release, raise its errors, and write its lock.
+
+        `update` names the entries to resolve again. With `frozen`, a lock that would change is an
+        error.
+        """
         with self.writing_lock_file():
             resolved = resolve(self.origins, self.recipe.read_lock(), update=update)
             accept(resolved, frozen=frozen)
@@ -53,12 +61,16 @@ class Task:
     def render(self, resolved: Resolved) -> Rendering:
         return render(Plan.of(resolved), self.store)
 
-    def not_built(self, what: str) -> CheckFailed:
-        return CheckFailed(what, f"Run: imgbuild build {self.recipe.name}")
+    def not_built(self, message: str) -> CheckFailed:
+        """Return an error that advises building the release."""
+        return CheckFailed(message, f"Run: imgbuild build {self.recipe.name}")
 
     @contextmanager
     def using_store(self) -> Iterator[None]:
-        """Keep `gc` from removing anything meanwhile. Any number of commands may hold this."""
+        """Keep `gc` from running during the block. Any number of commands may hold this lock.
+
+        It also registers the workspace, so that a later `gc` keeps the files that its locks pin.
+        """
         with self.store.in_use():
             self.store.add_workspace(self.recipe.workspace.root)
             yield
@@ -74,6 +86,7 @@ class Task:
         return self._locked(f"the tag {self.recipe.tag}")
 
     def writing_lock_file(self) -> AbstractContextManager[None]:
+        """Guard the release's lock file, from reading it until the new one is written."""
         return self._locked(f"the lock of {self.recipe.record}")
 
     @contextmanager
