@@ -1,4 +1,4 @@
-"""Which builder suits a repository, for `init --from`."""
+"""Chooses the builder in `build/` that suits a repository, for `init --from`."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ _COMMANDS = {
 
 
 def choose_builder(workspace: Workspace, remotes: Remotes, name: str, pin: dict[str, str]) -> Any:
-    """The value of the source's `build`."""
+    """Return the value for a source's `build`. If its tree cannot be read, guess and warn."""
     builders = workspace.stems("build")
     try:
         url = pin["url"]
@@ -31,14 +31,14 @@ def choose_builder(workspace: Workspace, remotes: Remotes, name: str, pin: dict[
         tree = Tree.load(remotes.objects, clone(remotes, url, commit, pin.get("ref")).tree)
     except Error as error:
         guess = name if name in builders else "wheel"
-        events.warn(
-            Warn.STARTER_GUESS, f"check that '{guess}' is the builder for {name}: {error.message}"
-        )
+        message = f"check that '{guess}' is the builder for {name}: {error.message}"
+        events.warn(Warn.STARTER_GUESS, message)
         return guess
-    return recognized_builder(workspace, tree.entries) or _general(name, tree)
+    return recognized_builder(workspace, tree.entries) or _generic_build(name, tree)
 
 
-def _general(name: str, tree: Tree) -> Any:
+def _generic_build(name: str, tree: Tree) -> Any:
+    """Return a `build` for a project that no builder recognises: a wheel, or shell commands."""
     if tree.entries.keys() & _PROJECT_FILES:
         return "wheel"
     folders = {path.partition("/")[0] for file in _PROJECT_FILES for path in tree.glob(f"*/{file}")}

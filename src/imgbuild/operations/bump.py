@@ -29,22 +29,29 @@ ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Bump:
+    """The result of a bump."""
+
     commits: CommitRange
     changes: list[Change]
     findings: tuple[Finding, ...]
     to_compile: list[str]
     written: list[str]
+    """The names of the files that were written."""
 
 
 def bump(task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool) -> Bump:
-    """If the new pin has problems, it is written and the lock is not, so that they can be fixed."""
+    """Move a source's pin to `ref`, and merge the pull `requests` at their present heads.
+
+    If the new pin has errors, the release file is written and the lock is not, so that they can be
+    fixed.
+    """
     if ref and not is_ref(ref):
         raise BadInput(f"{ref!r} is not a branch, tag or commit")
     file = task.recipe.files[0]
     with task.writing_lock_file():
         for _ in range(ATTEMPTS):
-            if done := _attempt(task, name, ref, requests, dry_run=dry_run):
-                return done
+            if result := _attempt(task, name, ref, requests, dry_run=dry_run):
+                return result
             events.note(f"{file} was changed meanwhile, so the bump starts again")
     raise CheckFailed(f"{file} keeps changing, so nothing was written", "Run the bump again.")
 
@@ -52,11 +59,11 @@ def bump(task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry
 def _attempt(
     task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
 ) -> Bump | None:
-    """Returns None if someone else changed the release file in the meantime."""
+    """Bump once. Return None, with nothing written, if the release file changed meanwhile."""
     workspace = task.recipe.workspace
     file = task.recipe.files[0]
     text = original = read(workspace, file)
-    task = _edited(task, original)
+    task = _with_release_text(task, original)
     if name not in task.release.sources:
         advice = did_you_mean(name, task.release.sources)
         raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
@@ -69,13 +76,13 @@ def _attempt(
     if ref:
         text = _with_pin(text, name, source, ref, remotes)
     for request in requests:
-        so_far = _edited(task, text).release.sources[name]
-        text = _with_request(text, name, so_far, request, remotes)
+        edited_source = _with_release_text(task, text).release.sources[name]
+        text = _with_request(text, name, edited_source, request, remotes)
     # With no lock, the old pins still show whether a dependency's declaration has moved.
     pins = previous or (before and before.model_copy(update={"python": None, "apt": None}))
     text = _follow_deps(task, pins, name, text)
-    moved = _edited(task, text)
-    resolved = resolve(moved.origins, pins)
+    bumped = _with_release_text(task, text)
+    resolved = resolve(bumped.origins, pins)
 
     old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
     commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
@@ -89,16 +96,18 @@ def _attempt(
     if not dry_run and resolved.is_valid and resolved.lock != previous:
         keep_lock(resolved, previous, frozen=False)
         written.append(f"versions/{task.recipe.lock_path.name}")
-    to_compile = _to_compile(task, before, moved, resolved)
+    to_compile = _to_compile(task, before, bumped, resolved)
     return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
 
 
-def _edited(task: Task, text: str) -> Task:
+def _with_release_text(task: Task, text: str) -> Task:
+    """Return the task with its release loaded from `text`, in place of the release file."""
     file = task.recipe.files[0]
     return replace(task, recipe=load(task.recipe.workspace, file, {file: text}))
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
+    """Return the release's text with a new commit. `tree` and `ref` move only if it gives them."""
     is_full = re.fullmatch(r"[0-9a-fA-F]{40}", ref)
     commit = ref.lower() if is_full else remotes.resolve(source.url, ref)
     is_hash = commit.startswith(ref.lower())
@@ -112,6 +121,7 @@ def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) 
 
 
 def _with_request(text: str, name: str, source: Source, number: int, remotes: Remotes) -> str:
+    """Return the release's text with a pull request added, or moved to its present head."""
     path = ("sources", name, "merge")
     index = next((i for i, merge in enumerate(source.merge) if merge.pr == number), None)
     url = (index is not None and source.merge[index].url) or source.url
@@ -123,13 +133,16 @@ def _with_request(text: str, name: str, source: Source, number: int, remotes: Re
     if index is None:
         entry = rewrite.mapping({"pr": number, "commit": head})
         return rewrite.append(text, path, entry, inherited)
-    if not rewrite.has(text, path):
+    if not rewrite.has_path(text, path):
         text = rewrite.put(text, path, f"[{', '.join(inherited)}]")
     return rewrite.put(text, (*path, index, "commit"), head)
 
 
 def _follow_deps(task: Task, previous: Lock | None, name: str, text: str) -> str:
-    """Update the dependency pins that the release expects, since they follow the source's."""
+    """Return the release's text with the dependency pins that the source now declares.
+
+    Only the commits and trees that the release gives are updated, and none that has `override`.
+    """
     deps = task.release.sources[name].deps
 
     def put(content: str, place: tuple[str, str], value: str) -> str:
@@ -140,8 +153,9 @@ def _follow_deps(task: Task, previous: Lock | None, name: str, text: str) -> str
     expected = [(dep, key) for dep in followed for key in keys if getattr(deps[dep], key)]
     if not expected:
         return text
-    unexpecting = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    recipe = _edited(task, unexpecting).recipe
+    # Resolve without the old pins, which would no longer match.
+    without_pins = reduce(lambda content, place: put(content, place, "null"), expected, text)
+    recipe = _with_release_text(task, without_pins).recipe
     source = resolve_source(recipe, task.origins.remotes, previous, name)[0]
     for dep, key in expected:
         declared = getattr(source.pin.deps.get(dep), key, None) if source else None
@@ -153,10 +167,9 @@ def _follow_deps(task: Task, previous: Lock | None, name: str, text: str) -> str
 def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> CommitRange:
     if old.commit == new.commit:
         return CommitRange([], [])
+    pins = (pin.model_copy(update={"url": source.url}) for pin in (old, new))
     try:
-        return commit_range(
-            remotes, *(pin.model_copy(update={"url": source.url}) for pin in (old, new))
-        )
+        return commit_range(remotes, *pins)
     except Error as error:
         events.warn(
             Warn.PARTIAL_REPORT,
@@ -173,14 +186,17 @@ def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
     return [change for change in changes if change.new or resolved.is_valid]
 
 
-def _to_compile(task: Task, before: Lock | None, moved: Task, resolved: Resolved) -> list[str]:
-    """Where either side cannot be rendered, every source whose pins differ counts."""
+def _to_compile(task: Task, before: Lock | None, bumped: Task, resolved: Resolved) -> list[str]:
+    """Return the sources whose compile the bump changes.
+
+    If either side cannot be rendered, that is every source whose pins differ.
+    """
     if not resolved.lock:
         return []
-    was = resolve(task.origins, before) if before and resolved.is_valid else None
-    if was and was.is_valid:
-        old = task.render(was).compile_keys
-        new = moved.render(resolved).compile_keys
+    resolved_before = resolve(task.origins, before) if before and resolved.is_valid else None
+    if resolved_before and resolved_before.is_valid:
+        old = task.render(resolved_before).compile_keys
+        new = bumped.render(resolved).compile_keys
         return [name for name, key in new.items() if old.get(name) != key]
     earlier = before.sources if before else {}
-    return [n for n in moved.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]
+    return [n for n in bumped.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]

@@ -30,7 +30,7 @@ from imgbuild.store.bundle import read_bundle, write_bundle
 from imgbuild.store.compiled import artifacts
 from imgbuild.store.store import Store
 
-_RECIPE = "workspace/"
+_WORKSPACE = "workspace/"
 _FILES = "files/"
 _PACK = "git.pack"
 _BASE = "base.tar"
@@ -38,20 +38,21 @@ _URL = re.compile(r"""\w+://\S*[^\s"']""")
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 
 
-def make(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
+def pack(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lock:
+    """Write a bundle of all that a release needs to build offline, and return its lock."""
     with task.using_store(), task.store.scratch() as scratch:
         rendering = task.render(task.relock())
         lock = rendering.plan.lock
         fetch(task.origins, lock)
         task.store.verify({pin.sha256 for pin in lock.stored()})
         members = {
-            _RECIPE + name: task.recipe.workspace.path(name) for name in _recipe_files(rendering)
+            _WORKSPACE + name: task.recipe.workspace.path(name) for name in _recipe_files(rendering)
         }
         members |= _without_secrets(task.recipe, scratch)
-        programs = sorted(name for name, path in members.items() if path.stat().st_mode & 0o100)
+        executables = sorted(name for name, path in members.items() if path.stat().st_mode & 0o100)
         stored = (pin for pin in lock.stored() if not pin.is_in_workspace)
         members |= {_FILES + pin.sha256: task.store.path(pin.sha256) for pin in stored}
-        members |= _artifacts(task, rendering) if with_artifacts else {}
+        members |= _artifact_members(task, rendering) if with_artifacts else {}
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
             Objects(task.store).pack(_commits_and_trees(lock), file)
@@ -62,21 +63,25 @@ def make(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lo
                 archive.write(file, bases.alias(lock.base, lock.platform))
         with events.step("write the bundle"):
             about = {"release": task.recipe.name, "imgbuild": imgbuild.__version__}
-            write_bundle(path, {**about, "executable": programs}, members)
+            write_bundle(path, {**about, "executable": executables}, members)
     return lock
 
 
 def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
-    """Nothing is written until all has been checked. Returns the release's name."""
+    """Unpack a bundle into a store and a workspace, and return the name of its release.
+
+    Nothing is written until the whole bundle has been checked.
+    """
     with store.in_use(), store.scratch() as scratch:
         with events.step("check the bundle"):
             about, members = read_bundle(path, scratch)
-        recipe = {
-            _destination(workspace, name.removeprefix(_RECIPE)): file
+        workspace_files = {
+            _destination(workspace, name.removeprefix(_WORKSPACE)): file
             for name, file in members.items()
-            if name.startswith(_RECIPE)
+            if name.startswith(_WORKSPACE)
         }
-        if differing := [str(place) for place, file in recipe.items() if _differs(place, file)]:
+        differing = [str(place) for place, file in workspace_files.items() if _differs(place, file)]
+        if differing:
             advice = "Load it into an empty folder, with -C."
             raise CheckFailed(f"the bundle has other content for {some(differing)}", advice)
         if _BASE in members:
@@ -86,43 +91,48 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
             raise CheckFailed(f"the git objects of {path} cannot be read")
         for name in filter(lambda name: name.startswith(_FILES), members):
             store.admit(members[name])
-        for found in filter(None, map(_ARTIFACT.fullmatch, members)):
-            artifacts(store).add(found[1], found[2], members[found[0]])
-        for destination, file in recipe.items():
-            if destination.exists():  # It is the same, or has its secrets too.
+        for match in filter(None, map(_ARTIFACT.fullmatch, members)):
+            artifacts(store).add(match[1], match[2], members[match[0]])
+        for destination, file in workspace_files.items():
+            if destination.exists():  # It is the same, apart from any secrets.
                 continue
             with file.open("rb") as content, replacing(destination) as copy:
                 shutil.copyfileobj(content, copy)
         for name in members.keys() & set(about.get("executable", ())):
-            program = _destination(workspace, name.removeprefix(_RECIPE))
+            program = _destination(workspace, name.removeprefix(_WORKSPACE))
             program.chmod(program.stat().st_mode | 0o100)
         store.add_workspace(workspace.root)
-    if (maker := about.get("imgbuild")) != imgbuild.__version__:
+    if (version := about.get("imgbuild")) != imgbuild.__version__:
         events.warn(
             Warn.IDENTITY,
-            f"imgbuild {maker} made this bundle; another version may give another identity",
+            f"imgbuild {version} made this bundle; another version may give another identity",
         )
     return str(about.get("release"))
 
 
 def _commits_and_trees(lock: Lock) -> Iterator[str]:
+    """Yield the git objects that a bundle must hold."""
     yield from (pin.commit for _, pin in lock.pins())
     yield from (source.merged for source in lock.sources.values() if source.merged)
     origins = (package.built_from for package in lock.overlay.values())
     yield from (origin.commit for origin in origins if origin and origin.commit)
 
 
-def _artifacts(task: Task, rendering: Rendering) -> dict[str, Path]:
+def _artifact_members(task: Task, rendering: Rendering) -> dict[str, Path]:
+    """Return the file of each artifact, by its name in the bundle. Raise if one is missing."""
     store = task.store
     stored = stored_artifacts(store, rendering).items()
-    whole = {source: entry for source, entry in stored if store.has(entry.sha256, rehash=True)}
-    if missing := sorted(rendering.compile_stages.keys() - whole.keys()):
+    intact = {source: entry for source, entry in stored if store.has(entry.sha256, rehash=True)}
+    if missing := sorted(rendering.compile_stages.keys() - intact.keys()):
         raise task.not_built(f"the store has no artifact of {some(missing)}")
-    return {f"artifacts/{e.key}/{source}": store.path(e.sha256) for source, e in whole.items()}
+    return {f"artifacts/{e.key}/{source}": store.path(e.sha256) for source, e in intact.items()}
 
 
 def _recipe_files(rendering: Rendering) -> Iterator[str]:
-    """The release, its patches and lock, and the workspace's own builders and gates."""
+    """Yield the names of the release's files, patches and lock, and its own builders and gates.
+
+    Other files that a probe or script may read go in too, unless they may hold secrets.
+    """
     recipe, lock = rendering.plan.recipe, rendering.plan.lock
     workspace = recipe.workspace
     names = {
@@ -133,18 +143,19 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
     }
     names |= {str(pin.origin) for pin in lock.stored() if pin.is_in_workspace}
     names |= {*recipe.copied_files()}
-    beside = [name for name in workspace.files_below("gates") if not workspace.is_built_in(name)]
+    gate_files = workspace.files_below("gates")
+    maybe_read = [name for name in gate_files if not workspace.is_built_in(name)]
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # A script may read other files in its folder.
             folder = patch.file.rpartition("/")[0]
-            beside += workspace.files_below(folder) if folder else workspace.files("")
+            maybe_read += workspace.files_below(folder) if folder else workspace.files("")
     used = [*recipe.builder_files, *rendering.read]
     _require_accepted(recipe, filter(secrets.holds_credentials, used))
-    left_out = set(filter(secrets.holds_credentials, beside)).difference(names, used)
+    left_out = set(filter(secrets.holds_credentials, maybe_read)).difference(names, used)
     if left_out:
         events.note(f"left out of the bundle, as they may hold secrets: {some(sorted(left_out))}")
-    names |= {*beside} - left_out
+    names |= {*maybe_read} - left_out
     names |= {name for name in used if not workspace.is_built_in(name)}
     for name in names:
         if name.startswith(("/", "../")):
@@ -154,28 +165,30 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
 
 
 def _without_secrets(recipe: Recipe, scratch: Path) -> dict[str, Path]:
-    """A copy of each settings file that has a secret in a URL to fetch from, less the secret.
+    """Return cleaned copies of the settings files that have a secret in a URL, by member name.
 
-    The bundle has all that those URLs give. Any other setting must stay as it is.
+    A URL to fetch from needs no secret, since the bundle holds what it would download. A secret
+    that the image or a build uses must stay, and the release must accept that.
     """
     needed = secrets.image_secrets(recipe.release) | secrets.build_secrets(recipe)
     _require_accepted(recipe, needed)
     kept = [url for value in needed.values() for url in _URL.findall(value) if redact(url) != url]
 
     def cleaned(url: re.Match[str]) -> str:
-        return url[0] if any(one in url[0] for one in kept) else redact(url[0])
+        return url[0] if any(kept_url in url[0] for kept_url in kept) else redact(url[0])
 
     copies: dict[str, Path] = {}
     for name in sorted({*recipe.files, *recipe.builder_files}):
         text = read(recipe.workspace, name)
         if (clean := _URL.sub(cleaned, text)) != text:
             events.note(f"the bundle's {name} has no passwords or tokens in its URLs")
-            copies[_RECIPE + name] = scratch / f"settings-{len(copies)}"
-            copies[_RECIPE + name].write_bytes(clean.encode())
+            copies[_WORKSPACE + name] = scratch / f"settings-{len(copies)}"
+            copies[_WORKSPACE + name].write_bytes(clean.encode())
     return copies
 
 
 def _require_accepted(recipe: Recipe, cases: Iterable[str]) -> None:
+    """Raise unless the release accepts the doubt about each of these secrets."""
     for doubt in (Doubt(secrets.KIND, case) for case in cases):
         if not doubt.is_in(recipe.release.accept):
             message = f"the release needs {doubt.case}, so the bundle would hold any secret in it"
@@ -183,6 +196,7 @@ def _require_accepted(recipe: Recipe, cases: Iterable[str]) -> None:
 
 
 def _destination(workspace: Workspace, name: str) -> Path:
+    """Return the path of a bundle's file in the workspace. Raise if it would be outside."""
     try:
         path = workspace.root / inner_path(name)
     except ValueError:
@@ -194,7 +208,10 @@ def _destination(workspace: Workspace, name: str) -> Path:
 
 
 def _differs(place: Path, file: Path) -> bool:
-    """A settings file does not differ from the bundle's copy that only lacks its secrets."""
+    """Return whether the workspace has other content at `place` than the bundle's `file`.
+
+    A settings file does not differ from a copy that only lacks its secrets.
+    """
     if not place.exists() or (place.is_file() and hash_file(place) == hash_file(file)):
         return False
     if not (place.is_file() and place.suffix in (".yaml", ".yml")):

@@ -1,4 +1,4 @@
-"""The exact tree that would be built, as a repository to make or refresh a patch in."""
+"""Writes the exact tree that would be built as a git repository, to make or refresh a patch in."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,7 @@ from imgbuild.core.files import write
 from imgbuild.core.findings import Finding, ReleaseErrors
 from imgbuild.inputs.git.objects import RAW_ATTRIBUTES
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.patches.series import Trees
 from imgbuild.inputs.resolver import resolve
 from imgbuild.inputs.sources.trees import resolve_source
@@ -17,14 +18,14 @@ from imgbuild.recipe.source import Dep
 
 
 def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str, list[Finding]]:
-    """`name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE.
+    """Write a tree into a new folder. Return its hash, and its problems, such as a drifted patch.
 
-    Returns the tree's hash, and what `check` finds wrong with it, such as a patch that is left out.
-    With `edit`, the commit is the tree before that patch, and the patch is the uncommitted change.
+    `name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE. With `edit`, the commit
+    is the tree before that patch, and the patch is the uncommitted change.
     """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
-    trees, patches, problems = _find(task, name)
+    trees, patches, problems = _resolve_trees(task.origins, name)
     committed = files = trees.result
     if edit:
         names = [patch.name for patch in patches]
@@ -32,53 +33,57 @@ def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
         committed, files = trees.around(names.index(edit))
     with task.store.scratch() as scratch:
-        _write(scratch / "tree", committed, files)
+        _write_repository(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
     return files.hash, problems
 
 
-def _find(task: Task, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
-    release = task.release
-    (owner, _, dep) = name.partition("/")
+def _resolve_trees(origins: Origins, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
+    """Return the trees, patches and problems of a source, dependency or package."""
+    recipe = origins.recipe
+    release = recipe.release
+    owner, _, dep = name.partition("/")
     overlay = release.overlay.packages if release.overlay else {}
-    locked = release.python.patches if release.python else {}
+    python_patches = release.python.patches if release.python else {}
     packages = {key: package.patches for key, package in overlay.items()}
-    packages |= {f"python/{key}": patches for key, patches in locked.items()}
+    packages |= {f"python/{key}": patches for key, patches in python_patches.items()}
     if name in packages:
-        resolved = resolve(task.origins, task.recipe.read_lock())
+        resolved = resolve(origins, recipe.read_lock())
         trees = resolved.resolution.patched.get(name)
         findings = resolved.findings
         patches = packages[name]
     elif owner in release.sources:
-        source, findings = resolve_source(
-            task.recipe, task.origins.remotes, task.recipe.read_lock(), owner
-        )
-        known = {"": source.trees, **source.deps} if source else {}
-        if known and dep not in known and not any(f.owner == name for f in findings):
-            advice = did_you_mean(dep, filter(None, known))
+        source, findings = resolve_source(recipe, origins.remotes, recipe.read_lock(), owner)
+        trees_by_dep = {"": source.trees, **source.deps} if source else {}
+        if trees_by_dep and dep not in trees_by_dep and not any(f.owner == name for f in findings):
+            advice = did_you_mean(dep, filter(None, trees_by_dep))
             raise BadInput(f"{owner} has no dependency '{dep}'", advice)
-        trees = known.get(dep)
-        given = release.sources[owner]
-        patches = given.deps.get(dep, Dep()).patches if dep else given.patches
-        if given.from_ and not dep:
-            return _find(task, given.from_)
+        trees = trees_by_dep.get(dep)
+        settings = release.sources[owner]
+        patches = settings.deps.get(dep, Dep()).patches if dep else settings.patches
+        if settings.from_ and not dep:
+            return _resolve_trees(origins, settings.from_)
     else:
         advice = did_you_mean(name, [*release.sources, *packages])
-        raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
+        raise BadInput(f"{recipe.name} has no source '{name}'", advice)
 
-    own = [finding for finding in findings if finding.owner in (name, owner)]
-    if not trees or any(map(_prevents, own)):
-        raise ReleaseErrors(own or findings)
-    return trees, patches, [finding for finding in own if finding.level != "ok"]
+    own_findings = [finding for finding in findings if finding.owner in (name, owner)]
+    if not trees or any(map(_blocks_checkout, own_findings)):
+        raise ReleaseErrors(own_findings or findings)
+    return trees, patches, [finding for finding in own_findings if finding.level != "ok"]
 
 
-def _prevents(finding: Finding) -> bool:
-    """Whether a finding blocks the checkout. A drifted patch does not: it is the usual reason."""
+def _blocks_checkout(finding: Finding) -> bool:
+    """Return whether a finding blocks the checkout.
+
+    A patch that has drifted or breaks the syntax does not: mending it is the usual reason for one.
+    """
     to_mend = finding.kind in ("patch", "syntax") and finding.exit_code == CheckFailed.exit_code
     return finding.level == "error" and not to_mend
 
 
-def _write(folder: Path, committed: Tree, files: Tree) -> None:
+def _write_repository(folder: Path, committed: Tree, files: Tree) -> None:
+    """Make a repository whose HEAD has the tree `committed`, and whose working tree is `files`."""
     objects = files.objects
     repository = folder / ".git"
     folder.mkdir()

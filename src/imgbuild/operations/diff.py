@@ -1,4 +1,4 @@
-"""What differs between two releases, locks or images."""
+"""Compares two releases, locks or images."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +7,7 @@ from imgbuild.core import events
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.render import Rendering
-from imgbuild.dockerfile.settings import carried, of_container
+from imgbuild.dockerfile.settings import container_facts, of_image
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import KEY_LABEL, Image
@@ -29,13 +29,17 @@ from imgbuild.store.store import Store
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two things to compare. `lock` is None for an image with no lock inside."""
+
     lock: Lock | None
     settings: Facts | None = None
+    """The environment, entry point and command, and for an image its user."""
     image: Image | None = None
     rendering: Rendering | None = None
 
     @property
     def key(self) -> str | None:
+        """The build key, if it is known."""
         if self.image:
             return self.image.labels.get(KEY_LABEL)
         return self.rendering.key if self.rendering else None
@@ -58,7 +62,12 @@ def difference(
     files: bool,
     offline: bool,
 ) -> Difference:
-    old, new = (_side(workspace, store, engine, name, offline) for name in names)
+    """Compare two releases, lock files or images.
+
+    Unless both have a lock, an image's installed packages are compared. With `files`, so are the
+    files of two images, or else those of the sources.
+    """
+    old, new = (_load_side(workspace, store, engine, name, offline) for name in names)
     scores = compare(*(_scores(store, side) for side in (old, new)))
     settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
@@ -84,7 +93,7 @@ def difference(
 
 
 def _scores(store: Store, side: Side) -> dict[str, str]:
-    """The latest numbers of a side's image. A release's or lock's is the one last built from it."""
+    """Return the latest scores of a side's image, or of the last image built from it."""
     if side.image:
         identity: str | None = side.image.identity
     else:
@@ -98,7 +107,10 @@ def _scores(store: Store, side: Side) -> dict[str, str]:
 
 
 def _comparable_settings(side: Side, other: Side) -> dict[str, str]:
-    """Leave out what only one side can have: a lock has no settings, an image has its base's."""
+    """Return the settings of `side` that `other` can have too.
+
+    A lock has no settings. An image also has those of its base, which a release does not list.
+    """
     if not (side.settings and other.settings):
         return {}
     built = _build_settings(side, other) if _build_settings(other, side) else {}
@@ -108,21 +120,25 @@ def _comparable_settings(side: Side, other: Side) -> dict[str, str]:
 
 
 def _build_settings(side: Side, other: Side) -> dict[str, str]:
+    """Return the facts that a side was or would be built with. Empty if they are unknown."""
     if side.image:
-        return carried(side.image, other.rendering.settings if other.rendering else {}) or {}
+        return of_image(side.image, other.rendering.settings if other.rendering else {}) or {}
     return dict(side.rendering.settings) if side.rendering else {}
 
 
 def _contents(engine: Engine, side: Side, files: bool) -> tuple[dict[str, str], Facts]:
-    """A side's packages when there is no lock to compare, and optionally its files."""
+    """Return a side's pins and installed packages as facts, and with `files` its image's files."""
     facts = lock_facts(side.lock) if side.lock else {}
     if not side.image:
         return facts, {}
-    held = take_inventory(engine, side.image, files=files)
-    return facts | {"platform": side.image.platform} | held.packages, held.files
+    inventory = take_inventory(engine, side.image, files=files)
+    return facts | {"platform": side.image.platform} | inventory.packages, inventory.files
 
 
-def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline: bool) -> Side:
+def _load_side(
+    workspace: Workspace, store: Store, engine: Engine, name: str, offline: bool
+) -> Side:
+    """Read a name as a lock file, or else as a release, or else as an image."""
     if name.endswith(".json"):
         path = Path(name) if Path(name).exists() else workspace.root / name
         if not (lock := read_lock(path)):
@@ -139,29 +155,31 @@ def _side(workspace: Workspace, store: Store, engine: Engine, name: str, offline
                 f"{name} has errors (see 'imgbuild check'), so its lock is taken as it is",
             )
         lock = previous if previous and not resolved.is_valid else resolved.valid_lock()
-        settings = of_container(release.environment, release.entrypoint, release.cmd)
+        settings = container_facts(release.environment, release.entrypoint, release.cmd)
         rendering = task.render(resolved) if resolved.is_valid else None
         return Side(lock, settings, rendering=rendering)
     if image := engine.image(name):
-        settings = of_container(image.env, image.entrypoint, image.cmd)
+        settings = container_facts(image.env, image.entrypoint, image.cmd)
         return Side(embedded_lock(engine, image), settings | {"user": image.user or "root"}, image)
     raise BadInput(f"'{name}' is not a release, a lock file or an image of {engine}")
 
 
 def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, CommitRange]:
+    """Return the commits that each source of both locks gains and loses."""
     ranges = {}
     for name in sorted(old.sources.keys() & new.sources.keys()):
         if old.sources[name].commit != new.sources[name].commit:
             try:
                 ranges[name] = commit_range(remotes, old.sources[name], new.sources[name])
             except Error as error:
-                events.warn(
-                    Warn.PARTIAL_REPORT, f"the commits of {name} cannot be listed: {error.message}"
-                )
+                message = f"the commits of {name} cannot be listed: {error.message}"
+                events.warn(Warn.PARTIAL_REPORT, message)
     return ranges
 
 
 def _source_files(objects: Objects, old: Lock, new: Lock) -> list[Change]:
+    """Return the files that differ between the patched trees of two locks."""
+
     def listing(name: str, tree: str) -> Facts:
         entries = Tree.load(objects, tree).entries.items()
         return {f"{name}/{path}": f"{blob[:12]} {mode[3:]}" for path, (mode, blob) in entries}

@@ -9,6 +9,7 @@ from imgbuild.recipe.lock import Lock
 
 
 def fetch(task: Task, *, frozen: bool) -> Lock:
+    """Lock a release, download its inputs and its base, and return the lock."""
     with task.using_store():
         lock = task.relock(frozen=frozen).valid_lock()
         task.store.verify({pin.sha256 for pin in lock.stored() if task.store.has(pin.sha256)})

@@ -24,7 +24,7 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.origins import Origins
 from imgbuild.operations.builders import choose_builder
 from imgbuild.recipe import document, envfile, rewrite
-from imgbuild.recipe.load import load, read, stacked
+from imgbuild.recipe.load import load, merged_settings, read
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 
@@ -37,12 +37,18 @@ WORKFLOW = ".github/workflows/images.yml"
 
 @dataclass(frozen=True)
 class Started:
+    """The files that `init` wrote. The fields are the keys of its JSON."""
+
     files: list[str]
     left: dict[str, str] = field(default_factory=dict)
+    """The variables of a versions.env that were not converted, and why."""
 
 
 def start(workspace: Workspace, store: Store, name: str, base: str | None) -> Started:
-    """The example's source is a bare repository, so the workspace can be committed with it."""
+    """Write a small example release.
+
+    Its source is a bare repository, so the workspace can be committed with it.
+    """
     _refuse_to_overwrite(workspace, [f"versions/{name}.yaml", _PATCH, "hello.git"])
     objects = Objects(store)
     source = _STARTER / "hello"
@@ -59,6 +65,7 @@ def start(workspace: Workspace, store: Store, name: str, base: str | None) -> St
 
 
 def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> Started:
+    """Write a release of upstream vLLM at a tag, version or commit."""
     if not re.fullmatch(r"\w[\w./+-]*", tag, re.ASCII):
         raise BadInput(f"'{tag}' is not a tag", "Give one such as v0.36.0.")
     pin = f"ref: {tag}"
@@ -76,11 +83,12 @@ def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> S
 def start_from(
     workspace: Workspace, store: Store, path: Path, name: str, base: str | None
 ) -> Started:
-    source = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), str(path))
-    variables, left = envfile.read_variables(source, str(path))
+    """Write a release with the pins of a versions.env. It extends the image that fits best."""
+    text = textfile.decode(textfile.read_bytes(path, document.MAX_BYTES), str(path))
+    variables, left = envfile.read_variables(text, str(path))
     image = _fitting_image(workspace, envfile.source_names(variables))
-    carried = envfile.carry_over(variables, image)
-    if not {"sources", "python"} & carried.release.keys():
+    conversion = envfile.carry_over(variables, image)
+    if not {"sources", "python"} & conversion.release.keys():
         raise BadInput(f"{path} pins no source", "Expected pairs such as VLLM_REPO and VLLM_PIN.")
 
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
@@ -88,17 +96,17 @@ def start_from(
     release["as_of"] = _yesterday()
     if not image:
         release |= _PLAIN_PYTHON
-    python = release.get("python", {}) | carried.release.get("python", {})
-    release |= carried.release | ({"base": base} if base else {})
+    python = release.get("python", {}) | conversion.release.get("python", {})
+    release |= conversion.release | ({"base": base} if base else {})
     release |= {"python": python} if python else {}
     if image:
         _leave_out_unpinned(release, image)
     file = f"versions/{name}.yaml"
     _refuse_to_overwrite(workspace, [file])
     remotes = Remotes(Objects(store), workspace.root)
-    for new in carried.new_sources:
-        pin = release["sources"][new]
-        pin["build"] = choose_builder(workspace, remotes, new, pin)
+    for source_name in conversion.new_sources:
+        pin = release["sources"][source_name]
+        pin["build"] = choose_builder(workspace, remotes, source_name, pin)
     content = yaml.safe_dump(release, sort_keys=False, width=200)
     write(workspace.root / file, f"# Conversion over from {path.name}.\n{content}")
     try:
@@ -106,7 +114,7 @@ def start_from(
     except BadInput as error:
         error.advice = f"{file} has been written. Correct it there."
         raise
-    return Started([file], left | carried.left)
+    return Started([file], left | conversion.left)
 
 
 def match_python(workspace: Workspace, store: Store, name: str) -> None:
@@ -133,6 +141,7 @@ def match_python(workspace: Workspace, store: Store, name: str) -> None:
 
 
 def add_workflow(workspace: Workspace) -> Started:
+    """Write the CI workflow."""
     _refuse_to_overwrite(workspace, [WORKFLOW])
     _write(workspace, {WORKFLOW: (_STARTER / "workflow.yml").read_text()})
     return Started([WORKFLOW])
@@ -150,19 +159,19 @@ def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:
 
 
 def _fitting_image(workspace: Workspace, sources: list[str]) -> document.Node | None:
-    """The image that matches the most sources, among those whose main source is given."""
+    """Return the image that has most of these sources, among those whose first source is one."""
     fitting = []
     for name in sorted(workspace.extendable()):
         if name.startswith("images/") and (file := workspace.find_yaml(name)):
-            image = stacked(workspace, file)
-            has = [source.upper() for source in image.fields.get("sources", image).fields]
-            if has and has[0] in sources:
-                fitting.append((len({*has} & {*sources}), image))
+            image = merged_settings(workspace, file)
+            image_sources = [source.upper() for source in image.fields.get("sources", image).fields]
+            if image_sources and image_sources[0] in sources:
+                fitting.append((len({*image_sources} & {*sources}), image))
     return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
 
 def _yesterday() -> date:
-    """The last complete day, so that no package can still be uploaded on it."""
+    """Return the last complete day in UTC, so that no package can still be uploaded on it."""
     return datetime.now(UTC).date() - timedelta(days=1)
 
 

@@ -23,15 +23,15 @@ _LISTING = ".imgbuild-rendering.json"
 
 
 def write_standalone(task: Task, folder: Path, *, frozen: bool) -> None:
-    """The Dockerfile with all that its fetch stages read. An earlier rendering is replaced."""
-    earlier = _listed(folder)
+    """Write the Dockerfile with all that its fetch stages read. Replace an earlier rendering."""
+    earlier = _earlier_paths(folder)
     with task.using_store(), task.store.scratch() as scratch:
-        _write(task.store, Plan.of(task.relock(frozen=frozen)), scratch)
-        _replace(folder, earlier, scratch)
+        _write_context(task.store, Plan.of(task.relock(frozen=frozen)), scratch)
+        _replace_rendering(folder, earlier, scratch)
 
 
-def _listed(folder: Path) -> list[str]:
-    """The files and folders that an earlier rendering wrote."""
+def _earlier_paths(folder: Path) -> list[str]:
+    """Return the files and folders that an earlier rendering wrote. Raise for a foreign folder."""
     if not (folder.exists() and any(folder.iterdir())):
         return []
     try:
@@ -41,15 +41,18 @@ def _listed(folder: Path) -> list[str]:
         raise BadInput(message, "Name another folder, or empty this one.") from None
 
 
-def _replace(folder: Path, earlier: list[str], new: Path) -> None:
-    """Whatever else the user keeps in the folder stays."""
+def _replace_rendering(folder: Path, earlier: list[str], new: Path) -> None:
+    """Remove the `earlier` paths from a folder, and move in the contents of `new`.
+
+    Whatever else the user keeps in the folder stays.
+    """
     names = sorted(str(path.relative_to(new)) for path in new.rglob("*"))
     added = (name for name in sorted({*names} - {*earlier}) if os.path.lexists(folder / name))
-    if taken := [
-        name for name in added if not ((new / name).is_dir() and (folder / name).is_dir())
-    ]:
+    taken = [name for name in added if not ((new / name).is_dir() and (folder / name).is_dir())]
+    if taken:
         raise BadInput(f"the rendering would overwrite {some(taken)} in {folder}", "Move it away.")
-    write(folder / _LISTING, json.dumps(sorted({*earlier, *names})))  # In case this is interrupted.
+    # List both renderings first, so that the next run can clean up if this one is interrupted.
+    write(folder / _LISTING, json.dumps(sorted({*earlier, *names})))
     for path in (folder / name for name in sorted(earlier, reverse=True)):
         if not path.is_dir():
             path.unlink(missing_ok=True)
@@ -63,9 +66,10 @@ def _replace(folder: Path, earlier: list[str], new: Path) -> None:
     write(folder / _LISTING, json.dumps(names))
 
 
-def _write(store: Store, plan: Plan, folder: Path) -> None:
+def _write_context(store: Store, plan: Plan, folder: Path) -> None:
+    """Write the context, with copies of the local files and repositories that it needs."""
     objects = Objects(store)
-    files = dict(render(plan).files) | dict(_changes(objects, plan))
+    files = dict(render(plan).files) | dict(_tree_changes(objects, plan))
     write_files(folder, files)
     for stored in plan.stored:
         for sha256 in stored.local:
@@ -77,8 +81,8 @@ def _write(store: Store, plan: Plan, folder: Path) -> None:
             objects.export(repository.commit, folder / repository.carried)
 
 
-def _changes(objects: Objects, plan: Plan) -> Iterator[tuple[str, bytes]]:
-    """For each tree, which files of its clone to keep, and the diff to apply to them."""
+def _tree_changes(objects: Objects, plan: Plan) -> Iterator[tuple[str, bytes]]:
+    """Yield the files that make each tree from its clone: the paths to keep, and a diff."""
     for clone in plan.clones:
         cloned = as_cloned(objects, clone.pin) if clone.pin else Tree(objects, {})
         for tree in clone.trees:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.pipeline.assemble import Options
-from imgbuild.pipeline.build import candidate, lock_for_build
+from imgbuild.pipeline.build import build_candidate, lock_for_build
 from imgbuild.pipeline.gate import Outcome, run_gates
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
@@ -23,12 +23,16 @@ def try_variation(
     only: Sequence[str],
     options: Options,
 ) -> tuple[Task, Outcome]:
+    """Build and gate a trial. Return the trial's own task, and its outcome.
+
+    `working_trees` replace some sources, `without` names patches and merges to leave out, and
+    `only` limits the gates.
+    """
     sources = task.release.sources
     for name in working_trees:
         if name not in sources:
-            raise BadInput(
-                f"{task.recipe.name} has no source '{name}'", did_you_mean(name, sources)
-            )
+            advice = did_you_mean(name, sources)
+            raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
         if origin := sources[name].from_:
             raise BadInput(f"{name} has the tree of {origin}", f"Give --source {origin}=DIR.")
     data = variation.data_of(task.release)
@@ -38,7 +42,7 @@ def try_variation(
     task = replace(task, recipe=variation.varied(task.recipe, data, trial))
     with task.writing_candidate():
         rendering = task.render(lock_for_build(task))
-        image = candidate(task, rendering, options)
+        image = build_candidate(task, rendering, options)
         lock = rendering.plan.lock
         outcome = run_gates(task, lock, image, reuse=True, only=only, rendering=rendering)
     return task, outcome
@@ -54,7 +58,7 @@ def _leave_out(data: Data, change: str) -> str:
             name = variation.name_of(str(kind), entry)
             full = f"{owner}{name}" if name.startswith("#") else f"{owner}:{name}"
             known[full] = entries, entry
-            if change in (name, full) or _also_names(change.removeprefix(f"{owner}:"), entry):
+            if change in (name, full) or _is_other_name(change.removeprefix(f"{owner}:"), entry):
                 matches.append(full)
     if len(matches) > 1:
         raise BadInput(f"'{change}' could be {' or '.join(matches)}", "Give one of those.")
@@ -66,10 +70,11 @@ def _leave_out(data: Data, change: str) -> str:
     return matches[0]
 
 
-def _also_names(change: str, entry: Data) -> bool:
+def _is_other_name(change: str, entry: Data) -> bool:
+    """Return whether `change` is the end of a patch's path, or a merge's number or short hash."""
     if "file" in entry:
         return f"/{entry['file']}".endswith(f"/{posixpath.normpath(change)}")
+    if change == str(entry.get("pr")):
+        return True
     is_hash = re.fullmatch(r"[0-9a-f]{7,40}", change)
-    return change == str(entry.get("pr")) or bool(
-        is_hash and entry.get("commit", "").startswith(change)
-    )
+    return bool(is_hash and entry.get("commit", "").startswith(change))

@@ -19,7 +19,7 @@ from imgbuild.recipe.variation import Data, Path
 
 _NOT_OF_THE_IMAGE = ("name", "extends", "gates", "jobs", "labels")
 _SYSTEM = ("base", "as_of", "apt", "platform")
-_OF_THE_PIN = ("url", "ref", "commit")
+_PIN_KEYS = ("url", "ref", "commit")
 _SEEN_BY_COMPILES = ("sources", "toolchain", "cuda_arch", "python")
 
 
@@ -33,11 +33,14 @@ class Draft:
     """For each list of patches or merges, the entries already taken from the bad end."""
 
     def relock(self, **update: Any) -> None:
+        """Replace some fields of the lock."""
         self.lock = self.lock.model_copy(update=update)
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
+    """One difference between the ends. `apply` makes a draft take the bad end's side of it."""
+
     kind: str
     """`commit`, `merge`, `patch`, `package`, `setting`, `base`, `apt`, or `other`."""
     owner: str
@@ -53,27 +56,33 @@ class Change:
 
 @dataclass(frozen=True)
 class Differences:
+    """Splits the differences between two ends into changes that can be applied one by one."""
+
     good: Side
     bad: Side
     remotes: Remotes
     _hidden_files: dict[str, set[str]] = field(default_factory=dict)
 
     def all(self) -> list[Change]:
-        """Where the order is free, what compiles comes first, so that later steps share it."""
-        settings = list(self._settings())
-        packages = sorted(self._packages(), key=lambda change: not change.compiles)
+        """Return the changes, in the order in which they are applied.
+
+        Where the order is free, those that compile come first, so that later steps share the
+        compile.
+        """
+        settings = list(self._setting_changes())
+        packages = sorted(self._package_changes(), key=lambda change: not change.compiles)
         return [
-            *self._system(),
+            *self._system_changes(),
             *(change for change in settings if change.compiles),
-            *(change for name in self._shared_sources for change in self._commits(name)),
-            *self._entries("merge"),
-            *self._entries("patch"),
+            *(change for name in self._shared_sources for change in self._commit_changes(name)),
+            *self._list_changes("merge"),
+            *self._list_changes("patch"),
             *packages,
             *(change for change in settings if not change.compiles),
         ]
 
     def start(self) -> Draft:
-        """The good end, under the bad one's name and gates, with the doubts that either accepts."""
+        """Return the good end, with the bad end's name and gates, and the doubts either accepts."""
         data = deepcopy(self.good.data)
         for key in _NOT_OF_THE_IMAGE:
             variation.put(data, (key,), deepcopy(self.bad.data.get(key)))
@@ -88,13 +97,14 @@ class Differences:
 
     @property
     def _shared_sources(self) -> list[str]:
-        """The sources that both ends have, where both or neither have a repository."""
+        """The sources that both ends have, with the same `from` or none."""
         old, new = (side.data.get("sources", {}) for side in (self.good, self.bad))
         return [
             name for name in new if name in old and old[name].get("from") == new[name].get("from")
         ]
 
-    def _system(self) -> Iterator[Change]:
+    def _system_changes(self) -> Iterator[Change]:
+        """Yield a change for the base, and one for `as_of` and apt, where they differ."""
         good = self.good
         bad = self.bad
 
@@ -103,9 +113,8 @@ class Differences:
                 variation.put(draft.data, (key,), deepcopy(bad.data.get(key)))
             draft.relock(**pins)
             if "as_of" in keys and draft.lock.python:  # The Python packages stay, for now.
-                draft.relock(
-                    python=draft.lock.python.model_copy(update={"as_of": draft.data.get("as_of")})
-                )
+                python = draft.lock.python.model_copy(update={"as_of": draft.data.get("as_of")})
+                draft.relock(python=python)
 
         if good.lock.base != bad.lock.base:
             detail = " -> ".join(
@@ -113,31 +122,29 @@ class Differences:
             )
             apply = partial(take, ("base", "platform"), {"base": bad.lock.base})
             yield Change("base", "", "", detail, self._compiles_anything, apply)
-        if good.lock.debs != bad.lock.debs or any(
-            good.data.get(k) != bad.data.get(k) for k in ("as_of", "apt")
-        ):
-            names = sorted(
-                n
-                for n in good.lock.debs | bad.lock.debs
-                if good.lock.debs.get(n) != bad.lock.debs.get(n)
-            )
+        old, new = good.lock.debs, bad.lock.debs
+        if old != new or any(good.data.get(key) != bad.data.get(key) for key in ("as_of", "apt")):
+            names = sorted(name for name in old | new if old.get(name) != new.get(name))
             apply = partial(take, ("as_of", "apt"), {"apt": bad.lock.apt})
-            detail = (
-                f"'as_of' and the apt packages {', '.join(names)}" if names else "'as_of' and 'apt'"
-            )
+            packages = f"the apt packages {', '.join(names)}" if names else "'apt'"
+            detail = f"'as_of' and {packages}"
             yield Change("apt", "", "", detail, bool(names) and self._compiles_anything, apply)
 
-    def _commits(self, name: str) -> Iterator[Change]:
-        """Walk back to the merge base, and then forward along the first parents."""
+    def _commit_changes(self, name: str) -> Iterator[Change]:
+        """Yield a change for each commit of a source.
+
+        They lead from the good commit back to the merge base, and then along the first parents to
+        the bad commit.
+        """
         old, new = (side.data["sources"][name] for side in (self.good, self.bad))
         if old.get("commit") == new.get("commit"):
             return
         objects = self.remotes.objects
         pins = (
-            s.lock.sources[name].model_copy(update={"url": d["url"]})
-            for s, d in ((self.good, old), (self.bad, new))
+            side.lock.sources[name].model_copy(update={"url": source_data["url"]})
+            for side, source_data in ((self.good, old), (self.bad, new))
         )
-        commit_range(self.remotes, *pins)
+        commit_range(self.remotes, *pins)  # Called only to fetch the history.
         forward = commits(objects, old["commit"], new["commit"], first_parent=True)[::-1]
         fork = forward[0].parent if forward else new["commit"]
         back = commits(objects, fork, old["commit"], first_parent=True) if fork else []
@@ -150,14 +157,8 @@ class Differences:
 
         def change(commit: Commit, detail: str, to: str, url: str) -> Change:
             edited = objects.edited(commit.parent, commit.hash) if commit.parent else None
-            return Change(
-                "commit",
-                name,
-                commit.hash,
-                detail,
-                self._is_native(name, edited),
-                partial(move, to, url),
-            )
+            compiles = self._needs_compile(name, edited)
+            return Change("commit", name, commit.hash, detail, compiles, partial(move, to, url))
 
         for commit in back:
             to = fork if commit is back[-1] else commit.parent
@@ -165,16 +166,20 @@ class Differences:
         for commit in forward:
             yield change(commit, commit.subject, commit.hash, new["url"])
 
-    def _is_native(self, owner: str, edited: set[str] | None) -> bool:
-        """Whether editing these files needs a compile. None means that files are added or
-        deleted."""
+    def _needs_compile(self, owner: str, edited: set[str] | None) -> bool:
+        """Return whether editing these files of a source or dependency needs a compile.
+
+        `edited` is None if files are added or deleted.
+        """
         release = self.bad.recipe.release
         name = owner.partition("/")[0]
-        builders = [n for n in release.builds if name in (n, release.sources[n].from_)]
-        is_hidden = name == owner and edited is not None
-        return any(not (is_hidden and {*(edited or ())} <= self._hidden(n)) for n in builders)
+        built_sources = [n for n in release.builds if name in (n, release.sources[n].from_)]
+        may_be_hidden = name == owner and edited is not None
+        paths = edited or set()
+        return any(not (may_be_hidden and paths <= self._hidden(n)) for n in built_sources)
 
     def _hidden(self, name: str) -> set[str]:
+        """Return the files of a source that its compile does not see, at the bad end."""
         if name not in self._hidden_files:
             self._hidden_files[name] = self._find_hidden(name)
         return self._hidden_files[name]
@@ -185,7 +190,7 @@ class Differences:
         return tree.entries.keys() - resolution[SourceProjects].projects[name].native.entries.keys()
 
     def _lists(self, side: Side, kind: str) -> dict[Path, dict[str, Data]]:
-        """The patches or merges of each owner by name. A duplicate name becomes NAME (2)."""
+        """Return each owner's patches or merges by name. A duplicate name becomes NAME (2)."""
         lists: dict[Path, dict[str, Data]] = {}
         for path, entries in variation.leaves(side.data):
             if variation.kind_of_list(path) == kind and self._is_shared(path):
@@ -198,12 +203,14 @@ class Differences:
                 lists[path] = dict(zip(unique, entries, strict=True))
         return lists
 
-    def _entries(self, kind: str) -> Iterator[Change]:
-        olds = self._lists(self.good, kind)
-        news = self._lists(self.bad, kind)
-        for path in olds | news:
-            old = olds.get(path, {})
-            new = news.get(path, {})
+    def _list_changes(self, kind: str) -> Iterator[Change]:
+        """Yield a change for each patch, or each merge, that is added, changed or removed."""
+        old_lists = self._lists(self.good, kind)
+        new_lists = self._lists(self.bad, kind)
+        for path in old_lists | new_lists:
+            old = old_lists.get(path, {})
+            new = new_lists.get(path, {})
+            # The bad end's order, with each removed entry after the one that it followed.
             order = list(new)
             for before, name in zip([None, *old], old, strict=False):
                 if name not in new:
@@ -211,23 +218,15 @@ class Differences:
             owner = variation.owner_of(path)
             for name in [*(n for n in old if n not in new), *new]:
                 if old.get(name) != new.get(name):
-                    how = (
-                        "changed"
-                        if name in old and name in new
-                        else "added"
-                        if name in new
-                        else "removed"
-                    )
+                    how = "removed" if name not in new else "changed" if name in old else "added"
                     side, names = (self.bad, new) if name in new else (self.good, old)
-                    edited = (
-                        _edited_by(side, owner, list(names).index(name))
-                        if kind == "patch"
-                        else None
-                    )
+                    index = list(names).index(name)
+                    edited = _edited_by(side, owner, index) if kind == "patch" else None
                     apply = partial(_replace_entry, path, order, name, old, new)
-                    yield Change(kind, owner, name, how, self._is_native(owner, edited), apply)
+                    yield Change(kind, owner, name, how, self._needs_compile(owner, edited), apply)
 
-    def _packages(self) -> Iterator[Change]:
+    def _package_changes(self) -> Iterator[Change]:
+        """Yield a change for each Python package whose file or requirements differ."""
         good = self.good
         bad = self.bad
         if not (good.lock.python and bad.lock.python):
@@ -235,23 +234,28 @@ class Differences:
         for name in sorted(good.lock.wheels | bad.lock.wheels):
             old = good.lock.wheels.get(name)
             new = bad.lock.wheels.get(name)
-            if file_of(old) != file_of(new) or _lines(good.data, name) != _lines(bad.data, name):
-                is_seen = any(pin and "build" in pin.groups for pin in (old, new))
+            old_lines, new_lines = (_requirements_on(side.data, name) for side in (good, bad))
+            if file_of(old) != file_of(new) or old_lines != new_lines:
+                is_for_builds = any(pin and "build" in pin.groups for pin in (old, new))
                 detail = " -> ".join(pin.version if pin else "none" for pin in (old, new))
                 apply = partial(_replace_package, name, bad)
-                yield Change(
-                    "package", "", name, detail, is_seen and self._compiles_anything, apply
-                )
+                compiles = is_for_builds and self._compiles_anything
+                yield Change("package", "", name, detail, compiles, apply)
 
     def _is_shared(self, path: Path) -> bool:
-        """Whether both ends have the source, overlay or Python that a path lies in."""
+        """Return whether both ends have the source, overlay or Python that a path lies in."""
         if path[0] == "sources":
             return path[1] in self._shared_sources
-        return path[0] not in ("overlay", "python") or all(
-            path[0] in s.data for s in (self.good, self.bad)
-        )
+        if path[0] in ("overlay", "python"):
+            return path[0] in self.good.data and path[0] in self.bad.data
+        return True
 
-    def _values(self, side: Side) -> dict[Path, Any]:
+    def _setting_values(self, side: Side) -> dict[Path, Any]:
+        """Return an end's settings by path, without those that other kinds of change cover.
+
+        A file's entry, a build's `rust`, and a section that only one end has each count as one
+        value.
+        """
         values = {}
         for path, value in variation.leaves(side.data):
             if path == ("sources",) or path[0] in (*_NOT_OF_THE_IMAGE, *_SYSTEM):
@@ -271,9 +275,9 @@ class Differences:
                 values[path] = value
         return values
 
-    def _settings(self) -> Iterator[Change]:
-        old = self._values(self.good)
-        new = self._values(self.bad)
+    def _setting_changes(self) -> Iterator[Change]:
+        old = self._setting_values(self.good)
+        new = self._setting_values(self.bad)
         for path in old | new:
             if old.get(path) != new.get(path):
                 detail = redact(f"{old.get(path, 'not set')} -> {new.get(path, 'not set')}")[:200]
@@ -283,27 +287,34 @@ class Differences:
 
 
 def file_of(pin: FilePin | None) -> str | None:
+    """Return the hash of a package's file, or None if there is no package."""
     return pin.sha256 if pin else None
 
 
 def _is_a_pin(path: Path) -> bool:
+    """Return whether a path leads to a source's pin or to a list of Python requirements."""
     is_requirement = path[0] == "python" and path[1] in REQUIREMENT_LISTS
-    return is_requirement or (path[0] == "sources" and path[2] in _OF_THE_PIN)
+    return is_requirement or (path[0] == "sources" and path[2] in _PIN_KEYS)
 
 
 def _edited_by(side: Side, owner: str, index: int) -> set[str] | None:
+    """Return the files that a source's patch edits.
+
+    Return None if it adds or deletes files, or if the owner is not a source.
+    """
     if owner not in side.resolved.resolution[Sources].resolved:
         return None
     before, after = side.resolved.resolution[Sources].resolved[owner].trees.around(index)
-    return (
-        set(after.changes_from(before)) if before.entries.keys() == after.entries.keys() else None
-    )
+    has_same_paths = before.entries.keys() == after.entries.keys()
+    return set(after.changes_from(before)) if has_same_paths else None
 
 
-def _lines(data: Data, name: str) -> dict[str, list[str]]:
+def _requirements_on(data: Data, name: str) -> dict[str, list[str]]:
+    """Return the release's requirements on one package, by the key of their list."""
     python = data["python"]
     return {
-        key: [x for x in python.get(key, ()) if package_of(x) == name] for key in REQUIREMENT_LISTS
+        key: [line for line in python.get(key, ()) if package_of(line) == name]
+        for key in REQUIREMENT_LISTS
     }
 
 
@@ -319,21 +330,25 @@ def _replace_entry(
     new: dict[str, Data],
     draft: Draft,
 ) -> None:
+    """Make a draft take the bad end's version of one patch or merge."""
     taken = draft.taken.setdefault(path, set())
     taken.add(name)
-    entries = ((new if one in taken else old).get(one) for one in order)
+    entries = ((new if entry_name in taken else old).get(entry_name) for entry_name in order)
     variation.put(draft.data, path, deepcopy(list(filter(None, entries))) or None)
 
 
 def _replace_package(name: str, bad: Side, draft: Draft) -> None:
-    """The resolver keeps a locked version where it still fits."""
+    """Make a draft take the bad end's requirements on a package, and its pin.
+
+    The resolver keeps a locked version where it still fits.
+    """
     python = draft.data["python"]
-    for key, lines in _lines(bad.data, name).items():
+    for key, lines in _requirements_on(bad.data, name).items():
         python[key] = [*(line for line in python.get(key, ()) if package_of(line) != name), *lines]
     assert draft.lock.python
     packages = {other: pin for other, pin in draft.lock.wheels.items() if other != name}
     if pin := bad.lock.wheels.get(name):
         packages[name] = pin
-    draft.relock(
-        python=draft.lock.python.model_copy(update={"packages": packages, "inputs": "0" * 64})
-    )
+    # No requirements have this digest, so the packages are resolved again.
+    update = {"packages": packages, "inputs": "0" * 64}
+    draft.relock(python=draft.lock.python.model_copy(update=update))

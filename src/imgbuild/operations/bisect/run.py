@@ -27,7 +27,7 @@ from imgbuild.operations.bisect.changes import Change, Differences, Draft, file_
 from imgbuild.operations.bisect.search import Verdict
 from imgbuild.operations.bisect.sides import TRIAL, Side, recipes_and_locks, side_of
 from imgbuild.pipeline.assemble import Options
-from imgbuild.pipeline.build import candidate
+from imgbuild.pipeline.build import build_candidate
 from imgbuild.pipeline.gate import run_gates
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
@@ -37,11 +37,13 @@ from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.records import Durable
 from imgbuild.store.store import Store
 
-_SKIP = 125
+_SKIP_EXIT_CODE = 125
 
 
 @dataclass(frozen=True)
 class Test:
+    """What decides whether a point is good: some gates, or a shell command."""
+
     gates: Sequence[str] = ()
     command: str | None = None
 
@@ -65,6 +67,8 @@ class Result:
 
 @dataclass(frozen=True)
 class _Point:
+    """The trial at one point between the ends, resolved and ready to build."""
+
     task: Task
     resolved: Resolved
     changes: list[Change]
@@ -80,6 +84,10 @@ def bisect(
     *,
     restart: bool,
 ) -> Result:
+    """Find the change between the good and the bad end in `names` that fails a test.
+
+    An interrupted run is resumed, unless `restart` is given.
+    """
     (old, old_lock), (new, new_lock) = recipes_and_locks(workspace, names)
     for gate in set(test.gates) - {"settings", *new.gates}:
         raise BadInput(f"{new.name} has no gate '{gate}'", did_you_mean(gate, new.gates))
@@ -88,9 +96,8 @@ def bisect(
         task.engine.require()
         good = side_of(replace(task, recipe=old), old_lock, new)
         bad = side_of(replace(task, recipe=new), new_lock, old)
-        return _Bisection(task, Differences(good, bad, task.origins.remotes), test, options).run(
-            restart=restart
-        )
+        differences = Differences(good, bad, task.origins.remotes)
+        return _Bisection(task, differences, test, options).run(restart=restart)
 
 
 @dataclass
@@ -103,9 +110,10 @@ class _Bisection:
     steps: dict[int, Step] = field(default_factory=dict)
 
     def run(self, *, restart: bool) -> Result:
+        """Test both ends, and then search between them. Each step is saved, for resuming."""
         store = self.task.store
         self.changes = self.differences.all()
-        self.changes += self._rest()
+        self.changes += self._remaining_change()
         if not self.changes:
             raise BadInput("the two ends build the same image, so there is nothing to bisect")
         key = self._key()
@@ -116,20 +124,19 @@ class _Bisection:
         self._announce(compiles)
 
         def take(point: int) -> Step:
-            step = self.steps[point] = self.steps.get(point) or self._step(point)
+            step = self.steps[point] = self.steps.get(point) or self._run_step(point)
             store.remember(_STEPS, key, list(self.steps.values()))
             return step
 
         for end, expected in ((len(compiles), "bad"), (0, "good")):
             if (step := take(end)).verdict != expected:
                 store.forget(_STEPS, key)
-                found = "cannot be tested" if step.verdict == "skip" else f"is {step.verdict}"
-                raise CheckFailed(
-                    f"the {expected} end {found}: {step.detail}", "Check the test and both ends."
-                )
+                problem = "cannot be tested" if step.verdict == "skip" else f"is {step.verdict}"
+                message = f"the {expected} end {problem}: {step.detail}"
+                raise CheckFailed(message, "Check the test and both ends.")
         while (point := search.next_point(self._verdicts, compiles)) is not None:
             take(point)
-        suspects = self._between(*search.bounds(self._verdicts))
+        suspects = self._suspects(*search.bounds(self._verdicts))
         store.forget(_STEPS, key)
         return Result(suspects, list(self.steps.values()), len(self.changes))
 
@@ -138,6 +145,7 @@ class _Bisection:
         return {point: step.verdict for point, step in self.steps.items()}
 
     def _key(self) -> str:
+        """Return the key of the saved steps, which hold only for the same ends and test."""
         sides = (self.differences.good, self.differences.bad)
         probes = Payload.of(self.task.recipe.workspace).digest() if self.test.gates else None
         return digest(
@@ -153,18 +161,13 @@ class _Bisection:
         most = plural(search.most_compiles(compiles), "compile")
         events.note(f"{count}: both ends, then at most {steps} with at most {most}")
 
-    def _rest(self) -> list[Change]:
-        """A final change for any remaining difference, such as the order of patches."""
+    def _remaining_change(self) -> list[Change]:
+        """Return a last change for any difference that remains, such as the order of patches."""
         bad = self.differences.bad
         try:
-            lock = (
-                self._mixed(self.changes).resolved.valid_lock().model_copy(update={"trial": None})
-            )
-            left = [
-                change.subject
-                for change in compare_locks(lock, bad.lock)
-                if change.subject != "lock"
-            ]
+            lock = self._point_with(self.changes).resolved.valid_lock()
+            changes = compare_locks(lock.model_copy(update={"trial": None}), bad.lock)
+            left = [change.subject for change in changes if change.subject != "lock"]
         except Error as error:
             left = [error.message]
         return [Change("other", "", "", ", ".join(left), True, lambda _: None)] if left else []
@@ -172,32 +175,38 @@ class _Bisection:
     def _point(self, point: int) -> _Point:
         if point == len(self.changes):
             bad = self.differences.bad
-            return self._resolved(Draft(bad.data, bad.lock), bad, self.changes)
+            return self._resolve_draft(Draft(bad.data, bad.lock), bad, self.changes)
         if point == 0:
-            return self._resolved(self.differences.start(), self.differences.good, [])
-        return self._mixed(self.changes[:point])
+            return self._resolve_draft(self.differences.start(), self.differences.good, [])
+        return self._point_with(self.changes[:point])
 
-    def _mixed(self, changes: list[Change]) -> _Point:
-        """If a patch or merge no longer applies, take the bad end's version of it early."""
+    def _point_with(self, changes: list[Change]) -> _Point:
+        """Return the good end with some changes applied.
+
+        If a patch or merge then no longer applies, the bad end's version of it is taken early.
+        """
         draft = self.differences.start()
         for change in changes:
             change.apply(draft)
-        point = self._resolved(draft, self.differences.bad, changes)
+        point = self._resolve_draft(draft, self.differences.bad, changes)
         failed = {
             finding.subject for finding in point.resolved.findings if finding.level == "error"
         }
         waiting = (change for change in self.changes if change not in changes)
         if early := [c for c in waiting if f"{c.owner} {c.kind} {c.name}" in failed]:
-            return self._mixed([*changes, *early])
+            return self._point_with([*changes, *early])
         return point
 
-    def _resolved(self, draft: Draft, side: Side, changes: list[Change]) -> _Point:
+    def _resolve_draft(self, draft: Draft, side: Side, changes: list[Change]) -> _Point:
         recipe = replace(self.task.recipe, workspace=side.recipe.workspace)
         task = replace(self.task, recipe=variation.varied(recipe, draft.data, TRIAL))
         return _Point(task, resolve(task.origins, draft.lock), changes)
 
-    def _between(self, good: int, bad: int) -> list[Change]:
-        """The resolver may have moved a package with another change, or held it back."""
+    def _suspects(self, good: int, bad: int) -> list[Change]:
+        """Return the changes that really differ between a good point and a bad one.
+
+        The resolver may have moved a package with another change, or held it back.
+        """
         before = self._point(good)
         after = self._point(bad)
         old, new = (point.resolved.valid_lock().wheels for point in (before, after))
@@ -209,7 +218,8 @@ class _Bisection:
 
         return list(filter(differs, self.changes)) or self.changes[good:bad]
 
-    def _step(self, number: int) -> Step:
+    def _run_step(self, number: int) -> Step:
+        """Build and test one point. A point that does not build is skipped."""
         ends = {0: "the good end", len(self.changes): "the bad end"}
         what = ends.get(number) or f"up to {self.changes[number - 1]}"
         events.note(f"step {len(self.steps) + 1}: {what}")
@@ -217,20 +227,20 @@ class _Bisection:
             point = self._point(number)
             accept(point.resolved, frozen=False)
             rendering = point.task.render(point.resolved)
-            image = candidate(point.task, rendering, self.options)
+            image = build_candidate(point.task, rendering, self.options)
         except (BadInput, BuildFailed, CheckFailed, ReleaseErrors) as error:
             if error.exit_code == MissingResource.exit_code:
                 raise
             step = Step(number, "skip", f"it does not build: {error.message}")
         else:
             try:
-                step = Step(number, *self._tested(point.task, rendering.plan.lock, image))
+                step = Step(number, *self._test_image(point.task, rendering.plan.lock, image))
             finally:
                 self.task.engine.discard(self.task.candidate)
         events.note(f"step {len(self.steps) + 1}: {step.verdict}: {step.detail}")
         return step
 
-    def _tested(self, task: Task, lock: Lock, image: Image) -> tuple[Verdict, str]:
+    def _test_image(self, task: Task, lock: Lock, image: Image) -> tuple[Verdict, str]:
         if self.test.command:
             return _run_command(self.test.command, task.candidate)
         results = run_gates(task, lock, image, reuse=False, only=self.test.gates).receipt.gates
@@ -244,7 +254,10 @@ class _Bisection:
 
 
 def _run_command(command: str, image: str) -> tuple[Verdict, str]:
-    """With the exit codes of `git bisect run`. Its output goes where progress does."""
+    """Run the test command, and read its exit code as `git bisect run` does.
+
+    Its output is shown as progress.
+    """
     env = {**os.environ, "IMGBUILD_IMAGE": image}
     with process.spawn(
         ["bash", "-c", command], env=env, stderr=process.STDOUT, detached=True
@@ -256,4 +269,4 @@ def _run_command(command: str, image: str) -> tuple[Verdict, str]:
     detail = f"the command exited with status {code}"
     if not 0 <= code < 128:
         raise CheckFailed(f"{detail}, which stops a bisection", "Run this again to resume.")
-    return "good" if code == 0 else "skip" if code == _SKIP else "bad", detail
+    return "good" if code == 0 else "skip" if code == _SKIP_EXIT_CODE else "bad", detail
