@@ -28,21 +28,23 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
         gpu = Arch.parse(arch)
     except ValueError as error:
         raise BadInput(f"--arch: {error}") from None
-    about: dict[str, Any] = {}
+    image_facts: dict[str, Any] = {}
     if Path(target).exists():
         entries = audit_path(Path(target), gpu)
     else:
-        entries, about = _image(target, gpu, platform)
+        entries, image_facts = _audit_image(target, gpu, platform)
     files = [entry for entry in entries if isinstance(entry, Audited)]
     unreadable = [entry for entry in entries if isinstance(entry, Unreadable)]
-    if len(entries) == len(unreadable) == 1 and not about:
+    if len(entries) == len(unreadable) == 1 and not image_facts:
         raise BadInput(f"{unreadable[0].path} cannot be read: {unreadable[0].error}")
 
     totals = {key: sum(getattr(file, key) for file in files) for key in ("units", *FITS)}
-    parts = [draw.table([(key, _words(value)) for key, value in _rows(about)])] if about else []
+    parts = []
+    if image_facts:
+        parts.append(draw.table([(key, _as_text(v)) for key, v in _image_rows(image_facts)]))
     rows = [
         ("units", "native", "PTX-only", "unrunnable", ""),
-        *map(_row, files),
+        *map(_file_row, files),
         (*map(str, totals.values()), f"in all, on {gpu}"),
     ]
     parts.append(draw.table(rows) if files else "There is no CUDA code.")
@@ -53,13 +55,17 @@ def audit(workspace: Workspace, target: str, arch: str, platform: str | None) ->
         "files": [f._asdict() for f in files],
         "unreadable": [u._asdict() for u in unreadable],
     }
-    if about:
-        data["image"] = about
+    if image_facts:
+        data["image"] = image_facts
     code = CheckFailed.exit_code if totals["unrunnable"] else BadInput.exit_code * bool(unreadable)
     return cli.Answer(data, "\n\n".join(parts), code)
 
 
-def _image(reference: str, gpu: Arch, platform: str | None) -> tuple[list[Entry], dict[str, Any]]:
+def _audit_image(
+    reference: str, gpu: Arch, platform: str | None
+) -> tuple[list[Entry], dict[str, Any]]:
+    """Return the audit of an image's libraries, and facts about the image. Pull it if needed."""
+    # Imported late, so that the audit of a file starts faster.
     from imgbuild.engine.client import Engine
     from imgbuild.image.inventory import take_inventory
 
@@ -70,20 +76,20 @@ def _image(reference: str, gpu: Arch, platform: str | None) -> tuple[list[Entry]
         image = engine.pull(reference, platform)
     if not image:
         raise BadInput(f"there is no file, folder or image {reference}")
-    held = take_inventory(engine, image, gpu=gpu)
-    about = {"platform": image.platform, "entrypoint": image.entrypoint, "cmd": image.cmd}
-    return held.cuda, about | {"torch": held.torch, "jit": held.jit}
+    inventory = take_inventory(engine, image, gpu=gpu)
+    facts = {"platform": image.platform, "entrypoint": image.entrypoint, "cmd": image.cmd}
+    return inventory.cuda, facts | {"torch": inventory.torch, "jit": inventory.jit}
 
 
-def _rows(about: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [*((key, value) for key, value in about.items() if key != "jit"), *about["jit"].items()]
+def _image_rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [*((key, value) for key, value in facts.items() if key != "jit"), *facts["jit"].items()]
 
 
-def _words(value: str | list[str] | tuple[str, ...] | None) -> str:
+def _as_text(value: str | list[str] | tuple[str, ...] | None) -> str:
     return (value if isinstance(value, str) else " ".join(value or ())) or "none"
 
 
-def _row(file: Audited) -> tuple[str, ...]:
+def _file_row(file: Audited) -> tuple[str, ...]:
     detail = file.path
     if file.unrunnable:
         numbers = some([*map(str, file.unrunnable_units)])

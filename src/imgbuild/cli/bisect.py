@@ -40,14 +40,14 @@ def bisect(
         raise BadInput("give either --gate or --run")
     name = Path(bad).name.removesuffix(".lock.json").removesuffix(".yaml")
     if name in workspace.releases(built_in=True):
+        # Keep the debug log with the bad release's logs.
         click.get_current_context().obj.keep_for(workspace, name)
-    how = Options(jobs, ignore_resources=ignore_resources)
-    result = run.bisect(
-        workspace, Store(), (good, bad), run.Test(gates, command), how, restart=restart
-    )
+    build_options = Options(jobs, ignore_resources=ignore_resources)
+    test = run.Test(gates, command)
+    result = run.bisect(workspace, Store(), (good, bad), test, build_options, restart=restart)
     suspects = [
-        {"kind": one.kind, "owner": one.owner, "name": one.name, "detail": one.detail}
-        for one in result.suspects
+        {"kind": change.kind, "owner": change.owner, "name": change.name, "detail": change.detail}
+        for change in result.suspects
     ]
     is_found = len(suspects) == 1
     data = {

@@ -67,6 +67,7 @@ def build(
     An image that does not pass stays as NAME:RELEASE-candidate. The receipt, the bill of materials,
     the compile profile and the logs are under .imgbuild/RELEASE.
     """
+    # Click has no option with many values, so in `--on A B`, B arrives as an argument.
     if more_hosts and not on:
         raise click.UsageError(f"Got unexpected extra argument ({more_hosts[0]})")
     try:
@@ -77,7 +78,7 @@ def build(
         remote = {"--on": on, "--artifacts-from": artifacts_from, "--artifacts-to": artifacts_to}
         _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to} | remote)
     task = cli.task(workspace, release, offline=offline)
-    how = Options(
+    build_options = Options(
         jobs,
         builder,
         cache_from,
@@ -87,15 +88,17 @@ def build(
         artifacts_from=[*map(Place.parse, artifacts_from)],
         artifacts_to=[*map(Place.parse, artifacts_to)],
     )
-    result = pipeline.build(task, how, frozen=locked, push_to=push)
+    result = pipeline.build(task, build_options, frozen=locked, push_to=push)
     outcome.write_junit(junit_file, [result])
     return cli.Answer(outcome.data(result), outcome.text(task, result), result.exit_code)
 
 
-def _refuse_network(push: tuple[str, ...], caches: dict[str, tuple[str, ...]]) -> None:
-    given = [f"--push {repository}" for repository in push]
-    for flag, specs in caches.items():
-        given += [f"{flag} {spec}" for spec in specs if not _LOCAL_CACHES & {*spec.split(",")}]
-    if given:
-        message = f"--offline allows no network, and {redact(given[0])} needs one"
+def _refuse_network(push: tuple[str, ...], specs_by_flag: dict[str, tuple[str, ...]]) -> None:
+    """Raise if --offline is combined with an option that needs a network."""
+    remote_flags = [f"--push {repository}" for repository in push]
+    for flag, specs in specs_by_flag.items():
+        remote = (spec for spec in specs if not _LOCAL_CACHES & {*spec.split(",")})
+        remote_flags += [f"{flag} {spec}" for spec in remote]
+    if remote_flags:
+        message = f"--offline allows no network, and {redact(remote_flags[0])} needs one"
         raise BadInput(message, "Leave out one of the two.")

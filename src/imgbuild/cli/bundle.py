@@ -33,12 +33,12 @@ def bundle(
         return cli.Answer({"release": name}, text)
     if load or not (release and output):
         raise BadInput("give either RELEASE and -o FILE, or --load FILE")
-    lock = operation.make(
+    lock = operation.pack(
         cli.task(workspace, release, offline=offline),
         output,
         with_base=with_base,
         with_artifacts=with_artifacts,
     )
-    count = output.stat().st_size
-    data = {"release": lock.release, "file": str(output), "bytes": count}
-    return cli.Answer(data, f"Wrote {output} ({size(count)}).")
+    file_size = output.stat().st_size
+    data = {"release": lock.release, "file": str(output), "bytes": file_size}
+    return cli.Answer(data, f"Wrote {output} ({size(file_size)}).")

@@ -20,7 +20,7 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
     With no argument, every release in the workspace is checked. No lock is written.
     """
 
-    def one(name: str) -> cli.Answer:
+    def check_one(name: str) -> cli.Answer:
         task = cli.task(workspace, name, offline=offline)
         findings = check_release(task, frozen=locked, watch=True).findings
         counts = Counter(finding.level for finding in findings)
@@ -31,4 +31,4 @@ def check(workspace: Workspace, release: str | None, locked: bool, offline: bool
     if not (releases := [release] if release else workspace.releases()):
         advice = "Name one, or run: imgbuild init"
         raise BadInput(f"there is no release in {workspace.root / 'versions'}", advice)
-    return cli.for_each(releases, one)
+    return cli.for_each(releases, check_one)

@@ -23,9 +23,8 @@ def checkout(
     SOURCE may also be SOURCE/DEPENDENCY, a package of an overlay, or python/PACKAGE.
     DIR is a git repository, so `git diff` there gives a patch.
     """
-    tree, problems = operation.checkout(
-        cli.task(workspace, release, offline=offline), source, target, edit
-    )
+    task = cli.task(workspace, release, offline=offline)
+    tree, problems = operation.checkout(task, source, target, edit)
     lines = [draw.findings(problems)] if problems else []
     lines.append(f"{target} holds {source}, tree {tree}.")
     data = {"folder": str(target), "tree": tree, "findings": [*map(asdict, problems)]}

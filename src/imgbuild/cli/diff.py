@@ -21,27 +21,27 @@ def diff(
     An image with no lock inside is compared by its settings and installed packages. The exit code
     is 0 whether or not they differ.
     """
-    found = difference(workspace, Store(), Engine(), (old, new), files=files, offline=offline)
+    result = difference(workspace, Store(), Engine(), (old, new), files=files, offline=offline)
     data = {
-        "changes": [change._asdict() for change in found.changes],
-        "commits": {name: commit_range._asdict() for name, commit_range in found.commits.items()},
-        "files": [change._asdict() for change in found.files],
-        "scores": [change._asdict() for change in found.scores],
+        "changes": [change._asdict() for change in result.changes],
+        "commits": {name: commit_range._asdict() for name, commit_range in result.commits.items()},
+        "files": [change._asdict() for change in result.files],
+        "scores": [change._asdict() for change in result.scores],
     }
-    text = _text(found)
+    text = _text(result)
     return cli.Answer(data, f"### {new}\n\n````\n{text}\n````\n" if markdown else text)
 
 
-def _text(found: Difference) -> str:
-    lines = [*map(str, found.changes)]
-    for name, (gained, lost) in found.commits.items():
+def _text(result: Difference) -> str:
+    lines = [*map(str, result.changes)]
+    for name, (gained, lost) in result.commits.items():
         lines += draw.listing(f"{name} gains {plural(len(gained), 'commit')}:", gained)
         lines += draw.listing(f"{name} loses {plural(len(lost), 'commit')}:", lost)
     scores = [
         f"{name}: {old or 'not measured'} -> {new or 'not measured'}"
-        for name, old, new in found.scores
+        for name, old, new in result.scores
     ]
     lines += draw.listing("Scores:", scores, len(scores))
-    marks = [f"{'M' if a and b else 'A' if b else 'D'} {path}" for path, a, b in found.files]
+    marks = [f"{'M' if a and b else 'A' if b else 'D'} {path}" for path, a, b in result.files]
     lines += draw.listing(f"{plural(len(marks), 'file')} changed:", marks, len(marks))
     return "\n".join(lines) or "No differences."

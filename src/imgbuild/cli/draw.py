@@ -16,7 +16,7 @@ _NARROWEST_TEXT = 30
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """A table whose last column wraps. A row with a long cell continues on the next line."""
+    """Return a table whose last column wraps. A row with a long cell continues on the next line."""
     widths = _widths(list(zip(*rows, strict=True))[:-1])
     indent = sum(width + 2 for width in widths)
     lines = []
@@ -37,7 +37,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
-    """Column widths. On a terminal they leave room for the last column."""
+    """Return the width of each column. On a terminal they leave room for the last column.
+
+    A cell that is too long does not widen its column.
+    """
     room = shutil.get_terminal_size().columns - _NARROWEST_TEXT
     for widest in range(_WIDEST_COLUMN, 0, -1):
         widths = [max((len(c) for c in cells if len(c) <= widest), default=0) for cells in columns]
@@ -46,8 +49,8 @@ def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
     return widths
 
 
-def findings(found: Iterable[Finding]) -> str:
-    return table([(f.level, f.subject, advised(f.detail, f.advice)) for f in found])
+def findings(items: Iterable[Finding]) -> str:
+    return table([(f.level, f.subject, advised(f.detail, f.advice)) for f in items])
 
 
 def error(message: str, advice: str) -> str:
@@ -56,11 +59,12 @@ def error(message: str, advice: str) -> str:
 
 
 def advised(text: str, advice: str) -> str:
+    """Return a text with any advice on a line below it."""
     return f"{text}\n-> {advice}" if advice else text
 
 
 def listing(title: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    """A title and its indented lines, or nothing if there are none."""
+    """Return a title and up to `most` indented lines, or nothing if there are no lines."""
     rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
     return [title, *(f"  {line}" for line in [*lines[:most], *rest])] if lines else []
 
@@ -70,7 +74,10 @@ def _colour(word: str) -> str:
 
 
 def _wrap(text: str, indent: int) -> list[str]:
-    """Wrap only on a terminal, so that logs can be searched. Indented lines are not wrapped."""
+    """Return the lines of a text, wrapped only on a terminal, so that logs can be searched.
+
+    Indented lines are never wrapped.
+    """
     if not sys.stdout.isatty():
         return text.split("\n")
     width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)

@@ -40,19 +40,19 @@ def init(
         raise BadInput("--vllm takes neither --ci nor --from")
     if ci:
         started = operation.add_workflow(workspace)
-        then = "Its first lines name the variables to set."
+        next_step = "Its first lines name the variables to set."
     elif vllm is not None:
         started = operation.start_vllm(workspace, release, vllm, base)
-        then = f"Next: imgbuild check {release}"
+        next_step = f"Next: imgbuild check {release}"
     elif env_file:
         started = operation.start_from(workspace, Store(), env_file, release, base)
-        then = f"Next: imgbuild check {release}"
+        next_step = f"Next: imgbuild check {release}"
     else:
         started = operation.start(workspace, Store(), release, base)
-        then = f"Next: imgbuild build {release}"
+        next_step = f"Next: imgbuild build {release}"
     if base:
         operation.match_python(workspace, Store(), release)
-    left = [f"{name}: {why}" for name, why in started.left.items()]
+    skipped = [f"{name}: {why}" for name, why in started.left.items()]
     lines = draw.listing("Wrote:", started.files)
-    lines += draw.listing("Not carried over:", left, len(left))
-    return cli.Answer(asdict(started), "\n".join([*lines, then]))
+    lines += draw.listing("Not carried over:", skipped, len(skipped))
+    return cli.Answer(asdict(started), "\n".join([*lines, next_step]))

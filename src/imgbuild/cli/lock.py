@@ -44,7 +44,7 @@ def lock(workspace: Workspace, release: str, update: tuple[str, ...], offline: b
 
 
 def _kept_commits(recipe: Recipe, update: tuple[str, ...]) -> list[str]:
-    """A line for each source that an update cannot move, since the release gives its commit."""
+    """Return a line for each source that --update cannot move, as the release gives its commit."""
     return [
         f"{name}: {recipe.where('sources', name, 'commit')} gives its commit. "
         f"To move it: imgbuild bump {recipe.name} {name} {source.ref or 'REF'}"

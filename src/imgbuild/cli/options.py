@@ -20,12 +20,15 @@ def flag(name: str, text: str) -> Decorator:
 
 
 def value(names: str, metavar: str, text: str, **settings: Any) -> Decorator:
-    """`names` are the option's spellings, and the parameter's name where that differs."""
+    """Declare an option that takes a value.
+
+    `names` holds its spellings, and then the parameter's name if that differs, with spaces between.
+    """
     return click.option(*names.split(), metavar=metavar, help=text, **settings)
 
 
 def releases(name: str, **settings: Any) -> Decorator:
-    """An argument that the shell completes with the names of releases."""
+    """Declare an argument that the shell completes with the names of releases."""
     return click.argument(name, shell_complete=_complete_release, **settings)
 
 

@@ -16,6 +16,7 @@ from imgbuild.pipeline.task import Task
 
 
 def data(outcome: Outcome) -> dict[str, Any]:
+    """Return an outcome as the JSON of a command."""
     return {
         **outcome.receipt.model_dump(mode="json", exclude={"format"}),
         "findings": [*map(asdict, outcome.findings)],
@@ -27,6 +28,7 @@ def data(outcome: Outcome) -> dict[str, Any]:
 
 
 def text(task: Task, outcome: Outcome) -> str:
+    """Return an outcome for people: its findings, gates and tags, and what to do next."""
     lines = [draw.findings(outcome.findings)] if outcome.findings else []
     lines += [draw.table([_row(result) for result in outcome.receipt.gates]), ""]
     facts = [("identity", outcome.image.identity)]
@@ -60,11 +62,13 @@ def _row(result: Result) -> tuple[str, str, str]:
     if result.state != "pass" and not result.blocking:
         detail += " (optional)" if result.state == "not-run" else " (advisory)"
     if result.state != "pass" and result.log:
+        # Show the log's path in its shorter form.
         detail += f"\n-> {min(result.log, os.path.relpath(result.log), key=len)}"
     return result.state, result.gate, detail
 
 
 def _jit_mounts(outcome: Outcome) -> list[str]:
+    """Return HOST:CONTAINER for each JIT cache. Images with one JIT key share these folders."""
     cache = f"$HOME/.cache/jit/{key_of(outcome.image)}"
     return [
         f"{cache}/{Path(folder).name}:{folder}" for folder in folders_of(outcome.image).values()

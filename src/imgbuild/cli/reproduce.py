@@ -26,8 +26,9 @@ def reproduce(
 
     On a difference it names the layers and files, and in a library the sections and CUDA units.
     """
-    how = Options(jobs, builder, ignore_resources=ignore_resources)
-    result = operation.reproduce(cli.task(workspace, release, offline=offline), how)
+    build_options = Options(jobs, builder, ignore_resources=ignore_resources)
+    task = cli.task(workspace, release, offline=offline)
+    result = operation.reproduce(task, build_options)
     if result.first == result.second:
         return cli.Answer(asdict(result), f"Reproduced: both builds are {result.first}.")
     both = f"{result.first[:12]} and {result.second[:12]}"

@@ -20,9 +20,11 @@ def shell(workspace: Workspace, release: str, stage: str | None, offline: bool) 
     do there is kept. The exit code is the shell's. With --json the shell is not opened, and `run`
     is the command that opens it.
     """
-    made = prepare_shell(cli.task(workspace, release, offline=offline), stage)
-    run = ["docker", "run", "--rm", "-it", *made.options, "--entrypoint=sh", made.image, START]
-    data = {"stage": made.stage, "command": made.command, "image": made.image, "run": run}
-    command = re.sub(r" {2,}&& ", " \\\\\n    && ", made.command)
-    text = f"The command of {made.stage}:\n  {command}\nTo run it here: {COMMAND}"
-    return cli.Answer(data, text, then=made.open)
+    prepared = prepare_shell(cli.task(workspace, release, offline=offline), stage)
+    image = prepared.image
+    run = ["docker", "run", "--rm", "-it", *prepared.options, "--entrypoint=sh", image, START]
+    data = {"stage": prepared.stage, "command": prepared.command, "image": image, "run": run}
+    # Restore the line breaks that the command had in its template.
+    command = re.sub(r" {2,}&& ", " \\\\\n    && ", prepared.command)
+    text = f"The command of {prepared.stage}:\n  {command}\nTo run it here: {COMMAND}"
+    return cli.Answer(data, text, then=prepared.open)

@@ -34,13 +34,13 @@ def status(
     return cli.Answer({"nodes": [*map(asdict, states)]}, text, code)
 
 
-def _contains(task: Task, what: str) -> cli.Answer:
-    image, found = operation.contains(task, what)
-    data = {"identity": image.identity, "contains": bool(found), "sources": found}
-    if not found:
-        return cli.Answer(data, f"{task.recipe.tag} does not have {what}.", CheckFailed.exit_code)
-    where = "; ".join(f"{name}: {how}" for name, how in found.items())
-    return cli.Answer(data, f"{task.recipe.tag} has {what} ({where}).")
+def _contains(task: Task, change: str) -> cli.Answer:
+    image, sources = operation.contains(task, change)
+    data = {"identity": image.identity, "contains": bool(sources), "sources": sources}
+    if not sources:
+        return cli.Answer(data, f"{task.recipe.tag} does not have {change}.", CheckFailed.exit_code)
+    where = "; ".join(f"{name}: {how}" for name, how in sources.items())
+    return cli.Answer(data, f"{task.recipe.tag} has {change} ({where}).")
 
 
 def _row(state: fleet.Status) -> tuple[str, ...]:

@@ -51,7 +51,10 @@ def sync(
 
 
 def _is_image(workspace: Workspace, name: str) -> bool:
-    """A plain name that matches nothing counts as a release, so it gets a "did you mean"."""
+    """Return whether an argument names an image, and not a release.
+
+    A plain name that matches nothing counts as a release, so that its error suggests a spelling.
+    """
     try:
         workspace.release_file(name)
     except BadInput:
@@ -61,16 +64,14 @@ def _is_image(workspace: Workspace, name: str) -> bool:
 
 
 def answer(tag: str, image: Image, states: list[NodeState]) -> cli.Answer:
-    rows = [
-        (
-            "ok",
-            state.name,
-            (f"sent {size(state.sent)}" if state.sent else "had it already")
-            + (", warm" if state.warm else ""),
-        )
-        for state in states
-    ]
+    """Return the result of `sync` or `rollback`: what each node was sent, and the tag's image."""
+    rows = [_row(state) for state in states]
     nodes = [{"node": state.name, "sent": state.sent, "warm": state.warm} for state in states]
     lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}."]
     data = {"tag": tag, "identity": image.identity, "nodes": nodes}
     return cli.Answer(data, "\n".join(filter(None, lines)))
+
+
+def _row(state: NodeState) -> tuple[str, str, str]:
+    sent = f"sent {size(state.sent)}" if state.sent else "had it already"
+    return "ok", state.name, sent + (", warm" if state.warm else "")

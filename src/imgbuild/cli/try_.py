@@ -38,19 +38,21 @@ def try_(
     and no release tag moves. The image can never be promoted.
     """
     task = cli.task(workspace, release, offline=offline)
-    how = Options(jobs, ignore_resources=ignore_resources)
-    task, result = try_variation(task, _working_trees(workspace, sources), without, only, how)
+    build_options = Options(jobs, ignore_resources=ignore_resources)
+    working_trees = _working_trees(workspace, sources)
+    task, result = try_variation(task, working_trees, without, only, build_options)
     outcome.write_junit(junit_file, [result])
     text = f"{outcome.text(task, result)}\n{draw.table([('trial   ', task.candidate)])}"
     return cli.Answer(outcome.data(result) | {"image": task.candidate}, text, result.exit_code)
 
 
 def _working_trees(workspace: Workspace, sources: tuple[str, ...]) -> dict[str, Path]:
+    """Parse each NAME=DIR. A DIR that is not in the current folder starts at the workspace."""
     folders = {}
-    for given in sources:
-        name, _, folder = given.partition("=")
+    for argument in sources:
+        name, _, folder = argument.partition("=")
         if not folder or name in folders:
-            raise BadInput(f"--source {given}: expected NAME=DIR, once for each source")
+            raise BadInput(f"--source {argument}: expected NAME=DIR, once for each source")
         path = Path(folder).expanduser()
         folders[name] = (path if path.exists() else workspace.root / path).resolve()
     return folders

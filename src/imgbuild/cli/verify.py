@@ -43,7 +43,7 @@ def verify(
     url = against and _server_url(against)
     outcomes: list[Outcome] = []
 
-    def one(release: str, image: str | None = None) -> cli.Answer:
+    def verify_one(release: str, image: str | None = None) -> cli.Answer:
         task = cli.task(workspace, release, offline=offline)
         if url:
             result = pipeline.verify_server(task, image, url, only)
@@ -54,26 +54,27 @@ def verify(
 
     if target:
         release = _release_of(workspace, target)
-        answer = cli.for_each([release], partial(one, image=None if release == target else target))
+        image = None if release == target else target
+        answer = cli.for_each([release], partial(verify_one, image=image))
     else:
         locked = [name for name in workspace.releases() if workspace.lock(name).exists()]
         if not locked:
             message = f"no release in {workspace.root / 'versions'} has a lock"
             raise BadInput(message, "Build one first.")
-        answer = cli.for_each(locked, one)
+        answer = cli.for_each(locked, verify_one)
     outcome.write_junit(junit_file, outcomes)
     return answer
 
 
-def _server_url(given: str) -> str:
+def _server_url(text: str) -> str:
     try:
-        return TypeAdapter(ServerUrl).validate_python(given)
+        return TypeAdapter(ServerUrl).validate_python(text)
     except ValidationError:
-        raise BadInput(f"--against: '{given}' is not a URL, such as http://spark-1:8000") from None
+        raise BadInput(f"--against: '{text}' is not a URL, such as http://spark-1:8000") from None
 
 
 def _release_of(workspace: Workspace, target: str) -> str:
-    """The release that an argument names, either directly or through an image's label."""
+    """Return the release that an argument names, either directly or through an image's label."""
     try:
         workspace.release_file(target)
     except Error:
