@@ -56,8 +56,8 @@ def run(*command: Word, env: Mapping[str, str] = {}, codes: Sequence[int] = (0,)
     done = subprocess.run(command, env=os.environ | dict(env), capture_output=True, text=True)
     seconds = time.perf_counter() - began
     if done.returncode not in codes:
-        said = done.stdout[-3000:] + done.stderr[-3000:]
-        sys.exit(f"{command} ended with status {done.returncode}:\n{said}")
+        output = done.stdout[-3000:] + done.stderr[-3000:]
+        sys.exit(f"{command} ended with status {done.returncode}:\n{output}")
     return Run(seconds, done.stdout, done.stderr)
 
 

@@ -10,10 +10,11 @@ from benchmarks.rehearsal import MODEL, TAG, Bench, bench_with_server
 
 def rebuild() -> None:
     with bench_with_server() as bench:
-        bench.baseline()
+        bench.baseline()  # It fills the baseline's own compiler cache, and is not timed.
         patched = []
         bumped = []
         compiled = []
+        hits = []
         python_baseline = []
         kernel_baseline = []
         for _ in range(RUNS):
@@ -22,12 +23,10 @@ def rebuild() -> None:
             bench.commit(MODEL, "# {}\n")
             bumped.append(bench.build())
             python_baseline.append(bench.baseline())
-            # Each side compiles a change of its own, since they share the compiler cache.
             bench.commit(bench.kernel, "int changed_{} = 1;\n")
             compiled.append(bench.build())
-            bench.commit(bench.kernel, "int changed_{} = 1;\n")
+            hits.append(_cache_hits(bench, compiled[-1][0]))
             kernel_baseline.append(bench.baseline())
-            bench.vllm.git("reset", "--quiet", "--hard", "HEAD~")
         for case, ours, theirs in (
             ("A patch to one model file", patched, python_baseline),
             ("A bump that changes only Python", bumped, python_baseline),
@@ -35,11 +34,21 @@ def rebuild() -> None:
         ):
             note = f"new layers: {max(size for _, size in ours):.1f} MB"
             report(case, [built for built, _ in ours], theirs, note)
+        report("All cache hits of that compile", [timed for timed, _ in hits], note=hits[-1][1])
         report("Nothing changed, to the tag", repeated(lambda: bench.command("build")))
         report("`check`, with a warm store", repeated(lambda: bench.command("check")))
         report("`--help`", repeated(lambda: imgbuild("--help")))
         _trial(bench)
         _through_the_gates(bench, python_baseline)
+
+
+def _cache_hits(bench: Bench, build: Run) -> tuple[Run, str]:
+    """The hits' times, each from the wrapper's start to its end, summed and divided by the jobs."""
+    units, jobs = bench.cache_hits()
+    seconds = sum(unit["seconds"] for unit in units)
+    cpu = sum(unit["cpu_seconds"] for unit in units)
+    note = f"{len(units)} hits on {jobs} jobs: {seconds:.1f} s in sum, {cpu:.1f} s of CPU"
+    return replace(build, seconds=seconds / jobs), note
 
 
 def _trial(bench: Bench) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
-from benchmarks.measure import CACHE, PROJECT, Run, build_by_hand, fresh, imgbuild, run, write_yaml
+from benchmarks.measure import CACHE, Run, build_by_hand, fresh, imgbuild, run, write_yaml
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from scripts.lib.repository import Repository
@@ -71,6 +71,14 @@ class Bench:
         sizes = [int(size) for size in re.findall(r"^(\d+) COPY ", history, re.MULTILINE)]
         return built, sum(sizes[:new]) / 1e6
 
+    def cache_hits(self) -> tuple[list[dict[str, Any]], int]:
+        """The cached units in the profile of vLLM's last compile, and that compile's jobs."""
+        reports = self.workspace / ".imgbuild/bench"
+        units = json.loads((reports / "profile.json").read_text())["sources"]["vllm"]["units"]
+        log = max(reports.glob("logs/*-build.log")).read_text()
+        jobs = int(re.findall(r"\[vllm\.native\] MAX_JOBS=(\d+)", log)[0])
+        return [unit for unit in units if unit["cached"]], jobs
+
     def baseline(self) -> Run:
         context = self.home / "baseline"
         if not context.exists():
@@ -92,17 +100,17 @@ class Bench:
         (context / "requirements.txt").write_text("".join(pins))
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
-        shutil.copytree(PROJECT / "build/lib", context / "scripts")
         dockerfile = (rendered / "Dockerfile").read_text()
         stage = dockerfile.partition(" AS vllm.native\n")[2].partition("RUN ")[0]
         variables = [line.removeprefix("ENV ") for line in stage.splitlines()]
-        variables += ["CUDA_HOME=/usr/local/cuda", "SOURCE_DATE_EPOCH=315532800"]
+        jobs = min(len(os.sched_getaffinity(0)), self.recipe.release.jobs.max)
+        variables += ["CUDA_HOME=/usr/local/cuda", f"MAX_JOBS={jobs}"]
         (context / "env").write_text("\n".join(variables))
 
 
 def _layers(image: str) -> list[str]:
-    found: Any = json.loads(run("docker", "image", "inspect", image, codes=(0, 1)).out)
-    return list(found[0]["RootFS"]["Layers"]) if found else []
+    images: Any = json.loads(run("docker", "image", "inspect", image, codes=(0, 1)).out)
+    return list(images[0]["RootFS"]["Layers"]) if images else []
 
 
 @contextmanager

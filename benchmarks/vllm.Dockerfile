@@ -1,5 +1,5 @@
 # The baseline: vLLM built as one would by hand, with care. Pins are fetched shallowly, all that
-# does not change has its own cached stage, and the compiler cache is warm.
+# does not change has its own cached stage, and plain ccache has a cache mount of its own.
 #
 # It leaves out LMCache, b12x, the run-time packages and bytecode, which only makes it faster.
 ARG BASE
@@ -17,10 +17,9 @@ RUN git init --quiet /src/vllm && cd /src/vllm && git fetch --quiet --depth=1 "$
 WORKDIR /src/vllm
 COPY patches.diff /
 RUN git apply /patches.diff
-# compile.sh only gives ccache the settings that imgbuild uses, so that both have one warm cache.
-RUN --mount=type=cache,id=imgbuild-ccache,target=/ccache,sharing=locked --mount=source=scripts,target=/scripts \
-    --mount=source=env,target=/env \
-    set -a && . /env && bash /scripts/compile.sh pip wheel --no-build-isolation --no-deps --wheel-dir /wheels .
+# vLLM's setup.py finds ccache by itself.
+RUN --mount=type=cache,id=baseline-ccache,target=/ccache --mount=source=env,target=/env \
+    set -a && . /env && CCACHE_DIR=/ccache pip wheel --no-build-isolation --no-deps --wheel-dir /wheels .
 
 FROM tools
 RUN --mount=from=wheel,source=/wheels,target=/wheels uv pip install --no-cache --no-deps /wheels/*.whl

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Asks apt, inside the base image:
+# Runs apt inside the base image:
 #
 #   apt.sh resolve 'NAMES'...        what each list would download and replace
 #   apt.sh download SHA256/FILE...   those files, checked, as a tar on standard output
@@ -55,14 +55,14 @@ resolve() {
 }
 
 download() {
-  local path name version wanted=()
+  local path name version packages=()
   update
   mkdir "$work/debs" && cd "$work/debs"
   for path; do
     IFS=_ read -r name version _ <<<"${path#*/}"
-    wanted+=("$name=${version//%3a/:}")
+    packages+=("$name=${version//%3a/:}")
   done
-  apt-get "${options[@]}" download -- "${wanted[@]}" >&2 || exit 1
+  apt-get "${options[@]}" download -- "${packages[@]}" >&2 || exit 1
   for path; do
     if ! sha256sum --check --status <<<"${path/\//  }"; then
       echo "error: ${path#*/} does not have the SHA-256 ${path%/*}" >&2

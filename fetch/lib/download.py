@@ -28,14 +28,15 @@ LONGEST_DELAY = 120
 
 
 def indexes(project: str) -> list[str]:
-    own = [pair.partition("=")[2] for pair in sys.argv[3:] if pair.startswith(f"{project}=")]
+    own_indexes = [pair.partition("=")[2] for pair in sys.argv[3:] if pair.startswith(f"{project}=")]
     main = os.environ.get("PIP_INDEX_URL")
     if not main:
         main = import_module("pip._internal.models.index").PyPI.simple_url
-    return [*own, *os.environ.get("PIP_EXTRA_INDEX_URL", "").split(), str(main)]
+    return [*own_indexes, *os.environ.get("PIP_EXTRA_INDEX_URL", "").split(), str(main)]
 
 
 def get(url: str) -> HTTPResponse:
+    """Open a URL, with any login in it, and wait while the server throttles."""
     parts = urllib.parse.urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     request = urllib.request.Request(parts._replace(netloc=host).geturl())
@@ -49,15 +50,16 @@ def get(url: str) -> HTTPResponse:
             return response
         except urllib.error.HTTPError as error:
             header = error.headers.get("Retry-After", "")
-            asked = int(header) if header.isdecimal() else 0
+            retry_after = int(header) if header.isdecimal() else 0
             if error.code != 429 and not header:
                 raise
-            if not delays or asked > LONGEST_DELAY:
+            if not delays or retry_after > LONGEST_DELAY:
                 sys.exit(f"error: {host} is throttling requests. Try later, or log in to it.")
-            time.sleep(max(delays.pop(0), asked))
+            time.sleep(max(delays.pop(0), retry_after))
 
 
 def links(project: str, filename: str, problems: list[str]) -> Iterator[str]:
+    """Yield the file's URL on each index that lists it, and add any failure to `problems`."""
     for index in indexes(project):
         page = f"{index.rstrip('/')}/{project}/"
         try:
@@ -72,7 +74,7 @@ def links(project: str, filename: str, problems: list[str]) -> Iterator[str]:
 
 
 def save(url: str, path: Path, sha256: str) -> str:
-    """Return the hash of the download, which reaches the path only if that is the right one."""
+    """Download a file and return its hash. The file is kept only if that is `sha256`."""
     partial = path.with_name(f".{os.urandom(8).hex()}")  # Two rows may have the same hash.
     digest = hashlib.sha256()
     try:
@@ -97,15 +99,15 @@ def download(folder: Path, sha256: str, project: str, filename: str, *urls: str)
         time.sleep(attempt)
         for url in urls or links(project, filename, problems):
             try:
-                found = save(url, path, sha256)
+                actual_sha256 = save(url, path, sha256)
             except (OSError, HTTPException) as error:
                 if getattr(error, "errno", None) == errno.ENOSPC:
                     sys.exit(f"error: cannot save {filename}: the disk is full")
                 problems.append(str(error))
                 continue
-            if found == sha256:
+            if actual_sha256 == sha256:
                 return path
-            problems.append(f"its SHA-256 is {found}, and the lock has {sha256}")
+            problems.append(f"its SHA-256 is {actual_sha256}, and the lock has {sha256}")
     if not path.exists():
         sys.exit(f"error: cannot download {urls[0] if urls else filename}: {problems[-1]}")
     return path

@@ -1,4 +1,4 @@
-"""Says what a base image's Python has installed.
+"""Reports what a base image's Python has installed.
 
 installed.py list           its version and its projects, as JSON
 installed.py package NAME   the text files of a package, as a tar with its folder in the header
@@ -13,13 +13,14 @@ import tarfile
 from importlib import metadata, util
 from pathlib import Path
 
-LARGEST = 4 << 20
-BINARY = {".a", ".cubin", ".o", ".pyc", ".so"}
+LARGEST_FILE = 4 << 20
+BINARY_SUFFIXES = {".a", ".cubin", ".o", ".pyc", ".so"}
 
 
 def describe() -> None:
-    found = reversed([*metadata.distributions()])  # Of two with one name, Python uses the first.
-    projects = {name: project for project in found if (name := project.metadata["Name"])}
+    # Reversed, since of two projects with one name Python uses the first.
+    distributions = reversed([*metadata.distributions()])
+    projects = {name: project for project in distributions if (name := project.metadata["Name"])}
     versions = {name: project.version for name, project in projects.items()}
     details = {name: details_of(project) for name, project in projects.items()}
     python = "{}.{}".format(*sys.version_info)
@@ -27,7 +28,7 @@ def describe() -> None:
 
 
 def details_of(project: metadata.Distribution) -> tuple[list[str], list[str], bool]:
-    """Its requirements, its top-level modules, and whether it has compiled files."""
+    """Return the requirements, the top-level modules, and whether there are compiled files."""
     paths = [row[0] for row in csv.reader((project.read_text("RECORD") or "").splitlines()) if row]
     modules = {path.partition("/")[0] for path in paths if path.endswith((".py", ".so"))}
     modules |= set((project.read_text("top_level.txt") or "").split())
@@ -45,8 +46,8 @@ def pack(name: str) -> None:
         for parent, folders, files in os.walk(folder):
             folders[:] = set(folders) - {".git", "__pycache__"}
             for path in (Path(parent, file) for file in files if file != ".git"):
-                plain = path.is_file() and not path.is_symlink()
-                if plain and not BINARY & set(path.suffixes) and path.stat().st_size <= LARGEST:
+                is_regular = path.is_file() and not path.is_symlink()
+                if is_regular and not BINARY_SUFFIXES & set(path.suffixes) and path.stat().st_size <= LARGEST_FILE:
                     member = archive.gettarinfo(path, str(path.relative_to(folder)))
                     member.type = tarfile.REGTYPE
                     member.size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""Runs an overlay's script twice, in a container of the base, and says what it changed.
+"""Runs an overlay's script twice, in a container of the base, and reports what it changed.
 
 Standard input is a tar with job.json, modes.py, the script's folder as script/, and the files that
 earlier patches changed as files/. Standard output is a tar with result.json and the changed files
@@ -41,6 +41,7 @@ Stamps = dict[str, tuple[Any, ...]]
 
 
 def receive() -> dict[str, Any]:
+    """Unpack standard input into the work folder, and return the job."""
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
         for member in archive:
             path = WORK / member.name
@@ -56,16 +57,16 @@ def receive() -> dict[str, Any]:
 
 
 def replay(earlier: dict[str, Any], modes: Any) -> None:
-    """Do what the layers of the earlier patches will do."""
-    given = {name: Path(f"{WORK}/files{name}") for name in earlier["files"]}
-    wanted = {name: modes.usual(Path(name), file.lstat().st_mode) for name, file in given.items()}
+    """Change this container's files as the layers of the earlier patches will."""
+    received = {name: Path(f"{WORK}/files{name}") for name in earlier["files"]}
+    wanted = {name: modes.usual(Path(name), file.lstat().st_mode) for name, file in received.items()}
     for name in earlier["deleted_folders"]:
         shutil.rmtree(name, ignore_errors=True)
     for path in map(Path, earlier["deleted"]):
         if modes.status(path):
             path.unlink()
     modes.make_folders(earlier["folders"])
-    for name, file in given.items():
+    for name, file in received.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).unlink(missing_ok=True)
         shutil.copyfile(file, name, follow_symlinks=False)
@@ -75,14 +76,14 @@ def replay(earlier: dict[str, Any], modes: Any) -> None:
 
 
 def extended_attributes(name: str) -> str:
-    """Their names. SELinux labels every file of a container by itself."""
+    """Return the names of a file's attributes, less the label that SELinux gives every file."""
     with suppress(OSError):
         return " ".join(sorted({*os.listxattr(name, follow_symlinks=False)} - {"security.selinux"}))
     return ""
 
 
 def stamps(folder: str = "/") -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """Any change to a file or link changes its inode or its ctime."""
+    """Yield each path with a stamp. Any change to a file or link changes its inode or ctime."""
     with os.scandir(folder) as entries:
         for entry in entries:
             path, status = entry.path, entry.stat(follow_symlinks=False)
@@ -96,7 +97,7 @@ def stamps(folder: str = "/") -> Iterator[tuple[str, tuple[Any, ...]]]:
 
 
 def touched(before: Stamps, after: Stamps, start: Stamps) -> Iterator[str]:
-    """What a run wrote or deleted. `start` is from before the first run."""
+    """Yield the paths that a run wrote or deleted. `start` is from before the first run."""
     for path in sorted({path for path, _ in before.items() ^ after.items()}):
         if path not in start and (
             path.startswith(TEMPORARY)
@@ -113,8 +114,8 @@ def touched(before: Stamps, after: Stamps, start: Stamps) -> Iterator[str]:
 
 def run(job: dict[str, Any]) -> dict[str, Any]:
     log = WORK / "output"
-    noted = WORK / "startup.log"
-    noted.write_text("")
+    startup_log = WORK / "startup.log"
+    startup_log.write_text("")
     env = dict(os.environ)
     for name, value in job["env"].items():  # Its own name stands for its value in the base.
         env[name] = env.get(name, "").join(re.split(rf"\${name}\b|\$\{{{name}\}}", value))
@@ -125,11 +126,11 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         except subprocess.TimeoutExpired:
             code = None
     output = log.read_bytes()[-SHOWN_BYTES:].decode(errors="replace")
-    return {"code": code, "output": output, "failures": noted.read_text()}
+    return {"code": code, "output": output, "failures": startup_log.read_text()}
 
 
 def describe(name: str, modes: Any) -> list[Any] | None:
-    """The fields of imgbuild's `Node`."""
+    """Return the fields of imgbuild's `Node` for a path, or None if it does not exist."""
     path = Path(name)
     if not (status := modes.status(path)):
         return None
@@ -145,7 +146,7 @@ def describe(name: str, modes: Any) -> list[Any] | None:
 
 
 def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
-    """For each path: its `st_mode` in the base, its usual mode, and what the script found there."""
+    """Return each path's `st_mode` in the base, its default mode, and its state before the script."""
     result = {}
     for name, new in job["read"].items():
         old = modes.status(Path(name))
@@ -159,16 +160,16 @@ def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict
     start = dict(stamps())
     result: dict[str, Any] = {"first": run(job)}
     between = dict(stamps())
-    once = {name: describe(name, modes) for name in touched(start, between, start)}
-    for name, node in once.items():
+    after_first_run = {name: describe(name, modes) for name in touched(start, between, start)}
+    for name, node in after_first_run.items():
         if node and (stat.S_ISREG(node[0]) or stat.S_ISLNK(node[0])):
             archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
             archive.add(name, f"files{name}")
-    if once and result["first"]["code"] == 0:
+    if after_first_run and result["first"]["code"] == 0:
         result["second"] = run(job)
         again = touched(between, dict(stamps()), start)
-        result["again"] = [name for name in again if describe(name, modes) != once.get(name)]
-    return result | {"touched": once}
+        result["again"] = [name for name in again if describe(name, modes) != after_first_run.get(name)]
+    return result | {"touched": after_first_run}
 
 
 def main() -> None:

@@ -26,9 +26,9 @@ sys.stdout.buffer.write(b"".join(entry + b"\0" for entry in entries if entry[50:
 fi
 if [[ -s /changes/diff ]]; then git apply --cached --whitespace=nowarn /changes/diff; fi
 
-found=$(git write-tree)
-if [[ $found != "$tree" ]]; then
-  echo "error: merged and patched, the tree is $found, and the lock has $tree" >&2
+actual_tree=$(git write-tree)
+if [[ $actual_tree != "$tree" ]]; then
+  echo "error: merged and patched, the tree is $actual_tree, and the lock has $tree" >&2
   exit 1
 fi
 date='315532800 +0000'

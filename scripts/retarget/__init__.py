@@ -1,1 +1,1 @@
-"""Checks build/lib/compiler/retarget.sh on a real GPU. See docs/retarget.md."""
+"""Checks the compiler wrapper's retargeting on a real GPU. See docs/retarget.md."""

@@ -33,12 +33,12 @@ class Stage:
         for name, target in {"include": "include", "lib": "lib", "lib64": "lib"}.items():
             (self.toolkit / name).symlink_to(cuda.TOOLKIT / target)
 
-    def hide(self, program):
-        """Leaves a program off the PATH."""
-        folder = self.root / f"without-{program}"
+    def hide(self, pattern):
+        """Leaves the programs that match off the PATH."""
+        folder = self.root / "other-programs"
         folder.mkdir()
         for file in Path("/usr/bin").iterdir():
-            if file.name != program:
+            if not file.match(pattern):
                 (folder / file.name).symlink_to(file)
         self.path[2:] = [folder]
 
@@ -73,12 +73,11 @@ class Stage:
         )
         assert ran.returncode == code, ran.stdout + ran.stderr
         lines = [line for line in ran.stdout.splitlines()[1:] if "imgbuild: unit: " not in line]
+        units = [row.split("\t") for row in re.findall("imgbuild: unit: (.*)", ran.stdout)]
         counts = re.fullmatch(r"ccache: (\d+) compiled, (\d+) from the cache", "".join(lines[-1:]))
-        if not counts:
-            return SimpleNamespace(out="\n".join(lines), compiled=0, cached=0)
-        return SimpleNamespace(
-            out="\n".join(lines[:-1]), compiled=int(counts[1]), cached=int(counts[2])
-        )
+        compiled, cached = map(int, counts.groups()) if counts else (0, 0)
+        out = "\n".join(lines[:-1] if counts else lines)
+        return SimpleNamespace(out=out, compiled=compiled, cached=cached, units=units)
 
     def expect(self, script, out, *, compiled):
         ran = self.run(script)

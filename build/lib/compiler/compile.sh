@@ -1,17 +1,24 @@
 #!/usr/bin/env bash
-# Runs a command as every compile must run: within the job limit, through ccache, and repeatably.
+# Runs a command as every compile must run: within the job limit, and through the compiler wrapper.
+#
+#   compile.sh COMMAND...
 set -euo pipefail
+scripts=$(realpath "$(dirname "$0")")
+cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
+# shellcheck source=build/lib/compiler/imgbuild_compiler/python.sh
+source "$scripts/imgbuild_compiler/python.sh"
 
 # The Dockerfile states the ceiling. The number that fits in memory today comes as a secret,
 # because a secret is no part of the cache key.
-fits=$(cat /run/secrets/jobs 2>/dev/null || nproc)
-MAX_JOBS=$((fits < MAX_JOBS ? fits : MAX_JOBS))
+jobs_that_fit=$(cat /run/secrets/jobs 2>/dev/null || nproc)
+export MAX_JOBS=$((jobs_that_fit < MAX_JOBS ? jobs_that_fit : MAX_JOBS))
 # Each of nvcc's threads needs the memory of a job.
-compilers=$((MAX_JOBS / ${NVCC_THREADS:-1} > 0 ? MAX_JOBS / ${NVCC_THREADS:-1} : 1))
-export MAX_JOBS
+parallel_compiles=$((MAX_JOBS / ${NVCC_THREADS:-1} > 0 ? MAX_JOBS / ${NVCC_THREADS:-1} : 1))
 # A release may ask for fewer jobs. make is given none, since a Makefile may only work serially.
 for name in CMAKE_BUILD_PARALLEL_LEVEL CARGO_BUILD_JOBS; do
-  if [[ ! ${!name:-} =~ ^[1-9][0-9]{0,3}$ ]] || ((${!name} > compilers)); then export "$name=$compilers"; fi
+  if [[ ! ${!name:-} =~ ^[1-9][0-9]{0,3}$ ]] || ((${!name} > parallel_compiles)); then
+    export "$name=$parallel_compiles"
+  fi
 done
 echo "MAX_JOBS=$MAX_JOBS TORCH_CUDA_ARCH_LIST=$TORCH_CUDA_ARCH_LIST"
 
@@ -24,54 +31,55 @@ fi
 # Without this flag nvcc writes the names of its temporary files into the object.
 export NVCC_APPEND_FLAGS="--objdir-as-tempdir ${NVCC_APPEND_FLAGS:-}"
 
-cache=${IMGBUILD_COMPILER_CACHE:-/ccache}
-# shellcheck source=build/lib/compiler/wrappers.sh
-source "$(dirname "$0")/wrappers.sh"
-wrap_compilers
 predictions() { if [[ -d ${IMGBUILD_PREDICTED:-/in/predicted} ]]; then bash "$scripts/predictions.sh" "$@"; fi; }
-predictions watch
 
-# BuildKit clips a step's log at 2 MiB, which would lose the error at its end. So lists of copied
-# files are left out, and after the first MiB all but progress is held back until a failure.
-within_the_limit() {
-  local line size=0
-  while IFS= read -r line || [[ $line ]]; do
-    case $line in "copying "* | "creating "* | "adding '"* | "Copying "* | "-- Installing: "*) continue ;; esac
-    if ((size < 1 << 20)) || [[ $line == \[*\]* ]]; then
-      printf '%s\n' "${line:0:2000}"
-      ((size += ${#line} < 2000 ? ${#line} + 1 : 2001))
-    else
-      printf '%s\n' "${line:0:2000}" >>"$state/held-back.log"
-    fi
+has_compiler() {
+  [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc || -x ${CUDACXX:-} ]] ||
+    [[ $(type -p cc c++ gcc g++ "$(uname -m)-linux-gnu-"{gcc,g++} nvcc) ]]
+}
+
+# Prints the first MiB of its input and the end of the rest, since BuildKit clips a log at 2 MiB.
+first_and_last_lines() {
+  local LC_ALL=C line size=0
+  while ((size < 1 << 20)) && { IFS= read -r -n 2000 line || [[ $line ]]; }; do
+    printf '%s\n' "$line"
+    ((size += ${#line} + 1))
   done
+  tail --bytes=256K
 }
 
-# Copies the cache's entries that this command made or used, for the store to keep.
-keep_used_entries() {
-  mkdir -p "$cache.used"
-  (cd "$cache" && find . -type f -newer "$state/began" \( -path './?/?/*' -o -path './markers/*' \) ! -name stats \
-    -exec cp --parents -t "$cache.used" {} +)
+# The slow path, for a toolchain with no Python that can run the wrapper.
+run_unwrapped() {
+  local advice="Give the build Python 3.10 or later, as with 'apt.build: [python3]'"
+  if [[ ${IMGBUILD_RETARGET:-} ]]; then
+    echo "error: 'toolchain.retarget' needs imgbuild's compiler wrapper, which needs Python. $advice."
+    return 1
+  fi
+  if has_compiler; then
+    echo "imgbuild: warning: IDENTITY: the toolchain has no Python for imgbuild's compiler wrapper. So this" \
+      "build has no compiler cache, dry run, workers or artifact, and its objects may not repeat. $advice"
+    : >"$cache.native-cpu" # Nothing would see a -march=native.
+  fi
+  # Nothing would check ccache's results either.
+  CCACHE_DISABLE=1 "$@" 2>&1 | first_and_last_lines
 }
 
+predictions watch
 status=0
-: >"$state/began"
-"$@" 2>&1 | within_the_limit || status=$?
-if [[ -d $state/queue ]]; then # See share.sh.
-  find "$state/queue" -type f | sort -r | xargs -r -P "$compilers" -I {} sh -c 'bash {}; rm {}' 2>&1 | within_the_limit
+if python=$(find_python); then
+  (start_wrapper "$python" stage "$cache" "$parallel_compiles" "$@") || status=$?
+else
+  run_unwrapped "$@" || status=$?
 fi
-if [[ -s $state/results ]]; then keep_used_entries; fi
-# No key knows the processor, so such a stage is not kept as an artifact. See dockerfile/artifacts.py.
-if compiled_for_this_processor "$@"; then
-  echo "This build asks for this machine's own processor, so it leaves no artifact for others."
+
+# No key knows the processor, so code for this machine's own must not become an artifact. The wrapper
+# sees the flag in calls of gcc and nvcc. Other compilers, such as clang and rustc, mostly get it from
+# the command, the environment or Cargo's settings.
+if grep -qsE -e '(-m(arch|cpu|tune)|target-cpu)=native' - .cargo/config{,.toml} <<<"$* $(env)"; then
   : >"$cache.native-cpu"
 fi
-if [[ $status != 0 && -f "$state/held-back.log" ]]; then
-  grep -m 1 -A 300 '^FAILED: ' "$state/held-back.log" || tail -n 300 "$state/held-back.log"
+if [[ $status == 0 && -e $cache.native-cpu ]]; then
+  echo "This build may have code for this machine's own processor, so it leaves no artifact for others."
 fi
-if [[ -s $state/results ]]; then
-  echo "ccache: $(grep -c '^compiled' "$state/results") compiled, $(grep -c '^cached' "$state/results") from the cache"
-fi
-rm -f "$state/held-back.log"
 predictions check "$status"
-refuse_copied_wrappers "${OUT:-/out}"
 exit "$status"

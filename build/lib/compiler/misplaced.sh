@@ -6,7 +6,7 @@
 set -euo pipefail
 shopt -s nullglob
 began=$(mktemp)
-sleep 0.05 # File times move in ticks.
+sleep 0.05 # File times move in ticks, so wait until a new file's time must be later.
 "$@"
 
 declare -A places=()

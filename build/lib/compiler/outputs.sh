@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What a build left in /out, and whether that is what it should have.
+# Lists what a build left in /out, and checks that the expected files are among them.
 #
 #   outputs.sh NAME                                   lists the files
 #   outputs.sh --check NOTES NAME [END-OF-PATH]...    checks such a list, in a later stage

@@ -5,7 +5,7 @@
 # variables that FetchContent reads just before it would download.
 cmake_policy(VERSION 3.10...3.25)
 
-# The file is for predictions.sh, since a build may go on after a configure that failed.
+# Stops the configure. It also writes the cause for predictions.sh, since a build may go on regardless.
 function(_imgbuild_refuse cause advice)
   get_property(refusals GLOBAL PROPERTY imgbuild_refusals)
   file(APPEND "${refusals}" "error: ${cause}\n${advice}\n")
@@ -47,7 +47,7 @@ endfunction()
 
 # ---- Dependencies that are handed over
 
-# FOLDER holds the whole tree of the dependency.
+# Registers a dependency whose whole tree, at COMMIT, is in FOLDER.
 function(imgbuild_pin name folder commit)
   set_property(GLOBAL PROPERTY imgbuild_${name}_folder "${folder}")
   set_property(GLOBAL PROPERTY imgbuild_${name}_commit "${commit}")
@@ -55,19 +55,20 @@ function(imgbuild_pin name folder commit)
   variable_watch(FETCHCONTENT_SOURCE_DIR_${upper} _imgbuild_on_folder)
 endfunction()
 
+# Registers the PATTERN that a KEYWORD of the declaration must match. SHOWN is for the error message.
 function(imgbuild_expect name keyword pattern shown)
   set_property(GLOBAL APPEND PROPERTY imgbuild_${name}_keywords ${keyword})
   set_property(GLOBAL PROPERTY imgbuild_${name}_${keyword}_pattern "${pattern}")
   set_property(GLOBAL PROPERTY imgbuild_${name}_${keyword}_shown "${shown}")
 endfunction()
 
-function(_imgbuild_on_folder variable access given)
+function(_imgbuild_on_folder variable access given_folder)
   string(REPLACE "FETCHCONTENT_SOURCE_DIR_" "" name "${variable}")
   string(TOLOWER "${name}" name)
   get_property(folder GLOBAL PROPERTY imgbuild_${name}_folder)
   get_property(is_checked GLOBAL PROPERTY imgbuild_${name}_checked)
   get_property(is_declared GLOBAL PROPERTY _FetchContent_${name}_savedDetails DEFINED)
-  string(FIND "${given}/" "${folder}/" position)
+  string(FIND "${given_folder}/" "${folder}/" position)
   if(is_checked OR NOT is_declared OR NOT access STREQUAL "READ_ACCESS" OR NOT position EQUAL 0)
     return()
   endif()
@@ -84,8 +85,8 @@ function(_imgbuild_on_folder variable access given)
     get_filename_component(place "${_declared_SOURCE_DIR}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
     file(REMOVE_RECURSE "${place}")
     file(COPY "${folder}/" DESTINATION "${place}")
-    string(REPLACE "${folder}" "${place}" given "${given}")
-    set(${variable} "${given}" CACHE PATH "" FORCE)
+    string(REPLACE "${folder}" "${place}" given_folder "${given_folder}")
+    set(${variable} "${given_folder}" CACHE PATH "" FORCE)
   endif()
 endfunction()
 
@@ -112,8 +113,8 @@ endfunction()
 
 # ---- Dependencies that the lock does not have
 
-# FetchContent reads this variable only for a dependency that was given no folder. Most such
-# downloads would fail anyway, but with a message that names neither the cause nor the cure.
+# Refuses a download. FetchContent reads the watched variable only for a dependency that was given no
+# folder. Most such downloads would fail anyway, but with a message that names no cause and no cure.
 function(_imgbuild_on_download variable access is_disconnected)
   set(name "${contentNameLower}")
   string(TOUPPER "${name}" upper)

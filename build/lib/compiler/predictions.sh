@@ -11,10 +11,10 @@ predicted=${IMGBUILD_PREDICTED:-/in/predicted}
 state=${TMPDIR:-/tmp}/imgbuild-predictions
 hook=$state/hook.cmake refusals=$state/refusals
 
-# Each CMake of the stage is changed where it stands. A wrapper or an argument would miss the build
-# tools that call it by its path, and the configures that another one starts.
+# Makes every CMake of the stage load pins.cmake, by editing its modules. A wrapper or an argument
+# would miss the build tools that call CMake by its path, and the configures that another one starts.
 hook_cmake() {
-  local first=CMakeSystemSpecificInitialize.cmake modules file
+  local first_module=CMakeSystemSpecificInitialize.cmake modules file
   cat >"$hook" <<CMAKE
 if(NOT COMMAND imgbuild_pin)
   set_property(GLOBAL PROPERTY imgbuild_refusals "$refusals")
@@ -28,14 +28,14 @@ CMAKE
       return 1
     fi
     # Every project() reads the first, and FetchContent can be used before that.
-    for file in "$modules"/{"$first",FetchContent.cmake}; do
+    for file in "$modules"/{"$first_module",FetchContent.cmake}; do
       if [[ -f $file ]] && ! grep -qF "$hook" "$file"; then sed -i "1i include(\"$hook\" OPTIONAL)" "$file"; fi
     done
   done < <(find "${IMGBUILD_SYSTEM:-/}" -xdev \( -path /src -o -path /deps -o -path /out -o -path /in \) -prune \
-    -o -name "$first" -path '*/Modules/*' -printf '%h\n' 2>/dev/null)
+    -o -name "$first_module" -path '*/Modules/*' -printf '%h\n' 2>/dev/null)
 }
 
-# A CMake that the build itself unpacked has no hook.
+# Prints an error for each CMake that ran without the hook, such as one that the build itself unpacked.
 refuse_unhooked_cmake() {
   local root
   grep -q '^imgbuild_\(expect\|assume\)' "$predicted/pins.cmake" || return 0
@@ -47,7 +47,8 @@ refuse_unhooked_cmake() {
   done < <(find . -name CMakeCache.txt -newer "$hook" -exec sed -n 's/^CMAKE_ROOT:INTERNAL=//p' {} + | sort -u)
 }
 
-# A stage has a network namespace of its own, where the kernel counts what found no route or no server.
+# Prints the kernel's counts of connections that found no route or no server. They are the stage's own,
+# since it has its own network namespace.
 failed_connections() {
   local names values index
   while read -ra names && read -ra values; do
@@ -77,6 +78,6 @@ if [[ -f $predicted/downloads ]]; then
 fi
 if [[ -s $refusals ]]; then
   cat "$refusals"
-  mv "$refusals" "$state/refused" # dry-run.sh looks for it, and a rerun in a shell starts afresh.
+  mv "$refusals" "$state/refused" # The dry run looks for it, and a rerun in a shell starts afresh.
   exit 1
 fi

@@ -3,11 +3,16 @@
 # in place what else the stage is given: other sources, downloads and Rust.
 set -euo pipefail
 shopt -s nullglob
+
+# vLLM's trees have a gigabyte together, so they are unpacked side by side.
+processes=()
 for archive in /in/{src,deps}/*/*.tar; do
   folder=${archive%/*}
   mkdir -p "${folder#/in}"
-  tar --extract --no-same-owner --file "$archive" --directory "${folder#/in}"
+  tar --extract --no-same-owner --file "$archive" --directory "${folder#/in}" &
+  processes+=("$!")
 done
+for process in "${processes[@]}"; do wait "$process"; done
 
 scripts=$(dirname "$0")
 if [[ -d /in/needs ]]; then

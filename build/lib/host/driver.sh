@@ -58,6 +58,6 @@ C
   "$program"
   cat /proc/meminfo
 elif command -v nvidia-smi >/dev/null; then
-  said=$(nvidia-smi 2>&1) || { echo "nvidia-smi failed: ${said%%$'\n'*}" >&2 && exit 1; }
-  echo "$said"
+  output=$(nvidia-smi 2>&1) || { echo "nvidia-smi failed: ${output%%$'\n'*}" >&2 && exit 1; }
+  echo "$output"
 fi

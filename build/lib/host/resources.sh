@@ -4,19 +4,20 @@ set -euo pipefail
 bytes() { echo $(($(sed -n "s/^$1: *\([0-9]*\) kB/\1/p" /proc/meminfo) * 1024)); }
 cores=$(nproc) free=$(bytes MemAvailable) total=$(bytes MemTotal)
 
-# Each cgroup above this one may set a limit. Its file cache would be given up, so that is free.
-limit() {
-  local most used cache
-  most=$(cat "$1/$2" 2>/dev/null) && [[ $most != max ]] || return 0
+# apply_limit CGROUP LIMIT-FILE USAGE-FILE CACHE-FIELD. Lowers `free` and `total` to a cgroup's limit.
+# Each cgroup above this one may set one. Its file cache would be given up, so that counts as free.
+apply_limit() {
+  local limit used cache
+  limit=$(cat "$1/$2" 2>/dev/null) && [[ $limit != max ]] || return 0
   used=$(cat "$1/$3") cache=$(sed -n "s/^$4 //p" "$1/memory.stat")
-  if ((most - used + cache < free)); then free=$((most - used + cache)); fi
-  if ((most < total)); then total=$most; fi
+  if ((limit - used + cache < free)); then free=$((limit - used + cache)); fi
+  if ((limit < total)); then total=$limit; fi
 }
 while IFS=: read -r _ controller group; do
   while true; do
     case $controller in
-      '') limit "/sys/fs/cgroup$group" memory.max memory.current file ;;
-      memory) limit "/sys/fs/cgroup/memory$group" memory.limit_in_bytes memory.usage_in_bytes total_cache ;;
+      '') apply_limit "/sys/fs/cgroup$group" memory.max memory.current file ;;
+      memory) apply_limit "/sys/fs/cgroup/memory$group" memory.limit_in_bytes memory.usage_in_bytes total_cache ;;
     esac
     [[ $group == /* ]] || break
     group=${group%/*}

@@ -10,8 +10,9 @@ files=$1/files
 work=$(mktemp -d)
 
 sorted() { LC_ALL=C sort -zu; }
-only_in() { LC_ALL=C comm -z -23 "$@"; }
+only_in_first() { LC_ALL=C comm -z -23 "$@"; }
 
+# paths [FIND-TEST...] lists the system's paths.
 # A folder ends in a slash, so one that becomes a link or a file counts as deleted.
 paths() {
   find / -xdev \( -path /in -o -path /imgbuild -o -path /tmp -o -path /var/tmp -o -path /run \
@@ -20,7 +21,7 @@ paths() {
     -o ! -path / "$@" \( -type d -printf '/%P/\0' -o -printf '/%P\0' \) | sorted
 }
 
-# Each path comes with the folders above it, so that they keep their modes.
+# Copies the changed paths into the layer, with the folders above them so that those keep their modes.
 copy_changes() {
   local attributes=(--xattrs --xattrs-include=security.capability --numeric-owner)
   sed -z -n 's|^/||; s|/$||; :up; p; s|/[^/]*$||; t up' "$work/changed" | sorted |
@@ -32,7 +33,8 @@ is_private_key() {
   [[ $1 == /@(etc|home|root|var)/* && -f $1 ]] && grep -qsx -- '-----BEGIN .*PRIVATE KEY-----' "$1"
 }
 
-# Only what the packages' scripts wrote is a candidate. A file that a package ships always stays.
+# Removes private keys and the files of per-run-files.txt from the layer, if a package's script wrote
+# them. A file that a package ships always stays.
 remove_per_run_files() {
   local path pattern patterns keys=()
   mapfile -t patterns < <(grep '^/' "$here/per-run-files.txt")
@@ -46,14 +48,14 @@ remove_per_run_files() {
       # shellcheck disable=SC2053 # It is a pattern.
       if [[ $path == $pattern && $path != */ ]]; then rm -f "$files$path"; fi
     done
-  done < <(only_in "$work/changed" "$work/shipped")
+  done < <(only_in_first "$work/changed" "$work/shipped")
   if ((${#keys[@]})); then
     echo "imgbuild: note: private keys that apt packages generated are left out of the image:" \
       "${keys[*]}. Mount or generate them when the container starts"
   fi
 }
 
-# An empty file tells systemd to make an ID at boot.
+# Empties /etc/machine-id, which tells systemd to make an ID at boot, and removes paths named by it.
 clear_machine_id() {
   local id
   [[ -s $files/etc/machine-id && ! -L $files/etc/machine-id ]] || return 0
@@ -62,7 +64,7 @@ clear_machine_id() {
   : >"$files/etc/machine-id"
 }
 
-# Not every tool that adds a user takes the day of its password from SOURCE_DATE_EPOCH.
+# Sets the day of each new password from SOURCE_DATE_EPOCH, which not every tool does by itself.
 fix_shadow_dates() {
   [[ -f $files/etc/shadow ]] || return 0
   awk -F: -v OFS=: -v day=$((SOURCE_DATE_EPOCH / 86400)) \
@@ -73,13 +75,13 @@ fix_shadow_dates() {
 cp /etc/shadow "$work/shadow" 2>/dev/null || : >"$work/shadow"
 paths >"$work/before"
 touch "$work/started"
-sleep 0.05 # File times move in ticks.
+sleep 0.05 # File times move in ticks, so wait until a new file's time must be later.
 bash "$here/apt-install.sh"
 paths >"$work/after"
-{ paths -cnewer "$work/started" && only_in "$work/after" "$work/before"; } | sorted >"$work/changed"
+{ paths -cnewer "$work/started" && only_in_first "$work/after" "$work/before"; } | sorted >"$work/changed"
 
 mkdir -p "$files"
-only_in "$work/before" "$work/after" | sed -z 's|/$||' >"$1/deleted"
+only_in_first "$work/before" "$work/after" | sed -z 's|/$||' >"$1/deleted"
 copy_changes
 remove_per_run_files
 clear_machine_id

@@ -1,7 +1,7 @@
 # Lays the listings of the layers over that of the base, and reports whatever would be lost or broken.
 #
 # composition.sh sets `part` and `layer` before each file. The base is layer 0. listing.sh describes
-# the listings, and imgbuild/stages/composition.py the rules. `root` is where the base's files are.
+# the listings, and imgbuild/dockerfile/composition.py the rules. `root` is where the base's files are.
 BEGIN {
   FS = "\t"
   owner[0] = "the base"
@@ -11,7 +11,7 @@ BEGIN {
 }
 
 part == "rules" {
-  if ($1 == "layer") { owner[$2] = $4; to_win[$2] = $5; source[$2] = $6; layers = $2 + 0 }
+  if ($1 == "layer") { owner[$2] = $4; advice_to_win[$2] = $5; source[$2] = $6; layers = $2 + 0 }
   if ($1 == "stray") stray = $2
   if ($1 == "replaces") named[++names] = $2 FS $3
   rule[$1, $2, $3] = 1
@@ -27,13 +27,13 @@ $2 == "lfs" { if (("from-git", layer, "") in rule) pointer[++pointers] = layer F
 layer == 0 { type[$1] = $2; entry[$1] = $0; next }
 
 {
-  if (layer != begun) begin_layer()
+  if (layer != current_layer) begin_layer()
   path = $1
   if (index(path, "/.wh.")) { delete_path(path); next }
   if (!(owner[layer] in installs) && $2 != "d" && path !~ /^\/etc\/imgbuild\/|\.dist-info\//) installs[owner[layer]] = 1
   if (names) note_named(path)
-  if (!has(path)) {
-    if ($2 == "d") since[path] = set_by[path] = layer
+  if (!exists(path)) {
+    if ($2 == "d") emptied_by[path] = set_by[path] = layer
   } else if (type[path] == "d" && $2 == "d") check_folder(path)
   else if (type[path] == "d" || $2 == "d") refuse_type(path)
   else check_file(path)
@@ -59,10 +59,10 @@ function parent(path) { sub(/\/[^\/]*$/, "", path); return path }
 
 function field(path, number,    fields) { split(entry[path], fields, FS); return fields[number] }
 
-# Whether a folder that exists holds a path. What it held before it was last deleted is gone.
-function has(path) { return (path in type) && held_by[path] + 0 >= since[parent(path)] + 0 }
+# Whether a path is in the image so far. Its folder must be. A layer that replaced the folder emptied it.
+function exists(path) { return (path in type) && held_by[path] + 0 >= emptied_by[parent(path)] + 0 }
 
-# The real path, with a / at its end, or "" if there is no such file. A container fills /dev and such.
+# Returns the real path, with a / at its end, or "" if there is no such file. A container fills /dev and such.
 function resolve(path,    real, rest, name, links) {
   for (rest = path "/"; rest != ""; ) {
     name = substr(rest, 1, index(rest, "/") - 1)
@@ -70,7 +70,7 @@ function resolve(path,    real, rest, name, links) {
     if (name == "..") real = parent(real)
     else if (name == "" || name == ".") continue
     else if (real == "" && name ~ /^(dev|proc|run|sys)$/) return "/" name "/" rest
-    else if (!has(real "/" name)) return ""
+    else if (!exists(real "/" name)) return ""
     else if (type[real "/" name] != "l") real = real "/" name
     else if (++links > 40) return ""
     else {
@@ -93,22 +93,22 @@ function is_accepted(kind, path, prefix) {
   return 0
 }
 
-# The release may name a path through links, and a listing has the real one.
+# Finds the real paths of this layer's 'build.replaces', since the release may name them through links.
 function begin_layer(    n, fields, real) {
-  begun = layer
+  current_layer = layer
   for (n = 1; n <= names; n++) {
     split(named[n], fields, FS)
     if (fields[1] != layer) continue
-    given[layer, fields[2]] = fields[2]
-    if (real = resolve(parent(fields[2]))) given[layer, real substr(fields[2], length(parent(fields[2])) + 2)] = fields[2]
-    if (real = resolve(fields[2])) given[layer, parent(real)] = fields[2]
+    name_in_release[layer, fields[2]] = fields[2]
+    if (real = resolve(parent(fields[2]))) name_in_release[layer, real substr(fields[2], length(parent(fields[2])) + 2)] = fields[2]
+    if (real = resolve(fields[2])) name_in_release[layer, parent(real)] = fields[2]
   }
 }
 
-function note_named(path) { if ((layer, path) in given) is_installed[owner[layer], given[layer, path]] = 1 }
+function note_named(path) { if ((layer, path) in name_in_release) is_installed[owner[layer], name_in_release[layer, path]] = 1 }
 
 function is_named(by, path) {
-  for (; path != ""; path = parent(path)) if ((by, path) in given) return 1
+  for (; path != ""; path = parent(path)) if ((by, path) in name_in_release) return 1
   return 0
 }
 
@@ -120,7 +120,7 @@ function refuse(what, example, how) {
   if (++count[what] <= 3) examples[what] = examples[what] (count[what] > 1 ? ", " : "") example
 }
 
-function to_accept(kind, example) {
+function advice_to_accept(kind, example) {
   return "If it is right as it is, add '" example "' to the list 'accept." kind "'."
 }
 
@@ -131,6 +131,7 @@ function delete_path(path) {
   } else refuse("installs a name that Docker takes for a deletion", path, "Rename it, or leave it out.")
 }
 
+# Returns a mode and an owner to compare.
 # The group matters only where it has other rights than everyone.
 function access(mode, ids) {
   mode += 0
@@ -139,7 +140,8 @@ function access(mode, ids) {
   return mode " " ids
 }
 
-# A plain folder of ours says nothing of its mode, so a later layer may give it one.
+# Refuses a change of a folder's mode or owner. A layer's plain 755 folder is only a default, so a later
+# layer may change that.
 function check_folder(path,    before, below, how) {
   before = access(field(path, 3), field(path, 4))
   if (before == access($3, $4)) return
@@ -149,12 +151,12 @@ function check_folder(path,    before, below, how) {
   if (is_accepted("overwritten", path)) return
   how = field(path, 3) " " field(path, 4) " to " $3 " " $4
   refuse("changes the mode or owner of a folder of " owner[below], path " (" how ")", \
-    "Give it the same in both, or use another folder. " to_accept("overwritten", path))
+    "Give it the same in both, or use another folder. " advice_to_accept("overwritten", path))
 }
 
 function refuse_type(path,    other) {
   other = owner[held_by[path] + 0]
-  since[path] = set_by[path] = layer
+  emptied_by[path] = set_by[path] = layer
   if ($2 != "d") refuse("puts a file or link in the place of a folder of " other, path, "Install it at another path.")
   else if (type[path] != "l") refuse("puts a folder in the place of a file of " other, path, "Install it at another path.")
   else refuse("puts a folder in the place of a link of " other, path " (to " field(path, 5) ")", \
@@ -191,7 +193,7 @@ function check_file(path,    below, how, is_chosen) {
   if ((is_chosen && !below) || is_same(path, below)) return
   if (is_chosen) { print path >overwritten; return }
   if (is_named(below, path)) how = "Put " owner[below] " before it in 'sources', so that its layer lies on top."
-  else how = "Leave it out of one of them. " (to_win[layer] ? to_win[layer] : to_accept("overwritten", path))
+  else how = "Leave it out of one of them. " (advice_to_win[layer] ? advice_to_win[layer] : advice_to_accept("overwritten", path))
   refuse("overwrites files of " owner[below], path, how)
 }
 
@@ -218,15 +220,15 @@ function check_dependency(line,    fields, file, path) {
   if (path == file) path = field(resolve(parent(file)) substr(file, length(parent(file)) + 2), 5)
   refuse("installs files that need what only the build had", file " (needs " path ")", \
     "Install with DESTDIR=$OUT and the final prefix, copy what is needed into $OUT, or add its package to 'apt.run'. " \
-    to_accept("build-path", file))
+    advice_to_accept("build-path", file))
 }
 
 function check_misplaced(path) {
-  if ((has(path) && held_by[path] + 0 >= layer + 0) || path ~ REMADE) return
+  if ((exists(path) && held_by[path] + 0 >= layer + 0) || path ~ REMADE) return
   if (is_accepted("not-installed", path, source[layer] ":")) return
   refuse("writes files outside $OUT, which the image does not get", path, \
     "Install them below $OUT, or below /tmp if only the build needs them. " \
-    to_accept("not-installed", source[layer] ":" path) " A folder may be named too.")
+    advice_to_accept("not-installed", source[layer] ":" path) " A folder may be named too.")
 }
 
 function check_named(line,    fields) {
@@ -236,20 +238,20 @@ function check_named(line,    fields) {
     refuse("does not install what its 'build.replaces' names", fields[2], "Correct it, or take it out.")
 }
 
-# A higher layer may have put the real file there, or the same pointer.
+# Refuses a Git LFS pointer that is still in the image. A higher layer may have put the real file there.
 function check_pointer(line,    fields, path) {
   split(line, fields, FS)
   layer = fields[1]; path = fields[2]
-  if (!has(path) || field(path, 6) != fields[3] || is_accepted("lfs-pointer", path)) return
+  if (!exists(path) || field(path, 6) != fields[3] || is_accepted("lfs-pointer", path)) return
   refuse("installs Git LFS pointers in the place of their files", path, \
-    "Give each file's URL in 'build.downloads', or its content in 'files'. " to_accept("lfs-pointer", path))
+    "Give each file's URL in 'build.downloads', or its content in 'files'. " advice_to_accept("lfs-pointer", path))
 }
 
 function check_not_empty() {
   if (!(("installs", layer, "") in rule) || owner[layer] in installs || ("accept", "no-files", source[layer]) in rule) return
   if (("package", layer, "") in rule)
     refuse("installs nothing", "its wheel holds only metadata", \
-      "Correct the project's list of packages. " to_accept("no-files", source[layer]))
+      "Correct the project's list of packages. " advice_to_accept("no-files", source[layer]))
   else refuse("installs nothing", "its build leaves no file below $OUT", \
-    "Only those enter the image, as with 'make install DESTDIR=$OUT'. " to_accept("no-files", source[layer]))
+    "Only those enter the image, as with 'make install DESTDIR=$OUT'. " advice_to_accept("no-files", source[layer]))
 }

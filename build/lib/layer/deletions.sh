@@ -6,24 +6,24 @@
 set -euo pipefail
 mkdir -p /out /notes/out/etc/imgbuild
 
-# Under a link, a whiteout would replace the link with a folder.
-declare -A gone=()
+# Each path is taken at its real folder, since a whiteout under a link would turn the link into a folder.
+declare -A deleted=()
 while IFS= read -rd '' path; do
   if [[ -e $path || -L $path ]]; then
     cd -P "${path%/*}/"
-    gone[${PWD%/}/${path##*/}]=1
+    deleted[${PWD%/}/${path##*/}]=1
   fi
 done
 
 is_in_deleted_folder() {
   local folder=$1
   while folder=${folder%/*} && [[ $folder ]]; do
-    if [[ ${gone[$folder]:-} ]]; then return 0; fi
+    if [[ ${deleted[$folder]:-} ]]; then return 0; fi
   done
   return 1
 }
 
-for path in "${!gone[@]}"; do
+for path in "${!deleted[@]}"; do
   is_in_deleted_folder "$path" || printf '%s\0' "$path"
 done | LC_ALL=C sort -z >/notes/paths
 

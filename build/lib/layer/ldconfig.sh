@@ -6,7 +6,7 @@ shopt -s nullglob
 mkdir -p /out
 layers=(/in/layers/*)
 
-is_ours() {
+is_in_a_layer() {
   local layer
   for layer in "${layers[@]}"; do
     if [[ -e $layer$1 || -L $layer$1 ]]; then return 0; fi
@@ -14,8 +14,8 @@ is_ours() {
   return 1
 }
 
-libraries() { /sbin/ldconfig --print-cache 2>/dev/null | sed -n 's/^\t.* => //p'; }
-folders() { { libraries || true; } | sed 's|/[^/]*$||' | sort -u; }
+cached_libraries() { /sbin/ldconfig --print-cache 2>/dev/null | sed -n 's/^\t.* => //p'; }
+cached_folders() { { cached_libraries || true; } | sed 's|/[^/]*$||' | sort -u; }
 
 # A layer's own cache knows nothing of the other layers, so it is made again too.
 settings=$(find "${layers[@]}" -regex '/in/layers/[0-9]*/etc/\(imgbuild/\)?ld\.so\.c.*' -print -quit)
@@ -28,18 +28,18 @@ for layer in "${layers[@]}"; do
 done
 
 # A folder that was only named on ldconfig's command line stays in the cache.
-before=$(folders)
+folders_before=$(cached_folders)
 /sbin/ldconfig --ignore-aux-cache
-mapfile -t unlisted < <(comm -23 <(echo "$before") <(folders) | grep .)
+mapfile -t unlisted < <(comm -23 <(echo "$folders_before") <(cached_folders) | grep .)
 if ((${#unlisted[@]})); then /sbin/ldconfig --ignore-aux-cache "${unlisted[@]}"; fi
-cached=$(libraries)
+libraries=$(cached_libraries)
 
 changed=$settings
 while IFS= read -r entry; do
   path=$(realpath "${entry%/*}")/${entry##*/}
-  if is_ours "$path" || is_ours "$(realpath "$path")"; then
+  if is_in_a_layer "$path" || is_in_a_layer "$(realpath "$path")"; then
     changed=yes
     if [[ -L $path ]]; then cp --archive --parents "$path" /out; fi
   fi
-done <<<"$cached"
+done <<<"$libraries"
 if [[ $changed ]]; then cp --archive --parents /etc/ld.so.cache /out; fi

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Copies the downloads under /in/files to their paths below ROOT: place.sh ROOT <LIST
 #
-# Each line of the list is SHA256 MODE PATH. With - for the hash, it is a folder that is here.
+# Each line of the list is SHA256 MODE PATH. With - for the hash, PATH is a folder of this system,
+# which is made below ROOT too.
 set -euo pipefail
 root=$1
 
-# A layer that is laid over this system must leave its folders and links as they are.
+# Makes a folder and its parents below ROOT. Those that this system has keep their mode and owner,
+# since the layer will be laid over it.
 make_folder() {
   if [[ $1 && ! -d $root$1 ]]; then
     make_folder "${1%/*}"

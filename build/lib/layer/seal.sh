@@ -13,7 +13,7 @@ mkdir -p "$out" /made/listings
 } | tr '\t\n\0' '\1\2\n' | paste - - - | LC_ALL=C sort -u >"$listing.paths"
 bash "$here/listing.sh" "$out" >"$listing"
 
-# Or the build cache would keep every object file. `imgbuild shell` keeps the user's edits.
+# Remove the sources, or BuildKit would keep every object file. `imgbuild shell` keeps the user's edits.
 [[ ${IMGBUILD_KEEP_SOURCES:-} ]] || rm -rf /src/* /deps
 
 # Docker's classic store may compare files by size and time alone, and then leaves a replaced file
@@ -26,6 +26,6 @@ checksum=$({
 seconds=$((SOURCE_DATE_EPOCH + ${checksum%% *} % 2 ** 28))
 find . -exec touch --no-dereference --date="@$seconds" {} +
 
-# BuildKit's key for a COPY ignores times, so it would reuse a layer of the same files that has
-# others. The key does hold the mode of this folder, which is not copied.
+# BuildKit's key for a COPY ignores times, so it could reuse a cached layer with the same files and
+# other times. The sticky bit makes the key differ: this folder's mode is in the key, but is not copied.
 chmod +t .

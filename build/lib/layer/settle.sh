@@ -75,7 +75,8 @@ move_to_real_place() {
   printf 'via\0%s\0%s\0' "$1" "$2"
 }
 
-# A link that leads to no folder stays in the way, and composition.awk refuses the layer.
+# Moves each folder of the layer that is a link in the system to where the link leads. A link that
+# leads to no folder stays in the way, and composition.awk refuses the layer.
 follow_links() {
   local folder path real
   for folder in "$out$1"/*/; do
@@ -86,27 +87,27 @@ follow_links() {
   done
 }
 
-shared_folders() {
+collect_shared_folders() {
   local folder path
   for folder in "$out$1"/*/; do
     folder=${folder%/} path=${folder#"$out"}
     if is_folder "$folder" && is_folder "$root$path" && [[ ! ${not_in_image[$path]:-} ]]; then
       shared+=("$path")
-      shared_folders "$path"
+      collect_shared_folders "$path"
     fi
   done
 }
 
-attributes() { printf '%s\0' "${shared[@]/#/$1}" | xargs -0 stat --format='%u:%g %a'; }
+owners_and_modes() { printf '%s\0' "${shared[@]/#/$1}" | xargs -0 stat --format='%u:%g %a'; }
 
 follow_links ''
 shared=()
-shared_folders ''
+collect_shared_folders ''
 ((${#shared[@]})) || exit 0
-mapfile -t ours <<<"$(attributes "$out")"
-mapfile -t theirs <<<"$(attributes "$root")"
+mapfile -t in_layer <<<"$(owners_and_modes "$out")"
+mapfile -t in_system <<<"$(owners_and_modes "$root")"
 for index in "${!shared[@]}"; do
-  if [[ ${ours[index]} != "${theirs[index]}" ]]; then
+  if [[ ${in_layer[index]} != "${in_system[index]}" ]]; then
     chown --reference="$root${shared[index]}" "$out${shared[index]}"
     chmod --reference="$root${shared[index]}" "$out${shared[index]}"
   fi

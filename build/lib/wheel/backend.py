@@ -23,10 +23,10 @@ def main(hook: str, output: str, extra_project: str = "") -> None:
     name = system.get("build-backend", "setuptools.build_meta:__legacy__")
     with placeholders.watching(".", record=Path(output, placeholders.OPENED)):
         os.chdir(folder)
-        backend = _import(name, system.get("backend-path", ()))
+        backend = _import_backend(name, system.get("backend-path", ()))
         uses_setuptools = name.startswith("setuptools")
         if uses_setuptools and not extra_project:
-            checkout.give_file_list()
+            checkout.give_setuptools_the_file_list()
         if (
             hook == "build_wheel"
             and checkout.source().get("expect_extensions")
@@ -34,16 +34,17 @@ def main(hook: str, output: str, extra_project: str = "") -> None:
         ):
             _note_extensions()
         if hook == "build_wheel":
-            backend.build_wheel(output, _uncompressed() if uses_setuptools else None)
+            backend.build_wheel(output, _settings_for_no_compression() if uses_setuptools else None)
         elif hasattr(backend, hook):
             getattr(backend, hook)(output, None)
 
 
-def _import(name: str, folders: list[str]) -> Any:
+def _import_backend(name: str, folders: list[str]) -> Any:
+    """Return the backend MODULE[:OBJECT]. `folders` is the project's `backend-path`."""
     # The project's own modules take priority over our scripts of the same name.
-    ours = str(Path(__file__).parent)
+    our_folder = str(Path(__file__).parent)
     for key, loaded in list(sys.modules.items()):
-        if key != "__main__" and str(getattr(loaded, "__file__", "")).startswith(f"{ours}/"):
+        if key != "__main__" and str(getattr(loaded, "__file__", "")).startswith(f"{our_folder}/"):
             del sys.modules[key]
     sys.path[:1] = [str(Path(folder).resolve()) for folder in folders]
 
@@ -60,7 +61,8 @@ def _note_extensions() -> None:
     run_commands = distribution.run_commands
     expected = Path("/notes/outputs/expected")
     expected.parent.mkdir(parents=True, exist_ok=True)
-    expected.write_text("an extension module that setup.py requires\n")  # Unless it names some.
+    # No file matches this line, so the check fails unless setup.py names its modules below.
+    expected.write_text("an extension module that setup.py requires\n")
 
     def note_and_run(self: Any) -> None:
         if names := [module.name for module in self.ext_modules or () if not module.optional]:
@@ -70,8 +72,8 @@ def _note_extensions() -> None:
     distribution.run_commands = note_and_run
 
 
-def _uncompressed() -> dict[str, str] | None:
-    """The wheel is unpacked at once, so compressing it would be time lost."""
+def _settings_for_no_compression() -> dict[str, str] | None:
+    """Return setuptools' settings for an uncompressed wheel, since it is unpacked at once."""
     major = int(importlib.import_module("setuptools").__version__.partition(".")[0])
     return {"--build-option": "--compression=stored"} if major >= 64 else None
 

@@ -14,35 +14,38 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CACHE = Path("/bytecode")  # Used where a stage mounts it.
+CACHE = Path("/bytecode")  # Only some stages mount this cache.
 _PYTHON = (sys.executable, "-S", "-B", "-W", "ignore")
 _BATCH = 128
 
 
 def compile_files(paths: Iterable[Path], root: str = "") -> None:
-    """`root` is the folder that will be `/` in the image. A file that does not parse is left."""
+    """Compile each file that parses. `root` is the folder that will be `/` in the image."""
     sources = _sources(paths)
     count = min(len(os.sched_getaffinity(0)), len(sources))
 
-    def work(index: int) -> None:
+    def compile_batch(index: int) -> None:
         command = [*_PYTHON, __file__, root]
         subprocess.run(command, input=b"\0".join(sources[index::count]), cwd="/", check=True)
 
     with ThreadPoolExecutor(count or 1) as pool:
-        list(pool.map(work, range(count)))
+        list(pool.map(compile_batch, range(count)))
 
 
 def compile_in_batches(paths: Iterable[Path]) -> None:
-    """Three times cheaper, for the toolchain. The bytes are the same only for the same files."""
+    """Compile the toolchain's files, many to a process, which is three times cheaper.
+
+    A file's bytecode is then repeatable only if the whole list of files is the same.
+    """
     sources = sorted(_sources(paths))
 
-    def work(start: int) -> None:
+    def compile_batch(start: int) -> None:
         command = [*_PYTHON, "-m", "compileall", "-qq", "--invalidation-mode=checked-hash"]
         batch = map(os.fsdecode, sources[start : start + _BATCH])
         subprocess.run([*command, *batch], cwd="/", check=False)  # A file may not parse.
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(work, range(0, len(sources), _BATCH)))
+        list(pool.map(compile_batch, range(0, len(sources), _BATCH)))
 
 
 def _sources(paths: Iterable[Path]) -> list[bytes]:
@@ -54,6 +57,7 @@ def _sources(paths: Iterable[Path]) -> list[bytes]:
 
 
 def _compile(source: str, name: str) -> None:
+    """Compile one file in a new process, or copy it from the cache. `name` is its final path."""
     target = Path(importlib.util.cache_from_source(source))
     key = hashlib.sha256(os.fsencode(f"{sys.version}\0{name}\0") + Path(source).read_bytes())
     cached = CACHE / key.hexdigest()

@@ -17,13 +17,13 @@ _FILE_LIST = Path("/tmp/imgbuild-file-list.json")
 
 @functools.cache
 def source() -> dict[str, Any]:
-    """The description of the source from imgbuild. Empty for a source distribution."""
+    """Return imgbuild's description of the source. It is empty for a source distribution."""
     file = Path("/in/source.json")
     return dict(json.loads(file.read_text())) if file.exists() else {}
 
 
 def files(folder: str = ".") -> Iterator[Path]:
-    """The files and links below a folder, without git's own."""
+    """Yield the files and links below a folder, without git's own."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(set(folders) - {".git"})
         links = [name for name in folders if Path(parent, name).is_symlink()]
@@ -32,25 +32,25 @@ def files(folder: str = ".") -> Iterator[Path]:
 
 @contextmanager
 def repository() -> Iterator[None]:
-    """For the time of the block, git lists the tree's files and names its commit and version."""
-    given = source()
-    if given["version"]:
-        os.environ.update(dict.fromkeys(given["version_env"], given["version"]))
-    if not given["file_list"]:
+    """Make this folder a git repository for the block, with the pinned commit and the version."""
+    description = source()
+    if description["version"]:
+        os.environ.update(dict.fromkeys(description["version_env"], description["version"]))
+    if not description["file_list"]:
         # All sources share one environment. Another's setuptools-scm must add no file to this one.
         os.environ["SETUPTOOLS_SCM_IGNORE_VCS_ROOTS"] = str(Path.cwd())
     if not shutil.which("git"):
-        if given["file_list"]:
-            folder = given.get("subdir", ".")
+        if description["file_list"]:
+            folder = description.get("subdir", ".")
             _FILE_LIST.write_text(json.dumps([os.path.relpath(p, folder) for p in files(folder)]))
         yield
         return
-    _commit(given["commit"], given["version"])
+    _create_repository(description["commit"], description["version"])
     yield
     shutil.rmtree(".git")  # It holds inode numbers, so no later command may copy it.
 
 
-def give_file_list() -> None:
+def give_setuptools_the_file_list() -> None:
     """Where git is not installed, tell setuptools what setuptools-scm would have asked git."""
     if _FILE_LIST.exists():
         listed = json.loads(_FILE_LIST.read_text())
@@ -58,7 +58,7 @@ def give_file_list() -> None:
         egg_info.walk_revctrl = lambda: listed
 
 
-def _commit(commit: str, version: str) -> None:
+def _create_repository(commit: str, version: str) -> None:
     date = f"{os.environ['SOURCE_DATE_EPOCH']} +0000"
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     for role in ("AUTHOR", "COMMITTER"):
@@ -68,20 +68,20 @@ def _commit(commit: str, version: str) -> None:
         return subprocess.check_output(["git", *arguments], env=env, text=True).strip()
 
     git("init", "--quiet", "--template=")
-    _write("HEAD", "ref: refs/heads/main")
+    _write_in_git("HEAD", "ref: refs/heads/main")
     git("config", "core.compression", "0")
     git("config", "core.trustctime", "false")
-    _write("info/attributes", "* -text -ident -filter -working-tree-encoding")
+    _write_in_git("info/attributes", "* -text -ident -filter -working-tree-encoding")
     git("add", "--all", "--force")
     for name, path in _absent_submodules(git):  # So that `git submodule update` skips them.
         Path(path).mkdir(parents=True)
         git("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
         git("config", f"submodule.{name}.update", "none")
-    # The pinned commit lacks our patches, so it is the name of a commit that has them.
-    _write(f"refs/replace/{commit}", git("commit-tree", "-m", "imgbuild", git("write-tree")))
-    _write("refs/heads/main", commit)
+    # The pinned commit lacks our patches. A replace ref gives its hash to a commit that has them.
+    _write_in_git(f"refs/replace/{commit}", git("commit-tree", "-m", "imgbuild", git("write-tree")))
+    _write_in_git("refs/heads/main", commit)
     if version:
-        _write(f"refs/tags/v{version}", commit)
+        _write_in_git(f"refs/tags/v{version}", commit)
 
 
 def _absent_submodules(git: Callable[..., str]) -> Iterator[tuple[str, str]]:
@@ -91,7 +91,7 @@ def _absent_submodules(git: Callable[..., str]) -> Iterator[tuple[str, str]]:
             yield name, path
 
 
-def _write(name: str, line: str) -> None:
+def _write_in_git(name: str, line: str) -> None:
     path = Path(".git", name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"{line}\n")

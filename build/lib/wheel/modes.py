@@ -9,14 +9,14 @@ from pathlib import Path
 
 
 def status(path: Path) -> os.stat_result | None:
-    """None also for a path that leads through a link, since that file is somewhere else."""
+    """Return a path's lstat, or None if it is missing or lies behind a link to a folder."""
     if not os.path.lexists(path) or path.parent.resolve() != path.parent:
         return None
     return path.lstat()
 
 
 def usual(path: Path, new: int) -> str:
-    """What the base's path has once it is replaced. `new` is the `st_mode` of what replaces it."""
+    """Return the default mode and owner for what replaces a path. `new` is its `st_mode`."""
     old = status(path)
     is_executable = new & stat.S_IXUSR
     if not old or stat.S_IFMT(old.st_mode) != stat.S_IFMT(new):
@@ -29,6 +29,7 @@ def usual(path: Path, new: int) -> str:
 
 
 def give(path: Path, wanted: str) -> None:
+    """Set a path's mode and owner."""
     mode, owner = wanted.split()
     user, group = map(int, owner.split(":"))
     os.lchown(path, user, group)  # First, since it clears the set-user-ID bit.
@@ -37,7 +38,7 @@ def give(path: Path, wanted: str) -> None:
 
 
 def make_folders(folders: dict[str, str]) -> None:
-    """Each takes the place of any file or link at its path."""
+    """Make folders with the given modes and owners, in the place of any file or link."""
     for name, wanted in sorted(folders.items()):
         path = Path(name)
         if path.is_symlink() or path.is_file():

@@ -14,7 +14,7 @@ import bytecode
 import modes
 import wheels
 
-LOCKED = Path("/in/modes.json")
+LOCKED_MODES = Path("/in/modes.json")
 
 
 def in_image(path: Path) -> Path:
@@ -25,7 +25,7 @@ def is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-def set_files(locked: dict[str, str]) -> None:
+def set_file_modes(locked: dict[str, str]) -> None:
     for name in locked:
         path = wheels.in_layer(Path(name))
         if not (path.exists() or path.is_symlink()):  # Only its mode or owner changes.
@@ -37,13 +37,13 @@ def set_files(locked: dict[str, str]) -> None:
             modes.give(path, locked.get(str(final)) or modes.usual(final, path.lstat().st_mode))
 
 
-def set_folders() -> None:
+def set_folder_modes() -> None:
     for path in filter(is_folder, wheels.OUT.rglob("*")):
         modes.give(path, modes.usual(in_image(path), path.lstat().st_mode))
 
 
 def compile_python() -> None:
-    """Bytecode gets the mode of its source from Python, and the owner from here."""
+    """Compile the layer's Python files. Python copies each one's mode, and this copies its owner."""
     sources = [*wheels.OUT.rglob("*.py")]
     bytecode.compile_files(sources, str(wheels.OUT))
     for source in sources:
@@ -56,14 +56,14 @@ def main(folder: str, *options: str) -> None:
     if "--wheel" in options:
         compile_python()
         return
-    locked = json.loads(LOCKED.read_text()) if LOCKED.exists() else {"modes": {}, "folders": {}}
-    set_files(locked["modes"])
+    locked = json.loads(LOCKED_MODES.read_text()) if LOCKED_MODES.exists() else {"modes": {}, "folders": {}}
+    set_file_modes(locked["modes"])
     compile_python()
     # This stage's own folders are the pattern for those of the layer, here and when it is sealed.
     modes.make_folders(locked["folders"])
     for name in locked["folders"] if folder == "/" else ():
         wheels.in_layer(Path(name)).mkdir(parents=True, exist_ok=True)
-    set_folders()
+    set_folder_modes()
 
 
 main(*sys.argv[1:])

@@ -1,6 +1,4 @@
-"""Builds the Python project in this folder, whole, into a layer under /out: package.py whole."""
-
-import sys
+"""Builds the Python project in this folder, whole, into a layer under /out."""
 
 import bytecode
 import checkout
@@ -8,7 +6,7 @@ import project
 import wheels
 
 
-def whole() -> None:
+def main() -> None:
     if source := checkout.source():
         tracked = project.tracked(source["folders"])
         with checkout.repository():
@@ -21,6 +19,4 @@ def whole() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["whole"]:
-        sys.exit("error: the only command of package.py is 'whole'. See build/wheel.j2")
-    whole()
+    main()

@@ -21,13 +21,14 @@ import checkout
 
 MARK = b"#error imgbuild placeholder"
 OPENED = "opened.json"
-_LARGEST = 16 << 10
+_LARGEST_PLACEHOLDER = 16 << 10
 
 _COPIERS = {"copyfile", "_copy_file_contents"}
 _WHEEL_WRITERS = ("wheel.wheelfile", "._wheelfile", "hatchling.builders.wheel", "flit_core.wheel")
 # What these read ends up in the metadata, which is made again from the real files.
 _METADATA_READERS = ("setuptools.config.expand", "hatchling.metadata.core", "flit_core.config")
 
+# The events of inotify(7).
 _ACCESS = 0x1
 _CLOSE_WRITE = 0x8
 _CLOSE_NOWRITE = 0x10
@@ -56,8 +57,8 @@ def write(hidden: Mapping[str, int]) -> None:
 
 
 def original(path: Path) -> str | None:
-    """The hidden file that an unchanged placeholder stands for."""
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST:
+    """Return the hidden file that a path stands for, if it is an unchanged placeholder."""
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_PLACEHOLDER:
         return None
     data = path.read_bytes()
     with suppress(ValueError):
@@ -80,7 +81,9 @@ def refuse(what: str, names: list[str]) -> NoReturn:
 @contextmanager
 def watching(*folders: str, record: Path | None = None) -> Iterator[None]:
     """Fail if the block reads a placeholder in one of the folders, or a copy that it makes of one.
-    `record` gets the names of all that it opened."""
+
+    `record` gets the names of all the placeholders that were opened.
+    """
     if not checkout.source().get("hidden"):
         yield
         return
@@ -97,7 +100,11 @@ def watching(*folders: str, record: Path | None = None) -> Iterator[None]:
 
 
 class _Watch:
-    """inotify counts each open of a placeholder or its copy, and an audit hook the safe ones."""
+    """Finds the placeholders that were really read.
+
+    inotify counts every open of a placeholder or its copy, by any process. An audit hook counts the
+    harmless opens of this process, such as copies. A file with more opens than that was read.
+    """
 
     def __init__(self, folders: tuple[str, ...]) -> None:
         self.libc = ctypes.CDLL(None, use_errno=True)
@@ -127,8 +134,9 @@ class _Watch:
             self._opening(arguments[0], arguments[2], sys._getframe(1))
 
     def stop(self) -> list[str]:
+        """End the watch, and return the hidden files whose placeholders were read."""
         self.active = False
-        self._drain()
+        self._count_events()
         read = sorted({self.names[file] for file in self.opens - self.harmless})
         if self.overflowed and not read:
             sys.exit("error: too many hidden files were opened to check. Shorten 'not_native'.")
@@ -139,14 +147,14 @@ class _Watch:
         self.copying = None
         if flags & os.O_ACCMODE != os.O_RDONLY:
             if copying:
-                self._drain()
+                self._count_events()
                 self.new_copy = (path, copying)
             return
         try:
             file = self.inodes.get(os.stat(path).st_ino)  # noqa: PTH116
         except (OSError, ValueError):
             return
-        self._drain()
+        self._count_events()
         if file is None or file in self.overwritten:
             return
         module, function = _reader(caller)
@@ -163,13 +171,13 @@ class _Watch:
         self.names[file] = name
         self.inodes[os.stat(path).st_ino] = file  # noqa: PTH116
 
-    def _drain(self) -> None:
+    def _count_events(self) -> None:
         with suppress(BlockingIOError):
             while events := os.read(self.descriptor, 1 << 16):
                 for file, mask, _, _ in struct.iter_unpack("iIII", events):
-                    self._count(file, mask)
+                    self._count_event(file, mask)
 
-    def _count(self, file: int, mask: int) -> None:
+    def _count_event(self, file: int, mask: int) -> None:
         if mask & _OVERFLOW:
             self.overflowed = True
         elif file in self.overwritten:
@@ -195,7 +203,7 @@ class _Watch:
 
 
 def _reader(frame: FrameType | None) -> tuple[str, str]:
-    """The module and function that open a file, passing over Python's own but for its copying."""
+    """Return the module and function that open a file. Of Python's own, only copiers count."""
     while frame:
         module = str(frame.f_globals.get("__name__"))
         function = frame.f_code.co_name

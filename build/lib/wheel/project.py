@@ -24,23 +24,25 @@ Record = dict[str, list[str]]
 
 
 def metadata() -> Path | None:
-    """The dist-info folder, if the backend can make it without building. Asking for it also writes
-    generated files, such as _version.py."""
+    """Return the dist-info folder, if the backend can make it without building.
+
+    The backend may also write generated files into the tree, such as _version.py.
+    """
     info = next(_call_backend("prepare_metadata_for_build_wheel").glob("*.dist-info"), None)
     if info:
-        _check(info)
+        _check_name_and_version(info)
     return info
 
 
 def build_layer() -> Path:
-    """Build the wheel and install it into /out. Returns its dist-info folder."""
+    """Build the wheel and install it into /out. Return its dist-info folder."""
     # All are built before any is installed, since that leaves empty folders which Python imports.
     built = [_call_backend("build_wheel")]
     for folder in checkout.source().get("extra_projects", ()):
         built.append(_call_backend("build_wheel", folder))
     info, *_ = map(_install, built)
     if checkout.source():
-        _check(info)
+        _check_name_and_version(info)
     return info
 
 
@@ -53,11 +55,11 @@ def _install(output: Path) -> Path:
 
 
 def tracked(folders: list[str]) -> dict[str, list[str]]:
-    """Git's hash and the RECORD's hash of each file of the package folders, by its path."""
+    """Return git's hash and the RECORD's hash of each file of the package folders, by its path."""
     paths = (path for folder in folders for path in checkout.files(folder))
     downloads = set(checkout.source().get("downloads", ()))
     return {
-        str(path): [_blob(path), wheels.record_entry(path)[0]]
+        str(path): [_git_hash(path), wheels.record_entry(path)[0]]
         for path in paths
         if not (path.is_symlink() or str(path) in downloads)
     }
@@ -84,7 +86,7 @@ def write_tracked(
     path.write_text(json.dumps(listing, sort_keys=True, indent=0))
 
 
-def _blob(path: Path) -> str:
+def _git_hash(path: Path) -> str:
     digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -100,30 +102,30 @@ def _call_backend(hook: str, *folder: str) -> Path:
     return Path(output)
 
 
-def _check(info: Path) -> None:
-    """The packages were resolved for the name and version in the lock, so both must be true."""
-    given = checkout.source()
-    made = PathDistribution(info)
-    if wheels.project(made.name) != given["package"]:
-        sys.exit(f"error: the project is {made.name}, not {given['package']}. Set 'build.name'.")
-    if given["version"] and _plain(made.version) != _plain(given["version"]):
+def _check_name_and_version(info: Path) -> None:
+    """Exit unless the name and version are those for which the lock's packages were resolved."""
+    description = checkout.source()
+    built = PathDistribution(info)
+    if wheels.project(built.name) != description["package"]:
+        sys.exit(f"error: the project is {built.name}, not {description['package']}. Set 'build.name'.")
+    if description["version"] and _without_trailing_zeros(built.version) != _without_trailing_zeros(description["version"]):
         sys.exit(
-            f"error: the release gives the version {given['version']}, "
-            f"but the project makes {made.version}"
+            f"error: the release gives the version {description['version']}, "
+            f"but the project makes {built.version}"
         )
-    if not given["version"] and _holds_the_date(made.version):
+    if not description["version"] and _contains_todays_date(built.version):
         sys.exit(
-            f"error: the version {made.version} contains today's date, so it is not repeatable.\n"
+            f"error: the version {built.version} contains today's date, so it is not repeatable.\n"
             "If the project asks git first, add git to 'apt.build'. If the version is fixed, "
             "give it in 'build.version'."
         )
 
 
-def _plain(version: str) -> str:
+def _without_trailing_zeros(version: str) -> str:
     return re.sub(r"(\.0)+(?=$|[^\d.])", "", version)
 
 
-def _holds_the_date(version: str) -> bool:
+def _contains_todays_date(version: str) -> bool:
     now = datetime.now(timezone.utc)
     days = (now, now - timedelta(hours=6))  # The build may have begun before midnight.
     patterns = [rf"{day.year}\D?0?{day.month}\D?0?{day.day}" for day in days]

@@ -9,11 +9,11 @@ import wheels
 site, source, *paths = sys.argv[1:]
 built = os.fsdecode(Path(f"/in/outputs/{source}/listing").read_bytes()).splitlines()
 for path in map(Path, paths):
-    ours = [name for name in built if Path(name).name == path.name]
-    if len(ours) != 1:
+    matches = [name for name in built if Path(name).name == path.name]
+    if len(matches) != 1:
         sys.exit(
-            f"error: 'build.replaces' needs one {path.name} from {source}, which builds {ours}"
+            f"error: 'build.replaces' needs one {path.name} from {source}, which builds {matches}"
         )
     link = wheels.in_layer(wheels.site(site) / path)
     link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(ours[0])
+    link.symlink_to(matches[0])

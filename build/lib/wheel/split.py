@@ -39,18 +39,18 @@ def build() -> None:
     with checkout.repository():
         prepared = _metadata()
         epoch = int(os.environ["SOURCE_DATE_EPOCH"])
-        written = [path for path in _plain(checkout.files()) if path.stat().st_mtime != epoch]
+        written = [path for path in _without_links(checkout.files()) if path.stat().st_mtime != epoch]
         note = {
             "generated": {wheels.record_entry(path)[0]: str(path) for path in written},
             "prepared": {
-                name: wheels.record_entry(path)[0] for name, path in _in(prepared).items()
+                name: wheels.record_entry(path)[0] for name, path in _files_by_name(prepared).items()
             },
             "read": json.loads((prepared.parent / placeholders.OPENED).read_text()),
         }
         note["info"] = project.build_layer().name
     _FROM_METADATA.write_text(json.dumps(note))
-    ours = (path for path in wheels.OUT.rglob("*.py") if not _is_marked(path))
-    bytecode.compile_files(ours, str(wheels.OUT))
+    real_files = (path for path in wheels.OUT.rglob("*.py") if not _has_placeholder_or_commit(path))
+    bytecode.compile_files(real_files, str(wheels.OUT))
 
 
 def watch(*command: str) -> None:
@@ -60,18 +60,18 @@ def watch(*command: str) -> None:
 
 
 def collect() -> None:
-    earlier = json.loads(_FROM_METADATA.read_text())
-    info = LAYER / earlier["info"]
+    from_metadata = json.loads(_FROM_METADATA.read_text())
+    info = LAYER / from_metadata["info"]
     record = wheels.read_record(info)
-    _collect_metadata(info, earlier["prepared"])
+    _collect_metadata(info, from_metadata["prepared"])
 
     hidden: dict[str, list[Any]] = {}
     generated: dict[str, list[Any]] = {}
-    for path in filter(_is_marked, _plain(checkout.files(str(wheels.OUT)))):
+    for path in filter(_has_placeholder_or_commit, _without_links(checkout.files(str(wheels.OUT)))):
         name = placeholders.original(path)
-        origin = name or earlier["generated"].get(wheels.record_entry(path)[0])
+        origin = name or from_metadata["generated"].get(wheels.record_entry(path)[0])
         if not origin or not path.is_relative_to(LAYER):
-            _refuse_marked(path)
+            _refuse_file(path)
         place = str(path.relative_to(LAYER))
         (hidden if name else generated)[place] = [origin, path.stat().st_mode & 0o777]
         path.unlink()
@@ -79,7 +79,7 @@ def collect() -> None:
     # The folder of the metadata is named for the version, so the next stage puts it in.
     rows = {path.replace(f"{info.name}/", "{info}/"): entry for path, entry in record.items()}
     _leave_note("record", rows)
-    layout = {"hidden": hidden, "generated": generated, "read": earlier["read"]}
+    layout = {"hidden": hidden, "generated": generated, "read": from_metadata["read"]}
     _leave_note("layout", layout | {"modes": checkout.source()["hidden"]})
 
 
@@ -98,7 +98,7 @@ def python() -> None:
     version = PathDistribution(prepared).version
     info = LAYER / f"{prepared.name.partition('-')[0]}-{version}.dist-info"
     shutil.copytree("/in/layout/info", info)
-    for name, path in _in(info).items():
+    for name, path in _files_by_name(info).items():
         if path.read_bytes() == placeholders.MARK:
             shutil.copyfile(prepared / name, path)
         record[f"{info.name}/{name}"] = wheels.record_entry(path)
@@ -107,14 +107,14 @@ def python() -> None:
 
 def patched(name: str, *folders: str) -> None:
     native = _read_note("layout")
-    plain = _read_note("python")
+    unpatched = _read_note("python")
     if read := [path for path in native["read"] if Path(path).exists()]:
         placeholders.refuse("the package's metadata comes from the patched", read)
-    here = {place: file for place, file in native["hidden"].items() if Path(file[0]).exists()}
-    built = {p.replace("{info}", plain["info"]): entry for p, entry in _read_note("record").items()}
-    record = built | plain["record"] | _add_to_layer(here)
-    wheels.write_record(LAYER / plain["info"], record)
-    tracked = plain["tracked"] | project.tracked(list(folders))
+    present = {place: file for place, file in native["hidden"].items() if Path(file[0]).exists()}
+    built = {p.replace("{info}", unpatched["info"]): entry for p, entry in _read_note("record").items()}
+    record = built | unpatched["record"] | _add_to_layer(present)
+    wheels.write_record(LAYER / unpatched["info"], record)
+    tracked = unpatched["tracked"] | project.tracked(list(folders))
     project.write_tracked(name, list(folders), tracked, record)
 
 
@@ -129,12 +129,12 @@ def _metadata() -> Path:
 
 def _collect_metadata(info: Path, prepared: dict[str, str]) -> None:
     """Move the dist-info folder to the notes, with a bare mark for each file to make again."""
-    for name, path in _in(info).items():
+    for name, path in _files_by_name(info).items():
         if name == "RECORD":
             path.unlink()
-        elif _is_marked(path):
+        elif _has_placeholder_or_commit(path):
             if wheels.record_entry(path)[0] != prepared.get(name):
-                _refuse_marked(path)
+                _refuse_file(path)
             path.write_bytes(placeholders.MARK)
     (NOTES / "layout").mkdir(parents=True)
     shutil.move(info, NOTES / "layout/info")
@@ -143,31 +143,31 @@ def _collect_metadata(info: Path, prepared: dict[str, str]) -> None:
         listing.write_bytes(b"".join(x for x in lines if os.fsencode(f"/{info.name}/") not in x))
 
 
-def _is_marked(path: Path) -> bool:
-    return _holds(path, placeholders.MARK) or _holds_the_commit(path)
+def _has_placeholder_or_commit(path: Path) -> bool:
+    return _contains(path, placeholders.MARK) or _contains_the_commit(path)
 
 
-def _holds_the_commit(path: Path) -> bool:
-    """Six digits could turn up by chance in a large library, so there it takes seven."""
+def _contains_the_commit(path: Path) -> bool:
+    """Look for six digits of the commit, or seven in a large file, where six turn up by chance."""
     commit = checkout.source()["commit"].encode()
     if not path.is_file() or path.stat().st_size > _LARGEST_TEXT:
-        return _holds(path, commit[:7])
+        return _contains(path, commit[:7])
     text = path.read_bytes().lower()
     return commit[:6] in text and bool(
         re.search(rb"(?<![0-9a-f])%b|%b" % (commit[:6], commit[:7]), text)
     )
 
 
-def _holds(path: Path, text: bytes) -> bool:
+def _contains(path: Path, text: bytes) -> bool:
     if not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         return content.find(text) >= 0
 
 
-def _refuse_marked(path: Path) -> None:
+def _refuse_file(path: Path) -> None:
     shown = f"/{path.relative_to(wheels.OUT)}"
-    if not _holds(path, placeholders.MARK):
+    if not _contains(path, placeholders.MARK):
         sys.exit(
             f"error: the build writes the commit into {shown}, so it cannot be split.\n"
             "Set 'build.not_native' to [], or take {commit} out of 'build.version'."
@@ -177,11 +177,11 @@ def _refuse_marked(path: Path) -> None:
     placeholders.refuse(f"the build makes {shown} from", names or ["a file"])
 
 
-def _plain(paths: Iterable[Path]) -> list[Path]:
+def _without_links(paths: Iterable[Path]) -> list[Path]:
     return [path for path in paths if not path.is_symlink()]
 
 
-def _in(folder: Path) -> dict[str, Path]:
+def _files_by_name(folder: Path) -> dict[str, Path]:
     return {str(path.relative_to(folder)): path for path in checkout.files(str(folder))}
 
 
@@ -196,7 +196,7 @@ def _add_to_layer(files: dict[str, list[Any]]) -> project.Record:
 
 
 def _leave_note(name: str, note: dict[str, Any]) -> None:
-    """Each note has its own folder, so that a stage is rerun only if a note it mounts changes."""
+    """Write a note in a folder of its own, so that only the stages that mount it depend on it."""
     (NOTES / name).mkdir(parents=True, exist_ok=True)
     (NOTES / name / "note.json").write_text(json.dumps(note, sort_keys=True))
 

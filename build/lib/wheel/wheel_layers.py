@@ -18,7 +18,7 @@ LAYERS = Path("/layers")
 
 
 def installed_files(info: Path) -> Iterator[Path]:
-    """Those that a RECORD lists, and their bytecode."""
+    """Yield the files that a RECORD lists, and their bytecode."""
     for name in wheels.read_record(info):
         path = Path(os.path.normpath(info.parent / name))
         yield path
@@ -27,7 +27,7 @@ def installed_files(info: Path) -> Iterator[Path]:
 
 
 def make_folder(folder: Path, layer: Path) -> None:
-    """With the modes that it and its parents have in /out."""
+    """Make a folder and its parents in a layer, with the modes that they have in /out."""
     if not (layer / folder).exists():
         make_folder(folder.parent, layer)
         (layer / folder).mkdir()
@@ -35,8 +35,8 @@ def make_folder(folder: Path, layer: Path) -> None:
 
 
 def main(groups: list[str]) -> None:
-    found = wheels.OUT.rglob("*-packages/*.dist-info")
-    infos = {wheels.project(PathDistribution(info).name or ""): info for info in sorted(found)}
+    folders = wheels.OUT.rglob("*-packages/*.dist-info")
+    infos = {wheels.project(PathDistribution(info).name or ""): info for info in sorted(folders)}
     for number, group in enumerate(groups, 1):
         layer = LAYERS / str(number)
         layer.mkdir(parents=True)

@@ -22,7 +22,7 @@ OUT = Path("/out")
 
 
 def project(name: str) -> str:
-    """The normal form of a project's name, or of the one that a wheel's name begins with."""
+    """Return the normalised name of a project, given its name or a wheel's file name."""
     name = name.partition("-")[0] if name.endswith(".whl") else name
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -32,12 +32,13 @@ def in_layer(path: Path) -> Path:
 
 
 def site(folder: str) -> Path:
-    """A folder that a template names, or else this Python's site-packages."""
+    """Return the folder that a template names, or else this Python's site-packages."""
     return Path(folder or sysconfig.get_path("platlib"))
 
 
 @functools.cache
 def uv() -> str:
+    """Unpack the locked uv, and return its path."""
     with ZipFile(next(Path("/in/installer").glob("*/*.whl"))) as wheel:
         member = next(name for name in wheel.namelist() if name.endswith("/scripts/uv"))
         folder = tempfile.mkdtemp()
@@ -49,7 +50,7 @@ def uv() -> str:
 
 @functools.cache
 def _for_uv(python: str) -> str:
-    """uv reads an interpreter's answer as JSON, so one that prints at start is given a filter."""
+    """Return the interpreter for uv, behind a filter if it prints at start: uv expects only JSON."""
     if not subprocess.check_output([python, "-I", "-B", "-c", ""]):
         return python
     wrapper = Path(uv()).with_name("python")
@@ -80,18 +81,18 @@ def _pip(python: str, *arguments: str) -> None:
 
 
 def files_of(names: Iterable[str]) -> list[Path]:
-    """The files of some installed projects, as they come first on the path."""
+    """Return the files of some installed projects. Of two with one name, the first counts."""
     wanted = set(map(project, names))
     files = set()
-    for found in metadata.distributions():
-        if (name := project(found.metadata["Name"] or "")) in wanted:
+    for distribution in metadata.distributions():
+        if (name := project(distribution.metadata["Name"] or "")) in wanted:
             wanted.remove(name)
-            files |= {Path(os.path.normpath(str(file.locate()))) for file in found.files or ()}
+            files |= {Path(os.path.normpath(str(file.locate()))) for file in distribution.files or ()}
     return sorted(file for file in files if file.exists())
 
 
 def record_entry(path: Path) -> list[str]:
-    """A file's hash and size, as a RECORD has them."""
+    """Return a file's hash and size, as a RECORD has them."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -106,7 +107,7 @@ def read_record(info: Path) -> dict[str, list[str]]:
 
 
 def write_record(info: Path, record: dict[str, list[str]]) -> None:
-    """As uv writes it."""
+    """Write a RECORD in the same format as uv."""
     info.mkdir(parents=True, exist_ok=True)
     with (info / "RECORD").open("w", encoding="utf-8", newline="") as file:
         rows = ([path, *entry] for path, entry in sorted(record.items()))
@@ -114,8 +115,11 @@ def write_record(info: Path, record: dict[str, list[str]]) -> None:
 
 
 def repair_record(record: Path) -> None:
-    """Some wheels are changed after their RECORD is written. The wheel's own hash has been checked,
-    so its files are right, and the RECORD must say so for the identity gate to rely on it."""
+    """Correct the hashes in a RECORD, on which the identity gate relies.
+
+    Some wheels are changed after their RECORD is written. The wheel's own hash has been checked,
+    so its files are right.
+    """
     rows = list(filter(None, csv.reader(record.read_text("utf-8").splitlines())))
     paths = (record.parents[1] / row[0] for row in rows)
     repaired = [

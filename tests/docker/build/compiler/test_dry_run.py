@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import uuid
 
 import pytest
@@ -98,7 +99,8 @@ def test_the_dry_run_follows_the_arch_gate(ws, commands, tmp_path, units, arch, 
     ws.run("render", "r1", "-o", tmp_path / "out")
     listed = ws.write("listed", "".join(f"{file}\t{code}\tk.cu\n" for file, code in units.items()))
     rule = tmp_path / "out/inputs/tool.arch-rule"
-    command = ["bash", PROJECT / "build/lib/compiler/targets.sh", "check", rule, listed]
+    wrapper = PROJECT / "build/lib/compiler/imgbuild_compiler/__main__.py"
+    command = [sys.executable, "-I", wrapper, "targets", rule, listed]
     env = os.environ | {"TORCH_CUDA_ARCH_LIST": "12.1a"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert re.findall(r"^/[^\s:]+", done.stdout, re.MULTILINE) == refused.split()

@@ -2,10 +2,13 @@
 
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support.workspace import PROJECT
 
 pytestmark = pytest.mark.programs("g++", "make", "ccache")
 
@@ -246,3 +249,75 @@ def test_a_changed_tool_behind_nvcc_compiles_again(stage, with_nvcc, tool):
         path.chmod(0o755)
         stage.expect("nvcc -c main.cu", "", compiled=1)
     stage.expect("nvcc -c main.cu", "", compiled=0)
+
+
+def test_a_header_that_changes_during_the_stage_is_read_again(stage):
+    """Its size and time stay, and it is old enough for its hash to have been kept."""
+    stage.write({"main.cc": MAIN, "theirs/tile.h": value(1), "ours/empty": ""})
+    script = f"g++ -Iours -Itheirs -c main.cc && {RUN}"
+    edit = "printf '#include <t2.h>\\n' >theirs/tile.h; touch -r main.cc theirs/tile.h"
+    add = "echo '#define VALUE {}' >{}/t2.h; sleep 1.1"
+    steps = ["sleep 1.1", script, edit, add.format(2, "theirs"), script, add.format(3, "ours")]
+    stage.expect("; ".join([*steps, script, script]), "1233", compiled=3)
+
+
+def test_a_header_is_hashed_and_read_once_in_a_stage(tmp_path):
+    (tmp_path / "tile.h").write_text(value(1))
+    script = """
+import pathlib, sys, time
+sys.path.append(sys.argv[1])
+from imgbuild_compiler import memo
+memo.file_clock = lambda: time.time_ns() + 2 * 10**9  # The header is not a new file.
+memo.remembered(pathlib.Path("table"), lambda path: print("read"), memo.stamps_of([sys.argv[2]]))
+"""
+
+    def use(path):
+        command = [sys.executable, "-c", script, PROJECT / "build/lib/compiler", path]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    assert [use("tile.h"), use(tmp_path / "tile.h")] == ["read\n", ""]
+    with (tmp_path / "table").open("ab") as table:
+        table.write(b"\0\0\1\0the start of a record from a compile that was killed")
+    (tmp_path / "tile.h").write_text(value(22))
+    assert [use("tile.h"), use("tile.h")] == ["read\n", ""]
+
+
+LIBRARY = {
+    "a.cpp": '#include "tile.h"\nint b(), c(); int a() { return VALUE + b() + c(); }\n',
+    "b.c": "int b() { return 1; }\n",
+    "c.cc": "int c() { return 2; }\n",
+    "theirs/tile.h": value(1),
+}
+
+
+@pytest.mark.parametrize(
+    ("flags", "units"),
+    [
+        ("-std=c++20 -O3 -g0 -Wno-psabi -DA=1", 2),
+        ("-O2 -g -fno-var-tracking", 2),
+        ("-g -fno-var-tracking -gsplit-dwarf", 0),
+        ("-MD", 0),
+    ],
+)
+def test_a_library_from_one_command_is_cached_and_is_that_of_the_plain_command(stage, flags, units):
+    stage.write(LIBRARY)
+    stage.run("g++ -fPIC -c c.cc")
+    arguments = f"-shared -fPIC {flags} -Iours -I theirs a.cpp c.o b.c -L. -lm -Wl,-z,now -o x.so"
+    files = "rm -f x.*; {} && sha1sum x.*"
+    for shadow, counts in (({}, (units, 0)), ({}, (0, units)), ({"ours/tile.h": value(2)}, None)):
+        stage.write(shadow)
+        plain = stage.run(files.format(f"{shutil.which('g++')} {arguments}"))
+        wrapped = stage.run(files.format(f"g++ {arguments}"))
+        assert wrapped.out == plain.out and "x.so" in plain.out
+        assert (wrapped.compiled, wrapped.cached) == (counts or (units // 2, units // 2))
+
+
+def test_a_library_from_one_command_is_in_the_profile(stage):
+    """Only a host unit that takes a second of CPU time is reported, so this assembler does."""
+    burn = "import time\nwhile time.process_time() < 1: pass"
+    assembler = stage.root / "bin/as"
+    assembler.write_text(f'#!/bin/sh\n{sys.executable} -c "{burn}"\nexec /usr/bin/as "$@"\n')
+    assembler.chmod(0o755)
+    stage.write({"api.cpp": "int a;"})
+    [(name, result, *_)] = stage.run("g++ -shared api.cpp -o x.so").units
+    assert name.endswith("/tree/api.cpp") and result == "compiled"

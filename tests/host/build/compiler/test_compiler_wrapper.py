@@ -1,6 +1,7 @@
 """The compiler wrapper makes objects repeatable, and leaves no trace of itself."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -98,3 +99,59 @@ def test_code_for_the_builders_own_processor_is_noted(stage, flags, has_ccache):
     assert not note.exists()
     stage.run("sh build.sh")
     assert note.exists()
+
+
+def test_a_flag_for_this_processor_in_an_options_file_is_noted_on_a_cache_hit(stage, with_nvcc):
+    stage.write({"a.cc": "int a;", "flags": "-Xcompiler -march=native"})
+    for compiled in (1, 0):
+        ran = stage.run("nvcc -optf flags -c a.cc")
+        assert f"ccache: {compiled} compiled" in ran.out
+        (stage.root / "cache.native-cpu").unlink()
+
+
+def test_the_seed_is_the_checksum_of_the_folder_and_the_command(stage, with_nvcc):
+    """Another seed would change the objects, and so the identity, of existing releases."""
+    stage.write({"a.cu": ""})
+    ran = stage.run("nvcc --dryrun -t 2 -c a.cu -I$TMPDIR/random/include")
+    folder = re.sub(r"^/tmp/[^/]+", "TEMPORARY", str(stage.tree))
+    text = f"{folder}\na.o\na.cu\n--dryrun\n-c\n-ITEMPORARY/include\n"
+    checksum = subprocess.check_output(["cksum"], input=text, text=True).split()[0]
+    assert set(re.findall(r'-frandom-seed[= "]+(\d+)', ran.out)) == {checksum}
+
+
+def test_the_builds_environment_and_the_wrappers_python_leave_each_other_alone(stage):
+    broken = "raise SystemExit('a module of the build was imported')"
+    stage.write({"a.c": "int a;", "re.py": broken, "sitecustomize.py": broken, "libm.so.6": ""})
+    compiler = stage.root / "bin/cc"
+    compiler.write_text("#!/bin/sh\nenv | grep -E '^(LC_|LD_|PYTHON|IMGBUILD_SAVED)' | sort\n")
+    compiler.chmod(0o755)
+    variables = "LD_LIBRARY_PATH=. PYTHONHOME=/nowhere PYTHONPATH=."
+    assert stage.run(f"env -i {variables} $(command -v cc) a.c").out.split() == variables.split()
+
+
+@pytest.mark.parametrize("has_python", [True, False])
+@pytest.mark.parametrize(
+    "flood",
+    ["yes 'a warning'", "yes '[1/2] Building'", "yes '[==>  ] 50%' | tr '\\n' '\\r'", "cat /dev/zero"],
+    ids=["lines", "progress", "progress bar", "one line"],
+)
+def test_a_flood_of_output_is_bounded_and_keeps_the_error_at_its_end(stage, flood, has_python):
+    """It is so much that a loop in bash would need many minutes."""
+    if not has_python:
+        stage.hide("python*")
+        flood = flood.replace("cat /dev/zero", "yes | tr -d '\\n'")  # bash skips null bytes.
+    script = f"echo first; {flood} | head -c 300M; echo; echo 'error: the last line'; exit 3"
+    out = stage.run(script, code=3).out
+    assert len(out) < 1700 << 10
+    assert "first\n" in out and out.endswith("\nerror: the last line")
+
+
+def test_after_a_flood_ninjas_first_failure_is_shown(stage):
+    flood = "yes 'a warning' | head -n 500000"
+    ran = stage.run(f"{flood}; echo 'FAILED: a.o'; echo 'a.c:1: error'; {flood}; false", code=1)
+    assert "\nFAILED: a.o\na.c:1: error\n" in ran.out
+
+
+def test_only_the_last_state_of_a_progress_bar_is_logged(stage):
+    script = r"printf '1%%\r'; sleep 0.1; printf '50%%\r100%%\r'; sleep 0.1; printf '\ndone'"
+    assert stage.run(script).out == "100%\ndone"

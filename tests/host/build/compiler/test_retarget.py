@@ -1,9 +1,10 @@
-"""build/lib/compiler/retarget.sh, with the real nvcc. Most cases need only its dry run."""
+"""The compiler wrapper's retarget.py, with the real nvcc. Most cases need only its dry run."""
 
 import os
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,14 +17,20 @@ from support.workspace import PROJECT
 pytestmark = pytest.mark.programs("g++")
 
 KERNEL = "__global__ void kernel(int* x) { *x = 1; }\n"
-# The hook as compiler.sh calls it, and then the dry run of what it leaves.
+# The function as the wrapper calls it, and then the dry run of what it leaves.
 HOOK = """
-set -euo pipefail
-state=$PWD compiler=$1 arguments=("${@:3}") reason=''
-source "$2"
-retarget
-printf '%s\n' "$reason" "${arguments[*]@Q}" "${NVCC_PREPEND_FLAGS:-}|${NVCC_APPEND_FLAGS:-}"
-"$compiler" --dryrun "${arguments[@]}" 2>&1 || true
+import os, pathlib, shlex, subprocess, sys
+sys.path.append(sys.argv[2])
+from imgbuild_compiler import command, gpu_code, nvcc_plan, retarget
+call, reason = command.parse(sys.argv[1], sys.argv[3:], os.environ), ""
+try:
+    if plan := nvcc_plan.read_plan(call):
+        call, _ = retarget.retarget(call, plan, open("retarget").read(), pathlib.Path.cwd())
+except gpu_code.CannotRetarget as obstacle:
+    reason = obstacle
+variables = (call.environment.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+print(reason, shlex.join(call.arguments), "|".join(variables), sep="\\n", flush=True)
+subprocess.run([call.compiler, "--dryrun", *call.arguments], env=call.environment, stderr=1)
 """
 
 
@@ -41,12 +48,11 @@ def retarget(tmp_path):
             (tmp_path / name).write_text(text)
         given = shlex.split(command)
         hook = [
-            "bash",
+            sys.executable,
             "-c",
             HOOK,
-            "-",
             cuda.TOOLKIT / "bin/nvcc",
-            PROJECT / "build/lib/compiler/retarget.sh",
+            PROJECT / "build/lib/compiler",
         ]
         out = subprocess.check_output(
             [*hook, *given], cwd=tmp_path, env=os.environ | env, text=True
