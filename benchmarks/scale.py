@@ -50,7 +50,9 @@ def _write_patch(home: Path, number: int, as_diff: bool) -> str:
         diff = f"--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-x = {number}\n+y = {number}\n"
         (home / f"{number}.diff").write_text(diff)
         return f"{number}.diff"
-    write_yaml(home / f"{number}.yaml", {"edits": [{"file": file, "find": "x =", "replace": "y ="}]})
+    write_yaml(
+        home / f"{number}.yaml", {"edits": [{"file": file, "find": "x =", "replace": "y ="}]}
+    )
     return f"{number}.yaml"
 
 

@@ -28,7 +28,9 @@ LONGEST_DELAY = 120
 
 
 def indexes(project: str) -> list[str]:
-    own_indexes = [pair.partition("=")[2] for pair in sys.argv[3:] if pair.startswith(f"{project}=")]
+    own_indexes = [
+        pair.partition("=")[2] for pair in sys.argv[3:] if pair.startswith(f"{project}=")
+    ]
     main = os.environ.get("PIP_INDEX_URL")
     if not main:
         main = import_module("pip._internal.models.index").PyPI.simple_url

@@ -47,7 +47,11 @@ def pack(name: str) -> None:
             folders[:] = set(folders) - {".git", "__pycache__"}
             for path in (Path(parent, file) for file in files if file != ".git"):
                 is_regular = path.is_file() and not path.is_symlink()
-                if is_regular and not BINARY_SUFFIXES & set(path.suffixes) and path.stat().st_size <= LARGEST_FILE:
+                if (
+                    is_regular
+                    and not BINARY_SUFFIXES & set(path.suffixes)
+                    and path.stat().st_size <= LARGEST_FILE
+                ):
                     member = archive.gettarinfo(path, str(path.relative_to(folder)))
                     member.type = tarfile.REGTYPE
                     member.size = path.stat().st_size

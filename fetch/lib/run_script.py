@@ -59,7 +59,9 @@ def receive() -> dict[str, Any]:
 def replay(earlier: dict[str, Any], modes: Any) -> None:
     """Change this container's files as the layers of the earlier patches will."""
     received = {name: Path(f"{WORK}/files{name}") for name in earlier["files"]}
-    wanted = {name: modes.usual(Path(name), file.lstat().st_mode) for name, file in received.items()}
+    wanted = {
+        name: modes.usual(Path(name), file.lstat().st_mode) for name, file in received.items()
+    }
     for name in earlier["deleted_folders"]:
         shutil.rmtree(name, ignore_errors=True)
     for path in map(Path, earlier["deleted"]):
@@ -146,7 +148,7 @@ def describe(name: str, modes: Any) -> list[Any] | None:
 
 
 def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
-    """Return each path's `st_mode` in the base, its default mode, and its state before the script."""
+    """Return each path's `st_mode` in the base, its default mode, and what the script saw."""
     result = {}
     for name, new in job["read"].items():
         old = modes.status(Path(name))
@@ -168,7 +170,9 @@ def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict
     if after_first_run and result["first"]["code"] == 0:
         result["second"] = run(job)
         again = touched(between, dict(stamps()), start)
-        result["again"] = [name for name in again if describe(name, modes) != after_first_run.get(name)]
+        result["again"] = [
+            name for name in again if describe(name, modes) != after_first_run.get(name)
+        ]
     return result | {"touched": after_first_run}
 
 

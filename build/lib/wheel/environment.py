@@ -15,7 +15,9 @@ def check_platform(python: str, glibc: str) -> None:
     """Exit unless Python and glibc are as the release declares, since that chose the wheels."""
     actual_python = "{}.{}".format(*sys.version_info)
     if actual_python != python:
-        sys.exit(f"error: 'python.version' is {python}, but {sys.executable} is Python {actual_python}")
+        sys.exit(
+            f"error: 'python.version' is {python}, but {sys.executable} is Python {actual_python}"
+        )
     actual_glibc = str(os.confstr("CS_GNU_LIBC_VERSION")).split()[1]
     if int(actual_glibc.split(".")[1]) < int(glibc.split(".")[1]):
         sys.exit(f"error: 'python.glibc' is {glibc}, but the base has glibc {actual_glibc}")

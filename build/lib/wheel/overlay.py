@@ -43,7 +43,7 @@ def set_folder_modes() -> None:
 
 
 def compile_python() -> None:
-    """Compile the layer's Python files. Python copies each one's mode, and this copies its owner."""
+    """Compile the layer's Python files. Bytecode gets the mode and the owner of its source."""
     sources = [*wheels.OUT.rglob("*.py")]
     bytecode.compile_files(sources, str(wheels.OUT))
     for source in sources:
@@ -56,7 +56,11 @@ def main(folder: str, *options: str) -> None:
     if "--wheel" in options:
         compile_python()
         return
-    locked = json.loads(LOCKED_MODES.read_text()) if LOCKED_MODES.exists() else {"modes": {}, "folders": {}}
+    locked = (
+        json.loads(LOCKED_MODES.read_text())
+        if LOCKED_MODES.exists()
+        else {"modes": {}, "folders": {}}
+    )
     set_file_modes(locked["modes"])
     compile_python()
     # This stage's own folders are the pattern for those of the layer, here and when it is sealed.

@@ -107,8 +107,12 @@ def _check_name_and_version(info: Path) -> None:
     description = checkout.source()
     built = PathDistribution(info)
     if wheels.project(built.name) != description["package"]:
-        sys.exit(f"error: the project is {built.name}, not {description['package']}. Set 'build.name'.")
-    if description["version"] and _without_trailing_zeros(built.version) != _without_trailing_zeros(description["version"]):
+        sys.exit(
+            f"error: the project is {built.name}, not {description['package']}. Set 'build.name'."
+        )
+    if description["version"] and _without_trailing_zeros(built.version) != _without_trailing_zeros(
+        description["version"]
+    ):
         sys.exit(
             f"error: the release gives the version {description['version']}, "
             f"but the project makes {built.version}"

@@ -39,11 +39,14 @@ def build() -> None:
     with checkout.repository():
         prepared = _metadata()
         epoch = int(os.environ["SOURCE_DATE_EPOCH"])
-        written = [path for path in _without_links(checkout.files()) if path.stat().st_mtime != epoch]
+        written = [
+            path for path in _without_links(checkout.files()) if path.stat().st_mtime != epoch
+        ]
         note = {
             "generated": {wheels.record_entry(path)[0]: str(path) for path in written},
             "prepared": {
-                name: wheels.record_entry(path)[0] for name, path in _files_by_name(prepared).items()
+                name: wheels.record_entry(path)[0]
+                for name, path in _files_by_name(prepared).items()
             },
             "read": json.loads((prepared.parent / placeholders.OPENED).read_text()),
         }
@@ -111,7 +114,9 @@ def patched(name: str, *folders: str) -> None:
     if read := [path for path in native["read"] if Path(path).exists()]:
         placeholders.refuse("the package's metadata comes from the patched", read)
     present = {place: file for place, file in native["hidden"].items() if Path(file[0]).exists()}
-    built = {p.replace("{info}", unpatched["info"]): entry for p, entry in _read_note("record").items()}
+    built = {
+        p.replace("{info}", unpatched["info"]): entry for p, entry in _read_note("record").items()
+    }
     record = built | unpatched["record"] | _add_to_layer(present)
     wheels.write_record(LAYER / unpatched["info"], record)
     tracked = unpatched["tracked"] | project.tracked(list(folders))

@@ -50,7 +50,7 @@ def uv() -> str:
 
 @functools.cache
 def _for_uv(python: str) -> str:
-    """Return the interpreter for uv, behind a filter if it prints at start: uv expects only JSON."""
+    """Return the interpreter for uv, behind a filter if it prints at start: uv expects JSON."""
     if not subprocess.check_output([python, "-I", "-B", "-c", ""]):
         return python
     wrapper = Path(uv()).with_name("python")
@@ -87,7 +87,9 @@ def files_of(names: Iterable[str]) -> list[Path]:
     for distribution in metadata.distributions():
         if (name := project(distribution.metadata["Name"] or "")) in wanted:
             wanted.remove(name)
-            files |= {Path(os.path.normpath(str(file.locate()))) for file in distribution.files or ()}
+            files |= {
+                Path(os.path.normpath(str(file.locate()))) for file in distribution.files or ()
+            }
     return sorted(file for file in files if file.exists())
 
 

@@ -1,4 +1,4 @@
-"""The release's `arch` gates, as the lines that targets.sh applies in a dry run."""
+"""The release's `arch` gates, as the lines that the compiler wrapper applies in a dry run."""
 
 from collections.abc import Iterator
 from itertools import product

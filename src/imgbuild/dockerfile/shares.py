@@ -1,4 +1,4 @@
-"""Which worker compiles which unit, as build/lib/compiler/share.sh reads it."""
+"""Which worker compiles which unit, as the compiler wrapper's share.py describes it."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The compile profile: what each unit cost, as build/lib/compiler/profile.sh reports it."""
+"""The compile profile: what each unit cost, as the compiler wrapper's profile.py reports it."""
 
 import json
 from collections import Counter, defaultdict

@@ -149,12 +149,15 @@ def is_private(name: str) -> bool:
 
 @functools.cache
 def private_scripts() -> dict[str, str]:
-    """The names of the scripts that stages run, by their names without `lib/`."""
+    """The names of the scripts that stages run, by their names without `lib/`.
+
+    A Python package is mounted as one folder, so the names of its files are not reserved.
+    """
     return {
         f"{top}/{path.name}": path.relative_to(LIBRARY).as_posix()
         for top in ("build", "fetch")
         for path in (LIBRARY / top / "lib").rglob("*.*")
-        if not _NOT_CONTENT.search(path.as_posix())
+        if not (_NOT_CONTENT.search(path.as_posix()) or path.with_name("__init__.py").exists())
     }
 
 

@@ -69,4 +69,4 @@ def test_a_source_distribution_is_not_unpacked_over_the_users_edits():
     [stage] = [stage for stage in stages if stage.name == "sdist.instanttensor"]
     files = shell_stage(stage, None, "nonce").files
     assert b"tarfile" in files[f"{STAGE}/unpack.sh"]
-    assert b"tarfile" not in (rerun := files[f"{STAGE}/rerun"]) and b"package.py whole" in rerun
+    assert b"tarfile" not in (rerun := files[f"{STAGE}/rerun"]) and b"package.py" in rerun

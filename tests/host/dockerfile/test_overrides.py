@@ -25,13 +25,13 @@ def own_builder(ws, repo):
 
 
 def test_a_builders_own_file_does_not_replace_our_script_of_that_name(ws, own_builder, tmp_path):
-    ws.write("build/profile.sh", "echo mine")
-    own_builder("--mount=source=build/profile.sh,target=/profile.sh")
+    ws.write("build/unpack.sh", "echo mine")
+    own_builder("--mount=source=build/unpack.sh,target=/unpack.sh")
     ws.run("render", "r1", "-o", out := tmp_path / "out")
-    mounts = re.findall(r"source=(\S+),target=(\S*/profile.sh)", (out / "Dockerfile").read_text())
+    mounts = re.findall(r"source=(\S+),target=(\S*/unpack.sh)", (out / "Dockerfile").read_text())
     assert {target: (out / source).read_text() for source, target in mounts} == {
-        "/profile.sh": "echo mine",
-        "/imgbuild/profile.sh": (PROJECT / "build/lib/compiler/profile.sh").read_text(),
+        "/unpack.sh": "echo mine",
+        "/imgbuild/unpack.sh": (PROJECT / "build/lib/compiler/unpack.sh").read_text(),
     }
     ws.release("other")
     ws.run("check", "other")
@@ -50,9 +50,9 @@ def test_a_file_that_was_meant_to_replace_a_script_is_refused(ws, name):
 @pytest.mark.parametrize(
     ("file", "mount", "message"),
     [
-        ("profile.sh", '{{ m.scripts("profile.sh") }}', "rename it"),
-        ("profile.sh", '{{ m.scripts("build/profile.sh") }}', "rename it"),
-        ("mine/profile.sh", '{{ m.scripts("build/mine/profile.sh") }}', "over imgbuild's"),
+        ("unpack.sh", '{{ m.scripts("unpack.sh") }}', "rename it"),
+        ("unpack.sh", '{{ m.scripts("build/unpack.sh") }}', "rename it"),
+        ("mine/unpack.sh", '{{ m.scripts("build/mine/unpack.sh") }}', "over imgbuild's"),
         ("place.sh", "--mount=source=build/place.sh,target=/imgbuild/place.sh", "former path"),
         ("other.sh", "--mount=source=build/seal.sh,target=/seal.sh", "with m.scripts(NAME)"),
     ],
@@ -127,3 +127,10 @@ def test_a_templates_command_has_a_network_only_if_it_asks(ws, own_builder, tmp_
     dockerfile = (tmp_path / "out/Dockerfile").read_text()
     assert "RUN --network=none touch /a\nRUN --network=default touch /b\n" in dockerfile
     assert "RUN --mount=type=secret,id=ca" in dockerfile  # The fetch stages keep theirs.
+
+
+def test_the_modules_of_the_compiler_wrapper_reserve_no_names(ws, own_builder, tmp_path):
+    ws.write("build/cache.py", "# mine")
+    own_builder('{{ m.scripts("cache.py") }}')
+    ws.run("render", "r1", "-o", out := tmp_path / "out")
+    assert "source=build/cache.py,target=/imgbuild/cache.py" in (out / "Dockerfile").read_text()

@@ -361,13 +361,7 @@ RUN --network=none \
     --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
     --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compiler/imgbuild_compiler,target=/imgbuild/imgbuild_compiler \
     --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
     --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
@@ -381,7 +375,7 @@ RUN --network=none \
     --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=sdist.instanttensor.file,target=/in/sdist \
     /opt/venv/bin/python -m tarfile -e /in/sdist/*/* /src && cd /src/* \
-    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py whole \
+    && bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/package.py \
     && cd / && bash /imgbuild/outputs.sh sdist.instanttensor && bash /imgbuild/seal.sh
 
 FROM toolchain.packages AS toolchain
@@ -409,13 +403,7 @@ RUN --network=none \
     --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
     --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compiler/imgbuild_compiler,target=/imgbuild/imgbuild_compiler \
     --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
     --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
@@ -440,7 +428,6 @@ RUN --network=none \
     --mount=from=vllm.native-tree,target=/in/src/vllm \
     --mount=source=build/lib/compiler/unpack.sh,target=/imgbuild/unpack.sh \
     --mount=source=build/lib/compiler/dry-run.sh,target=/imgbuild/dry-run.sh --mount=source=inputs/vllm.arch-rule,target=/in/arch-rule \
-    --mount=source=build/lib/compiler/targets.sh,target=/imgbuild/targets.sh \
     bash /imgbuild/dry-run.sh vllm 'bash /imgbuild/compile.sh /opt/venv/bin/python /imgbuild/split.py build' 'vllm/*flashkda*.so' 'vllm/*qutlass*.so' 'vllm/*deep_gemm/*.so'
 
 FROM scratch AS dry-runs
@@ -469,13 +456,7 @@ RUN --network=none \
     --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
     --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compiler/imgbuild_compiler,target=/imgbuild/imgbuild_compiler \
     --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
     --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
@@ -577,13 +558,7 @@ RUN --network=none \
     --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
     --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compiler/imgbuild_compiler,target=/imgbuild/imgbuild_compiler \
     --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
     --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \
@@ -668,13 +643,7 @@ RUN --network=none \
     --mount=source=build/lib/compiler/compile.sh,target=/imgbuild/compile.sh \
     --mount=source=build/lib/compiler/outputs.sh,target=/imgbuild/outputs.sh \
     --mount=source=build/lib/layer/seal.sh,target=/imgbuild/seal.sh \
-    --mount=source=build/lib/compiler/wrappers.sh,target=/imgbuild/wrappers.sh \
-    --mount=source=build/lib/compiler/compiler.sh,target=/imgbuild/compiler.sh \
-    --mount=source=build/lib/compiler/ccache.sh,target=/imgbuild/ccache.sh \
-    --mount=source=build/lib/compiler/headers.awk,target=/imgbuild/headers.awk \
-    --mount=source=build/lib/compiler/profile.sh,target=/imgbuild/profile.sh \
-    --mount=source=build/lib/compiler/measure.c,target=/imgbuild/measure.c \
-    --mount=source=build/lib/compiler/retarget.sh,target=/imgbuild/retarget.sh \
+    --mount=source=build/lib/compiler/imgbuild_compiler,target=/imgbuild/imgbuild_compiler \
     --mount=source=build/lib/layer/settle.sh,target=/imgbuild/settle.sh \
     --mount=source=build/lib/layer/listing.sh,target=/imgbuild/listing.sh \
     --mount=source=build/lib/layer/build-paths.sh,target=/imgbuild/build-paths.sh \

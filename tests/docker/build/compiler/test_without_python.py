@@ -1,4 +1,4 @@
-"""A toolchain with no Python has no compiler wrapper. Its builds are slow or refused, never wrong."""
+"""A toolchain with no Python has no compiler wrapper. Its builds are slow or refused."""
 
 import pytest
 
@@ -16,7 +16,9 @@ def test_the_command_runs_within_its_limits_and_warns(stage, python):
         (stage.root / "bin/python3").write_text(f'#!/bin/sh\n/usr/bin/python3 -c "{older}" "$@"\n')
         (stage.root / "bin/python3").chmod(0o755)
     stage.write({"a.c": "int a;"})
-    script = "gcc -c a.c; echo $MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $CCACHE_DISABLE $NVCC_APPEND_FLAGS"
+    script = (
+        "gcc -c a.c; echo $MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $CCACHE_DISABLE $NVCC_APPEND_FLAGS"
+    )
     warning, variables, _ = stage.run(script, MAX_JOBS="1").out.split("\n")
     assert warning.startswith("imgbuild: warning: IDENTITY: ") and ADVICE in warning
     assert variables == "1 1 1 --objdir-as-tempdir"

@@ -132,7 +132,12 @@ def test_the_builds_environment_and_the_wrappers_python_leave_each_other_alone(s
 @pytest.mark.parametrize("has_python", [True, False])
 @pytest.mark.parametrize(
     "flood",
-    ["yes 'a warning'", "yes '[1/2] Building'", "yes '[==>  ] 50%' | tr '\\n' '\\r'", "cat /dev/zero"],
+    [
+        "yes 'a warning'",
+        "yes '[1/2] Building'",
+        "yes '[==>  ] 50%' | tr '\\n' '\\r'",
+        "cat /dev/zero",
+    ],
     ids=["lines", "progress", "progress bar", "one line"],
 )
 def test_a_flood_of_output_is_bounded_and_keeps_the_error_at_its_end(stage, flood, has_python):
