@@ -30,6 +30,7 @@ def _lock(files: int, patches: int, packages: int, as_diffs: bool) -> list[Run]:
         _publish(home / "index" / name, name)
     source = app.pin() | {"patches": patch_files}
     release = {"name": "x", "base": BASE, "sources": {"app": source}}
+    release |= {"accept": {"unused-source": ["app"]}}  # It is only locked, never built.
     write_yaml(home / "r.yaml", release | {"python": {"version": "3.11", "packages": names}})
 
     def lock() -> Run:
