@@ -1,4 +1,4 @@
-"""Writes the release's `arch` gates as rules, which targets.sh applies in a dry run."""
+"""Writes the release's `arch` gates as rules, which the compiler wrapper applies in a dry run."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -19,7 +19,7 @@ def arch_rule(plan: Plan, build: SourceBuild) -> Iterator[str]:
     if not (gates and recipe.workspace.is_as_shipped("gates/arch.py")):
         return
     gpu = Arch.parse(plan.lock.cuda_arch)
-    # List every possible target up to the GPU's generation, so that the script needs no logic.
+    # List every possible target up to the GPU's generation, so the wrapper only compares names.
     for parts in product(range(3, gpu.major + 1), range(10), ("", "a", "f")):
         arch = Arch(*parts)
         if arch.runs_on(gpu):

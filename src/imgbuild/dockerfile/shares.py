@@ -1,4 +1,4 @@
-"""Divides the units of a compile among workers, for build/lib/compiler/share.sh."""
+"""Divides the units of a compile among workers, as the compiler wrapper's share.py reads it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ def divide(times: Mapping[str, Mapping[str, float]], jobs: Sequence[int]) -> lis
 
     `times` has the known seconds of each stage's units, and `jobs` each worker's number of jobs.
     The longest unit goes to the job that is free first, and so on. A worker's stages take turns, so
-    each stage is divided by itself. share.sh places a unit with no known time by a hash of its
+    each stage is divided by itself. share.py places a unit with no known time by a hash of its
     name.
     """
     # One slot for each job. Workers alternate, so that the longest units, which need most memory,
