@@ -8,7 +8,7 @@ from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.resolver import BUILT_IN, Resolved
 from imgbuild.recipe import revisions
 from imgbuild.recipe.changes import compare_locks
-from imgbuild.recipe.load import Recipe
+from imgbuild.recipe.load import Recipe, require_unchanged
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.release import Release
 from imgbuild.store import perishable
@@ -50,6 +50,7 @@ def keep_lock(resolved: Resolved, previous: Lock | None, *, frozen: bool) -> Non
         changes = map(str, compare_locks(previous, lock)) if previous else ["there is none"]
         message = "\n".join([f"the lock of {name} is not up to date:", *changes])
         raise CheckFailed(message, f"Run 'imgbuild lock {name}', and commit the lock.")
+    require_unchanged(recipe)  # Or this would write the old pins over those of a bump.
     write(recipe.lock_path, lock.text())
 
 

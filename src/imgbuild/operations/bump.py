@@ -103,7 +103,7 @@ def _attempt(
 def _with_release_text(task: Task, text: str) -> Task:
     """Return the task with its release loaded from `text`, in place of the release file."""
     file = task.recipe.files[0]
-    return replace(task, recipe=load(task.recipe.workspace, file, {file: text}))
+    return replace(task, recipe=load(task.recipe.workspace, f"./{file}", {file: text}))
 
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:

@@ -21,7 +21,7 @@ from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.resolver import fetch
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.task import Task
-from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.load import Recipe, read, require_unchanged
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.values import inner_path
@@ -61,7 +61,11 @@ def pack(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lo
             with events.step("save the base"), members[_BASE].open("wb") as file:
                 archive = ImageArchive.save(task.engine, base, scratch / "base", base.layers)
                 archive.write(file, bases.alias(lock.base, lock.platform))
-        with events.step("write the bundle"):
+        # The release and its lock are packed from their files, which a bump may have changed.
+        with task.writing_lock_file(), events.step("write the bundle"):
+            require_unchanged(task.recipe)
+            if task.recipe.read_lock() != lock:
+                raise CheckFailed("the lock was changed while this command ran", "Run it again.")
             about = {"release": task.recipe.name, "imgbuild": imgbuild.__version__}
             write_bundle(path, {**about, "executable": executables}, members)
     return lock

@@ -32,7 +32,7 @@ def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str
         if edit not in names:
             raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
         committed, files = trees.around(names.index(edit))
-    with task.store.scratch() as scratch:
+    with task.store.in_use(), task.store.scratch() as scratch:
         _write_repository(scratch / "tree", committed, files)
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
     return files.hash, problems

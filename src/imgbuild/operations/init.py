@@ -108,7 +108,7 @@ def start_from(
         pin = release["sources"][source_name]
         pin["build"] = choose_builder(workspace, remotes, source_name, pin)
     content = yaml.safe_dump(release, sort_keys=False, width=200)
-    write(workspace.root / file, f"# Conversion over from {path.name}.\n{content}")
+    write(workspace.root / file, f"# Converted from {path.name}.\n{content}")
     try:
         load(workspace, name)
     except BadInput as error:

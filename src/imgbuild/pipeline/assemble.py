@@ -88,7 +88,7 @@ def assemble(
                 image = _build_within_memory(buildkit, tag, flags, jobs, driver, profile)
             else:
                 image = _build_in_order(buildkit, tag, flags, jobs=1, driver="", profile=profile)
-        except BuildFailed:
+        except (BuildFailed, OutOfMemory):
             artifacts.raise_if_damaged(buildkit)
             if not options.no_cache:  # Keep the compiles that finished before the failure.
                 artifacts.save(buildkit, profile.finished, cache_from)

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 
 from imgbuild.core import textfile
-from imgbuild.core.errors import BadInput, did_you_mean
+from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.core.hashing import digest
 from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
@@ -233,6 +233,14 @@ def load(
     root = _with_builders(workspace, root)
     files = tuple(node.file for node in chain)
     return Recipe(workspace, validate(Release, root), files, root, frozenset(series.files_read))
+
+
+def require_unchanged(recipe: Recipe) -> None:
+    """Raise if the release has changed since it was loaded, as by a bump while this run waited."""
+    revision = recipe.workspace.revision
+    now = load(recipe.workspace, f"./{recipe.files[0]}", latest=revision == LATEST_REVISION)
+    if (now.release, now.workspace.revision) != (recipe.release, revision):
+        raise CheckFailed(f"{recipe.name} was changed while this command ran", "Run it again.")
 
 
 def _locked_revision(workspace: Workspace, release: str) -> int:

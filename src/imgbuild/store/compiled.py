@@ -39,14 +39,17 @@ class Collection:
         if not entry or entry.key != key or not self.store.has(entry.sha256):
             return None
         if time.time() - entry.last_used > _PRECISION:
-            self._record(replace(entry, last_used=time.time()))
+            # Another run may have replaced the entry meanwhile.
+            self.store.update(
+                self.kind, key, lambda now: replace(now or entry, last_used=time.time())
+            )
         return entry
 
     def add(self, key: str, source: str, file: Path) -> Entry:
         """Move a file from a scratch folder into the store, and record it under a key."""
         size = file.stat().st_size
         entry = Entry(key, source, self.store.admit(file), size, time.time())
-        self._record(entry)
+        self.store.update(self.kind, key, lambda _: entry)
         return entry
 
     def entries(self) -> list[Entry]:
@@ -55,9 +58,6 @@ class Collection:
 
     def forget(self, entry: Entry) -> None:
         self.store.forget(self.kind, entry.key)
-
-    def _record(self, entry: Entry) -> None:
-        self.store.remember(self.kind, entry.key, entry)
 
 
 def artifacts(store: Store) -> Collection:

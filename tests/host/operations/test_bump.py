@@ -1,6 +1,12 @@
 import pytest
 
+from imgbuild.core.errors import CheckFailed
+from imgbuild.engine.client import Engine
 from imgbuild.operations import bump
+from imgbuild.pipeline.task import Task
+from imgbuild.recipe.load import load
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.store import Store
 from support import projects
 
 RELEASE = """\
@@ -180,3 +186,12 @@ def test_a_private_file_behind_a_link_is_rewritten_as_it_is(ws, source, tmp_path
     assert link.is_symlink()
     assert commit in target.read_text()
     assert target.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_run_that_waited_behind_a_bump_does_not_lock_the_old_pin(ws, source):
+    waiting = Task(load(Workspace(ws.root), "r1"), Store(), Engine())
+    commit = source.change({"app/new.py": ""})
+    ws.run("bump", "r1", "app", "main")
+    with pytest.raises(CheckFailed, match="was changed while"):
+        waiting.relock()
+    assert ws.lock()["sources"]["app"]["commit"] == commit
