@@ -1,4 +1,4 @@
-"""What a kind of input does. The resolver finds each one as inputs/FOLDER/kind.py."""
+"""The base class of a kind of input. The resolver finds each kind in inputs/FOLDER/kind.py."""
 
 import threading
 from collections.abc import Collection, Iterable, Mapping
@@ -40,30 +40,31 @@ class Draft:
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
     def add_to_source(self, name: str, **fields: object) -> None:
+        """Set some fields of a source's pin."""
         with self._guard:
             self.sources[name] = self.sources[name].model_copy(update=fields)
 
     def add_files(self, pins: Mapping[str, DownloadPin]) -> None:
-        """Put stored files into the image, by their paths there."""
+        """Add stored files to the image, by their paths in it. Raise if a path is taken."""
         with self._guard:
-            if twice := self.files.keys() & pins.keys():
-                raise BadInput(f"two inputs would both be the file {min(twice)}", "Keep one.")
+            if duplicates := self.files.keys() & pins.keys():
+                raise BadInput(f"two inputs would both be the file {min(duplicates)}", "Keep one.")
             self.files |= pins
 
 
 @dataclass(frozen=True)
 class Resolution:
-    """What the kinds share while one release is resolved."""
+    """The state that the kinds share while one release is resolved."""
 
     origins: Origins
     previous: Lock | None
     update: Collection[str]
     """The entries of the previous lock to resolve again."""
     watch: bool
-    """Also ask the servers whether what is pinned has moved."""
+    """Whether to also ask the servers if a pinned ref or file has changed."""
     draft: Draft = field(default_factory=Draft)
     patched: dict[str, Trees] = field(default_factory=dict)
-    """The trees of an overlay's packages, and of each patched locked one as python/NAME."""
+    """The trees of each package of an overlay, and of each patched package as python/NAME."""
     kinds: dict[type["Kind"], "Kind"] = field(default_factory=dict)
 
     def __getitem__(self, kind: type[K]) -> K:
@@ -74,7 +75,7 @@ class Kind:
     """A kind of input. An error goes into `findings`, so that one run reports them all."""
 
     after: ClassVar[tuple[type["Kind"], ...]] = ()
-    """The kinds whose results `lock` and `describe` need. All others are locked meanwhile."""
+    """The kinds whose results `lock` and `describe` need. The others are locked in parallel."""
 
     def __init__(self, resolution: Resolution) -> None:
         self.resolution = resolution
@@ -94,10 +95,10 @@ class Kind:
         raise NotImplementedError
 
     def check(self, lock: Lock) -> None:
-        """Make the checks that need the whole lock. It lacks the pins that had errors."""
+        """Run the checks that need the whole lock. The lock lacks the pins that had errors."""
 
     def describe(self, layouts: Layouts) -> None:
-        """Tell the plan what locking found and the lock does not hold."""
+        """Add to `layouts` what the plan needs to know and the lock does not hold."""
 
     @classmethod
     def fetch(cls, origins: Origins, lock: Lock) -> None:
@@ -108,5 +109,6 @@ class Kind:
         return None if entry in self.resolution.update else self.resolution.previous
 
     def direct_files(self, entry: str) -> DirectFiles:
+        """Return the means to pin files by URL or path, for one entry of the lock."""
         origins, watch = self.origins, self.resolution.watch
         return DirectFiles(self.recipe, origins.store, origins.offline, entry, self.findings, watch)

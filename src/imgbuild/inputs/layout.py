@@ -14,27 +14,28 @@ class Layout:
     native: str
     """The tree that the compiling stage is given."""
     folders: tuple[str, ...] = ()
-    """Those of its Python packages."""
+    """The folders of the source's Python packages."""
     parts: Mapping[Part, str] = field(default_factory=dict)
     """The trees of the `python` and `patched` stages, if it has them."""
     hidden: Mapping[str, int] = field(default_factory=dict)
     """The mode of each file that the compiling stage gets a placeholder for."""
     file_list: bool = False
-    """Its wheel takes files from git's list."""
+    """Whether the wheel's build asks git for the list of files, as setuptools-scm does."""
     extra_projects: tuple[str, ...] = ()
-    """Those of `build.extra_projects` that the tree has."""
+    """The folders of `build.extra_projects` that hold a project in this tree."""
     cuda_files: int = 0
+    """How many .cu files the tree has."""
     git_crates: GitCrates = field(default_factory=dict)
     predictions: Mapping[str, str] = field(default_factory=dict)
-    """The files that tell the compile what to check, by name."""
+    """The text of each file that tells the compile what to check, by file name."""
 
 
 @dataclass
 class Layouts:
-    """Each kind of input adds its part in `Kind.describe`."""
+    """The layouts of all the inputs. Each kind of input adds its part in `Kind.describe`."""
 
     sources: dict[str, Layout] = field(default_factory=dict)
-    """For each source that is built."""
+    """The layout of each source that is built."""
     changed_files: dict[str, str] = field(default_factory=dict)
     """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: dict[str, str] = field(default_factory=dict)

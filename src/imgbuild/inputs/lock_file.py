@@ -15,19 +15,16 @@ from imgbuild.store import perishable
 
 
 def mention_newer_revisions(recipe: Recipe, findings: Findings) -> None:
+    """Warn of each newer revision of the built-in files that has fixes for the release."""
     advice = f"To take it, run: imgbuild lock {recipe.name} --update {BUILT_IN}"
-    for later in revisions.newer(recipe.workspace, recipe.setting_files):
+    for revision in revisions.newer(recipe.workspace, recipe.setting_files):
         kept = f"the lock keeps revision {recipe.workspace.revision} of the built-in files"
-        findings.warn(
-            Warn.OLD_VERSION,
-            BUILT_IN,
-            f"{kept}. In {later.number}: {'; '.join(later.fixes)}",
-            advice,
-        )
+        detail = f"{kept}. In {revision.number}: {'; '.join(revision.fixes)}"
+        findings.warn(Warn.OLD_VERSION, BUILT_IN, detail, advice)
 
 
 def accept(resolved: Resolved, *, frozen: bool) -> None:
-    """Raise on a resolution's errors, print its warnings, and save its lock."""
+    """Raise on a resolution's errors, print its warnings, and save its lock, except in a trial."""
     resolved.valid_lock()
     for finding in resolved.findings:
         if finding.warning:
@@ -41,8 +38,9 @@ def accept(resolved: Resolved, *, frozen: bool) -> None:
 def keep_lock(resolved: Resolved, previous: Lock | None, *, frozen: bool) -> None:
     """Write the lock if it differs from `previous`. With `frozen`, that is an error instead."""
     recipe, lock = resolved.recipe, resolved.valid_lock()
-    for one in filter(None, (previous, lock)):  # Version control may bring either one back.
-        perishable.mark(resolved.resolution.origins.store, _perishable(recipe.release, one))
+    # Mark the files of both locks, since version control may bring either one back.
+    for version in filter(None, (previous, lock)):
+        perishable.mark(resolved.resolution.origins.store, _perishable(recipe.release, version))
     if lock == previous:
         return
     if frozen:
@@ -54,7 +52,10 @@ def keep_lock(resolved: Resolved, previous: Lock | None, *, frozen: bool) -> Non
 
 
 def _perishable(release: Release, lock: Lock) -> set[str]:
-    """The files that no archive keeps: those of a URL, a live apt mirror or the release's index."""
+    """Return the hashes of the locked files that their servers may not keep.
+
+    Those are the files from a plain URL, a live apt mirror or one of the release's own indexes.
+    """
     pins = [pin for pin in lock.stored() if pin.origin and not pin.is_in_workspace]
     pins += () if release.apt.snapshot else lock.debs.values()
     for index in release.python.indexes if release.python else ():

@@ -14,6 +14,8 @@ from imgbuild.store.store import Store
 
 @dataclass(frozen=True)
 class Origins:
+    """The store, the engine and the git servers that one release's inputs are read from."""
+
     recipe: Recipe
     store: Store
     engine: Engine
@@ -24,4 +26,5 @@ class Origins:
         return Remotes(Objects(self.store), self.recipe.workspace.root, offline=self.offline)
 
     def base(self, pin: BasePin) -> BaseImage:
+        """Return the pinned base image, for the release's platform on this engine."""
         return BaseImage(pin, self.recipe.release.platform, self.engine, self.store, self.offline)

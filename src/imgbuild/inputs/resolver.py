@@ -30,9 +30,11 @@ BUILT_IN = "built-in"
 
 @dataclass(frozen=True)
 class Resolved:
+    """The result of resolving a release."""
+
     findings: tuple[Finding, ...]
     lock: Lock | None
-    """Partial after errors. None if even the base could not be pinned."""
+    """The new lock. It is incomplete after errors, and None if the base could not be pinned."""
     resolution: Resolution
 
     @property
@@ -44,11 +46,13 @@ class Resolved:
         return not any(finding.level == "error" for finding in self.findings)
 
     def valid_lock(self) -> Lock:
+        """Return the lock, or raise all the errors that were found."""
         if not (self.lock and self.is_valid):
             raise ReleaseErrors(self.findings)
         return self.lock
 
     def layouts(self) -> Layouts:
+        """Return what the plan needs to know of the inputs, besides the lock."""
         layouts = Layouts()
         for kind in self.resolution.kinds.values():
             kind.describe(layouts)
@@ -72,7 +76,10 @@ def entries(release: Release) -> list[str]:
 def resolve(
     origins: Origins, previous: Lock | None, *, update: Collection[str] = (), watch: bool = False
 ) -> Resolved:
-    """`update` names entries of the lock to resolve again. `watch` also looks for moved refs."""
+    """Lock every kind of input, run all the checks, and return the lock with the findings.
+
+    `update` names the entries of `previous` to resolve again. `watch` also looks for moved refs.
+    """
     recipe = origins.recipe
     packages = previous.python.names if previous and previous.python else ()
     known = [*entries(recipe.release), *packages]
@@ -90,7 +97,8 @@ def resolve(
         findings.extend(kind.findings.all())
     _check_release(recipe, lock, findings)
     if lock and lock.has_same_pins(previous):
-        lock = previous  # Its hash is in every image that was built from it.
+        # Keep the previous lock exactly, since its hash is in every image that was built from it.
+        lock = previous
     return Resolved(settle(findings.all(), recipe.release.accept), lock, resolution)
 
 
@@ -101,22 +109,25 @@ def fetch(origins: Origins, lock: Lock) -> None:
 
 def _lock_all(resolution: Resolution) -> None:
     """Lock each kind in a thread of its own, as soon as the kinds that it needs are locked."""
-    locked: dict[type[Kind], Future[None]] = {kind: Future() for kind in resolution.kinds}
+    finished: dict[type[Kind], Future[None]] = {kind: Future() for kind in resolution.kinds}
 
     def lock(kind: type[Kind]) -> None:
         try:
             for earlier in kind.after:
-                locked[earlier].result()
+                finished[earlier].result()
             resolution[kind].lock()
         except BaseException as error:
-            locked[kind].set_exception(error)
+            # Wake the kinds that wait for this one. They fail with the same error.
+            finished[kind].set_exception(error)
             raise
-        locked[kind].set_result(None)
+        finished[kind].set_result(None)
 
-    process.parallel(lock, locked, workers=len(locked))
+    # One worker for each kind, so that a waiting kind cannot hold up the kind that it waits for.
+    process.parallel(lock, finished, workers=len(finished))
 
 
 def _as_lock(recipe: Recipe, draft: Draft) -> Lock | None:
+    """Return the draft as a lock, or None if it has no base."""
     if not draft.base:
         return None
     return Lock(
@@ -137,7 +148,7 @@ def _as_lock(recipe: Recipe, draft: Draft) -> Lock | None:
 
 
 def _check_release(recipe: Recipe, lock: Lock | None, findings: Findings) -> None:
-    """Make the checks that belong to no kind of input."""
+    """Run the checks that belong to no kind of input."""
     for name, gate in recipe.gates.items():
         findings.attempt(Subject("gate", item=name), partial(probes.arguments, recipe, name, gate))
     check_unused(recipe, findings)

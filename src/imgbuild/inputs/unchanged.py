@@ -24,27 +24,32 @@ def unless_unchanged(
     work: Callable[[Findings], P | None],
     findings: Findings,
 ) -> P | None:
-    """Return the pin that `work` makes, or the `locked` one if `work` is known to make just that.
+    """Return the pin that `work` makes, or skip `work` if it is known to make the `locked` pin.
 
-    `reads` must hold all that `work` reads, apart from the release's settings and the store.
+    A skip repeats the findings of the earlier run. `reads` is part of the memo's key, so it must
+    hold all that `work` reads, apart from the release's settings and the store.
     """
     recipe = origins.recipe
     if not locked or recipe.trial:
         return work(findings)
-    # Some checks ask a server, and pass if it is away. So they are repeated daily.
+    # The date is in the key because some checks ask a server, and pass if it cannot be reached.
     key = [recipe.settings_digest, locked.plain(), reads, origins.offline, str(date.today())]
-    if (earlier := origins.store.recall(_FINDINGS, key)) is not None:
-        findings.extend(earlier)
+    if (remembered := origins.store.recall(_FINDINGS, key)) is not None:
+        findings.extend(remembered)
         return locked
-    own = Findings()
+    new_findings = Findings()
     try:
-        pin = work(own)
+        pin = work(new_findings)
     finally:
-        findings.extend(own.all())
-    if pin == locked and all(map(_is_final, settle(own.all(), recipe.release.accept))):
-        origins.store.remember(_FINDINGS, key, own.all())
+        findings.extend(new_findings.all())
+    if pin == locked and all(map(_is_final, settle(new_findings.all(), recipe.release.accept))):
+        origins.store.remember(_FINDINGS, key, new_findings.all())
     return pin
 
 
 def _is_final(finding: Finding) -> bool:
+    """Return whether a finding may be remembered.
+
+    An error or a missed check must be tried again.
+    """
     return finding.level != "error" and finding.warning != Warn.NOT_CHECKED.name
