@@ -15,6 +15,8 @@ _LAYERS = Memo("layers-of-base", tuple[str, ...])
 
 @dataclass(frozen=True)
 class BaseImage:
+    """The pinned base image, for one platform on one engine."""
+
     pin: BasePin
     platform: str
     engine: Engine
@@ -23,7 +25,7 @@ class BaseImage:
 
     @property
     def key(self) -> tuple[str, str]:
-        """Identifies its files. One digest can cover several platforms."""
+        """Identifies the image's files. The platform is needed, as one digest can cover several."""
         return self.pin.key, self.platform
 
     def provide(self) -> str:
@@ -31,7 +33,11 @@ class BaseImage:
         return bases.provide(self.engine, self.pin, self.platform, offline=self.offline)
 
     def layers(self) -> tuple[str, ...]:
-        """Return its diff IDs. The lock of a registry's image has only its digest."""
+        """Return the diff IDs of the base's layers.
+
+        The lock holds them only for a local image. For any other, the engine or the registry is
+        asked.
+        """
 
         def look_up() -> tuple[str, ...]:
             with suppress(MissingResource):

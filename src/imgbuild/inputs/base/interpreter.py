@@ -14,23 +14,30 @@ _VERSIONS = Memo("base-python", str)
 
 
 def of_base(base: BaseImage) -> str | None:
-    def ask() -> str:
+    """Return the version of the base's `python3`, such as 3.12, or None if it has none."""
+
+    def query_version() -> str:
         # With -S, no start-up file of the base runs, so none can print.
         result = base.engine.run(base.provide(), ["python3", "-IS", "-c", _PRINT_VERSION])
         base.engine.raise_if_not_started(result)
         return last_line(result.text) if result.ok else ""
 
-    return base.store.memo(_VERSIONS, base.key, ask) or None
+    return base.store.memo(_VERSIONS, base.key, query_version) or None
 
 
 def of_apt(apt: AptPins | None) -> str | None:
+    """Return the version of the `python3` that apt installs in the image, or None."""
     pin = in_group(apt.packages, "run").get("python3") if apt else None
     version = re.search(r"\d+\.\d+", pin.version) if pin else None
     return version[0] if version else None
 
 
 def check_version(recipe: Recipe, base: BaseImage, apt: AptPins | None) -> None:
-    """The engine is asked only if apt disagrees, since the base may have its own on the PATH."""
+    """Raise if apt installs another Python than `python.version`, and the image would use it.
+
+    The base may have its own Python earlier on the PATH. Asking it starts a container, so that is
+    done only when apt's version differs.
+    """
     python = recipe.release.python
     from_apt = of_apt(apt)
     if not python or recipe.release.overlay or from_apt in (None, python.version):

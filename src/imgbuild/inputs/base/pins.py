@@ -15,7 +15,10 @@ _HAS_PLATFORM = Memo("platform", bool)
 
 
 def pin_base(release: Release, locked: Lock | None, engine: Engine, *, offline: bool) -> BasePin:
-    """With a digest in the release or a pin in the lock, neither engine nor registry is asked."""
+    """Return the pin of the base: a registry's digest, or the identity of a local image.
+
+    With a digest in the release or a pin in the lock, neither engine nor registry is asked.
+    """
     name, _, digest = release.base.partition("@sha256:")
     if digest:
         return BasePin(image=name, digest=digest)
@@ -30,7 +33,8 @@ def pin_base(release: Release, locked: Lock | None, engine: Engine, *, offline: 
             raise
         image = None
     if image and image.platform == release.platform:
-        # The containerd store gives a digest to images that no registry has, so ask.
+        # The containerd store also gives a digest to an image that no registry has. So a digest is
+        # used only if the registry confirms it.
         repository = _repository(name)
         for reference in () if only_local else image.digests:
             with suppress(Error):
@@ -60,6 +64,7 @@ def check_platform(base: BaseImage) -> None:
 
 
 def _digest_for(engine: Engine, reference: str, platform: str, offline: bool) -> str:
+    """Return the registry's digest of an image. Raise if it does not exist for the platform."""
     digest, platforms = look_up(engine, reference, offline=offline)
     if platform not in platforms:
         raise _wrong_platform(reference, platforms, platform)
@@ -72,5 +77,6 @@ def _wrong_platform(reference: str, platforms: list[str], wanted: str) -> CheckF
 
 
 def _repository(name: str) -> str:
+    """Return an image's name without its tag. A colon before a slash starts a port, not a tag."""
     repository, colon, tag = name.rpartition(":")
     return repository if colon and "/" not in tag else name

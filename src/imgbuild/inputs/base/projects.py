@@ -15,26 +15,31 @@ from imgbuild.store.records import Memo
 
 
 class Installed(NamedTuple):
+    """A Python project that is installed in the base."""
+
     version: str
     requires: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
-    """Those at the top level."""
+    """The names of its top-level modules."""
     is_compiled: bool = False
 
 
 @dataclass(frozen=True)
 class _Description:
-    """What `installed.py list` prints."""
+    """The output of `installed.py list`."""
 
     python: str
     projects: dict[str, str]
+    """The version of each project."""
     details: dict[str, tuple[tuple[str, ...], tuple[str, ...], bool]]
+    """The other fields of `Installed`, for each project."""
 
 
 _DESCRIPTIONS = Memo("base-projects", _Description)
 
 
 def installed_projects(recipe: Recipe, base: BaseImage) -> dict[str, Installed]:
+    """Return the base's Python projects, by canonical name."""
     description = _describe(recipe, base)
     return {
         canonicalize_name(name): Installed(version, *description.details.get(name, ()))
@@ -48,16 +53,17 @@ def base_python(recipe: Recipe, base: BaseImage) -> str:
 
 
 def _describe(recipe: Recipe, base: BaseImage) -> _Description:
+    """Return the description of the base's Python. Raise if it is not `python.version`."""
     script = read(recipe.workspace, "fetch/lib/installed.py")
     command = [recipe.release.interpreter, "-c", script, "list"]
 
-    def ask() -> _Description:
+    def query_base() -> _Description:
         with python_output(base.engine, base.provide(), command) as (result, output):
             if not result.ok:
                 raise CheckFailed(f"{recipe.where('overlay', 'python')}: {last_line(result.err)}")
             return TypeAdapter(_Description).validate_json(output.read())
 
-    description = base.store.memo(_DESCRIPTIONS, [base.key, command], ask)
+    description = base.store.memo(_DESCRIPTIONS, [base.key, command], query_base)
     python, actual = recipe.release.python, description.python
     if python and actual != python.version:
         where = recipe.where("python", "version")

@@ -1,4 +1,4 @@
-"""The workspace's files that stand in for built-in ones, or that look as if they were meant to."""
+"""Checks the workspace's files that override built-in ones, or that seem meant to."""
 
 import re
 from collections.abc import Iterator
@@ -30,13 +30,17 @@ def check_private_paths(recipe: Recipe, findings: Findings) -> None:
 
 
 def list_overrides(workspace: Workspace, findings: Findings) -> None:
+    """Report each file of the workspace that overrides a built-in file."""
     for name in _changed_copies(workspace):
         if not is_private(name) and not name.endswith(".lock.json"):
             findings.ok(Subject(OWNER, item=name), "overrides the built-in file")
 
 
 def _changed_copies(workspace: Workspace) -> Iterator[str]:
-    """Exact copies, as a bundle leaves them, change nothing."""
+    """Yield the workspace's files that differ from the built-in file of the same path.
+
+    An exact copy, such as a bundle leaves, changes nothing.
+    """
     library = Workspace(LIBRARY, workspace.revision)
     for name in _own_files(workspace):
         shipped = library.find(name)
@@ -45,9 +49,9 @@ def _changed_copies(workspace: Workspace) -> Iterator[str]:
 
 
 def _former_overrides(recipe: Recipe) -> list[str]:
-    """The files at the scripts' former paths, less those that something of the user's uses.
+    """Return the unused files of the workspace that are at the old path of a private script.
 
-    That may be another release, so all the workspace's files are searched for the path.
+    Another release may use such a file, so all the workspace's files are searched for its path.
     """
     workspace = recipe.workspace
     suspects = {name for name in (*private_scripts(), *_REMOVED_SCRIPTS) if workspace.find(name)}
@@ -57,10 +61,11 @@ def _former_overrides(recipe: Recipe) -> list[str]:
     texts = {p: p.read_text(errors="replace") for p in paths if p.stat().st_size < _MAX_TEXT}
     used = {name for name in suspects if any(name in text for text in texts.values())}
     used |= {*recipe.copied_files()}
-    # For these names `m.scripts` mounts our script, whichever of the two the template means.
+    # A name that a template passes to `m.scripts` does not count as a use. That macro mounts the
+    # built-in script, even if the template means the workspace's file.
     templates = "".join(text for path, text in texts.items() if path.suffix == ".j2")
-    asked = re.findall(r"""["']([^"']+)["']""", " ".join(_SCRIPTS_MACRO.findall(templates)))
-    return sorted(suspects - (used - {*asked, *(f"build/{name}" for name in asked)}))
+    mounted = re.findall(r"""["']([^"']+)["']""", " ".join(_SCRIPTS_MACRO.findall(templates)))
+    return sorted(suspects - (used - {*mounted, *(f"build/{name}" for name in mounted)}))
 
 
 def _own_files(workspace: Workspace) -> list[str]:

@@ -18,27 +18,30 @@ _CREDENTIALS = re.compile(
 # As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, path, variable or call is no secret.
 _NAME = r"(token|secret|passw(or)?d|(api|access|secret)[_-]?key)"
 _VALUE = r"""["']?(?![$/<~-]|\d+\b)[^\s"',;(\[]{8,}+(?![(\[])"""
-_ASSIGNED = re.compile(rf"(?i)({_NAME}=|(?<![\w-])--(\w+-)*{_NAME} +){_VALUE}")
+_SECRET_ASSIGNMENT = re.compile(rf"(?i)({_NAME}=|(?<![\w-])--(\w+-)*{_NAME} +){_VALUE}")
 
 
 def holds_credentials(name: str) -> bool:
-    """Whether a file's name says that it is for secrets, as `.env` does."""
+    """Return whether a file's name says that it is for secrets, as `.env` does."""
     return bool(_CREDENTIALS.fullmatch(name))
 
 
 def check_secrets(recipe: Recipe, findings: Findings) -> None:
-    """Doubt each secret that would be in the image. A file that the release names is meant."""
+    """Raise a doubt for each secret that would be in the image.
+
+    A file of credentials counts only inside a copied folder. One that the release names is meant.
+    """
     for key in image_secrets(recipe.release):
         detail = f"{key} has a password or token, which would be in the image"
         advice = "Give it to the container when it starts."
         findings.doubt(Doubt(KIND, key), Subject(KIND, item=key), detail, advice)
-    for name in _swept_up(recipe):
+    for name in _credentials_in_folders(recipe):
         detail = f"{name} would be copied into the image with its folder, and may hold secrets"
         findings.doubt(Doubt(KIND, name), Subject(KIND, item=name), detail, "Move it out of there.")
 
 
-def _swept_up(recipe: Recipe) -> list[str]:
-    """The files of credentials inside the folders that the release copies."""
+def _credentials_in_folders(recipe: Recipe) -> list[str]:
+    """Return the files of credentials inside the folders that the release copies."""
     release = recipe.release
     packages = release.overlay.packages.values() if release.overlay else ()
     paths = [file.from_ for package in packages for file in package.files if not file.source]
@@ -52,18 +55,18 @@ def _swept_up(recipe: Recipe) -> list[str]:
 
 
 def image_secrets(release: Release) -> dict[str, str]:
-    """The settings of the image that hold a secret, by their keys."""
-    given = release.plain()
-    return _with_secrets({key: given.get(key) for key in ("env", "labels", "entrypoint", "cmd")})
+    """Return the image's settings that hold a secret, by key."""
+    settings = release.plain()
+    return _with_secrets({key: settings.get(key) for key in ("env", "labels", "entrypoint", "cmd")})
 
 
 def build_secrets(recipe: Recipe) -> dict[str, str]:
-    """Likewise for the settings that only the build's commands and the gates see."""
+    """Return the settings that hold a secret and that only builds and gates see, by key."""
     release = recipe.release
     settings: dict[str, object] = {"toolchain.env": release.toolchain.env}
     for name, build in release.builds.items():
-        given = build.plain()
-        settings |= {f"{name}.build.{key}": given.get(key) for key in ("env", "run", "options")}
+        of_build = build.plain()
+        settings |= {f"{name}.build.{key}": of_build.get(key) for key in ("env", "run", "options")}
     settings |= {f"gates.{name}": gate.plain() for name, gate in recipe.gates.items()}
     return _with_secrets(settings)
 
@@ -72,11 +75,12 @@ def _with_secrets(settings: dict[str, object]) -> dict[str, str]:
     return {
         key: text
         for key, text in _flattened("", settings)
-        if redact(text) != text or _ASSIGNED.search(f"{key}={text}")
+        if redact(text) != text or _SECRET_ASSIGNMENT.search(f"{key}={text}")
     }
 
 
 def _flattened(key: str, value: object) -> Iterator[tuple[str, str]]:
+    """Yield each leaf of nested settings, as its dotted key and its text."""
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _flattened(f"{key}.{name}".removeprefix("."), inner)

@@ -16,8 +16,8 @@ from imgbuild.recipe.values import split_on_own_name
 
 OWNER = "release"
 _ARCH = "TORCH_CUDA_ARCH_LIST"
-# A template of the user's own is given every key, and may read any.
-_UNREAD = {
+# The keys of `build` that each built-in template ignores. A user's template may read any key.
+_IGNORED_KEYS = {
     "build/commands.j2": (
         *("name", "version", "version_env", "requirements", "requires"),
         *("expect_extensions", "extra_projects", "options"),
@@ -28,16 +28,20 @@ _UNREAD = {
 
 @dataclass(frozen=True)
 class _Unused:
+    """A key that has no effect. It is an error, unless it is harmless or has a doubt."""
+
     path: Path
     message: str
     advice: str = "Remove it."
     is_harmless: bool = False
+    """Whether it cannot change the image, and so is only a warning."""
     doubt: Doubt | None = None
 
 
 def check_unused(recipe: Recipe, findings: Findings) -> None:
+    """Report each key of the release that has no effect."""
     _check_empty(recipe, findings)
-    for unused in _unused(recipe):
+    for unused in _unused_keys(recipe):
         message = f"{recipe.where(*unused.path)}: {unused.message}"
         if unused.doubt:
             findings.doubt(unused.doubt, OWNER, message, unused.advice)
@@ -48,6 +52,7 @@ def check_unused(recipe: Recipe, findings: Findings) -> None:
 
 
 def _check_empty(recipe: Recipe, findings: Findings) -> None:
+    """Report empty values and nulls that have no effect. Those of default gates are allowed."""
     defaults = replace(recipe, root=replace(recipe.root, value={})).gates
     for empty in empty_values(recipe.release, recipe.root):
         is_gate = empty.path[:-1] == ("gates",)
@@ -59,45 +64,36 @@ def _check_empty(recipe: Recipe, findings: Findings) -> None:
             findings.fail(OWNER, BadInput(empty.message, empty.advice))
 
 
-def _unused(recipe: Recipe) -> Iterator[_Unused]:
+def _unused_keys(recipe: Recipe) -> Iterator[_Unused]:
+    """Yield every key of the release that has no effect."""
     release = recipe.release
     for name, source in release.sources.items():
         path = ("sources", name)
-        yield from _merges(recipe, path, source)
-        yield from _patches(path, source.patches)
-        yield from _deps(recipe, path, source)
+        yield from _in_merges(recipe, path, source)
+        yield from _in_patches(path, source.patches)
+        yield from _in_deps(recipe, path, source)
         if source.build:
-            yield from _build(recipe, (*path, "build"), source.build)
+            yield from _in_build(recipe, (*path, "build"), source.build)
     for name, package in release.overlay.packages.items() if release.overlay else ():
-        yield from _patches(("overlay", "packages", name), package.patches)
+        yield from _in_patches(("overlay", "packages", name), package.patches)
     for name, patches in release.python.patches.items() if release.python else ():
-        yield from _patches(("python",), patches, name)
+        yield from _in_patches(("python",), patches, name)
     yield from _idle_sources(recipe)
-    yield from _compile_env(recipe, ("toolchain", "env"), release.toolchain.env)
-    yield from _image_env(recipe)
+    yield from _in_compile_env(recipe, ("toolchain", "env"), release.toolchain.env)
+    yield from _in_image_env(recipe)
     for key in ("suites", "components", "key"):
         if getattr(release.apt, key) and not release.apt.snapshot:
             yield _Unused(("apt", key), f"'apt.{key}' has no effect without 'apt.snapshot'")
     is_root = (release.user or "0").partition(":")[0] in ("0", "root")
-    if (
-        not is_root
-        and "HOME" not in release.env
-        and any(c.startswith("~") for c in release.jit.caches)
-    ):
+    has_home_cache = any(cache.startswith("~") for cache in release.jit.caches)
+    if not is_root and "HOME" not in release.env and has_home_cache:
         message = f"the JIT caches are under ~, and the user {release.user} may have no home"
-        yield _Unused(
-            ("user",),
-            message,
-            "Set HOME in 'env' to a folder that it can write to.",
-            doubt=Doubt("environment", "HOME"),
-        )
+        advice = "Set HOME in 'env' to a folder that it can write to."
+        yield _Unused(("user",), message, advice, doubt=Doubt("environment", "HOME"))
     for name, gate in release.gates.items():
         if gate.keep_jit and not release.jit.caches:
-            yield _Unused(
-                ("gates", name, "keep_jit"),
-                "'keep_jit' has no effect without 'jit.caches'",
-                is_harmless=True,
-            )
+            message = "'keep_jit' has no effect without 'jit.caches'"
+            yield _Unused(("gates", name, "keep_jit"), message, is_harmless=True)
     for key in ("inputs", "ignore"):
         if getattr(release.jit, key) and not release.jit.caches:
             message = f"'jit.{key}' has no effect without 'jit.caches'"
@@ -105,7 +101,7 @@ def _unused(recipe: Recipe) -> Iterator[_Unused]:
 
 
 def _idle_sources(recipe: Recipe) -> Iterator[_Unused]:
-    """Sources that are changed, and of which nothing reaches the image."""
+    """Yield the sources that have merges or patches, but of which nothing reaches the image."""
     release = recipe.release
     templates = (recipe.template, *(build.template for build in release.builds.values()))
     if not all(map(recipe.workspace.is_as_shipped, templates)):
@@ -114,14 +110,15 @@ def _idle_sources(recipe: Recipe) -> Iterator[_Unused]:
     used = {*release.builds, *(name for package in packages for name in package.sources)}
     used |= {release.sources[name].from_ or name for name in used}
     for name, source in release.sources.items():
-        is_changed = source.merge or any(one.patches for one in (source, *source.deps.values()))
+        is_changed = source.merge or any(owner.patches for owner in (source, *source.deps.values()))
         if is_changed and name not in used:
             message = f"{name} has no 'build' and is in no overlay, so no image gets its changes"
             doubt = Doubt("unused-source", name)
             yield _Unused(("sources", name), message, "Give it a 'build'.", doubt=doubt)
 
 
-def _merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
+def _in_merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
+    """Yield the problems of a source's `merge` list."""
     url = recipe.root.nearest(*path, "url")
     for index, merge in enumerate(source.merge):
         place = (*path, "merge", index)
@@ -134,34 +131,31 @@ def _merges(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
             message = f"'pr' and 'ref' each name what to merge, and #{merge.pr} would be left out"
             yield _Unused(place, message, "Make them two entries, or keep one.")
         files = recipe.files
+        # `files` starts with the release's own, so a lower index overrides a higher one.
         if not merge.url and files.index(url.file) < files.index(recipe.root.nearest(*place).file):
-            message = (
-                f"the inherited merge {merge.label} is now looked up at the url of {url.where}"
-            )
+            inherited = f"the inherited merge {merge.label}"
+            message = f"{inherited} is now looked up at the url of {url.where}"
             yield _Unused(place, message, "Give the merge its own 'url' or 'commit'.")
 
 
-def _patches(path: Path, patches: tuple[Patch, ...], *inner: str) -> Iterator[_Unused]:
+def _in_patches(path: Path, patches: tuple[Patch, ...], *inner: str) -> Iterator[_Unused]:
+    """Yield the keys that do not suit their patch's kind, and patches that share a name."""
     files: dict[str, str] = {}
     for index, patch in enumerate(patches):
         place = (*path, "patches", *inner, index)
         for key, kind in KEYS_OF_KINDS.items():
             if key in patch.model_fields_set and patch.kind != kind:
                 message = f"'{key}' has no effect, as {patch.file} is no {kind}"
-                yield _Unused(
-                    (*place, key), message, is_harmless=key in ("strip", "env", "may_skip")
-                )
+                is_harmless = key in ("strip", "env", "may_skip")
+                yield _Unused((*place, key), message, is_harmless=is_harmless)
         if (first := files.setdefault(patch.name, patch.file)) != patch.file:
             message = f"{first} and {patch.file} are both called '{patch.name}'"
-            yield _Unused(
-                place,
-                message,
-                "Both apply. Rename one, to tell them apart in reports.",
-                is_harmless=True,
-            )
+            advice = "Both apply. Rename one, to tell them apart in reports."
+            yield _Unused(place, message, advice, is_harmless=True)
 
 
-def _deps(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
+def _in_deps(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
+    """Yield the problems of a source's `deps`."""
     owners: dict[str, str] = {}
     for name, dep in source.deps.items():
         place = (*path, "deps", name)
@@ -171,7 +165,7 @@ def _deps(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
             yield _Unused((*place, "skip"), f"{name} is skipped, so its patches are not applied")
         if dep.skip:
             continue
-        yield from _patches(place, dep.patches)
+        yield from _in_patches(place, dep.patches)
         if not (dep.env and source.build):
             continue
         if (first := owners.setdefault(dep.env, name)) != name:
@@ -182,8 +176,9 @@ def _deps(recipe: Recipe, path: Path, source: Source) -> Iterator[_Unused]:
             yield _Unused((*path, "build", "env", dep.env), message)
 
 
-def _build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
-    yield from _compile_env(recipe, (*path, "env"), build.env)
+def _in_build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
+    """Yield the keys of a source's `build` that its builder ignores or replaces."""
+    yield from _in_compile_env(recipe, (*path, "env"), build.env)
     for variable in build.version_env:
         if variable in build.env and build.yields == "wheel":
             message = f"{variable} is replaced by the package's version, where that is known"
@@ -192,7 +187,7 @@ def _build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
         if build.dry_run:
             yield _Unused((*path, "dry_run"), f"{build.template} has no dry run", is_harmless=True)
         return
-    for key in _UNREAD.get(build.template, ()):
+    for key in _IGNORED_KEYS.get(build.template, ()):
         if getattr(build, key):
             message = f"the builder '{build.with_}' does not read '{key}'"
             advice = "Name the packages under 'python'." if "require" in key else "Remove it."
@@ -202,7 +197,8 @@ def _build(recipe: Recipe, path: Path, build: Build) -> Iterator[_Unused]:
         yield _Unused(path, message, "Give the commands under 'run'.")
 
 
-def _compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator[_Unused]:
+def _in_compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator[_Unused]:
+    """Yield the variables of a compile's environment that imgbuild sets itself."""
     arch = recipe.release.cuda_arch
     if _ARCH in env and not _is_arch(env[_ARCH], arch):
         message = f"{_ARCH} is always 'cuda_arch' in a compile: {arch}, not {env[_ARCH]}"
@@ -212,28 +208,23 @@ def _compile_env(recipe: Recipe, path: Path, env: Mapping[str, str]) -> Iterator
         yield _Unused((*path, "MAX_JOBS"), message, "Set 'jobs.max' instead.", is_harmless=True)
 
 
-def _image_env(recipe: Recipe) -> Iterator[_Unused]:
+def _in_image_env(recipe: Recipe) -> Iterator[_Unused]:
+    """Yield the variables of the image that contradict other settings of the release."""
     release = recipe.release
     env = release.environment
     if _ARCH in env and not _is_arch(env[_ARCH], release.cuda_arch):
         message = f"the image is compiled for {release.cuda_arch}, and its JIT for {env[_ARCH]}"
         yield _Unused(("env", _ARCH), message, doubt=Doubt("environment", _ARCH))
     if release.jobs.runtime and env.get("MAX_JOBS") not in (None, str(release.jobs.runtime)):
-        yield _Unused(
-            ("env", "MAX_JOBS"),
-            "MAX_JOBS overrides 'jobs.runtime'",
-            "Keep one of them.",
-            is_harmless=True,
-        )
+        message = "MAX_JOBS overrides 'jobs.runtime'"
+        yield _Unused(("env", "MAX_JOBS"), message, "Keep one of them.", is_harmless=True)
     if "PATH" in env and release.python and not release.overlay:
         folder = release.interpreter.rpartition("/")[0]
-        if len(split_on_own_name("PATH", env["PATH"])) == 1 and folder not in env["PATH"].split(
-            ":"
-        ):
+        replaces_path = len(split_on_own_name("PATH", env["PATH"])) == 1  # It has no $PATH.
+        if replaces_path and folder not in env["PATH"].split(":"):
             message = f"this PATH is missing {folder}, where the image's Python is"
-            yield _Unused(
-                ("env", "PATH"), message, "Add $PATH to it.", doubt=Doubt("environment", "PATH")
-            )
+            doubt = Doubt("environment", "PATH")
+            yield _Unused(("env", "PATH"), message, "Add $PATH to it.", doubt=doubt)
 
 
 def _is_arch(text: str, arch: str) -> bool:

@@ -14,6 +14,8 @@ from imgbuild.recipe.release import Release
 
 
 class Files(Kind):
+    """The release's `files`."""
+
     @classmethod
     def entries(cls, release: Release) -> Iterable[str]:
         return ["files"]
@@ -26,19 +28,25 @@ class Files(Kind):
 
     @classmethod
     def fetch(cls, origins: Origins, lock: Lock) -> None:
-        """Locking fetches every file with a URL or path, so a lost one means resolving again."""
+        """Raise if the store has lost a file that came from a URL or path.
+
+        Locking is what fetches those files, so the repair is just to resolve again.
+        """
         for pin in lock.stored():
             if pin.origin and not origins.store.has(pin.sha256):
                 raise Damaged(f"the store has lost {pin.origin}", repair=lambda: None)
 
 
 class BuildDownloads(Kind):
+    """The `build.downloads` of each source."""
+
     after = (Sources,)
 
     def lock(self) -> None:
         sources = self.resolution[Sources]
         for name, source in sources.to_build.items():
             locked = sources.locked(name)
-            known = locked.downloads if locked else {}
-            pins = pin_downloads(self.direct_files(name), name, source.trees.result, known)
+            locked_downloads = locked.downloads if locked else {}
+            direct = self.direct_files(name)
+            pins = pin_downloads(direct, name, source.trees.result, locked_downloads)
             self.draft.add_to_source(name, downloads=pins)

@@ -14,7 +14,8 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.recipe.download import File
 from imgbuild.recipe.lock import DownloadPin
 
-# Docker mounts over the first ones, and takes a name with .wh. for a deletion.
+# Paths that cannot hold a file. Docker mounts over most of them, /etc/imgbuild is imgbuild's own,
+# and a name that starts with .wh. marks a deletion in a layer.
 _RESERVED = re.compile(
     r"/(dev|proc|sys|etc/(imgbuild|hosts|hostname|resolv\.conf))(/.*)?|.*/\.wh\..*"
 )
@@ -22,27 +23,31 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def pin_files(direct: DirectFiles, locked: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
-    """By their paths in the image. An entry inside another's folder replaces that one's file."""
+    """Return the pins of the release's `files`, by their paths in the image.
+
+    An entry whose path lies inside another entry's folder replaces that folder's file.
+    """
     recipe = direct.recipe
     places = sorted(recipe.release.files)
 
     def attempt(place: str) -> dict[str, DownloadPin]:
-        work = partial(_pin, direct, place, recipe.release.files[place], locked)
+        work = partial(_pin_entry, direct, place, recipe.release.files[place], locked)
         return direct.findings.attempt(direct.entry, work) or {}
 
-    pins = {path: pin for some in process.parallel(attempt, places) for path, pin in some.items()}
+    by_entry = process.parallel(attempt, places)
+    pins = {path: pin for entry_pins in by_entry for path, pin in entry_pins.items()}
     folders = {str(folder) for path in pins for folder in PurePosixPath(path).parents}
-    if both := folders & pins.keys():
-        message = f"{recipe.where('files')}: {min(both)} would be both a file and a folder"
-        direct.findings.fail(
-            direct.entry, BadInput(message, "If a folder is meant, end it with /.")
-        )
+    if clashes := folders & pins.keys():
+        message = f"{recipe.where('files')}: {min(clashes)} would be both a file and a folder"
+        advice = "If a folder is meant, end it with /."
+        direct.findings.fail(direct.entry, BadInput(message, advice))
     return dict(sorted(pins.items()))
 
 
-def _pin(
+def _pin_entry(
     direct: DirectFiles, place: str, file: File, locked: Mapping[str, DownloadPin]
 ) -> dict[str, DownloadPin]:
+    """Return the pins of one entry of `files`: one file, or every file of a folder."""
     recipe = direct.recipe
     where = recipe.where("files", place)
 
@@ -51,15 +56,13 @@ def _pin(
 
     if file.url:
         path = destination(unquote(urlsplit(file.url).path))
-        known = next((pin for pin in locked.values() if is_from(pin, file.url)), None)
-        pins = {path: direct.from_url(file.url, file.sha256, known, where)}
+        locked_pin = next((pin for pin in locked.values() if is_from(pin, file.url)), None)
+        pins = {path: direct.from_url(file.url, file.sha256, locked_pin, where)}
     else:
-        pins = {
-            posixpath.join(place, inner) if inner else destination(name): direct.from_workspace(
-                name
-            )
-            for inner, name in recipe.workspace.contents(str(file.path), where).items()
-        }
+        pins = {}
+        for inner, name in recipe.workspace.contents(str(file.path), where).items():
+            path = posixpath.join(place, inner) if inner else destination(name)
+            pins[path] = direct.from_workspace(name)
     for path, pin in pins.items():
         if _RESERVED.fullmatch(path) or path.endswith(("/", "/.", "/..")) or not path.isprintable():
             raise BadInput(f"{where}: no file can be put at {path!r}", "Choose another path.")
@@ -76,23 +79,23 @@ def _pin(
 def pin_downloads(
     direct: DirectFiles, name: str, tree: Tree, locked: Mapping[str, DownloadPin]
 ) -> dict[str, DownloadPin]:
+    """Return the pins of a source's `build.downloads`, by their paths in its tree."""
     recipe = direct.recipe
     downloads = recipe.release.builds[name].downloads
 
     def pin(path: str) -> DownloadPin:
-        given = downloads[path]
+        download = downloads[path]
         where = recipe.where("sources", name, "build", "downloads", path)
         paths = [*tree.entries, *downloads]
-        if other := next(
-            (p for p in paths if path.startswith(f"{p}/") or p.startswith(f"{path}/")), None
-        ):
-            raise CheckFailed(
-                f"{where}: {path} cannot be a file beside {other}", "Correct its path."
-            )
-        pinned = direct.from_url(given.url, given.sha256, locked.get(path), where)
-        return pinned.model_copy(update={"executable": given.executable})
+        clashes = (p for p in paths if path.startswith(f"{p}/") or p.startswith(f"{path}/"))
+        if other := next(clashes, None):
+            message = f"{where}: {path} cannot be a file beside {other}"
+            raise CheckFailed(message, "Correct its path.")
+        pinned = direct.from_url(download.url, download.sha256, locked.get(path), where)
+        return pinned.model_copy(update={"executable": download.executable})
 
-    pins = process.parallel(
-        lambda path: direct.findings.attempt(name, partial(pin, path)), downloads
-    )
+    def attempt(path: str) -> DownloadPin | None:
+        return direct.findings.attempt(name, partial(pin, path))
+
+    pins = process.parallel(attempt, downloads)
     return {path: pin for path, pin in sorted(zip(downloads, pins, strict=True)) if pin}

@@ -30,7 +30,7 @@ class Crate(NamedTuple):
 
 
 class GitSource(NamedTuple):
-    """A repository, as one or more crates ask for it."""
+    """A git repository and commit that one or more crates come from."""
 
     url: str
     reference: tuple[tuple[str, str], ...]
@@ -39,10 +39,9 @@ class GitSource(NamedTuple):
 
     @property
     def dep(self) -> str:
-        """Its name among the source's dependencies."""
-        name = re.sub(
-            r"[^a-z0-9]+", "-", self.url.lower().rstrip("/").rpartition("/")[2].removesuffix(".git")
-        )
+        """The repository's name among the source's dependencies."""
+        repository = self.url.lower().rstrip("/").rpartition("/")[2].removesuffix(".git")
+        name = re.sub(r"[^a-z0-9]+", "-", repository)
         return f"{GIT_CRATES}{name}-{self.commit[:8]}"
 
     @property
@@ -51,6 +50,8 @@ class GitSource(NamedTuple):
 
 
 class CargoLock(NamedTuple):
+    """The crates of a source's Cargo.lock files: those of crates.io, and those of git."""
+
     crates: list[Crate]
     git: dict[GitSource, list[Crate]]
 
@@ -60,6 +61,7 @@ GitCrates = Mapping[GitSource, Mapping[str, str]]
 
 
 def read_locks(tree: Tree, build: Build, owner: str) -> CargoLock:
+    """Return the crates that the files in `rust.locks` pin. The tree's own crates are left out."""
     assert build.rust
     crates: set[Crate] = set()
     for path in map(build.in_tree, build.rust.locks):
@@ -74,10 +76,9 @@ def read_locks(tree: Tree, build: Build, owner: str) -> CargoLock:
         }
     lock = CargoLock([], {})
     for crate in sorted(crates):
-        if found := _GIT.fullmatch(crate.source):
-            source = GitSource(
-                found["url"], tuple(parse_qsl(found["query"] or "")), found["commit"]
-            )
+        if match := _GIT.fullmatch(crate.source):
+            reference = tuple(parse_qsl(match["query"] or ""))
+            source = GitSource(match["url"], reference, match["commit"])
             lock.git.setdefault(source, []).append(crate)
         else:
             lock.crates.append(crate)
@@ -85,11 +86,11 @@ def read_locks(tree: Tree, build: Build, owner: str) -> CargoLock:
 
 
 def _crate(package: dict[str, Any], file: str) -> Crate:
+    """Return the crate of one `[[package]]` table. Raise if it cannot be pinned."""
     crate = Crate(*(str(package.get(key, "")) for key in Crate._fields))
     if not re.fullmatch(r"[\w-]+ \d[\w.+-]*", f"{crate.name} {crate.version}", re.ASCII):
-        raise CheckFailed(
-            f"{file}: {crate.name!r} {crate.version!r} is not a crate's name and version"
-        )
+        message = f"{file}: {crate.name!r} {crate.version!r} is not a crate's name and version"
+        raise CheckFailed(message)
     if _GIT.fullmatch(crate.source):
         return crate
     if crate.source not in CRATES_IO:
@@ -102,16 +103,16 @@ def _crate(package: dict[str, Any], file: str) -> Crate:
 
 
 def read_toml(tree: Tree, path: str, owner: str) -> dict[str, Any]:
+    """Return the parsed TOML file, or {} if the tree does not have it."""
     try:
-        return tomllib.loads(
-            textfile.decode(tree.read_through_links(path) or b"", f"{owner}:{path}")
-        )
+        text = textfile.decode(tree.read_through_links(path) or b"", f"{owner}:{path}")
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise CheckFailed(f"{owner}:{path} cannot be read: {error}") from None
 
 
 def locate(tree: Tree, crates: list[Crate], owner: str) -> dict[str, str]:
-    """The folder of each crate by its name, and the manifest of their workspace as `Cargo.toml`."""
+    """Return the folder of each crate by name, and their workspace's manifest as `Cargo.toml`."""
     paths = sorted((p for p in tree.entries if posixpath.basename(p) == "Cargo.toml"), key=len)
     manifests = {}
     for path in paths:
@@ -119,21 +120,20 @@ def locate(tree: Tree, crates: list[Crate], owner: str) -> dict[str, str]:
             manifests[posixpath.dirname(path)] = read_toml(tree, path, owner)
     places = {}
     for crate in crates:
-        named = (
-            f for f, data in manifests.items() if data.get("package", {}).get("name") == crate.name
-        )
+        packages = ((folder, data.get("package", {})) for folder, data in manifests.items())
+        named = (folder for folder, package in packages if package.get("name") == crate.name)
         if (folder := next(named, None)) is None:
             raise CheckFailed(f"{owner} has no crate {crate.name}", "Patch the Cargo.lock.")
         places[crate.name] = folder
     roots = {_workspace_of(folder, manifests) for folder in places.values()} - {None}
     if len(roots) > 1:
-        raise CheckFailed(
-            f"the crates of {owner} are in more than one workspace, which is not supported"
-        )
+        message = f"the crates of {owner} are in more than one workspace, which is not supported"
+        raise CheckFailed(message)
     return places | ({"Cargo.toml": posixpath.join(str(*roots), "Cargo.toml")} if roots else {})
 
 
 def _workspace_of(folder: str, manifests: dict[str, dict[str, Any]]) -> str | None:
+    """Return the nearest folder at or above a crate whose manifest has a `[workspace]`."""
     while "workspace" not in manifests.get(folder, {}):
         if not folder:
             return None

@@ -15,6 +15,8 @@ from imgbuild.recipe.lock import Lock
 
 
 class Rust(Kind):
+    """The toolchain and crates of each source that has `build.rust`."""
+
     after = (Sources,)
 
     def lock(self) -> None:
@@ -23,10 +25,9 @@ class Rust(Kind):
             if not self.release.builds[name].rust:
                 continue
             locked = sources.locked(name)
-            tree, known = source.trees.result, locked.rust if locked else None
-            work = partial(
-                pin_rust, self.direct_files(name), name, tree, known, self.origins.remotes
-            )
+            tree, locked_rust = source.trees.result, locked.rust if locked else None
+            direct = self.direct_files(name)
+            work = partial(pin_rust, direct, name, tree, locked_rust, self.origins.remotes)
             if pinned := self.findings.attempt(Subject(name, "rust"), work):
                 pins, git_crates = pinned
                 self.draft.add_to_source(name, rust=pins, deps=source.pin.deps | git_crates)
@@ -34,7 +35,7 @@ class Rust(Kind):
     def check(self, lock: Lock) -> None:
         for name, project in self.resolution[SourceProjects].projects.items():
             if project.metadata:
-                requires = {one.name for one in project.metadata.build_requires}
+                requires = {requirement.name for requirement in project.metadata.build_requires}
                 where = self.recipe.where("sources", name, "build")
                 check_unpinned_rust(name, self.release.builds[name], requires, where, self.findings)
 
@@ -44,12 +45,9 @@ class Rust(Kind):
             if not (build := self.release.builds[name]).rust:
                 continue
             deps = self.draft.sources[name].deps
-            places = {
-                repository: cargo.locate(
-                    Tree.load(objects, deps[repository.dep].result), crates, name
-                )
-                for repository, crates in cargo.read_locks(
-                    source.trees.result, build, name
-                ).git.items()
-            }
+            cargo_lock = cargo.read_locks(source.trees.result, build, name)
+            places = {}
+            for repository, crates in cargo_lock.git.items():
+                tree = Tree.load(objects, deps[repository.dep].result)
+                places[repository] = cargo.locate(tree, crates, name)
             layouts.sources[name] = replace(layouts.sources[name], git_crates=places)

@@ -27,23 +27,23 @@ from imgbuild.recipe.values import is_url
 def pin_rust(
     direct: DirectFiles, name: str, tree: Tree, locked: RustPins | None, remotes: Remotes
 ) -> tuple[RustPins, dict[str, TreePin]]:
-    """The pins, and the repositories of the git crates as dependencies."""
+    """Return the pins of the toolchain and crates, and the git crates' repositories as deps."""
     recipe = direct.recipe
     build = recipe.release.builds[name]
     assert build.rust
     where = recipe.where("sources", name, "build", "rust")
     lock = cargo.read_locks(tree, build, name)
-    version = build.rust.version or _version_of(tree, build, name, where)
+    version = build.rust.version or _toolchain_version(tree, build, name, where)
     url = _filled(build.rust.toolchain, version=version, machine=MACHINES[recipe.release.platform])
     toolchain = direct.from_url(url, build.rust.sha256, locked.toolchain if locked else None, where)
 
     def repository(source: cargo.GitSource) -> TreePin | None:
         owner = f"{name}/{source.dep}"
-        work = partial(_repository, source, lock.git[source], owner, remotes, direct.findings)
+        work = partial(_pin_repository, source, lock.git[source], owner, remotes, direct.findings)
         return direct.findings.attempt(owner, work)
 
     pins = zip(lock.git, process.parallel(repository, lock.git), strict=True)
-    crates = _crates(direct, build.rust, lock.crates)
+    crates = _pin_crates(direct, build.rust, lock.crates)
     count = len(crates) + sum(map(len, lock.git.values()))
     direct.findings.ok(Subject(name, "rust"), f"{version}, {plural(count, 'crate')}")
     rust = RustPins(version=version, toolchain=toolchain, crates=crates)
@@ -65,8 +65,11 @@ def check_unpinned_rust(
         findings.warn(Warn.GATED_LATER, Subject(name, "rust"), detail, advice)
 
 
-def _version_of(tree: Tree, build: Build, name: str, where: str) -> str:
-    """As rustup finds it: in the nearest folder at or above the Cargo.lock."""
+def _toolchain_version(tree: Tree, build: Build, name: str, where: str) -> str:
+    """Return the version of Rust that the tree asks for.
+
+    Like rustup, it reads the nearest rust-toolchain.toml at or above the Cargo.lock.
+    """
     assert build.rust
     folder = build.in_tree(next(iter(build.rust.locks), "Cargo.lock"))
     channel = None
@@ -85,23 +88,27 @@ def _version_of(tree: Tree, build: Build, name: str, where: str) -> str:
     raise CheckFailed(f"{where}: {cause}", "Give one, as in rust: {version: 1.88.0}.")
 
 
-def _repository(
+def _pin_repository(
     source: cargo.GitSource,
     crates: list[cargo.Crate],
     owner: str,
     remotes: Remotes,
     findings: Findings,
 ) -> TreePin:
+    """Clone a repository of git crates with its submodules, and return its pin."""
     if not is_url(source.url):
         raise CheckFailed(f"{source.url!r} is not a git URL")
     pin = clone(remotes, source.url, source.commit)
     top = Tree.load(remotes.objects, pin.tree)
     tree, submodules = fill(remotes, top, source.url, Selection(()), owner, findings)
-    cargo.locate(tree, crates, owner)
+    cargo.locate(tree, crates, owner)  # Raises if a crate is missing.
     return TreePin(**dict(pin), submodules=submodules, result=tree.hash)
 
 
-def _crates(direct: DirectFiles, rust: Rust, crates: list[cargo.Crate]) -> dict[str, DownloadPin]:
+def _pin_crates(
+    direct: DirectFiles, rust: Rust, crates: list[cargo.Crate]
+) -> dict[str, DownloadPin]:
+    """Download the crates that the store lacks, and return the pins of all by NAME-VERSION."""
     store = direct.store
     urls = {crate: _filled(rust.crates, name=crate.name, version=crate.version) for crate in crates}
     missing = [crate for crate in crates if not store.has(crate.checksum)]
@@ -122,6 +129,7 @@ def _crates(direct: DirectFiles, rust: Rust, crates: list[cargo.Crate]) -> dict[
 
 
 def _filled(template: str, **values: str) -> str:
+    """Return a URL template with each `{key}` replaced."""
     for key, value in values.items():
         template = template.replace(f"{{{key}}}", value)
     return template
