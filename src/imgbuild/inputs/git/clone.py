@@ -1,4 +1,4 @@
-"""Clone at pin: a commit whose tree is checked, with each submodule filled in at its own pin."""
+"""Fetches a pinned commit, and fills in each of its submodules at the commit that it pins."""
 
 import os
 import posixpath
@@ -25,27 +25,31 @@ class Selection:
     """Which submodules to fill in."""
 
     skipped: tuple[str, ...]
+    """The patterns of `skip_submodules`."""
     only: tuple[str, ...] | None = None
+    """CMake's GIT_SUBMODULES. None selects all."""
     recurse: bool = True
     kept: tuple[str, ...] = ()
-    """Filled in whatever `only` and `recurse` say."""
-    met: set[str] = field(default_factory=set)
+    """Submodules that are filled in regardless of `only` and `recurse`."""
+    seen: set[str] = field(default_factory=set)
+    """The path of every submodule that `takes` was asked about."""
 
     def takes(self, path: str, *, is_nested: bool) -> bool:
-        self.met.add(path)
+        """Return whether to fill in a submodule, and record its path."""
+        self.seen.add(path)
         folders = ("",) if self.only is None else tuple(f"{o.rstrip('/')}/" for o in self.only)
         listed = f"{path}/".startswith(folders) and (self.recurse or not is_nested)
         is_skipped = any(fnmatchcase(path, pattern) for pattern in self.skipped)
         return (listed or path in self.kept) and not is_skipped
 
     def unused(self) -> list[str]:
-        """The patterns that matched no submodule. `*` also suits a tree that has none."""
+        """Return the patterns that matched no submodule, except `*`, which suits any tree."""
         patterns = (pattern for pattern in self.skipped if pattern != "*")
-        return [p for p in patterns if not any(fnmatchcase(path, p) for path in self.met)]
+        return [p for p in patterns if not any(fnmatchcase(path, p) for path in self.seen)]
 
 
 def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
-    """Refuse a short hash, which could later become ambiguous."""
+    """Return a commit's hash if it is whole. Refuse a short one, which may become ambiguous."""
     if len(commit) == 40:
         return commit
     try:
@@ -57,14 +61,16 @@ def full_commit(remotes: Remotes, url: str, commit: str, where: str) -> str:
 
 
 def clone(remotes: Remotes, url: str, commit: str, hint: str | None = None) -> Pin:
+    """Fetch a commit into the store, and return its pin. `hint` is a ref that may lead to it."""
     remotes.fetch(url, commit, hint)
-    found = remotes.objects.attempt("rev-parse", f"{commit}^{{commit}}", f"{commit}^{{tree}}")
-    if not found.ok or not found.text.startswith(commit):
+    parsed = remotes.objects.attempt("rev-parse", f"{commit}^{{commit}}", f"{commit}^{{tree}}")
+    if not parsed.ok or not parsed.text.startswith(commit):
         raise CheckFailed(f"{commit} is in {url}, but is not a commit", "Pin the commit's hash.")
-    return Pin(url=redact(url), commit=commit, tree=found.text[-40:])
+    return Pin(url=redact(url), commit=commit, tree=parsed.text[-40:])
 
 
 def wrong_tree(pin: Pin, expected: str, where: str) -> Error:
+    """Return the error for a commit whose tree is not the expected one."""
     if pin.tree.startswith(expected):
         return BadInput(f"{where}: {expected} is a short hash", f"Write it in full: {pin.tree}")
     return CheckFailed(
@@ -82,7 +88,11 @@ def fill(
     findings: Findings,
     prefix: str = "",
 ) -> tuple[Tree, dict[str, Pin]]:
-    """The tree with the files of its wanted submodules in their places, and their pins."""
+    """Return the tree with the selected submodules' files in place, and the submodules' pins.
+
+    A submodule that fails is reported and left out. `prefix` is the tree's own path, if it is
+    itself a submodule.
+    """
     links = {path: e.blob for path, e in tree.entries.items() if e.mode == SUBMODULE}
     if not links:
         return tree, {}
@@ -92,38 +102,44 @@ def fill(
     for path in sorted(set(wanted) - urls.keys()):
         _report_without_url(tree, path, Subject(owner, "submodule", prefix + path), findings)
 
-    def one(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
-        whole = prefix + path
+    def fill_submodule(path: str) -> tuple[Mapping[str, Entry], dict[str, Pin]]:
+        full_path = prefix + path
         try:
             if not is_url(urls[path]):
                 raise CheckFailed(f"{urls[path]!r} is not a git URL")
-            if whole.count("/") > MAX_PATH_DEPTH or not whole.isprintable():
+            if full_path.count("/") > MAX_PATH_DEPTH or not full_path.isprintable():
                 raise CheckFailed("its path cannot be used")
             pin = clone(remotes, urls[path], links[path])
             inner = Tree.load(tree.objects, pin.tree)
-            inner, pins = fill(remotes, inner, urls[path], selection, owner, findings, f"{whole}/")
+            below = f"{full_path}/"
+            inner, pins = fill(remotes, inner, urls[path], selection, owner, findings, below)
         except Error as error:
             error.advice += " If it is not needed, add it to 'skip_submodules'."
             error.advice = error.advice.strip()
-            findings.fail(Subject(owner, "submodule", whole), error)
+            findings.fail(Subject(owner, "submodule", full_path), error)
             return {}, {}
-        return inner.entries, {whole: pin} | pins
+        return inner.entries, {full_path: pin} | pins
 
     changes: dict[str, Entry | None] = dict.fromkeys(links)
     pins: dict[str, Pin] = {}
-    for path, (entries, inner_pins) in zip(paths, process.parallel(one, paths), strict=True):
+    filled = process.parallel(fill_submodule, paths)
+    for path, (entries, inner_pins) in zip(paths, filled, strict=True):
         changes |= {f"{path}/{name}": entry for name, entry in entries.items()}
         pins |= inner_pins
     return tree.changed(changes), pins
 
 
 def _report_without_url(tree: Tree, path: str, subject: Subject, findings: Findings) -> None:
-    """A nested clone that was committed by mistake is harmless, if no file of the tree names it."""
+    """Report a submodule that .gitmodules gives no URL for.
+
+    It is usually a nested clone that was committed by mistake. That is an error only if a file of
+    the tree names it.
+    """
     search = ("grep", "-I", "-l", "-z", "-w", "-F", "-e", posixpath.basename(path), tree.hash)
     listed = os.fsdecode(tree.objects.attempt(*search).out).split("\0")[:-1]
     files = [entry.partition(":")[2] for entry in listed]
-    if naming := [file for file in files if posixpath.basename(file) != ".gitignore"]:
-        message = f".gitmodules gives no URL for it, and it is named in {some(naming)}"
+    if mentions := [file for file in files if posixpath.basename(file) != ".gitignore"]:
+        message = f".gitmodules gives no URL for it, and it is named in {some(mentions)}"
         advice = "If the build does not need it, add it to 'skip_submodules'."
         findings.fail(subject, CheckFailed(message, advice))
     else:
@@ -131,7 +147,7 @@ def _report_without_url(tree: Tree, path: str, subject: Subject, findings: Findi
 
 
 def as_cloned(objects: Objects, pin: TreePin) -> Tree:
-    """What cloning a pin and its submodules gives, before any merge or patch."""
+    """Return the tree of a pin with its submodules filled in, before any merge or patch."""
     places = {"": pin.tree} | {f"{path}/": sub.tree for path, sub in pin.submodules.items()}
     entries = {
         prefix + path: entry
@@ -143,6 +159,7 @@ def as_cloned(objects: Objects, pin: TreePin) -> Tree:
 
 
 def _submodule_urls(tree: Tree, parent: str) -> dict[str, str]:
+    """Return the URL of each submodule in .gitmodules, by path. `parent` is the tree's own URL."""
     if ".gitmodules" not in tree.entries:
         return {}
     blob = tree.entries[".gitmodules"].blob
@@ -151,16 +168,16 @@ def _submodule_urls(tree: Tree, parent: str) -> dict[str, str]:
         raise CheckFailed(f"the .gitmodules of {parent} cannot be read: {result.err}")
     settings = dict(item.partition("\n")[::2] for item in os.fsdecode(result.out).split("\0"))
     return {
-        path.rstrip("/"): _join(parent, settings.get(key.removesuffix("path") + "url", ""))
+        path.rstrip("/"): _absolute_url(parent, settings.get(key.removesuffix("path") + "url", ""))
         for key, path in settings.items()
         if key.startswith("submodule.") and key.endswith(".path")
     }
 
 
-def _join(parent: str, url: str) -> str:
-    """A submodule's URL, which may be relative to that of its parent."""
+def _absolute_url(parent: str, url: str) -> str:
+    """Return a submodule's URL, which may be relative to that of its parent."""
     if not url.startswith(("./", "../")):
         return url
-    found = re.match(r"[\w+]+://[^/]*|[^/]*:", parent)
-    server = found[0] if found else ""
+    match = re.match(r"[\w+]+://[^/]*|[^/]*:", parent)
+    server = match[0] if match else ""
     return server + posixpath.normpath(f"{parent.removeprefix(server)}/{url}")

@@ -13,6 +13,7 @@ from imgbuild.recipe.values import is_among
 def merge_commits(
     objects: Objects, current: str, head: str, exclude: Sequence[str] = ()
 ) -> tuple[str, MergeState]:
+    """Merge `head` into `current`. Return the resulting commit and the state of the merge."""
     if objects.is_ancestor(head, current):
         return current, "contained"
     fork = objects.attempt("merge-base", current, head).text
@@ -33,6 +34,7 @@ def merge_commits(
 def pick(
     objects: Objects, current: str, fork: str, head: str, exclude: Sequence[str]
 ) -> tuple[str, MergeState]:
+    """Apply fork..head to `current`. Return the resulting commit and the state of the pick."""
     tree, conflicts = carry_over(objects, current, fork, head, exclude)
     if tree and tree != _tree(objects, current):
         return objects.commit(tree, current), "picked"
@@ -50,6 +52,7 @@ def pick(
 def revert(
     objects: Objects, current: str, fork: str, head: str, exclude: Sequence[str]
 ) -> tuple[str, MergeState]:
+    """Undo fork..head in `current`. Return the resulting commit and the state of the revert."""
     tree, conflicts = carry_over(objects, current, head, fork, exclude)
     if not tree:
         raise CheckFailed(
@@ -61,15 +64,13 @@ def revert(
     return objects.commit(tree, current), "reverted"
 
 
-def with_changes(objects: Objects, tree: str, old: str, new: str) -> tuple[str | None, list[str]]:
-    """A tree with the changes between two others, or else the paths that conflict."""
-    return carry_over(objects, tree, old, new, ())
-
-
 def carry_over(
-    objects: Objects, current: str, old: str, new: str, exclude: Sequence[str]
+    objects: Objects, current: str, old: str, new: str, exclude: Sequence[str] = ()
 ) -> tuple[str | None, list[str]]:
-    """`current` with the changes from `old` to `new`, or else the paths that conflict."""
+    """Apply the changes from `old` to `new` to `current`. Each is a commit or a tree.
+
+    Return the resulting tree, or None and the paths that conflict.
+    """
     # Git before 2.40 has no --merge-base option, so build a history with that merge base.
     base = objects.commit(_tree(objects, old))
     ours, theirs = (objects.commit(_tree(objects, commit), base) for commit in (current, new))
@@ -79,20 +80,24 @@ def carry_over(
 def _merge_trees(
     objects: Objects, ours: str, theirs: str, exclude: Sequence[str]
 ) -> tuple[str | None, list[str]]:
-    """The merged tree, or else the paths that conflict."""
+    """Merge two commits. Return the merged tree, or None and the paths that conflict.
+
+    An excluded path stays as it is in `ours`, and a conflict in it does not count.
+    """
     command = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
     result = objects.attempt(*command)
     if result.code not in (0, 1):
         objects.git(*command)  # Raises with git's own message.
     tree, *conflicts = result.text.rstrip("\0").split("\0")
-    counted = [path for path in conflicts if not is_among(path, exclude)]
-    if counted or not (result.ok or conflicts):
-        return None, counted
+    real_conflicts = [path for path in conflicts if not is_among(path, exclude)]
+    if real_conflicts or not (result.ok or conflicts):
+        return None, real_conflicts
     if not exclude:
         return tree, []
     merged = Tree.load(objects, tree)
-    undoing = Tree.load(objects, _tree(objects, ours)).changes_from(merged)
-    return merged.changed({p: old for p, old in undoing.items() if is_among(p, exclude)}).hash, []
+    our_entries = Tree.load(objects, _tree(objects, ours)).changes_from(merged)
+    excluded = {p: old for p, old in our_entries.items() if is_among(p, exclude)}
+    return merged.changed(excluded).hash, []
 
 
 def _tree(objects: Objects, commit: str) -> str:
@@ -100,13 +105,16 @@ def _tree(objects: Objects, commit: str) -> str:
 
 
 def _was_squashed(objects: Objects, fork: str, base: str, head: str, paths: list[str]) -> bool:
-    """Whether one commit of the base is the whole request, though later ones changed it again."""
+    """Return whether one commit of the base has exactly the changes of fork..head.
+
+    This finds a squashed request even if later commits changed the same lines again.
+    """
 
     def patch_ids(*arguments: str) -> set[str]:
         diffs = objects.git("--literal-pathspecs", *arguments).out
         listed = objects.git("patch-id", "--stable", feed=diffs).text
         return {line.split()[0] for line in listed.splitlines()}
 
-    whole = patch_ids("diff", "--no-renames", fork, head)
-    since = ("--no-merges", "--no-renames", "--patch", "--full-diff", f"{fork}..{base}")
-    return bool(whole & patch_ids("log", *since, "--", *paths))
+    request_ids = patch_ids("diff", "--no-renames", fork, head)
+    log_options = ("--no-merges", "--no-renames", "--patch", "--full-diff", f"{fork}..{base}")
+    return bool(request_ids & patch_ids("log", *log_options, "--", *paths))

@@ -19,6 +19,7 @@ class CommitRange(NamedTuple):
 
 
 def commit_range(remotes: Remotes, old: Pin, new: Pin) -> CommitRange:
+    """Return the commits that are gained and lost by moving from one pin to another."""
     remotes.fetch_history(new.url, new.commit, beyond=old.commit)
     remotes.fetch_history(old.url, old.commit, beyond=new.commit)
     ends = ((old.commit, new.commit), (new.commit, old.commit))
@@ -37,19 +38,20 @@ class Commit(NamedTuple):
 def commits(
     objects: Objects, older: str, newer: str, *, first_parent: bool = False
 ) -> list[Commit]:
-    """Those that `newer` has and `older` lacks, the newest first."""
+    """Return the commits that `newer` has and `older` lacks, the newest first."""
     import git  # It is slow to import.
 
     with git.Repo(objects.path, expand_vars=False) as repository:
         repository.git.update_environment(**neutral_environment(), GIT_DIR=str(objects.path))
+        listed = repository.iter_commits(f"{older}..{newer}", first_parent=first_parent)
         return [
-            Commit(one.hexsha, one.parents[0].hexsha if one.parents else None, str(one.summary))
-            for one in repository.iter_commits(f"{older}..{newer}", first_parent=first_parent)
+            Commit(c.hexsha, c.parents[0].hexsha if c.parents else None, str(c.summary))
+            for c in listed
         ]
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
-    """How a source contains a commit, or None if it does not."""
+    """Return a phrase that says how a source contains a commit, or None if it does not."""
     objects = remotes.objects
 
     def reaches(head: str | None) -> bool:
@@ -62,25 +64,26 @@ def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:
         remotes.fetch_history(merge.url, merge.commit, merge.ref, beyond=pin.commit)
         if not reaches(merge.commit) or reaches(merge.fork):
             continue
-        what = merge.ref or merge.commit[:12]
+        label = merge.ref or merge.commit[:12]
         if merge.how == "revert":
             how = None
         elif merge.how == "pick":
-            how = how or f"among the commits of the picked {what}{_less(merge)}"
+            how = how or f"among the commits of the picked {label}{_exclusions(merge)}"
         else:
-            how = how or f"in the history of the merged {what}{_less(merge)}"
+            how = how or f"in the history of the merged {label}{_exclusions(merge)}"
     return how
 
 
-def _less(merge: MergePin) -> str:
+def _exclusions(merge: MergePin) -> str:
+    """Return ", less PATHS" for a merge that excludes paths, and otherwise ""."""
     return f", less {', '.join(merge.exclude)}" if merge.exclude else ""
 
 
 def holds_request(remotes: Remotes, pin: SourcePin, number: int) -> str | None:
-    """How a source contains a pull request, or None if it does not."""
+    """Return a phrase that says how a source contains a pull request, or None if it does not."""
     ref = f"refs/pull/{number}/head"
     if merge := next((merge for merge in reversed(pin.merges) if merge.ref == ref), None):
-        held = f"{merge.state} at {merge.commit[:12]}{_less(merge)}"
+        held = f"{merge.state} at {merge.commit[:12]}{_exclusions(merge)}"
         return None if merge.how == "revert" else held
     try:
         head = remotes.resolve(pin.url, ref)
@@ -95,13 +98,13 @@ def holds_request(remotes: Remotes, pin: SourcePin, number: int) -> str | None:
 
 
 def _is_undone(remotes: Remotes, pin: SourcePin, head: str, number: int) -> bool:
-    """Whether the release reverts a request by one of its commits, or by its squashed one."""
+    """Return whether the release reverts a request, by its own commits or by its squashed one."""
     if not any(merge.state == "reverted" for merge in pin.merges):
         return False
     fork = fork_point(remotes, Merge(pr=number), head, pin.url, pin)
     objects = remotes.objects
     if not (pin.merged and objects.has(pin.merged)):
-        raise MissingResource(
-            "the store is missing the image's tree", "Run: imgbuild fetch RELEASE"
-        )
+        advice = "Run: imgbuild fetch RELEASE"
+        raise MissingResource("the store is missing the image's tree", advice)
+    # If picking the request changes the merged tree, that tree no longer has it.
     return pick(objects, objects.commit(pin.merged), fork, head, ())[1] == "picked"

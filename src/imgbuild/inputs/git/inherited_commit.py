@@ -9,11 +9,14 @@ from imgbuild.recipe.lock import SourcePin
 def check_inherited_commit(
     recipe: Recipe, name: str, locked: SourcePin | None, remotes: Remotes
 ) -> None:
+    """Raise if a release sets a source's `ref`, but would build the inherited commit instead."""
     source = recipe.release.sources[name]
     ref, commit = (recipe.root.nearest("sources", name, key) for key in ("ref", "commit"))
     inherited = commit if source.commit else commit.removes
     if recipe.trial or not (source.ref and inherited):
         return
+    # `files` starts with the release's own. Go on only if `ref` is set in a file that extends the
+    # file of the commit.
     if recipe.files.index(ref.file) >= recipe.files.index(inherited.file):
         return
     if source.commit and not locked:
@@ -37,5 +40,8 @@ def check_inherited_commit(
 
 
 def _may_be_misplaced(recipe: Recipe, locked: SourcePin, inherited: object) -> bool:
-    """The first release locked the inherited commit under a new ref, and locks keep their pins."""
+    """Return whether the lock may hold the inherited commit by mistake.
+
+    The first version of imgbuild locked it under the new ref, and a lock keeps its pins.
+    """
     return recipe.workspace.revision == 1 and locked.commit == inherited

@@ -28,8 +28,11 @@ _ARCHIVE_HASHES = Memo("tree-archive", str)
 
 
 class Entry(NamedTuple):
+    """A file, link or submodule of a tree."""
+
     mode: str
     blob: str
+    """The hash of its content. For a submodule, the hash of its commit."""
 
     @property
     def is_file(self) -> bool:
@@ -37,13 +40,18 @@ class Entry(NamedTuple):
 
 
 class Tree:
+    """An immutable map from paths to entries, whose contents are in the store."""
+
     def __init__(
-        self, objects: Objects, entries: Mapping[str, Entry] | None, known: str = ""
+        self, objects: Objects, entries: Mapping[str, Entry] | None, known_hash: str = ""
     ) -> None:
-        """With no `entries`, they are read from the tree whose hash is `known`, on first use."""
+        """Make a tree.
+
+        If `entries` is None, they are read on first use from the tree `known_hash`.
+        """
         self.objects = objects
         self._entries = entries
-        self._hash = known
+        self._hash = known_hash
 
     @classmethod
     def load(cls, objects: Objects, tree: str) -> "Tree":
@@ -58,25 +66,27 @@ class Tree:
 
     @classmethod
     def from_index(cls, objects: Objects, env: Mapping[str, str]) -> "Tree":
+        """Return the tree in the git index that `env` names."""
         lines = os.fsdecode(objects.git("ls-files", "--stage", "-z", env=env).out).split("\0")[:-1]
+        # Each line is "MODE HASH STAGE<tab>PATH", with fixed widths before the path.
         return cls(objects, {line[50:]: Entry(line[:6], line[7:47]) for line in lines})
 
     @property
     def hash(self) -> str:
-        """The tree's hash. The store has the tree once this is known."""
+        """The tree's git hash. Computing it writes the tree into the store."""
         if not self._hash:
             store, key = self.objects.store, sha256(self._listing())
-            known = store.recall(_HASHES, key)
-            if not (known and self.objects.parse(f"{known}^{{tree}}")):
+            tree_hash = store.recall(_HASHES, key)
+            if not (tree_hash and self.objects.parse(f"{tree_hash}^{{tree}}")):
                 with self.index() as env:
-                    known = self.objects.git("write-tree", env=env).text
-                store.remember(_HASHES, key, known)
-            self._hash = known
+                    tree_hash = self.objects.git("write-tree", env=env).text
+                store.remember(_HASHES, key, tree_hash)
+            self._hash = tree_hash
         return self._hash
 
     @contextmanager
     def index(self) -> Iterator[dict[str, str]]:
-        """Give the environment of a git whose index is this tree."""
+        """Yield the environment for git commands whose index is this tree."""
         with self.objects.store.scratch() as scratch:
             env = {"GIT_INDEX_FILE": str(scratch / "index")}
             self.objects.git("update-index", "-z", "--index-info", feed=self._listing(), env=env)
@@ -84,23 +94,26 @@ class Tree:
 
     @contextmanager
     def checked_out(self, folder: Path) -> Iterator[dict[str, str]]:
-        """Write the files, and give the environment of a git that works on them."""
+        """Write the files into a folder, and yield the environment for git commands on them."""
         with self.index() as env:
             env["GIT_WORK_TREE"] = str(folder)
             self.objects.git("checkout-index", "--all", "--index", env=env, cwd=folder)
             yield env
 
     def read(self, path: str) -> bytes | None:
-        """A file's content; None for a link or for no file."""
+        """Return a file's content, or None if the path is missing or is not a regular file."""
         entry = self.entries.get(path)
         return self.objects.read([entry.blob])[0] if entry and entry.is_file else None
 
     def read_through_links(self, path: str) -> bytes | None:
-        """A file as the build will read it. None if a link leads out of the tree."""
+        """Return a file's content, following links as the build will.
+
+        Return None if there is no such file, or if a link leads out of the tree.
+        """
         for _ in range(_MAX_LINKS):
             parts = path.split("/")
-            steps = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
-            links = (p for p in steps if p in self.entries and self.entries[p].mode == LINK)
+            prefixes = ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+            links = (p for p in prefixes if p in self.entries and self.entries[p].mode == LINK)
             if (link := next(links, None)) is None:
                 return self.read(path)
             target = os.fsdecode(self.objects.read([self.entries[link].blob])[0])
@@ -109,15 +122,17 @@ class Tree:
         return None
 
     def read_all(self, paths: list[str]) -> dict[str, bytes]:
+        """Return the content of each path that is a regular file."""
         files = [path for path in paths if path in self.entries and self.entries[path].is_file]
         return dict(zip(files, self.objects.read(self.entries[p].blob for p in files), strict=True))
 
     def glob(self, pattern: str) -> list[str]:
+        """Return the paths that match a pattern, in which `*` does not match a slash."""
         depth = pattern.count("/")
         return [p for p in self.entries if p.count("/") == depth and fnmatchcase(p, pattern)]
 
     def changed(self, changes: Mapping[str, Entry | None]) -> "Tree":
-        """With some entries set, and those that are None deleted."""
+        """Return a copy with some entries replaced or added. An entry of None deletes the path."""
         if not changes:
             return self
         entries = dict(self.entries)
@@ -131,6 +146,8 @@ class Tree:
         return Tree(self.objects, entries)
 
     def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
+        """Return a copy with these files written. An existing file keeps its mode."""
+
         def entry(path: str) -> Entry:
             old = self.entries.get(path)
             mode = old.mode if old and old.is_file else FILE
@@ -139,7 +156,7 @@ class Tree:
         return self.changed({path: entry(path) for path in contents})
 
     def below(self, folder: str | None) -> "Tree":
-        """One of its folders, as a tree."""
+        """Return one of the folders as a tree of its own. With no folder, return this tree."""
         if not folder:
             return self
         inside = ((p, entry) for p, entry in self.entries.items() if p.startswith(f"{folder}/"))
@@ -147,7 +164,7 @@ class Tree:
 
     @classmethod
     def from_folder(cls, objects: Objects, folder: Path) -> "Tree":
-        """Every file in it, whether or not .gitignore names it."""
+        """Return the tree of every file in a folder, whether or not .gitignore names it."""
         folder.mkdir(exist_ok=True)
         with objects.store.scratch() as scratch:
             git = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder)}
@@ -155,9 +172,11 @@ class Tree:
             return cls.from_index(objects, git)
 
     def only(self, paths: set[str]) -> "Tree":
+        """Return a copy that has only these paths."""
         return Tree(self.objects, {p: entry for p, entry in self.entries.items() if p in paths})
 
     def changes_from(self, older: "Tree") -> dict[str, Entry | None]:
+        """Return the changes that turn `older` into this tree, in the form that `changed` takes."""
         differing = {path for path, _ in older.entries.items() ^ self.entries.items()}
         return {path: self.entries.get(path) for path in sorted(differing)}
 
@@ -166,13 +185,18 @@ class Tree:
         return self.objects.git("diff-tree", *options, older.hash, self.hash).out
 
     def _listing(self) -> bytes:
+        """Return the entries as input for `git update-index -z --index-info`."""
         entries = self.entries.items()
         return os.fsencode("".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries))
 
 
 @lru_cache(maxsize=32)
 def _read_entries(objects: Objects, tree: str) -> Mapping[str, Entry]:
-    """Cached, since a build reads a tree in several steps, and many projects hold one CUTLASS."""
+    """Return the entries of a tree of the store.
+
+    Raise if a path is unsafe. It is cached, since a build reads a tree in several steps, and many
+    projects share one CUTLASS.
+    """
     entries: dict[str, Entry] = {}
     for line in os.fsdecode(objects.git("ls-tree", "-r", "-z", tree).out).split("\0")[:-1]:
         details, _, path = line.partition("\t")
@@ -198,7 +222,7 @@ def blobs_of(changes: Mapping[str, Entry | None]) -> dict[str, str | None]:
 
 
 def archive(objects: Objects, tree: str) -> Path:
-    """A folder that holds only `<tree>.tar`.
+    """Return a folder that holds only `<tree>.tar`, and write the archive if it is not intact.
 
     BuildKit treats files with the same path, size and time as equal, so the hash is the name.
     """

@@ -14,6 +14,8 @@ from imgbuild.recipe.source import Dep
 
 
 class _Watched(NamedTuple):
+    """A ref, and the commit that it was pinned at."""
+
     subject: Subject | str
     url: str
     ref: str
@@ -24,6 +26,7 @@ class _Watched(NamedTuple):
 def watch_refs(
     recipe: Recipe, pins: dict[str, SourcePin], remotes: Remotes, findings: Findings
 ) -> None:
+    """Warn of each ref of a source, dependency or merge that has moved or is gone."""
     process.parallel(lambda watched: _watch(watched, remotes, findings), _refs(recipe, pins))
 
 
@@ -45,8 +48,9 @@ def _refs(recipe: Recipe, pins: dict[str, SourcePin]) -> Iterator[_Watched]:
 
 
 def _watch(watched: _Watched, remotes: Remotes, findings: Findings) -> None:
+    """Ask the server for one ref, and warn if it has moved, is gone or cannot be checked."""
     subject, url, ref, pin, is_merge = watched
-    stands = f"the pin {pin[:12]} is kept"
+    pin_is_kept = f"the pin {pin[:12]} is kept"
     try:
         head = remotes.resolve(url, ref, waits=False)
         if head == pin:
@@ -55,16 +59,14 @@ def _watch(watched: _Watched, remotes: Remotes, findings: Findings) -> None:
         if is_merge:
             remotes.fetch_history(url, head, ref, beyond=pin)
             how = "has advanced" if remotes.objects.is_ancestor(pin, head) else "was force-pushed"
-        findings.warn(
-            Warn.UPSTREAM_MOVED,
-            subject,
-            f"{ref} {how} to {head[:12]}; {stands}",
-            "To follow it: imgbuild bump RELEASE SOURCE REF",
-        )
+        detail = f"{ref} {how} to {head[:12]}; {pin_is_kept}"
+        advice = "To follow it: imgbuild bump RELEASE SOURCE REF"
+        findings.warn(Warn.UPSTREAM_MOVED, subject, detail, advice)
     except CheckFailed:
         advice = "The store has its files. To keep a copy: imgbuild bundle RELEASE -o FILE"
-        findings.warn(Warn.UPSTREAM_MOVED, subject, f"{ref} is gone from {url}; {stands}", advice)
-    except Error as error:
         findings.warn(
-            Warn.UPSTREAM_MOVED, subject, f"{ref} was not checked: {error.message}; {stands}"
+            Warn.UPSTREAM_MOVED, subject, f"{ref} is gone from {url}; {pin_is_kept}", advice
         )
+    except Error as error:
+        detail = f"{ref} was not checked: {error.message}; {pin_is_kept}"
+        findings.warn(Warn.UPSTREAM_MOVED, subject, detail)

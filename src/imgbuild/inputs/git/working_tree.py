@@ -25,29 +25,30 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class WorkingTree:
     tree: Tree
-    """Tracked files, and those that git does not ignore, with the submodules that are there."""
+    """The tracked files, the untracked ones that are not ignored, and checked-out submodules."""
     checked_out: str | None
-    """The tree that it began as, if `imgbuild checkout` made it."""
+    """The hash of the tree that the folder started as, if `imgbuild checkout` made it."""
 
 
 def read_working_tree(folder: Path, objects: Objects, skipped: tuple[str, ...]) -> WorkingTree:
+    """Copy a working tree's files into the store. `skipped` holds patterns of submodules."""
     with _repository(folder) as repository:
         links: dict[str, Entry | None] = {}
         paths = list(_files(folder, repository, "", skipped, links))
         has_commit = repository.head.is_valid()
         root = repository.git.rev_list("--max-parents=0", "HEAD").split()[0] if has_commit else ""
-        began = repository.commit(root).tree.hexsha if root else ""
+        first_tree = repository.commit(root).tree.hexsha if root else ""
     with objects.store.scratch() as scratch:
         env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder)}
         feed = os.fsencode("".join(f"{path}\0" for path in paths))
-        added = objects.attempt(
-            "update-index", "--add", "-z", "--stdin", feed=feed, env=env, cwd=folder
-        )
+        command = ("update-index", "--add", "-z", "--stdin")
+        added = objects.attempt(*command, feed=feed, env=env, cwd=folder)
         if not added.ok:
             raise BadInput(f"cannot read the files of {folder}: {added.err}")
         tree = Tree.from_index(objects, env).changed(links)
-    is_ours = began and objects.has(began) and objects.commit(began) == root
-    return WorkingTree(tree, began if is_ours else None)
+    # `imgbuild checkout` starts a repository with the same commit that the store makes of a tree.
+    is_from_checkout = first_tree and objects.has(first_tree) and objects.commit(first_tree) == root
+    return WorkingTree(tree, first_tree if is_from_checkout else None)
 
 
 def _files(
@@ -57,14 +58,16 @@ def _files(
     skipped: tuple[str, ...],
     links: dict[str, Entry | None],
 ) -> Iterator[str]:
-    """`links` gets the submodules that are not there."""
+    """Yield the paths of a repository's files, with those of its checked-out submodules.
+
+    Each submodule that is skipped or not checked out is added to `links` instead.
+    """
     folder = top / prefix
     if repository.git.config("--bool", "--default=false", "core.sparseCheckout") == "true":
         raise BadInput(f"{folder} is a sparse checkout", "Run: git sparse-checkout disable")
     if repository.git.ls_files("--unmerged"):
-        raise BadInput(
-            f"{folder} is in the middle of a merge with conflicts", "Resolve them first."
-        )
+        message = f"{folder} is in the middle of a merge with conflicts"
+        raise BadInput(message, "Resolve them first.")
     for line in repository.git.ls_files("--stage", "-z").split("\0")[:-1]:
         path = prefix + line[50:]
         if not line.startswith(SUBMODULE):
@@ -84,6 +87,7 @@ def _files(
 
 @contextmanager
 def _repository(folder: Path) -> Iterator["git.Repo"]:
+    """Open a working tree with GitPython, and turn git's errors into `BadInput`."""
     process.run(["git", "--version"])  # Without git, the import would end in a traceback.
     import git  # It is slow to import.
 
@@ -102,7 +106,7 @@ def _repository(folder: Path) -> Iterator["git.Repo"]:
 
 
 def committed_files(folder: Path, suffix: str) -> dict[str, bytes]:
-    """A folder's files as they are in HEAD. Empty if the folder is in no repository."""
+    """Return a folder's files with this suffix as they are in HEAD, or {} outside a repository."""
     folder = folder.resolve()
     if top := next((place for place in folder.parents if (place / ".git").exists()), None):
         with suppress(BadInput), _repository(top) as repository:
@@ -117,6 +121,7 @@ def committed_files(folder: Path, suffix: str) -> dict[str, bytes]:
 
 
 def mention_uncommitted(recipe: Recipe, findings: Findings) -> None:
+    """Warn of each source in a local repository that has uncommitted changes."""
     for name, source in recipe.release.sources.items():
         url = source.url.removeprefix("file://")
         folder = recipe.workspace.root / url
@@ -127,6 +132,6 @@ def mention_uncommitted(recipe: Recipe, findings: Findings) -> None:
             if lines:
                 changed = some([line[3:] for line in lines])
                 detail = f"{url} has uncommitted changes, which the build will not see: {changed}"
-                trial = f"imgbuild try {recipe.name} --source {name}={folder}"
-                advice = f"Commit them and bump, or run: {trial}"
+                try_command = f"imgbuild try {recipe.name} --source {name}={folder}"
+                advice = f"Commit them and bump, or run: {try_command}"
                 findings.warn(Warn.NOT_IN_RELEASE, name, detail, advice)

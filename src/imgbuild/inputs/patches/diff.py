@@ -1,4 +1,7 @@
-"""Applies a unified diff, unless the tree has it already. Git only writes what was placed."""
+"""Applies a unified diff, unless the tree has it already.
+
+`Placement` decides where each hunk goes. Git only writes the result.
+"""
 
 import re
 from collections.abc import Collection
@@ -17,18 +20,19 @@ from imgbuild.recipe.values import is_among
 
 
 @dataclass
-class _Trial:
-    """A diff applied in one direction."""
+class _Attempt:
+    """One attempt to apply a diff, forward or in reverse. `tree` changes as it goes."""
 
     name: str
     strip: int
     tree: Tree
     reverse: bool
     moved: int = 0
-    """The lines between where the hunks are stated and where they fit, in all."""
+    """The total distance, in lines, between where the hunks are stated and where they fit."""
     guesses: list[Guess] = field(default_factory=list)
 
     def run(self, commits: list[list[FileDiff]]) -> Drifted | None:
+        """Apply the commits. Return why they do not fit, or None if they do."""
         try:
             for commit in commits[::-1] if self.reverse else commits:
                 self._git_apply([self._placed(file) for file in commit])
@@ -37,11 +41,12 @@ class _Trial:
         return None
 
     def _path(self, file: FileDiff) -> str:
-        """The file that is read."""
+        """Return the path of the file that a diff reads, which for a rename is not its target."""
         is_moved = bool(file.git) and not self.reverse
         return stripped(file.names[0] if is_moved else file.target, self.strip)
 
     def _placed(self, file: FileDiff) -> FileDiff:
+        """Return a file's diff with its hunks placed. One that cannot be placed is left to git."""
         path = self._path(file)
         if not can_place(file) or (content := self.tree.read(path)) is None:
             return file
@@ -64,14 +69,16 @@ class _Trial:
             raise self._explain(files, result.code, result.err)
         self.tree = patched
 
-    def _explain(self, files: list[FileDiff], code: int, said: str) -> Exception:
-        cause = re.sub(r"^(error|fatal): ", "", said.splitlines()[-1])
+    def _explain(self, files: list[FileDiff], code: int, stderr: str) -> Exception:
+        """Return the exception that stands for an error of `git apply`."""
+        cause = re.sub(r"^(error|fatal): ", "", stderr.splitlines()[-1])
         if self.reverse:
             return Drifted(cause)
         if code != 1:
-            cause = re.sub(r" (\(line \d+\)|(at|on) line \d+)", "", cause)  # Not the file's own.
+            # Git's line number is that of the text that it was given, not of the user's file.
+            cause = re.sub(r" (\(line \d+\)|(at|on) line \d+)", "", cause)
             return BadInput(f"{self.name} cannot be read as a diff: {cause}", unified.REMAKE)
-        if failed := re.search(r"^error: patch failed: (.*):(\d+)$", said, re.MULTILINE):
+        if failed := re.search(r"^error: patch failed: (.*):(\d+)$", stderr, re.MULTILINE):
             path = failed[1]
             if not int(failed[2]):
                 return Drifted(f"{path} is added by the diff, and exists with other content")
@@ -79,23 +86,28 @@ class _Trial:
             wanted = b"".join(line for hunk in hunks for line in hunk.old.lines)
             near = nearest(path, self.tree.read(path) or b"", wanted)
             return Drifted(f"{path} is not the file that the diff was made for\n{near}")
-        if missing := re.search(r"^error: (.*): does not exist in index$", said, re.MULTILINE):
+        if missing := re.search(r"^error: (.*): does not exist in index$", stderr, re.MULTILINE):
             return no_file(self.tree, missing[1])
         return Drifted(cause.replace("exists in index", "exists, with other content"))
 
 
 def apply(tree: Tree, patch: PatchFile, package: str | None, *, is_installed: bool) -> Patched:
+    """Return the tree with a diff applied, or with no new content if it has the diff already.
+
+    The diff is tried in both directions, and `Drifted` is raised if it fits in neither. `package`
+    is the import name, if the tree is the inside of an installed package.
+    """
     name = patch.patch.file
     commits, strip = _read(tree, patch, package)
-    commits = _without(commits, strip, patch.patch.exclude, name)
+    commits = _without_excluded(commits, strip, patch.patch.exclude, name)
     files = [file for commit in commits for file in commit]
     if is_installed:
         _check_deletions(tree, files, strip, name)
-    forward = _Trial(name, strip, tree, reverse=False)
-    backward = _Trial(name, strip, tree, reverse=True)
+    forward = _Attempt(name, strip, tree, reverse=False)
+    backward = _Attempt(name, strip, tree, reverse=True)
     drift = forward.run(commits)
     can_be_undone = not backward.run(commits)
-    if can_be_undone and (drift or _is_there(tree, forward, backward)):
+    if can_be_undone and (drift or _is_present(tree, forward, backward)):
         return Patched(_with_modes(tree, files, strip), tuple(backward.guesses))
     if drift:
         raise drift
@@ -103,7 +115,7 @@ def apply(tree: Tree, patch: PatchFile, package: str | None, *, is_installed: bo
 
 
 def matching_excludes(tree: Tree, patch: PatchFile, package: str | None) -> set[str]:
-    """The patterns of `exclude` that match a file of the diff or of the tree."""
+    """Return the patterns of `exclude` that match a file of the diff or of the tree."""
     if not (exclude := patch.patch.exclude):
         return set()
     commits, strip = _read(tree, patch, package)
@@ -113,7 +125,7 @@ def matching_excludes(tree: Tree, patch: PatchFile, package: str | None) -> set[
 
 
 def _read(tree: Tree, patch: PatchFile, package: str | None) -> tuple[list[list[FileDiff]], int]:
-    """A diff's commits, and how many folders to strip from its paths."""
+    """Return a diff's commits, and how many folders to strip from its paths."""
     diff = unified.read(patch.content, patch.patch.file)
     strip = patch.patch.strip
     if strip is None:
@@ -126,9 +138,10 @@ def _read(tree: Tree, patch: PatchFile, package: str | None) -> tuple[list[list[
     return diff.commits, strip
 
 
-def _without(
+def _without_excluded(
     commits: list[list[FileDiff]], strip: int, exclude: Collection[str], name: str
 ) -> list[list[FileDiff]]:
+    """Return the commits without the excluded files. Raise if nothing is left."""
     kept = [
         [file for file in commit if not _is_excluded(file, strip, exclude)] for commit in commits
     ]
@@ -138,7 +151,7 @@ def _without(
 
 
 def _paths(file: FileDiff, strip: int) -> set[str]:
-    """A file's path from the top of its own repository, and from the top of the tree."""
+    """Return a file's path from the top of its own repository, and from the top of the tree."""
     return {stripped(file.target, min(strip, 1)), stripped(file.target, strip)}
 
 
@@ -147,7 +160,10 @@ def _is_excluded(file: FileDiff, strip: int, exclude: Collection[str]) -> bool:
 
 
 def _check_deletions(tree: Tree, files: list[FileDiff], strip: int, name: str) -> None:
-    """An installed package's tree has no links or compiled files, so these would look deleted."""
+    """Raise if a diff deletes a link or a binary file of an installed package.
+
+    The package's tree leaves those out, so they would seem to be deleted already.
+    """
     for file in files:
         path = stripped(file.target, strip)
         is_link = file.git.get("deleted file mode") == LINK
@@ -160,10 +176,15 @@ def _check_deletions(tree: Tree, files: list[FileDiff], strip: int, name: str) -
             )
 
 
-def _is_there(tree: Tree, forward: _Trial, backward: _Trial) -> bool:
-    """For a diff that fits in both directions, whether the tree is taken to have it already."""
+def _is_present(tree: Tree, forward: _Attempt, backward: _Attempt) -> bool:
+    """Return whether the tree has a diff already, when the diff fits in both directions.
+
+    Raise `Drifted` if there is no evidence either way.
+    """
+    # If only one direction needs a guess, trust the other.
     if bool(forward.guesses) != bool(backward.guesses):
         return bool(forward.guesses)
+    # A diff that would change only modes, or nothing, has its content there already.
     changes = forward.tree.changes_from(tree).items()
     if all(new and p in tree.entries and new.blob == tree.entries[p].blob for p, new in changes):
         return True
@@ -173,7 +194,10 @@ def _is_there(tree: Tree, forward: _Trial, backward: _Trial) -> bool:
 
 
 def _with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
-    """Git can reverse a mode change that was never applied, so check the modes separately."""
+    """Return the tree with the modes that a diff sets.
+
+    Git can reverse a mode change that was never applied, so a present diff may still lack them.
+    """
     modes = {stripped(f.target, strip): f.git["new mode"] for f in files if "new mode" in f.git}
     entries = {path: entry for path in modes if (entry := tree.entries.get(path))}
     return tree.changed({path: entry._replace(mode=modes[path]) for path, entry in entries.items()})

@@ -1,4 +1,4 @@
-"""What comes of trying a patch, and the text that is closest to what a drifted one expects."""
+"""The results of trying a patch, and the messages for one that no longer applies."""
 
 import heapq
 import re
@@ -12,15 +12,17 @@ _SHOWN_LINES = 12
 
 
 class Guess(NamedTuple):
-    """A place that was taken as the likeliest, though the evidence does not settle it."""
+    """A place that was chosen as the most likely, though the evidence is not conclusive."""
 
     path: str
     message: str
 
 
 class Patched(NamedTuple):
+    """The result of a patch that fits."""
+
     tree: Tree
-    """The same tree as before, if that has the change already."""
+    """The patched tree. It equals the old one if that had the change already."""
     guesses: tuple[Guess, ...] = ()
 
 
@@ -29,6 +31,7 @@ class Drifted(Exception):
 
 
 def no_file(tree: Tree, path: str) -> Drifted:
+    """Return the error for a missing file, which names the nearest file of the same name."""
     leaf = path.rpartition("/")[2]
     namesakes = [other for other in tree.entries if other.rpartition("/")[2] == leaf]
     close = get_close_matches(path, namesakes, n=1, cutoff=0)
@@ -38,7 +41,7 @@ def no_file(tree: Tree, path: str) -> Drifted:
 
 
 def nearest(path: str, content: bytes, wanted: bytes) -> str:
-    """The lines of a file that are most like some text, numbered."""
+    """Return a message that shows the lines of a file that are most like `wanted`."""
     lines = content.decode(errors="replace").splitlines()
     target = wanted.decode(errors="replace").strip("\n")
     height = target.count("\n") + 1
@@ -56,7 +59,7 @@ def nearest(path: str, content: bytes, wanted: bytes) -> str:
     best = max(likely, key=likeness)
     shown = enumerate(lines[best : best + min(height, _SHOWN_LINES)], best + 1)
     numbered = (f"{number:>5} | {line[:200]}" for number, line in shown)
-    said = [f"The nearest text is at {path}:{best + 1}:", *numbered]
+    message = [f"The nearest text is at {path}:{best + 1}:", *numbered]
     if wanted not in content and target.split() == " ".join(lines[best : best + height]).split():
-        said.append("It differs only in spaces or line ends.")
-    return "\n".join(said)
+        message.append("It differs only in spaces or line ends.")
+    return "\n".join(message)

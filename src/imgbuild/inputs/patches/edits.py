@@ -15,9 +15,11 @@ Files = dict[str, bytes]
 
 
 def apply(tree: Tree, patch: PatchFile) -> Patched:
+    """Return the tree with an edit list applied. Raise `Drifted` if any edit does not fit."""
     edits = patch.edit_list.edits if patch.edit_list else ()
     before = tree.read_all(list({edit.file for edit in edits}))
     after, guesses = _edit(tree, before, edits, patch)
+    # Apply the list a second time, to check that it is idempotent.
     try:
         again, _ = _edit(tree, after, edits, patch)
     except Drifted:
@@ -32,6 +34,7 @@ def apply(tree: Tree, patch: PatchFile) -> Patched:
 def _edit(
     tree: Tree, files: Files, edits: tuple[Edit, ...], patch: PatchFile
 ) -> tuple[Files, list[Guess]]:
+    """Return the files with each edit that they lack applied, and the guesses that were made."""
     if (guesses := _all_present(files, edits, patch)) is not None:
         return files, guesses
     files = dict(files)
@@ -48,8 +51,8 @@ def _edit(
         elif edit.with_:
             if sha256(content) != edit.was:
                 made_for = edit.was or "no file"
-                has = f"{edit.file} is {sha256(content)}"
-                raise Drifted(f"{has}, and {edit.with_} was made for {made_for}")
+                actual = f"{edit.file} is {sha256(content)}"
+                raise Drifted(f"{actual}, and {edit.with_} was made for {made_for}")
             files[edit.file] = patch.whole_file(edit)
         else:
             files[edit.file] = _replace(content, edit)
@@ -57,6 +60,7 @@ def _edit(
 
 
 def _replace(content: bytes, edit: Edit) -> bytes:
+    """Return the content with `find` replaced. Raise unless it occurs exactly `count` times."""
     find, replace = _texts(content, edit)
     starts = _starts(content, find)
     if not starts:
@@ -70,7 +74,7 @@ def _replace(content: bytes, edit: Edit) -> bytes:
 
 
 def _all_present(files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> list[Guess] | None:
-    """The guesses that it takes to call every edit present, or None if one is not.
+    """Return the guesses needed to take every edit as present, or None if one is absent.
 
     The edits are undone from the last to the first, since one may build on another.
     """
@@ -87,7 +91,10 @@ def _all_present(files: Files, edits: tuple[Edit, ...], patch: PatchFile) -> lis
 
 
 def _guesses(content: bytes, edit: Edit) -> list[Guess]:
-    """For an edit that looks present: its `replace` may be a twin, and its `find` reworded."""
+    """Return a guess if an edit that looks present may not be.
+
+    Its `replace` text may be a twin from elsewhere in the file, while the `find` text was reworded.
+    """
     if not edit.find:
         return []
     find, replace = _texts(content, edit)
@@ -103,13 +110,17 @@ def _guesses(content: bytes, edit: Edit) -> list[Guess]:
 
 
 def _whole_words(text: bytes) -> bytes:
-    """A pattern for a text, where it neither starts nor ends within a word or a number."""
+    """Return a pattern that matches a text, but not as part of a longer word or number."""
     start = rb"(?<!\w)" if re.match(rb"\w", text) else b""
     end = rb"(?!\w|(?<=\d)\.\d)" if re.search(rb"\w\Z", text) else b""
     return start + re.escape(text) + end
 
 
 def _is_present(content: bytes | None, edit: Edit, patch: PatchFile) -> bool:
+    """Return whether a file has an edit already.
+
+    For a replacement, `replace` must occur `count` times, and `find` only inside those.
+    """
     if content is None:
         return False
     if edit.with_:
@@ -123,16 +134,17 @@ def _is_present(content: bytes | None, edit: Edit, patch: PatchFile) -> bool:
 
 
 def _texts(content: bytes, edit: Edit) -> tuple[bytes, bytes]:
-    """`find` and `replace`, with the line ends of the file."""
+    """Return `find` and `replace`, with the line ends of the file."""
     end = "\r\n" if content.count(b"\r\n") == content.count(b"\n") > 0 else "\n"
     find, replace = (re.sub(r"\r?\n", end, text or "") for text in (edit.find, edit.replace))
     return find.encode(), replace.encode()
 
 
 def _starts(content: bytes, text: bytes) -> list[int]:
-    return [found.start() for found in re.finditer(re.escape(text), content)]
+    return [match.start() for match in re.finditer(re.escape(text), content)]
 
 
 def _short(edit: Edit) -> str:
+    """Return the start of an edit's `find`, quoted for a message."""
     first, *more = (edit.find or "").strip().splitlines() or [""]
     return f"`{first[:100]}{' ...' if more or len(first) > 100 else ''}`"

@@ -15,7 +15,7 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 
 
 class Fault(Model):
-    """The comment at the top of `FILE` explains the keys."""
+    """A bug that a built-in patch fixes. The comment at the top of `FILE` explains the keys."""
 
     effect: str
     files: tuple[str, ...]
@@ -24,6 +24,7 @@ class Fault(Model):
     arch: str = ""
 
     def is_in(self, tree: Tree, cuda_arch: str) -> bool:
+        """Return whether a tree has the fault, when it is built for this architecture."""
         if not re.match(self.arch, cuda_arch):
             return False
         paths = [path for path in tree.entries if any(fnmatchcase(path, p) for p in self.files)]
@@ -38,5 +39,5 @@ class Fault(Model):
 
 @functools.cache
 def faults() -> dict[str, Fault]:
-    """By the name of the patch's file."""
+    """Return the known faults, by the file name of the patch that fixes each."""
     return {name: Fault(**keys) for name, keys in yaml.safe_load(FILE.read_bytes()).items()}

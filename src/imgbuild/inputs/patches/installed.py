@@ -17,7 +17,7 @@ from imgbuild.recipe.lock import FilePin
 from imgbuild.store.records import Memo
 
 COMPILED = re.compile(r".*\.(a|cubin|o|so[\d.]*)")
-_LARGEST = 4 << 20
+_MAX_TEXT_SIZE = 4 << 20
 _LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 _PACKAGE_TREES = Memo("package-tree", str)
@@ -25,26 +25,26 @@ _INSTALLED_TREES = Memo("installed", tuple[str, str])
 
 
 def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree:
-    """A wheel as it lies in site-packages, or a source distribution from its top.
+    """Return the tree of a wheel as in site-packages, or of a source distribution from its top.
 
-    Only the `whole` of it has the metadata, and the compiled and large files.
+    Metadata, compiled files and large files are left out, unless `whole` is true.
     """
     store = objects.store
     key = [pin.sha256, "whole"] if whole else pin.sha256
-    known = store.recall(_PACKAGE_TREES, key)
-    if known and objects.has(known):
-        return Tree.load(objects, known)
+    remembered = store.recall(_PACKAGE_TREES, key)
+    if remembered and objects.has(remembered):
+        return Tree.load(objects, remembered)
     with store.scratch() as folder:
         if zipfile.is_zipfile(store.path(pin.sha256)):
             with zipfile.ZipFile(store.path(pin.sha256)) as zipped:
                 for info in zipped.infolist():
-                    path = _place(pin, info.filename, info.file_size, whole)
+                    path = _tree_path(pin, info.filename, info.file_size, whole)
                     if path and not info.is_dir():
                         _write(folder, path, zipped.read(info), info.external_attr >> 16)
         else:
             with tarfile.open(store.path(pin.sha256)) as archive:
                 for member in filter(tarfile.TarInfo.isfile, archive):
-                    path = _place(pin, member.name, member.size, whole)
+                    path = _tree_path(pin, member.name, member.size, whole)
                     if path and (content := archive.extractfile(member)):
                         _write(folder, path, content.read(), member.mode)
         tree = Tree.from_folder(objects, folder)
@@ -53,17 +53,19 @@ def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree
 
 
 def is_metadata(path: str) -> bool:
-    """Whether it is one of a wheel's files that the installer reads, or puts somewhere else."""
+    """Return whether a wheel's file is one that the installer reads, or puts somewhere else."""
     return path.partition("/")[0].endswith((".dist-info", ".data"))
 
 
-def _place(pin: FilePin, name: str, size: int, whole: bool) -> str | None:
+def _tree_path(pin: FilePin, name: str, size: int, whole: bool) -> str | None:
+    """Return the path of an archive's member in the tree, or None to leave it out."""
     path = name.partition("/")[2] if pin.is_sdist else _LIBRARY.sub("", name)
-    is_text = size <= _LARGEST and not COMPILED.fullmatch(path) and not is_metadata(path)
+    is_text = size <= _MAX_TEXT_SIZE and not COMPILED.fullmatch(path) and not is_metadata(path)
     return path if (whole or is_text) and ".git" not in path.split("/") else None
 
 
 def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
+    """Write an archive's member. Its name cannot lead out of the folder."""
     path = folder / posixpath.normpath(f"/{name}").lstrip("/")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
@@ -73,13 +75,13 @@ def _write(folder: Path, name: str, content: bytes, mode: int) -> None:
 def read_installed(
     recipe: Recipe, name: str, base: BaseImage, objects: Objects
 ) -> tuple[str, Tree]:
-    """A package's folder in the base and its files, found through the base's own interpreter."""
+    """Return a package's folder in the base and its files, as the base's interpreter finds them."""
     script = read(recipe.workspace, "fetch/lib/installed.py")
     command = [recipe.release.interpreter, "-c", script, "package", name]
     key = (base.key, command)
-    known = objects.store.recall(_INSTALLED_TREES, key)
-    if known and objects.has(known[1]):
-        return known[0], Tree.load(objects, known[1])
+    remembered = objects.store.recall(_INSTALLED_TREES, key)
+    if remembered and objects.has(remembered[1]):
+        return remembered[0], Tree.load(objects, remembered[1])
 
     image = base.provide()
     with (

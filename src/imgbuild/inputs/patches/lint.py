@@ -16,7 +16,7 @@ _LFS_POINTERS = Memo("lfs", list[str])
 
 
 def check_syntax(before: Tree, after: Tree, subject: Subject, findings: Findings) -> None:
-    """Each changed Python file must parse, unless it did not before."""
+    """Fail each changed Python file that does not parse, unless it did not parse before."""
     paths = [path for path in after.changes_from(before) if path.endswith(".py")]
     for path, content in after.read_all(paths).items():
         if (problem := _syntax_problem(content)) and not _syntax_problem(before.read(path) or b""):
@@ -26,7 +26,11 @@ def check_syntax(before: Tree, after: Tree, subject: Subject, findings: Findings
 
 
 def list_lfs_pointers(tree: Tree, subject: str, findings: Findings) -> None:
-    """Only the build shows which are installed, and the check of its layers refuses those."""
+    """Report the tree's Git LFS pointers.
+
+    They are no error here, since only the build shows which are installed. The check of the layers
+    refuses those.
+    """
 
     def pointers() -> list[str]:
         listing = os.fsdecode(tree.objects.git("ls-tree", "-r", "-l", "-z", tree.hash).out)
@@ -41,6 +45,7 @@ def list_lfs_pointers(tree: Tree, subject: str, findings: Findings) -> None:
 
 
 def _syntax_problem(source: bytes) -> str | None:
+    """Return "LINE: why it does not parse", or None if the source parses."""
     try:
         python_source.parse(source)
     except SyntaxError as error:

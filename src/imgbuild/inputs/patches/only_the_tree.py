@@ -17,6 +17,7 @@ def _is_installed(path: str) -> bool:
 
 
 def _isolate(roots: list[str]) -> None:
+    """Make `roots` the only places, besides the standard library, that Python imports from."""
     # The standard library ends where the first folder of packages starts.
     count = next((n for n, path in enumerate(sys.path) if _is_installed(path)), len(sys.path))
     sys.path[count:] = roots
@@ -28,10 +29,11 @@ def _isolate(roots: list[str]) -> None:
         if any(map(_is_installed, places)):
             del sys.modules[name]
 
-    usual = sysconfig.get_paths
+    # A script may also ask where site-packages is.
+    real_get_paths = sysconfig.get_paths
 
     def get_paths(*arguments: Any, **options: Any) -> dict[str, str]:
-        return {**usual(*arguments, **options), "purelib": roots[0], "platlib": roots[0]}
+        return {**real_get_paths(*arguments, **options), "purelib": roots[0], "platlib": roots[0]}
 
     vars(sysconfig)["get_paths"] = get_paths
     vars(site)["getsitepackages"] = lambda *_: list(roots)

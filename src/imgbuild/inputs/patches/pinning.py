@@ -23,12 +23,14 @@ class Pinning:
     recipe: Recipe
     subject: str
     """SOURCE or SOURCE/DEP."""
-    given: Pinned
+    settings: Pinned
+    """The settings of the source or dependency in the release."""
     locked: TreePin | None
     remotes: Remotes
     findings: Findings
 
     def where(self, *path: str | int) -> str:
+        """Return the file and line of one of the repository's keys."""
         return self._node(*path).where
 
     def _node(self, *path: str | int) -> Node:
@@ -36,17 +38,22 @@ class Pinning:
         return self.recipe.root.nearest("sources", source, *(("deps", dep) if dep else ()), *path)
 
     def commit_of(self, url: str, ref: str) -> str:
-        """A ref is looked up once. After that its commit comes from the lock, even if it moves."""
+        """Return the commit of a ref.
+
+        It is looked up once. After that it comes from the lock, even if the ref moves.
+        """
         if self.locked and self.locked.ref == ref and canonical(self.locked.url) == canonical(url):
             return self.locked.commit
         return self.remotes.resolve(url, ref)
 
     def clone(self, url: str, commit: str, ref: str | None) -> Pin:
-        expected = {self.where("tree"): self.given.tree}
+        """Fetch a commit and return its pin. Check its tree against the release and the lock."""
+        expected = {self.where("tree"): self.settings.tree}
         if self.locked and self.locked.commit == commit:
             expected["the lock"] = self.locked.tree
         pin = clone(self.remotes, url, commit, ref)
-        # A wrong tree is reported, and the commit's own is still checked for other problems.
+        # A wrong tree is reported but not raised, so that the later steps still find their
+        # problems.
         wrong = [
             wrong_tree(pin, tree, where)
             for where, tree in expected.items()
@@ -59,16 +66,20 @@ class Pinning:
         return pin
 
     def fill(self, tree: Tree, url: str, selection: Selection) -> tuple[Tree, dict[str, Pin]]:
+        """Return the tree with its submodules filled in, and their pins.
+
+        Also report each pattern of `skip_submodules` that matches nothing.
+        """
         subject = Subject(self.subject, "submodules")
         filled, pins = fill(self.remotes, tree, url, selection, self.subject, self.findings)
         if pins:
             self.findings.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
             node = self._node("skip_submodules", selection.skipped.index(pattern))
-            # A built-in list serves many versions of a tree, and so does the list of a bisection.
+            # A built-in list serves many versions of a tree, and so does the list of a trial.
             if not (self.recipe.workspace.is_as_shipped(node.file) or self.recipe.trial):
                 message = f"{node.where}: no submodule matches '{pattern}'"
-                advice = did_you_mean(pattern, selection.met) if selection.met else ""
+                advice = did_you_mean(pattern, selection.seen) if selection.seen else ""
                 advice += " Correct it, or remove it from 'skip_submodules'."
                 self.findings.fail(subject, BadInput(message, advice.strip()))
         return filled, pins
@@ -76,7 +87,7 @@ class Pinning:
     def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
         """Apply the release's patches. Python that parsed in `upstream` must still parse."""
         trees, pins = apply_all(
-            unpatched, self.given.patches, self.recipe, self.subject, self.findings
+            unpatched, self.settings.patches, self.recipe, self.subject, self.findings
         )
         lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.findings)
         lint.list_lfs_pointers(unpatched, self.subject, self.findings)

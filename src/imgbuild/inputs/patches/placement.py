@@ -1,7 +1,7 @@
-"""Finds where each hunk of a diff belongs, and says when the evidence does not settle it.
+"""Finds where each hunk of a diff belongs, and reports when the evidence is not conclusive.
 
-Git takes the nearest place that fits, which may be a twin of the one that was meant. A line
-number is no evidence, since added lines can move a twin onto it.
+Git takes the nearest place that fits, which may be a twin: similar text elsewhere in the file. A
+line number is no evidence, since added lines can move a twin onto it.
 """
 
 import re
@@ -16,7 +16,7 @@ from imgbuild.inputs.patches.unified import FileDiff, Hunk, Side
 
 _ADVICE = "Make the diff again with context, as with 'git diff -U3'."
 _DEFINITION = re.compile(rb"(class|struct|def|async def) \w|[\w:<>*& ]+ [*&]?[\w:]+\(")
-"""A heading that names a class or a function. Any other is only the line that was above."""
+"""Matches a hunk's heading that names a class or function. Any other is just an earlier line."""
 
 
 class Change(NamedTuple):
@@ -28,7 +28,7 @@ class Change(NamedTuple):
 
 
 def can_place(file: FileDiff) -> bool:
-    """Whether its hunks change lines of a file that exists before and after."""
+    """Return whether a diff's hunks change lines of a file that exists before and after."""
     if file.adds or file.deletes or not file.hunks:
         return False
     # A lone `@@ -0,0` with neither time nor hash is how several tools write a new file.
@@ -37,12 +37,13 @@ def can_place(file: FileDiff) -> bool:
 
 
 def split_lines(content: bytes) -> list[bytes]:
-    """Unlike `splitlines`, which also ends a line at a carriage return."""
+    """Split into lines with their ends. Unlike `splitlines`, a carriage return ends no line."""
     *lines, last = content.split(b"\n")
     return [line + b"\n" for line in lines] + ([last] if last else [])
 
 
 def places(lines: list[bytes], wanted: list[bytes]) -> list[int]:
+    """Return each index at which `lines` holds the `wanted` lines."""
     starts = (start for start, line in enumerate(lines) if wanted and line == wanted[0])
     return [start for start in starts if lines[start : start + len(wanted)] == wanted]
 
@@ -66,46 +67,51 @@ class Placement:
         ]
 
     def as_one_hunk(self) -> FileDiff:
-        """The same change as one hunk over the whole file, which leaves git no choice."""
+        """Return the same change as one hunk over the whole file, which leaves git no choice."""
         result: list[bytes] = []
-        done = 0
+        copied_to = 0
         placed = zip(self.starts, self.changes, strict=True)
         for start, change in sorted(placed, key=lambda pair: pair[0]):
-            if start < done:
+            if start < copied_to:
                 raise Drifted(f"two hunks fit the same lines at {self.path}:{start + 1}")
-            result += self.lines[done:start] + change.after.lines
-            done = start + len(change.before.lines)
-        result += self.lines[done:]
+            result += self.lines[copied_to:start] + change.after.lines
+            copied_to = start + len(change.before.lines)
+        result += self.lines[copied_to:]
         if not all(line.endswith(b"\n") for line in result[:-1]):
             raise Drifted(f"{self.path} does not end as the diff expects. {_ADVICE}")
-        whole = _hunk(result, self.lines) if self.reverse else _hunk(self.lines, result)
+        whole = _whole_hunk(result, self.lines) if self.reverse else _whole_hunk(self.lines, result)
         return replace(self.file, hunks=[whole])
 
     @cached_property
     def starts(self) -> list[int]:
-        """Where each hunk goes. A place that is only the likeliest adds to `doubts`."""
+        """The index of the line at which each hunk goes. An uncertain place adds to `doubts`."""
         blobs = self.file.blobs
         before, after = (blobs[::-1] if self.reverse else blobs) if blobs else (None, None)
-        # The text must agree with the hash, since a diff that was edited keeps its old hashes.
-        if before and self.blob.startswith(before) and self._holds(c.before for c in self.changes):
+        # If the diff has this very file's hash, its line numbers are right. The text is checked
+        # too, since a diff that was edited keeps its old hashes.
+        if (
+            before
+            and self.blob.startswith(before)
+            and self._in_place(c.before for c in self.changes)
+        ):
             return [change.before.start for change in self.changes]
-        if after and self.blob.startswith(after) and self._holds(c.after for c in self.changes):
+        if after and self.blob.startswith(after) and self._in_place(c.after for c in self.changes):
             raise Drifted(f"{self.path} has the change already")
         starts: list[int] = []
         for change in self.changes:
             choices = self._choices(change)
             free = [start for start in choices if start not in starts] or choices
             starts.append(min(free, key=partial(_distance, change)))
-        self._check(starts)
+        self._add_doubts(starts)
         return starts
 
     @property
     def moved(self) -> int:
-        """The lines between where the hunks are stated and where they go, in all."""
+        """The total distance, in lines, between where the hunks are stated and where they go."""
         return sum(map(_distance, self.changes, self.starts))
 
-    def _holds(self, sides: Iterable[Side]) -> bool:
-        """Whether each of these is at its stated line."""
+    def _in_place(self, sides: Iterable[Side]) -> bool:
+        """Return whether the file has each of these sides at its stated line."""
         return all(
             start <= len(self.lines) and self.lines[start : start + len(lines)] == lines
             for start, lines in sides
@@ -114,22 +120,27 @@ class Placement:
     def _name(self, change: Change) -> str:
         return f"the hunk for {self.path}:{change.hunk.old.start + 1}"
 
-    def _is_headed(self, change: Change, start: int) -> bool:
+    def _is_under_heading(self, change: Change, start: int) -> bool:
+        """Return whether a place is inside the function or class that the hunk's heading names."""
         return is_under(self.lines, start, change.hunk.heading)
 
     def _choices(self, change: Change) -> list[int]:
-        """The places where it fits. Those under its heading rule out the others."""
+        """Return the places where a hunk fits. If some are under its heading, return only those."""
         if change.before.lines:
             fits = self._fits(change)
-            return [start for start in fits if self._is_headed(change, start)] or fits
-        # An insertion has only its number. In reverse it is a deletion, which leaves no trace.
+            return [start for start in fits if self._is_under_heading(change, start)] or fits
+        # An insertion with no context has only its line number. In reverse it is a deletion, which
+        # leaves no trace.
         if self.reverse or self.file.blobs or change.before.start > len(self.lines):
             cause = "adds lines and has no context, and the file has changed"
             raise Drifted(f"{self._name(change)} {cause} since the diff was made. {_ADVICE}")
         return [change.before.start]
 
     def _fits(self, change: Change) -> list[int]:
-        """The places that have its text. As in git, one that was at an end must stay there."""
+        """Return the places that have a hunk's text, or raise `Drifted` if there is none.
+
+        As in git, a hunk that was at the start or end of the file must stay there.
+        """
         wanted, hunk = change.before.lines, change.hunk
         fits = places(self.lines, wanted)
         cause = ""
@@ -144,9 +155,11 @@ class Placement:
         near = "" if self.reverse else nearest(self.path, b"".join(self.lines), b"".join(wanted))
         raise Drifted(f"{self._name(change)} does not fit{cause}\n{near}")
 
-    def _check(self, starts: list[int]) -> None:
+    def _add_doubts(self, starts: list[int]) -> None:
+        """Add a doubt for each hunk whose place may be the wrong one."""
         placed = list(zip(self.changes, starts, strict=True))
-        # A place that one hunk takes is no rival of another.
+        # Blank out the places that the hunks take, so that one hunk's place is no rival for
+        # another.
         others = list(self.lines)
         for change, start in placed:
             others[start : start + len(change.before.lines)] = [b"\n"] * len(change.before.lines)
@@ -159,28 +172,37 @@ class Placement:
                 self.doubts.append(f"{self._name(change)} {verb} line {start + 1}, but {doubt}")
 
     def _twin(self, change: Change, start: int, placed: list[tuple[Change, int]]) -> str:
-        """Hunks that make the same change may take their places in any order."""
+        """Return a doubt if a hunk also fits elsewhere or is not under its heading, or else "".
+
+        Hunks that make the same change may take their places in any order.
+        """
         choices = self._choices(change)
         alike = {at for other, at in placed if other.after.lines == change.after.lines}
         if set(choices) - alike:
             return f"it fits at lines {', '.join(str(at + 1) for at in choices[:10])}"
         heading = change.hunk.heading
-        if _DEFINITION.match(heading) and not self._is_headed(change, start):
+        if _DEFINITION.match(heading) and not self._is_under_heading(change, start):
             return f"that is not under `{heading.decode(errors='replace')}`"
         return ""
 
     def _opposite(self, change: Change, start: int) -> str:
-        """Where both sides of a hunk are in the file, either may be the twin."""
+        """Return a doubt if the file also has the other side of a hunk, or else "".
+
+        Either of the two places may then be the twin.
+        """
         before, after = change.before.lines, change.after.lines
         rivals = places(self.lines, after)
         if set(before) - set(after):  # Its own text may hold the shorter side.
             rivals = [at for at in rivals if not start <= at <= start + len(before) - len(after)]
-        if line := self._first(change, start, rivals):
+        if line := self._first_rival(change, start, rivals):
             return f"line {line} has its {'old text' if self.reverse else 'result already'}"
         return ""
 
     def _near_twin(self, change: Change, start: int, others: list[bytes]) -> str:
-        """The place that was meant may have been reworded, so that only its twin still fits."""
+        """Return a doubt if the file has text that is nearly a hunk's, or else "".
+
+        The intended place may have been reworded, so that only its twin still fits.
+        """
         hunk = change.hunk
         old, new = b"".join(hunk.old.lines), b"".join(hunk.new.lines)
         if hunk.has_context:
@@ -191,21 +213,24 @@ class Placement:
             return "it deletes lines and has no context"
         else:
             rivals = reworded(others, old) + reworded(others, new)
-        if line := self._first(change, start, rivals):
+        if line := self._first_rival(change, start, rivals):
             return f"the text at line {line} is so alike that it may be the place that was meant"
         return ""
 
-    def _first(self, change: Change, start: int, rivals: list[int]) -> int:
-        """The line number of the first rival that the hunk's heading does not rule out, or 0."""
-        is_headed = self._is_headed(change, start)
-        return next((at + 1 for at in rivals if not is_headed or self._is_headed(change, at)), 0)
+    def _first_rival(self, change: Change, start: int, rivals: list[int]) -> int:
+        """Return the line number of the first rival that the hunk's heading allows, or 0."""
+        is_headed = self._is_under_heading(change, start)
+        allowed = (at + 1 for at in rivals if not is_headed or self._is_under_heading(change, at))
+        return next(allowed, 0)
 
 
 def _distance(change: Change, start: int) -> int:
     return abs(start - change.before.start)
 
 
-def _hunk(old: list[bytes], new: list[bytes]) -> Hunk:
+def _whole_hunk(old: list[bytes], new: list[bytes]) -> Hunk:
+    """Return a hunk that replaces all the `old` lines of a file with the `new` ones."""
+
     def marked(mark: bytes, line: bytes) -> bytes:
         return mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
 

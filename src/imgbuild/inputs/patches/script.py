@@ -33,9 +33,10 @@ ENVIRONMENT = {
 ALSO_WRITABLE = ("/dev", "/tmp", "/var/tmp")
 _SHOWN_LINES = 20
 _SHOWN_BYTES = 8000
-# Without `set -e`, bash goes on after a command fails. This notes each such command.
-# The ERR trap sees only the end of a pipeline, and `pipefail` would change what the script does, so
-# the DEBUG trap looks at the rest. There, 141 is SIGPIPE, and 1 from grep or diff is an answer.
+# A start-up file for bash, which logs each command that fails: without `set -e`, bash goes on after
+# one. The ERR trap sees only the end of a pipeline, and `pipefail` would change what the script
+# does, so the DEBUG trap looks at the rest. There, 141 (SIGPIPE) is no failure, and nor is 1 from
+# grep, diff or cmp.
 NOTE_FAILURES = """\
 unset BASH_ENV
 _imgbuild_failures=${BASH_SOURCE[0]}.log _imgbuild_seen='' _imgbuild_line=0 _imgbuild_commands=()
@@ -69,11 +70,13 @@ _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing an
 
 @dataclass(frozen=True)
 class Run:
+    """One run of a script."""
+
     code: int | None
-    """None after a timeout."""
+    """Its exit status, or None after a timeout."""
     output: str
     failures: str
-    """A line `STATUS LINE` for each command that bash went on after."""
+    """A line `STATUS LINE` for each command that failed without stopping bash."""
 
     @property
     def tail(self) -> list[str]:
@@ -81,7 +84,10 @@ class Run:
 
 
 def apply(tree: Tree, patch: PatchFile) -> Tree:
-    """The tree after the script."""
+    """Run a script on a copy of the tree, and return the changed tree.
+
+    The script is run twice, to check that the second run changes nothing.
+    """
     name = patch.patch.file
     with tree.objects.store.scratch() as scratch, _bare_python() as python:
         folder = scratch / "tree"
@@ -89,8 +95,8 @@ def apply(tree: Tree, patch: PatchFile) -> Tree:
         with tree.checked_out(folder) as git:
             first = _run(patch, scratch, folder, python)
             check_first(name, first)
-            once = _collect(tree, name, folder, git)
-            if once.entries == tree.entries:
+            patched = _collect(tree, name, folder, git)
+            if patched.entries == tree.entries:
                 raise changed_nothing(first)
             if empty := _empty_folders(tree, folder, git):
                 raise CheckFailed(
@@ -98,17 +104,21 @@ def apply(tree: Tree, patch: PatchFile) -> Tree:
                     "Have the script put a file there, or remove the folder.",
                 )
             second = _run(patch, scratch, folder, python)
-            check_second(name, second, [*_collect(tree, name, folder, git).changes_from(once)])
-    return once
+            check_second(name, second, [*_collect(tree, name, folder, git).changes_from(patched)])
+    return patched
 
 
 def changed_nothing(run: Run) -> Drifted:
-    """Only the release can say whether no change is an error. The script's output may say why."""
-    said = "".join(f"\n{line}" for line in run.tail)
-    return Drifted(f"the script changed nothing{', and said:' if said else ''}{said}")
+    """Return the error for a script that changed nothing, with its output, which may say why.
+
+    It is a `Drifted`, since only the release can say whether that is acceptable.
+    """
+    output = "".join(f"\n{line}" for line in run.tail)
+    return Drifted(f"the script changed nothing{', and said:' if output else ''}{output}")
 
 
 def check_first(name: str, run: Run) -> None:
+    """Raise if a script's first run timed out, failed, or went on after a failed command."""
     _check_time(name, run)
     if run.code:
         how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
@@ -124,7 +134,10 @@ def check_first(name: str, run: Run) -> None:
 
 
 def check_second(name: str, run: Run, changed: list[str]) -> None:
-    """Its status does not count: a script may refuse a tree that it has patched."""
+    """Raise if a script's second run timed out or changed anything.
+
+    Its exit status does not count: a script may refuse a tree that it has already patched.
+    """
     _check_time(name, run)
     if changed:
         raise CheckFailed(
@@ -140,15 +153,16 @@ def _check_time(name: str, run: Run) -> None:
 
 
 def command_for(patch: PatchFile, python: str, script: str) -> list[str]:
+    """Return the command line that runs a script, with Python or with bash."""
     if script.lower().endswith(".py"):
         return [python, script, *patch.patch.args]
     # Bash takes the first line for a comment, and would lose the -e of `#!/bin/bash -e`.
-    first = re.match(r"#!.*\b(?:ba|da)?sh[ \t]+(-.*)", patch.content.decode())
-    return ["bash", *(first[1].split() if first else ()), script, *patch.patch.args]
+    shebang = re.match(r"#!.*\b(?:ba|da)?sh[ \t]+(-.*)", patch.content.decode())
+    return ["bash", *(shebang[1].split() if shebang else ()), script, *patch.patch.args]
 
 
 def _collect(tree: Tree, name: str, folder: Path, git: dict[str, str]) -> Tree:
-    """Every file in the folder, whether or not .gitignore names it."""
+    """Return the tree of every file in the folder, whether or not .gitignore names it."""
     if nested := next(folder.glob("*/**/.git"), None):
         raise CheckFailed(
             f"{name} leaves a git repository in {nested.parent.relative_to(folder)}",
@@ -159,7 +173,7 @@ def _collect(tree: Tree, name: str, folder: Path, git: dict[str, str]) -> Tree:
 
 
 def _empty_folders(tree: Tree, folder: Path, git: dict[str, str]) -> list[str]:
-    """Those that the script made. One whose files it deleted is meant to go."""
+    """Return the empty folders that a script made. One whose files it deleted is meant to go."""
     listing = tree.objects.git("ls-files", "-z", "--others", "--directory", env=git, cwd=folder)
     folders = os.fsdecode(listing.out).split("\0")[:-1]
     return [name for name in folders if not any(path.startswith(name) for path in tree.entries)]
@@ -167,7 +181,10 @@ def _empty_folders(tree: Tree, folder: Path, git: dict[str, str]) -> list[str]:
 
 @contextmanager
 def _bare_python() -> Iterator[Path]:
-    """An environment with no packages, for `python3 -I` too, which reads no `sitecustomize`."""
+    """Yield a virtual environment with no packages.
+
+    The `sitecustomize` hook alone would not hide this machine's packages from `python3 -I`.
+    """
     with tempfile.TemporaryDirectory(prefix="imgbuild-") as name:
         venv.create(name, symlinks=True)
         Path(name, "startup").mkdir()
@@ -177,9 +194,10 @@ def _bare_python() -> Iterator[Path]:
 
 
 def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
-    startup, noted, log = scratch / "startup", scratch / "startup.log", scratch / "output"
+    """Run a script once in `folder`, with a neutral environment and confined writes."""
+    startup, failures, log = scratch / "startup", scratch / "startup.log", scratch / "output"
     startup.write_text(NOTE_FAILURES)
-    noted.write_text("")
+    failures.write_text("")
     script = patch.path.absolute()
     if script.read_bytes() != patch.content:  # Saved with CRLF or a byte-order mark.
         script = scratch / script.name
@@ -204,4 +222,4 @@ def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
         code = child.wait(TIMEOUT)
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _SHOWN_BYTES, 0))
-        return Run(code, file.read().decode(errors="replace"), noted.read_text())
+        return Run(code, file.read().decode(errors="replace"), failures.read_text())

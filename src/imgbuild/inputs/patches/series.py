@@ -20,7 +20,10 @@ RunScript = Callable[[Tree, PatchFile], Tree]
 
 @dataclass(frozen=True)
 class Trees:
-    """A patched tree. The trees on the way to it are not kept, since each lists every file."""
+    """A patched tree, and the means to get back the tree before each patch.
+
+    The earlier trees themselves are not kept, since each lists every file.
+    """
 
     result: Tree
     undo: tuple[Mapping[str, Entry | None], ...] = ()
@@ -40,11 +43,14 @@ def apply_one(
     *,
     is_installed: bool = False,
 ) -> Outcome:
-    """`package` is the import name, if the tree is the inside of an installed package."""
+    """Apply one patch, and return its outcome.
+
+    `package` is the import name, if the tree is the inside of an installed package.
+    """
     patch = file.patch
     if patch.only_when and not _is_wanted(tree, patch):
         return Outcome(tree, "skipped")
-    own = file.edit_list.obsolete_when if file.edit_list else None
+    list_obsolete_when = file.edit_list.obsolete_when if file.edit_list else None
     try:
         if patch.kind == "diff":
             result = diff.apply(tree, file, package, is_installed=is_installed or bool(package))
@@ -55,14 +61,15 @@ def apply_one(
     except Drifted as drift:
         if patch.kind == "script" and _holds(tree, patch.present_when):
             return Outcome(tree, "present")
-        if _holds(tree, patch.obsolete_when or own):
+        if _holds(tree, patch.obsolete_when or list_obsolete_when):
             return Outcome(tree, "obsolete")
         may_skip = patch.optional or (patch.kind == "script" and patch.may_skip)
         return Outcome(tree, "skipped" if may_skip else "drifted", str(drift))
     if result.tree.entries != tree.entries:
         return Outcome(result.tree, "applied", guesses=result.guesses)
-    is_shown = _holds(tree, patch.obsolete_when or own)
-    return Outcome(tree, "present", guesses=() if is_shown else result.guesses)
+    # The patch seems to be present. If `obsolete_when` confirms that, no guess is needed.
+    is_confirmed = _holds(tree, patch.obsolete_when or list_obsolete_when)
+    return Outcome(tree, "present", guesses=() if is_confirmed else result.guesses)
 
 
 def apply_all(
@@ -76,57 +83,58 @@ def apply_all(
     *,
     is_installed: bool = False,
 ) -> tuple[Trees, tuple[PatchPin, ...]]:
+    """Apply patches in order and report each. Return the trees and the patches' pins."""
     undo: list[Mapping[str, Entry | None]] = []
     tried: list[tuple[PatchFile, Outcome]] = []
-    matching: set[str] = set()
+    used_excludes: set[str] = set()
     for patch in patches:
         try:
             env = recipe.release.patch_environment(patch)
             file = read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
             outcome = apply_one(tree, file, package, run_script, is_installed=is_installed)
             was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.reason)
-            matching.update(
-                diff.matching_excludes(tree, file, package) if was_read else patch.exclude
-            )
+            patterns = diff.matching_excludes(tree, file, package) if was_read else patch.exclude
+            used_excludes.update(patterns)
         except Error as error:
             findings.fail(Subject(owner, "patch", patch.name), error)
-            matching.update(patch.exclude)
+            used_excludes.update(patch.exclude)
             undo.append({})
             continue
         undo.append(tree.changes_from(outcome.tree))
+        # To save memory, keep only the files that the patch's verdict looks at.
         guessed = outcome.tree.only({guess.path for guess in outcome.guesses})
-        tried.append((file, outcome._replace(tree=guessed)))  # All that its verdict looks at.
+        tried.append((file, outcome._replace(tree=guessed)))
         tree = outcome.tree
     # A fault is looked for in the last tree, since a later patch may fix it in another way.
     verdicts = Verdicts(recipe, owner, tree, findings)
     pins = tuple(verdicts.pin(file, outcome) for file, outcome in tried)
     # A series gives its `exclude` to every diff, so a pattern need not match in each.
     for file, _ in tried:
-        for pattern in sorted({*file.patch.exclude} - matching):
-            matching.add(pattern)
+        for pattern in sorted({*file.patch.exclude} - used_excludes):
+            used_excludes.add(pattern)
             message = f"'exclude' has '{pattern}', which matches no file of the diff or the tree"
-            findings.fail(
-                Subject(owner, "patch", file.patch.name),
-                BadInput(message, "Correct it, or remove it."),
-            )
+            subject = Subject(owner, "patch", file.patch.name)
+            findings.fail(subject, BadInput(message, "Correct it, or remove it."))
     return Trees(tree, tuple(undo)), pins
 
 
 def _is_wanted(tree: Tree, patch: Patch) -> bool:
-    wanted = patch.only_when
-    assert wanted
-    # The entries of built-in patches in earlier revisions, and copies of them, lack the key.
-    may_be_missing = wanted.may_be_missing or (
+    """Return whether a patch's `only_when` holds. Raise if its file is missing unexpectedly."""
+    condition = patch.only_when
+    assert condition
+    # Earlier revisions, and copies of them, list built-in patches without `may_be_missing`.
+    may_be_missing = condition.may_be_missing or (
         patch.file.startswith("images/") and (LIBRARY / patch.file).is_file()
     )
-    if not may_be_missing and tree.read_through_links(wanted.file) is None:
+    if not may_be_missing and tree.read_through_links(condition.file) is None:
         raise BadInput(
-            f"'only_when' cannot be tested: {no_file(tree, wanted.file)}",
+            f"'only_when' cannot be tested: {no_file(tree, condition.file)}",
             "Correct its 'file'. If only some versions have it, add 'may_be_missing: true'.",
         )
-    return _holds(tree, wanted)
+    return _holds(tree, condition)
 
 
 def _holds(tree: Tree, condition: Condition | None) -> bool:
+    """Return whether a condition is given, and its file contains its text."""
     content = tree.read_through_links(condition.file) if condition else None
     return bool(condition and content and condition.contains.encode() in content)

@@ -1,4 +1,4 @@
-"""How many leading folders to take from a diff's paths, where the release does not say."""
+"""Works out how many leading folders to strip from a diff's paths, where `strip` is not set."""
 
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -13,20 +13,27 @@ def stripped(name: str, strip: int) -> str:
 
 
 def find_strip(tree: Tree, files: list[FileDiff], diff: str, package: str | None) -> int:
-    """`package` is the import name, if the tree is the inside of an installed package."""
-    usual = int(_is_sided(files))
-    # A hunk's text checks the choice. Nothing checks it for an added or renamed file.
+    """Return the number of folders to strip: the one with which most edited files exist.
+
+    `package` is the import name, if the tree is the inside of an installed package.
+    """
+    usual = int(_has_side_prefixes(files))
+    # Only edited files count, since a hunk's text will reveal a wrong choice. Nothing would reveal
+    # it for an added or renamed file.
     edited = [name for file in files if _is_edited(file) for name in file.names]
     choices = [usual, *range(max((name.count("/") + 1 for name in edited), default=0))]
     strip = max(choices, key=lambda n: _count_files(tree, edited, n))
     if not _count_files(tree, edited, strip):
-        strip = _by_folders(tree, files, diff, package, usual)
+        strip = _strip_by_folders(tree, files, diff, package, usual)
     _check_one_tree(files, diff, usual, strip)
     return strip
 
 
 def _check_one_tree(files: list[FileDiff], diff: str, usual: int, strip: int) -> None:
-    """Taking `python/` from one path would also take `docs/` from another."""
+    """Raise if the stripped folders differ between a diff's files.
+
+    Stripping `python/` from one path would also strip `docs/` from another.
+    """
 
     def top(file: FileDiff) -> list[str]:
         return file.target.split("/")[usual:strip]
@@ -40,8 +47,8 @@ def _check_one_tree(files: list[FileDiff], diff: str, usual: int, strip: int) ->
         )
 
 
-def _is_sided(files: list[FileDiff]) -> bool:
-    """Whether each path starts with a folder that stands for its side, such as `a/` and `b/`."""
+def _has_side_prefixes(files: list[FileDiff]) -> bool:
+    """Return whether each path starts with a prefix for its side, such as `a/` and `b/`."""
     for file in files:
         if moved := file.git.get("rename from") or file.git.get("copy from"):
             return file.old.count("/") > moved.count("/")
@@ -56,6 +63,7 @@ def _is_sided(files: list[FileDiff]) -> bool:
 
 
 def _is_edited(file: FileDiff) -> bool:
+    """Return whether a diff changes lines of an existing file, rather than adds or deletes one."""
     is_whole = len(file.hunks) == 1 and not all(
         side.start or side.lines for side in (file.hunks[0].old, file.hunks[0].new)
     )
@@ -66,16 +74,19 @@ def _count_files(tree: Tree, names: Iterable[str], strip: int) -> int:
     return sum(stripped(name, strip) in tree.entries for name in names)
 
 
-def _by_folders(
+def _strip_by_folders(
     tree: Tree, files: list[FileDiff], diff: str, package: str | None, usual: int
 ) -> int:
-    """For a diff that edits no file of the tree, the folders that exist are all the evidence."""
+    """Return the number to strip for a diff that edits no file of the tree.
+
+    The only evidence is which folders exist. Raise if that is ambiguous.
+    """
     folders = {str(parent) for path in tree.entries for parent in PurePosixPath(path).parents}
     first = next((file for file in files if package in file.target.split("/")[:-1]), files[0])
     parts = first.target.split("/")
 
     def depth(strip: int) -> int:
-        """How many of the path's folders exist."""
+        """Return how many of the path's folders exist."""
         return sum("/".join(parts[strip:end]) in folders for end in range(strip + 1, len(parts)))
 
     if package in parts[usual:-1]:

@@ -1,4 +1,4 @@
-"""Tells a place from its twins: text that is like it, elsewhere in the same file."""
+"""Finds the twins of a place in a file: similar text, which a patch could be mistaken to mean."""
 
 import re
 from collections import Counter
@@ -13,25 +13,29 @@ _DISTINCTIVE = 8
 
 
 def is_under(lines: list[bytes], start: int, heading: bytes) -> bool:
-    """Whether a line is in the function or class that a hunk's `@@` line names.
+    """Return whether a line is in the function or class that a hunk's `@@` line names.
 
     Only the name counts, since arguments change. Git leaves out a heading's indent.
     """
     name = _NAME.findall(heading)[0]
-    least = None
+    depth = None
+    # Walk up through the enclosing lines: each is indented less than the one before.
     for line in reversed(lines[:start] if name else ()):
-        if not (opening := _OPENING.match(line)) or (least is not None and opening.end() >= least):
+        if not (opening := _OPENING.match(line)) or (depth is not None and opening.end() >= depth):
             continue
-        least = opening.end()
-        if line.startswith(name, least):
+        depth = opening.end()
+        if line.startswith(name, depth):
             return True
-        if not least:
+        if not depth:
             break
     return False
 
 
 def near_twins(lines: list[bytes], wanted: list[bytes]) -> list[int]:
-    """Where most of some lines are together: all but one, or all but a quarter."""
+    """Return the places where most of the `wanted` lines occur together.
+
+    That means all but one, or all but a quarter.
+    """
     needed = Counter(line.strip() for line in wanted if _WORD.search(line))
     total = needed.total()
     enough = max(total - max(total // 4, 1), 1)
@@ -46,7 +50,10 @@ def near_twins(lines: list[bytes], wanted: list[bytes]) -> list[int]:
 
 
 def reworded(lines: list[bytes], text: bytes) -> list[int]:
-    """Where a text may be in other words: half of a few words are together, or most of many."""
+    """Return the lines at which a text may occur in other words.
+
+    That means half of its words together for a short text, and two thirds for a long one.
+    """
     wanted = _WORD.findall(text)
     needed = set(wanted)
     enough = max(len(needed) - max(len(needed) // 3, 2), (len(needed) + 1) // 2)
@@ -61,7 +68,7 @@ def reworded(lines: list[bytes], text: bytes) -> list[int]:
 
 
 def weak_evidence(old: bytes, new: bytes) -> str:
-    """Why `new`, found without context, would not show that `old` was replaced. Or nothing."""
+    """Return why finding `new` with no context would not prove that `old` was replaced, or ""."""
     if new.strip() in old:
         return "that is only a part of the old text, and the rest may have been reworded"
     words = set(_WORD.findall(new))

@@ -35,7 +35,7 @@ _OTHER_FORMAT = re.compile(
 
 
 class Side(NamedTuple):
-    """The lines of a hunk before or after, with their line ends."""
+    """The lines of a hunk before or after the change, with their line ends."""
 
     start: int
     """The number of lines above them."""
@@ -48,7 +48,7 @@ class Hunk:
     new: Side
     text: bytes
     heading: bytes = b""
-    """What follows the numbers of its `@@` line: the function or class that it is in."""
+    """The text after the numbers of its `@@` line: the function or class that it is in."""
     has_context: bool = False
     """Whether an unchanged line comes first or last."""
     has_context_below: bool = False
@@ -56,6 +56,8 @@ class Hunk:
 
 @dataclass
 class FileDiff:
+    """The changes to one file. `line` is where they start in the diff."""
+
     line: int
     old: str = ""
     new: str = ""
@@ -85,9 +87,9 @@ class FileDiff:
 
     @property
     def blobs(self) -> tuple[str, str] | None:
-        """The starts of the hashes of the file before and after."""
-        found = re.match(r"([0-9a-f]+)\.\.([0-9a-f]+)", self.git.get("index", ""))
-        return (found[1], found[2]) if found else None
+        """The abbreviated hashes of the file before and after, if the diff gives them."""
+        match = re.match(r"([0-9a-f]+)\.\.([0-9a-f]+)", self.git.get("index", ""))
+        return (match[1], match[2]) if match else None
 
     @property
     def text(self) -> bytes:
@@ -97,7 +99,7 @@ class FileDiff:
 @dataclass
 class Diff:
     commits: list[list[FileDiff]] = field(default_factory=list)
-    """Each applies to the result of the one before."""
+    """Groups of files. Each group applies to the result of the one before."""
 
     @property
     def files(self) -> list[FileDiff]:
@@ -105,6 +107,7 @@ class Diff:
 
 
 def read(content: bytes, name: str) -> Diff:
+    """Parse a diff. Raise `BadInput` for anything that git would skip or misread."""
     diff = _Reader(content, name).read()
     if not diff.commits:
         raise BadInput(f"{name} cannot be read as a diff: it changes no file", REMAKE)
@@ -112,50 +115,61 @@ def read(content: bytes, name: str) -> Diff:
 
 
 class _Reader:
+    """A parser that moves through a diff's lines."""
+
     def __init__(self, content: bytes, name: str) -> None:
         self.name = name
         self.lines = content.removesuffix(b"\n").split(b"\n")
-        self.at = 0
+        self.position = 0
         self.diff = Diff()
         self.in_message = True
+        """Whether the position is in free text, such as a commit message."""
         self.written: set[str] = set()
+        """The files that the current group writes."""
 
     def read(self) -> Diff:
-        while self.at < len(self.lines):
+        while self.position < len(self.lines):
             if self._peek().startswith(b"diff --git ") or self._at_names():
                 self._add(self._file())
             else:
                 self._other_line(self._peek().rstrip())
-                self.at += 1
+                self.position += 1
         return self.diff
 
     def _peek(self, ahead: int = 0) -> bytes:
-        return self.lines[self.at + ahead] if self.at + ahead < len(self.lines) else b""
+        return self.lines[self.position + ahead] if self.position + ahead < len(self.lines) else b""
 
     def _take(self) -> bytes:
-        self.at += 1
-        return self.lines[self.at - 1]
+        self.position += 1
+        return self.lines[self.position - 1]
 
     def _at_names(self) -> bool:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
     def _error(self, message: str, advice: str = REMAKE, line: int = 0) -> BadInput:
-        return BadInput(f"{self.name}:{line or self.at + 1}: {message}", advice)
+        return BadInput(f"{self.name}:{line or self.position + 1}: {message}", advice)
 
     def _add(self, file: FileDiff) -> None:
-        """Git writes files last, so a file that one run changes and then deletes comes back."""
+        """Add a file to the current group, or start a new group.
+
+        A file that the group has already written starts a new one. Git writes files last, so a file
+        that one run changes and then deletes would come back.
+        """
         commits = self.diff.commits
         source = file.names[0] if "rename from" in file.git else file.target
-        if self.in_message or _unsided(source) in self.written:
+        if self.in_message or _without_prefix(source) in self.written:
             commits.append([])
             self.written = set()
         if not file.deletes:
-            self.written.add(_unsided(file.target))
+            self.written.add(_without_prefix(file.target))
         commits[-1].append(file)
         self.in_message = False
 
     def _other_line(self, line: bytes) -> None:
-        """A commit message may hold anything. After a hunk, nothing may look like a change."""
+        """Check a line that belongs to no file's diff.
+
+        A commit message may hold almost anything. After a hunk, nothing may look like a change.
+        """
         is_signature = line == b"--" and not self._peek(1).startswith((b"+", b"-", b" ", b"@"))
         if left_out := _LEFT_OUT.fullmatch(line):
             self._left_out(line, left_out[str(left_out.lastgroup)])
@@ -173,6 +187,7 @@ class _Reader:
             raise self._error(message, f"Correct the counts in the '@@' line. {REMAKE}")
 
     def _left_out(self, line: bytes, path: bytes) -> None:
+        """Raise for a change that the diff mentions but does not hold."""
         if _LEFTOVER.fullmatch(path):  # What a tool left behind is no part of the change.
             return
         is_binary = line.startswith(b"Binary")
@@ -182,11 +197,12 @@ class _Reader:
         )
 
     def _file(self) -> FileDiff:
-        file = FileDiff(self.at + 1)
+        """Parse the header and the hunks of one file."""
+        file = FileDiff(self.position + 1)
         if self._peek().startswith(b"diff --git "):
             self._git_header(file)
         if self._peek().rstrip() == b"GIT binary patch":
-            while self.at < len(self.lines) and _BINARY_DATA.fullmatch(self._peek().rstrip()):
+            while self.position < len(self.lines) and _BINARY_DATA.fullmatch(self._peek().rstrip()):
                 file.header.append(self._take().rstrip())
             file.header.append(b"")
         elif self._at_names():
@@ -204,8 +220,8 @@ class _Reader:
     def _git_header(self, file: FileDiff) -> None:
         file.header.append(self._take().rstrip())
         file.git["diff"] = os.fsdecode(file.header[0].removeprefix(b"diff --git "))
-        while found := _GIT_HEADER.fullmatch(self._peek().rstrip()):
-            file.git[found[1].decode()] = os.fsdecode(found[2])
+        while match := _GIT_HEADER.fullmatch(self._peek().rstrip()):
+            file.git[match[1].decode()] = os.fsdecode(match[2])
             file.header.append(self._take().rstrip())
         file.old, file.new = _git_names(file.git)
         if any(re.search(r"^(index \S+|.* mode) 160000$", os.fsdecode(h)) for h in file.header):
@@ -213,6 +229,7 @@ class _Reader:
             raise self._error(f"a diff cannot pin the submodule {file.target}", advice, file.line)
 
     def _names(self, file: FileDiff) -> None:
+        """Parse the `---` and `+++` lines."""
         lines = [re.sub(rb" +\t", b"\t", self._take()).rstrip() for _ in ("---", "+++")]
         file.old, old_time = _name_and_time(lines[0])
         file.new, new_time = _name_and_time(lines[1])
@@ -223,7 +240,8 @@ class _Reader:
         file.header += [line if b"\t" in line or old_time else line + b"\t" for line in lines]
 
     def _hunk(self) -> Hunk:
-        first = self.at
+        """Parse one hunk, taking as many lines as its header counts."""
+        first = self.position
         header = _HUNK.match(self._take())
         assert header
         old_start, old_count, new_start, new_count = (int(n or 1) for n in header.groups())
@@ -234,20 +252,20 @@ class _Reader:
         while (len(old), len(new)) != (old_count, new_count):
             mark = self._peek()[:1]
             is_over = len(old) > old_count or len(new) > new_count
-            if is_over or mark not in sides or self.at == len(self.lines):
-                has = f"{len(old)} old and {len(new)} new lines up to line {self.at}"
-                message = f"the hunk has {has}, but its header says {old_count} and {new_count}"
+            if is_over or mark not in sides or self.position == len(self.lines):
+                actual = f"{len(old)} old and {len(new)} new lines up to line {self.position}"
+                message = f"the hunk has {actual}, but its header says {old_count} and {new_count}"
                 raise self._error(message, line=first + 1)
             line = self._take()[1:] + b"\n"
             if self._peek().startswith(b"\\ "):  # No newline at end of file.
-                self.at += 1
+                self.position += 1
                 line = line[:-1]
             marks.append(mark)
             for side in sides[mark]:
                 side.append(line)
         if _CHANGES.isdisjoint(marks):
             raise self._error("the hunk changes nothing", line=first + 1)
-        text = b"\n".join([*self.lines[first : self.at], b""])
+        text = b"\n".join([*self.lines[first : self.position], b""])
         has_context = not _CHANGES.issuperset((marks[0], marks[-1]))
         heading = self.lines[first][header.end() :].strip()
         before, after = _side(old_start, old), _side(new_start, new)
@@ -255,37 +273,41 @@ class _Reader:
 
 
 def _side(start: int, lines: list[bytes]) -> Side:
-    """A header gives the first line, or for no lines the one above."""
+    """Return a side from a header's line number: its first line, or if empty the line above."""
     return Side(max(start - 1, 0) if lines else start, lines)
 
 
 def _is_whole_without_hunks(file: FileDiff) -> bool:
-    """A rename, copy or change of mode needs no hunk, and nor does an empty file."""
+    """Return whether a diff needs no hunk: a rename, a copy, a change of mode or an empty file."""
     if file.blobs:
+        # Zeros stand for no file, and e69de29 is the hash of an empty one.
         return all(not blob.strip("0") or blob.startswith("e69de29") for blob in file.blobs)
     is_moved = file.git.get("similarity index", "100%") == "100%"
     return is_moved and len(file.git) > 1
 
 
 def _is_epoch(time: str) -> bool:
-    """The time that `diff -N` gives a missing file, in any time zone."""
+    """Return whether a time is the one that `diff -N` gives a missing file, in any time zone."""
     return re.match(r"1970-01-01 |1969-12-31 ", time) is not None
 
 
-def _unsided(name: str) -> str:
+def _without_prefix(name: str) -> str:
     return re.sub(r"^[ab]/", "", name)
 
 
 def _name_and_time(header: bytes) -> tuple[str, str]:
     name, _, time = os.fsdecode(header[4:]).partition("\t")
-    if not time and (found := _TIME.search(name)):
-        name = name[: found.start()]
-        time = found[1]
+    if not time and (match := _TIME.search(name)):
+        name = name[: match.start()]
+        time = match[1]
     return _unquote(name), time
 
 
 def _git_names(git: dict[str, str]) -> tuple[str, str]:
-    """The two names of `diff --git`. Either may hold spaces."""
+    """Return the two names of a `diff --git` line.
+
+    Either may hold spaces, so each space is tried as the separator until the names agree.
+    """
     both = git["diff"]
     moved_to = _unquote(git.get("rename to") or git.get("copy to") or "")
     moved_from = _unquote(git.get("rename from") or git.get("copy from") or "")
@@ -301,8 +323,9 @@ def _git_names(git: dict[str, str]) -> tuple[str, str]:
 
 
 def _unquote(name: str) -> str:
+    """Undo git's C-style quoting of a file name."""
     if len(name) < 2 or not (name.startswith('"') and name.endswith('"')):
         return name
     escape = re.compile(rb'\\([0-3][0-7]{2}|[abfnrtv"\\])')
     inner = os.fsencode(name[1:-1])
-    return os.fsdecode(escape.sub(lambda found: codecs.escape_decode(found[0])[0], inner))
+    return os.fsdecode(escape.sub(lambda match: codecs.escape_decode(match[0])[0], inner))

@@ -1,4 +1,4 @@
-"""Decides whether a build may go on with what came of each patch, and reports it."""
+"""Decides whether a build may go on with the outcome of each patch, and reports it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,15 +20,19 @@ _SHOWN_GUESSES = 10
 
 
 class Outcome(NamedTuple):
+    """The result of trying one patch."""
+
     tree: Tree
     state: PatchState
     reason: str = ""
-    """Why it did not fit."""
+    """Why the patch did not fit."""
     guesses: tuple[Guess, ...] = ()
 
 
 @dataclass(frozen=True)
 class Verdicts:
+    """Judges the patches of one source, dependency or package."""
+
     recipe: Recipe
     owner: str
     result: Tree
@@ -36,6 +40,7 @@ class Verdicts:
     findings: Findings
 
     def pin(self, file: PatchFile, outcome: Outcome) -> PatchPin:
+        """Report a patch's outcome, and return its pin."""
         patch = file.patch
         subject = Subject(self.owner, "patch", patch.name)
         for warning in file.warnings:
@@ -44,17 +49,22 @@ class Verdicts:
         is_left_out = bool(outcome.reason) or state == "skipped"
         is_unproven = state == "present" and outcome.guesses
         if (fault := faults().get(patch.file)) and (is_left_out or is_unproven):
-            state = self._fix(subject, patch, fault, outcome)
+            state = self._judge_built_in_fix(subject, patch, fault, outcome)
         elif outcome.guesses:
-            self._guessed(subject, file, outcome)
+            self._report_guesses(subject, file, outcome)
         elif is_left_out:
-            self._left_out(subject, patch, outcome)
+            self._report_left_out(subject, patch, outcome)
         else:
             self.findings.ok(subject, state)
         return PatchPin(name=patch.name, sha256=file.sha256, state=state)
 
-    def _fix(self, subject: Subject, patch: Patch, fault: Fault, outcome: Outcome) -> PatchState:
-        """A built-in fix may be left out only if its fault is not there, `optional` or not."""
+    def _judge_built_in_fix(
+        self, subject: Subject, patch: Patch, fault: Fault, outcome: Outcome
+    ) -> PatchState:
+        """Return the state of a built-in fix that was left out, or that only seems present.
+
+        That is allowed only if the tree does not have the fault, even for an `optional` patch.
+        """
         if not fault.is_in(self.result, self.recipe.release.cuda_arch):
             state: PatchState = "present" if outcome.state == "present" else "skipped"
             self.findings.ok(subject, f"{state}, and the tree does not have its fault")
@@ -71,7 +81,8 @@ class Verdicts:
         self.findings.fail(subject, CheckFailed("\n".join(lines), advice))
         return "drifted"
 
-    def _guessed(self, subject: Subject, file: PatchFile, outcome: Outcome) -> None:
+    def _report_guesses(self, subject: Subject, file: PatchFile, outcome: Outcome) -> None:
+        """Raise a doubt for a patch whose place was guessed."""
         patch = file.patch
         message = "\n".join(guess.message for guess in outcome.guesses[:_SHOWN_GUESSES])
         advice = f"Look at '{self._checkout} --edit {patch.name}'."
@@ -79,22 +90,22 @@ class Verdicts:
             advice += " Its 'git diff' has the files' hashes, which leave no doubt."
         else:
             advice += " If the tree has the change, drop the patch, or give it 'obsolete_when'."
-        # The case names these very files, so that accepting it does not cover the next guess.
+        # The case hashes the patch and these very files, so accepting it covers no later guess.
         entries = [outcome.tree.entries.get(guess.path) for guess in outcome.guesses]
         case = f"{patch.name}@{hashing.digest(file.sha256, entries)[:8]}"
         self.findings.doubt(Doubt("patch", case), subject, message, advice)
 
-    def _left_out(self, subject: Subject, patch: Patch, outcome: Outcome) -> None:
+    def _report_left_out(self, subject: Subject, patch: Patch, outcome: Outcome) -> None:
+        """Report a patch that was skipped or has drifted."""
         reason = outcome.reason
         advice = f"Refresh {patch.file} from '{self._checkout}', or drop it."
         if patch.kind == "script":
             advice = "If it skips on purpose, give it 'may_skip: true'. If not, fix or drop it."
         if outcome.state == "drifted":
             self.findings.fail(subject, CheckFailed(f"drifted: {reason}", advice))
-        elif (wanted := patch.only_when) and not reason:
-            self.findings.ok(
-                subject, f"skipped, as {wanted.file} does not contain '{wanted.contains}'"
-            )
+        elif (condition := patch.only_when) and not reason:
+            detail = f"skipped, as {condition.file} does not contain '{condition.contains}'"
+            self.findings.ok(subject, detail)
         elif patch.kind == "script" and patch.may_skip:
             self.findings.ok(subject, f"skipped: {reason}")
         else:

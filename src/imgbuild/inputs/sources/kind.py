@@ -26,6 +26,8 @@ from imgbuild.recipe.release import Release
 
 
 class Sources(Kind):
+    """The release's sources. The later kinds read their trees from `resolved`."""
+
     def __init__(self, resolution: Resolution) -> None:
         super().__init__(resolution)
         self.resolved: dict[str, ResolvedSource] = {}
@@ -40,13 +42,16 @@ class Sources(Kind):
         return {name: self.resolved[name] for name in self.release.builds if name in self.resolved}
 
     def locked(self, name: str) -> SourcePin | None:
+        """Return a source's pin in the previous lock, unless the source is to be resolved again."""
         kept = self.kept(name)
         return kept.sources.get(name) if kept else None
 
     def lock(self) -> None:
         sources = self.release.sources
-        process.parallel(self._lock, [name for name in sources if not sources[name].from_])
-        process.parallel(self._lock, [n for n in sources if sources[n].from_ in self.resolved])
+        process.parallel(self._lock_source, [name for name in sources if not sources[name].from_])
+        # A source with `from` takes the tree of another source, so it comes second.
+        derived = [n for n in sources if sources[n].from_ in self.resolved]
+        process.parallel(self._lock_source, derived)
         if self.resolution.watch and not self.origins.offline:
             watch_refs(self.recipe, self.draft.sources, self.origins.remotes, self.findings)
         if self.resolution.watch:
@@ -65,24 +70,29 @@ class Sources(Kind):
 
     @classmethod
     def fetch(cls, origins: Origins, lock: Lock) -> None:
-        """Locking fetches the trees, but not when it skips an unchanged source."""
+        """Raise if the store lacks a locked tree.
+
+        Locking fetches the trees, but not for a source that it skips as unchanged.
+        """
         objects = origins.remotes.objects
         needed = {pin.commit for _, pin in lock.pins()} | {pin.result for _, pin in lock.trees()}
         if not objects.attempt("rev-list", "--objects", "--no-walk", "--quiet", *needed).ok:
             raise objects.damaged("some files of the locked trees are missing")
 
-    def _lock(self, name: str) -> None:
+    def _lock_source(self, name: str) -> None:
+        """Resolve one source, unless it is unchanged, and add its pin to the draft."""
         origin = self.resolved.get(self.release.sources[name].from_ or "")
         work = partial(self._resolve, name, origin)
         locked = self.locked(name)
         if (patches := self._patch_hashes(name)) is not None:
             reads = [name, patches, origin and origin.pin.plain(), locked and locked.plain()]
-            pin = unless_unchanged(
-                self.origins, locked and _own_part(locked), reads, work, self.findings
-            )
+            own_pin = locked and _own_part(locked)
+            pin = unless_unchanged(self.origins, own_pin, reads, work, self.findings)
         else:
             pin = work(self.findings)
         if pin:
+            # A skipped source is not in `resolved` yet. It gets only its final tree, with no trees
+            # of single patches or of dependencies.
             tree = Tree(self.origins.remotes.objects, None, pin.result)
             self.resolved.setdefault(name, ResolvedSource(pin, Trees(tree)))
             self.draft.sources[name] = pin
@@ -90,16 +100,15 @@ class Sources(Kind):
     def _resolve(
         self, name: str, origin: ResolvedSource | None, findings: Findings
     ) -> SourcePin | None:
-        resolver = SourceResolver(
-            self.recipe, name, self.locked(name), self.origins.remotes, findings
-        )
+        """Resolve one source in full, and return its pin. `origin` is the source it is `from`."""
+        remotes = self.origins.remotes
+        resolver = SourceResolver(self.recipe, name, self.locked(name), remotes, findings)
         if not (source := findings.attempt(name, partial(resolver.source, origin))):
             return None
         self.resolved[name] = source
         for archive in source.archives:
-            check = partial(
-                check_archive, replace(self.direct_files(name), findings=findings), archive
-            )
+            direct = replace(self.direct_files(name), findings=findings)
+            check = partial(check_archive, direct, archive)
             findings.attempt(f"{name}/{archive.name}", check)
         return source.pin
 
@@ -107,15 +116,14 @@ class Sources(Kind):
         """Return the hashes of all that a source's patches read, or None if that is not known."""
         source = self.release.sources[name]
         patches = [patch for owner in (source, *source.deps.values()) for patch in owner.patches]
-        if any(patch.kind == "script" for patch in patches):  # It may read any file.
+        if any(patch.kind == "script" for patch in patches):  # A script may read any file.
             return None
         try:
-            names = [
-                file for patch in patches for file in read_patch(self.recipe.workspace, patch).files
-            ]
+            workspace = self.recipe.workspace
+            names = [file for patch in patches for file in read_patch(workspace, patch).files]
         except Error:  # Applying the patch reports it.
             return None
-        return [hash_file(path) for path in (faults.FILE, *map(self.recipe.workspace.path, names))]
+        return [hash_file(path) for path in (faults.FILE, *map(workspace.path, names))]
 
 
 def _own_part(pin: SourcePin) -> SourcePin:

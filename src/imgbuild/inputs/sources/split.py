@@ -9,23 +9,27 @@ from imgbuild.store.records import Memo
 
 # Build backends and git read these by themselves.
 _NEVER_HIDDEN = ("!.gitignore", "!.gitattributes", "!/.gitmodules", "!/.git_archival.txt")
-_OF_THE_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
-_OF_RUST = ("!*.rs", "!Cargo.*", "!**/.cargo/**")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
+_RUST_NOT_HIDDEN = ("!*.rs", "!Cargo.*", "!**/.cargo/**")
 
 _HIDDEN = Memo("hidden", list[str])
 
 
 def hidden_files(tree: Tree, folders: tuple[str, ...], build: Build) -> set[str]:
-    """The files that `not_native` names. A link is never hidden, though its target may be."""
+    """Return the files that `not_native` hides from the compile.
+
+    A link is never hidden, though its target may be.
+    """
     if not build.not_native:
         return set()
     patterns = [
         line for pattern in build.not_native for line in _for_each_package(pattern, folders)
     ]
-    patterns += [*(f"!/{build.in_tree(name)}" for name in _OF_THE_PROJECT), *_NEVER_HIDDEN]
+    patterns += [*(f"!/{build.in_tree(name)}" for name in _PROJECT_FILES), *_NEVER_HIDDEN]
     if build.rust:
         workspaces = (lock.rpartition("/")[0] for lock in build.rust.locks)
-        patterns += [*_OF_RUST, *(f"!/{build.in_tree(one)}/**" for one in workspaces if one)]
+        patterns += _RUST_NOT_HIDDEN
+        patterns += (f"!/{build.in_tree(folder)}/**" for folder in workspaces if folder)
     files = sorted(path for path, entry in tree.entries.items() if entry.is_file)
 
     def matching() -> list[str]:
@@ -47,13 +51,15 @@ def split(
     unpatched = before.entries
     prefixes = tuple(f"{folder}/" for folder in folders)
     changed = {path for path in hidden if result.entries[path] != unpatched.get(path)}
-    thin = {path for path in changed if path.startswith(prefixes)}
-    earlier = {path: old if (old := unpatched.get(path)) and old.is_file else None for path in thin}
-    return result.changed(earlier), result.only(thin)
+    patched = {path for path in changed if path.startswith(prefixes)}
+    originals = {
+        path: old if (old := unpatched.get(path)) and old.is_file else None for path in patched
+    }
+    return result.changed(originals), result.only(patched)
 
 
 def files_digest(tree: Tree, folders: tuple[str, ...]) -> str:
-    """A digest of the package folders' tracked files, as the identity gate computes it."""
+    """Return a digest of the package folders' tracked files, as the identity gate computes it."""
     prefixes = tuple(f"{folder}/" for folder in folders)
     listing = "".join(
         f"{entry.blob} {path}\n"
@@ -64,6 +70,7 @@ def files_digest(tree: Tree, folders: tuple[str, ...]) -> str:
 
 
 def _for_each_package(pattern: str, folders: tuple[str, ...]) -> list[str]:
+    """Return a pattern once for each package folder, or just once if it has no `{package}`."""
     if "{package}" not in pattern:
         return [pattern]
     return [pattern.replace("{package}", folder) for folder in folders]
