@@ -18,7 +18,10 @@ _COMMITS = Memo("archive", str)
 
 
 def check_archive(direct: DirectFiles, archive: Archive) -> None:
-    """A tag can move, and then only the archive says which commit the project means."""
+    """Raise unless an archive holds the commit that was pinned for its tag.
+
+    A tag can move, and then only the archive says which commit the project means.
+    """
     store = direct.store
     try:
         commit = store.memo(_COMMITS, archive.hash, partial(_commit_of, direct, archive))
@@ -39,6 +42,7 @@ def check_archive(direct: DirectFiles, archive: Archive) -> None:
 
 
 def _commit_of(direct: DirectFiles, archive: Archive) -> str:
+    """Download an archive, check its hash, and return the commit that it was made from."""
     pin = direct.from_url(archive.url, None, None, archive.where)
     path = direct.store.path(pin.sha256)
     algorithm, _, expected = archive.hash.lower().partition("=")
@@ -57,7 +61,7 @@ def _commit_of(direct: DirectFiles, archive: Archive) -> str:
 
 
 def _comment(path: Path) -> str:
-    """`git archive` writes the commit there."""
+    """Return the comment of a tar or zip file, where `git archive` writes the commit."""
     with suppress(tarfile.TarError, EOFError), tarfile.open(path) as tar:
         return tar.pax_headers.get("comment", "")
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as zipped:

@@ -23,6 +23,8 @@ MAX_ROUNDS = 16
 
 
 class Dependencies:
+    """Finds and pins the CMake dependencies of one source."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -44,14 +46,15 @@ class Dependencies:
         self.files = self.reading.files
 
     def resolve(self) -> dict[str, ResolvedDep]:
+        """Return the pinned dependencies by name. A source without `cmake` is only checked."""
         if not self.source.cmake:
             if self.source.build and self.reading.listed:
                 self._mention_unpinned()
             if self.source.build:
                 self.reading.downloads().report(self.findings)
             return {}
-        self.report.patterns(self.reading.cmake.files, self.tree)
-        self.report.variables(self.reading.defined)
+        self.report.check_patterns(self.reading.cmake.files, self.tree)
+        self.report.check_variables(self.reading.defined)
         named = {*self.source.deps, *(self.locked.deps if self.locked else ())}
         # A dependency's own CMake can declare more, and can come first. So the walk is repeated
         # with what has been fetched, and only the findings of its last round count.
@@ -59,9 +62,9 @@ class Dependencies:
         for _ in range(MAX_ROUNDS):
             surveyed = self.reading.survey(named)
             wanted = self._wanted(surveyed)
-            new = [dep for dep in wanted if dep not in attempts]
-            attempts |= zip(new, process.parallel(self._attempt, new), strict=True)
-            deps = {dep.name: done for dep in wanted if (done := attempts[dep][0])}
+            untried = [dep for dep in wanted if dep not in attempts]
+            attempts |= zip(untried, process.parallel(self._attempt, untried), strict=True)
+            deps = {dep.name: resolved for dep in wanted if (resolved := attempts[dep][0])}
             trees = {ROOT: self.tree} | {folder_of(n): d.trees.result for n, d in deps.items()}
             if not self.files.replace(trees):
                 break
@@ -69,39 +72,50 @@ class Dependencies:
             raise CheckFailed(f"dependencies nest deeper than the limit of {MAX_ROUNDS}")
         for dep in wanted:
             self.findings.extend(attempts[dep][1].all())
-        self.report.survey(surveyed, wanted, self.tree)
+        self.report.check_survey(surveyed, wanted, self.tree)
         self.reading.downloads().report(self.findings)
         return deps
 
     def _mention_unpinned(self) -> None:
-        """Such a build may never run CMake, so nothing here is an error."""
+        """Warn of what CMake would download, for a source that has no `cmake` key.
+
+        Such a build may never run CMake, so nothing here is an error.
+        """
         try:
-            self.report.without_key(self.reading.survey())
+            self.report.warn_unpinned(self.reading.survey())
         except CheckFailed as error:
-            self.findings.warn(
-                Warn.GATED_LATER, Subject(self.name, "cmake"), error.message, error.advice
-            )
+            subject = Subject(self.name, "cmake")
+            self.findings.warn(Warn.GATED_LATER, subject, error.message, error.advice)
 
     def _wanted(self, surveyed: Survey) -> list[Declared]:
+        """Return the declarations to pin.
+
+        Those are the ones that `deps` names and does not skip, and any other that is in a listed
+        file or that every configure downloads.
+        """
         wanted = []
         for name, dep in surveyed.declared.items():
-            given = self.source.deps.get(name)
-            if given.skip if given else not (dep.is_listed or name in surveyed.needed):
+            settings = self.source.deps.get(name)
+            if settings.skip if settings else not (dep.is_listed or name in surveyed.needed):
                 continue
-            # Through `env`, the build reaches a declaration of a folder, which CMake does patch.
-            by_cmake = any(local.patch == dep.patch for local in surveyed.local.get(name, ()))
-            wanted.append(replace(dep, patch=()) if given and given.env and by_cmake else dep)
+            # With `env`, the build takes a branch that declares a local folder instead. If that
+            # declaration has the same patch step, CMake runs it, so it must not be applied here
+            # too.
+            cmake_patches = any(local.patch == dep.patch for local in surveyed.local.get(name, ()))
+            skips_patch = settings and settings.env and cmake_patches
+            wanted.append(replace(dep, patch=()) if skips_patch else dep)
         return wanted
 
     def _attempt(self, dep: Declared) -> tuple[ResolvedDep | None, Findings]:
+        """Resolve one dependency. Return it, or None after an error, with findings of its own."""
         findings = Findings()
         subject = f"{self.name}/{dep.name}"
-        given = self.source.deps.get(dep.name, Dep())
+        settings = self.source.deps.get(dep.name, Dep())
         locked = self.locked.deps.get(dep.name) if self.locked else None
         resolver = DependencyResolver(
             dep=dep,
-            given=given,
-            steps=Pinning(self.recipe, subject, given, locked, self.remotes, findings),
+            settings=settings,
+            pinning=Pinning(self.recipe, subject, settings, locked, self.remotes, findings),
             trees=self.files.trees,
             same_source=bool(self.locked and self.locked.result == self.tree.hash),
             origin_when_locked=lambda: self._origin_when_locked(dep.name),
@@ -109,7 +123,7 @@ class Dependencies:
         return findings.attempt(subject, resolver.resolve), findings
 
     def _origin_when_locked(self, name: str) -> str | None:
-        """If the lock does not record the declaration, read it from the locked tree."""
+        """Return how the locked tree declared a dependency, for a lock that does not record it."""
         if not self.locked:
             return None
         tree = self.locked.result

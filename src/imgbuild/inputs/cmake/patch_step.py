@@ -19,23 +19,27 @@ from imgbuild.recipe.patch import Patch, PatchFile
 
 MAX_NESTING = 8
 
-_QUIET = re.compile(r"[12&]?>>?(/dev/null|&[12])")
+_SILENCING_REDIRECT = re.compile(r"[12&]?>>?(/dev/null|&[12])")
+# Git commands that restore a clean checkout. They do nothing to a tree that is still unchanged.
 _RESETS = re.compile(
     r"(reset( -q)? --hard( HEAD)?|(checkout|restore)( -f| HEAD| --)* \.|checkout -f|stash"
     r"|clean( -[dfxq]+)+)( -q| --quiet)?"
 )
-# The options of `git apply` that decide the result, and those that do not once a diff fits.
+# The options of `git apply` that decide the result, and so are passed on.
 _APPLY_PASSED = ("ignore-whitespace", "ignore-space-change", "recount", "unidiff-zero")
 _APPLY_PASSED_WITH_VALUE = ("whitespace=", "directory=", "include=", "exclude=")
-_APPLY_IDLE = ("verbose", "quiet", "index", "3way", "reject")
-_PATCH_IDLE = ("forward", "batch", "force", "silent", "quiet", "verbose", "unified", "binary")
-_PATCH_IDLE_FOR_A_FIT = ("no-backup-if-mismatch", "reject-file=", "fuzz=")
+# The options of `git apply` and `patch` that do not change the result of a diff that fits.
+_APPLY_IGNORED = ("verbose", "quiet", "index", "3way", "reject")
+_PATCH_IGNORED = ("forward", "batch", "force", "silent", "quiet", "verbose", "unified", "binary")
+_PATCH_IGNORED_IF_FITS = ("no-backup-if-mismatch", "reject-file=", "fuzz=")
 
 
 class PatchStep:
-    """Takes a dependency's tree through its commands.
+    """Applies the commands of a dependency's patch step to its tree.
 
-    `trees` holds the other trees that the commands may read, by the folder that CMake sees.
+    `root` is the dependency's folder as CMake sees it. `trees` holds the other trees that the
+    commands may read, by folder. Each method that carries out a command returns whether it
+    succeeds.
     """
 
     def __init__(
@@ -51,27 +55,30 @@ class PatchStep:
         self._depth = 0
 
     def run(self, commands: Sequence[Sequence[str]]) -> None:
+        """Carry out the commands in order, and raise if one would fail."""
         for command in commands:
             words = [word.replace("<SOURCE_DIR>", self.root) for word in command]
             if not self._chain(words, self.root):
                 raise CheckFailed(f"'{' '.join(words)}' would fail")
 
     def _chain(self, words: Sequence[str], folder: str) -> bool:
-        """Commands joined as in a shell. Like all methods here, returns whether they succeed."""
+        """Carry out commands that are joined by `&&`, `||` or `;`, as a shell would."""
         succeeded = True
-        joint = ";"
+        operator = ";"
         command: list[str] = []
         for word in [*words, ";"]:
             if word not in ("&&", "||", ";"):
                 command.append(word)
                 continue
-            if command and (joint == ";" or succeeded == (joint == "&&")):
-                succeeded = self._program([w for w in command if not _QUIET.fullmatch(w)], folder)
-            joint = word
+            if command and (operator == ";" or succeeded == (operator == "&&")):
+                plain = [w for w in command if not _SILENCING_REDIRECT.fullmatch(w)]
+                succeeded = self._program(plain, folder)
+            operator = word
             command = []
         return succeeded
 
     def _program(self, words: Sequence[str], folder: str) -> bool:
+        """Carry out one command. Raise `NotUnderstood` if its effect cannot be determined."""
         if any(UNKNOWN in word for word in words):
             raise NotUnderstood(f"a variable in '{' '.join(words)}' has no known value")
         if self._depth > MAX_NESTING:
@@ -85,6 +92,9 @@ class PatchStep:
             self._depth -= 1
 
     def _dispatch(self, words: list[str], folder: str) -> bool:
+        """Carry out one command by its program's name. Raise ValueError if it is not supported."""
+        # Pipes, redirections, globs and substitutions need a real shell. The script of `sh -c` is
+        # checked later, a command at a time.
         if any(re.search(r"[|>`*]|\$[({\w]", word) for word in words if words[1:2] != ["-c"]):
             raise ValueError(words)
         match words:
@@ -113,59 +123,65 @@ class PatchStep:
         raise ValueError(words)
 
     def _git_apply(self, arguments: list[str], folder: str) -> bool:
+        """Carry out `git apply`."""
         passed = [*_APPLY_PASSED, *_APPLY_PASSED_WITH_VALUE]
-        parsed, files = gnu_getopt(
-            arguments, "p:C:Rvq3", ["check", "reverse", *passed, *_APPLY_IDLE]
-        )
+        long_options = ["check", "reverse", *passed, *_APPLY_IGNORED]
+        parsed, files = gnu_getopt(arguments, "p:C:Rvq3", long_options)
         options = [name + value for name, value in parsed if name in ("-p", "-C")]
         options += [name for name, _ in parsed if name[2:] in _APPLY_PASSED]
         options += [f"{n}={value}" for n, value in parsed if f"{n[2:]}=" in passed]
-        given = dict(parsed)
+        values = dict(parsed)
         files = [file for file in files if file != "<"]
-        if not files or (folder != self.root and given.keys() & {"--include", "--exclude"}):
+        if not files or (folder != self.root and values.keys() & {"--include", "--exclude"}):
             raise ValueError(arguments)
-        below = self._inside(_absolute(folder, given.get("--directory", ".")))
-        options += [f"--directory={below}"] if below else []
-        reverse = bool(given.keys() & {"-R", "--reverse"})
+        subfolder = self._inside(_absolute(folder, values.get("--directory", ".")))
+        options += [f"--directory={subfolder}"] if subfolder else []
+        reverse = bool(values.keys() & {"-R", "--reverse"})
         paths = (_absolute(folder, file) for file in files)
-        return all(self._apply(p, options, reverse=reverse, dry="--check" in given) for p in paths)
+        return all(self._apply(p, options, reverse=reverse, dry="--check" in values) for p in paths)
 
     def _patch(self, arguments: list[str], folder: str) -> bool:
-        known = ["strip=", "input=", "directory=", "reverse", "dry-run", "ignore-whitespace"]
-        known += [*_PATCH_IDLE, *_PATCH_IDLE_FOR_A_FIT]
-        parsed, rest = gnu_getopt(arguments, "p:i:d:RlNtfsur:F:", known)
+        """Carry out `patch`, as the equivalent `git apply`."""
+        long_options = ["strip=", "input=", "directory=", "reverse", "dry-run", "ignore-whitespace"]
+        long_options += [*_PATCH_IGNORED, *_PATCH_IGNORED_IF_FITS]
+        parsed, rest = gnu_getopt(arguments, "p:i:d:RlNtfsur:F:", long_options)
         short = {"--strip": "-p", "--input": "-i", "--directory": "-d", "--reverse": "-R"}
         short["--ignore-whitespace"] = "-l"
-        given = {short.get(name, name): value for name, value in parsed}
-        inner = _absolute(folder, given.get("-d", "."))
-        if "-i" in given and not rest:
-            path = _absolute(inner, given["-i"])
-        elif "-i" not in given and (redirect := re.fullmatch(r"< ?(\S+)", " ".join(rest))):
+        values = {short.get(name, name): value for name, value in parsed}
+        inner = _absolute(folder, values.get("-d", "."))
+        if "-i" in values and not rest:
+            path = _absolute(inner, values["-i"])
+        elif "-i" not in values and (redirect := re.fullmatch(r"< ?(\S+)", " ".join(rest))):
             path = _absolute(folder, redirect[1])
         else:
             raise ValueError(arguments)
-        options = [f"-p{int(given.get('-p', ''))}", "--unidiff-zero"]
-        options += ["--ignore-whitespace"] if "-l" in given else []
-        options += [f"--directory={below}"] if (below := self._inside(inner)) else []
-        return self._apply(path, options, reverse="-R" in given, dry="--dry-run" in given)
+        options = [f"-p{int(values.get('-p', ''))}", "--unidiff-zero"]
+        options += ["--ignore-whitespace"] if "-l" in values else []
+        options += [f"--directory={subfolder}"] if (subfolder := self._inside(inner)) else []
+        return self._apply(path, options, reverse="-R" in values, dry="--dry-run" in values)
 
     def _apply(self, path: str, options: list[str], *, reverse: bool, dry: bool) -> bool:
-        """A diff that neither applies nor is already applied is an error, even before `|| true`."""
+        """Apply a diff, or only test it if `dry`.
+
+        A diff that neither applies nor is already applied is an error, even before `|| true`.
+        """
         diff = self._read(path)
-        patched, said = _git_apply(self.tree, diff, [*options, *(["-R"] if reverse else [])])
+        patched, errors = _git_apply(self.tree, diff, [*options, *(["-R"] if reverse else [])])
         if patched and not dry:
             self.tree = patched
             self._record(path, "applied")
+        # A dry run in reverse is how a script tests whether the diff is already applied.
         elif patched and reverse:
             self._record_present(path, options)
         if patched or reverse:
             return bool(patched)
         if not _git_apply(self.tree, diff, [*options, "-R"])[0]:
-            raise CheckFailed(f"{self._shown(path)} does not apply:\n{said}")
+            raise CheckFailed(f"{self._shown(path)} does not apply:\n{errors}")
         self._record_present(path, options)
         return not dry
 
     def _copy(self, files: list[str], folder: str, to: str) -> bool:
+        """Carry out `cp` or `cmake -E copy`."""
         target = self._inside(_absolute(folder, to))
         is_folder = not target or any(path.startswith(f"{target}/") for path in self.tree.entries)
         if not files or (not is_folder and (len(files) > 1 or to.endswith("/"))):
@@ -177,6 +193,7 @@ class PatchStep:
         return True
 
     def _inside(self, path: str) -> str:
+        """Return a path relative to the dependency's top. Raise if it is outside, or in .git."""
         if not f"{path}/".startswith(f"{self.root}/") or "/.git/" in f"{path}/".lower():
             raise NotUnderstood(f"it writes to {self._shown(path)}, outside the dependency's files")
         return path.removeprefix(self.root).lstrip("/")
@@ -192,6 +209,7 @@ class PatchStep:
         return self.tree.objects.read([self._entry(path).blob])[0]
 
     def _shown(self, path: str) -> str:
+        """Return a path as messages show it, relative to the tree that holds it."""
         roots = (root for root in (*self._trees, self.root) if path.startswith(f"{root}/"))
         return path.removeprefix(f"{next(roots, UNKNOWN)}/")
 
@@ -204,6 +222,7 @@ class PatchStep:
         self.unproven.pop(name, None)
 
     def _record_present(self, path: str, options: list[str]) -> None:
+        """Record that the tree already has a diff, unless this step has recorded it before."""
         if (name := self._name(path)) not in self.pins:
             self._record(path, "present")
             if cause := _why_unproven(self.tree, self._read(path), options):
@@ -215,10 +234,14 @@ def _absolute(folder: str, path: str) -> str:
 
 
 def _why_unproven(tree: Tree, diff: bytes, options: list[str]) -> str:
-    """Git can also reverse a diff at a twin of its place, so ask for the evidence of any patch."""
+    """Return why it is not certain that a tree already has a diff, or "" if it is certain.
+
+    Git can also reverse a diff at a twin of the intended place. So this asks for the same evidence
+    as for a patch of the release.
+    """
 
     def values(option: str) -> list[str]:
-        return [one.removeprefix(option) for one in options if one.startswith(option)]
+        return [word.removeprefix(option) for word in options if word.startswith(option)]
 
     tree = tree.below(["", *values("--directory=")][-1])
     strip = int(["1", *values("-p")][-1])
@@ -233,6 +256,7 @@ def _why_unproven(tree: Tree, diff: bytes, options: list[str]) -> str:
 
 
 def _git_apply(tree: Tree, diff: bytes, options: list[str]) -> tuple[Tree | None, str]:
+    """Return the tree with a diff applied, or None if it does not apply, and git's errors."""
     with tree.index() as env:
         result = tree.objects.attempt("apply", "--cached", *options, feed=diff, env=env)
         return (Tree.from_index(tree.objects, env) if result.ok else None), result.err

@@ -1,4 +1,4 @@
-"""What is predicted of a source's build, as the files that predictions.sh checks."""
+"""Writes what reading CMake predicts of a build into files, which predictions.sh checks."""
 
 import re
 from collections.abc import Iterator
@@ -19,13 +19,15 @@ from imgbuild.recipe.lock import GIT_CRATES, SourcePin
 from imgbuild.recipe.source import Dep
 from imgbuild.store.records import Memo
 
-# The reader has its own names for the trees' folders, and does not know where programs are.
-_PLACES = re.compile(
+# Folders and programs, which must match anything. The reader has its own names for the trees'
+# folders, and does not know where programs are.
+_LOCATIONS = re.compile(
     rf"(?<![\w./-])({ROOT}|{folder_of('')}[^/ ]+|{'|'.join(PROGRAMS.values())})(?![\w.-])"
 )
-_SWITCHES = dict.fromkeys(("1", "ON", "YES", "TRUE", "Y"), "ON") | dict.fromkeys(
-    ("0", "OFF", "NO", "FALSE", "N", ""), "OFF"
-)
+_SWITCHES = {
+    **dict.fromkeys(("1", "ON", "YES", "TRUE", "Y"), "ON"),
+    **dict.fromkeys(("0", "OFF", "NO", "FALSE", "N", ""), "OFF"),
+}
 
 _PREDICTIONS = Memo("predictions", dict[str, str])
 
@@ -33,22 +35,22 @@ _PREDICTIONS = Memo("predictions", dict[str, str])
 def predictions(
     recipe: Recipe, name: str, pin: SourcePin, native: str, objects: Objects
 ) -> dict[str, str]:
-    """The text of each file, by its name. `native` is the tree that the compile is given."""
+    """Return the text of each file by its name. `native` is the tree that the compile is given."""
     release = recipe.release
-    deps = {dep: one for dep, one in pin.deps.items() if not dep.startswith(GIT_CRATES)}
+    deps = {dep: pinned for dep, pinned in pin.deps.items() if not dep.startswith(GIT_CRATES)}
 
     def work() -> dict[str, str]:
         reading = Reading(recipe, name, Tree.load(objects, native))
-        trees = {folder_of(dep): Tree.load(objects, one.result) for dep, one in deps.items()}
+        trees = {folder_of(dep): Tree.load(objects, pinned.result) for dep, pinned in deps.items()}
         reading.files.replace({ROOT: reading.tree} | trees)
-        commits = {dep: one.commit for dep, one in deps.items()}
+        commits = {dep: pinned.commit for dep, pinned in deps.items()}
         files = {
-            "pins.cmake": "".join(_pins(reading, commits)),
+            "pins.cmake": "".join(_pins_cmake(reading, commits)),
             "downloads": "".join(reading.downloads().to_watch()),
         }
         return {file: text for file, text in files.items() if text}
 
-    pins = [native, {dep: [one.commit, one.result] for dep, one in deps.items()}]
+    pins = [native, {dep: [pinned.commit, pinned.result] for dep, pinned in deps.items()}]
     source = release.sources[name].model_dump(
         mode="json", include={"cmake", "deps", "build"}, exclude_unset=True
     )
@@ -56,7 +58,8 @@ def predictions(
     return objects.store.memo(_PREDICTIONS, [pins, settings], work)
 
 
-def _pins(reading: Reading, commits: dict[str, str]) -> Iterator[str]:
+def _pins_cmake(reading: Reading, commits: dict[str, str]) -> Iterator[str]:
+    """Yield the lines of pins.cmake: each pin, its expected declaration, and its assumptions."""
     declared: dict[str, Declared] = {}
     with suppress(CheckFailed):  # Locking has reported it.
         declared = reading.survey(commits).declared if reading.listed else {}
@@ -77,27 +80,27 @@ def _pins(reading: Reading, commits: dict[str, str]) -> Iterator[str]:
         yield _call("assume", f"/src/{reading.name}/{top}", name, *variable, pattern, shown(value))
 
 
-def _expected(dep: Declared, given: Dep) -> Iterator[tuple[str, str]]:
-    """The keywords whose words decide the dependency's files, with those words."""
+def _expected(dep: Declared, settings: Dep) -> Iterator[tuple[str, str]]:
+    """Yield each keyword that decides a dependency's files, with the value that it must have."""
     words = dict.fromkeys(DECISIVE, "") | dict(dep.decisive)
     url = words["GIT_REPOSITORY"]
     # A commit is the same in any repository, and CMake rewrites a relative URL.
     if url.startswith(".") or re.fullmatch("[0-9a-fA-F]{40}", if_set(words["GIT_TAG"]) or ""):
         del words["GIT_REPOSITORY"]
     for keyword, value in words.items():
-        if not (given.override and (dep.unclear or keyword in FROM_WHERE)):
+        if not (settings.override and (dep.unclear or keyword in FROM_WHERE)):
             yield keyword, value
 
 
 def _pattern(value: str) -> str:
-    """A regular expression of CMake, in which each unknown part matches anything."""
-    text = _PLACES.sub(UNKNOWN, with_gaps(value))
+    """Return a CMake regular expression for a value, in which an unknown part matches anything."""
+    text = _LOCATIONS.sub(UNKNOWN, with_gaps(value))
     pieces = re.split(f"[ {UNKNOWN}]*{UNKNOWN}[ {UNKNOWN}]*", text)
     return ".*".join(re.sub(r"[][\\^$.|?*+()]", r"\\\g<0>", piece) for piece in pieces)
 
 
 def _call(function: str, *arguments: str) -> str:
-    """CMake expands nothing in a bracket argument."""
+    """Return a call of `imgbuild_FUNCTION`. CMake expands nothing in its bracket arguments."""
     longest = max(map(len, re.findall("=*", "".join(arguments))))
-    bar = "=" * (longest + 1)
-    return f"imgbuild_{function}({' '.join(f'[{bar}[{text}]{bar}]' for text in arguments)})\n"
+    fence = "=" * (longest + 1)
+    return f"imgbuild_{function}({' '.join(f'[{fence}[{text}]{fence}]' for text in arguments)})\n"

@@ -1,4 +1,4 @@
-"""Where a tree's CMake and the release's settings for it do not agree."""
+"""Reports where a tree's CMake and the release's settings for it disagree."""
 
 import posixpath
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ from imgbuild.recipe.source import CMake, Dep, Source
 
 @dataclass(frozen=True)
 class Report:
+    """The checks of one source's `cmake` and `deps` settings against its CMake files."""
+
     recipe: Recipe
     name: str
     locked: SourcePin | None
@@ -38,11 +40,15 @@ class Report:
         return self.recipe.where("sources", self.name, *path)
 
     def _serves_many_versions(self, *path: str) -> bool:
-        """A built-in setting may match nothing in one version, and so may any in a trial."""
+        """Return whether a setting is allowed to match nothing in this tree.
+
+        A built-in setting is, since it serves many versions. So is any setting in a trial.
+        """
         node = self.recipe.root.nearest("sources", self.name, *path)
         return bool(self.recipe.trial) or self.recipe.workspace.is_as_shipped(node.file)
 
-    def patterns(self, patterns: tuple[str, ...], tree: Tree) -> None:
+    def check_patterns(self, patterns: tuple[str, ...], tree: Tree) -> None:
+        """Report the patterns of `cmake.files` that match nothing. Raise if none matches."""
         unmatched = [pattern for pattern in patterns if not tree.glob(pattern)]
         message = f"{self._where('cmake', 'files')}: the tree has none of {', '.join(unmatched)}"
         if len(unmatched) == len(patterns):
@@ -50,27 +56,29 @@ class Report:
         if unmatched and not self._serves_many_versions("cmake", "files"):
             self.findings.fail(self._subject, CheckFailed(message, "Correct 'cmake.files'."))
 
-    def variables(self, defined: Mapping[str, str]) -> None:
+    def check_variables(self, defined: Mapping[str, str]) -> None:
+        """Warn of each entry of `cmake.variables` to which the build gives another value."""
         for name, value in (self._source.cmake or CMake()).variables.items():
             actual = defined.get(name, value)
             if actual != value and UNKNOWN not in actual:
                 where = self._where("cmake", "variables", name)
                 message = f"{where}: the build gives CMake {name}={actual}, so {value} is not used"
-                self.findings.warn(
-                    Warn.GATED_LATER, self._subject, message, "Remove it from 'cmake.variables'."
-                )
+                advice = "Remove it from 'cmake.variables'."
+                self.findings.warn(Warn.GATED_LATER, self._subject, message, advice)
 
-    def without_key(self, surveyed: Survey) -> None:
+    def warn_unpinned(self, surveyed: Survey) -> None:
+        """Warn if a source without a `cmake` key declares downloads."""
         if surveyed.declared:
             where = next(iter(surveyed.declared.values())).where
             message = f"{where}: CMake would download {some(list(surveyed.declared))}, unpinned"
             advice = "Builds have no network. If this one runs CMake, give the source 'cmake: {}'."
             self.findings.warn(Warn.GATED_LATER, self._subject, message, advice)
 
-    def survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
+    def check_survey(self, surveyed: Survey, wanted: list[Declared], tree: Tree) -> None:
+        """Report what could not be read, and each dependency that CMake and `deps` disagree on."""
         # CMake skips the declaration of a dependency with `env`, so the compile cannot check it.
-        given = (self._source.deps.get(dep.name, Dep()) for dep in wanted)
-        is_checked = not (self._source.build and any(d.env and not d.override for d in given))
+        settings = (self._source.deps.get(dep.name, Dep()) for dep in wanted)
+        is_checked = not (self._source.build and any(d.env and not d.override for d in settings))
         for where, text, advice in surveyed.doubts:
             file = where.rpartition(":")[0]
             if is_checked or file not in tree.entries:
@@ -79,13 +87,14 @@ class Report:
                 doubt = Doubt("unread-cmake", f"{self.name}:{file}")
                 self.findings.doubt(doubt, self._subject, f"{where}: {text}", advice)
         for dep in wanted:
-            self._hand_over(dep, surveyed.local.get(dep.name, []), tree)
+            self._check_hand_over(dep, surveyed.local.get(dep.name, []), tree)
         for name in sorted(surveyed.declared.keys() - {dep.name for dep in wanted}):
-            self._not_pinned(surveyed.declared[name])
+            self._report_not_pinned(surveyed.declared[name])
         for name in sorted(self._source.deps.keys() - surveyed.declared.keys()):
-            self._not_declared(name, surveyed)
+            self._report_not_declared(name, surveyed)
 
-    def _hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
+    def _check_hand_over(self, dep: Declared, local: list[Declared], tree: Tree) -> None:
+        """Check that CMake will use the pinned folder of a dependency."""
         subject = f"{self.name}/{dep.name}"
         if self.locked and dep.name not in self.locked.deps:
             self.findings.ok(subject, f"a new dependency, declared at {dep.where}")
@@ -100,13 +109,13 @@ class Report:
             self.findings.fail(subject, CheckFailed(message, advice))
         for other in local:
             if any(_is_in(folder, tree) for folder in alternatives(other.source_dir or "")):
-                message = (
-                    f"{other.where} may use the tree's own {dep.name}, and {dep.where} a clone"
-                )
+                own_copy = f"the tree's own {dep.name}"
+                message = f"{other.where} may use {own_copy}, and {dep.where} a clone"
                 advice = f"Decide it with 'cmake.variables', or set 'skip' under 'deps.{dep.name}'."
                 self.findings.fail(subject, CheckFailed(message, advice))
 
-    def _not_pinned(self, dep: Declared) -> None:
+    def _report_not_pinned(self, dep: Declared) -> None:
+        """Warn of a declared dependency that is neither pinned nor skipped."""
         if dep.name not in self._source.deps:
             subject = f"{self.name}/{dep.name}"
             message = f"{dep.where}: CMake may download {dep.name}, which is not pinned"
@@ -121,8 +130,9 @@ class Report:
             pin = f"give '{dep.name}' its {' and '.join(keys)}"
         return f"Under 'deps', {pin}, or give it 'skip: true'."
 
-    def _not_declared(self, name: str, surveyed: Survey) -> None:
-        given = self._source.deps[name]
+    def _report_not_declared(self, name: str, surveyed: Survey) -> None:
+        """Report an entry of `deps` that the tree's CMake does not download."""
+        settings = self._source.deps[name]
         others = surveyed.declared.keys() - self._source.deps.keys()
         close = get_close_matches(name.lower(), others, n=1, cutoff=0.87)
         advice = f"Remove it from 'deps'. If it is inherited, write '{name}: null' there."
@@ -138,9 +148,9 @@ class Report:
             advice = f"Did you mean '{close[0]}'?" if close else advice
         subject = f"{self.name}/{name}"
         message = f"{self._where('deps', name)}: {cause}"
-        if not given.skip and (given.commit or given.tree or given.patches):
+        if not settings.skip and (settings.commit or settings.tree or settings.patches):
             self.findings.fail(subject, CheckFailed(message, advice))
-        elif not (given.skip or given.optional or self._serves_many_versions("deps", name)):
+        elif not (settings.skip or settings.optional or self._serves_many_versions("deps", name)):
             advice += " If only some versions declare it, add 'optional: true'."
             self.findings.fail(subject, CheckFailed(message, advice))
         elif close:
@@ -148,5 +158,6 @@ class Report:
 
 
 def _is_in(folder: str, tree: Tree) -> bool:
+    """Return whether a folder, as the reader names it, exists in the source's tree."""
     inner = posixpath.normpath(folder).removeprefix(f"{ROOT}/")
     return folder.startswith(ROOT) and any(path.startswith(f"{inner}/") for path in tree.entries)

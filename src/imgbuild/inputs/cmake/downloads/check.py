@@ -25,14 +25,17 @@ _NO_NETWORK = "Builds have no network."
 
 @dataclass(frozen=True)
 class DownloadCheck:
+    """Looks for downloads in one source's CMake files, build commands and scripts."""
+
     recipe: Recipe
     name: str
     read: scripts.Read
     listed: list[str]
-    """The source's top CMake files."""
+    """The files that `cmake.files` matches, the top one first."""
     new_walk: Callable[[Supplied], DownloadWalk]
 
     def report(self, findings: Findings) -> None:
+        """Report each download: as an error if every build reaches it, and else as a warning."""
         supplied = set(self._build.downloads) if self._build else set()
         downloads = self._find(supplied)
         # Looking again with the files in place shows for which downloads that is enough.
@@ -50,12 +53,14 @@ class DownloadCheck:
             elif doubt.is_in(self.recipe.release.accept):
                 findings.doubt(doubt, subject, message)
             else:
-                findings.warn(
-                    Warn.GATED_LATER, subject, f"{message}, if the build reaches it", advice
-                )
+                detail = f"{message}, if the build reaches it"
+                findings.warn(Warn.GATED_LATER, subject, detail, advice)
 
     def to_watch(self) -> Iterator[str]:
-        """Lines for the error that the compile gives if it does try to use the network."""
+        """Yield a line for each download that the build may or may not reach.
+
+        The compile shows these lines in its error if it does try to use the network.
+        """
         for download in self._find(set(self._build.downloads if self._build else ())).values():
             doubt = self._doubt(download)
             if not (download.is_reached or doubt.is_in(self.recipe.release.accept)):
@@ -75,19 +80,21 @@ class DownloadCheck:
 
     @property
     def _folder(self) -> str:
+        """The folder in which the build runs, as the readers name it."""
         return posixpath.normpath(f"{ROOT}/{self._build.in_tree('.')}") if self._build else ROOT
 
     @property
-    def _run(self) -> str:
-        """The release's commands, with the source's folder as the readers call it."""
+    def _commands(self) -> str:
+        """The commands of `build.run`, with the source's folder as the readers name it."""
         text = "\n".join(self._build.run) if self._build else ""
         text = re.sub(r"\$PWD\b|\$\{PWD\}|\$\(pwd\)", ".", text)
         return re.sub(rf"/src/{re.escape(self.name)}(?![\w.-])", ROOT, text)
 
     @cached_property
     def _scripts(self) -> dict[str, str]:
+        """The text of each script that the build runs, by path."""
         is_wheel = self._build and self._build.yields == "wheel"
-        command = f"setup.py\n{self._run}" if is_wheel else self._run
+        command = f"setup.py\n{self._commands}" if is_wheel else self._commands
         return scripts.named_in(command, self._folder, self.read)
 
     @cached_property
@@ -95,31 +102,34 @@ class DownloadCheck:
         """All the text that says what the build runs."""
         is_wheel = self._build and self._build.yields == "wheel"
         names = ["pyproject.toml"] if is_wheel else []
-        names += ["Makefile"] if re.search(r"\bmake\b", self._run) else []
+        names += ["Makefile"] if re.search(r"\bmake\b", self._commands) else []
         texts = (self.read(f"{self._folder}/{name}") or "" for name in names)
-        return "\n".join([self._run, *self._scripts.values(), *texts])
+        return "\n".join([self._commands, *self._scripts.values(), *texts])
 
     def _find(self, supplied: Supplied) -> dict[tuple[str, Download], Download]:
-        """By the kind of finding and the download. One that is met twice counts as reached if
-        either is."""
+        """Return the downloads, each keyed by its kind of finding and by itself.
+
+        A download that is found twice counts as reached if either occurrence is.
+        """
         kinds = {"cmake": self._in_cmake(supplied), "downloads": self._in_scripts(supplied)}
         downloads: dict[tuple[str, Download], Download] = {}
-        for kind, some in kinds.items():
-            for download in some:
+        for kind, of_kind in kinds.items():
+            for download in of_kind:
                 key = (kind, replace(download, is_reached=True))
                 if download.is_reached or key not in downloads:
                     downloads[key] = download
         return downloads
 
     def _in_cmake(self, supplied: Supplied) -> Iterator[Download]:
+        """Yield the downloads of the CMake files, and of the scripts that `run` gives to CMake."""
         walk = self.new_walk(supplied)
         listed = self.listed
         if not self._source.cmake and (top := self._cmake_folder("S")):
             listed = [posixpath.relpath(f"{top}/CMakeLists.txt", ROOT)]
-        # Without the key, a file that cannot be read is a warning of the walk for pins.
+        # Without a `cmake` key, the walk for pins has already warned of a file that cannot be read.
         with nullcontext() if self._source.cmake else suppress(CheckFailed):
             walk.configure(listed, self._binary_folder)
-        for line in re.split(r"\n|&&|\|\||;", re.sub(r"""["']|\\\n""", "", self._run)):
+        for line in re.split(r"\n|&&|\|\||;", re.sub(r"""["']|\\\n""", "", self._commands)):
             walk.command_line(line, self._folder, certain=True)
         runs_cmake = self._source.cmake or _RUNS_CMAKE.search(self._instructions)
         for download in walk.downloads(named=re.findall(r"[\w.+-]+", self._instructions)):
@@ -127,26 +137,29 @@ class DownloadCheck:
 
     @property
     def _binary_folder(self) -> str:
-        is_in_source = re.search(r"(?m)\bcmake( -D\S+)* \.( -D\S+)* *($|&&|;)", self._run)
+        """CMake's build folder, or ELSEWHERE if it is not known to be in the tree."""
+        is_in_source = re.search(r"(?m)\bcmake( -D\S+)* \.( -D\S+)* *($|&&|;)", self._commands)
         return self._cmake_folder("B") or (self._folder if is_in_source else ELSEWHERE)
 
     def _cmake_folder(self, option: str) -> str | None:
-        """The folder that `run` gives CMake with -S or -B, if there is plainly one."""
-        given = set(re.findall(rf"\bcmake\b.* -{option} ?([\w./-]+)(?:\s|$)", self._run))
-        if len(given) != 1 or re.search(r"\b(cd|pushd) ", self._run):
+        """Return the tree's folder that `run` gives CMake with -S or -B, if there is just one."""
+        folders = set(re.findall(rf"\bcmake\b.* -{option} ?([\w./-]+)(?:\s|$)", self._commands))
+        if len(folders) != 1 or re.search(r"\b(cd|pushd) ", self._commands):
             return None
-        folder = posixpath.normpath(posixpath.join(self._folder, given.pop()))
+        folder = posixpath.normpath(posixpath.join(self._folder, folders.pop()))
         return folder if f"{folder}/".startswith(f"{ROOT}/") else None
 
     def _in_scripts(self, supplied: Supplied) -> Iterator[Download]:
+        """Yield the downloads of `run` and of its scripts whose failure would be ignored."""
         where = self.recipe.where("sources", self.name, "build", "run")
-        for call in shell.calls(self._run, self._folder, supplied):
+        for call in shell.calls(self._commands, self._folder, supplied):
             if call.is_swallowed and not call.is_needless:
                 yield Download(where, f"'{call.program}' {IGNORED}", call.path)
         yield from scripts.downloads(self._scripts, self._folder, supplied)
 
 
 def _advice(path: str | None, supplied: Supplied, *, is_enough: bool) -> str:
+    """Return how to fix a download. `is_enough` says whether supplying the file is all it takes."""
     if path in supplied:
         return (
             f"'build.downloads' supplies {path}, but the command would empty it or fail. "

@@ -16,6 +16,8 @@ Supplied = Collection[str]
 
 @dataclass(frozen=True)
 class Download:
+    """A command that would use the network. `text` describes it for a message."""
+
     where: str
     text: str
     path: str | None = None
@@ -25,7 +27,7 @@ class Download:
 
 
 def in_tree(folder: str, path: str) -> str | None:
-    """A path from a folder, as one from the top of the tree. None if it is elsewhere or unknown."""
-    whole = posixpath.normpath(posixpath.join(folder, path))
-    is_known = path and not re.search(r"[\0$?`{]", whole)
-    return whole.removeprefix(f"{ROOT}/") if is_known and whole.startswith(f"{ROOT}/") else None
+    """Return a path in `folder` relative to the tree's top, or None if it is outside or unknown."""
+    full = posixpath.normpath(posixpath.join(folder, path))
+    is_known = path and not re.search(r"[\0$?`{]", full)
+    return full.removeprefix(f"{ROOT}/") if is_known and full.startswith(f"{ROOT}/") else None

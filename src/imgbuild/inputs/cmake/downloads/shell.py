@@ -33,6 +33,7 @@ class Call:
     line: int
     program: str
     path: str | None
+    """The file that it writes, from the top of the tree. None if it is elsewhere or unknown."""
     is_swallowed: bool
     """Whether the shell goes on after its failure, even with `set -e`."""
     is_indented: bool
@@ -44,19 +45,22 @@ class Call:
 
 
 def network_program(command: str) -> str | None:
-    """The program of a command line that downloads something."""
+    """Return the program by which a command line downloads, such as `git clone`, or None."""
     match = _PROGRAM.search(command[:2000])
     return match[1] if match else None
 
 
 def calls(script: str, folder: str, supplied: Supplied, *, strict: bool = True) -> Iterator[Call]:
-    """The downloads of a script that starts in a folder, less those that a supplied file makes
-    harmless. `strict` says whether a failed command stops the script."""
-    tested: set[str | None] = set()
+    """Yield the downloads of a script, except those that a supplied file makes harmless.
+
+    The script starts in `folder`. `strict` says whether a failed command stops it, as with `set
+    -e`.
+    """
+    tested_paths: set[str | None] = set()
     for number, line in _lines(script):
         parts = _SEPARATOR.split(line)
         for index, command in list(enumerate(parts))[::2]:
-            tested |= {in_tree(folder, path) for path in _FILE_TEST.findall(command)}
+            tested_paths |= {in_tree(folder, path) for path in _FILE_TEST.findall(command)}
             if match := re.match(r"[\s({]*(?:.*sh -c )?(?:cd|pushd) +(\S+)", command):
                 folder = posixpath.join(folder, match[1])
             elif match := re.match(r"\s*set +([-+])\w*e", command):
@@ -69,12 +73,14 @@ def calls(script: str, folder: str, supplied: Supplied, *, strict: bool = True) 
             is_swallowed = is_swallowed or bool(is_condition)
             name, empties = _destination(program, command)
             path = in_tree(folder, name)
-            if not (path in supplied and (path in tested or (is_swallowed and not empties))):
+            # A supplied file is enough if the script first tests for it, or if the command's
+            # failure is ignored and leaves the file as it is.
+            if not (path in supplied and (path in tested_paths or (is_swallowed and not empties))):
                 yield Call(number, program, path, is_swallowed, line[:1].isspace())
 
 
 def _lines(script: str) -> Iterator[tuple[int, str]]:
-    """Each line with its continuations, and without comments, quotes or printed text."""
+    """Yield each logical line with its number, without comments, quotes or printed text."""
     number = 1
     for line in re.split(r"(?<!\\)(?<!\|\|)(?<!&&)\n", script):
         plain = re.sub(r"\\?\n", " ", re.sub(r"(?m)(^|\s)#.*", "", line))
@@ -84,7 +90,7 @@ def _lines(script: str) -> Iterator[tuple[int, str]]:
 
 
 def _destination(program: str, command: str) -> tuple[str, bool]:
-    """The file that a command writes, if that is known, and whether a failure leaves it empty."""
+    """Return the file that a command writes, or "", and whether a failure leaves it empty."""
     if match := re.search(r"(?<![2&])> *(?!/dev/null|&)(\S+)", command):
         return match[1], True
     if program not in _OUTPUT:

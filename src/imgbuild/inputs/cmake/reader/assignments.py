@@ -13,45 +13,52 @@ from imgbuild.inputs.cmake.reader.values import UNKNOWN, UNSET, either
 Read = Callable[[str], str | None]
 """The text of a file, by its absolute path."""
 
+# Commands whose first argument is the variable that they set.
 _WRITES_FIRST = re.compile(
     r"get_\w+|find_(program|path|file|library)|unset|separate_arguments|try_(compile|run)"
 )
+# Commands that may set any variable that they name.
 _WRITES_NAMED = ("string", "list", "file", "math", "execute_process", "cmake_path")
-_POLICY = "CMAKE_MINIMUM_REQUIRED_VERSION"
+_POLICY_VERSION = "CMAKE_MINIMUM_REQUIRED_VERSION"
 
 
-def assign(name: str, words: list[str], scope: Scope, read: Read, given: Collection[str]) -> None:
-    """Carry out a command. A variable that is `given` keeps its value if the new one is unknown."""
+def assign(name: str, words: list[str], scope: Scope, read: Read, defines: Collection[str]) -> None:
+    """Carry out a command that may set variables.
+
+    A variable in `defines`, which the release sets, keeps its value if the new one is unknown.
+    """
     match [name, *words]:
         case ["set", variable, *values]:
             _set(variable, values, scope)
         case ["option", variable, *rest]:
-            _cache(variable, rest[1] if len(rest) > 1 else "OFF", scope)
+            _set_cache_default(variable, rest[1] if len(rest) > 1 else "OFF", scope)
         case ["cmake_minimum_required", "VERSION", versions, *_]:
-            scope.variables[_POLICY] = versions.rpartition("...")[2]
-        case ["cmake_parse_arguments", "PARSE_ARGV", skipped, prefix, flags, one, many]:
+            scope.variables[_POLICY_VERSION] = versions.rpartition("...")[2]
+        case ["cmake_parse_arguments", "PARSE_ARGV", skipped, prefix, flags, single, multi]:
             passed = items(scope.get("ARGV") or "")[version(skipped)[0] :]
-            _parse_arguments(prefix, flags, f"{one};{many}", passed, scope)
-        case ["cmake_parse_arguments", prefix, flags, one, many, *passed]:
-            _parse_arguments(prefix, flags, f"{one};{many}", passed, scope)
+            _parse_arguments(prefix, flags, f"{single};{multi}", passed, scope)
+        case ["cmake_parse_arguments", prefix, flags, single, multi, *passed]:
+            _parse_arguments(prefix, flags, f"{single};{multi}", passed, scope)
         case _ if _WRITES_FIRST.fullmatch(name) or name in _WRITES_NAMED:
-            known = _computed([name, *words], scope, read)
-            if known and len(known[1]) <= MAX_VALUE and (UNKNOWN not in known[1] or name == "list"):
-                scope.variables[known[0]] = known[1]
-                return
+            if computed := _computed([name, *words], scope, read):
+                variable, value = computed
+                if len(value) <= MAX_VALUE and (UNKNOWN not in value or name == "list"):
+                    scope.variables[variable] = value
+                    return
             outputs = _outputs([name, *words])
-            scope.variables |= {output: UNKNOWN for output in outputs if output not in given}
-            forget(words if name in _WRITES_NAMED else [], scope, given)
+            scope.variables |= {output: UNKNOWN for output in outputs if output not in defines}
+            forget(words if name in _WRITES_NAMED else [], scope, defines)
 
 
-def forget(words: list[str], scope: Scope, given: Collection[str]) -> None:
+def forget(words: list[str], scope: Scope, defines: Collection[str]) -> None:
     """Mark as unknown every variable that an unsupported command names, since it may set them."""
     for word in words:
-        if word not in given and scope.get(word) is not None:
+        if word not in defines and scope.get(word) is not None:
             scope.variables[word] = UNKNOWN
 
 
 def _set(name: str, values: list[str], scope: Scope) -> None:
+    """Carry out `set()`."""
     if values[-1:] == ["PARENT_SCOPE"]:
         scope.variables[key("PARENT", name)] = ";".join(values[:-1])
     elif "CACHE" in values:
@@ -59,23 +66,25 @@ def _set(name: str, values: list[str], scope: Scope) -> None:
         forced = values[-1] == "FORCE" or values[values.index("CACHE") + 1 :][:1] == ["INTERNAL"]
         is_new = key("CACHE", name) not in scope.variables
         # Before policy CMP0126, writing the cache removed a plain variable of that name.
-        if (forced or is_new) and version(scope.get(_POLICY) or "3.21") < version("3.21"):
+        if (forced or is_new) and version(scope.get(_POLICY_VERSION) or "3.21") < version("3.21"):
             scope.variables.pop(name, None)
         if forced:
             scope.variables[key("CACHE", name)] = value
         else:
-            _cache(name, value, scope)
+            _set_cache_default(name, value, scope)
     else:
         scope.variables[name] = ";".join(values)
 
 
-def _cache(name: str, default: str, scope: Scope) -> None:
+def _set_cache_default(name: str, default: str, scope: Scope) -> None:
+    """Give a cache variable a default, which applies only where it is not set yet."""
     cached = scope.variables.setdefault(key("CACHE", name), default)
     if UNSET in cached:
         scope.variables[key("CACHE", name)] = either([cached.replace(UNSET, default), default])
 
 
 def _parse_arguments(prefix: str, flags: str, valued: str, passed: list[str], scope: Scope) -> None:
+    """Carry out `cmake_parse_arguments()`. `valued` lists the keywords that take values."""
     groups = by_keyword(passed, items(f"{flags};{valued}"))
     # An argument that is wholly unknown may be any keyword.
     absent = UNKNOWN if UNKNOWN in passed else None
@@ -88,7 +97,10 @@ def _parse_arguments(prefix: str, flags: str, valued: str, passed: list[str], sc
 
 
 def _computed(words: list[str], scope: Scope, read: Read) -> tuple[str, str] | None:
-    """The variable that a command writes and its value, for the commands that spell out pins."""
+    """Return the variable that a command sets and its value, or None if that is not supported.
+
+    Only the commands that projects use to put pins together are supported.
+    """
     here = scope.get("CMAKE_CURRENT_SOURCE_DIR") or UNKNOWN
     match words:
         case ["list", "APPEND", name, *values]:
@@ -120,7 +132,10 @@ def _computed(words: list[str], scope: Scope, read: Read) -> tuple[str, str] | N
 
 
 def _substituted(pattern: str, new: str, text: str) -> str:
-    """Only for patterns that Python reads as CMake does, and that cannot run for long."""
+    """Return the result of `string(REGEX REPLACE)`, or UNKNOWN.
+
+    It is computed only for patterns that Python reads as CMake does, and that cannot run for long.
+    """
     differs = re.search(r"\\\w|[{}]|\[\[|\(\?|[)*+?][*+?]|\||\[[^\]]*\\", pattern)
     if differs or len(re.findall(r"[*+?]", pattern)) > 3 or max(len(text), len(new)) > 256:
         return UNKNOWN
@@ -134,7 +149,7 @@ def _substituted(pattern: str, new: str, text: str) -> str:
 
 
 def _outputs(words: list[str]) -> list[str]:
-    """The variables that a command writes, which need not have been set before."""
+    """Return the variables that a command sets, which need not have been set before."""
     match words:
         case ["execute_process" | "cmake_path", *rest] if rest[:1] != ["GET"]:
             return [word for before, word in pairwise(rest) if before.endswith("_VARIABLE")]

@@ -1,7 +1,8 @@
-"""The values that a pin rests on, for a dependency whose declaration CMake will not reach.
+"""Finds the variables that a pin depends on, where the compile cannot check the pin itself.
 
-Given a folder, such a project skips the branch that names the commit. So the compile checks the
-variables that choose it. They are found by reading the tree again with the others unknown.
+A project that is given a dependency's folder may skip the branch that names its commit. So the
+compile checks the variables that choose the commit instead. They are found by reading the tree
+again with the other variables unknown.
 """
 
 import re
@@ -29,30 +30,39 @@ class Variable(NamedTuple):
 
 
 class Assumption(NamedTuple):
+    """A value that a variable must have for a dependency's pin to be right."""
+
     dep: str
     variable: Variable
     value: str
 
 
 def assumptions(reading: Reading, deps: Mapping[str, Declared]) -> list[Assumption]:
-    """While all these hold, the pins are right whatever else the build passes to CMake."""
+    """Return the values that the pins depend on.
+
+    While all of them hold, the pins are right whatever else the build passes to CMake.
+    """
     if not deps:
         return []
+    # Read the source's own CMake alone, if that gives the same declarations.
     walks = _Walks(reading, deps, is_own_tree=True)
     if not (deps.keys() <= walks.first.declared.keys() and not walks.changed(walks.variables)):
         walks = _Walks(reading, deps, is_own_tree=False)
+    # `unseen` holds the dependencies whose declaration the compile may not reach.
     by_env = {name for name, dep in reading.source.deps.items() if dep.env}
     unseen = deps.keys() & {*by_env, *walks.first.local, *walks.survey(()).local}
     walks.deps = {name: deps[name] for name in unseen}
     # The release's own variables are nearly always enough, and trying them first saves many walks.
-    given = [one for one in walks.variables if one.name in reading.variables]
-    others = [one for one in walks.variables if one not in given]
-    needed = _fewest(given, others, walks.changed)
-    needed += _fewest(needed, given, walks.changed)
-    return [
-        Assumption(min(walks.changed({*needed} - {one}) or unseen), one, walks.value(one))
-        for one in (needed if unseen else ())
-    ]
+    of_release = [variable for variable in walks.variables if variable.name in reading.variables]
+    others = [variable for variable in walks.variables if variable not in of_release]
+    needed = _fewest(of_release, others, walks.changed)
+    needed += _fewest(needed, of_release, walks.changed)
+
+    def assumption(variable: Variable) -> Assumption:
+        in_doubt_without = walks.changed({*needed} - {variable}) or unseen
+        return Assumption(min(in_doubt_without), variable, walks.value(variable))
+
+    return list(map(assumption, needed)) if unseen else []
 
 
 def _fewest(
@@ -60,7 +70,7 @@ def _fewest(
     candidates: Sequence[Variable],
     changed: Callable[[Collection[Variable]], set[str]],
 ) -> list[Variable]:
-    """The candidates that must be known besides `kept`, found by halving."""
+    """Return the candidates that must be known besides `kept`, found by bisection."""
     if not changed(kept):
         return []
     if len(candidates) <= 1:
@@ -71,10 +81,15 @@ def _fewest(
 
 
 class _Walks:
+    """Walks of one source's CMake, each with a different set of variables unknown."""
+
     def __init__(
         self, reading: Reading, deps: Mapping[str, Declared], *, is_own_tree: bool
     ) -> None:
-        """With `is_own_tree`, the dependencies' CMake is left out, which is much quicker."""
+        """Make the first walk, with nothing unknown, and list the variables that its files use.
+
+        With `is_own_tree`, the dependencies' CMake is left out, which is much quicker.
+        """
         self.reading = reading
         self.deps = deps
         texts: dict[str, str] = {}
@@ -92,22 +107,23 @@ class _Walks:
         environment = set(_FROM_ENVIRONMENT.findall("\n".join(texts.values())))
         self.variables = [
             Variable(kind, name)
-            for kind, some in (("CACHE", names), ("ENV", environment))
-            for name in sorted(some)
+            for kind, of_kind in (("CACHE", names), ("ENV", environment))
+            for name in sorted(of_kind)
             if not (name in folders or _CMAKES_OWN.fullmatch(name))
         ]
         self._surveys = {frozenset(self.variables): self.first}
 
     def survey(self, known: Collection[Variable]) -> Survey:
-        if (cached := frozenset(known)) not in self._surveys:
+        """Return the result of a walk in which only these variables are known."""
+        if (known_set := frozenset(known)) not in self._surveys:
             try:
-                self._surveys[cached] = self._walk(set(self.variables) - cached)
-            except CheckFailed:  # With so much unknown, a name may be too, or a limit be passed.
-                self._surveys[cached] = Survey()
-        return self._surveys[cached]
+                self._surveys[known_set] = self._walk(set(self.variables) - known_set)
+            except CheckFailed:  # A name became unknown, or the walk passed a limit.
+                self._surveys[known_set] = Survey()
+        return self._surveys[known_set]
 
     def changed(self, known: Collection[Variable]) -> set[str]:
-        """The dependencies that may be declared otherwise if only these variables are known."""
+        """Return the dependencies that may be declared differently if only `known` are known."""
         declared = self.survey(known).declared
         return {
             name
@@ -117,6 +133,7 @@ class _Walks:
         }
 
     def value(self, variable: Variable) -> str:
+        """Return a variable's value at the end of the first walk."""
         if variable.kind == "ENV":
             return self.reading.env.get(variable.name, "")
         final = self.first.variables
@@ -125,8 +142,8 @@ class _Walks:
     def _walk(self, unknown: Collection[Variable]) -> Survey:
         reading = self.reading
         cache = {name: UNKNOWN for kind, name in unknown if kind == "CACHE"}
-        given = {name: value for name, value in reading.variables.items() if name not in cache}
+        defines = {name: value for name, value in reading.variables.items() if name not in cache}
         env = reading.env | {name: UNKNOWN for kind, name in unknown if kind == "ENV"}
-        walk = Walk(self._read, given, env, reading.subdirs)
-        walk.top(reading.listed, cache)
+        walk = Walk(self._read, defines, env, reading.subdirs)
+        walk.walk_listed(reading.listed, cache)
         return walk.survey

@@ -25,6 +25,7 @@ _ORDERS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def holds(condition: list[Argument], scope: Scope) -> Truth:
+    """Return whether a condition is true, or None if that is not known."""
     # Each open parenthesis has a list. A closed one becomes a constant in the outer list.
     groups: list[list[Argument]] = [[]]
     for argument in scope.arguments(condition):
@@ -43,27 +44,33 @@ def is_false(constant: str) -> bool:
 
 
 def version(text: str) -> list[int]:
+    """Return a version as four numbers, for comparing."""
     return ([int(part) for part in re.findall(r"[0-9]{1,9}", text)] + [0] * 4)[:4]
 
 
 def _logic(words: list[Argument], scope: Scope) -> Truth:
-    """CMake takes AND and OR from left to right, with equal rank."""
+    """Evaluate terms that are joined by AND and OR.
+
+    CMake takes them from left to right, with equal precedence.
+    """
     truth: Truth = True
-    joint = "AND"
+    connective = "AND"
     term: list[Argument] = []
     for word in [*words, Argument("AND")]:
         if word.quoted or word.text not in ("AND", "OR"):
             term.append(word)
             continue
         pair = (truth, _term(term, scope))
-        decisive = joint == "OR"
+        decisive = connective == "OR"
+        # One true side decides an OR, and one false side an AND, even if the other is unknown.
         truth = decisive if decisive in pair else None if None in pair else not decisive
-        joint = word.text
+        connective = word.text
         term = []
     return truth
 
 
 def _term(words: list[Argument], scope: Scope) -> Truth:
+    """Evaluate a test that may start with NOT."""
     if words[:1] != [("NOT", False)]:
         return _test(words, scope)
     truth = _test(words[1:], scope)
@@ -71,6 +78,7 @@ def _term(words: list[Argument], scope: Scope) -> Truth:
 
 
 def _test(words: list[Argument], scope: Scope) -> Truth:
+    """Evaluate a single value, or a unary or binary test."""
     match words:
         case [word]:
             return _agreed(_truth(value, quoted=word.quoted) for value in _values(word, scope))
@@ -83,11 +91,12 @@ def _test(words: list[Argument], scope: Scope) -> Truth:
             return scope.exists(path)
         case [left, (test, False), right] if left.text not in _UNARY:
             pairs = product(_values(left, scope), _values(right, scope, literal=test != "IN_LIST"))
-            return _agreed(_compare(one, test, other) for one, other in pairs)
+            return _agreed(_compare(first, test, second) for first, second in pairs)
     return None
 
 
 def _agreed(truths: Iterable[Truth]) -> Truth:
+    """Return the result that all the alternatives share, or None if they differ."""
     distinct = set(truths)
     return distinct.pop() if len(distinct) == 1 else None
 
@@ -99,7 +108,11 @@ def _truth(value: str, *, quoted: bool) -> Truth:
 
 
 def _values(word: Argument, scope: Scope, *, literal: bool = False) -> list[str]:
-    """A bare word names a variable, though on the right of a test it is mostly plain text."""
+    """Return the values that a word may stand for.
+
+    A bare word names a variable, which is unknown if it was never set. With `literal`, such a word
+    is plain text instead, as it mostly is on the right of a test.
+    """
     value = None
     if not (word.quoted or _TRUE.fullmatch(word.text) or is_false(word.text)):
         value = scope.get(word.text)
@@ -114,7 +127,7 @@ def _compare(left: str, test: str, right: str) -> Truth:
         return None
     if test == "IN_LIST":
         return left in right.split(";")
-    # The pattern is too simple to backtrack for long.
+    # Only a pattern that is too simple to backtrack for long is evaluated.
     if test == "MATCHES" and re.fullmatch(r"[\w^$|.-]*", right):
         return bool(re.search(right, left))
     if order := _ORDERS.get(test.removeprefix("STR").removeprefix("VERSION_")):

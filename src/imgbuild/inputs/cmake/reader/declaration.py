@@ -19,11 +19,14 @@ _MAX_CHOICES = 3
 _HARMLESS = ("advice.", "http.", "core.longpaths=", "core.autocrlf=false", "core.autocrlf=input")
 _REPOSITORIES = ("SVN_REPOSITORY", "HG_REPOSITORY", "CVS_REPOSITORY")
 _ORIGIN = ("GIT_REPOSITORY", "GIT_TAG", "URL", "URL_HASH", "URL_MD5", "DOWNLOAD_COMMAND")
-_ELSEWHERE = (*_REPOSITORIES, "SVN_REVISION", "HG_TAG", "CVS_MODULE", "CVS_TAG")
+_OTHER_VCS = (*_REPOSITORIES, "SVN_REVISION", "HG_TAG", "CVS_MODULE", "CVS_TAG")
 _STEPS = ("UPDATE_COMMAND", "PATCH_COMMAND")
-FROM_WHERE = (*_ORIGIN, *_ELSEWHERE)
+FROM_WHERE = (*_ORIGIN, *_OTHER_VCS)
+"""The keywords that say where a dependency is downloaded from."""
 DECISIVE = (*FROM_WHERE, *_STEPS, "GIT_SUBMODULES", "GIT_SUBMODULES_RECURSE")
-# The rest say how to download, or what CMake does with the folder that it is handed.
+"""The keywords that decide which files a dependency has."""
+# Every keyword. Those that are not decisive say how to download, or what CMake does with the
+# folder.
 _KEYWORD = re.compile(
     rf"""{"|".join(DECISIVE)}
     | GIT_(SHALLOW|PROGRESS|CONFIG|REMOTE_NAME|REMOTE_UPDATE_STRATEGY)
@@ -42,7 +45,7 @@ _TAKES_MANY = re.compile(
     r"URL|GIT_SUBMODULES|GIT_CONFIG|HTTP_HEADER|DEPENDS|SVN_REVISION"
     r"|.*_(COMMAND|ARGS|BYPRODUCTS|TARGETS|MODIFICATION)"
 )
-_ARCHIVES = (
+_ARCHIVE_URLS = (
     r"(https://)codeload\.(github\.com/[^/]+/[^/]+)/(?:tar\.gz|zip)/(?:refs/\w+/)?(.+)",
     r"(https?://)(.+?)/-/archive/(.+)/[^/]+\.(?:tar\.gz|tar\.bz2|zip)",
     r"(https?://)([^/]+/.+?)/archive/(?:refs/\w+/)?(.+)\.(?:tar\.gz|zip)",
@@ -51,7 +54,7 @@ _ARCHIVES = (
 
 @dataclass(frozen=True)
 class Declared:
-    """A dependency. None stands for a value that cannot be determined."""
+    """A dependency as CMake declares it. None stands for a value that cannot be determined."""
 
     name: str
     where: str
@@ -83,7 +86,11 @@ class Declared:
     """The arguments that have no effect here."""
 
     def or_else(self, rival: "Declared") -> "Declared":
-        """CMake keeps the first declaration, but we cannot tell which of two branches it meets."""
+        """Return one declaration that covers both this one and a rival.
+
+        CMake keeps the first declaration that it meets, but the reader cannot tell which branch
+        runs. So whatever differs between the two becomes unknown.
+        """
         unclear = self.unclear or rival.unclear
         if self.patch != rival.patch:
             unclear = f"it is patched differently at {rival.where}, and either may be used"
@@ -110,7 +117,11 @@ class Declared:
 
 
 def read_declaration(command: Command, words: list[str], *, is_listed: bool) -> Declared:
-    """A variable that stands for whole arguments may have several values. Each is read."""
+    """Return the dependency that a command declares.
+
+    A variable that stands for whole arguments may have several values. Each is read, and the
+    results are combined.
+    """
     name, *arguments = words
     strays = _unknown_arguments(_grouped(arguments))
     choices = (word for word in strays if len(alternatives(word)) > 1)
@@ -121,95 +132,105 @@ def read_declaration(command: Command, words: list[str], *, is_listed: bool) -> 
             for variant in variants
             for text in alternatives(choice.replace(UNSET, ""))
         ]
-    read = [_read(command, name, _grouped(variant), is_listed=is_listed) for variant in variants]
-    return reduce(Declared.or_else, [dep for dep in read if dep.origin] or read[:1])
+    grouped = map(_grouped, variants)
+    declarations = [_read(command, name, variant, is_listed=is_listed) for variant in grouped]
+    return reduce(Declared.or_else, [dep for dep in declarations if dep.origin] or declarations[:1])
 
 
 def has_address(words: list[str]) -> bool:
-    """Whether a declaration says where to download from. Unset variables are empty in `words`."""
-    given = _grouped(words)
+    """Return whether a declaration has an address to download from.
+
+    Unset variables must already be empty in `words`.
+    """
+    arguments = _grouped(words)
     keywords = ("URL", "GIT_REPOSITORY", *_REPOSITORIES)
-    addresses = (word for keyword in keywords for word in given.get(keyword, ()) if word)
-    return "DOWNLOAD_COMMAND" in given or any(not word.startswith("/") for word in addresses)
+    addresses = (word for keyword in keywords for word in arguments.get(keyword, ()) if word)
+    return "DOWNLOAD_COMMAND" in arguments or any(not word.startswith("/") for word in addresses)
 
 
 def _grouped(arguments: list[str]) -> dict[str, list[str]]:
     return by_keyword(arguments, set(filter(_KEYWORD.fullmatch, arguments)))
 
 
-def _unknown_arguments(given: dict[str, list[str]]) -> list[str]:
-    """The words that belong to no keyword."""
+def _unknown_arguments(arguments: dict[str, list[str]]) -> list[str]:
+    """Return the words that belong to no keyword."""
     return [
         word
-        for keyword, values in given.items()
+        for keyword, values in arguments.items()
         if not _TAKES_MANY.fullmatch(keyword)
         for word in (values[1:] if keyword else values)
     ]
 
 
-def _read(command: Command, name: str, given: dict[str, list[str]], *, is_listed: bool) -> Declared:
-    extra = _unknown_arguments(given)
-    submodules = given.get("GIT_SUBMODULES", [UNKNOWN])
-    settings = [s for s in given.get("GIT_CONFIG", ()) if not s.lower().startswith(_HARMLESS)]
-    is_on_disk = (_first(given, "URL") or "").startswith(("/", "file://"))
+def _read(
+    command: Command, name: str, arguments: dict[str, list[str]], *, is_listed: bool
+) -> Declared:
+    """Return the declaration for one set of arguments, which are grouped by keyword."""
+    extra = _unknown_arguments(arguments)
+    submodules = arguments.get("GIT_SUBMODULES", [UNKNOWN])
+    settings = [s for s in arguments.get("GIT_CONFIG", ()) if not s.lower().startswith(_HARMLESS)]
+    is_on_disk = (_first(arguments, "URL") or "").startswith(("/", "file://"))
     declared = Declared(
         name=name.lower(),
         where=command.where,
-        origin="" if is_on_disk and not is_listed else _origin(given),
-        decisive=tuple(_decisive(given)),
+        origin="" if is_on_disk and not is_listed else _origin(arguments),
+        decisive=tuple(_decisive(arguments)),
         submodules=None if UNKNOWN in "".join(submodules) else tuple(filter(None, submodules)),
-        recurse=not is_false(_first(given, "GIT_SUBMODULES_RECURSE") or "ON"),
-        patch=tuple(step for keyword in _STEPS for step in _commands(given.get(keyword, []))),
-        source_dir=_first(given, "SOURCE_DIR"),
-        source_subdir=_first(given, "SOURCE_SUBDIR") or "",
+        recurse=not is_false(_first(arguments, "GIT_SUBMODULES_RECURSE") or "ON"),
+        patch=tuple(step for keyword in _STEPS for step in _commands(arguments.get(keyword, []))),
+        source_dir=_first(arguments, "SOURCE_DIR"),
+        source_subdir=_first(arguments, "SOURCE_SUBDIR") or "",
         takes_source_dir=command.name == "fetchcontent_declare",
-        may_be_installed="FIND_PACKAGE_ARGS" in given,
-        is_listed=is_listed and bool(given.keys() & {"GIT_REPOSITORY", "URL"}),
+        may_be_installed="FIND_PACKAGE_ARGS" in arguments,
+        is_listed=is_listed and bool(arguments.keys() & {"GIT_REPOSITORY", "URL"}),
         unclear="one of its arguments has no known value" if UNKNOWN in "".join(extra) else "",
         ignored=tuple(shown(word) for word in [*extra, *settings] if word and UNKNOWN not in word),
     )
-    return _with_pin(declared, given)
+    return _with_pin(declared, arguments)
 
 
-def _first(given: dict[str, list[str]], keyword: str) -> str | None:
-    return next(iter(given.get(keyword, ())), None)
+def _first(arguments: dict[str, list[str]], keyword: str) -> str | None:
+    return next(iter(arguments.get(keyword, ())), None)
 
 
-def _decisive(given: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
-    """As build/lib/compiler/pins.cmake spells them."""
-    for keyword in filter(given.__contains__, DECISIVE):
-        text = " ".join(" ".join(given[keyword]).replace(";", " ").split())
+def _decisive(arguments: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
+    """Yield each decisive keyword and its value, spelled as in build/lib/compiler/pins.cmake."""
+    for keyword in filter(arguments.__contains__, DECISIVE):
+        text = " ".join(" ".join(arguments[keyword]).replace(";", " ").split())
         if text or keyword == "GIT_SUBMODULES":
             yield keyword, text or "(none)"
 
 
-def _origin(given: dict[str, list[str]]) -> str:
-    downloads = given.keys() & {"GIT_REPOSITORY", "URL", *_REPOSITORIES}
-    if not (downloads or network_program(shown(" ".join(given.get("DOWNLOAD_COMMAND", []))))):
+def _origin(arguments: dict[str, list[str]]) -> str:
+    """Return the arguments that say what is downloaded, as one line, or "" if nothing is."""
+    downloads = arguments.keys() & {"GIT_REPOSITORY", "URL", *_REPOSITORIES}
+    if not (downloads or network_program(shown(" ".join(arguments.get("DOWNLOAD_COMMAND", []))))):
         return ""
-    named = (keyword for keyword in FROM_WHERE if any(given.get(keyword, ())))
-    text = shown(" ".join(word for keyword in named for word in (keyword, *given[keyword])))
+    named = (keyword for keyword in FROM_WHERE if any(arguments.get(keyword, ())))
+    text = shown(" ".join(word for keyword in named for word in (keyword, *arguments[keyword])))
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split()) or "?"
 
 
 def _commands(words: list[str]) -> list[tuple[str, ...]]:
+    """Split the words of a step into its commands, at each COMMAND."""
     # CMake keeps the words as a list, which splits even a quoted one at its semicolons.
     groups = groupby(items(";".join(words)), lambda word: word == "COMMAND")
-    return [tuple(group) for is_joint, group in groups if not is_joint]
+    return [tuple(group) for is_separator, group in groups if not is_separator]
 
 
-def _with_pin(declared: Declared, given: dict[str, list[str]]) -> Declared:
-    if any(given.get("DOWNLOAD_COMMAND", ())):
+def _with_pin(declared: Declared, arguments: dict[str, list[str]]) -> Declared:
+    """Return the declaration with its git URL and tag, from GIT_REPOSITORY or an archive's URL."""
+    if any(arguments.get("DOWNLOAD_COMMAND", ())):
         return declared
-    if url := _first(given, "GIT_REPOSITORY"):
-        tag = if_set(_first(given, "GIT_TAG") or "master")  # CMake's default.
-        remote = _first(given, "GIT_REMOTE_NAME") or "origin"
+    if url := _first(arguments, "GIT_REPOSITORY"):
+        tag = if_set(_first(arguments, "GIT_TAG") or "master")  # CMake's default.
+        remote = _first(arguments, "GIT_REMOTE_NAME") or "origin"
         return replace(declared, url=if_set(url), tag=tag and tag.removeprefix(f"{remote}/"))
-    if not is_false(_first(given, "DOWNLOAD_NO_EXTRACT") or ""):
+    if not is_false(_first(arguments, "DOWNLOAD_NO_EXTRACT") or ""):
         return declared
-    for mirror in given.get("URL", ()):
-        for pattern in _ARCHIVES:
-            if found := re.fullmatch(pattern, (if_set(mirror) or "")[:1000]):
-                url = f"{found[1]}{found[2].removesuffix('.git')}.git"
-                return replace(declared, url=url, tag=found[3], is_archive=True, submodules=())
+    for mirror in arguments.get("URL", ()):
+        for pattern in _ARCHIVE_URLS:
+            if match := re.fullmatch(pattern, (if_set(mirror) or "")[:1000]):
+                url = f"{match[1]}{match[2].removesuffix('.git')}.git"
+                return replace(declared, url=url, tag=match[3], is_archive=True, submodules=())
     return declared

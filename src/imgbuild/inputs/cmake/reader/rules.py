@@ -10,20 +10,20 @@ _USING = ("add_library", "add_executable", "target_sources", "add_dependencies",
 
 
 class Rules:
+    """A rough graph of a build's targets and files."""
+
     def __init__(self) -> None:
         self._always: set[str] = set()
         """The names that the default build needs."""
         self._on_demand: list[tuple[set[str], set[str]]] = []
-        """What each other rule makes, and what it names."""
+        """For each rule outside the default build, the names that it makes and that it uses."""
 
     def add(self, command: str, words: list[str], *, is_call: bool) -> tuple[str, ...]:
-        """Note a command. If it runs only on demand, return the names that ask for it."""
+        """Record a command. If it is a rule that runs only on demand, return the names it makes."""
         makes = []
         if command == "add_custom_target" and words[1:2] != ["ALL"]:
-            makes = [
-                words[0],
-                *by_keyword(words, ("BYPRODUCTS", *_AFTER_OUTPUT)).get("BYPRODUCTS", ()),
-            ]
+            arguments = by_keyword(words, ("BYPRODUCTS", *_AFTER_OUTPUT))
+            makes = [words[0], *arguments.get("BYPRODUCTS", ())]
         elif command == "add_custom_command":
             makes = by_keyword(words, ("OUTPUT", *_AFTER_OUTPUT)).get("OUTPUT", [])
         if makes:
@@ -38,7 +38,7 @@ class Rules:
         return tuple(_names(makes))
 
     def built(self, named: Iterable[str]) -> set[str]:
-        """The names that the default build and some named targets lead to."""
+        """Return the names that the default build and some named targets lead to."""
         built = self._always | set(named)
         while more := {n for makes, uses in self._on_demand if makes & built for n in uses} - built:
             built |= more

@@ -21,24 +21,31 @@ _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\;": "\\;"}
 
 
 def definitions(words: Sequence[str]) -> dict[str, str]:
-    """The variables that a command line of CMake defines with -D."""
+    """Return the variables that a command line of CMake defines with -D."""
     joined = (f"-D{w}" if before == "-D" else w for before, w in pairwise(["", *words]))
-    found = (re.fullmatch(r"-D([^:=]+)(?::\w+)?=(.*)", word, re.DOTALL) for word in joined)
-    return {match[1]: match[2] for match in found if match}
+    matches = (re.fullmatch(r"-D([^:=]+)(?::\w+)?=(.*)", word, re.DOTALL) for word in joined)
+    return {match[1]: match[2] for match in matches if match}
 
 
 def items(value: str) -> list[str]:
+    """Split a CMake list into its items, without the empty ones."""
     return [item.replace("\\;", ";") for item in _SEPARATOR.split(value) if item]
 
 
 def key(kind: str, name: str) -> str:
-    """Where a scope keeps what is no plain variable, such as CACHE{NAME} or ENV{NAME}."""
+    """Return the key under which a scope keeps a special entry, such as CACHE{NAME} or ENV{NAME}.
+
+    The reader keeps its own state in the same way: PARENT, ROUTINE, DECLARED and POPULATED.
+    """
     return f"{kind}{{{name}}}"
 
 
 @dataclass
 class Scope:
-    """A variable that was never set may yet be set from outside, so it is unknown, not empty."""
+    """The variables at one point of a walk.
+
+    A variable that was never set may yet be set from outside, so it is unknown, not empty.
+    """
 
     variables: dict[str, str]
     knows_env: bool = True
@@ -51,7 +58,7 @@ class Scope:
         return Scope(dict(self.variables), self.knows_env, self.exists)
 
     def get(self, name: str) -> str | None:
-        """A plain variable, or else the cache's."""
+        """Return the value of a plain variable, or else of the cache variable of that name."""
         value = self.variables.get(name)
         cached = self.variables.get(key("CACHE", name))
         if value is None or cached is None:
@@ -59,9 +66,10 @@ class Scope:
         return either([value, cached]) if UNSET in value else value
 
     def join(self, branches: list["Scope"], tested: Collection[str] = ()) -> None:
-        """Merge the scopes of alternative branches.
+        """Merge the scopes of alternative branches into this one.
 
-        A value that a branch sets because the variable was unset is treated as its default.
+        `tested` holds the names in the branches' conditions. If a branch sets such a variable
+        because it was unset, that value is taken as its default.
         """
         if not branches:
             return
@@ -75,7 +83,7 @@ class Scope:
         self.variables = joined
 
     def enter(self) -> "Scope":
-        """The scope of a function or a folder."""
+        """Return a new scope for a function or a subdirectory."""
         kept = {n: value for n, value in self.variables.items() if not n.startswith("PARENT{")}
         return Scope(kept, self.knows_env, self.exists)
 
@@ -83,16 +91,17 @@ class Scope:
         """Copy back the global variables, and those that the inner scope set for its parent."""
         for name, value in inner.variables.items():
             if name.startswith("PARENT{"):
-                own = name.removeprefix("PARENT{").removesuffix("}")
-                before = [self.variables.get(own, UNSET)] if UNSET in value else []
-                self.variables[own] = either([value, *before])
+                variable = name.removeprefix("PARENT{").removesuffix("}")
+                before = [self.variables.get(variable, UNSET)] if UNSET in value else []
+                self.variables[variable] = either([value, *before])
             elif name.endswith("}"):
                 self.variables[name] = value
 
     def expand(self, text: str) -> str:
+        """Return a text with its escapes and variable references replaced."""
         if "$" not in text and "\\" not in text:
             return text
-        # Each open ${ has an entry, which starts with its own spelling.
+        # The stack has an entry for each reference that is still open, starting with its "${".
         stack = [""]
         for piece in _PIECE.findall(text):
             if piece.startswith("$") and piece.endswith("{"):
@@ -107,6 +116,7 @@ class Scope:
         return "".join(stack)
 
     def arguments(self, written: list[Argument]) -> list[Argument]:
+        """Expand a command's arguments, and split each unquoted one into its list items."""
         expanded = []
         for text, quoted in written:
             value = self.expand(text)
@@ -117,6 +127,7 @@ class Scope:
         return [argument.text for argument in self.arguments(written)]
 
     def _reference(self, opened: str) -> str:
+        """Return the value of a reference, which is given without its closing brace."""
         kind, _, name = opened[1:].partition("{")
         value = self.variables.get(key(kind, name)) if kind else self.get(name)
         if value is None:

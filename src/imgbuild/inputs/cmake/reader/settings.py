@@ -19,6 +19,7 @@ _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])([A-Za-z_]\w*)=")
 
 
 def environment(release: Release, source: str) -> dict[str, str]:
+    """Return the environment in which a source's build runs CMake."""
     build = release.sources[source].build
     env: dict[str, str] = {}
     for layer in (
@@ -33,7 +34,11 @@ def environment(release: Release, source: str) -> dict[str, str]:
 
 
 def defined(release: Release, source: str, pyproject: bytes | None) -> dict[str, str]:
-    """From scikit-build-core's settings, CMAKE_ARGS and `run`. Later ones win, as they do there."""
+    """Return the -D values that a source's build gives CMake.
+
+    They come from scikit-build-core's settings, CMAKE_ARGS and `run`. Later ones win, as they do in
+    the build.
+    """
     build = release.sources[source].build
     env = environment(release, source)
     variables = dict(_from_pyproject(pyproject)) if build and build.yields == "wheel" else {}
@@ -47,13 +52,19 @@ def defined(release: Release, source: str, pyproject: bytes | None) -> dict[str,
 
 
 def _cmake_commands(build: Build | None) -> tuple[str, ...]:
-    """A wheel's `run` commands come after its build, so they cannot affect it."""
+    """Return the `run` commands, if they may run CMake for the build.
+
+    A wheel's `run` commands come after its build, so they cannot affect it.
+    """
     runs_cmake = build and build.yields == "files" and "cmake" in "".join(build.run).lower()
     return build.run if build and runs_cmake else ()
 
 
 def _from_commands(script: str, env: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """A -D is certain on a cmake command line. Elsewhere it may be for CMake or a compiler."""
+    """Yield the variables that shell commands define with -D.
+
+    Outside a cmake command line, a -D may be for CMake or for a compiler, so its value is unknown.
+    """
     for is_command, group in groupby(_words(script), lambda word: bool(word.strip("();&|\n"))):
         words = list(group) if is_command else []
         if any(re.fullmatch(r"(.*/)?cmake3?", word) for word in words):
@@ -63,7 +74,7 @@ def _from_commands(script: str, env: dict[str, str]) -> Iterator[tuple[str, str]
 
 
 def _words(script: str) -> list[str]:
-    """As the shell splits it, with each separator a word and with no comments."""
+    """Split a script as the shell does, without comments. Each separator is a word of its own."""
     text = re.sub(r"(?m)(^|\s)#.*", r"\1", script.replace("\\\n", " "))
     lexer = shlex.shlex(text, posix=True, punctuation_chars="();&|\n")
     lexer.whitespace = " \t"
@@ -76,16 +87,19 @@ def _words(script: str) -> list[str]:
 
 
 def _expand(word: str, env: dict[str, str]) -> list[str]:
+    """Return the words of an environment variable, if the word is just a reference to one."""
     name = re.fullmatch(r"\$\{?(\w+)\}?", word)
     return env[name[1]].split() if name and name[1] in env else [word]
 
 
 def _definitions(words: list[str]) -> dict[str, str]:
-    found = definitions(words).items()
-    return {name: UNKNOWN if re.search(r"[$`]", value) else value for name, value in found}
+    """Return the -D values among some words. One that the shell would expand is unknown."""
+    pairs = definitions(words).items()
+    return {name: UNKNOWN if re.search(r"[$`]", value) else value for name, value in pairs}
 
 
 def _from_pyproject(content: bytes | None) -> Iterator[tuple[str, str]]:
+    """Yield the CMake variables that `[tool.scikit-build.cmake]` defines."""
     # A file that cannot be read is reported where the package's metadata is read.
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         cmake = tomllib.loads((content or b"").decode())["tool"]["scikit-build"]["cmake"]

@@ -9,6 +9,7 @@ from imgbuild.inputs.cmake.reader.declaration import Declared
 
 
 def folder_of(dependency: str) -> str:
+    """Return the folder of a dependency, as the readers name it."""
     return f"/deps/{dependency}"
 
 
@@ -17,6 +18,8 @@ def shown_path(path: str) -> str:
 
 
 class Note(NamedTuple):
+    """Something that the walk could not read or decide."""
+
     where: str
     text: str
     advice: str = ""
@@ -24,7 +27,7 @@ class Note(NamedTuple):
 
 @dataclass
 class Survey:
-    """Names are in lower case, as CMake compares them."""
+    """What a walk has found. Dependencies' names are in lower case, as CMake compares them."""
 
     declared: dict[str, Declared] = field(default_factory=dict)
     """The dependencies that would be downloaded."""
@@ -36,11 +39,11 @@ class Survey:
     """The places of declarations that this build does not reach."""
     doubts: list[Note] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
-    """Those of the top folder at the end, with the cache's."""
+    """The variables of the top folder at the end of the walk, and those of the cache."""
 
     def doubt(self, where: str, text: str, advice: str = "") -> None:
-        if (remark := Note(where, text, advice)) not in self.doubts:
-            self.doubts.append(remark)
+        if (note := Note(where, text, advice)) not in self.doubts:
+            self.doubts.append(note)
 
     def drop_without_address(self, keep: Collection[str]) -> None:
         """Forget the conditional downloads that have no address, since they cannot happen."""
@@ -49,7 +52,7 @@ class Survey:
                 del self.declared[name]
 
     def add(self, new: Declared) -> None:
-        """Take a declaration that CMake may meet first."""
+        """Add a declaration that CMake may meet first, and combine it with any earlier one."""
         if not new.origin:
             self.local.setdefault(new.name, []).append(new)
             return

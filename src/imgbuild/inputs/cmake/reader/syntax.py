@@ -28,6 +28,8 @@ class Argument(NamedTuple):
 
 @dataclass
 class Command:
+    """One command. Its name is in lower case, and its arguments are not expanded."""
+
     name: str
     arguments: list[Argument]
     file: str
@@ -43,6 +45,7 @@ class Command:
 
 
 def parse(text: str, file: str) -> list[Command]:
+    """Return a file's top-level commands, each block with its commands inside it."""
     top = Command("", [], file, 0)
     open_blocks = [top]
     for command in _commands(text, file):
@@ -63,7 +66,7 @@ def parse(text: str, file: str) -> list[Command]:
 
 
 def by_keyword(words: Iterable[str], keywords: Collection[str]) -> dict[str, list[str]]:
-    """The arguments that follow each keyword. Those before the first are under ""."""
+    """Return the arguments that follow each keyword. Those before the first are under ""."""
     groups: dict[str, list[str]] = {"": []}
     current = groups[""]
     for word in words:
@@ -75,6 +78,7 @@ def by_keyword(words: Iterable[str], keywords: Collection[str]) -> dict[str, lis
 
 
 def _commands(text: str, file: str) -> Iterator[Command]:
+    """Yield a file's commands in order, with no regard to blocks."""
     tokens = _tokens(text, file)
     for line, name in tokens:
         is_name = name.text.isidentifier() and not name.quoted
@@ -93,6 +97,7 @@ def _commands(text: str, file: str) -> Iterator[Command]:
 
 
 def _tokens(text: str, file: str) -> Iterator[tuple[int, Argument]]:
+    """Yield each word, parenthesis and quoted argument, with its line number."""
     line = 1
     for token in _TOKEN.finditer(text):
         if token["stray"]:
@@ -102,5 +107,6 @@ def _tokens(text: str, file: str) -> Iterator[tuple[int, Argument]]:
         elif token["quoted"] is not None:
             yield line, Argument(token["quoted"].replace("\\\n", ""), quoted=True)
         elif token["bracket"] is not None:
+            # CMake expands nothing in a bracket argument, so escape what `Scope.expand` would.
             yield line, Argument(re.sub(r"[\\$]", r"\\\g<0>", token["bracket"]), quoted=True)
         line += token[0].count("\n")
