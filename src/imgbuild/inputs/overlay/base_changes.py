@@ -9,7 +9,7 @@ from typing import NamedTuple
 from imgbuild.inputs.git.tree import EXECUTABLE, FILE, LINK, Entry, Tree
 
 Changes = dict[str, Entry | None]
-"""By path in the image. None deletes."""
+"""New entries by path. None deletes the path."""
 
 
 class Node(NamedTuple):
@@ -22,6 +22,7 @@ class Node(NamedTuple):
 
     @property
     def mode(self) -> str:
+        """The permissions and the owner, as a lock holds them."""
         return f"{stat.S_IMODE(self.st_mode):04o} {self.owner}"
 
     @property
@@ -30,7 +31,7 @@ class Node(NamedTuple):
 
     @property
     def git_mode(self) -> str | None:
-        """None for what a tree cannot hold."""
+        """Its mode in a git tree, or None if it is neither a file nor a link."""
         if stat.S_ISREG(self.st_mode):
             return EXECUTABLE if self.st_mode & stat.S_IXUSR else FILE
         return LINK if stat.S_ISLNK(self.st_mode) else None
@@ -42,30 +43,36 @@ class Change(NamedTuple):
     before: Node | None
     after: Node | None
     entry: Entry | None
-    """The new file or link. None if only its mode or owner changes."""
+    """The new file or link. None if there is no new content."""
     in_base: int
     """The `st_mode` of the path in the base itself, or 0."""
     usual_mode: str
-    """The mode and owner that it gets if the lock gives none."""
+    """The mode and owner that the path gets if the lock gives none."""
 
 
 @dataclass(frozen=True)
 class BaseChanges:
+    """The running total of an overlay's changes, by absolute path in the image."""
+
     in_packages: Changes = field(default_factory=dict)
-    """The changes to the packages that are done."""
+    """The changes to the packages whose patches have all been applied."""
     elsewhere: Changes = field(default_factory=dict)
     """What scripts have changed outside their packages, and compiled files that they deleted."""
     modes: dict[str, str] = field(default_factory=dict)
-    """Of the files and links that do not have their usual one."""
+    """The mode and owner of each file and link that does not have its usual one."""
     folders: dict[str, str] = field(default_factory=dict)
-    """Those that scripts made or changed, with their modes."""
+    """The folders that scripts made or changed, with their modes."""
     plain_folders: set[str] = field(default_factory=set)
-    """Those of them that a layer gets anyway, if it has a file in them."""
+    """The new folders with the usual mode. A layer gets them anyway, if it has a file in them."""
     deleted_folders: dict[str, str] = field(default_factory=dict)
-    """Each with the folder of the package whose script deleted it."""
+    """Each deleted folder of the base, with the folder of the package whose script deleted it."""
 
     def add(self, folder: str, installed: Tree, tree: Tree, changes: Mapping[str, Change]) -> Tree:
-        """Record a script's changes. Returns the tree of the package in `folder` after them."""
+        """Record a script's changes, and return the package's tree with them.
+
+        `folder` is the package's folder, `installed` is its tree in the base, and `tree` is its
+        tree before the script.
+        """
         inside: Changes = {}
         for path, change in sorted(changes.items()):
             before, after = change.before, change.after
@@ -78,8 +85,11 @@ class BaseChanges:
             elif before and before.git_mode and not (after and after.git_mode):
                 if inner in tree.entries:
                     inside[inner] = None
+                # The package's tree cannot record this deletion: the file is outside it, or is one
+                # that the tree leaves out, such as a compiled file.
                 if inner not in tree.entries or (change.in_base and inner not in installed.entries):
                     self.elsewhere[path] = None
+            # If removing the prefix changed nothing, the path is outside the package.
             if change.entry and inner == path:
                 self.elsewhere[path] = change.entry
             elif change.entry:
@@ -89,12 +99,15 @@ class BaseChanges:
         return tree.changed(inside)
 
     def of_package(self, folder: str, installed: Tree, tree: Tree) -> Changes:
-        """By path in the package. Any file that is back in a deleted folder counts as changed."""
+        """Return a package's changes from `installed` to `tree`, by path in the package.
+
+        A file that was put back into a deleted folder counts as changed, even with its old content.
+        """
         deleted = tuple(f"{path}/" for path, by in self.deleted_folders.items() if by == folder)
-        back = {
+        restored = {
             p: entry for p, entry in tree.entries.items() if f"{folder}/{p}".startswith(deleted)
         }
-        return dict(sorted((tree.changes_from(installed) | back).items()))
+        return dict(sorted((tree.changes_from(installed) | restored).items()))
 
     @property
     def clashes(self) -> list[str]:
@@ -107,11 +120,12 @@ class BaseChanges:
 
     @property
     def locked_modes(self) -> dict[str, str]:
-        """A later diff may have deleted the file."""
+        """The modes for the lock, without those of files that a later diff has deleted."""
         return {path: mode for path, mode in self.modes.items() if self.in_packages.get(path, True)}
 
     @property
     def locked_folders(self) -> dict[str, str]:
+        """The folders for the lock, without those that the changed files imply."""
         implied = self.plain_folders & _parents(self._files)
         return {path: mode for path, mode in self.folders.items() if path not in implied}
 
@@ -134,9 +148,10 @@ class BaseChanges:
             self.modes[path] = after.mode
 
     def _delete_folder(self, path: str, package: str, change: Change) -> None:
-        for known in (self.elsewhere, self.modes, self.folders, self.deleted_folders):
-            for inner in [name for name in known if name.startswith(f"{path}/")]:
-                del known[inner]
+        """Record a folder's deletion, and forget the earlier changes inside it."""
+        for records in (self.elsewhere, self.modes, self.folders, self.deleted_folders):
+            for inner in [name for name in records if name.startswith(f"{path}/")]:
+                del records[inner]
         if stat.S_ISDIR(change.in_base):
             self.deleted_folders[path] = package
 

@@ -34,24 +34,32 @@ _WORK = "/.imgbuild-script"
 _RESULTS = Memo("script-in-base", dict[str, Any])
 # As in the build's stages. Without it, `useradd` writes today's date into /etc/shadow.
 _FIXED_DATE = {"SOURCE_DATE_EPOCH": "315532800"}
-_MOUNTED = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
+_MOUNTED_BY_DOCKER = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _REPOSITORY = re.compile(r".*?/\.git(?=/|$)", re.IGNORECASE)
 _CACHE = re.compile(r"(.*?/\.cache|/var/cache)(/[^/]+|$)")
 
 
 @dataclass(frozen=True)
 class InBase:
+    """Runs an overlay's patch scripts in containers of the base, and collects their changes.
+
+    Each container starts from the base, and first replays the changes of the earlier patches.
+    """
+
     recipe: Recipe
     base: BaseImage
     objects: Objects
     findings: Findings
-    done: BaseChanges = field(default_factory=BaseChanges)
+    changes: BaseChanges = field(default_factory=BaseChanges)
 
     def apply(self, name: str, folder: str, installed: Tree, tree: Tree, patch: PatchFile) -> Tree:
-        """A package's tree after a script. `installed` is what the base has in `folder`."""
-        own = self.done.of_package(folder, installed, tree)
-        earlier = self.done.in_packages | self.done.elsewhere
-        earlier |= {f"{folder}/{path}": entry for path, entry in own.items()}
+        """Run a script, and return the package's tree after it.
+
+        `installed` is what the base has in `folder`, and `tree` is that after the earlier patches.
+        """
+        package_changes = self.changes.of_package(folder, installed, tree)
+        earlier = self.changes.in_packages | self.changes.elsewhere
+        earlier |= {f"{folder}/{path}": entry for path, entry in package_changes.items()}
         result = self._result(folder, earlier, patch)
         first = script.Run(**result["first"])
         script.check_first(patch.patch.file, first)
@@ -62,18 +70,21 @@ class InBase:
 
         subject = Subject(name, "script", patch.patch.name)
         lost = {path: loss for path in changes if (loss := _why_not_kept(path, changes[path]))}
-        for case, why in dict(lost.values()).items():
-            detail = f"{patch.patch.file} changes {case}, and that cannot be kept: {why}"
+        for case, reason in dict(lost.values()).items():
+            detail = f"{patch.patch.file} changes {case}, and that cannot be kept: {reason}"
             advice = "Have the script leave it alone."
             self.findings.doubt(Doubt("script-change", case), subject, detail, advice)
         kept = {path: change for path, change in changes.items() if path not in lost}
         self._doubt_only_caches(subject, patch, kept)
-        return self.done.add(folder, installed, tree, kept)
+        return self.changes.add(folder, installed, tree, kept)
 
     def _doubt_only_caches(
         self, subject: Subject, patch: PatchFile, changes: Mapping[str, Change]
     ) -> None:
-        """A script that matched nothing must not count as applied for what its imports wrote."""
+        """Raise a doubt if a script wrote only to caches.
+
+        A script that matched nothing must not count as applied because its imports wrote files.
+        """
         caches = [change.after and _CACHE.match(path) for path, change in changes.items()]
         if all(caches):
             for cache in sorted({cache[0] for cache in caches if cache}):
@@ -85,19 +96,20 @@ class InBase:
                 self.findings.doubt(Doubt("script-change", cache), subject, detail, advice)
 
     def _result(self, folder: str, earlier: Changes, patch: PatchFile) -> dict[str, Any]:
+        """Return the outcome of running a script twice, as JSON data. The store remembers it."""
         store = self.base.store
         path = f"{_WORK}/script/{posixpath.basename(patch.patch.file)}"
         command = script.command_for(patch, self.recipe.release.interpreter, path)
         env = script.ENVIRONMENT | _FIXED_DATE
         env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
         job = {"folder": folder, "command": command, "env": env | patch.patch.env}
-        files = self._beside(patch) | {"startup": (script.NOTE_FAILURES.encode(), 0o644)}
+        files = self._script_files(patch) | {"startup": (script.NOTE_FAILURES.encode(), 0o644)}
         hashes = {name: (hashing.sha256(content), mode) for name, (content, mode) in files.items()}
-        key = [self.base.key, self._runner, self._modes, job, hashes]
+        key = [self.base.key, self._runner_script, self._modes_script, job, hashes]
         key += [earlier, self._to_replay(earlier)]
-        known = store.recall(_RESULTS, key)
-        if known and self.objects.has(known["tree"]):
-            return known
+        remembered = store.recall(_RESULTS, key)
+        if remembered and self.objects.has(remembered["tree"]):
+            return remembered
 
         with (
             events.step(f"run {patch.patch.name} in the base"),
@@ -105,9 +117,11 @@ class InBase:
         ):
             touched = {path: _node(fields) for path, fields in result.pop("touched").items()}
             changes = dict(self._compare(touched, written, earlier)) if touched else {}
-        # The tree is only there to show that the store still has the files.
-        entries = {str(n): one.entry for n, one in enumerate(changes.values()) if one.entry}
+        # The tree serves only to check later that the store still has the new files.
+        numbered = enumerate(changes.values())
+        entries = {str(n): change.entry for n, change in numbered if change.entry}
         result |= {"changes": changes, "tree": Tree(self.objects, entries).hash}
+        # A failure or a timeout is not remembered, so that the script is tried again.
         if result["first"]["code"] == 0 and result.get("second", {}).get("code", 0) is not None:
             store.remember(_RESULTS, key, result)
         return result
@@ -115,7 +129,11 @@ class InBase:
     def _compare(
         self, touched: Mapping[str, Node | None], written: tarfile.TarFile, earlier: Changes
     ) -> Iterator[tuple[str, Change]]:
-        """Ask a fresh container what was there, since `sed -i` also writes an unchanged file."""
+        """Yield each touched path that really changed, with its change.
+
+        A fresh container says what was there before, since `sed -i` also rewrites an unchanged
+        file.
+        """
         job = {"read": {path: node.st_mode if node else 0 for path, node in touched.items()}}
         members = {member.name: member for member in written}
         with self._run(job, {}, earlier) as (result, _):
@@ -129,24 +147,25 @@ class InBase:
                     yield path, Change(before, after, entry, in_base, usual_mode)
 
     @property
-    def _runner(self) -> str:
+    def _runner_script(self) -> str:
         return read(self.recipe.workspace, "fetch/lib/run_script.py")
 
     @property
-    def _modes(self) -> str:
+    def _modes_script(self) -> str:
         return read(self.recipe.workspace, "build/lib/wheel/modes.py")
 
     def _to_replay(self, earlier: Changes) -> dict[str, object]:
+        """Return the earlier changes in the form that run_script.py replays."""
         return {
             "files": [path for path, entry in earlier.items() if entry],
             "deleted": [path for path, entry in earlier.items() if not entry],
-            "modes": self.done.modes,
-            "folders": self.done.folders,
-            "deleted_folders": [*self.done.deleted_folders],
+            "modes": self.changes.modes,
+            "folders": self.changes.folders,
+            "deleted_folders": [*self.changes.deleted_folders],
         }
 
-    def _beside(self, patch: PatchFile) -> dict[str, tuple[bytes, int]]:
-        """The script and the files of its folder, which it may read, each with its mode."""
+    def _script_files(self, patch: PatchFile) -> dict[str, tuple[bytes, int]]:
+        """Return the script and the other files of its folder, which it may read, with modes."""
         workspace = self.recipe.workspace
         folder, name = posixpath.split(patch.patch.file)
         files = {}
@@ -161,11 +180,14 @@ class InBase:
     def _run(
         self, job: dict[str, Any], files: _Files, earlier: Changes
     ) -> Iterator[tuple[dict[str, Any], tarfile.TarFile]]:
-        """The job's result, and the archive that holds the files which it wrote."""
+        """Run a job in a new container. Yield its result, and an archive of the files it wrote."""
         text = json.dumps(job | {"earlier": self._to_replay(earlier)})
-        ours = {"job.json": (text.encode(), 0o644), "modes.py": (self._modes.encode(), 0o644)}
-        feed = self._archive({**files, **ours}, earlier)
-        command = [self.recipe.release.interpreter, "-I", "-B", "-c", self._runner]
+        job_files = {
+            "job.json": (text.encode(), 0o644),
+            "modes.py": (self._modes_script.encode(), 0o644),
+        }
+        feed = self._archive({**files, **job_files}, earlier)
+        command = [self.recipe.release.interpreter, "-I", "-B", "-c", self._runner_script]
         options = ("--network=none", "--user=0", "--env=NVIDIA_VISIBLE_DEVICES=void")
         image = self.base.provide()
         with python_output(self.base.engine, image, command, options, feed=feed) as (ran, output):
@@ -175,6 +197,7 @@ class InBase:
                 yield json.loads(_content(archive, archive.getmember("result.json"))), archive
 
     def _archive(self, files: _Files, earlier: Changes) -> bytes:
+        """Return a tar archive of a job's files and of the files that earlier patches changed."""
         entries = {f"files{path}": entry for path, entry in earlier.items() if entry}
         contents = self.objects.read(entry.blob for entry in entries.values())
         changed = {
@@ -196,6 +219,7 @@ class InBase:
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    """Return the content of a file in an archive, or the target of a link."""
     file = None if member.issym() else archive.extractfile(member)
     return file.read() if file else os.fsencode(member.linkname)
 
@@ -205,16 +229,16 @@ def _node(fields: Any) -> Node | None:
 
 
 def _change(before: Any, after: Any, entry: Any, in_base: int, usual_mode: str) -> Change:
-    """From its JSON in the store."""
+    """Return a `Change` from its JSON form in the store."""
     return Change(_node(before), _node(after), entry and Entry(*entry), in_base, usual_mode)
 
 
 def _why_not_kept(path: str, change: Change) -> tuple[str, str] | None:
-    """The path to name, and the reason."""
+    """Return the path to report and the reason, if an image cannot keep a change. Else None."""
     nodes = [node for node in (change.before, change.after) if node]
     if not path.isprintable():
         return ascii(path), "a lock cannot hold its name"
-    if path in _MOUNTED:
+    if path in _MOUNTED_BY_DOCKER:
         return path, "Docker gives each container its own"
     if (repository := _REPOSITORY.match(path)) and (change.after or not nodes[0].is_folder):
         return repository[0], "it is a git repository"

@@ -13,6 +13,8 @@ from imgbuild.recipe.lock import Lock
 
 
 class Overlay(Kind):
+    """The packages under `overlay`. Their pins are kept for as long as the base's is."""
+
     after = (Base, Sources)
 
     def __init__(self, resolution: Resolution) -> None:
