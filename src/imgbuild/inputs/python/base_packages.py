@@ -14,13 +14,14 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import OTHER_FILES, Lock, in_group
 from imgbuild.recipe.release import Python
 
-# Its C++ interface changes with each version, and few packages state the version that they need.
+# PyTorch's C++ interface changes with each version, and few packages state the version they need.
 _FRAMEWORK = "torch"
 
 
 def check_base_packages(
     recipe: Recipe, lock: Lock, installed: Mapping[str, Installed], findings: Findings
 ) -> None:
+    """Check that replacing or removing packages of the base breaks none that stay."""
     python = recipe.release.python
     assert python and lock.python
     for index, name in enumerate(python.remove):
@@ -31,58 +32,66 @@ def check_base_packages(
     target = Target(python.version, python.glibc, lock.platform)
     ours = {pin.package.name for pin in lock.sources.values() if pin.package}
     added = added_versions(lock)
-    staying = {name: one for name, one in installed.items() if name not in lock.python.replaces}
-    needs = [one for name in staying for one in _requirements(name, staying[name], target)]
+    staying = {n: project for n, project in installed.items() if n not in lock.python.replaces}
+    needs = [need for name in staying for need in _requirements(name, staying[name], target)]
     chosen = chosen_projects(python)
     for name in filter(installed.__contains__, lock.python.replaces):
         subject = Subject("python", item=name)
         old = installed[name]
         new = added.get(name)
-        users = [one for one in needs if one.name == name]
+        users = [need for need in needs if need.name == name]
         change = f"is replaced by {new or 'ours'}" if name in added else "is removed"
-        said = f"the base's {name} {old.version} {change}"
-        compiled = sorted({one.origin for one in users if staying[one.origin].is_compiled})
+        summary = f"the base's {name} {old.version} {change}"
+        compiled = sorted({need.origin for need in users if staying[need.origin].is_compiled})
         if name == _FRAMEWORK and compiled:
-            detail = f"{said}, and {some(compiled)} may have been compiled against it"
+            detail = f"{summary}, and {some(compiled)} may have been compiled against it"
             advice = "Replace those too, or add a gate that imports and runs them."
             findings.doubt(Doubt("compiled-against", name), subject, detail, advice)
-        unmet = [one for one in users if name not in added or (new and not one.allows(new))]
+        unmet = [need for need in users if name not in added or (new and not need.allows(new))]
         if unmet and name not in chosen:
             key = "overrides" if name in added else "exclude"
             entry = f"{name}=={new}" if new and name not in ours else name
             advice = f"If they work all the same, add {entry} to 'python.{key}'."
-            message = f"{said}, and the base requires {some([*map(str, unmet)])}"
+            message = f"{summary}, and the base requires {some([*map(str, unmet)])}"
             findings.fail(subject, CheckFailed(message, advice))
-        _check_not_patched(lock, subject, old, said, findings)
+        _check_not_patched(lock, subject, old, summary, findings)
 
 
 def added_versions(lock: Lock) -> dict[str, str | None]:
-    """The projects that the release installs. None is a version that only its build can tell."""
+    """Return the version of each project that the release installs.
+
+    It is None where only the project's build can tell.
+    """
     ours = {pin.package.name: pin.package.version for pin in lock.sources.values() if pin.package}
     return ours | {name: pin.version for name, pin in in_group(lock.wheels, "run").items()}
 
 
 def chosen_projects(python: Python) -> set[str]:
-    """Those for which the release sets aside what other packages require."""
+    """Return the projects for which the release overrules what other packages require."""
     overridden = (parse_requirement(line, "python.overrides").name for line in python.overrides)
     return {*overridden, *python.upgrades, *python.exclude}
 
 
 def _requirements(name: str, project: Installed, target: Target) -> Iterator[Requirement]:
+    """Yield the requirements of a project of the base that apply to the target."""
     for line in project.requires:
         with suppress(CheckFailed):  # The base's own problems are not the release's.
-            if target.needs(one := parse_requirement(line, name)):
-                yield one
+            if target.needs(requirement := parse_requirement(line, name)):
+                yield requirement
 
 
 def _check_not_patched(
-    lock: Lock, subject: Subject, old: Installed, said: str, findings: Findings
+    lock: Lock, subject: Subject, old: Installed, summary: str, findings: Findings
 ) -> None:
-    """The changed files of the old version would be laid over the new one."""
+    """Fail if the overlay changes a package that is also replaced or removed.
+
+    The changed files of the old version would be laid over the new one.
+    """
     pin = lock.overlay.get(OTHER_FILES)
-    other = [*pin.changed, *pin.modes, *pin.folders] if pin else []
+    other_paths = [*pin.changed, *pin.modes, *pin.folders] if pin else []
     for module in old.modules:
         is_changed = module in lock.overlay and lock.overlay[module].changed
-        if is_changed or any(f"-packages/{module}/" in f"{path}/" for path in other):
+        if is_changed or any(f"-packages/{module}/" in f"{path}/" for path in other_paths):
             advice = f"Move the patches to 'python.patches.{subject.item}', or to its source."
-            findings.fail(subject, CheckFailed(f"{said}, but the overlay changes {module}", advice))
+            message = f"{summary}, but the overlay changes {module}"
+            findings.fail(subject, CheckFailed(message, advice))

@@ -18,6 +18,7 @@ from imgbuild.recipe.stage_name import StageName
 
 _DEBS = {"cmake": "cmake", "ninja": "ninja-build"}
 _BUILDS_WHEELS_ALONE = Version("70.1")
+"""The first version of setuptools that does not need the package `wheel`."""
 
 
 def check_build_needs(
@@ -28,28 +29,29 @@ def check_build_needs(
     indexes: Indexes,
     findings: Findings,
 ) -> None:
+    """Check that each build has the modules and programs that its project is seen to use."""
     debs = {deb.partition("=")[0] for deb in (*release.apt.build, *release.apt.run)}
 
     def check(
         build: str, subject: Subject, needs: list[Need], key: str, *, may_be_ours: bool = False
     ) -> None:
+        """Check one build. With `may_be_ours`, another source may provide a missing module."""
         toolchain = pins.for_build(build)
-        own = pins.builds.get(build)
-        known = {**summaries, **(indexes.summaries(own.packages)[0] if own else {})}
-        if toolchain.keys() - known.keys():
+        environment = pins.builds.get(build)
+        all_summaries = {
+            **summaries,
+            **(indexes.summaries(environment.packages)[0] if environment else {}),
+        }
+        if toolchain.keys() - all_summaries.keys():
             return  # A file could not be read, which the build's download will report.
-        modules = {module for name in toolchain for module in known[name].modules}
+        modules = {module for name in toolchain for module in all_summaries[name].modules}
         for need in [*needs, *_for_old_setuptools(needs, toolchain)]:
             if canonicalize_name(need.name) in toolchain or need.name in modules:
                 continue
             detail = f"{need.reason}, which no build requirement provides"
             if not need.is_program and may_be_ours:
-                findings.warn(
-                    Warn.GATED_LATER,
-                    subject,
-                    detail,
-                    f"Unless 'build.needs' gives it, add it to '{key}'.",
-                )
+                advice = f"Unless 'build.needs' gives it, add it to '{key}'."
+                findings.warn(Warn.GATED_LATER, subject, detail, advice)
             elif not need.is_program:
                 findings.fail(subject, CheckFailed(detail, f"Add its package to '{key}'."))
             elif _DEBS[need.name] not in debs:
@@ -64,15 +66,12 @@ def check_build_needs(
         check(name, subject, needs, "build.requires", may_be_ours=bool(needed))
     for name, summary in summaries.items():
         if needs := [Need(*need) for need in summary.build_needs]:
-            check(
-                StageName.of_sdist(name),
-                Subject("python", item=name),
-                needs,
-                "python.build_packages",
-            )
+            subject = Subject("python", item=name)
+            check(StageName.of_sdist(name), subject, needs, "python.build_packages")
 
 
 def _for_old_setuptools(needs: list[Need], toolchain: Mapping[str, FilePin]) -> list[Need]:
+    """Return the need for `wheel`, if the build uses a setuptools that is too old to do without."""
     pin = toolchain.get("setuptools")
     is_old = pin and Version(pin.version) < _BUILDS_WHEELS_ALONE
     if pin and is_old and any(need.name == "setuptools" for need in needs):

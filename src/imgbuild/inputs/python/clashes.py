@@ -35,20 +35,22 @@ class _Files:
 
     tree: Tree
     paths: Mapping[str, str]
-    """Each one's path in the tree, by its path in site-packages."""
+    """The path of each file in the tree, by its path in site-packages."""
     is_certain: bool
-    """The release or the project's name says that these are its packages."""
+    """Whether the release or the project's name says that these are its packages."""
 
     def blob(self, path: str) -> str:
         return self.tree.entries[self.paths[path]].blob
 
     def differing(self, listing: Listing) -> list[str]:
+        """Return the paths that a wheel also installs, with other content."""
         shared = sorted(self.paths.keys() & listing.keys())
         contents = self.tree.objects.read(map(self.blob, shared)) if shared else []
         pairs = zip(shared, contents, strict=True)
         return [path for path, data in pairs if (zlib.crc32(data), len(data)) != listing[path]]
 
     def surely_installs(self, paths: list[str]) -> bool:
+        """Return whether any path is a module at a package's top, which is always installed."""
         return self.is_certain and any(re.fullmatch(r"([^/]+/)?[^/]+\.py", path) for path in paths)
 
 
@@ -60,30 +62,30 @@ def check_clashes(
     indexes: Indexes,
     findings: Findings,
 ) -> None:
+    """Report the paths that a source would install along with a wheel or another source."""
     builds = recipe.release.builds
-    files = {name: _files(builds[name], source) for name, source in ours.items()}
+    files = {name: _expected_files(builds[name], source) for name, source in ours.items()}
     installed = in_group(pins.packages, "run")
     wheels = {
         n: summaries[n] for n, pin in installed.items() if n in summaries and not pin.is_sdist
     }
     prefer = recipe.release.python.prefer if recipe.release.python else ()
-    # The check of the layers judges whether such a source's settings cover the clash.
-    chosen = {name for name, source in ours.items() if source.name in prefer}
-    chosen |= {name for name, build in builds.items() if build.overwrites}
+    # These sources are meant to win a clash. The check of the layers judges whether their settings
+    # cover it.
+    preferred = {name for name, source in ours.items() if source.name in prefer}
+    preferred |= {name for name, build in builds.items() if build.overwrites}
     for name, build in builds.items():
-        tops = {_module(path) for path in (files[name].paths if name in files else ())}
-        tops |= {_module(_in_site(pattern)) for pattern in build.expected()}
+        tops = {_top_module(path) for path in (files[name].paths if name in files else ())}
+        tops |= {_top_module(_in_site(pattern)) for pattern in build.expected()}
         for wheel, summary in wheels.items():
-            listing = (
-                indexes.listing(wheel, installed[wheel]) if tops & set(summary.modules) else {}
-            )
+            shares_module = tops & set(summary.modules)
+            listing = indexes.listing(wheel, installed[wheel]) if shares_module else {}
             advice = f"Add {wheel} to 'python.exclude', or choose a version without those files."
-            if name in chosen:
+            if name in preferred:
                 _check_libraries(name, build, summary, advice, findings)
             elif name in files and (paths := files[name].differing(listing)):
-                _report(
-                    name, summary.file, paths, files[name].surely_installs(paths), advice, findings
-                )
+                is_certain = files[name].surely_installs(paths)
+                _report(name, summary.file, paths, is_certain, advice, findings)
             elif paths := [p for p in listing if any(_is_output(p, o) for o in build.expected())]:
                 _report(name, summary.file, paths, True, advice, findings)
             else:
@@ -92,14 +94,17 @@ def check_clashes(
         if first in ours and second in ours and ours[first].name == ours[second].name:
             message = f"it and the source {second} both build {ours[first].name}"
             findings.fail(Subject(first, "files"), CheckFailed(message, "Keep only one."))
-        elif not chosen & {first, second}:
+        elif not preferred & {first, second}:
             _check_sources(first, second, builds, files, findings)
 
 
 def _check_libraries(
     name: str, build: Build, wheel: Summary, advice: str, findings: Findings
 ) -> None:
-    """A process loads one library per name, and a wheel's users find the wheel's copy first."""
+    """Report a shared library that a source builds and that a wheel has too.
+
+    A process loads one library for each name, and the wheel's users find the wheel's copy first.
+    """
     for pattern in build.expected():
         ours = posixpath.basename(pattern)
         if not re.match(r"lib[\w+.-]+\*?\.so", ours):
@@ -114,9 +119,8 @@ def _check_libraries(
                 findings.fail(Subject(name, "files"), CheckFailed(detail, advice))
             else:
                 doubt = Doubt("library-name", path)
-                findings.doubt(
-                    doubt, Subject(name, "files"), detail.replace("would", "may"), advice
-                )
+                detail = detail.replace("would", "may")
+                findings.doubt(doubt, Subject(name, "files"), detail, advice)
 
 
 def _check_sources(
@@ -126,14 +130,15 @@ def _check_sources(
     files: Mapping[str, _Files],
     findings: Findings,
 ) -> None:
+    """Report the paths that two sources would both install."""
     other = f"the source {second}"
     advice = "Keep one of them, or patch one to leave those files out."
     if first in files and second in files:
-        one = files[first]
-        two = files[second]
-        shared = sorted(one.paths.keys() & two.paths.keys())
-        if paths := [path for path in shared if one.blob(path) != two.blob(path)]:
-            is_certain = one.surely_installs(paths) and two.surely_installs(paths)
+        first_files = files[first]
+        second_files = files[second]
+        shared = sorted(first_files.paths.keys() & second_files.paths.keys())
+        if paths := [path for path in shared if first_files.blob(path) != second_files.blob(path)]:
+            is_certain = first_files.surely_installs(paths) and second_files.surely_installs(paths)
             _report(first, other, paths, is_certain, advice, findings)
     both = set(builds[first].expected()) & set(builds[second].expected())
     if paths := sorted(path for path in both if not re.search(r"[*?\[]", path)):
@@ -150,12 +155,12 @@ def _report(
         findings.fail(subject, CheckFailed(f"it and {other} both install {listed}", advice))
     else:
         advice = f"Unless its build leaves them out, it is refused after the compile. {advice}"
-        findings.warn(
-            Warn.GATED_LATER, subject, f"it and {other} may both install {listed}", advice
-        )
+        detail = f"it and {other} may both install {listed}"
+        findings.warn(Warn.GATED_LATER, subject, detail, advice)
 
 
-def _files(build: Build, source: Metadata) -> _Files:
+def _expected_files(build: Build, source: Metadata) -> _Files:
+    """Return the tracked files that a source's package is expected to install."""
     tree = source.tree.below(build.subdir)
     entries = tree.entries
     named = build.packages or tuple(_named_after(source.name, entries))[:1]
@@ -169,6 +174,7 @@ def _files(build: Build, source: Metadata) -> _Files:
 
 
 def _named_after(project: str, paths: Collection[str]) -> Iterator[str]:
+    """Yield the package folders or modules of a tree that have the project's name."""
     module = project.replace("-", "_")
     for root in (module, f"src/{module}", f"python/{module}"):
         if f"{root}/__init__.py" in paths:
@@ -178,11 +184,12 @@ def _named_after(project: str, paths: Collection[str]) -> Iterator[str]:
 
 
 def _other_packages(paths: Collection[str]) -> set[str]:
+    """Return the top folders that hold Python files and may be installed."""
     matches = (re.fullmatch(r"((?:src/|python/)?+(\w+))/.*\.py", path) for path in paths)
     return {match[1] for match in matches if match and match[2] not in _NEVER_INSTALLED}
 
 
-def _module(path: str) -> str:
+def _top_module(path: str) -> str:
     return re.split(r"[/.]", path)[0]
 
 
@@ -191,7 +198,10 @@ def _in_site(pattern: str) -> str:
 
 
 def _is_output(path: str, pattern: str) -> bool:
-    """A pattern with `*` in a folder, or as the whole file name, is too vague to match."""
+    """Return whether a wheel's path matches a pattern of `build.outputs`.
+
+    A pattern with `*` in a folder, or at the start of the file name, is too vague to match.
+    """
     folder, name = posixpath.split(_in_site(pattern))
     return (
         posixpath.dirname(path) == folder
@@ -201,7 +211,6 @@ def _is_output(path: str, pattern: str) -> bool:
 
 
 def _same_library(theirs: str, ours: str) -> bool:
-    """`libnccl.so`, `libnccl.so.2` and `libnccl.so.2.28.3` name one library."""
-    return (
-        fnmatchcase(theirs, ours) or theirs.startswith(f"{ours}.") or ours.startswith(f"{theirs}.")
-    )
+    """Return whether two file names are of one library, as `libnccl.so` and `libnccl.so.2` are."""
+    only_version_differs = theirs.startswith(f"{ours}.") or ours.startswith(f"{theirs}.")
+    return fnmatchcase(theirs, ours) or only_version_differs

@@ -28,6 +28,8 @@ from imgbuild.recipe.release import Python, Release
 
 
 class SourceProjects(Kind):
+    """The Python project of each source that is built, and the files that its compile sees."""
+
     after = (Sources,)
 
     def __init__(self, resolution: Resolution) -> None:
@@ -60,6 +62,8 @@ class SourceProjects(Kind):
 
 
 class PythonPackages(Kind):
+    """The packages under `python`, and those that the sources require."""
+
     after = (AptPackages, SourceProjects)
 
     @classmethod
@@ -67,6 +71,7 @@ class PythonPackages(Kind):
         return ["python"]
 
     def lock(self) -> None:
+        """Check the image's Python version, lock the packages, and patch them."""
         if not (python := self.release.python):
             return
         base = self.origins.base(self.draft.base) if self.draft.base else None
@@ -95,10 +100,13 @@ class PythonPackages(Kind):
                 Indexes(origins.recipe.release, store, offline=origins.offline).fetch(missing)
 
     def _pins(self, python: Python, base: BaseImage | None) -> PythonPins | None:
+        """Return the pins of all the packages, or None after errors."""
         kept, update = self.kept("python"), self.resolution.update
         locked = kept.python if kept else None
-        known = {n: pin for n, pin in locked.packages.items() if n not in update} if locked else {}
-        direct = pin_wheels(self.direct_files("python"), python, Target.of(self.release), known)
+        packages = locked.packages if locked else {}
+        kept_packages = {name: pin for name, pin in packages.items() if name not in update}
+        target = Target.of(self.release)
+        direct = pin_wheels(self.direct_files("python"), python, target, kept_packages)
         if direct is None:
             return None
         sources = self.resolution[Sources].resolved
@@ -127,11 +135,12 @@ class PythonPackages(Kind):
             self.findings.warn(Warn.GATED_LATER, "python", detail)
 
     def _lacks_sources(self) -> bool:
-        """Whether a source could not be fetched. Resolving without its requirements would only
-        add errors that are not the user's."""
-        absent = sorted(
-            self.release.builds.keys() - self.resolution[SourceProjects].projects.keys()
-        )
+        """Return whether a source could not be fetched, and warn if so.
+
+        Resolving without its requirements would only add errors that are not the user's.
+        """
+        projects = self.resolution[SourceProjects].projects.keys()
+        absent = sorted(self.release.builds.keys() - projects)
         codes = {finding.exit_code for finding in self.resolution[Sources].findings.all()}
         if not (absent and MissingResource.exit_code in codes):
             return False
@@ -140,6 +149,7 @@ class PythonPackages(Kind):
         return True
 
     def _change_packages(self, pins: PythonPins) -> None:
+        """Apply `python.patches`, and check each source's `build.replaces`."""
         indexes = Indexes(self.release, self.origins.store, offline=self.origins.offline)
         for name, (pin, trees) in patch_packages(self.recipe, indexes, pins, self.findings).items():
             self.draft.patched_packages[name] = pin
@@ -148,6 +158,7 @@ class PythonPackages(Kind):
         self.findings.attempt("python", check)
 
     def _check_against_base(self, lock: Lock) -> None:
+        """Check the packages against those of an overlay's base, and the names under `python`."""
         python = self.release.python
         if not (python and lock.python):
             return

@@ -25,7 +25,7 @@ from imgbuild.inputs.python.solving import graph
 from imgbuild.inputs.python.solving.contents import Summary
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.inputs.python.solving.request import ANY_BUILD, Request
-from imgbuild.inputs.python.solving.resolution import Resolution
+from imgbuild.inputs.python.solving.resolution import PackageResolution
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.upgrades import upgrades_of
 from imgbuild.recipe.load import Recipe
@@ -55,8 +55,9 @@ def lock_python(
     """
     recipe = origins.recipe
     ours = {name: source.metadata for name, source in built.items() if source.metadata}
-    if twice := direct.keys() & {source.name for source in ours.values()}:
-        raise CheckFailed(f"{min(twice)} is given as a wheel, and built from a source", "Keep one.")
+    if duplicates := direct.keys() & {source.name for source in ours.values()}:
+        message = f"{min(duplicates)} is given as a wheel, and built from a source"
+        raise CheckFailed(message, "Keep one.")
     indexes = Indexes(recipe.release, origins.store, offline=origins.offline, direct=direct)
     locker = _Locker(recipe, _request(recipe, python, ours, trees), ours, indexes, base, findings)
     kept = locked if locked and locker.still_fits(locked, update) else None
@@ -75,6 +76,8 @@ def lock_python(
 
 
 class _Locker:
+    """Decides whether the locked packages still fit a request, and resolves them if not."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -91,62 +94,76 @@ class _Locker:
         self.findings = findings
         self.indexes = indexes
         self.inputs = digest(request.digest, self.base.pin.key) if self.base else request.digest
+        """A digest of all that decides the resolution. The lock holds it."""
         if removed := request.python.remove:
             self.inputs = digest(self.inputs, sorted(removed))
-        if newer := recipe.release.accept.get("newer-than-as-of"):  # Only resolving raises it.
+        # Only resolving raises this doubt, so a change in what is accepted must resolve again.
+        if newer := recipe.release.accept.get("newer-than-as-of"):
             self.inputs = digest(self.inputs, "newer", sorted(newer))
         self._summaries: dict[str, Summary] = {}
         self._summarised: PythonPins | None = None
 
     def still_fits(self, locked: PythonPins, update: Collection[str]) -> bool:
+        """Return whether the locked packages can be kept without resolving again."""
         if locked.inputs != self.inputs or locked.names & set(update):
             return False
         if _direct(locked.packages) != _direct(self.indexes.direct):
             return False
         summaries = self.summaries(locked)
         request = graph.with_our_extras(self.request, summaries)
-        for one in filter(request.stands, request.constraints):
-            if one.name in locked.packages and not one.allows(locked.packages[one.name].version):
+        for constraint in filter(request.stands, request.constraints):
+            pin = locked.packages.get(constraint.name)
+            if pin and not constraint.allows(pin.version):
                 return False
         if not all(self._can_build(locked, build) for build in request.builds):
             return False
+        # The digest leaves out implied requirements. Resolve again if one is gone, or if a new one
+        # is not met.
         implied = request.implied
         is_read = summaries.keys() >= _described(locked).keys()
-        if set(locked.implied) - implied.keys() and is_read:  # An unread wheel may ask for these.
+        # One that seems to be gone may still be required by a wheel that could not be read.
+        if set(locked.implied) - implied.keys() and is_read:
             return False
         new = implied.keys() - set(locked.implied)
-        return all(self._has(locked, *implied[line], summaries) for line in new)
+        return all(self._satisfies(locked, *implied[line], summaries) for line in new)
 
     def _can_build(self, locked: PythonPins, build: str) -> bool:
-        """The digest does not say which source asks for what, so each source is checked."""
+        """Return whether the lock meets one source's build requirements.
+
+        The digest does not say which source asks for what, so each source is checked.
+        """
         if not locked.builds or build == ANY_BUILD:
             return True
         pins = locked.for_build(build)
-        return all(
-            one.allows(pins[one.name].version) if one.name in pins else one.name not in locked.names
-            for one in self.request.effective(self.request.builds[build])
-        )
 
-    def _has(
+        def is_met(requirement: Requirement) -> bool:
+            if requirement.name in pins:
+                return requirement.allows(pins[requirement.name].version)
+            return requirement.name not in locked.names
+
+        return all(map(is_met, self.request.effective(self.request.builds[build])))
+
+    def _satisfies(
         self,
         locked: PythonPins,
         group: Group,
         wanted: Requirement,
         summaries: Mapping[str, Summary],
     ) -> bool:
-        """Whether the lock already satisfies a requirement that it was not resolved for."""
+        """Return whether the lock already satisfies a requirement that it was not resolved for."""
         source = self.ours.get(wanted.origin.partition(":")[0])
         if group == "build" and source and source.is_locked and ":setup." in wanted.origin:
             return True  # setuptools builds without its `setup_requires`, and may have done so.
         versions = {name: pin.version for name, pin in in_group(locked.packages, group).items()}
-        for one in graph.reach(self.request, [wanted], summaries):
-            if one.name not in self.request.ours:
-                version = versions.get(one.name) or self.staying.get(one.name)
-                if one.requirement.url or not (version and one.allows(version)):
+        for requirement in graph.reach(self.request, [wanted], summaries):
+            if requirement.name not in self.request.ours:
+                version = versions.get(requirement.name) or self.staying.get(requirement.name)
+                if requirement.requirement.url or not (version and requirement.allows(version)):
                     return False
         return True
 
     def resolve(self, locked: PythonPins | None, update: Collection[str]) -> PythonPins | None:
+        """Resolve the packages, keeping the locked versions that still fit. None after errors."""
         as_of = self.request.as_of
         same_day = locked and locked.as_of == (str(as_of) if as_of else None)
         earlier = {}
@@ -157,7 +174,8 @@ class _Locker:
             build: {name: pin for name, pin in pins.items() if not (name in update or pin.origin)}
             for build, pins in earlier.items()
         }
-        resolution = Resolution(self.request, self.staying, kept, self.indexes, self.findings)
+        staying = self.staying
+        resolution = PackageResolution(self.request, staying, kept, self.indexes, self.findings)
         with events.step("resolve Python packages"):
             pins = resolution.lock()
         self.request = resolution.request
@@ -165,20 +183,17 @@ class _Locker:
             return None
         added = {*self.request.ours, *in_group(pins.packages, "run")}
         removed = set(self.request.python.remove)
-        if (
-            back := (removed & added)
-            - {one.name for one in self.request.wanted["run"]}
-            - {*self.request.ours}
-        ):
-            message = f"{min(back)} is removed, but a package that is added requires it"
+        requested = {requirement.name for requirement in self.request.wanted["run"]}
+        if brought_back := (removed & added) - requested - {*self.request.ours}:
+            message = f"{min(brought_back)} is removed, but a package that is added requires it"
             raise CheckFailed(message, "To do without it, add it to 'python.exclude' too.")
         replaces = self.installed.keys() & (added | removed)
         return pins.model_copy(update={"inputs": self.inputs, "replaces": tuple(sorted(replaces))})
 
     def summaries(self, pins: PythonPins) -> dict[str, Summary]:
-        """The metadata of the locked files. Skipped for a release that does not need it."""
+        """Return the metadata of the locked files, or {} if the release does not need it."""
         request = self.request
-        asks_extras = any(one.extras for group in request.wanted.values() for one in group)
+        asks_extras = any(need.extras for group in request.wanted.values() for need in group)
         has_sdists = any(pin.is_sdist for pin in pins.packages.values())
         if not (self.recipe.release.builds or request.in_base or asks_extras or has_sdists):
             return {}
@@ -196,7 +211,7 @@ class _Locker:
 
     @cached_property
     def installed(self) -> dict[str, str]:
-        """The projects of an overlay's base."""
+        """The version of each project of an overlay's base."""
         if not self.base:
             return {}
         projects = installed_projects(self.recipe, self.base)
@@ -204,22 +219,27 @@ class _Locker:
 
     @property
     def staying(self) -> dict[str, str]:
+        """The same, without the projects in `python.remove`."""
         removed = self.request.python.remove
         return {name: version for name, version in self.installed.items() if name not in removed}
 
 
 def _described(pins: PythonPins) -> dict[str, FilePin]:
+    """Return the packages whose metadata is read: all but the installer."""
     return {name: pin for name, pin in pins.packages.items() if pin.groups != ("installer",)}
 
 
 def _direct(pins: Mapping[str, FilePin]) -> set[tuple[str | None, str]]:
+    """Return the origin and hash of each wheel that was given by URL or path."""
     return {(pin.origin, pin.sha256) for pin in pins.values() if pin.origin}
 
 
 def _request(
     recipe: Recipe, python: Python, ours: Mapping[str, Metadata], trees: Mapping[str, Tree]
 ) -> Request:
-    def own(key: str, lines: tuple[str, ...]) -> list[Requirement]:
+    """Return all the requirements of the release and of the sources that it builds."""
+
+    def parse_key(key: str, lines: tuple[str, ...]) -> list[Requirement]:
         return [
             parse_requirement(
                 wheel.requirement if (wheel := direct_wheel(line)) else line,
@@ -232,13 +252,14 @@ def _request(
     names = {source.name for source in ours.values()}
 
     def to_build(name: str) -> list[Requirement]:
+        """Return a source's build requirements, and what the sources that it needs require."""
         if name not in ours:
             return []
         needed = (ours[other] for other in recipe.release.needed_by(name) if other in ours)
-        to_run_those = (one for source in needed for one in source.needs.requires)
-        return [*ours[name].build_requires, *(one for one in to_run_those if one.name not in names)]
+        requires = (need for source in needed for need in source.needs.requires)
+        return [*ours[name].build_requires, *(need for need in requires if need.name not in names)]
 
-    common = own("build_packages", python.build_packages)
+    common = parse_key("build_packages", python.build_packages)
     builds = {ANY_BUILD: [*common, parse_requirement(_TOML_READER, "imgbuild")]}
     builds |= {name: to_build(name) for name in recipe.release.builds}
     request = Request(
@@ -246,11 +267,11 @@ def _request(
         Target.of(recipe.release),
         recipe.release.as_of,
         wanted={
-            "build": list(dict.fromkeys(one for wanted in builds.values() for one in wanted)),
+            "build": list(dict.fromkeys(need for wanted in builds.values() for need in wanted)),
             "installer": [parse_requirement(_INSTALLER, "imgbuild")],
-            "run": own("packages", python.packages),
+            "run": parse_key("packages", python.packages),
         },
-        overrides=tuple(own("overrides", python.overrides)),
+        overrides=tuple(parse_key("overrides", python.overrides)),
         ours={source.name: source.project.extras for source in ours.values()},
         builds=builds,
     )
@@ -261,6 +282,7 @@ def _request(
 
 
 def _report(python: Python, pins: PythonPins, findings: Findings) -> None:
+    """Report the locked packages, unused names of indexes, and paths that wheels share."""
     sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
     findings.ok("python", f"{plural(len(pins.packages), 'package')}{from_source}")

@@ -23,19 +23,24 @@ PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 @dataclass(frozen=True)
 class Metadata:
+    """What is known of a source's Python package before it is built."""
+
     name: str
     version: str | None
+    """None where only the build can tell."""
     project: Project
     tree: Tree
     build_requires: tuple[Requirement, ...]
     needs: Needs
+    """Its run-time requirements."""
     is_locked: bool
-    """The previous lock has the same tree."""
+    """Whether the previous lock has the same tree."""
 
 
 def read_metadata(
     recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, findings: Findings
 ) -> Metadata:
+    """Return a source's metadata, from its project files and its `build` settings."""
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     tree = source.trees.result
@@ -45,15 +50,11 @@ def read_metadata(
         read_project(_reader_in(tree, folder), f"{name}/{folder}")
         for folder in extra_projects(tree, build)
     ]
-    is_unread = any(one.needs is None for one in (project, *extras))
+    is_unread = project.needs is None or any(extra.needs is None for extra in extras)
     if is_unread and "requirements" not in build.model_fields_set:
         detail = "its requirements are computed by its build, so they were not read"
-        findings.warn(
-            Warn.GATED_LATER,
-            name,
-            detail,
-            "Name its requirement files in 'build.requirements', or [].",
-        )
+        advice = "Name its requirement files in 'build.requirements', or []."
+        findings.warn(Warn.GATED_LATER, name, detail, advice)
     listed = (read_requirements(read, path, name, where) for path in build.requirements)
     previous = locked.package if locked else None
     is_locked = bool(locked and locked.result == source.pin.result)
@@ -62,24 +63,26 @@ def read_metadata(
     if is_locked and previous and not (previous.version or build.version or project.version):
         version = None  # A lock that leaves the version to the build stays valid.
     more = [parse_requirement(line, where) for line in build.requires]
-    more += [wanted for one in extras for wanted in one.build_requires]
+    more += [wanted for extra in extras for wanted in extra.build_requires]
+    of_extras = (extra.needs or Needs() for extra in extras)
     return Metadata(
         name=_name(build, project, where) or _assumed_name(name, previous, where, findings),
         version=version,
         project=project,
         tree=tree,
         build_requires=(*project.build_requires, *more),
-        needs=sum((*listed, *(one.needs or Needs() for one in extras)), project.needs or Needs()),
+        needs=sum((*listed, *of_extras), project.needs or Needs()),
         is_locked=is_locked,
     )
 
 
 def project_reader(tree: Tree, build: Build) -> Read:
+    """Return a function that reads a file of the project, by its path in `build.subdir`."""
     return _reader_in(tree, build.subdir or "")
 
 
 def extra_projects(tree: Tree, build: Build) -> tuple[str, ...]:
-    """The folders of `build.extra_projects` that hold a project in this version of the source."""
+    """Return the folders of `build.extra_projects` that hold a project in this tree."""
     return tuple(
         folder
         for folder in build.extra_projects
@@ -99,24 +102,30 @@ def _name(build: Build, project: Project, where: str) -> str | None:
 
 
 def _assumed_name(source: str, locked: PackagePin | None, where: str, findings: Findings) -> str:
-    """The build checks it before it compiles the source."""
+    """Return the source's name as that of its package, with a warning unless it is locked so.
+
+    The build checks the name before it compiles the source.
+    """
     name = canonicalize_name(source)
     if not (locked and locked.name == name):
         detail = f"{where}: the package's name is computed by its build, and is taken to be {name}"
-        findings.warn(
-            Warn.GATED_LATER, source, detail, "If it is another, give it in 'build.name'."
-        )
+        advice = "If it is another, give it in 'build.name'."
+        findings.warn(Warn.GATED_LATER, source, detail, advice)
     return name
 
 
 def _version(build: Build, project: Project, pin: SourcePin, where: str) -> str | None:
+    """Return the package's version, or None if only its build can tell.
+
+    `build.version` comes first, then a version that the project fixes, then one from the commit.
+    """
     commit = pin.commit[:8]
-    given = build.version and build.version.replace("{commit}", commit)
-    given = given and given.replace("{tag}", _tagged_version(pin.ref))
+    configured = build.version and build.version.replace("{commit}", commit)
+    configured = configured and configured.replace("{tag}", _tagged_version(pin.ref))
     fixed = project.version or project.backend_version
     default = f"0+g{commit}" if project.takes_version_from_git else None
     try:
-        version = Version(text) if (text := given or fixed or default) else None
+        version = Version(text) if (text := configured or fixed or default) else None
         if fixed and version != Version(fixed):
             file = "pyproject.toml" if project.version else "the project"
             raise CheckFailed(
@@ -129,6 +138,7 @@ def _version(build: Build, project: Project, pin: SourcePin, where: str) -> str 
 
 
 def _tagged_version(ref: str | None) -> str:
+    """Return the version that a tag names, or "0" if the ref is not a version."""
     try:
         return Version((ref or "").removeprefix("refs/tags/")).public
     except InvalidVersion:

@@ -19,6 +19,7 @@ from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group
 def patch_packages(
     recipe: Recipe, indexes: Indexes, pins: PythonPins, findings: Findings
 ) -> dict[str, tuple[PatchedPin, Trees]]:
+    """Return the pin and trees of each package in `python.patches`. A failed one is left out."""
     python = recipe.release.python
     patched = {
         name: findings.attempt(
@@ -26,12 +27,13 @@ def patch_packages(
         )
         for name in (sorted(python.patches) if python else ())
     }
-    return {name: done for name, done in patched.items() if done}
+    return {name: result for name, result in patched.items() if result}
 
 
 def _patch(
     recipe: Recipe, indexes: Indexes, name: str, pins: PythonPins, findings: Findings
 ) -> tuple[PatchedPin, Trees]:
+    """Apply the patches of one locked package, and check that the image can take the result."""
     assert recipe.release.python
     owner = f"python/{name}"
     where = recipe.where("python", "patches", name)
@@ -42,16 +44,17 @@ def _patch(
         raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
     if not indexes.store.has(pin.sha256, rehash=True):
         indexes.fetch({name: pin})
-    given = recipe.release.python.patches[name]
+    listed = recipe.release.python.patches[name]
     objects = Objects(indexes.store)
     before = read_package(pin, objects)
-    # A diff names its files, and fails without one. A script may pass over it in silence.
-    has_script = any(patch.kind == "script" for patch in given)
-    seen = read_package(pin, objects, whole=True) if has_script else before
-    trees, patches = apply_all(seen, given, recipe, owner, findings, is_installed=True)
-    changed = blobs_of(trees.result.changes_from(seen))
+    # A script is shown the whole package, since it may silently skip a file that is missing. A diff
+    # would fail.
+    has_script = any(patch.kind == "script" for patch in listed)
+    original = read_package(pin, objects, whole=True) if has_script else before
+    trees, patches = apply_all(original, listed, recipe, owner, findings, is_installed=True)
+    changed = blobs_of(trees.result.changes_from(original))
     # The lock and the store's bundles hold only the text files, and whatever else has changed.
-    trees = replace(trees, result=before.changed(trees.result.changes_from(seen)))
+    trees = replace(trees, result=before.changed(trees.result.changes_from(original)))
     lint.check_syntax(before, trees.result, Subject(owner, "syntax"), findings)
     if not pin.is_sdist and (metadata := list(filter(is_metadata, changed))):
         message = f"{where}: a wheel's .dist-info and .data cannot be patched: {some(metadata)}"
@@ -59,34 +62,35 @@ def _patch(
     if not pin.is_sdist and (deleted := [path for path, blob in changed.items() if not blob]):
         message = f"{where}: a wheel's files cannot be deleted: {some(deleted)}"
         raise CheckFailed(message, "Empty them instead, or leave them out with 'exclude'.")
-    lost = {path for one in pins.overlaps if name in one.losers for path in one.paths}
+    lost = {path for overlap in pins.overlaps if name in overlap.losers for path in overlap.paths}
     if unused := sorted(lost & changed.keys()):
         message = f"{where}: the image has another wheel's {some(unused)}"
         raise CheckFailed(message, f"Patch that wheel, or put {name} first in 'python.prefer'.")
-    return PatchedPin(
-        tree=before.hash, patches=patches, result=trees.result.hash, changed=changed
-    ), trees
+    result = trees.result.hash
+    return PatchedPin(tree=before.hash, patches=patches, result=result, changed=changed), trees
 
 
 def check_replaces(recipe: Recipe, indexes: Indexes, pins: PythonPins, findings: Findings) -> None:
-    """An overlay's base may have the file too, which only its build checks."""
+    """Check that each path in `build.replaces` is an installed wheel's, and is replaced once.
+
+    In an overlay the base may have the file instead, which only the build can check.
+    """
     claimed: dict[str, str] = {}
     for name, build in recipe.release.builds.items():
         for index, path in enumerate(build.replaces):
             where = recipe.where("sources", name, "build", "replaces", index)
             if claimed.setdefault(path, name) != name:
-                findings.fail(
-                    name, BadInput(f"{where}: {claimed[path]} replaces {path} too", "Keep one.")
-                )
+                message = f"{where}: {claimed[path]} replaces {path} too"
+                findings.fail(name, BadInput(message, "Keep one."))
             if recipe.release.overlay or path in build.overwrites:
                 continue
-            wheels = {
-                n: pin for n, pin in in_group(pins.packages, "run").items() if not pin.is_sdist
-            }
+            installed = in_group(pins.packages, "run")
+            wheels = {n: pin for n, pin in installed.items() if not pin.is_sdist}
             summaries, failure = indexes.summaries(wheels)
-            owners = (n for n, one in summaries.items() if path.partition("/")[0] in one.modules)
+            module = path.partition("/")[0]
+            owners = (n for n, summary in summaries.items() if module in summary.modules)
             if not (failure or any(path in indexes.listing(n, wheels[n]) for n in owners)):
-                libraries = [library for one in summaries.values() for library in one.libraries]
+                libraries = [lib for summary in summaries.values() for lib in summary.libraries]
                 near = did_you_mean(path, libraries)
                 advice = near if "?" in near else "Correct it, or set 'build.replaces' to []."
                 findings.fail(name, CheckFailed(f"{where}: no installed wheel has {path}", advice))

@@ -28,33 +28,34 @@ from imgbuild.recipe.wheel import direct_wheel
 
 @dataclass(frozen=True)
 class SourceProject:
+    """What a source builds. One that yields files has no package and no metadata."""
+
     native: Tree
     """The files that the compile sees."""
     package: PackagePin | None = None
     metadata: Metadata | None = None
     folders: tuple[str, ...] = ()
-    """Those of its Python packages."""
+    """The folders of its Python packages."""
 
 
 def source_project(
     recipe: Recipe, name: str, source: ResolvedSource, locked: SourcePin | None, findings: Findings
 ) -> SourceProject:
+    """Return a source's Python package, and the part of its tree that the compile sees."""
     build = recipe.release.builds[name]
     tree = source.trees.result
     if build.subdir and not tree.below(build.subdir).entries:
         where = recipe.where("sources", name, "build", "subdir")
-        raise CheckFailed(
-            f"{where}: the tree has no folder {build.subdir}", "Correct 'build.subdir'."
-        )
+        message = f"{where}: the tree has no folder {build.subdir}"
+        raise CheckFailed(message, "Correct 'build.subdir'.")
     if build.yields == "files":
         return SourceProject(_native_tree(recipe, name, tree, (), findings))
 
     where = recipe.where("sources", name, "build")
     if not {*map(build.in_tree, PROJECT_FILES)} & tree.entries.keys():
         message = f"{where}: {build.subdir or 'the tree'} has neither pyproject.toml nor setup.py"
-        others = sorted(
-            {p.rpartition("/")[0] or "." for n in PROJECT_FILES for p in tree.glob(f"*/{n}")}
-        )
+        paths = (path for file in PROJECT_FILES for path in tree.glob(f"*/{file}"))
+        others = sorted({path.rpartition("/")[0] or "." for path in paths})
         advice = f"Set 'build.subdir' to one of: {some(others)}." if others else ""
         raise CheckFailed(message, advice or "Choose another builder.")
     for index, folder in enumerate(build.extra_projects):
@@ -74,7 +75,7 @@ def source_project(
 def with_project(
     layout: Layout, recipe: Recipe, name: str, source: ResolvedSource, project: SourceProject
 ) -> Layout:
-    """Add to a source's layout how its Python files reach their stages."""
+    """Return a source's layout, plus how its Python files reach their stages."""
     tree = source.trees.result
     layout = replace(layout, extra_projects=extra_projects(tree, recipe.release.builds[name]))
     if not project.package:
@@ -90,6 +91,7 @@ def with_project(
 
 
 def _package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tuple[str, ...]:
+    """Return the folders in `build.packages`, or for setuptools the one named after the package."""
     build = recipe.release.builds[name]
     where = recipe.where("sources", name, "build")
     if build.packages is not None:
@@ -108,7 +110,7 @@ def _package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tup
 
 
 def _hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
-    """The files that the native stage does not see."""
+    """Return the files that the native stage does not see."""
     build = recipe.release.builds[name]
     if folders and build.not_native:
         return hidden_files(tree, folders, build) - build.downloads.keys()
@@ -116,20 +118,21 @@ def _hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) 
 
 
 def _uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
-    """Whether the source's own build requirements make setuptools ask git for its files."""
+    """Return whether the source's build requirements make setuptools ask git for its files."""
     python = recipe.release.python
     build = recipe.release.builds[name]
-    given = (*build.requires, *(python.build_packages if python else ()))
-    asked = [
+    lines = (*build.requires, *(python.build_packages if python else ()))
+    requirements = [
         *read_project(project_reader(tree, build), name, with_needs=False).build_requires,
-        *(parse_requirement(r, name) for r in given if not direct_wheel(r)),
+        *(parse_requirement(line, name) for line in lines if not direct_wheel(line)),
     ]
-    return any(requirement.name == "setuptools-scm" for requirement in asked)
+    return any(requirement.name == "setuptools-scm" for requirement in requirements)
 
 
 def _native_tree(
     recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...], findings: Findings
 ) -> Tree:
+    """Return the tree without the files that `not_native` hides. Warn if it hides none."""
     build = recipe.release.builds[name]
     if hidden := _hidden_in(recipe, name, tree, folders):
         return tree.only(tree.entries.keys() - hidden)

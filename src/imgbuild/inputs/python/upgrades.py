@@ -13,30 +13,33 @@ from imgbuild.recipe.release import NamedVersion
 
 
 def upgrades_of(recipe: Recipe, request: Request, trees: Mapping[str, Tree]) -> dict[str, Upgrade]:
-    """Leaves out each package whose version the release chooses in another way."""
+    """Return the upgrade of each package, unless the release chooses its version in another way."""
     upgrades = {}
-    for name, given in request.python.upgrades.items():
-        place = given.named_in
+    for name, entry in request.python.upgrades.items():
+        place = entry.named_in
         where = recipe.where("python", "upgrades", name)
-        named = (
-            _read(place, trees[place.source], where) if place and place.source in trees else None
-        )
-        if named and Version(named) >= Version(given.at_least or "0"):
+        named = None
+        if place and place.source in trees:
+            named = _read_version(place, trees[place.source], where)
+        if named and Version(named) >= Version(entry.at_least or "0"):
             upgrade = Upgrade(named, is_exact=True)
-        elif given.at_least:
-            upgrade = Upgrade(given.at_least, is_exact=False)
+        elif entry.at_least:
+            upgrade = Upgrade(entry.at_least, is_exact=False)
         else:
             continue
         is_chosen = name in request.active_overrides or any(
-            one.name == name and not one.allows(upgrade.version) for one in request.wanted["run"]
+            need.name == name and not need.allows(upgrade.version) for need in request.wanted["run"]
         )
         if not is_chosen:
             upgrades[name] = upgrade
     return upgrades
 
 
-def _read(place: NamedVersion, tree: Tree, where: str) -> str | None:
-    """None if this version of the source lacks the file or the key, or leaves the value empty."""
+def _read_version(place: NamedVersion, tree: Tree, where: str) -> str | None:
+    """Return the version at a key of a JSON file in a source.
+
+    Return None if this tree lacks the file or the key, or leaves the value empty.
+    """
     try:
         value = json.loads(tree.read_through_links(place.file) or b"{}")
         for key in place.key.split("."):

@@ -21,38 +21,38 @@ from imgbuild.recipe.wheel import DirectWheel, direct_wheel
 def pin_wheels(
     direct: DirectFiles, python: Python, target: Target, locked: Mapping[str, FilePin]
 ) -> dict[str, FilePin] | None:
-    """By project, and in no group yet. None once a problem has been reported."""
+    """Return the pins of the wheels by project, with no groups yet, or None after an error."""
     recipe = direct.recipe
     lists = {"packages": python.packages, "build_packages": python.build_packages}
-    given = [
-        (wheel, where)
-        for key, lines in lists.items()
-        for index, line in enumerate(lines)
-        if (wheel := direct_wheel(line))
-        and target.needs(
-            parse_requirement(wheel.requirement, where := recipe.where("python", key, index))
-        )
-    ]
-    first: dict[str, str] = {}
+    wheels: list[tuple[DirectWheel, str]] = []
+    for key, lines in lists.items():
+        for index, line in enumerate(lines):
+            if wheel := direct_wheel(line):
+                where = recipe.where("python", key, index)
+                if target.needs(parse_requirement(wheel.requirement, where)):
+                    wheels.append((wheel, where))
+    first_place: dict[str, str] = {}
 
     def pin(wheel: DirectWheel, where: str) -> FilePin:
-        if first.setdefault(wheel.name, wheel.place) != wheel.place:
+        if first_place.setdefault(wheel.name, wheel.place) != wheel.place:
             raise BadInput(f"{where}: two wheels of {wheel.name} are given", "Keep one.")
         if wheel.name in (*python.exclude, *python.from_source):
             message = f"{where}: {wheel.name} is in 'python.exclude' or 'python.from_source' too"
             raise BadInput(message, f"Remove it there, for example with {{drop: {wheel.name}}}.")
         return _pin(direct, wheel, target, locked.get(wheel.name), where)
 
-    pins = process.parallel(
-        lambda pair: direct.findings.attempt("python", partial(pin, *pair)), given
-    )
-    named = {wheel.name: pin for (wheel, _), pin in zip(given, pins, strict=True) if pin}
+    def attempt(pair: tuple[DirectWheel, str]) -> FilePin | None:
+        return direct.findings.attempt("python", partial(pin, *pair))
+
+    pins = process.parallel(attempt, wheels)
+    named = {wheel.name: pin for (wheel, _), pin in zip(wheels, pins, strict=True) if pin}
     return named if all(pins) else None
 
 
 def _pin(
     direct: DirectFiles, wheel: DirectWheel, target: Target, locked: FilePin | None, where: str
 ) -> FilePin:
+    """Put a wheel into the store, check it, and return its pin."""
     if target.rank(wheel.file) is None:
         raise CheckFailed(
             f"{where}: {wheel.file} is for another platform than the image's: "
@@ -83,16 +83,19 @@ def _pin(
 def _check_metadata(
     direct: DirectFiles, wheel: DirectWheel, version: Version, sha256: str, where: str
 ) -> None:
-    """A login page, or a wheel that was renamed, would otherwise fail only in the build."""
+    """Raise unless a file is a wheel of the project and version that its name says.
+
+    A login page, or a wheel that was renamed, would otherwise fail only in the build.
+    """
     try:
         with zipfile.ZipFile(direct.store.path(sha256)) as archive:
             info = next(p for p in zipfile.Path(archive).iterdir() if p.name.endswith(".dist-info"))
             project = PathDistribution(info)
-            holds = canonicalize_name(project.name or ""), Version(project.version or "")
+            actual = canonicalize_name(project.name or ""), Version(project.version or "")
     except (zipfile.BadZipFile, StopIteration, InvalidVersion):
         direct.store.raise_if_damaged(sha256)
         message = f"{where}: {wheel.place} is not a wheel"
         raise CheckFailed(message, "It may be a login page, or a Git LFS pointer.") from None
-    if holds != (wheel.name, version):
-        message = f"{where}: {wheel.file} holds {holds[0]} {holds[1]}"
+    if actual != (wheel.name, version):
+        message = f"{where}: {wheel.file} holds {actual[0]} {actual[1]}"
         raise CheckFailed(message, "Give it the name that it was built with.")

@@ -7,6 +7,7 @@ Table = Mapping[str, Any]
 
 
 def hook_requirements(backend: str, project: Table, tool: Table, hatch_toml: Table) -> list[str]:
+    """Return the build requirements in the settings of hatchling or scikit-build-core."""
     if backend.startswith("hatchling"):
         return list(_of_hatch(project, {**tool.get("hatch", {}), **hatch_toml}.get("build", {})))
     if backend.startswith("scikit_build_core"):
@@ -15,7 +16,10 @@ def hook_requirements(backend: str, project: Table, tool: Table, hatch_toml: Tab
 
 
 def _of_hatch(project: Table, build: Table) -> Iterator[str]:
-    """The wheel's own table of a hook replaces the general one."""
+    """Yield the requirements of hatch's build, its wheel target and their enabled hooks.
+
+    The wheel's own table of a hook replaces the general one.
+    """
     wheel = build.get("targets", {}).get("wheel", {})
     hooks = {**build.get("hooks", {}), **wheel.get("hooks", {})}.values()
     enabled = [hook for hook in hooks if hook.get("enable-by-default", True)]

@@ -1,4 +1,4 @@
-"""Poetry's own tables of requirements, in the standard form."""
+"""Converts Poetry's own tables of requirements to the standard form."""
 
 import re
 from collections.abc import Callable
@@ -17,30 +17,30 @@ _LOCATIONS = ("git", "url", "path", "file")
 def dependencies(
     table: dict[str, Any], origin: Callable[[str], str], extra: str | None = None
 ) -> Needs:
-    """What is always required, or else what one extra adds."""
-    named = {canonicalize_name(name) for name in table.get("extras", {}).get(extra, ())}
+    """Return what is always required, or with `extra` what that extra adds."""
+    in_extra = {canonicalize_name(name) for name in table.get("extras", {}).get(extra, ())}
     needs = Needs()
-    for name, given in table.get("dependencies", {}).items():
-        for choice in given if isinstance(given, list) else [given]:
+    for name, value in table.get("dependencies", {}).items():
+        for choice in value if isinstance(value, list) else [value]:
             settings = {"version": choice} if isinstance(choice, str) else choice
-            wanted = canonicalize_name(name) in named if extra else not settings.get("optional")
+            wanted = canonicalize_name(name) in in_extra if extra else not settings.get("optional")
             if wanted and name != "python":
                 needs += _dependency(name, settings, origin(name))
     return needs.as_implied()
 
 
 def bounds(constraint: str) -> list[tuple[str, str]] | None:
-    """Operators and versions that must all hold; None for alternatives, as in `^1 || ^2`."""
+    """Return the operators and versions that must all hold, or None for one like `^1 || ^2`."""
     if _BOUND.sub("", constraint).strip(" ,*"):
         return None
-    found = []
+    pairs = []
     for operator, version in _BOUND.findall(constraint):
         if operator in ("^", "~"):
             version = version.removesuffix(".*")
-            found += [(">=", version), ("<", _next_breaking(operator, Version(version).release))]
+            pairs += [(">=", version), ("<", _next_breaking(operator, Version(version).release))]
         else:
-            found.append(("==" if operator in ("", "=") else operator, version))
-    return found
+            pairs.append(("==" if operator in ("", "=") else operator, version))
+    return pairs
 
 
 def specifier(constraint: str) -> str:
@@ -48,6 +48,7 @@ def specifier(constraint: str) -> str:
 
 
 def _next_breaking(operator: str, release: tuple[int, ...]) -> str:
+    """Return the first version that `^` or `~` excludes."""
     last = len(release) - 1
     first_nonzero = next((place for place, number in enumerate(release) if number), last)
     place = first_nonzero if operator == "^" else min(1, last)
@@ -55,6 +56,7 @@ def _next_breaking(operator: str, release: tuple[int, ...]) -> str:
 
 
 def _dependency(name: str, settings: dict[str, Any], origin: str) -> Needs:
+    """Return a dependency as a requirement, with an option for each key that is not understood."""
     line = f"{name}[{','.join(settings.get('extras', ()))}]"
     if location := next((settings[key] for key in _LOCATIONS if key in settings), None):
         line += f" @ {location if '://' in location else 'file:///' + location} "
@@ -62,11 +64,11 @@ def _dependency(name: str, settings: dict[str, Any], origin: str) -> Needs:
         line += specifier(settings.get("version", "*"))
     if markers := _markers(settings):
         line += f"; {' and '.join(markers)}"
-    one = parse_requirement(line, origin)
+    requirement = parse_requirement(line, origin)
     unread = [key for key in ("version", "python") if bounds(settings.get(key, "*")) is None]
     unread += sorted(settings.keys() - _UNDERSTOOD - {"allow-prereleases"})
-    options = (Option(f"{key} =", repr(settings[key]), origin, one) for key in unread)
-    return Needs((one,), options=() if location else tuple(options))
+    options = (Option(f"{key} =", repr(settings[key]), origin, requirement) for key in unread)
+    return Needs((requirement,), options=() if location else tuple(options))
 
 
 def _markers(settings: dict[str, Any]) -> list[str]:
@@ -76,6 +78,6 @@ def _markers(settings: dict[str, Any]) -> list[str]:
     ]
     if platform := settings.get("platform"):
         markers.append(f"sys_platform == '{platform}'")
-    if given := settings.get("markers"):
-        markers.append(f"({given})")
+    if explicit := settings.get("markers"):
+        markers.append(f"({explicit})")
     return markers

@@ -28,25 +28,27 @@ from imgbuild.inputs.python.project.requirement_files import logical_lines, read
 from imgbuild.inputs.python.project.setup_py import SetupPy
 
 Extras = Mapping[str, Callable[[], Needs | None]]
-"""Each is read only when it is asked for, and is None if only the build could tell."""
+"""The function that reads each extra on request. It returns None if only the build can tell."""
 
 
 @dataclass(frozen=True)
 class Project:
+    """The metadata of a Python project."""
+
     name: str | None
     version: str | None
-    """The one in pyproject.toml's `[project]`."""
+    """The version in pyproject.toml's `[project]`."""
     backend_version: str | None
-    """A fixed one in setup.py, setup.cfg or Poetry's table."""
+    """A fixed version in setup.py, setup.cfg or Poetry's table."""
     requires_python: Requirement | None
     backend: str
     has_own_backend: bool
     setup: SetupPy
     build_requires: tuple[Requirement, ...]
     needs: Needs | None
-    """None where only running its build would tell."""
+    """Its run-time requirements, or None if only its build can tell."""
     extras: Extras | None
-    """None where only running its build would tell."""
+    """Its extras, or None if only its build can tell."""
 
     @property
     def uses_setuptools(self) -> bool:
@@ -55,8 +57,8 @@ class Project:
     @property
     def takes_version_from_git(self) -> bool:
         # In `setup_requires`, setuptools-scm may be there for its list of files alone.
-        asked = self.setup.gives("use_scm_version")
-        names = {wanted.name for wanted in self.build_requires if asked or not wanted.implied}
+        uses_scm = self.setup.gives("use_scm_version")
+        names = {need.name for need in self.build_requires if uses_scm or not need.implied}
         return bool(names & {"setuptools-scm", "hatch-vcs"})
 
 
@@ -64,6 +66,7 @@ _parsed = lru_cache(maxsize=64)(SetupPy)  # Cached, since locking and planning e
 
 
 def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:
+    """Return a project's metadata. `owner` names the project in messages."""
     with _reading(owner):
         files = _Files(read, owner)
         name = files.name()
@@ -83,6 +86,7 @@ def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:
 
 @contextmanager
 def _reading(owner: str) -> Iterator[None]:
+    """Turn each error from a malformed project file into `CheckFailed`."""
     try:
         yield
     except BadInput as error:
@@ -96,7 +100,7 @@ def _reading(owner: str) -> Iterator[None]:
 
 
 class _Files:
-    """pyproject.toml counts first, then setup.py, then setup.cfg, as they do for setuptools."""
+    """A project's files. As for setuptools, pyproject.toml wins over setup.py, then setup.cfg."""
 
     def __init__(self, read: Read, owner: str) -> None:
         self.read = read
@@ -122,6 +126,7 @@ class _Files:
         return self.project.get("name") or in_tool or self._setting("name")
 
     def backend_version(self) -> str | None:
+        """Return the version in the backend's own settings, unless the build may change it."""
         tag_date = self.cfg.getboolean("egg_info", "tag_date", fallback=False)
         tag_build = self.cfg.get("egg_info", "tag_build", fallback="")
         tagged = bool(tag_date or tag_build)
@@ -135,14 +140,14 @@ class _Files:
         return None if re.match("attr:|file:", version or "") else version
 
     def requires_python(self) -> Requirement | None:
-        if given := self.project.get("requires-python"):
-            return parse_requirement(f"python{given}", self._in_toml("requires-python"))
-        if given := self.poetry.get("dependencies", {}).get("python"):
-            return parse_requirement(f"python{poetry.specifier(given)}", self._key("python"))
+        if bound := self.project.get("requires-python"):
+            return parse_requirement(f"python{bound}", self._where_in_toml("requires-python"))
+        if bound := self.poetry.get("dependencies", {}).get("python"):
+            return parse_requirement(f"python{poetry.specifier(bound)}", self._where_key("python"))
         if literal := self.setup.string("python_requires"):
             return parse_requirement(f"python{literal[0]}", f"{self.owner}:setup.py:{literal[1]}")
-        if given := self.cfg.get("options", "python_requires", fallback=""):
-            return parse_requirement(f"python{given}", self._in_cfg("python_requires"))
+        if bound := self.cfg.get("options", "python_requires", fallback=""):
+            return parse_requirement(f"python{bound}", self._where_in_cfg("python_requires"))
         return None
 
     def build_requires(self) -> tuple[Requirement, ...]:
@@ -154,12 +159,13 @@ class _Files:
         return (declared + more.as_implied()).requires
 
     def needs(self) -> Needs | None:
+        """Return the run-time requirements, or None if only the build can tell."""
         if self.poetry.get("dependencies") and "dependencies" not in self.project:
-            return poetry.dependencies(self.poetry, self._key)
+            return poetry.dependencies(self.poetry, self._where_key)
         if self._is_static("dependencies"):
             return self._from_toml(self.project.get("dependencies", ()))
         if files := self.dynamic.get("dependencies", {}).get("file"):
-            return self._from_files(files, self._key("dependencies"))
+            return self._from_files(files, self._where_key("dependencies"))
         in_setup = self._from_setup(self.setup.strings("install_requires"))
         if listed := self.cfg.get("options", "install_requires", fallback=""):
             in_cfg = self._from_cfg(listed)
@@ -168,12 +174,13 @@ class _Files:
             return in_setup + self._conditional()
         hidden = self.setup.may_give("install_requires") or self.setup.gives("pbr")
         is_read = self.backend.startswith(("setuptools", "poetry")) and not self.project
+        # No file lists any. That means none only if no code and no other backend can add some.
         return self._conditional() if is_read and not hidden else None
 
     def extras(self) -> Extras | None:
-        found = self._extras()
-        return found and {
-            canonicalize_name(name): partial(self._extra, read) for name, read in found.items()
+        readers = self._extras()
+        return readers and {
+            canonicalize_name(name): partial(self._extra, read) for name, read in readers.items()
         }
 
     def _extra(self, read: Callable[[], Needs | None]) -> Needs | None:
@@ -182,15 +189,16 @@ class _Files:
         return needs and needs.as_implied()
 
     def _extras(self) -> Extras | None:
+        """Return a reader for each extra, from the first file that lists extras."""
         if names := self.poetry.get("extras"):
-            return {n: partial(poetry.dependencies, self.poetry, self._key, n) for n in names}
+            return {n: partial(poetry.dependencies, self.poetry, self._where_key, n) for n in names}
         if self._is_static("optional-dependencies"):
             table = self.project.get("optional-dependencies", {})
             return {name: partial(self._from_toml, lines) for name, lines in table.items()}
         if table := self.dynamic.get("optional-dependencies"):
             return {
-                name: partial(self._from_files, given.get("file"), self._key(name))
-                for name, given in table.items()
+                name: partial(self._from_files, entry.get("file"), self._where_key(name))
+                for name, entry in table.items()
             }
         if (table := self.setup.table("extras_require")) is not None:
             names = {key.partition(":")[0] for key in table} - {""}
@@ -201,10 +209,14 @@ class _Files:
         return None if self.project or self.setup.may_give("extras_require") else {}
 
     def _conditional(self) -> Needs:
-        """An extra with no name, as in `":python_version < '3.11'"`, is always required."""
+        """Return the requirements under keys such as `":python_version < '3.11'"`.
+
+        Such an extra has no name, and is always required.
+        """
         return self._setup_extra("") or Needs()
 
     def _setup_extra(self, name: str) -> Needs | None:
+        """Return an extra of setup.py's `extras_require`, or None if it is computed."""
         needs = Needs()
         for key, strings in (self.setup.table("extras_require") or {}).items():
             extra, _, marker = key.partition(":")
@@ -215,9 +227,11 @@ class _Files:
         return needs
 
     def _is_static(self, key: str) -> bool:
+        """Return whether `[project]` decides a key, rather than leaving it `dynamic`."""
         return bool(self.project) and key not in self.project.get("dynamic", ())
 
     def _setting(self, key: str) -> str | None:
+        """Return a setting from setup.py or setup.cfg, or None if it is absent or computed."""
         if self.setup.gives(key):
             literal = self.setup.string(key)
             return literal[0] if literal else None
@@ -225,8 +239,8 @@ class _Files:
 
     def _from_toml(self, lines: Iterable[str]) -> Needs:
         if isinstance(lines, str):
-            raise CheckFailed(f"{self._in_toml(lines)}: expected a list", "Patch that line.")
-        parsed = (parse_requirement(line, self._in_toml(line)) for line in lines)
+            raise CheckFailed(f"{self._where_in_toml(lines)}: expected a list", "Patch that line.")
+        parsed = (parse_requirement(line, self._where_in_toml(line)) for line in lines)
         file = f"{self.owner}:pyproject.toml"
         return Needs(tuple(r if r.requirement.url else r._replace(origin=file) for r in parsed))
 
@@ -243,23 +257,28 @@ class _Files:
     def _from_cfg(self, value: str) -> Needs | None:
         if value.startswith("file:"):
             names = [name.strip() for name in value.removeprefix("file:").split(",")]
-            return self._from_files(names, self._in_cfg(value))
+            return self._from_files(names, self._where_in_cfg(value))
         lines = (line for _, line in logical_lines(value))
-        return Needs(tuple(parse_requirement(line, self._in_cfg(line)) for line in lines))
+        return Needs(tuple(parse_requirement(line, self._where_in_cfg(line)) for line in lines))
 
     def _from_files(self, files: str | list[str], named_at: str) -> Needs | None:
-        """None if one is missing, and the project has code that may write it during the build."""
+        """Return the requirements in some files.
+
+        Return None if one is missing, and the project has code that may write it during the build.
+        """
         names = [files] if isinstance(files, str) else files
         has_code = "backend-path" in self.system or self.read("setup.py") is not None
         if has_code and any(self.read(name) is None for name in names):
             return None
         return sum((read_requirements(self.read, n, self.owner, named_at) for n in names), Needs())
 
-    def _in_toml(self, part: str) -> str:
+    def _where_in_toml(self, part: str) -> str:
+        """Return the location of the first line of pyproject.toml that holds some text."""
         return line_of(self.toml, re.escape(part), f"{self.owner}:pyproject.toml")
 
-    def _key(self, key: str) -> str:
+    def _where_key(self, key: str) -> str:
+        """Return the location of a key in pyproject.toml."""
         return line_of(self.toml, rf"^\W*{re.escape(key)}\W*=", f"{self.owner}:pyproject.toml")
 
-    def _in_cfg(self, part: str) -> str:
+    def _where_in_cfg(self, part: str) -> str:
         return line_of(self.cfg_text, re.escape(part), f"{self.owner}:setup.cfg")

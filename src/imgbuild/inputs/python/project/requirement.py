@@ -20,7 +20,10 @@ class Requirement(NamedTuple):
     requirement: pep508.Requirement
     origin: str
     implied: bool = False
-    """It comes from setup.py, Poetry's tables or an extra, which a lock's `inputs` leave out."""
+    """Whether it comes from setup.py, Poetry's tables or an extra.
+
+    A lock's `inputs` leave those out.
+    """
 
     @property
     def name(self) -> str:
@@ -52,6 +55,8 @@ class Option(NamedTuple):
 
 @dataclass(frozen=True)
 class Needs:
+    """The requirements, constraints and options of a project or a requirements file."""
+
     requires: tuple[Requirement, ...] = ()
     constraints: tuple[Requirement, ...] = ()
     """Bounds on packages that are installed only if something else requires them."""
@@ -65,7 +70,7 @@ class Needs:
         )
 
     def as_implied(self) -> "Needs":
-        requires = tuple(one._replace(implied=True) for one in self.requires)
+        requires = tuple(need._replace(implied=True) for need in self.requires)
         return Needs(requires, self.constraints, self.options)
 
 
@@ -79,19 +84,22 @@ def parse_requirement(line: str, origin: str) -> Requirement:
 
 
 def text_of(content: bytes | None) -> str:
-    """A bad byte is harmless in a comment. In a requirement, `parse_requirement` refuses it."""
+    """Decode a file, replacing any bad bytes.
+
+    They are harmless in a comment. In a requirement, `parse_requirement` refuses them.
+    """
     return as_utf8(content or b"").decode(errors="replace")
 
 
 def with_marker(line: str, marker: str) -> str:
-    """A requirement under one more condition."""
+    """Return a requirement's line with one more condition."""
     if not marker:
         return line
-    wanted, _, own = line.partition(";")
-    return f"{wanted} ; ({own}) and ({marker})" if own else f"{wanted} ; {marker}"
+    requirement, _, old = line.partition(";")
+    return f"{requirement} ; ({old}) and ({marker})" if old else f"{requirement} ; {marker}"
 
 
 def line_of(text: str, pattern: str, file: str) -> str:
-    """FILE:LINE of a value, for the formats whose parsers keep no line numbers."""
-    found = (n for n, line in enumerate(text.split("\n"), 1) if re.search(pattern, line))
-    return next((f"{file}:{number}" for number in found), file)
+    """Return FILE:LINE of a pattern, for the formats whose parsers keep no line numbers."""
+    numbers = (n for n, line in enumerate(text.split("\n"), 1) if re.search(pattern, line))
+    return next((f"{file}:{number}" for number in numbers), file)

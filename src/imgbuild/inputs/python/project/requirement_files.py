@@ -46,7 +46,11 @@ class _File(NamedTuple):
 
 
 def read_requirements(read: Read, path: str, owner: str, named_at: str) -> Needs:
-    """A file and those that it includes. Each is read once, so circular includes lose nothing."""
+    """Return the requirements of a file and of those that it includes.
+
+    Each file is read once, so circular includes lose nothing. `named_at` is where the first is
+    named.
+    """
     first = _File(posixpath.normpath(path), is_constraints=False)
     files = [first]
     origins = {first: named_at}
@@ -65,14 +69,15 @@ def read_requirements(read: Read, path: str, owner: str, named_at: str) -> Needs
                 elif included not in origins:
                     origins[included] = option.origin
                     files.append(included)
-    for one in needs.constraints:
-        if one.extras:
-            raise CheckFailed(f"{one.origin}: a constraint cannot have extras", "Patch that line.")
+    for constraint in needs.constraints:
+        if constraint.extras:
+            message = f"{constraint.origin}: a constraint cannot have extras"
+            raise CheckFailed(message, "Patch that line.")
     return needs
 
 
 def logical_lines(content: str) -> Iterator[tuple[int, str]]:
-    """Lines without comments and with continuations joined, each with its first line's number."""
+    """Yield each line with its number, without comments and with continuations joined."""
     pending = ""
     start = 0
     for number, line in enumerate([*content.splitlines(), ""], 1):
@@ -87,6 +92,7 @@ def logical_lines(content: str) -> Iterator[tuple[int, str]]:
 
 
 def _included(option: Option, parent: _File) -> _File | None:
+    """Return the file of the tree that a -r or -c option includes, or None."""
     if option.name not in ("--requirement", "--constraint") or option.of:
         return None
     _refuse_variables(option.value, option.origin)
@@ -97,6 +103,7 @@ def _included(option: Option, parent: _File) -> _File | None:
 
 
 def _parse(line: str, origin: str) -> tuple[tuple[Requirement, ...], list[Option]]:
+    """Return a line's requirement, if it has one, and its options."""
     text, *rest = re.split(r"(?:^|\s+)(?=--?[A-Za-z])", line, maxsplit=1)
     options = _options("".join(rest), origin)
     if is_editable := not text and options[0].name == "--editable":
@@ -105,8 +112,8 @@ def _parse(line: str, origin: str) -> tuple[tuple[Requirement, ...], list[Option
         return (), options
     if is_editable and _LOCATION.match(text) and "egg=" not in text:
         return (), [Option("--editable", text, origin), *options]
-    one = _requirement(text, origin)
-    return (one,), [option._replace(of=one) for option in options]
+    requirement = _requirement(text, origin)
+    return (requirement,), [option._replace(of=requirement) for option in options]
 
 
 def _options(text: str, origin: str) -> list[Option]:
@@ -123,6 +130,7 @@ def _options(text: str, origin: str) -> list[Option]:
 
 
 def _requirement(text: str, origin: str) -> Requirement:
+    """Parse a requirement. A URL is accepted only if it names its project."""
     if not _LOCATION.match(text):
         _refuse_variables(text.partition("@")[0], origin)
         return parse_requirement(text, origin)

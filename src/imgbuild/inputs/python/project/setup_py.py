@@ -11,6 +11,8 @@ _IN_SOME_VERSIONS = {"cgi", "crypt", "distutils", "imp", "lib2to3", "pipes", "co
 
 
 class SetupPy:
+    """The arguments of a setup.py's call of `setup()`, as far as they are literal."""
+
     def __init__(self, content: bytes | None) -> None:
         self.exists = content is not None
         try:
@@ -21,24 +23,27 @@ class SetupPy:
         calls = [n for n in self._nodes if isinstance(n, ast.Call) and _is_setup(n.func)]
         keywords = calls[0].keywords if len(calls) == 1 else []
         self._arguments = {keyword.arg: keyword.value for keyword in keywords}
-        self._is_open = self.exists and (len(calls) != 1 or None in self._arguments)
+        self._may_hide_arguments = self.exists and (len(calls) != 1 or None in self._arguments)
+        """Whether `setup()` may get arguments that cannot be seen."""
 
     def gives(self, keyword: str) -> bool:
+        """Return whether `setup()` is called with this argument."""
         return keyword in self._arguments
 
     def may_give(self, keyword: str) -> bool:
-        """Also true where `**` or a second call of setup() could hide it."""
-        return self._is_open or self.gives(keyword)
+        """Return whether `setup()` has this argument, or `**` or another call could hide it."""
+        return self._may_hide_arguments or self.gives(keyword)
 
     def string(self, keyword: str) -> tuple[str, int] | None:
-        """An argument and its line; None if it is absent or computed."""
+        """Return a string argument and its line, or None if it is absent or computed."""
         return self._string(self._arguments.get(keyword))
 
     def strings(self, keyword: str) -> list[tuple[str, int]] | None:
+        """Return the strings of an argument with their lines, or None if absent or computed."""
         return self._strings(self._arguments.get(keyword))
 
     def table(self, keyword: str) -> dict[str, list[tuple[str, int]] | None] | None:
-        """A dict of lists, in which a computed list is None."""
+        """Return an argument that is a dict of lists, in which a computed list is None."""
         node = self._value(self._arguments.get(keyword))
         if not isinstance(node, ast.Dict):
             return None
@@ -48,7 +53,7 @@ class SetupPy:
         return dict(zip(keys, map(self._strings, node.values), strict=True))
 
     def imports(self) -> dict[str, int]:
-        """The modules that it always imports, and their lines."""
+        """Return the line of each top-level import that is not from the standard library."""
         modules: dict[str, int] = {}
         for node in self._module.body:
             if isinstance(node, ast.Import):
@@ -59,7 +64,7 @@ class SetupPy:
         return {module: line for module, line in modules.items() if module not in standard}
 
     def runs(self, program: str) -> int | None:
-        """The line of a command such as `["cmake", "--build", ...]`."""
+        """Return the line of a command such as `["cmake", "--build", ...]`, or None."""
         firsts = (n.elts[0] for n in self._nodes if isinstance(n, ast.List) and n.elts[1:])
         lines = (n.lineno for n in firsts if isinstance(n, ast.Constant) and n.value == program)
         return min(lines, default=None)
@@ -77,7 +82,7 @@ class SetupPy:
         return strings if len(strings) == len(items) else None
 
     def _value(self, node: ast.expr | None) -> ast.expr | None:
-        """Resolve a variable that is assigned once and never modified."""
+        """Return a node, or for a variable its value if it is assigned once and never modified."""
         if not isinstance(node, ast.Name):
             return node
         uses = Counter(
@@ -91,11 +96,15 @@ class SetupPy:
                     ast.Assign(targets=[ast.Name(id=name)], value=value)
                     | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
                 ) if name == node.id:
+                    # A list or dict that is used anywhere else may be modified there.
                     return value if isinstance(value, ast.Constant) or uses[ast.Load] == 1 else None
         return None
 
     def _runs_other_code(self) -> bool:
-        """`VERSION = ""` followed by `exec(version_file)` is common."""
+        """Return whether the file uses `exec`, which may set any variable.
+
+        `VERSION = ""` followed by `exec(version_file)` is common.
+        """
         return any(isinstance(node, ast.Name) and node.id == "exec" for node in self._nodes)
 
 

@@ -15,14 +15,19 @@ _PROGRAMS = {
 
 
 class Need(NamedTuple):
+    """A module or program that a build uses, and the evidence for that."""
+
     name: str
     is_program: bool
-    """Otherwise it is a module."""
+    """False for a module."""
     reason: str
 
 
 def needs_of(project: Project, paths: Iterable[str]) -> list[Need]:
-    """`paths` are the project's own files, which it may import too."""
+    """Return the modules and programs that a project's build is seen to use.
+
+    `paths` are the project's own files. An import of one of those is no need.
+    """
     local = {part.removesuffix(".py") for path in paths for part in path.split("/")}
     backend = project.backend.partition(":")[0].partition(".")[0]
     modules = {} if project.has_own_backend else {backend: f"its build backend is {backend}"}
@@ -34,8 +39,8 @@ def needs_of(project: Project, paths: Iterable[str]) -> list[Need]:
         for module in modules
         for program in _PROGRAMS.get(module, ())
     }
-    if place := project.setup.runs("cmake"):
-        programs["cmake"] = f"setup.py:{place} runs cmake"
+    if cmake_line := project.setup.runs("cmake"):
+        programs["cmake"] = f"setup.py:{cmake_line} runs cmake"
     return [
         *(Need(name, False, reason) for name, reason in modules.items()),
         *(Need(name, True, reason) for name, reason in programs.items()),

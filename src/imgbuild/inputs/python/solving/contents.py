@@ -26,12 +26,15 @@ class Summary(NamedTuple):
     requires: list[str]
     extras: list[str]
     modules: list[str]
-    """Those at the top level."""
+    """The names of its top-level modules."""
     libraries: list[str]
+    """The paths of its shared libraries."""
     build_needs: list[tuple[str, bool, str]]
+    """The fields of each `Need` of a source distribution's build."""
 
 
 def read_wheel(file: IO[bytes] | Any, filename: str) -> tuple[Summary, Listing]:
+    """Return a wheel's summary, and the listing of the files that it installs."""
     with zipfile.ZipFile(file) as wheel:
         files = {_LIBRARY.sub("", m.filename): m for m in wheel.infolist() if not m.is_dir()}
         names = [name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
@@ -63,12 +66,16 @@ def headers(metadata: Message, name: str) -> list[str]:
 
 
 def extras_in(requires: list[str], declared: list[str]) -> list[str]:
+    """Return the extras that are declared, or that a requirement's marker names."""
     used = re.findall(r"""\bextra *== *['"]([^'"]+)""", "\n".join(requires))
     return sorted({canonicalize_name(extra) for extra in (*used, *declared)})
 
 
 def overlaps(listings: Mapping[str, Listing], prefer: tuple[str, ...]) -> tuple[Overlap, ...]:
-    """The first of `prefer` that owns a path wins it, and otherwise the last name."""
+    """Return the paths that several wheels own with different contents, and who wins them.
+
+    The first wheel in `prefer` that owns a path wins it. Otherwise the last by name does.
+    """
     owners: dict[str, list[str]] = defaultdict(list)
     for name in sorted(listings):
         for path in listings[name]:

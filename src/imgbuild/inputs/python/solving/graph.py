@@ -1,6 +1,6 @@
-"""Follows requirements through the locked packages, and through the extras of our own.
+"""Follows requirements through the locked packages, and through our own projects' extras.
 
-uv is never shown the projects that we build or that a base has, so it cannot do this.
+uv cannot do this, since it is never shown the projects that we build or that a base has.
 """
 
 import re
@@ -16,44 +16,44 @@ from imgbuild.inputs.python.solving.request import Request
 def reach(
     request: Request, roots: Iterable[Requirement], summaries: Mapping[str, Summary]
 ) -> list[Requirement]:
-    """The roots whose markers apply to the target, and their transitive requirements."""
+    """Return the roots whose markers apply to the target, and their transitive requirements."""
     reached = request.applying(roots)
     followed: set[tuple[str, str]] = set()
-    for one in reached:  # The list grows during the loop.
-        for extra in ("", *sorted(one.extras)):
-            if (one.name, extra) in followed:
+    for need in reached:  # The list grows during the loop.
+        for extra in ("", *sorted(need.extras)):
+            if (need.name, extra) in followed:
                 continue
-            followed.add((one.name, extra))
-            if one.name in request.ours:
-                reached += request.applying(
-                    (our_extra(request, one.name, extra) or Needs()).requires
-                )
-            elif one.name in summaries:
-                reached += request.applying(_listed(summaries[one.name], extra), extra)
+            followed.add((need.name, extra))
+            if need.name in request.ours:
+                added = our_extra(request, need.name, extra) or Needs()
+                reached += request.applying(added.requires)
+            elif need.name in summaries:
+                reached += request.applying(_listed(summaries[need.name], extra), extra)
     return reached
 
 
 def our_extra(request: Request, name: str, extra: str) -> Needs | None:
-    """What an extra of a project that we build adds; None if its files do not say."""
+    """Return what an extra of a project that we build adds, or None if its files do not say."""
     extras = request.ours[name] or {}
     return extras[extra]() if extra in extras else None
 
 
 def with_our_extras(request: Request, summaries: Mapping[str, Summary]) -> Request:
-    """The request, plus the requirements of each requested extra of our own projects."""
+    """Return the request, plus the requirements of each requested extra of our own projects."""
     if not any(request.ours.values()):
         return request
-    asked = {
-        (one.name, extra)
-        for one in reach(request, request.wanted["run"], summaries)
-        if one.name in request.ours
-        for extra in one.extras
+    requested = {
+        (need.name, extra)
+        for need in reach(request, request.wanted["run"], summaries)
+        if need.name in request.ours
+        for extra in need.extras
     }
-    added = (our_extra(request, name, extra) for name, extra in sorted(asked))
+    added = (our_extra(request, name, extra) for name, extra in sorted(requested))
     return request.plus(sum(filter(None, added), Needs()))
 
 
 def _listed(summary: Summary, extra: str) -> Iterator[Requirement]:
+    """Yield a package's requirements that belong to some extra, or for "" those that do not."""
     for line in summary.requires:
         # Most lines belong to extras that nobody asks for, and parsing them all is slow.
         if bool(extra) == bool(re.search(r";.*\bextra\b", line)):

@@ -27,6 +27,8 @@ _LISTINGS = Memo("wheel-files", contents.Listing)
 
 
 class Indexes:
+    """Locates, downloads and reads the files of Python packages."""
+
     def __init__(
         self,
         release: Release,
@@ -35,7 +37,7 @@ class Indexes:
         offline: bool,
         direct: Mapping[str, FilePin] = {},
     ) -> None:
-        """`direct` holds wheels of the store, which come before every index."""
+        """Use the release's indexes. `direct` holds stored wheels, which come before any index."""
         assert release.python
         self.direct = direct
         self.store = store
@@ -45,6 +47,7 @@ class Indexes:
 
     @cached_property
     def resolver(self) -> Resolver:
+        """The uv resolver. Direct wheels and limited indexes reach it as local folders."""
         limited = [index for index in self.indexes if index.packages and not self.offline]
         pages = {index: copy_pages(index, self.downloader) for index in limited}
         indexes = self.indexes
@@ -62,11 +65,10 @@ class Indexes:
         return Downloader(self.store, [index.url for index in self.indexes])
 
     def locate(self, pins: Mapping[str, FilePin]) -> dict[str, IndexFile]:
-        """The current URLs of locked files. The expected hash always comes from the lock."""
+        """Return the current URLs of locked files. The expected hash always comes from the lock."""
         try:
-            index_files = self.resolver.index_files(
-                {name: pin.version for name, pin in pins.items()}
-            )
+            versions = {name: pin.version for name, pin in pins.items()}
+            index_files = self.resolver.index_files(versions)
         except Unsolvable as error:
             advice = (
                 "Load a bundle that has it, or update with: imgbuild lock RELEASE --update NAME"
@@ -75,10 +77,7 @@ class Indexes:
             raise CheckFailed(message, advice) from None
         located = {}
         for name, pin in pins.items():
-            index_file = next(
-                (index_file for index_file in index_files[name] if index_file.file == pin.file),
-                None,
-            )
+            index_file = next((f for f in index_files[name] if f.file == pin.file), None)
             if index_file is None:
                 message = f"the index no longer has {pin.file}"
                 raise CheckFailed(message, "Load a bundle that has it.")
@@ -86,21 +85,23 @@ class Indexes:
         return located
 
     def fetch(self, pins: Mapping[str, FilePin]) -> None:
+        """Download locked files into the store, the largest first."""
         count = display.plural(len(pins), "Python package")
         total = display.size(sum(pin.size for pin in pins.values()))
         with events.step(f"download {count}, {total}") as progress:
-            done: list[str] = []
+            downloaded: list[str] = []
 
-            def one(index_file: IndexFile) -> None:
-                done.append(self.downloader.fetch(index_file))
-                progress(f"{len(done)}/{len(pins)}")
+            def download(index_file: IndexFile) -> None:
+                downloaded.append(self.downloader.fetch(index_file))
+                progress(f"{len(downloaded)}/{len(pins)}")
 
-            process.parallel(one, sorted(self.locate(pins).values(), key=lambda o: -(o.size or 0)))
+            largest_first = sorted(self.locate(pins).values(), key=lambda file: -(file.size or 0))
+            process.parallel(download, largest_first)
 
     def summaries(self, pins: Mapping[str, FilePin]) -> tuple[dict[str, Summary], Error | None]:
-        """The summaries of the files that can be read, and the errors of the others."""
-        known = self._remembered(pins)
-        unread = {name: pin for name, pin in pins.items() if name not in known}
+        """Return the summaries of the files that can be read, and the error if some cannot."""
+        remembered = self._remembered(pins)
+        unread = {name: pin for name, pin in pins.items() if name not in remembered}
         absent = {name: pin for name, pin in unread.items() if not self.store.has(pin.sha256)}
         stored = [pin for name, pin in unread.items() if name not in absent]
         self.read(IndexFile(pin.file, "", pin.sha256, pin.size) for pin in stored)
@@ -111,19 +112,20 @@ class Indexes:
             raise
         except Error as error:
             failure = error
-        return known | self._remembered(unread), failure
+        return remembered | self._remembered(unread), failure
 
     def listing(self, name: str, pin: FilePin) -> contents.Listing:
+        """Return the files that a wheel installs."""
         files = self.store.recall(_LISTINGS, pin.sha256)
         if files is None:
-            here = IndexFile(pin.file, "", pin.sha256, pin.size)
-            self._read(here if self.store.has(pin.sha256) else self.locate({name: pin})[name])
+            stored = IndexFile(pin.file, "", pin.sha256, pin.size)
+            self._read(stored if self.store.has(pin.sha256) else self.locate({name: pin})[name])
             files = self.store.recall(_LISTINGS, pin.sha256)
         assert files is not None
         return files
 
     def read(self, index_files: Iterable[IndexFile]) -> None:
-        """Cache the files' contents in the store, so that later runs need no index."""
+        """Remember the files' summaries and listings in the store, so later runs need no index."""
         unread = (f for f in index_files if not self.store.recall(_SUMMARIES, f.sha256))
         process.parallel(self._read, unread)
 

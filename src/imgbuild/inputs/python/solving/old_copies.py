@@ -24,12 +24,15 @@ def report_old_copies(
     chosen: Mapping[str, str],
     findings: Findings,
 ) -> None:
-    """A version counts as held back only if a newer one would meet every requirement."""
-    unlimited = {_plain(index.url) for index in resolver.indexes if not index.packages}
+    """Warn of each package that an extra index holds at an old version.
+
+    A version counts as held back only if a newer one would meet every requirement.
+    """
+    unlimited = {_comparable(index.url) for index in resolver.indexes if not index.packages}
     if not unlimited:
         return
     try:
-        origins = {name: _plain(url) for name, url in resolver.origins(chosen).items()}
+        origins = {name: _comparable(url) for name, url in resolver.origins(chosen).items()}
         suspects = [name for name in chosen if origins.get(name) in unlimited]
         if not suspects:
             return
@@ -51,5 +54,5 @@ def _public(version: str) -> Version:
     return Version(Version(version).public)
 
 
-def _plain(url: str) -> str:
+def _comparable(url: str) -> str:
     return redact(url).rstrip("/")

@@ -1,4 +1,4 @@
-"""Whether a lock does what the options in a tree's requirements files ask."""
+"""Checks that a lock does what the options in a tree's requirements files ask."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,45 +21,50 @@ _OVERRIDE = "Patch that line, or replace it in 'python.overrides'."
 
 
 class Unmet(NamedTuple):
+    """An option that the lock does not honour."""
+
     option: Option
     detail: str
     advice: str
     doubt: Doubt | None = None
-    """Given where the lock may be right without the option."""
+    """Set if the lock may be right without the option. Otherwise it is an error."""
 
 
 def unmet_options(request: Request, packages: Mapping[str, FilePin]) -> Iterator[Unmet]:
+    """Yield each option that the locked packages do not honour."""
     hashes: dict[Requirement, list[Option]] = {}
     for option in request.options:
         if option.of is None:
-            yield from _for_all(option, request, in_group(dict(packages), "run"))
+            yield from _unmet_general(option, request, in_group(dict(packages), "run"))
         elif not request.stands(option.of):
             continue
         elif option.name == "--hash":
             hashes.setdefault(option.of, []).append(option)
         else:
             yield Unmet(option, f"{option} is not supported, on {option.of.name}", _OVERRIDE)
-    for one, listed in hashes.items():
-        if one.name in packages:
-            yield from _hashes(listed, packages[one.name])
+    for requirement, listed in hashes.items():
+        if requirement.name in packages:
+            yield from _unmet_hashes(listed, packages[requirement.name])
 
 
-def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> Iterator[Unmet]:
+def _unmet_general(
+    option: Option, request: Request, pins: Mapping[str, FilePin]
+) -> Iterator[Unmet]:
+    """Yield the problem, if any, of an option that applies to all requirements."""
     if option.name in ("--index-url", "--extra-index-url"):
-        known = [*(index.url for index in request.python.indexes), *index_urls()]
-        if _plain(option.value) not in map(_plain, known):
+        indexes = [*(index.url for index in request.python.indexes), *index_urls()]
+        if _comparable(option.value) not in map(_comparable, indexes):
             if option.name == "--extra-index-url" and _serves_what_is_left_out(option, request):
                 return
             advice = f"{_ADD_INDEX} If not, patch that line out."
-            doubt = Doubt("unused-index", _plain(option.value))
+            doubt = Doubt("unused-index", _comparable(option.value))
             yield Unmet(option, f"{option} is not an index of the release", advice, doubt)
     elif option.name == "--find-links":
         detail = f"{option} is not used: only the release and your uv or pip settings name indexes"
-        yield Unmet(
-            option, detail, "Patch that line out.", Doubt("unused-index", _plain(option.value))
-        )
+        doubt = Doubt("unused-index", _comparable(option.value))
+        yield Unmet(option, detail, "Patch that line out.", doubt)
     elif option.name in ("--no-binary", "--only-binary"):
-        yield from _binaries(option, request, pins)
+        yield from _unmet_binaries(option, request, pins)
     elif option.name in ("--editable", "--requirement", "--constraint"):
         advice = "Patch that line out, and name what it brings in 'sources' or 'python.packages'."
         yield Unmet(option, f"{option} is a URL or a path, which no hash pins", advice)
@@ -68,15 +73,20 @@ def _for_all(option: Option, request: Request, pins: Mapping[str, FilePin]) -> I
 
 
 def _serves_what_is_left_out(index: Option, request: Request) -> bool:
-    """Whether an extra index is explained by a later line of its file, whose package is excluded.
-    All other packages have been found without it."""
+    """Return whether an extra index seems to be there for an excluded package.
+
+    That is so if a later line of its file requires one. All other packages were found without it.
+    """
     file, _, line = index.origin.rpartition(":")
-    left_out = (one for one in request.wanted["run"] if one.name in request.python.exclude)
-    places = (one.origin.rpartition(":") for one in left_out)
+    left_out = (need for need in request.wanted["run"] if need.name in request.python.exclude)
+    places = (need.origin.rpartition(":") for need in left_out)
     return any(other == file and int(number) > int(line) for other, _, number in places)
 
 
-def _binaries(option: Option, request: Request, pins: Mapping[str, FilePin]) -> Iterator[Unmet]:
+def _unmet_binaries(
+    option: Option, request: Request, pins: Mapping[str, FilePin]
+) -> Iterator[Unmet]:
+    """Yield the problem, if any, of a --no-binary or --only-binary option."""
     names: set[str] = set(map(canonicalize_name, option.value.split(",")))
     if ":all:" in names:  # As in pip, a name under the opposite option is an exception.
         others = (o.value for o in request.options if o.name.endswith("-binary") and o != option)
@@ -91,16 +101,17 @@ def _binaries(option: Option, request: Request, pins: Mapping[str, FilePin]) -> 
         yield Unmet(option, detail, "Add each to 'python.from_source', or choose another version.")
 
 
-def _hashes(listed: list[Option], pin: FilePin) -> Iterator[Unmet]:
-    given = {o.value.lower() for o in listed if re.fullmatch(r"(?i)sha256:[0-9a-f]{64}", o.value)}
+def _unmet_hashes(listed: list[Option], pin: FilePin) -> Iterator[Unmet]:
+    """Yield the problem, if any, of a requirement's --hash options."""
+    hashes = {o.value.lower() for o in listed if re.fullmatch(r"(?i)sha256:[0-9a-f]{64}", o.value)}
     first = listed[0]
-    if not given:
+    if not hashes:
         detail = f"{first} is not a SHA-256, so it was not compared with the lock's"
         yield Unmet(first, detail, _OVERRIDE)
-    elif f"sha256:{pin.sha256}" not in given:
+    elif f"sha256:{pin.sha256}" not in hashes:
         detail = f"{first.origin}: SHA-256 mismatch: no --hash is {pin.sha256}, that of {pin.file}"
         yield Unmet(first, detail, _OVERRIDE)
 
 
-def _plain(url: str) -> str:
+def _comparable(url: str) -> str:
     return redact(url).rstrip("/")

@@ -25,7 +25,7 @@ ANY_BUILD = "every build"
 class Upgrade(NamedTuple):
     version: str
     is_exact: bool
-    """Otherwise a newer version stays."""
+    """Whether exactly this version is used. If not, a newer version stays."""
 
     def is_newer_than(self, version: str) -> bool:
         return Version(self.version) > Version(version)
@@ -33,10 +33,13 @@ class Upgrade(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
+    """All that a resolution must satisfy."""
+
     python: Python
     target: Target
     as_of: date | None
     wanted: dict[Group, list[Requirement]]
+    """The direct requirements of each group: "run", "build" and "installer"."""
     overrides: tuple[Requirement, ...]
     ours: Mapping[str, Extras | None]
     """The projects that we build, with their extras."""
@@ -50,7 +53,7 @@ class Request:
 
     @property
     def provided(self) -> set[str]:
-        """Projects that no index is asked for."""
+        """The projects that no index is asked for."""
         return {*self.ours, *self.in_base}
 
     @cached_property
@@ -59,33 +62,36 @@ class Request:
 
     @cached_property
     def active_overrides(self) -> dict[str, list[Requirement]]:
-        """One whose marker is false on the target replaces nothing."""
+        """The overrides whose markers hold on the target, by project.
+
+        The others replace nothing.
+        """
         active: dict[str, list[Requirement]] = {}
-        for one in filter(self.target.needs, self.overrides):
-            active.setdefault(one.name, []).append(one)
+        for need in filter(self.target.needs, self.overrides):
+            active.setdefault(need.name, []).append(need)
         return active
 
     def applying(self, wanted: Iterable[Requirement], extra: str = "") -> list[Requirement]:
-        """The requirements that apply to the target, after exclusions and overrides."""
+        """Return the requirements that apply to the target, after exclusions and overrides."""
         counted = []
-        for one in wanted:
-            if self.target.needs(one, extra) and one.name not in self.python.exclude:
-                origin = f"the override of {one.origin}"
-                overrides = self.active_overrides.get(one.name, ())
-                replaced = [Requirement(o.requirement, origin, one.implied) for o in overrides]
-                counted += replaced or [one]
+        for need in wanted:
+            if self.target.needs(need, extra) and need.name not in self.python.exclude:
+                origin = f"the override of {need.origin}"
+                overrides = self.active_overrides.get(need.name, ())
+                replaced = [Requirement(o.requirement, origin, need.implied) for o in overrides]
+                counted += replaced or [need]
         return counted
 
     def effective(self, wanted: Iterable[Requirement]) -> list[Requirement]:
-        """The requirements that are resolved against an index."""
-        return [one for one in self.applying(wanted) if one.name not in self.excluded]
+        """Return the requirements that are resolved against an index."""
+        return [need for need in self.applying(wanted) if need.name not in self.excluded]
 
-    def stands(self, one: Requirement) -> bool:
-        """Whether this requirement is resolved unchanged."""
-        return self.effective([one]) == [one]
+    def stands(self, need: Requirement) -> bool:
+        """Return whether a requirement is resolved against an index, with no override."""
+        return self.effective([need]) == [need]
 
     def plus(self, needs: Needs) -> "Request":
-        """With more to install in the image."""
+        """Return the request with more to install in the image."""
         return replace(
             self,
             wanted=self.wanted | {"run": _joined(self.wanted["run"], needs.requires)},
@@ -94,39 +100,44 @@ class Request:
         )
 
     def over(self, installed: Mapping[str, str]) -> "Request":
-        """The request on top of a base's packages, which are kept unless a requirement says
-        otherwise."""
-        asked = (*self.wanted.values(), self.constraints, self.overrides)
+        """Return the request on top of a base's packages.
+
+        Each of them stays, unless a requirement rules out its version, a source builds it, or it is
+        the installer.
+        """
+        groups = (*self.wanted.values(), self.constraints, self.overrides)
         unmet = {
-            one.name
-            for group in asked
-            for one in self.effective(group)
-            if one.name in installed and not one.allows(installed[one.name])
+            need.name
+            for group in groups
+            for need in self.effective(group)
+            if need.name in installed and not need.allows(installed[need.name])
         }
-        gone = unmet | self.ours.keys() | {one.name for one in self.wanted["installer"]}
-        return replace(self, in_base={n: v for n, v in installed.items() if n not in gone})
+        replaced = unmet | self.ours.keys() | {need.name for need in self.wanted["installer"]}
+        return replace(self, in_base={n: v for n, v in installed.items() if n not in replaced})
 
     @property
     def implied(self) -> dict[str, tuple[Group, Requirement]]:
         """The requirements that `digest` leaves out, by the line that a lock holds for each."""
         return {
-            f"{group}: {redact(str(one.requirement))}": (group, one)
+            f"{group}: {redact(str(need.requirement))}": (group, need)
             for group, members in self.wanted.items()
-            for one in self.applying(one for one in members if one.implied)
-            if one.name not in self.ours
+            for need in self.applying(need for need in members if need.implied)
+            if need.name not in self.ours
         }
 
     @property
     def digest(self) -> str:
         """Existing locks hold this digest, so its inputs must never change."""
         python = self.python
-        overrides = {one.name: one for one in self.overrides}
+        overrides = {need.name: need for need in self.overrides}
         wanted = {
             group: sorted(
                 {
-                    str(overrides.get(one.name, one).requirement)
-                    for one in members
-                    if not one.implied and self.target.needs(one) and one.name not in self.excluded
+                    str(overrides.get(need.name, need).requirement)
+                    for need in members
+                    if not need.implied
+                    and self.target.needs(need)
+                    and need.name not in self.excluded
                 }
             )
             for group, members in self.wanted.items()

@@ -22,7 +22,9 @@ Locked = Mapping[str, Mapping[str, FilePin]]
 """The pins to keep where they still fit: the shared ones under ANY_BUILD, and each build's own."""
 
 
-class Resolution:
+class PackageResolution:
+    """One resolution of a request, from choosing the versions to pinning their files."""
+
     def __init__(
         self,
         request: Request,
@@ -43,7 +45,7 @@ class Resolution:
         return self.solver.request
 
     def lock(self) -> PythonPins | None:
-        """None if there is no solution."""
+        """Return the pins, or None if there is no solution."""
         try:
             solved = self._solve_with_our_extras()
         finally:
@@ -53,8 +55,9 @@ class Resolution:
         environments, pins = solved
         self._check_versions(pins)
         versions = {name: pin.version for name, pin in pins.items()}
-        lines = [str(one.requirement) for one in environments.together]
-        report_old_copies(self.solver.resolver, lines, self.solver.stated, versions, self.findings)
+        lines = [str(need.requirement) for need in environments.together]
+        solver = self.solver
+        report_old_copies(solver.resolver, lines, solver.sdist_requires, versions, self.findings)
         listings = {
             name: self.indexes.listing(name, pin)
             for name, pin in pins.items()
@@ -73,7 +76,11 @@ class Resolution:
         )
 
     def _solve_with_our_extras(self) -> tuple[Environments, dict[str, FilePin]] | None:
-        """A chosen wheel may ask for an extra of a project that we build, which then adds more."""
+        """Return the versions and their pins, or None if there is no solution.
+
+        A chosen wheel may ask for an extra of a project that we build, which adds requirements. So
+        solving is repeated until the request stops growing.
+        """
         locked = {
             build: {name: pin.version for name, pin in pins.items()}
             for build, pins in self.locked.items()
@@ -101,12 +108,14 @@ class Resolution:
         return bool(summaries[name].libraries)
 
     def _build_environment(self, needed: Versions, toolchain: Versions) -> BuildEnvironment:
+        """Return how one build's packages differ from the shared toolchain."""
         return BuildEnvironment(
             packages=self._pins({"build": dict(needed.items() - toolchain.items())}),
             without=tuple(sorted(toolchain.keys() - needed.keys())),
         )
 
     def _pins(self, members: Mapping[Group, Versions]) -> dict[str, FilePin]:
+        """Choose a file for each version of each group, and return the pins."""
         versions = dict(sorted(pair for group in members.values() for pair in group.items()))
         self._check_origins(versions)
         index_files = self.solver.resolver.index_files(versions)
@@ -116,6 +125,7 @@ class Resolution:
             if direct := self.indexes.direct.get(name):
                 return direct.model_copy(update={"groups": groups})
             chosen = self._choose(name, index_files[name])
+            # If the index does not give both the size and the hash, the file must be downloaded.
             sha256 = (chosen.size and chosen.sha256) or self.indexes.downloader.fetch(chosen)
             size = chosen.size or self.indexes.store.path(sha256).stat().st_size
             if groups != ("installer",):
@@ -127,7 +137,10 @@ class Resolution:
         return dict(zip(versions, process.parallel(pin, versions), strict=True))
 
     def _check_origins(self, versions: Versions) -> None:
-        """The user's uv settings can put another index before a limited one."""
+        """Raise if a package of a limited index would come from another index.
+
+        The user's uv settings can put another index before a limited one.
+        """
         resolver = self.solver.resolver
         for index, folder in resolver.pages.items():
             own = {name: versions[name] for name in index.packages or () if name in versions}
@@ -137,7 +150,7 @@ class Resolution:
                     raise CheckFailed(f"{name} would come from {url}, not {index.url}", advice)
 
     def _choose(self, name: str, index_files: list[IndexFile]) -> IndexFile:
-        """The file that fits best, unless one is locked already. That one keeps its hash."""
+        """Return the file that fits best, unless one is locked already. That one keeps its hash."""
         locked = {pins[name].file: pins[name] for pins in self.locked.values() if name in pins}
         rank = self.request.target.rank
         ranked = [(fit, o.file, o) for o in index_files if (fit := rank(o.file)) is not None]
@@ -148,17 +161,18 @@ class Resolution:
         return replace(best, sha256=locked[best.file].sha256) if best.file in locked else best
 
     def _check_versions(self, pins: dict[str, FilePin]) -> None:
+        """Report a version that is newer than `as_of`, and a variant that nobody asked for."""
         request = self.request
-        wanted = request.effective(one for group in request.wanted.values() for one in group)
+        wanted = request.effective(need for group in request.wanted.values() for need in group)
         for name, pin in pins.items():
             subject = Subject("python", item=name)
             if name in self.solver.undated and "run" in pin.groups:
                 detail = f"{pin.version} is newer than 'as_of', since it also installs the packages"
                 self.findings.doubt(Doubt("newer-than-as-of", name), subject, detail)
             # `==2.11.0` accepts `2.11.0+cpu`, and nothing later would complain.
-            asked_for = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
+            is_named = any(w.name == name and "+" in str(w.requirement.specifier) for w in wanted)
             has_index = any(name in (i.packages or (name,)) for i in request.python.indexes)
-            if Version(pin.version).local and not (asked_for or has_index or pin.origin):
+            if Version(pin.version).local and not (is_named or has_index or pin.origin):
                 advice = "If it is the one you want, pin it so; if not, pin the plain one with ===."
                 problem = CheckFailed(f"resolved to the variant {pin.version}", advice)
                 self.findings.fail(subject, problem)

@@ -24,10 +24,11 @@ class Sdist(NamedTuple):
     summary: Summary
     build_requires: tuple[Requirement, ...]
     states_requirements: bool
-    """False if only building it would tell them."""
+    """False if only building it would reveal its requirements."""
 
 
 def read_sdist(path: Path, filename: str) -> Sdist:
+    """Return what a source distribution requires to run and to build."""
     try:
         paths, files = _members(path)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError) as error:
@@ -36,9 +37,9 @@ def read_sdist(path: Path, filename: str) -> Sdist:
     metadata = BytesHeaderParser().parsebytes(files.get("PKG-INFO", b""))
     requires: list[str] | None = headers(metadata, "Requires-Dist")
     # Before metadata 2.2, setuptools wrote the requirements into the egg-info alone.
-    old = [data for name, data in files.items() if name.endswith("egg-info/requires.txt")]
-    if not requires and old:
-        requires = _egg_requirements(text_of(old[0]))
+    egg_info = [data for name, data in files.items() if name.endswith("egg-info/requires.txt")]
+    if not requires and egg_info:
+        requires = _egg_requirements(text_of(egg_info[0]))
     elif not requires:
         requires = _from_project(read_project(files.get, filename))
     summary = Summary(
@@ -53,21 +54,22 @@ def read_sdist(path: Path, filename: str) -> Sdist:
 
 
 def _from_project(project: Project) -> list[str] | None:
+    """Return a project's requirements with those of its extras, or None if they are computed."""
     if project.needs is None:
         return None
-    return [*(str(one.requirement) for one in project.needs.requires), *_of_extras(project)]
+    return [*(str(need.requirement) for need in project.needs.requires), *_of_extras(project)]
 
 
 def _of_extras(project: Project) -> Iterator[str]:
     for extra, read in (project.extras or {}).items():
-        with suppress(CheckFailed):  # Whoever asks for it is then told that it is missing.
-            for one in (read() or Needs()).requires:
-                if not one.requirement.url:
-                    yield with_marker(str(one.requirement), f"extra == '{extra}'")
+        with suppress(CheckFailed):  # A request for an unreadable extra is told it is missing.
+            for need in (read() or Needs()).requires:
+                if not need.requirement.url:
+                    yield with_marker(str(need.requirement), f"extra == '{extra}'")
 
 
 def _members(path: Path) -> tuple[list[str], dict[str, bytes]]:
-    """The paths of all its files, and the content of those that describe it."""
+    """Return the paths of all an archive's files, and the content of those that describe it."""
 
     def wanted(name: str, size: int) -> bool:
         return size < MAX_METADATA and name.count("/") < 4 and bool(_METADATA.fullmatch(name))
@@ -84,6 +86,7 @@ def _members(path: Path) -> tuple[list[str], dict[str, bytes]]:
 
 
 def _egg_requirements(content: str) -> list[str]:
+    """Return the lines of an egg-info's requires.txt, with its sections turned into markers."""
     lines = []
     marker = ""
     extra = ""

@@ -19,7 +19,10 @@ Versions = dict[str, str]
 
 
 class Solver:
-    """What it learns from one list, such as which projects lack wheels, serves the next."""
+    """Resolves lists of requirements with uv.
+
+    What it learns from one list, such as which projects lack wheels, serves the next.
+    """
 
     def __init__(self, request: Request, indexes: Indexes, findings: Findings) -> None:
         self.request = request
@@ -27,26 +30,32 @@ class Solver:
         self.findings = findings
         self.conflicts = Conflicts(request.as_of)
         self.undated: tuple[str, ...] = ()
-        self.stated: dict[str, dict[str, list[str]]] = {n: {} for n in request.python.from_source}
+        """The packages to which `as_of` does not apply."""
+        self.sdist_requires: dict[str, dict[str, list[str]]] = {
+            n: {} for n in request.python.from_source
+        }
+        """For each project that is built from source, the requirements of each version read."""
         self.sdist_needs: dict[tuple[str, str], list[Requirement]] = {}
-        self.upgraded = {n: one.version for n, one in request.upgrades.items() if one.is_exact}
+        """The build requirements of each source distribution, by project and version."""
+        self.upgraded = {n: up.version for n, up in request.upgrades.items() if up.is_exact}
+        """The versions that `python.upgrades` has forced so far."""
 
     @property
     def constraints(self) -> list[Requirement]:
         standing = filter(self.request.stands, self.request.constraints)
-        return [one for one in standing if not one.requirement.url]
+        return [need for need in standing if not need.requirement.url]
 
     @property
     def resolver(self) -> Resolver:
         request = self.request
-        overrides = (one for same in request.active_overrides.values() for one in same)
+        overrides = (need for same in request.active_overrides.values() for need in same)
         upgrades = (f"{name}=={version}" for name, version in self.upgraded.items())
         return replace(
             self.indexes.resolver,
             as_of=request.as_of,
             undated=(*self.undated, *self.upgraded),
-            overrides=(*(str(one.requirement) for one in overrides), *upgrades),
-            constraints=tuple(str(one.requirement) for one in self.constraints),
+            overrides=(*(str(need.requirement) for need in overrides), *upgrades),
+            constraints=tuple(str(need.requirement) for need in self.constraints),
             excluded=request.excluded,
             prereleases=any(option.name == "--pre" for option in request.options),
         )
@@ -54,16 +63,17 @@ class Solver:
     def solve(
         self, wanted: list[Requirement], preferred: Mapping[str, str], fixed: Mapping[str, str] = {}
     ) -> Versions:
-        """Ask uv until it has read every source distribution that it chooses.
+        """Return the versions for some requirements.
 
-        Requirements that cannot be met are noted in `conflicts`, and left out of the result.
+        uv is asked again until every source distribution that it chooses has been read.
+        Requirements that cannot be met are recorded in `conflicts`, and left out of the result.
         """
         usable = self.conflicts.without_contradictions(wanted, self.constraints)
         for _ in range(MAX_ROUNDS):
             try:
-                lines = [str(one.requirement) for one in usable]
+                lines = [str(need.requirement) for need in usable]
                 versions = self.resolver.versions(
-                    lines, self.stated, preferred=preferred, fixed=fixed
+                    lines, self.sdist_requires, preferred=preferred, fixed=fixed
                 )
             except Unsolvable as failure:
                 if self._relax(failure.message):
@@ -71,33 +81,32 @@ class Solver:
                 culprits = self.conflicts.blame(failure.message, usable, self.constraints)
                 if not culprits:
                     return {}
-                usable = [one for one in usable if one not in culprits]
+                usable = [need for need in usable if need not in culprits]
                 continue
             if not (self._upgrade(versions) or self._read_sdists(versions)):
                 return versions
-        raise CheckFailed(
-            f"the Python packages did not converge in {MAX_ROUNDS} rounds", "Pin more."
-        )
+        message = f"the Python packages did not converge in {MAX_ROUNDS} rounds"
+        raise CheckFailed(message, "Pin more.")
 
     def closure(self, wanted: list[Requirement], versions: Versions) -> Versions:
-        """The chosen versions that some requirements depend on, transitively."""
-        lines = [str(one.requirement) for one in wanted]
-        return self.resolver.versions(lines, self.stated, fixed=versions) if lines else {}
+        """Return those of the chosen versions that some requirements depend on, transitively."""
+        lines = [str(need.requirement) for need in wanted]
+        return self.resolver.versions(lines, self.sdist_requires, fixed=versions) if lines else {}
 
     def _relax(self, reasoning: str) -> bool:
-        """After a failed resolution, relax the restrictions that imgbuild itself imposed."""
-        if lacking := lacking_wheels(reasoning) - self.stated.keys():
-            self.stated |= {name: {} for name in lacking}
+        """Lift a restriction that imgbuild itself imposed. Return whether there was one to lift."""
+        if lacking := lacking_wheels(reasoning) - self.sdist_requires.keys():
+            self.sdist_requires |= {name: {} for name in lacking}
             return True
         # uv is imgbuild's own requirement, so an `as_of` from before uv existed must not fail.
         installer = self.request.wanted["installer"]
         if self.request.as_of and not self.undated and blamed(reasoning, installer):
-            self.undated = tuple(one.name for one in installer)
+            self.undated = tuple(need.name for need in installer)
             return True
         return False
 
     def _upgrade(self, versions: Versions) -> bool:
-        """Raise each version that is too old for `python.upgrades`. True if there was one."""
+        """Raise each version that is too old for `python.upgrades`. Return whether any was."""
         too_old = {
             name: upgrade.version
             for name, upgrade in self.request.upgrades.items()
@@ -107,8 +116,9 @@ class Solver:
         return bool(too_old)
 
     def _read_sdists(self, versions: Versions) -> bool:
-        """Read the chosen source distributions that are still unread. True if there was one."""
-        unread = {n: v for n, v in versions.items() if n in self.stated and v not in self.stated[n]}
+        """Read the chosen source distributions that are still unread. Return whether any was."""
+        read = self.sdist_requires
+        unread = {n: v for n, v in versions.items() if n in read and v not in read[n]}
         for name, index_files in self.resolver.index_files(unread).items() if unread else ():
             index_file = sdist_among(name, index_files)
             path = self.indexes.store.path(self.indexes.downloader.fetch(index_file))
@@ -118,14 +128,15 @@ class Solver:
                 advice = "Add what it needs to 'python.packages'."
                 self.findings.warn(Warn.GATED_LATER, Subject("python", item=name), detail, advice)
             to_run = [parse_requirement(line, index_file.file) for line in sdist.summary.requires]
-            if located := next((one for one in to_run if one.requirement.url), None):
+            if located := next((need for need in to_run if need.requirement.url), None):
                 raise CheckFailed(f"{located} is a URL, which no hash pins")
-            self.stated[name][versions[name]] = [str(one.requirement) for one in to_run]
+            self.sdist_requires[name][versions[name]] = [str(need.requirement) for need in to_run]
             self.sdist_needs[name, versions[name]] = self.request.effective(sdist.build_requires)
         return bool(unread)
 
 
 def sdist_among(name: str, index_files: list[IndexFile]) -> IndexFile:
-    if index_file := next((one for one in index_files if not one.file.endswith(".whl")), None):
+    """Return the source distribution among a version's files, or raise."""
+    if index_file := next((f for f in index_files if not f.file.endswith(".whl")), None):
         return index_file
     raise CheckFailed(f"{name} has no source distribution, and no wheel that may be used")

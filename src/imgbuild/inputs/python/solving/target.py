@@ -11,12 +11,15 @@ from imgbuild.inputs.python.project.requirement import Requirement
 from imgbuild.recipe.release import Release
 
 MACHINES = {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}
+# The minor versions of glibc that uv has a manylinux platform for.
 _KNOWN_TO_UV = (17, 28, *range(31, 41))
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
 class Target:
+    """The Python version, glibc version and platform of the image."""
+
     python: str
     glibc: str
     platform: str
@@ -35,21 +38,22 @@ class Target:
         minor = max((known for known in _KNOWN_TO_UV if known <= self._glibc_minor), default=17)
         return f"{self.machine}-manylinux_2_{minor}"
 
-    def needs(self, one: Requirement, extra: str = "") -> bool:
-        marker = one.requirement.marker
+    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+        """Return whether a requirement's marker holds on this target."""
+        marker = requirement.requirement.marker
         try:
             return not marker or marker.evaluate(self._markers | {"extra": extra})
         except (ValueError, KeyError) as error:
-            message = f"the marker of {one} cannot be evaluated: {error}"
+            message = f"the marker of {requirement} cannot be evaluated: {error}"
             raise CheckFailed(message, "Patch that line.") from None
 
     def rank(self, filename: str) -> int | None:
-        """How well a wheel fits, 0 being best; None if it does not."""
+        """Return how well a wheel fits, 0 being best, or None if it does not fit."""
         try:
-            has = parse_wheel_filename(filename)[3]
+            wheel_tags = parse_wheel_filename(filename)[3]
         except InvalidWheelFilename:
             return None
-        return min((self._ranks[tag] for tag in has if tag in self._ranks), default=None)
+        return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
 
     @property
     def _glibc_minor(self) -> int:
