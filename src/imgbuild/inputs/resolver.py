@@ -61,7 +61,7 @@ class Resolved:
 
 @cache
 def kinds() -> list[type[Kind]]:
-    """Return every kind of input, each after those that it needs."""
+    """Return every direct subclass of `Kind`, each after those that it needs."""
     for file in sorted(Path(__file__).parent.glob("*/kind.py")):
         import_module(f"{__package__}.{file.parent.name}.kind")
     by_folder = sorted(Kind.__subclasses__(), key=lambda kind: kind.__module__)

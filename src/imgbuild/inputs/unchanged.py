@@ -20,20 +20,20 @@ _FINDINGS = Memo("unchanged-input", tuple[Finding, ...])
 def unless_unchanged(
     origins: Origins,
     locked: P | None,
-    reads: object,
+    reads: Callable[[], object],
     work: Callable[[Findings], P | None],
     findings: Findings,
 ) -> P | None:
     """Return the pin that `work` makes, or skip `work` if it is known to make the `locked` pin.
 
-    A skip repeats the findings of the earlier run. `reads` is part of the memo's key, so it must
-    hold all that `work` reads, apart from the release's settings and the store.
+    A skip repeats the findings of the earlier run. `reads` must return all that `work` reads,
+    apart from the release's settings and the store, or None if that cannot be known.
     """
     recipe = origins.recipe
-    if not locked or recipe.trial:
+    if not locked or recipe.trial or (inputs := reads()) is None:
         return work(findings)
     # The date is in the key because some checks ask a server, and pass if it cannot be reached.
-    key = [recipe.settings_digest, locked.plain(), reads, origins.offline, str(date.today())]
+    key = [recipe.settings_digest, locked.plain(), inputs, origins.offline, str(date.today())]
     if (remembered := origins.store.recall(_FINDINGS, key)) is not None:
         findings.extend(remembered)
         return locked
@@ -42,7 +42,8 @@ def unless_unchanged(
         pin = work(new_findings)
     finally:
         findings.extend(new_findings.all())
-    if pin == locked and all(map(_is_final, settle(new_findings.all(), recipe.release.accept))):
+    has_passed = all(map(_is_final, settle(new_findings.all(), recipe.release.accept)))
+    if pin == locked and has_passed and reads() == inputs:  # A file may have been saved meanwhile.
         origins.store.remember(_FINDINGS, key, new_findings.all())
     return pin
 

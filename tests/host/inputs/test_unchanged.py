@@ -8,6 +8,7 @@ from imgbuild.inputs.python import kind as python_kind
 from imgbuild.inputs.sources.trees import SourceResolver
 from imgbuild.store.store import Store
 from support import projects
+from support.index import wheel
 
 
 @pytest.fixture
@@ -76,3 +77,31 @@ def test_lost_trees_are_fetched_again(ws, release, tmp_path):
     shutil.rmtree(Store().root / "git")
     ws.run("bundle", "r1", "-o", tmp_path / "r1.tar")
     ws.run("render", "r1", "--offline", "-o", tmp_path / "rendered")
+
+
+def test_a_patch_that_is_saved_during_a_run_is_not_taken_for_the_earlier_one(
+    ws, release, monkeypatch
+):
+    locked = ws.read("versions/patches/whole")
+    ws.write("versions/patches/whole", "other\n")
+    real = SourceResolver.source
+
+    def saving_first(*arguments):
+        ws.write("versions/patches/whole", locked)
+        return real(*arguments)
+
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(SourceResolver, "source", saving_first)
+        ws.run("check", "r1", "--locked")
+    ws.write("versions/patches/whole", "other\n")
+    ws.run("check", "r1", "--locked", code=1)
+
+
+def test_every_update_asks_the_index(ws, release, index):
+    index.add(wheel("extra", "1.0"))
+    release({"packages": ["extra"]})
+    ws.run("lock", "r1")
+    ws.run("lock", "r1", "--update", "extra")
+    index.add(wheel("extra", "2.0"))
+    ws.run("lock", "r1", "--update", "extra")
+    assert ws.lock()["python"]["packages"]["extra"]["version"] == "2.0"

@@ -19,6 +19,7 @@ from imgbuild.inputs.python.locking import lock_python
 from imgbuild.inputs.python.package_patches import check_replaces, patch_packages
 from imgbuild.inputs.python.projects import SourceProject, source_project, with_project
 from imgbuild.inputs.python.solving.indexes import Indexes
+from imgbuild.inputs.python.solving.settings import index_urls
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.wheels import pin_wheels
 from imgbuild.inputs.sources.kind import Sources
@@ -115,6 +116,8 @@ class PythonPackages(Kind):
         work = partial(
             lock_python, python, projects, trees, base, locked, update, direct, self.origins
         )
+        if update:  # Only the index knows whether it has something newer.
+            return work(self.findings)
         reads = [
             {name: source.pin.result for name, source in sources.items()},
             {
@@ -123,9 +126,9 @@ class PythonPackages(Kind):
             },
             {name: pin.plain() for name, pin in direct.items()},
             base and base.key,
-            sorted(update),
+            index_urls(),
         ]
-        return unless_unchanged(self.origins, locked, reads, work, self.findings)
+        return unless_unchanged(self.origins, locked, lambda: reads, work, self.findings)
 
     def _check_interpreter(self, base: BaseImage) -> None:
         try:

@@ -84,12 +84,14 @@ class Sources(Kind):
         origin = self.resolved.get(self.release.sources[name].from_ or "")
         work = partial(self._resolve, name, origin)
         locked = self.locked(name)
-        if (patches := self._patch_hashes(name)) is not None:
-            reads = [name, patches, origin and origin.pin.plain(), locked and locked.plain()]
-            own_pin = locked and _own_part(locked)
-            pin = unless_unchanged(self.origins, own_pin, reads, work, self.findings)
-        else:
-            pin = work(self.findings)
+
+        def reads() -> object:
+            if (patches := self._patch_hashes(name)) is None:
+                return None
+            return [name, patches, origin and origin.pin.plain(), locked and locked.plain()]
+
+        own_pin = locked and _own_part(locked)
+        pin = unless_unchanged(self.origins, own_pin, reads, work, self.findings)
         if pin:
             # A skipped source is not in `resolved` yet. It gets only its final tree, with no trees
             # of single patches or of dependencies.
