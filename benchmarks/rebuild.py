@@ -35,11 +35,22 @@ def rebuild() -> None:
             note = f"new layers: {max(size for _, size in ours):.1f} MB"
             report(case, [built for built, _ in ours], theirs, note)
         report("All cache hits of that compile", [timed for timed, _ in hits], note=hits[-1][1])
-        report("Nothing changed, to the tag", repeated(lambda: bench.command("build")))
-        report("`check`, with a warm store", repeated(lambda: bench.command("check")))
         report("`--help`", repeated(lambda: imgbuild("--help")))
         _trial(bench)
         _through_the_gates(bench, python_baseline)
+        _unchanged(bench, "")
+        bench.add_dependencies(repositories=7, files=6715)
+        bench.command("build")
+        _unchanged(bench, ", with 47,000 more files of dependencies")
+
+
+def _unchanged(bench: Bench, case: str) -> None:
+    """The first run after a change still reads every input, and is reported apart."""
+    first = f"the first after a change: {bench.command('build').seconds:.1f} s"
+    report(
+        f"Nothing changed, to the tag{case}", repeated(lambda: bench.command("build")), note=first
+    )
+    report(f"`check`{case}", repeated(lambda: bench.command("check")))
 
 
 def _cache_hits(bench: Bench, build: Run) -> tuple[Run, str]:

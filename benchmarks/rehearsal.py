@@ -38,10 +38,14 @@ class Bench:
         self.gated = False
         self.kernel = self.vllm.git("ls-files", "csrc/*pos_encoding_kernels.cu")
         self.patches: list[str] = []
+        self.other_sources: dict[str, object] = {}
 
     def command(self, name: str, *arguments: str, env: Mapping[str, str] = {}) -> Run:
         source = self.vllm.pin() | {"url": URL, "patches": self.patches}
-        release = {"extends": f"versions/{RELEASE}", "sources": {"vllm": source}}
+        release = {
+            "extends": f"versions/{RELEASE}",
+            "sources": {"vllm": source} | self.other_sources,
+        }
         gates = self.recipe.gates
         on_gpu = [name for name, gate in gates.items() if gate.gpu]
         left_out = dict.fromkeys(on_gpu if self.gated else gates)
@@ -58,6 +62,22 @@ class Bench:
         with (self.vllm.path / file).open("a") as stream:
             stream.write(line.format(os.urandom(8).hex()))
         self.vllm.commit(f"Change {file}")
+
+    def add_dependencies(self, repositories: int, files: int) -> None:
+        """Add a source whose CMake declares some repositories, with so many small files each."""
+        cmake = "project(bulk)\n"
+        for number in range(repositories):
+            dep = Repository(self.home / f"dep{number}")
+            for file in range(files):
+                dep.write(f"include/{file % 100}/h{file}.h", b"// %d %d\n" % (number, file))
+            origin = f"GIT_REPOSITORY {dep.path} GIT_TAG {dep.commit('Add files')}"
+            cmake += f"FetchContent_Declare(dep{number} {origin})\n"
+            cmake += f"FetchContent_MakeAvailable(dep{number})\n"
+        bulk = Repository(self.home / "bulk")
+        bulk.write("CMakeLists.txt", cmake.encode())
+        bulk.commit("Declare the dependencies")
+        build = {"with": "commands", "run": ["find /deps -type f | wc -l >$OUT/bulk"]}
+        self.other_sources["bulk"] = bulk.pin() | {"cmake": {}, "build": build}
 
     def build(self) -> tuple[Run, float]:
         """A build, and the megabytes of its layers from the first that is new."""
