@@ -6,11 +6,14 @@
 #   apt.sh tools                     installs what the other fetch stages need
 #
 # APT_SNAPSHOT, with APT_SUITES, APT_COMPONENTS and APT_KEY, replaces all the base's sources.
+# APT_OPTIONS holds more options for apt-get.
 set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 work=$(mktemp -d)
 chmod 755 "$work"
 options=(-qq -oAcquire::Retries=5 -oAcquire::http::Timeout=30 -oAPT::Sandbox::User=root)
+read -ra overrides <<<"${APT_OPTIONS:-}"
+options+=("${overrides[@]}")
 
 cat "${CA_FILE:-/run/secrets/ca}" >"$work/ca.pem" 2>/dev/null || true
 if [[ -s $work/ca.pem ]]; then options+=("-oAcquire::https::CAInfo=$work/ca.pem"); fi

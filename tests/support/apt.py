@@ -20,10 +20,26 @@ class Archive:
         stack.callback(subprocess.run, ["gpgconf", "--homedir", self.keys, "--kill", "all"])
         self.gpg("--passphrase", "", "--quick-generate-key", "archive", "ed25519")
 
+        self.refusals = 0  # So many requests to the snapshot are answered with 503.
+        self.retry_after = None
+        archive = self
+
         class Files(SimpleHTTPRequestHandler):
             __init__ = partialmethod(SimpleHTTPRequestHandler.__init__, directory=root)
 
+            def do_GET(self):
+                if not archive.refusals or self.path.startswith("/live/"):
+                    return super().do_GET()
+                archive.refusals -= 1
+                self.send_response(503)
+                self.send_header("Content-Length", "0")
+                if archive.retry_after:
+                    self.send_header("Retry-After", archive.retry_after)
+                return self.end_headers()
+
         self.url = f"http://{stack.enter_context(serve(Files))}/{{timestamp}}/"
+        (root / "live").symlink_to(self.day)
+        self.live_url = self.url.format(timestamp="live")
         self.entries = []
 
     def gpg(self, *arguments):

@@ -13,7 +13,7 @@ import jinja2
 import pytest
 
 from imgbuild.core.errors import MissingResource
-from imgbuild.engine import client, resources, sdk
+from imgbuild.engine import resources, sdk, transport
 from imgbuild.inputs.base import kind as base_kind
 from imgbuild.store.store import Store
 from support.selection import OUTSIDE
@@ -77,23 +77,23 @@ def main_engine_is_measured_once(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def sockets_are_reached_directly(request, monkeypatch):
     """imgbuild starts `docker` once to learn an engine's URL, and once for each connection."""
-    real_endpoint, real_connect = client.Engine.endpoint.func, sdk._Connection.connect
+    real_endpoint, real_dial = transport.Transport.endpoint.func, sdk._Connection._dial
 
     def endpoint(engine):
         path = _socket_of(engine.command, engine.env)
-        return client.Endpoint("default", f"unix://{path}") if path else real_endpoint(engine)
+        return transport.Endpoint("default", f"unix://{path}") if path else real_endpoint(engine)
 
-    def connect(connection):
-        path = _socket_of(connection._spawn.args[0][:-2], connection._spawn.keywords["env"])
-        direct = connection._opened.enter_context(socket.socket(socket.AF_UNIX))
+    def dial(connection):
+        path = _socket_of(connection._client.command, connection._client.env)
+        direct = socket.socket(socket.AF_UNIX)
         if path and direct.connect_ex(path) == 0:
-            connection.sock = direct
-        else:
-            real_connect(connection)  # So that a failure has Docker's own words.
+            return direct
+        direct.close()
+        return real_dial(connection)  # So that a failure has Docker's own words.
 
     if not request.node.get_closest_marker("no_savings"):
-        monkeypatch.setattr(client.Engine.endpoint, "func", endpoint)
-        monkeypatch.setattr(sdk._Connection, "connect", connect)
+        monkeypatch.setattr(transport.Transport.endpoint, "func", endpoint)
+        monkeypatch.setattr(sdk._Connection, "_dial", dial)
 
 
 def _socket_of(command, env):

@@ -5,6 +5,7 @@ import functools
 import json
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ import click
 from imgbuild.cli import draw, options, repeats
 from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
-from imgbuild.core import events
+from imgbuild.core import disk, events
 from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput, Damaged, Error, MissingResource
 from imgbuild.core.findings import ReleaseErrors, exit_code
@@ -28,7 +29,7 @@ INTERRUPTED = 130
 _REPAIRS = 2  # The git objects and the files are found damaged one after the other.
 # The other commands change nothing that is worth a debug log.
 _WITH_A_DEBUG_LOG = {"build", "try", "verify", "reproduce", "warm", "sync", "rollback"}
-_OF_THE_MACHINE = {"EROFS", "ENOMEM", "EIO", "EMFILE", "EFBIG"}
+_MACHINE_FAULTS = {errno.EROFS, errno.ENOMEM, errno.EIO, errno.EMFILE, errno.EFBIG}
 
 
 @dataclass(frozen=True)
@@ -58,19 +59,22 @@ def command(function: Callable[..., Answer]) -> click.Command:
         if as_json:
             click.echo(json.dumps({"ok": not answer.exit_code} | answer.data, indent=2))
         if answer.text and (failed or not as_json):
-            click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
+            # If an error cannot be shown, as when the terminal is gone, its exit code still counts.
+            with suppress(OSError) if failed else nullcontext():
+                click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
         sys.exit(answer.then() if answer.then and not as_json else answer.exit_code)
 
-    made = click.command(function.__name__.rstrip("_"), cls=repeats.Command)(run)
-    made.params += [
+    click_command = click.command(function.__name__.rstrip("_"), cls=repeats.Command)(run)
+    click_command.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
         click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),
         click.Option(["-v", "--verbose"], is_flag=True, help="Log each command that is run."),
     ]
-    return made
+    return click_command
 
 
 def _answer(work: Callable[[], Answer], verbose: bool) -> tuple[Answer, bool]:
+    """Return the answer of a command, and whether it describes an error that was raised."""
     try:
         with showing_progress(verbose=verbose):
             return _repairing(work), False
@@ -85,16 +89,14 @@ def _answer(work: Callable[[], Answer], verbose: bool) -> tuple[Answer, bool]:
 
 
 def _explained(failure: OSError) -> Error:
-    code = errno.errorcode.get(failure.errno or 0)
+    if disk.is_full(failure):
+        return disk.DiskFull(str(failure.filename or ""))
     message = f"{failure.filename or 'a file'}: {failure.strerror or failure}"
-    if code in ("ENOSPC", "EDQUOT"):
-        advice = "Free disk space, for example with 'imgbuild gc', and run it again."
-        return MissingResource(f"the disk is full: {message}", advice)
-    return MissingResource(message) if code in _OF_THE_MACHINE else BadInput(message)
+    return MissingResource(message) if failure.errno in _MACHINE_FAULTS else BadInput(message)
 
 
 def _repairing(work: Callable[[], Answer]) -> Answer:
-    """After repairing a damaged store, run the command again. Every command is safe to repeat."""
+    """Run a command, and again after each repair of the store. Every command is safe to repeat."""
     for _ in range(_REPAIRS):
         try:
             return work()

@@ -48,6 +48,9 @@ def gc(
     stored = [item for item in garbage if item.kind == "store"]
     images = [item.name for item in garbage if item.kind == "image"]
     lines = draw.listing(f"{verb} {plural(len(images), 'image')}:", images, len(images))
+    left = [f"{item.kind} {item.name}" for item in garbage if item.kind not in ("store", "image")]
+    if left:
+        lines += draw.listing(f"{verb} what killed runs have left:", left, len(left))
     lines.append(f"{verb} {size(sum(item.size for item in stored))} from the store.")
     lines += [draw.findings(failures)] if failures else []
     data = {

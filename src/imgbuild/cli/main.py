@@ -3,7 +3,6 @@
 import atexit
 import gc
 import keyword
-import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import click
 
 from imgbuild import __version__
 from imgbuild.cli import repeats
+from imgbuild.core import interrupts
 from imgbuild.core.errors import did_you_mean
 
 SECTIONS = {
@@ -96,8 +96,5 @@ def main() -> None:
     # A run creates many objects and few cycles, so garbage collection mostly wastes time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # A cancelled CI job or a closed terminal is cleaned up after like Ctrl-C.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    interrupts.handle_signals()
     imgbuild(prog_name="imgbuild")

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -36,7 +36,8 @@ def _every_second(tick: Callable[[], None]) -> Iterator[None]:
 
     def loop() -> None:
         while not finished.wait(1):
-            tick()
+            with suppress(OSError):  # The terminal may be gone.
+                tick()
 
     thread = threading.Thread(target=loop, daemon=True)
     thread.start()
@@ -76,7 +77,7 @@ class Display:
                     self.show(f"{subject}: after {duration(now - began)}, {state}")
 
     def rows(self) -> dict[str, tuple[float, str]]:
-        """The running steps, each with its elapsed time and progress."""
+        """Return the running steps, each with its elapsed time and progress."""
         if self.steps or self.clock() < self.last_shown + FIRST_REPORT:
             return dict(self.steps)
         programs = (line.split()[0].rpartition("/")[2].lower() for line in self.commands[-1:])
@@ -97,7 +98,7 @@ class Display:
             self.commands.remove(event.subject)
 
     def _line(self, event: Event) -> str | None:
-        """The permanent line to print for an event, if any."""
+        """Return the permanent line to print for an event, if any."""
         if event.kind in ("done", "failed"):
             return f"{event.subject}: {event.kind} in {duration(event.seconds)}"
         if event.kind == "warning":
@@ -109,7 +110,7 @@ class Display:
 
 
 class _Terminal(Display):
-    """rich is slow to import, so the live display starts when there is something to show."""
+    """A live display. It starts when there is something to show, since rich is slow to import."""
 
     def __init__(self, stack: ExitStack, verbose: bool) -> None:
         super().__init__(verbose)
@@ -132,7 +133,9 @@ class _Terminal(Display):
 
         if not self.live:
             live = Live(console=Console(stderr=True), get_renderable=self._grid, transient=True)
-            self.live = self.stack.enter_context(live)
+            self.live = live
+            self.stack.callback(_erase, live)
+            live.start()
         return self.live
 
     def _grid(self) -> "RenderableType":
@@ -143,3 +146,8 @@ class _Terminal(Display):
         for subject, (began, detail) in self.rows().items():
             grid.add_row(Text(subject, "bold"), Text(detail), duration(self.clock() - began))
         return grid
+
+
+def _erase(live: "Live") -> None:
+    with suppress(OSError):  # The terminal may be gone.
+        live.stop()

@@ -1,1 +1,1 @@
-"""What any part of the program may use: processes, retries, errors, events, findings and text."""
+"""What any part of the program may use: processes, retries, clean-up, errors, events and text."""

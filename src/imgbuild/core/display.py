@@ -20,7 +20,7 @@ def without_login(text: str) -> str:
 
 
 def _without_tokens(url: re.Match[str]) -> str:
-    """The other parameters stay, since they may say which file is meant."""
+    """Remove a URL's secret parameters. The others stay, since they may say which file is meant."""
     kept = [one for one in url[2].split("&") if not _SECRET_PARAMETER.match(one)]
     return f"{url[1]}?{'&'.join(kept)}" if kept else url[1]
 
@@ -45,6 +45,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(names: list[str], most: int = 5) -> str:
-    """A shortened list: 'a, b and 3 more'."""
+    """Return a shortened list: 'a, b and 3 more'."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -54,7 +54,7 @@ class Damaged(Exception):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Advice for an unknown name: the nearest known one, or else all of them."""
+    """Return advice for an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean '{close[0]}'?"

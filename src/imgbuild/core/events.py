@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,8 +33,10 @@ def listening(listener: Callable[[Event], None]) -> Iterator[None]:
 
 
 def emit(event: Event) -> None:
+    """Tell every listener. One that fails, as when the terminal is gone, does not stop the work."""
     for listener in tuple(_listeners):
-        listener(event)
+        with suppress(Exception):
+            listener(event)
 
 
 def note(message: str) -> None:

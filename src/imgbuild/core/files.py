@@ -44,12 +44,12 @@ def hash_file(path: Path) -> str:
 
 
 def user_folder(variable: str, default: str) -> Path:
-    """The folder that a variable names. For an account with no home, `default` keeps its ~."""
+    """Return the folder that a variable names, or `default`. With no home, that keeps its ~."""
     return Path(os.environ.get(variable) or os.path.expanduser(default))  # noqa: PTH111
 
 
 def can_write(folder: Path) -> bool:
-    """Whether files can be made in a folder, which need not exist yet."""
+    """Return whether files can be made in a folder, which need not exist yet."""
     if str(folder).startswith("~"):
         return False
     folder = folder.absolute()

@@ -43,26 +43,28 @@ class Findings:
     """A thread-safe list of findings."""
 
     def __init__(self) -> None:
-        self._found: list[Finding] = []
+        self._findings: list[Finding] = []
 
     def ok(self, subject: Subject | str, detail: str) -> None:
-        self._found.append(_finding("ok", subject, detail))
+        self._findings.append(_finding("ok", subject, detail))
 
     def warn(self, kind: Warn, subject: Subject | str, detail: str, advice: str = "") -> None:
         finding = _finding("warning", subject, detail, advice)
-        self._found.append(replace(finding, warning=kind.name))
+        self._findings.append(replace(finding, warning=kind.name))
 
     def doubt(self, doubt: Doubt, subject: Subject | str, detail: str, advice: str = "") -> None:
         """Record an error that `settle` lifts if the release accepts this case."""
         advice = f"{advice} {doubt.advice}".strip()
         finding = _finding("error", subject, detail, advice, CheckFailed.exit_code)
-        self._found.append(replace(finding, doubt=doubt))
+        self._findings.append(replace(finding, doubt=doubt))
 
     def fail(self, subject: Subject | str, error: Error) -> None:
-        self._found.append(_finding("error", subject, error.message, error.advice, error.exit_code))
+        self._findings.append(
+            _finding("error", subject, error.message, error.advice, error.exit_code)
+        )
 
     def extend(self, findings: Iterable[Finding]) -> None:
-        self._found.extend(findings)
+        self._findings.extend(findings)
 
     def attempt(self, subject: Subject | str, work: Callable[[], T]) -> T | None:
         """Return the result of some work, or record its error and return None."""
@@ -73,8 +75,8 @@ class Findings:
             return None
 
     def all(self) -> tuple[Finding, ...]:
-        """Sorted by subject, so that the order does not depend on the threads."""
-        return tuple(sorted(self._found, key=lambda found: found.owner))
+        """Return the findings by subject, so that the order does not depend on the threads."""
+        return tuple(sorted(self._findings, key=lambda finding: finding.owner))
 
 
 def _finding(
@@ -86,7 +88,7 @@ def _finding(
 
 
 def all_checked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """The findings, with an error for each check that could not run. A build needs them all."""
+    """Return the findings, with an error for each check that could not run."""
     return tuple(
         replace(one, level="error", warning=None, exit_code=MissingResource.exit_code)
         if one.warning == Warn.NOT_CHECKED.name
@@ -96,7 +98,7 @@ def all_checked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def settle(findings: Iterable[Finding], accepted: Accepted) -> tuple[Finding, ...]:
-    """The findings, with each doubt that the release accepts turned into `ok`."""
+    """Return the findings, with each doubt that the release accepts turned into `ok`."""
     return tuple(
         replace(one, level="ok", detail=f"accepted: {one.detail}", advice="", exit_code=0)
         if one.level == "error" and one.doubt and one.doubt.is_in(accepted)
@@ -106,7 +108,7 @@ def settle(findings: Iterable[Finding], accepted: Accepted) -> tuple[Finding, ..
 
 
 def exit_code(codes: Iterable[int]) -> int:
-    """The lowest failing code: an error in the release outranks a missing resource."""
+    """Return the lowest failing code: an error in the release outranks a missing resource."""
     return min(filter(None, codes), default=0)
 
 
@@ -118,6 +120,6 @@ class ReleaseErrors(Error):
     """All the findings that prevent a build."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
-        self.findings = tuple(found for found in findings if found.level != "ok")
+        self.findings = tuple(one for one in findings if one.level != "ok")
         self.exit_code = verdict(self.findings)
-        super().__init__("\n".join(f"{found.subject}: {found.detail}" for found in self.findings))
+        super().__init__("\n".join(f"{one.subject}: {one.detail}" for one in self.findings))

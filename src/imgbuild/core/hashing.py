@@ -9,5 +9,5 @@ def sha256(data: bytes) -> str:
 
 
 def digest(*values: object) -> str:
-    """A SHA-256 of plain data, independent of key order."""
+    """Return a SHA-256 of plain data, independent of key order."""
     return sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())

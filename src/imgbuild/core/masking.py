@@ -30,7 +30,7 @@ def _names_a_secret(variable: str) -> bool:
 
 
 def command_line(command: Sequence[object]) -> str:
-    """Scripts and the values of variables are left out, since they may hold anything."""
+    """Return a command for a log, without scripts and values of variables, which may be secret."""
     words = [*map(str, command)]
     shown = []
     for before, word in zip(["", *words], words, strict=False):

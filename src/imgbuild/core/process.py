@@ -7,15 +7,16 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
-from imgbuild.core import events
+from imgbuild.core import events, interrupts
 from imgbuild.core.display import redact
 from imgbuild.core.errors import MissingResource
+from imgbuild.core.interrupts import check_interrupt as check_interrupt
 from imgbuild.core.masking import command_line
 
 T = TypeVar("T")
@@ -26,10 +27,16 @@ PIPE = subprocess.PIPE
 STDOUT = subprocess.STDOUT
 DEVNULL = subprocess.DEVNULL
 
-_running: dict["subprocess.Popen[bytes]", bool] = {}
-_owners: dict["subprocess.Popen[bytes]", threading.Thread] = {}
-_cancelled: set[threading.Thread] = set()
-_stopping = threading.Event()
+_TIME_TO_EXIT = 3  # Seconds between SIGTERM and SIGKILL.
+
+
+class _Started(NamedTuple):
+    thread: threading.Thread
+    is_detached: bool
+    is_clean_up: bool
+
+
+_running: dict["subprocess.Popen[bytes]", _Started] = {}
 
 
 @dataclass(frozen=True)
@@ -59,8 +66,14 @@ def spawn(
     stderr: Stream = PIPE,
     detached: bool = False,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start a process that ends with the block. A detached one has no terminal to prompt on."""
+    """Start a process that ends with the block.
+
+    A detached one has no terminal to prompt on, and its own children end with it. One that is part
+    of a clean-up is always detached, so that Ctrl-C and a closed terminal do not reach it.
+    """
     check_interrupt()
+    is_clean_up = interrupts.is_cleaning_up()
+    detached = detached or is_clean_up
     try:
         child = subprocess.Popen(
             command,
@@ -73,21 +86,22 @@ def spawn(
         )
     except FileNotFoundError:
         raise MissingResource(f"{command[0]} is not installed", "Run: imgbuild doctor") from None
-    _running[child] = detached
-    _owners[child] = threading.current_thread()
+    _running[child] = _Started(threading.current_thread(), detached, is_clean_up)
     line = command_line(command)
     began = time.monotonic()
     try:
         events.emit(events.Event("run", line))
+        check_interrupt()  # One that came just now has not seen this process.
         yield child
     finally:
-        stop(child)
-        del _running[child], _owners[child]
-        for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
-            with suppress(OSError):
-                pipe.close()
-        status = f"exit status {child.returncode}"
-        events.emit(events.Event("ran", line, status, time.monotonic() - began))
+        with interrupts.uninterrupted():
+            stop(child)
+            del _running[child]
+            for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
+                with suppress(OSError):
+                    pipe.close()
+            status = f"exit status {child.returncode}"
+            events.emit(events.Event("ran", line, status, time.monotonic() - began))
 
 
 def run(
@@ -102,70 +116,73 @@ def run(
 ) -> Result:
     stdin = DEVNULL if feed is None else PIPE
     with spawn(command, env=env, cwd=cwd, stdin=stdin, stdout=stdout, detached=detached) as child:
-        try:
-            out, err = child.communicate(feed, timeout)
-        except subprocess.TimeoutExpired:
-            return Result(-signal.SIGTERM, b"", f"timed out after {timeout:g} s", timed_out=True)
+        return finish(child, feed, timeout)
+
+
+def finish(
+    child: "subprocess.Popen[bytes]", feed: bytes | None = None, timeout: float | None = None
+) -> Result:
+    """Give a process its input, and collect its output until it ends."""
+    try:
+        out, err = child.communicate(feed, timeout)
+    except subprocess.TimeoutExpired as expired:
+        return _timed_out(timeout or expired.timeout)
     return Result(child.returncode, out or b"", _clean(err))
 
 
-def run_with_idle_timeout(command: Command, *, env: Mapping[str, str], cwd: Path) -> Result:
-    """Run a detached transfer with no time limit, but stop it if it prints nothing for too long."""
-    silence = network_timeout()
+def run_until_silent(
+    command: Command, *, env: Mapping[str, str], cwd: Path, silence: float
+) -> Result:
+    """Run a detached transfer with no time limit, but stop it after so many seconds of silence."""
     with spawn(command, env=env, cwd=cwd, detached=True) as child:
         assert child.stdout and child.stderr
         out = bytearray()
         err = bytearray()
-        heard = {child.stdout.fileno(): out, child.stderr.fileno(): err}
-        while heard:
-            ready = select.select(heard, [], [], silence)[0]
+        open_pipes = {child.stdout.fileno(): out, child.stderr.fileno(): err}
+        while open_pipes:
+            ready = select.select(open_pipes, [], [], silence)[0]
             if not ready:
-                return Result(
-                    -signal.SIGTERM, b"", f"timed out after {silence:g} s", timed_out=True
-                )
+                return _timed_out(silence)
             for descriptor in ready:
                 if block := os.read(descriptor, 1 << 16):
-                    heard[descriptor] += block
+                    open_pipes[descriptor] += block
                 else:
-                    del heard[descriptor]
+                    del open_pipes[descriptor]
         return Result(child.wait(), bytes(out), _clean(err))
 
 
-def network_timeout() -> float:
-    """The seconds to wait for a server that sends nothing."""
-    setting = os.environ.get("IMGBUILD_NETWORK_TIMEOUT", "")
-    return int(setting) if setting.isdecimal() and int(setting) else 20
-
-
 def pause(seconds: float) -> None:
-    _stopping.wait(seconds)
+    """Sleep, in a way that an interrupt ends in any thread."""
+    end = time.monotonic() + seconds
     check_interrupt()
-
-
-def check_interrupt() -> None:
-    """Raise in a worker thread after Ctrl-C, since Python interrupts only the main thread."""
-    thread = threading.current_thread()
-    if thread in _cancelled or (_stopping.is_set() and thread is not threading.main_thread()):
-        raise KeyboardInterrupt
+    while (remaining := end - time.monotonic()) > 0:
+        time.sleep(min(remaining, 0.1))
+        check_interrupt()
 
 
 def cancel(thread: threading.Thread) -> None:
     """Interrupt one thread, and stop the processes that it started."""
-    _cancelled.add(thread)
-    for child, owner in list(_owners.items()):
-        if owner is thread:
-            stop(child)
+    interrupts.cancel_thread(thread)
+    _stop_work(of_thread=thread)
 
 
 def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
     """Map over threads, in order. An interrupt stops the processes that they started."""
+    listed = list(items)
     with ThreadPoolExecutor(workers) as pool:
         try:
-            return list(pool.map(work, items))
+            with interrupts.uninterrupted():  # The pool would lose a thread that it is starting.
+                futures = [pool.submit(work, item) for item in listed]
+            try:
+                return [future.result() for future in futures]
+            except Exception:
+                # The pool would wait for these too, but where no interrupt is handled.
+                wait([future for future in futures if not future.cancel()])
+                raise
         except KeyboardInterrupt:
-            _stopping.set()
-            for child in list(_running):
-                stop(child)
+            interrupts.cancel_all_threads()
+            pool.shutdown(wait=False, cancel_futures=True)
+            _stop_work()
             raise
 
 
@@ -176,12 +193,32 @@ def wait_for_exit(child: "subprocess.Popen[bytes]", seconds: float) -> None:
 
 
 def stop(child: "subprocess.Popen[bytes]") -> None:
+    """Ask a process to end, and kill it if it does not."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        if child.poll() is not None:
-            return
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            (os.killpg if _running.get(child) else os.kill)(child.pid, number)
-            child.wait(3)
+        _send(child, number)
+        wait_for_exit(child, _TIME_TO_EXIT)
+
+
+def kill(child: "subprocess.Popen[bytes]") -> None:
+    _send(child, signal.SIGKILL)
+
+
+def _send(child: "subprocess.Popen[bytes]", number: signal.Signals) -> None:
+    started = _running.get(child)
+    if started and child.poll() is None:
+        with suppress(ProcessLookupError):
+            (os.killpg if started.is_detached else os.kill)(child.pid, number)
+
+
+def _stop_work(of_thread: threading.Thread | None = None) -> None:
+    """Stop the running processes, except those of a clean-up."""
+    for child, started in list(_running.items()):
+        if not started.is_clean_up and of_thread in (None, started.thread):
+            stop(child)
+
+
+def _timed_out(seconds: float) -> Result:
+    return Result(-signal.SIGTERM, b"", f"timed out after {seconds:g} s", timed_out=True)
 
 
 def _clean(output: bytes | bytearray) -> str:

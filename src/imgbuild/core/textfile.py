@@ -26,7 +26,7 @@ def as_utf8(data: bytes, name: str = "the file") -> bytes:
 
 
 def decode(data: bytes, name: str) -> str:
-    """A file's text with plain line ends."""
+    """Return a file's text with plain line ends."""
     return re.sub(r"\r\n?", "\n", _decode(data, name))
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from imgbuild.core import process
+from imgbuild.core import process, retry
 from imgbuild.core.errors import MissingResource
 from imgbuild.core.hashing import sha256
 from imgbuild.engine.client import Engine, last_line
@@ -87,7 +87,7 @@ class ImageArchive:
     def from_top_layers(cls, image: Image, top: "ImageArchive") -> "ImageArchive":
         """Assemble an image from its metadata and the top layers of another. It has no history."""
         details = image.details
-        has = {blob.digest: blob for blob in top.layers}
+        top_blobs = {blob.digest: blob for blob in top.layers}
         config = {
             "architecture": details["Architecture"],
             "os": details["Os"],
@@ -95,7 +95,7 @@ class ImageArchive:
             "config": {key: value for key, value in details["Config"].items() if value},
             "rootfs": {"type": "layers", "diff_ids": details["RootFS"]["Layers"]},
         }
-        layers = tuple(has.get(layer, Blob(layer, 0)) for layer in image.layers)
+        layers = tuple(top_blobs.get(layer, Blob(layer, 0)) for layer in image.layers)
         return cls(json.dumps(config).encode(), layers)
 
     def on_top_of(self, held: Sequence[Blob]) -> "ImageArchive":
@@ -107,7 +107,7 @@ class ImageArchive:
         return sum(blob.size for blob in set(self.layers) if blob.path)
 
     def write(self, stream: IO[bytes], tag: str) -> None:
-        """An archive for `docker load`."""
+        """Write an archive for `docker load`."""
         config = Blob(sha256(self.config), len(self.config))
         layers = [blob.descriptor("layer.v1.tar") for blob in self.layers]
         manifest = _json(
@@ -118,40 +118,42 @@ class ImageArchive:
         )
         entry = Blob(sha256(manifest), len(manifest)).descriptor("manifest.v1+json")
         entry["annotations"] = {"io.containerd.image.name": full_name(tag)}
-        places = [_place(blob.digest) for blob in self.layers]
-        classic = _json(Config=_place(config.digest), RepoTags=[tag], Layers=places)
-        small = {
+        layer_paths = [_blob_path(blob.digest) for blob in self.layers]
+        classic = _json(Config=_blob_path(config.digest), RepoTags=[tag], Layers=layer_paths)
+        documents = {
             "oci-layout": _json(imageLayoutVersion="1.0.0"),
             "index.json": _json(schemaVersion=2, manifests=[entry]),
             "manifest.json": b"[%b]" % classic,
-            _place(sha256(manifest)): manifest,
-            _place(config.digest): self.config,
+            _blob_path(sha256(manifest)): manifest,
+            _blob_path(config.digest): self.config,
         }
         with tarfile.open(fileobj=stream, mode="w|", bufsize=1 << 20) as archive:
-            for name, content in small.items():
+            for name, content in documents.items():
                 _add(archive, name, len(content), io.BytesIO(content))
             for blob in dict.fromkeys(blob for blob in self.layers if blob.path):
                 with blob.file.open("rb") as file:
-                    _add(archive, _place(blob.digest), blob.size, file)
+                    _add(archive, _blob_path(blob.digest), blob.size, file)
 
     def load(self, engine: Engine, tag: str) -> None:
-        with (
-            tempfile.TemporaryFile() as said,
-            engine.spawn("load", "--quiet", stdin=process.PIPE, stderr=said) as child,
-        ):
-            assert child.stdin and child.stdout
-            with suppress(BrokenPipeError), child.stdin:
-                self.write(child.stdin, tag)
-            output = child.stdout.read()
-            said.seek(0)
-            if child.wait() or b"Error" in output:
-                cause = (said.read() + output).decode(errors="replace")
+        watchdog = engine.watchdog(retry.LONGEST_PAUSE_IN_TRANSFER)
+        with tempfile.TemporaryFile() as errors:
+            with engine.spawn(
+                "load", "--quiet", stdin=process.PIPE, stderr=errors, watchdog=watchdog
+            ) as child:
+                assert child.stdin and child.stdout
+                with suppress(BrokenPipeError), child.stdin:
+                    self.write(watchdog.watched(child.stdin), tag)
+                output = child.stdout.read()
+                child.wait()
+            if child.returncode or b"Error" in output:
+                errors.seek(0)
+                cause = (errors.read() + output).decode(errors="replace")
                 engine.raise_if_engine_failed(cause)
                 raise MissingResource(f"{engine} cannot load the image: {last_line(cause)}")
 
 
 def stored_layers(engine: Engine, image: Image) -> tuple[Blob, ...]:
-    """The layers in an image's manifest, or none if the engine gives no manifest for it."""
+    """Return the layers in an image's manifest, or none if the engine gives no manifest."""
     documents: dict[str, Any] = {}
     with engine.reading("save", image.id) as archive:
         for member in archive:
@@ -171,7 +173,7 @@ def _json(**fields: Any) -> bytes:
     return json.dumps(fields).encode()
 
 
-def _place(digest: str) -> str:
+def _blob_path(digest: str) -> str:
     return f"blobs/sha256/{digest}"
 
 

@@ -10,12 +10,12 @@ from imgbuild.recipe.lock import BasePin
 
 
 def alias(pin: BasePin, platform: str) -> str:
-    """The local tag. It includes the platform, since one digest can cover several."""
+    """Return the local tag. It includes the platform, since one digest can cover several."""
     return f"{pin.alias}-{platform.rpartition('/')[2]}" if pin.digest else pin.alias
 
 
 def find(engine: Engine, pin: BasePin, platform: str) -> Image | None:
-    """The pinned base, if the engine has it. Older bundles give it the alias with no platform."""
+    """Return the pinned base, if the engine has it. An older bundle's alias has no platform."""
     images = map(engine.image, dict.fromkeys([alias(pin, platform), pin.alias, pin.reference]))
     return next((image for image in images if image and image.platform == platform), None)
 
@@ -39,7 +39,7 @@ def _pull(engine: Engine, pin: BasePin, platform: str) -> Image:
     """Pull by the platform's own digest. With a multi-platform digest, the classic store refuses a
     second platform, and the containerd store shows and runs only its preferred one."""
     reference = pin.reference
-    # The engine may reach the registry through its own mirror or proxy.
+    # If we cannot reach the registry, the engine still may, through its own mirror or proxy.
     with suppress(MissingResource):
         reference = f"{pin.image}@{registry.platform_digest(engine, reference, platform)}"
     if not (image := engine.pull(reference, platform)):

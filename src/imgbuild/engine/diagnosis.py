@@ -7,6 +7,7 @@ matched, and never a diagnostic about a line of code.
 import re
 from collections.abc import Iterator, Sequence
 
+from imgbuild.core.disk import FULL_DISK_WORDS
 from imgbuild.recipe.stage_name import StageName
 
 _LAST_LINES = 400
@@ -29,7 +30,7 @@ _KILLED = re.compile(
         )
     )
 )
-_DISK_FULL = re.compile(r"(: |\[Errno 28\] )[Nn]o space left on device($|: | \(os error 28\))")
+_DISK_FULL = re.compile(rf"(: |\[Errno \d+\] ){FULL_DISK_WORDS}($|: | \(os error \d+\))")
 _CAUSE = re.compile(
     r"(?i:\b(fatal )?error( \w+\d+)? ?:)|CMake Error|"
     r"undefined reference|^E: |\w+(Error|Exception)\b.*:"
@@ -51,7 +52,7 @@ _NO_PROGRAM = re.compile(
 
 
 def cause(output: Sequence[str]) -> str:
-    """The first real error with the lines that follow it, or else the end of the output."""
+    """Return the first real error with the lines after it, or else the end of the output."""
     lines = [line for line in output if line.strip()]
     real = (i for i, line in enumerate(lines) if _CAUSE.search(line) and "arning" not in line)
     # Tools also print errors that they recover from, so ninja's FAILED line has priority.
@@ -69,8 +70,8 @@ def cause(output: Sequence[str]) -> str:
 
 
 def advice(stage: str, output: Sequence[str]) -> str:
-    """What to set, where the output shows that a build needs something undeclared."""
-    said = list(_reports(output))[::-1]
+    """Return what to set, if the output shows that a build needs something undeclared."""
+    newest_first = list(_reports(output))[::-1]
     is_sdist = bool(StageName(stage).sdist)
     packages = "python.build_packages" if is_sdist else "build.requires"
     if any(line.startswith(_WRONG_TARGET) for line in output):
@@ -78,18 +79,18 @@ def advice(stage: str, output: Sequence[str]) -> str:
             "Compile it for 'cuda_arch'. If the project never runs that code on this GPU, "
             "name its target in 'build.excused.targets'."
         )
-    if any(map(_NO_NETWORK.search, said)):
+    if any(map(_NO_NETWORK.search, newest_first)):
         if is_sdist:
             return "Builds have no network. To patch the download out, make this package a source."
         return "Builds have no network. Patch the download out, or turn it off in 'build.env'."
-    if found := next(filter(None, map(_NO_HEADER.search, output)), None):
-        return f"If {found[1]} is a system header, add its -dev package to 'apt.build'."
-    if found := next(filter(None, map(_NO_OUTPUT.search, said[:20])), None):
-        return f"If this version does not make it, correct 'sources.{found[1]}.build.outputs'."
-    if found := next(filter(None, map(_NO_MODULE.search, said[:20])), None):
-        return f"If the build needs {found[1]}, add its package to '{packages}'."
-    if found := next(filter(None, map(_NO_PROGRAM.search, said[:20])), None):
-        program = "".join(found.groups("")).lower()
+    if match := next(filter(None, map(_NO_HEADER.search, output)), None):
+        return f"If {match[1]} is a system header, add its -dev package to 'apt.build'."
+    if match := next(filter(None, map(_NO_OUTPUT.search, newest_first[:20])), None):
+        return f"If this version does not make it, correct 'sources.{match[1]}.build.outputs'."
+    if match := next(filter(None, map(_NO_MODULE.search, newest_first[:20])), None):
+        return f"If the build needs {match[1]}, add its package to '{packages}'."
+    if match := next(filter(None, map(_NO_PROGRAM.search, newest_first[:20])), None):
+        program = "".join(match.groups("")).lower()
         return f"If the build needs {program}, add it to '{packages}' or 'apt.build'."
     return ""
 
@@ -103,7 +104,7 @@ def _last_traceback(lines: Sequence[str]) -> int:
 
 
 def _last_exception(lines: Sequence[str]) -> list[str]:
-    """The last Python exception, which is the fatal one, with the project's own source line."""
+    """Return the last Python exception, the fatal one, with the project's own source line."""
     rest = lines[_last_traceback(lines) + 1 :]
     at = next((index for index, line in enumerate(rest) if not line.startswith(" ")), len(rest))
     own = [line.strip() for line in rest[:at] if re.match(r'  File "(/src/|<string>|\w)', line)]
@@ -117,8 +118,10 @@ def ran_out_of_memory(error: str, lines: Sequence[str]) -> bool:
 
 
 def filled_the_disk(error: str, lines: Sequence[str]) -> bool:
-    return error.endswith("no space left on device") or any(map(_DISK_FULL.search, _reports(lines)))
+    is_own_error = bool(re.search(f"{FULL_DISK_WORDS}$", error))
+    return is_own_error or any(map(_DISK_FULL.search, _reports(lines)))
 
 
 def _reports(lines: Sequence[str]) -> Iterator[str]:
+    """Yield the last lines, without those that quote or discuss source code."""
     return (line for line in lines[-_LAST_LINES:] if not _ABOUT_CODE.match(line))

@@ -13,21 +13,21 @@ from imgbuild.engine.image import Image
 from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
 
 # Docker puts these into every container; they are no part of its image.
-_OF_THE_CONTAINER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")
+_ADDED_BY_DOCKER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")
 
 
 def walk(engine: Engine, image: Image) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Yield each entry. A regular file's content is readable until the next entry."""
     with engine.unstarted(image) as container, engine.reading("export", container) as archive:
         while member := archive.next():
-            # Or memory would grow with the image.
+            # tarfile keeps every entry, so memory would grow with the image.
             archive.members.clear()  # type: ignore[attr-defined]
-            if not _OF_THE_CONTAINER.fullmatch(member.name):
+            if not _ADDED_BY_DOCKER.fullmatch(member.name):
                 yield member, archive.extractfile(member) if member.isfile() else None
 
 
 def read(engine: Engine, image: Image, *paths: str) -> list[bytes | None]:
-    """The content of each file, if the image has it. A link is followed."""
+    """Return the content of each file, if the image has it. A link is followed."""
     with engine.unstarted(image) as container:
         return [copy_out(engine, container, path) for path in paths]
 

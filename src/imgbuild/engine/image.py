@@ -62,7 +62,7 @@ class Image:
 
 
 def full_name(tag: str) -> str:
-    """A tag with Docker's default registry, which some commands add and others leave out."""
+    """Return a tag with Docker's default registry, which some commands leave out."""
     first, slash, rest = tag.removeprefix("docker.io/").partition("/")
     if not slash:
         return f"docker.io/library/{first}"

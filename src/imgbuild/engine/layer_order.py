@@ -28,7 +28,7 @@ _FILE_ENTRY = b'{"type":1,'
 
 
 def is_misordered(engine: Engine, image: Image, count: int, store: Store) -> bool:
-    """Whether one of the top `count` layers is. False if the engine does not let us look."""
+    """Return whether one of the top `count` layers is misordered. False if we cannot look."""
     if ["Native Overlay Diff", "true"] not in (engine.info.get("DriverStatus") or ()):
         return False  # Such an engine has only one order.
     chain_ids = dict([*zip(image.layers, _chain_ids(image.layers), strict=True)][-count:])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def csv_option(name: str, **fields: str | Path) -> str:
-    """`--NAME=KEY=VALUE,...`. Docker reads it as CSV, so commas and quotes need quoting."""
+    """Return `--NAME=KEY=VALUE,...`, quoted as CSV, since Docker reads it so."""
     row = io.StringIO()
     csv.writer(row).writerow(f"{key}={value}" for key, value in fields.items())
     return f"--{name}=" + row.getvalue().removesuffix("\r\n")

@@ -48,7 +48,7 @@ class Step:
 
     @property
     def has_printed(self) -> bool:
-        """In this run, which shows that it was not cached."""
+        """Whether the step printed in this run, which shows that it was not cached."""
         return self.began is not None and bool(self.lines)
 
     def cause(self) -> str:
@@ -72,7 +72,7 @@ class Observer:
         pass
 
     def fraction_done(self, stage: StageName) -> float | None:
-        """A better measure than the build tool's count, if it has one."""
+        """Return a better measure than the build tool's count, if the observer has one."""
         return None
 
 
@@ -82,11 +82,11 @@ class Progress:
         self.observer = observer or Observer()
         self.steps: dict[str, Step] = {}
         self.other_output: list[str] = []
-        self.told: set[str] = set()
+        self.messages_shown: set[str] = set()
         self.uploads: dict[tuple[str, str], dict[str, Any]] = {}
         self.upload: Step | None = None
         self.began: datetime | None = None
-        """By the builder's clock."""
+        """When this build started, by the builder's clock."""
 
     def follow(self, stream: Iterable[bytes]) -> Iterator[None]:
         """Read the stream, yielding after each message."""
@@ -105,14 +105,14 @@ class Progress:
             self.log.flush()
             yield
         if self.upload:
-            self._tell(self.upload, "failed")
+            self._emit(self.upload, "failed")
 
     def failed(self) -> Step | None:
         errors = (step for step in self.steps.values() if step.error)
         return next((step for step in errors if "cancel" not in step.error[-40:].lower()), None)
 
     def _documents(self, stream: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-        """Older buildx indents each JSON object over many lines, and newer gives it one."""
+        """Yield each JSON object. Older buildx spreads one over many lines, and newer does not."""
         pending: list[bytes] = []
         for line in stream:
             if not pending and not line.startswith((b'{"', b"{\n")):
@@ -125,7 +125,7 @@ class Progress:
                 pending.clear()
 
     def _follow_uploads(self, statuses: Iterable[dict[str, Any]]) -> None:
-        """Uploads run in parallel, and are shown as one step."""
+        """Show the uploads, which run in parallel, as one step."""
         ours = [status for status in statuses if status.get("id", "").startswith("transferring")]
         if not ours:
             return
@@ -133,15 +133,15 @@ class Progress:
         sent = sum(status.get("current", 0) for status in self.uploads.values())
         if all(status.get("completed") for status in self.uploads.values()):
             if self.upload:
-                self._tell(self.upload, "done")
+                self._emit(self.upload, "done")
             self.upload = None
             self.uploads.clear()
         elif sent > _SMALL_UPLOAD:
             self.upload = self.upload or Step(StageName(_UPLOAD), True, began=time.monotonic())
-            self._tell(self.upload, "progress", display.size(sent))
+            self._emit(self.upload, "progress", display.size(sent))
 
     def _is_replayed(self, moment: str | None) -> bool:
-        """BuildKit also reports what a step did earlier, for another build that still runs."""
+        """Return whether a report is from before this build. BuildKit repeats a shared step's."""
         return bool(moment and self.began and datetime.fromisoformat(moment) < self.began)
 
     def _register(self, vertex: dict[str, Any]) -> None:
@@ -149,11 +149,11 @@ class Progress:
         if not self.began and name.startswith(_FIRST_STEP) and vertex.get("started"):
             self.began = datetime.fromisoformat(vertex["started"])
         if vertex["digest"] not in self.steps:
-            found = _STEP.match(name)
+            run = _STEP.match(name)
             exporting = name.startswith("exporting to") and "client" not in name
-            stage = found[1] if found else "export" if exporting else name[:60]
-            step = Step(StageName(stage), shown=bool(found or exporting))
-            step.steps_after = int(found[3]) - int(found[2]) if found else None
+            stage = run[1] if run else "export" if exporting else name[:60]
+            step = Step(StageName(stage), shown=bool(run or exporting))
+            step.steps_after = int(run[3]) - int(run[2]) if run else None
             self.steps[vertex["digest"]] = step
 
     def _advance(self, step: Step, vertex: dict[str, Any]) -> None:
@@ -171,14 +171,14 @@ class Progress:
             step.error = display.redact(vertex.get("error", ""))
             state = "cached" if is_cached else f"done in {step.seconds:.1f} s"
             self.log.write(f"[{step.stage}] {step.error or state}\n")
-            self._tell(step, "failed" if step.error else "done")
+            self._emit(step, "failed" if step.error else "done")
             if step.stage.compiles and not step.error:
                 self.observer.finished(step.stage)
 
     def _begin(self, step: Step) -> None:
         if step.began is None:
             step.began = time.monotonic()
-            self._tell(step, "start")
+            self._emit(step, "start")
 
     def _output(self, step: Step, data: bytes) -> None:
         *lines, step.unfinished = (step.unfinished + data).split(b"\n")
@@ -189,11 +189,11 @@ class Progress:
             self.log.write(f"[{step.stage}] {line}\n")
             if line.startswith(_UNIT):
                 self.observer.unit(step.stage, line.removeprefix(_UNIT))
-                self._tell_progress(step)
+                self._emit_progress(step)
                 continue
             step.lines.append(line)
-            if (message := MESSAGE.match(line)) and line not in self.told:
-                self.told.add(line)
+            if (message := MESSAGE.match(line)) and line not in self.messages_shown:
+                self.messages_shown.add(line)
                 if message[1]:
                     events.warn(Warn[message[1]], message[2])
                 else:
@@ -201,18 +201,18 @@ class Progress:
             if count := _COUNT.match(line):
                 step.count = count[1]
                 step.fraction = int(count[2]) / max(int(count[3] or 100), 1)
-                self._tell_progress(step)
+                self._emit_progress(step)
 
-    def _tell_progress(self, step: Step) -> None:
+    def _emit_progress(self, step: Step) -> None:
         details = [step.count] if step.count else []
         done = self.observer.fraction_done(step.stage) or step.fraction
         if 0 < done < 1 and step.seconds > _BEFORE_AN_ESTIMATE:
             minutes = math.ceil(step.seconds * (1 - done) / done / 60)
             details.append(f"about {display.plural(minutes, 'minute')} left")
         if details:
-            self._tell(step, "progress", ", ".join(details))
+            self._emit(step, "progress", ", ".join(details))
 
-    def _tell(self, step: Step, kind: events.Kind, detail: str = "") -> None:
+    def _emit(self, step: Step, kind: events.Kind, detail: str = "") -> None:
         if step.shown and step.began is not None:
             place = f" on {self.observer.worker}" if self.observer.worker else ""
             events.emit(events.Event(kind, step.stage + place, detail, step.seconds))

@@ -39,7 +39,7 @@ def python_output(
     feed: bytes = b"",
     folder: os.PathLike[str] | None = None,
 ) -> Iterator[tuple[process.Result, IO[bytes]]]:
-    """The result of `PYTHON [OPTION...] -c SCRIPT [ARGUMENT...]`, and what the script wrote.
+    """Run `PYTHON [OPTION...] -c SCRIPT [ARGUMENT...]`. Yield its result and the script's output.
 
     The output is kept in a temporary file in `folder`, since it may be large.
     """

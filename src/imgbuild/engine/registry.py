@@ -2,24 +2,26 @@
 
 import json
 import re
+from functools import partial
 from typing import Any
 
-from imgbuild.core import process
+from imgbuild.core import process, retry
 from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.pull_and_push import registry_of
 
 
 def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list[str]]:
-    """An image's digest, and the platforms that it has."""
-    found = _describe(engine, reference, offline=offline)
-    listed = [entry.get("platform", {}) for entry in found["manifest"].get("manifests", ())]
-    platforms = set(map(_platform, listed or [found["image"]]))
-    digest = found["manifest"]["digest"].removeprefix("sha256:")
+    """Return an image's digest, and the platforms that it has."""
+    described = _describe(engine, reference, offline=offline)
+    listed = [entry.get("platform", {}) for entry in described["manifest"].get("manifests", ())]
+    platforms = set(map(_platform, listed or [described["image"]]))
+    digest = described["manifest"]["digest"].removeprefix("sha256:")
     return digest, sorted(platforms - {"unknown/unknown"})
 
 
 def platform_digest(engine: Engine, reference: str, platform: str) -> str:
-    """The digest of one platform's image, which is the reference's own if it has no others."""
+    """Return the digest of one platform's image, or the reference's own if it has no others."""
     manifest = _describe(engine, reference, offline=False)["manifest"]
     entries = manifest.get("manifests", ())
     fitting = [entry for entry in entries if _platform(entry.get("platform", {})) == platform]
@@ -28,7 +30,7 @@ def platform_digest(engine: Engine, reference: str, platform: str) -> str:
 
 
 def layers(engine: Engine, reference: str, platform: str, *, offline: bool) -> tuple[str, ...]:
-    """The diff IDs of an image for one platform."""
+    """Return the diff IDs of an image for one platform."""
     described = _describe(engine, reference, offline=offline)["image"]
     for config in [described] if "rootfs" in described else described.values():
         if _platform(config) == platform:
@@ -43,15 +45,23 @@ def _platform(described: dict[str, Any]) -> str:
 def _describe(engine: Engine, reference: str, *, offline: bool) -> dict[str, Any]:
     if offline:
         raise MissingResource(f"offline, so the registry cannot be asked for {reference}")
-    command = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
-    timeout = process.network_timeout()
-    result = process.run([*engine.command, *command], env=engine.env, timeout=timeout)
-    if not result.ok:
-        engine.require_buildx()
-        cause = last_line(result.err).removeprefix("ERROR: ")
-        if re.search(r"not found$|manifest unknown", cause):
-            raise CheckFailed(f"the registry has no {reference}", "Correct 'base'.")
-        raise MissingResource(
-            f"cannot reach the registry of {reference}: {cause}", "Check the network."
-        )
-    return dict(json.loads(result.text))
+    return retry.with_retries(partial(_ask_registry, engine, reference))
+
+
+def _ask_registry(engine: Engine, reference: str) -> dict[str, Any]:
+    arguments = ("buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference)
+    with engine.spawn_unwatched(*arguments) as child:
+        result = process.finish(child, timeout=retry.silence_limit())
+    if result.ok:
+        return dict(json.loads(result.text))
+    engine.require_buildx()
+    cause = last_line(result.err).removeprefix("ERROR: ")
+    if re.search(r"not found$|manifest unknown", cause):
+        raise CheckFailed(f"the registry has no {reference}", "Correct 'base'.")
+    registry = registry_of(reference)
+    message = f"cannot reach the registry of {reference}: {cause}"
+    if fault := retry.fault_in(result.err):
+        raise registry.failure(message, fault, retry.retry_after_in(result.err))
+    raise MissingResource(
+        message, f"Check the name, your login for {registry.name}, and the network."
+    )

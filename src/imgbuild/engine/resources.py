@@ -23,7 +23,7 @@ class Resources:
 
 
 def measure(builder: Builder, base: str, platform: str, script: str, scratch: Path) -> Resources:
-    """`base` is an image for the builder's own engine, and otherwise a named context."""
+    """Run the measuring script on a builder. For a standalone one, `base` is a named context."""
     if not builder.name:
         options = ["--network=none", "--cgroupns=host", "--user=0"]
         result = builder.engine.run(base, ["bash", "-c", script], options)
@@ -47,14 +47,14 @@ def measure(builder: Builder, base: str, platform: str, script: str, scratch: Pa
 
 
 def largest_container(engine: Engine) -> str | None:
-    """The name of the running container that uses most memory, and how much."""
+    """Return the name of the running container that uses most memory, and how much."""
     used = [(_memory_used(engine, c["Id"]), c["Name"].lstrip("/")) for c in engine.containers()]
     count, name = max(used, default=(0, ""))
     return f"{name} ({size(count)})" if count else None
 
 
 def _memory_used(engine: Engine, container: str) -> int:
-    """Memory use without reclaimable cache, as `docker stats` counts it."""
+    """Return the memory use without reclaimable cache, as `docker stats` counts it."""
     with suppress(NotFound), engine.api("stats") as api:
         memory = api.stats(container, stream=False, one_shot=True)["memory_stats"]
         kinds = memory.get("stats", {})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from imgbuild.core import events
-from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.archive import Blob, ImageArchive, stored_layers
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
@@ -22,7 +22,7 @@ class IdentityMismatch(CheckFailed):
 def held_layers(
     image: Image, engine: Engine, others: Sequence[Image], store: Store
 ) -> tuple[Blob, ...]:
-    """The leading layers that an engine already has in its `others`, with its digests for them."""
+    """Return the leading layers that an engine has in its `others`, with its digests for them."""
 
     def shared(other: Image) -> int:
         pairs = zip(image.layers, other.layers, strict=False)
@@ -36,8 +36,11 @@ def held_layers(
 
 
 def _blobs_of_any(images: Sequence[Image], engine: Engine, store: Store) -> tuple[Blob, ...]:
-    """The containerd store names a layer by the digest of its download, which is usually gzipped.
-    Only `docker save` tells that digest. An ID there covers the manifest, so the answer is kept."""
+    """Return the layers of one of these images, under the digests that the engine has for them.
+
+    The containerd store names a layer by the digest of its download, which is usually gzipped. Only
+    `docker save` tells that digest. An ID there covers the manifest, so the answer is kept.
+    """
     for image in images:
         if known := store.recall(_STORED_LAYERS, [image.id, image.platform]):
             return tuple(Blob(*fields) for fields in known)
@@ -64,7 +67,7 @@ def deliver(archive: ImageArchive, image: Image, engine: Engine, tag: str, store
         started = engine.run(arrived.id, ["true"])
         if not started.ok and (image.release or started.code != _NO_SUCH_PROGRAM):
             raise CheckFailed(f"the image does not start on {engine}: {last_line(started.err)}")
-    except Error:
+    except BaseException:
         engine.discard(tag)
         raise
     if engine.uses_containerd:

@@ -12,6 +12,7 @@ from imgbuild.core import events, process
 from imgbuild.core.display import duration, redact, some
 from imgbuild.core.errors import CheckFailed, MissingResource, Offline
 from imgbuild.core.findings import ReleaseErrors
+from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
@@ -51,8 +52,9 @@ class _Launch:
     def logs(self) -> str:
         return api_keys.hide("\n".join(map(_read, self._files())), self.keys)
 
+    @uninterrupted()
     def hide_keys(self) -> None:
-        """The launcher and Docker write these files themselves."""
+        """Remove API keys from the logs, which the launcher and Docker write themselves."""
         for file in self._files():
             text = _read(file)
             if (hidden := api_keys.hide(text, self.keys)) != text:
@@ -134,13 +136,10 @@ def serve(
         launch = _Launch(cluster.url, nodes, log, kept, recipe, store, gpus, before, keys)
         stack.callback(launch.hide_keys)
         try:
-            with following_logs(nodes), launcher.spawn(cluster.start) as child:
-                try:
-                    with events.step(f"start {name} on {some([*cluster.nodes])}"):
-                        _wait(cluster, child, launch)
-                    yield launch
-                finally:
-                    launcher.stop(child, nodes)
+            with following_logs(nodes), launcher.started(nodes) as child:
+                with events.step(f"start {name} on {some([*cluster.nodes])}"):
+                    _wait(cluster, child, launch)
+                yield launch
         except CheckFailed as error:
             if shortage := launch.shortage_behind(error.message):
                 raise shortage.after(error.message) from None
@@ -157,7 +156,19 @@ class _Launcher:
     log: Path
 
     @contextmanager
-    def spawn(self, command: str) -> Iterator["subprocess.Popen[bytes]"]:
+    def started(self, nodes: list[WatchedNode]) -> Iterator["subprocess.Popen[bytes]"]:
+        """Run `start` during the block, and `stop` after it, whatever happens.
+
+        A `start` that still runs is ended first, or it could launch more containers after `stop`.
+        """
+        try:
+            with self._spawn(self.cluster.start) as child:
+                yield child
+        finally:
+            self._stop(nodes)
+
+    @contextmanager
+    def _spawn(self, command: str) -> Iterator["subprocess.Popen[bytes]"]:
         with (
             self.log.open("ab") as log,
             process.spawn(
@@ -171,12 +182,11 @@ class _Launcher:
         ):
             yield child
 
-    def stop(self, start: "subprocess.Popen[bytes]", nodes: list[WatchedNode]) -> None:
-        """End a running `start` first, or it could launch more containers after `stop`."""
-        process.stop(start)
+    @uninterrupted()
+    def _stop(self, nodes: list[WatchedNode]) -> None:
         for one in nodes:
-            one.look()
-        with events.step("stop the cluster"), self.spawn(self.cluster.stop) as child:
+            one.follow_new_containers()
+        with events.step("stop the cluster"), self._spawn(self.cluster.stop) as child:
             process.wait_for_exit(child, _STOP_TIMEOUT)
             if child.returncode != 0:
                 events.warn(
@@ -188,7 +198,7 @@ class _Launcher:
 def _require_idle(
     recipe: Recipe, here: Engine, cluster: Cluster, examined: Mapping[str, Machine]
 ) -> None:
-    """A node's memory can be examined only once it has the image."""
+    """Raise if a node is busy. `examined` adds their memory, which is read through the image."""
     advice = "Stop it yourself, and run the gate again."
     for name in cluster.nodes:
         engine = node_or_here(name, here)
@@ -210,7 +220,7 @@ def _read(log: Path) -> str:
 
 
 def _answers(url: str, *, ready: bool) -> bool:
-    """A server that is still loading says 503."""
+    """Return whether a server answers. With `ready`, the 503 of a loading one does not count."""
     import requests  # It is slow to import.
 
     with suppress(requests.RequestException), requests.Session() as session:
@@ -243,6 +253,7 @@ def _volumes(
     name = jit.scratch_name()
     volumes = []
     for one in nodes:
+        one.engine.sweep()  # `gc` does not reach the nodes.
         gpu = gpus[one.name].gpu
         volume = jit.scratch_volume(one.engine, one.image, name, store, gpu)
         volumes.append((gpu, stack.enter_context(volume)))
@@ -254,9 +265,9 @@ def _wait(cluster: Cluster, start: "subprocess.Popen[bytes]", launch: _Launch) -
     logs = f"The logs of the launcher and the nodes are in {launch.log.parent}"
     while not _answers(cluster.url, ready=True):
         if start.poll():
-            said = last_line(redact(api_keys.hide(_read(launch.log), launch.keys)))
+            cause = last_line(redact(api_keys.hide(_read(launch.log), launch.keys)))
             raise CheckFailed(
-                f"'cluster.start' exited with status {start.returncode}: {said}", logs
+                f"'cluster.start' exited with status {start.returncode}: {cause}", logs
             )
         if start.poll() == 0 and (dead := [one.name for one in launch.nodes if one.has_ended()]):
             raise CheckFailed(f"the container on {dead[0]} ended before the server answered", logs)

@@ -9,6 +9,7 @@ from imgbuild.core import events, process
 from imgbuild.core.display import size
 from imgbuild.core.errors import CheckFailed, Error, MissingResource
 from imgbuild.core.findings import Findings, ReleaseErrors
+from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
@@ -18,7 +19,7 @@ from imgbuild.fleet.node import AT_ONCE, free_disk
 from imgbuild.image.tags import immutable, is_release_tag, require_unclaimed
 from imgbuild.store.store import Store
 
-_SPARE = 1 << 28
+_SPARE_DISK = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,16 @@ def distribute(
     approve: Callable[[Engine, Image], None] | None = None,
     record: Callable[[], None] | None = None,
 ) -> list[NodeState]:
-    """`pack` returns the image without its first layers, and `approve` may reject a node's copy.
+    """Send an image to the nodes, move its tag there, and return the state of each.
 
+    `pack` returns the image without its first layers, and `approve` may reject a node's copy.
     `record` is given only for a release's own tag, and is called before that moves anywhere.
     """
     findings = Findings()
 
     def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
         done = process.parallel(
-            lambda v: findings.attempt(v.name, partial(work, v)), states, AT_ONCE
+            lambda state: findings.attempt(state.name, partial(work, state)), states, AT_ONCE
         )
         return [state for state in done if state]
 
@@ -103,7 +105,7 @@ def _require_no_release(engine: Engine, tag: str) -> None:
 
 
 def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: Store) -> NodeState:
-    """If a node cannot reuse its layers, return it with no image and no held layers."""
+    """Send the missing layers. A node that cannot reuse its own is returned with none held."""
     archive = whole.on_top_of(state.held)
     sent = state.sent + archive.size
     _check_disk(state.engine, archive.size)
@@ -122,14 +124,14 @@ def _send(whole: ImageArchive, image: Image, tag: str, state: NodeState, store: 
 
 
 def _check_disk(engine: Engine, count: int) -> None:
-    """An engine needs space for both the archive and the unpacked layers."""
+    """Raise unless an engine has space for both the archive and the unpacked layers."""
     free = free_disk(engine)
-    needed = 2 * count + _SPARE
+    needed = 2 * count + _SPARE_DISK
     if free is None:
         events.warn(Warn.MACHINE, f"cannot read the free disk space of {engine}")
     elif free < needed:
         message = f"it has {size(free)} of disk free, and needs {size(needed)}"
-        raise MissingResource(message, "Free disk space there.")
+        raise MissingResource(message, engine.how_to_free_disk)
 
 
 def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
@@ -137,29 +139,33 @@ def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
     try:
         for state in states:
             assert state.image
-            with state.engine.short_timeout():
-                if is_earned:
-                    state.engine.tag(state.image, immutable(tag, state.image.identity))
-                moved.append(state)
-                state.engine.tag(state.image, tag)
+            if is_earned:
+                state.engine.tag(state.image, immutable(tag, state.image.identity))
+            moved.append(state)  # Before the call, which may take effect and still fail.
+            state.engine.tag(state.image, tag)
     except BaseException:
-        for state in moved:
-            _move_back(state, tag)
+        _move_back(moved, tag)
         raise
+    _remove_incoming_tags(states, tag)
+
+
+@uninterrupted()
+def _move_back(states: list[NodeState], tag: str) -> None:
     for state in states:
         try:
-            with state.engine.short_timeout():
-                state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
-        except Error as error:
-            events.warn(Warn.LEFT_BEHIND, f"a scratch tag is left on {state.name}: {error.message}")
-
-
-def _move_back(state: NodeState, tag: str) -> None:
-    try:
-        with state.engine.short_timeout():
             if state.previous:
                 state.engine.tag(state.previous, tag)
             else:
                 state.engine.untag(tag)
-    except Error as error:
-        events.warn(Warn.TAGS, f"{tag} could not be moved back on {state.name}: {error.message}")
+        except Error as error:
+            message = f"{tag} could not be moved back on {state.name}: {error.message}"
+            events.warn(Warn.TAGS, message)
+
+
+@uninterrupted()
+def _remove_incoming_tags(states: list[NodeState], tag: str) -> None:
+    for state in states:
+        try:
+            state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
+        except Error as error:
+            events.warn(Warn.LEFT_BEHIND, f"a scratch tag is left on {state.name}: {error.message}")

@@ -34,5 +34,5 @@ def add(store: Store, tag: str, nodes: Iterable[str], tagging: Tagging) -> None:
 
 
 def sent(history: History) -> list[Tagging]:
-    """The identities that were sent to any node, oldest first."""
+    """Return the identities that were sent to any node, oldest first."""
     return sorted({one for taggings in history.values() for one in taggings})

@@ -11,7 +11,7 @@ from imgbuild.engine.client import OWNER_LABEL, Engine
 from imgbuild.engine.image import Image
 
 _POLL = 0.3
-_LAST_LINES = 3  # Seconds for a log to end after its container has.
+_TIME_FOR_LAST_LINES = 3  # Seconds for a log to end after its container has.
 
 
 class WatchedNode:
@@ -26,7 +26,7 @@ class WatchedNode:
         self._ours: set[str] = set()
         self.was_oom_killed = False
 
-    def look(self) -> None:
+    def follow_new_containers(self) -> None:
         """Start following the image's containers that have appeared since the last call."""
         with self._guard, suppress(Error):
             for container in self.engine.containers(f"ancestor={self.image.id}", stopped_too=True):
@@ -34,19 +34,20 @@ class WatchedNode:
                 is_launched = OWNER_LABEL not in (container["Config"]["Labels"] or {})
                 is_new = name not in self._earlier | self._ours
                 if is_launched and is_new and container["State"]["Status"] != "created":
-                    self._ours.add(name)
                     log = self.followers.enter_context(self.log.open("ab"))
-                    spawned = self.engine.spawn("logs", "--follow", name, stdout=log, stderr=log)
+                    arguments = ("logs", "--follow", name)
+                    spawned = self.engine.spawn_unwatched(*arguments, stdout=log, stderr=log)
                     follower = self.followers.enter_context(spawned)
-                    self.followers.callback(process.wait_for_exit, follower, _LAST_LINES)
+                    self.followers.callback(process.wait_for_exit, follower, _TIME_FOR_LAST_LINES)
+                    self._ours.add(name)
                 self.was_oom_killed |= name in self._ours and container["State"]["OOMKilled"]
 
     def runs_the_image(self) -> bool:
-        self.look()
+        self.follow_new_containers()
         return self.is_running()
 
     def is_running(self) -> bool:
-        """Whether one of the containers that have been seen so far still runs."""
+        """Return whether one of the containers that have been seen so far still runs."""
         running = self.engine.containers()
         return any(one["Id"] in self._ours and one["Image"] == self.image.id for one in running)
 
@@ -59,8 +60,9 @@ def following_logs(nodes: list[WatchedNode]) -> Iterator[None]:
     done = threading.Event()
 
     def watch(node: WatchedNode) -> None:
-        while not done.wait(_POLL):
-            node.look()
+        with suppress(KeyboardInterrupt):
+            while not done.wait(_POLL):
+                node.follow_new_containers()
 
     with ExitStack() as stack:
         for node in nodes:
@@ -68,6 +70,6 @@ def following_logs(nodes: list[WatchedNode]) -> Iterator[None]:
             stack.push(node.followers)
             thread = threading.Thread(target=watch, args=[node], daemon=True)
             thread.start()
-            stack.callback(thread.join, _LAST_LINES)
+            stack.callback(thread.join, _TIME_FOR_LAST_LINES)
         stack.callback(done.set)
         yield

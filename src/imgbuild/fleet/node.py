@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from imgbuild.core import process
+from imgbuild.core import process, retry
 from imgbuild.core.errors import BadInput, MissingResource
 from imgbuild.engine.client import Engine, last_line
 
@@ -30,7 +30,7 @@ def nodes(names: Iterable[str]) -> dict[str, Engine]:
 
 
 def free_disk(engine: Engine) -> int | None:
-    """The free space in a node's Docker folder, or None if it cannot be measured."""
+    """Return the free space in a node's Docker folder, or None if it cannot be measured."""
     folder = str(engine.info["DockerRootDir"])
     url = urlsplit(engine.endpoint.url if engine.endpoint else "")
     if url.scheme == "unix" and Path(folder).exists():
@@ -41,9 +41,9 @@ def free_disk(engine: Engine) -> int | None:
     command += ["-l", url.username] if url.username else []
     command += ["-p", str(url.port)] if url.port else []
     command += ["--", str(url.hostname), f"df -Pk {shlex.quote(folder)}"]
-    result = process.run(command, timeout=process.network_timeout(), detached=True)
-    found = re.search(r"(\d+) +\d+% ", result.text)
-    return int(found[1]) * 1024 if found else None
+    result = process.run(command, timeout=retry.silence_limit(), detached=True)
+    available = re.search(r"(\d+) +\d+% ", result.text)
+    return int(available[1]) * 1024 if available else None
 
 
 def _contexts() -> list[str]:

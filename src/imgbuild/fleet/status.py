@@ -29,7 +29,7 @@ class Status:
 
 
 def status(recipe: Recipe, here: Engine, store: Store, names: Sequence[str]) -> list[Status]:
-    """With no `names`, the nodes of earlier syncs are asked."""
+    """Return the status here and on each named node, or else on the nodes of earlier syncs."""
     tag = recipe.tag
     known = history.of_nodes(store, tag)
     histories = known | {HERE: tags.history(store, tag)}
@@ -51,7 +51,7 @@ def status(recipe: Recipe, here: Engine, store: Store, names: Sequence[str]) -> 
 
 
 def running(engine: Engine, repository: str, release: str | None = None) -> dict[str, str]:
-    """The identity that each container of one release runs, or of any with this repository."""
+    """Return the identity that each container runs, of one release or of a whole repository."""
     labels = [f"org.opencontainers.image.title={repository}"]
     labels.append(f"{RELEASE_LABEL}={release}" if release else RELEASE_LABEL)
     containers = engine.containers(*(f"label={label}" for label in labels))

@@ -13,7 +13,7 @@ from imgbuild.store.store import Store
 
 
 def install_cache(recipe: Recipe, store: Store, name: str, engine: Engine, image: Image) -> bool:
-    """Whether the node is warm now. A failure only costs time, so it is a warning."""
+    """Install the stored caches, and return whether the node is warm. A failure is a warning."""
     if not jit.folders_of(image):
         return False
     volume = jit.Volume.of(engine, image)
@@ -48,7 +48,7 @@ def install_cache(recipe: Recipe, store: Store, name: str, engine: Engine, image
 
 
 def is_warm(recipe: Recipe, engine: Engine, image: Image) -> bool:
-    """Whether an engine has caches for the image, and for its GPU and driver as they are now."""
+    """Return whether an engine has caches for the image, and for its present GPU and driver."""
     if not (jit.folders_of(image) and (held := jit.Volume.of(engine, image).holds())):
         return False
     return held[0] == jit.cache_key(image, find_gpu(recipe, image, engine).gpu)

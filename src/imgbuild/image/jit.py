@@ -160,15 +160,9 @@ def scratch_volume(
 ) -> Iterator[Volume]:
     """One for a gate, which starts with the stored cache. No container of the user's has it."""
     volume = Volume(engine, image, name)
-    try:
+    with engine.temporary_volume(name):
         volume.install(store, stored_cache(store, image, gpu))
         yield volume
-    finally:
-        try:
-            with suppress(NotFound), engine.api("volume rm") as api:
-                api.remove_volume(name)
-        except MissingResource as error:
-            events.warn(Warn.LEFT_BEHIND, f"the volume {name} is left on {engine}: {error.message}")
 
 
 def scratch_name() -> str:

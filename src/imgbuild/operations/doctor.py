@@ -38,20 +38,20 @@ def examine(engine: Engine, workspace: Workspace) -> tuple[Finding, ...]:
 
 
 def _examine_programs(findings: Findings) -> None:
-    for name, (command, least, advice) in _PROGRAMS.items():
+    for name, (command, oldest, advice) in _PROGRAMS.items():
         result = process.run(command) if shutil.which(command[0]) else None
         if result and not result.ok and not re.search("not a docker|unknown command", result.err):
             message = f"'{' '.join(command)}' failed: {last_line(result.err)}"
             findings.fail(name, MissingResource(message, advice))
             continue
         version = re.search(r"(\d+)\.(\d+)[\d.]*", result.text if result else "")
-        if version and (int(version[1]), int(version[2])) >= least:
+        if version and (int(version[1]), int(version[2])) >= oldest:
             findings.ok(name, version[0])
         elif name == "buildx" and version and version[0] == "0.0.0" and _is_recent_buildx():
-            findings.ok(name, f"{least[0]}.{least[1]} or later; it does not say which")
+            findings.ok(name, f"{oldest[0]}.{oldest[1]} or later; it does not say which")
         else:
-            has = f"this is {version[0]}" if version else "it is not installed"
-            message = f"{least[0]}.{least[1]} or later is needed, and {has}"
+            installed = f"this is {version[0]}" if version else "it is not installed"
+            message = f"{oldest[0]}.{oldest[1]} or later is needed, and {installed}"
             findings.fail(name, MissingResource(message, advice))
 
 

@@ -1,8 +1,9 @@
 """Frees disk, keeping whatever a release, a rollback or a container needs."""
 
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -14,6 +15,7 @@ from imgbuild.core.errors import BadInput, Error, MissingResource
 from imgbuild.core.findings import Finding, Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
+from imgbuild.engine.errors import Conflict, NotFound
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import ARTIFACT_LABEL, RELEASE_LABEL, Image, full_name
 from imgbuild.fleet import history
@@ -25,15 +27,19 @@ from imgbuild.recipe.lock import Lock, parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store import perishable
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches
-from imgbuild.store.garbage import remade, unused_files
+from imgbuild.store.garbage import temporary_files, unused_files
 from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
 class Garbage:
     kind: str
+    """`image`, `store`, or `container`, `volume` or `tag` for what a killed run has left."""
     name: str
     size: int
+
+
+_Removal = tuple[Garbage, Callable[[], None]]
 
 
 def collect(
@@ -50,11 +56,18 @@ def collect(
 
     `keep` is the number of previous images that a rollback can reach. `limit` is the bytes of
     artifacts and compiler caches to keep. With `downloads`, unused files go even if their servers
-    may no longer have them.
+    may no longer have them. A dry run takes no lock, so it does not wait for a running build.
     """
-    with store.locked("store", waiting="waiting for the builds that use this store"):
-        images, paths = _find(workspace, store, engine, keep, limit, downloads)
-        removals = [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
+    waiting = "waiting for the builds that use this store"
+    with nullcontext() if dry_run else store.locked("store", waiting=waiting):
+        locks = list(_locks(workspace, store))
+        removals: list[_Removal] = []
+        paths = temporary_files(store)
+        if _is_reachable(engine):
+            removals += _left_by_killed_runs(engine)
+            images, files = _unneeded(locks, store, engine, keep, limit, downloads)
+            removals += [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
+            paths += files
         removals += [(_describe_path(store, path), partial(_remove_path, path)) for path in paths]
         removed = []
         failures = Findings()
@@ -70,19 +83,35 @@ def collect(
         return removed, failures.all()
 
 
-def _find(
-    workspace: Workspace, store: Store, engine: Engine, keep: int, limit: int, downloads: bool
-) -> tuple[list[Image], list[Path]]:
-    locks = list(_locks(workspace, store))
+def _is_reachable(engine: Engine) -> bool:
     try:
         engine.require()
     except MissingResource as error:
         events.warn(Warn.LEFT_BEHIND, f"images and packages are left alone: {error.message}")
-        return [], remade(store)
+        return False
+    return True
+
+
+def _left_by_killed_runs(engine: Engine) -> Iterator[_Removal]:
+    """Yield the containers first, since they keep their volumes and images in use."""
+    for name in engine.abandoned_containers():
+        yield Garbage("container", name, 0), partial(_remove_container, engine, name)
+    for name in engine.abandoned_volumes():
+        yield Garbage("volume", name, 0), partial(engine.delete_volume, name)
+    for name in engine.abandoned_tags():
+        yield Garbage("tag", name, 0), partial(engine.untag, name)
+
+
+def _unneeded(
+    locks: list[Lock], store: Store, engine: Engine, keep: int, limit: int, downloads: bool
+) -> tuple[list[Image], list[Path]]:
+    """Return the images and stored files that neither the locks nor the kept images need."""
     kept, old = _sort_images(store, engine, keep)
     for image in kept:
         try:
-            locks += filter(None, [embedded_lock(engine, image)])
+            locks = [*locks, *filter(None, [embedded_lock(engine, image)])]
+        except NotFound:
+            continue  # A build has replaced its candidate meanwhile.
         except BadInput as error:
             name = _describe_image(image).name
             events.warn(
@@ -90,7 +119,7 @@ def _find(
                 f"packages are left alone while the image {name} is here, "
                 f"since it may need them: {error.message}",
             )
-            return old, remade(store)
+            return old, []
     needed = {pin.sha256 for lock in locks for pin in lock.stored()}
     received = _received_artifacts(engine)
     entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
@@ -105,11 +134,11 @@ def _find(
             f"{size(held)} of unused downloads stay, since their servers may no longer have them."
             " To remove them too, add --downloads"
         )
-    return old, [*remade(store), *(path for path in unused if path.name not in spared)]
+    return old, [path for path in unused if path.name not in spared]
 
 
 def _received_artifacts(engine: Engine) -> dict[str, Entry]:
-    """The images that another machine's `build --artifacts-to` left here, by ID."""
+    """Return the images that another machine's `build --artifacts-to` left here, by ID."""
     received = {}
     for image in engine.images(f"label={ARTIFACT_LABEL}"):
         key = image.labels[ARTIFACT_LABEL]
@@ -137,7 +166,7 @@ def _forget_removed(store: Store) -> None:
 
 
 def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
-    """The present and committed locks of each workspace of this store, and the last builds'."""
+    """Yield the present and committed locks of each workspace, and those of the last builds."""
     for root in {workspace.root, *store.workspaces()}:
         yield from filter(None, map(read_lock, root.glob("versions/*.lock.json")))
         for name, content in committed_files(root / "versions", ".lock.json").items():
@@ -162,7 +191,7 @@ def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], 
 
 
 def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
-    """The immutable tags that nothing needs any longer, each with its identity."""
+    """Yield the immutable tags that nothing needs any longer, each with its identity."""
     for tag in tags.recorded_tags(store):
         built = [one.identity for one in tags.history(store, tag)]
         nodes = history.of_nodes(store, tag)
@@ -180,6 +209,11 @@ def _describe_path(store: Store, path: Path) -> Garbage:
     return Garbage("store", str(path.relative_to(store.root)), _size(path))
 
 
+def _remove_container(engine: Engine, name: str) -> None:
+    with suppress(Conflict):  # Docker is removing it already.
+        engine.delete_container(name)
+
+
 def _remove_image(engine: Engine, image: Image) -> None:
     for name in image.tags or [image.id]:
         engine.untag(name)
@@ -193,8 +227,12 @@ def _remove_path(path: Path) -> None:
 
 
 def _size(path: Path) -> int:
-    """Disk usage, not counting hard links to the store's packages."""
-    if not path.is_dir():
-        return path.stat().st_size
-    found = (file.lstat() for file in path.rglob("*") if not file.is_dir())
-    return sum(file.st_size for file in found if file.st_nlink == 1)
+    """Return the disk usage, not counting hard links to the store's packages."""
+    is_folder = path.is_dir()
+    in_folder = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in in_folder if is_folder else [path]:
+        with suppress(FileNotFoundError):  # A dry run lets builds go on, and they delete files.
+            status = file.lstat()
+            total += status.st_size if status.st_nlink == 1 or not is_folder else 0
+    return total

@@ -37,12 +37,12 @@ def rollback(task: Task, to: str | None, skip: Collection[str]) -> tuple[Image, 
             message = f"{task.engine} no longer has {tags.immutable(tag, target.identity)}"
             raise MissingResource(message, "Choose another image with --to.")
 
-        asked = [
-            n
-            for n, own in known.items()
-            if n not in skip and own and own[-1].serial > target.serial
+        maybe_ahead = [
+            name
+            for name, own in known.items()
+            if name not in skip and own and own[-1].serial > target.serial
         ]
-        ahead = _ahead(task, nodes(asked), known, built[-1], target)
+        ahead = _ahead(task, nodes(maybe_ahead), known, built[-1], target)
         if ahead and target.identity not in {one.identity for one in history.sent(known)}:
             _require_no_failure(task, image)
         with store.scratch() as scratch:
@@ -52,7 +52,10 @@ def rollback(task: Task, to: str | None, skip: Collection[str]) -> tuple[Image, 
         task.engine.tag(image, tag)
         tags.record(store, tag, built[: built.index(target) + 1])
         known = history.of_nodes(store, tag)
-        cut = {name: [one for one in known[name] if one.serial <= target.serial] for name in asked}
+        cut = {
+            name: [one for one in known[name] if one.serial <= target.serial]
+            for name in maybe_ahead
+        }
         history.record(store, tag, known | cut)
         return image, states
 
@@ -68,7 +71,7 @@ def forget(task: Task, names: Collection[str]) -> None:
 
 
 def _require_no_failure(task: Task, image: Image) -> None:
-    """A rollback is no way around `sync`, for an image that no node has had."""
+    """Refuse an image that has failed a gate, as `sync` would. No node has had this one."""
     verdicts = Verdicts.of(task.recipe, task.store, image.identity)
     gates = task.recipe.gates_for(lock=embedded_lock(task.engine, image))
     if failures := list(verdicts.objections(gates, is_current=False)):
@@ -83,7 +86,7 @@ def _require_known(tag: str, names: Collection[str], known: history.History) -> 
 
 
 def _previous(tag: str, built: list[Tagging], sent: list[Tagging]) -> Tagging:
-    """The previous synced image if the current one was synced, or else the previous build."""
+    """Return the previous synced image if this one was synced, or else the previous build."""
     earlier = [one for one in built if one.identity != built[-1].identity]
     if not earlier:
         raise CheckFailed(f"{tag} has no previous image to roll back to")
@@ -110,7 +113,7 @@ def _ahead(
     present: Tagging,
     target: Tagging,
 ) -> dict[str, Engine]:
-    """The nodes that have a later image than the target."""
+    """Return the nodes that have a later image than the target."""
     tag = task.recipe.tag
     findings = Findings()
 

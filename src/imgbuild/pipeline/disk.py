@@ -25,15 +25,18 @@ _MOST_CUDA_FILES = 512
 
 
 def copies_of_image(*, is_containerd: bool) -> int:
-    """A file of the image is in its stage, and in the copy that becomes its layer. The containerd
-    store then keeps that layer as an archive, and unpacks it once more."""
+    """Return how many times a file of the image is on the builder's disk.
+
+    It is in its stage, and in the copy that becomes its layer. The containerd store then keeps that
+    layer as an archive, and unpacks it once more.
+    """
     return 4 if is_containerd else 2
 
 
 def estimate(
     plan: Plan, store: Store, earlier: list[Lock], compiles: Collection[str], copies: int
 ) -> int:
-    """Packages count as cached if a build among the `earlier` had exactly the same ones."""
+    """Return the bytes that a build needs. Packages are free if an `earlier` had the same ones."""
     cached = [pins for lock in earlier for pins in _stages(lock).values()]
     # A worker makes no image, but its toolchain stands on the image's apt packages.
     in_image = {"debs": max(copies, 1), "wheels": copies}
@@ -55,15 +58,15 @@ def check_disk(needed: int, free: int) -> None:
     if free < needed:
         raise MissingResource(
             f"the builder has {size(free)} of disk free, and may need {size(needed)}",
-            "Free disk space with 'imgbuild gc' or 'docker buildx prune', "
-            "or go ahead with --ignore-resources.",
+            "On the builder's machine, free the build cache with 'docker builder prune --all', "
+            "and old images with 'imgbuild gc'. Or go ahead with --ignore-resources.",
         )
     if needed > 2 * _FOR_ANY_BUILD:
         events.note(f"disk: up to {size(needed)} needed, {size(free)} free")
 
 
 def _stages(lock: Lock) -> dict[tuple[str, bool], Mapping[str, FilePin]]:
-    """The packages that each stage installs, by a name and by whether they enter the image."""
+    """Return the packages of each stage, by a name and by whether they enter the image."""
     return {
         ("debs", True): in_group(lock.debs, "run"),
         ("debs", False): in_group(lock.debs, "build"),
@@ -74,7 +77,7 @@ def _stages(lock: Lock) -> dict[tuple[str, bool], Mapping[str, FilePin]]:
 
 
 def _cost(pins: Iterable[FilePin], store: Store, copies: int) -> int:
-    """BuildKit keeps each file as it was given too."""
+    """Return the bytes that some packages take, both as files and installed."""
 
     def one(pin: FilePin) -> int:
         is_wheel = pin.file.endswith(".whl")
@@ -85,7 +88,7 @@ def _cost(pins: Iterable[FilePin], store: Store, copies: int) -> int:
 
 
 def _installed_size(wheel: FilePin, store: Store) -> int:
-    """In whole blocks, and with each Python file twice, for its bytecode."""
+    """Return a wheel's size in whole blocks. Each Python file counts twice, for its bytecode."""
     try:
         with zipfile.ZipFile(store.path(wheel.sha256)) as zipped:
             members = zipped.infolist()
@@ -99,7 +102,7 @@ def _installed_size(wheel: FilePin, store: Store) -> int:
 
 
 def _source_cost(plan: Plan, name: str, store: Store, copies: int) -> int:
-    """Each tree is kept as an archive and unpacked. The source's own may be installed whole."""
+    """Return the bytes of a source's trees, packed and unpacked. Its own may be installed too."""
     pin = plan.lock.sources[name]
     layout = plan.layouts[name]
     own = [layout.native, *layout.parts.values()]

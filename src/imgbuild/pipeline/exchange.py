@@ -17,7 +17,7 @@ from imgbuild.core.findings import Finding, Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.archive import Blob, ImageArchive
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import ARTIFACT_LABEL, Image
 from imgbuild.fleet.node import node
 from imgbuild.pipeline.artifacts import stored_artifacts
@@ -69,19 +69,12 @@ def send(
     """Send every artifact of a build to each place, and return what went wrong."""
     failures = Findings()
     stored = stored_artifacts(store, rendering) if places else {}
+    platform = rendering.plan.lock.platform
     for place in places:
         for source in rendering.compile_stages:
+            entry = stored.get(source)
             failures.attempt(
-                place.name,
-                partial(
-                    _send,
-                    engine,
-                    store,
-                    place,
-                    source,
-                    stored.get(source),
-                    rendering.plan.lock.platform,
-                ),
+                place.name, partial(_send, engine, store, place, source, entry, platform)
             )
     return failures.all()
 
@@ -100,8 +93,8 @@ def _receive(
         with events.step(f"take the artifact of {source} from {place.name}"):
             [layer] = ImageArchive.save(engine, image, scratch, image.layers).layers
             file = _uncompressed(layer)
-            if (found := hash_file(file)) != image.layers[0]:
-                raise CheckFailed(f"SHA-256 mismatch: expected {image.layers[0]}, got {found}")
+            if (actual := hash_file(file)) != image.layers[0]:
+                raise CheckFailed(f"SHA-256 mismatch: expected {image.layers[0]}, got {actual}")
             artifacts(store).add(key, source, file)
 
 
@@ -147,13 +140,13 @@ def _send(
     if held and held.layers == (entry.sha256,):
         return
     with events.step(f"send the artifact of {source} to {place.name}"):
-        _as_image(store, entry, platform).load(engine, tag)
+        archive = _as_image(store, entry, platform)
         if place.node:
+            archive.load(engine, tag)
             return
         try:
-            if not (pushed := engine.attempt("push", "--quiet", tag)).ok:
-                advice = "Check 'docker login', and run the build again."
-                raise MissingResource(f"cannot push {tag}: {last_line(pushed.err)}", advice)
+            archive.load(engine, tag)
+            engine.push(tag)
         finally:
             engine.discard(tag)
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from imgbuild.core import events
-from imgbuild.core.errors import MissingResource
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.core.interrupts import uninterrupted
+from imgbuild.engine.client import Engine
 from imgbuild.engine.compression import compressed
 from imgbuild.engine.image import Image
 from imgbuild.pipeline.gate import Outcome
@@ -32,22 +32,20 @@ def push(task: Task, outcome: Outcome, repositories: Sequence[str]) -> Outcome:
 
 
 def _push(engine: Engine, image: Image, name: str) -> None:
-    with events.step(f"push {name}"), _temporary_tag(engine, name, image):
-        result = engine.attempt("push", "--quiet", name)
-        if not result.ok:
-            advice = "The image is tagged here. Check 'docker login', and run the build again."
-            raise MissingResource(f"cannot push {name}: {last_line(result.err)}", advice)
+    with events.step(f"push {name}"), _borrowed_tag(engine, name, image):
+        engine.push(name)
 
 
 @contextmanager
-def _temporary_tag(engine: Engine, name: str, image: Image) -> Iterator[None]:
+def _borrowed_tag(engine: Engine, name: str, image: Image) -> Iterator[None]:
     """Tag an image temporarily. Docker pushes only a local tag, and this one may be in use."""
     holder = engine.image(name)
-    engine.tag(image, name)
     try:
+        engine.tag(image, name)
         yield
     finally:
-        if holder:
-            engine.tag(holder, name)
-        else:
-            engine.discard(name)
+        with uninterrupted():
+            if holder:
+                engine.tag(holder, name)
+            else:
+                engine.discard(name)

@@ -4,7 +4,6 @@ Each worker compiles a share of the CUDA units into compiler cache entries, and 
 then runs once, unchanged, on the merged cache. So a lost worker costs only cache misses.
 """
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,8 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild.core import events, process
+from imgbuild.core import events, process, retry
 from imgbuild.core.errors import Error, MissingResource
+from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.render import render_shares
 from imgbuild.dockerfile.shares import divide
@@ -34,7 +34,7 @@ class Worker:
     def __init__(self, name: str, main: BuildKit, profile: Profile, scratch: Path) -> None:
         self.name = name
         self.observer = profile.observer(name)
-        # Each has its own connection, which is closed if the worker stalls.
+        # Each has its own connection to this engine, so that cancelling one disturbs no other.
         base = replace(main.base, engine=Engine(main.base.engine.host))
         self.buildkit = replace(main, base=base, scratch=scratch, worker=name)
         self.jobs = 0
@@ -114,7 +114,7 @@ def _in_background(
     workers: Sequence[Worker], work: Callable[[Worker], None], on_failure: str
 ) -> Iterator[None]:
     """Run the workers during the block, and then wait for those that have not failed or stalled."""
-    out_of_retries = threading.Event()
+    is_over = threading.Event()
     stalled: set[Worker] = set()
 
     def attempt(worker: Worker) -> None:
@@ -124,7 +124,7 @@ def _in_background(
                 work(worker)
                 worker.succeeded = worker not in stalled
             except Error as error:
-                if worker not in stalled and not out_of_retries.is_set():
+                if worker not in stalled and not is_over.is_set():
                     events.warn(Warn.SLOWER, f"{worker.name} {on_failure}: {error.message}")
 
     threads = {w: threading.Thread(target=attempt, args=[w], daemon=True) for w in workers}
@@ -135,26 +135,25 @@ def _in_background(
             thread.start()
         yield
         for worker, thread in threads.items():
-            while (
-                thread.is_alive()
-                and time.monotonic() - worker.observer.last_heard < _stall_timeout()
-            ):
-                thread.join(0.2)
-            if thread.is_alive():
+            if not _wait_for(thread, worker):
                 stalled.add(worker)
-                events.warn(
-                    Warn.SLOWER, f"{worker.name} {on_failure}: no progress in {_stall_timeout()} s"
-                )
+                cause = f"no progress in {retry.worker_silence_limit()} s"
+                events.warn(Warn.SLOWER, f"{worker.name} {on_failure}: {cause}")
                 process.cancel(thread)
     finally:
-        out_of_retries.set()
-        for thread in filter(threading.Thread.is_alive, threads.values()):
-            process.cancel(thread)
-            thread.join(5)
+        with uninterrupted():
+            is_over.set()
+            running = [thread for thread in threads.values() if thread.is_alive()]
+            for thread in running:
+                process.cancel(thread)
+            for thread in running:
+                thread.join()  # It removes its containers.
 
 
-def _stall_timeout() -> int:
-    """Seconds of silence allowed. Pulling the base and installing torch print nothing for
-    minutes."""
-    setting = os.environ.get("IMGBUILD_WORKER_TIMEOUT", "")
-    return int(setting) if setting.isdecimal() and int(setting) else 900
+def _wait_for(thread: threading.Thread, worker: Worker) -> bool:
+    """Wait for a worker's thread to end. Return False if it stops making progress first."""
+    while thread.is_alive():
+        if time.monotonic() - worker.observer.last_heard > retry.worker_silence_limit():
+            return False
+        time.sleep(0.05)  # An interrupt inside `join` can make a running thread look ended.
+    return True

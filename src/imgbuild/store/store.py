@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -12,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from imgbuild.core import events, process
+from imgbuild.core import disk, events, process
 from imgbuild.core.errors import BadInput, Damaged, MissingResource
 from imgbuild.core.files import can_write, hash_file, user_folder, write
 from imgbuild.core.hashing import digest
+from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.store.records import Durable, Kind, Memo
 
@@ -23,22 +23,21 @@ T = TypeVar("T")
 FORMAT = 1
 SCRATCH_PREFIX = "imgbuild-scratch-"
 _NAME_ANOTHER = "Name a folder that you can write to in IMGBUILD_STORE."
-_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|Out of diskspace")
 
 # A file is given this time once its content is known to be right. Any later write changes the
 # time, so `check` need not hash gigabytes. A build does not trust that: see `Store.verify`.
-_SEALED = 1_000_000_000
+_INTACT_TIME = 1_000_000_000
 _WORKSPACES = Durable("workspaces", Path)
 _VERIFIED = Memo("verified-files", bool)
 
 
-def seal(path: Path) -> None:
+def mark_intact(path: Path) -> None:
     path.chmod(0o644)
-    os.utime(path, (_SEALED, _SEALED))
+    os.utime(path, (_INTACT_TIME, _INTACT_TIME))
 
 
-def is_sealed(path: Path) -> bool:
-    return path.is_file() and path.stat().st_mtime == _SEALED
+def is_marked_intact(path: Path) -> bool:
+    return path.is_file() and path.stat().st_mtime == _INTACT_TIME
 
 
 def _link(file: Path, place: Path) -> None:
@@ -70,36 +69,35 @@ class Store:
                 raise BadInput(message, "Name an empty folder in IMGBUILD_STORE.")
             if not marker.exists():
                 write(marker, f"{FORMAT}\n")
-            found = marker.read_text(errors="replace").strip()
+            version = marker.read_text(errors="replace").strip()
         except OSError as error:
-            self.raise_if_disk_full(str(error))
+            self.raise_if_disk_full(error)
             message = f"cannot use the store {self.root}: {error.strerror}"
             raise MissingResource(message, _NAME_ANOTHER) from None
-        if found != str(FORMAT):
+        if version != str(FORMAT):
             raise BadInput(
-                f"the store {self.root} has format {found}, and this imgbuild reads {FORMAT}",
+                f"the store {self.root} has format {version}, and this imgbuild reads {FORMAT}",
                 "Upgrade imgbuild, or name another folder in IMGBUILD_STORE.",
             )
 
-    def raise_if_disk_full(self, output: str) -> None:
-        """Raise if a program that wrote to the store says so."""
-        if _DISK_FULL.search(output):
-            advice = "Free disk space, for example with: imgbuild gc"
-            raise MissingResource(f"the disk of the store {self.root} is full", advice)
+    def raise_if_disk_full(self, failure: str | OSError) -> None:
+        """Raise if a write to the store failed because its disk is full."""
+        if disk.is_full(failure):
+            raise disk.DiskFull(f"the store {self.root}") from None
 
     def path(self, sha256: str) -> Path:
         return self.root / "files" / sha256
 
     def has(self, sha256: str, *, rehash: bool = False) -> bool:
-        """Whether the file is here and whole. A damaged one is thrown away."""
+        """Return whether the file is here and whole. A damaged one is thrown away."""
         path = self.path(sha256)
         if not path.exists():
             return False
-        if is_sealed(path) and not rehash:
+        if is_marked_intact(path) and not rehash:
             return True
         if hash_file(path) == sha256:
-            if not is_sealed(path):
-                seal(path)
+            if not is_marked_intact(path):
+                mark_intact(path)
             return True
         events.warn(
             Warn.STORE_REPAIRED, f"the store's file {sha256[:12]} was damaged, and was deleted"
@@ -134,14 +132,13 @@ class Store:
     def admit(self, file: Path) -> str:
         """Move a file from a scratch folder into the store, and return its hash."""
         sha256 = hash_file(file)
-        seal(file)
+        mark_intact(file)
         self.path(sha256).parent.mkdir(exist_ok=True)
         file.replace(self.path(sha256))
         return sha256
 
     def lay_out(self, files: Collection[tuple[str, str]]) -> Path:
-        """A folder with hard links at HASH/NAME. It is reused until one of its files is
-        replaced."""
+        """Return a folder with hard links at HASH/NAME. It is reused until a file is replaced."""
         inodes = [(sha256, name, self.path(sha256).stat().st_ino) for sha256, name in files]
         folder = self.root / "trees" / digest(inodes)
         with self.locked(folder.name):
@@ -153,17 +150,21 @@ class Store:
         return folder
 
     def _is_copy(self, place: Path, sha256: str) -> bool:
-        """On a disk without hard links it is a file of its own, which can be damaged alone."""
-        return is_sealed(place) and (
+        """Return whether a link is whole. Without hard links it is a copy, which can rot alone."""
+        return is_marked_intact(place) and (
             place.samefile(self.path(sha256)) or hash_file(place) == sha256
         )
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the store's own disk. `gc` removes those that a killed run left."""
+        """Yield a folder on the store's own disk. `gc` removes those that a killed run left."""
         parent = self._writable("scratch")
-        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent) as folder:
-            yield Path(folder)
+        folder = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent)
+        try:
+            yield Path(folder.name)
+        finally:
+            with uninterrupted():
+                folder.cleanup()
 
     @contextmanager
     def locked(self, name: str, *, shared: bool = False, waiting: str = "") -> Iterator[None]:
@@ -219,7 +220,7 @@ class Store:
         return set(self.records(_WORKSPACES))
 
     def _writable(self, name: str) -> Path:
-        """A folder of the store. Every change starts with a lock or a scratch folder."""
+        """Return a folder of the store. Every change starts with a lock or a scratch folder."""
         folder = self.root / name
         if not can_write(folder):
             raise MissingResource(f"cannot write to the store {self.root}", _NAME_ANOTHER)

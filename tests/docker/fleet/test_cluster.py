@@ -1,6 +1,8 @@
 """Gates whose server runs on two engines, started by a user's own launcher."""
 
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -112,6 +114,28 @@ def test_stop_runs_after_an_interrupt(ws, cluster, nodes, monkeypatch):
     build.send_signal(signal.SIGINT)
     assert ws.finish(build).code == 130
     assert_stopped_with_logs(ws, nodes)
+
+
+def test_stop_runs_to_its_end_after_the_terminal_is_gone_and_more_signals_come(
+    ws, cluster, nodes, monkeypatch
+):
+    monkeypatch.setenv("MOOD", "never-ready")
+    signals = "for name in INT TERM HUP; do kill -$name -- -$PPID; done"
+    cluster(cluster={"stop": f"{signals}; ./launch down"}, keep_jit=True)
+    window, terminal = os.openpty()
+    command = ["setsid", "--ctty", "env", "--default-signal", sys.executable, "-m", "imgbuild"]
+    command += ["-C", ws.root, "-v", "build", "r1"]
+    build = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    with subprocess.Popen(["cat"], stdin=window, stdout=subprocess.DEVNULL) as screen:
+        os.close(window)
+        try:
+            wait_until(lambda: len([log for log in node_logs(ws) if log]) == 2, "both logs")
+        finally:
+            screen.kill()
+    assert build.wait(600) == 130
+    assert_stopped_with_logs(ws, nodes)
+    assert not any("scratch" in node("volume", "ls", "--quiet") for node in nodes)
 
 
 def test_a_launcher_that_starts_another_image_earns_no_tag(ws, docker, cluster, nodes, monkeypatch):

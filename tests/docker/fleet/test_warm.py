@@ -7,7 +7,7 @@ import pytest
 from imgbuild.gating.gpu.access import Access
 from imgbuild.image.receipt import Gpu
 from imgbuild.store.compiled import jit_caches
-from imgbuild.store.store import Store, seal
+from imgbuild.store.store import Store, mark_intact
 from support import engines, projects
 
 COMPILE = "mkdir -p ~/.cache/jit; cd ~/.cache/jit; "
@@ -101,7 +101,7 @@ def test_a_cache_in_use_or_damaged_is_not_installed(ws, release, nodes):
     whole = path.read_bytes()
     for content, listed in ((whole[:2000], "kernel"), (whole, "kernel\nmore")):
         path.write_bytes(content)
-        seal(path)
+        mark_intact(path)
         ws.run("sync", "r1", "--to", node.host)
         assert start(node, ws, mounts, "ls ~/.cache/jit") == listed
 

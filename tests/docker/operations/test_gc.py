@@ -1,13 +1,18 @@
 """`gc` deletes only what imgbuild wrote, and says what it could not delete."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
+from imgbuild.engine.client import Engine
 from imgbuild.store.store import Store
 from support import engines, projects
+from support.servers import wait_until
 from support.workspace import Workspace
 
 
@@ -85,6 +90,83 @@ def test_an_image_with_an_unreadable_lock_is_named_and_keeps_the_stored_files(ws
     engine("rmi", "localhost/mine:1")
     ws.run("gc")
     assert not stored.exists()
+
+
+def test_what_a_killed_run_left_goes_and_what_a_living_one_uses_stays(ws, docker, engine):
+    docker.give(engines.PYTHON_BASE, engine)
+    ws.release(base=engines.PYTHON_BASE, jit={"caches": ["~/jit"]}, gates=projects.NO_GATES)
+    ws.build()
+    warm = ws.start("warm", "r1", "--run", "sleep 600")
+    wait_until(lambda: "sleep 600" in processes_in(engine), "the command")
+    warm.kill()
+    warm.wait()
+    pushing = f"""
+import os
+from imgbuild.engine.client import Engine
+with Engine().temporary_tag() as tag:
+    Engine().tag(Engine().image({ws.tag!r}), tag)
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", pushing], check=True)
+    engine("volume", "create", "the-users")
+
+    living = Engine()
+    with living.temporary_volume("imgbuild-in-use"), living.temporary_tag() as tag:
+        engine("tag", ws.tag, tag)
+        assert "volume imgbuild-jit-scratch-" in ws.run("gc").out
+        assert engine("volume", "ls", "--quiet").split() == ["imgbuild-in-use", "the-users"]
+        assert engine.tags("localhost/imgbuild-temporary") == {tag.rpartition(":")[2]}
+        assert not engine.containers_of(warm.pid)
+
+
+def processes_in(engine):
+    containers = engine("ps", "--quiet").split()
+    return "".join(engine.attempt("top", container).stdout for container in containers)
+
+
+def test_a_dry_run_and_a_rollback_do_not_wait_for_a_build_that_compiles(
+    ws, engine, commands, stack
+):
+    identities = []
+    for version in (1, 2):
+        commands(f"echo {version} >$OUT/version", gates=projects.NO_GATES)
+        identities.append(ws.build().json["identity"])
+    commands("echo compiling; sleep 600; touch $OUT/version", gates=projects.NO_GATES)
+    build = ws.start("build", "r1")
+    stack.callback(ws.finish, build)
+    stack.callback(build.terminate)
+
+    def is_compiling():
+        logs = ws.root.glob(".imgbuild/r1/logs/*-build.log")
+        return any("] compiling" in log.read_text() for log in logs)
+
+    wait_until(is_compiling, "the compile")
+    dry_run = ws.run("gc", "--dry-run", "--keep", "0")
+    assert identities[0][:12] in dry_run.out
+    rollback = ws.run("rollback", "r1", "--json")
+    assert rollback.json["identity"] == identities[0]
+    assert build.poll() is None and "waiting" not in dry_run.err + rollback.err
+
+
+def test_the_advice_frees_a_disk_that_is_full_of_build_cache(
+    ws, docker, commands, new_engine, monkeypatch
+):
+    engine = new_engine(size="200m")
+    docker.give(engines.SHELL_BASE, engine)
+    monkeypatch.setenv("DOCKER_HOST", engine.host)
+    cached = "RUN --mount=type=cache,target=/cache head -c 130M /dev/zero >/cache/old"
+    engine.derive("localhost/other:1", f"FROM {engines.SHELL_BASE}\n{cached}")
+    commands(
+        "head -c 80M /dev/zero >big",
+        "rm big; touch $OUT/made",
+        base=engines.SHELL_BASE,
+        gates=projects.NO_GATES,
+    )
+    failure = ws.build("--ignore-resources", code=3).json
+    assert failure["error"] == "the disk of the Docker engine is full"
+    advised = shlex.split(re.search("'docker (.*?)'", failure["advice"])[1])
+    engine(*advised, feed="y\n")
+    ws.build("--ignore-resources")
 
 
 def test_what_a_server_may_have_dropped_stays_unless_the_user_asks(

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from imgbuild.pipeline import disk
-from imgbuild.store.store import Store, seal
+from imgbuild.store.store import Store, mark_intact
 from support import engines, projects
 from support.index import wheel
 
@@ -54,6 +54,6 @@ def test_a_wheel_that_has_rotted_in_the_store_is_fetched_again(ws, docker, index
     ws.run("fetch", "r1")
     stored = Store().path(ws.lock()["python"]["packages"]["dep"]["sha256"])
     stored.write_bytes(bytes(stored.stat().st_size))
-    seal(stored)
+    mark_intact(stored)
     assert "was damaged, and was deleted" in ws.build().err
     assert docker.shell(ws.tag, "python -c 'import dep; print(dep.VERSION)'") == "1.0"

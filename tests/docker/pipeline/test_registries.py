@@ -115,7 +115,7 @@ def test_an_image_pushed_compressed_keeps_its_identity(
     assert all(layer["mediaType"].endswith("gzip") for layer in layers)
     ours = layers[len(manifest_of(small_base, "1")["layers"]) :]
     assert 0 < sum(layer["size"] for layer in ours) < 1 << 20
-    assert not engine.tags(target) and not engine.tags("localhost/imgbuild-push")
+    assert not engine.tags(target) and not engine.tags("localhost/imgbuild-temporary")
     assert engine.shell(ws.tag, "wc -c </zeros") == str(20 << 20)
 
     docker("pull", f"{target}:r1")

@@ -1,30 +1,25 @@
 """Downloads files from a package index, with retries, resuming and a hash check."""
 
 import io
-import itertools
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import requests
-from urllib3.exceptions import ReadTimeoutError
 
-from imgbuild.core import process, retry
+from imgbuild.core import http, process, retry
 from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.core.files import hash_file
-from imgbuild.inputs.python.solving.settings import (
-    SLOW_INDEX,
-    certificates,
-    index_timeout,
-    index_urls,
-)
-from imgbuild.inputs.python.solving.uv import NO_SPACE, DiskFull, IndexFile, Throttled
+from imgbuild.core.retry import Fault, Retryable
+from imgbuild.inputs.python.solving.settings import certificates, index_urls
+from imgbuild.inputs.python.solving.uv import IndexFile, file_server
 from imgbuild.store.store import Store
 
-ATTEMPTS = 5
 _TAIL = 1 << 18
 _BLOCK = 1 << 16
 _NO_RANGES = (400, 403, 405, 416, 501)
@@ -42,7 +37,7 @@ class Page(NamedTuple):
 class Downloader:
     def __init__(self, store: Store, indexes: Iterable[str]) -> None:
         self.store = store
-        self.session = requests.Session()
+        self.session = http.session()
         self.certificates = certificates()
         # uv leaves an index's login out of the URLs of its files.
         self.logins = {
@@ -51,45 +46,21 @@ class Downloader:
             if url.username
         }
 
-    def get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        parts = urlsplit(url)
-        for attempt in itertools.count():
-            response = self.session.get(
-                url,
-                headers={"Accept-Encoding": "identity", **headers},
-                auth=self.logins.get((parts.hostname, parts.port)),
-                stream=True,
-                timeout=index_timeout(),
-                verify=self.certificates or True,
-            )
-            if not _is_throttled(response):
-                break
-            response.close()
-            asked = retry.retry_after(response.headers.get("Retry-After", ""))
-            if not retry.wait(f"{parts.hostname} is throttling requests", attempt, asked):
-                raise Throttled(url)
-        response.raise_for_status()
-        return response
-
     def page(self, url: str) -> Page:
-        """A project's page. A missing page counts as empty."""
+        """Return a project's page. A missing page counts as empty."""
         if url.startswith("file:"):
-            path = Path(unquote(urlsplit(url).path), "index.html")
+            path = _local_path(url) / "index.html"
             return Page(url, html=path.read_text() if path.exists() else "")
-        for attempt in range(ATTEMPTS):
-            process.pause(attempt**2 / 4)
-            try:
-                with self.get(url, {"Accept": _PAGE_TYPES}) as response:
-                    if "json" in response.headers.get("Content-Type", ""):
-                        return Page(response.url, files=response.json().get("files", []))
-                    return Page(response.url, html=response.text)
-            except requests.RequestException as error:
-                if error.response is not None and error.response.status_code == 404:
+
+        def attempt() -> Page:
+            with self._get(url, {"Accept": _PAGE_TYPES}, expected_errors=(404,)) as response:
+                if not response.ok:
                     return Page(url)
-                failure = _failure(url, error)
-                if _is_silence(error):
-                    break
-        raise failure
+                if "json" in response.headers.get("Content-Type", ""):
+                    return Page(response.url, files=response.json().get("files", []))
+                return Page(response.url, html=response.text)
+
+        return retry.with_retries(attempt)
 
     def fetch(self, index_file: IndexFile) -> str:
         """Put a file into the store, and return its hash."""
@@ -99,59 +70,74 @@ class Downloader:
             with self.store.scratch() as scratch:
                 return self.store.admit(self._verified(index_file, scratch / "download"))
         except OSError as error:
-            if error.errno in NO_SPACE:
-                raise DiskFull(f"{index_file.file} in the store {self.store.root}") from None
+            self.store.raise_if_disk_full(error)
             raise
 
     def size(self, url: str) -> int | None:
-        """A file's size, if the server reports it."""
-        try:
-            with self.get(url, {}) as response:
-                length = response.headers.get("Content-Length", "")
-        except requests.exceptions.InvalidSchema:
+        """Return a file's size, if a server reports it."""
+        if urlsplit(url).scheme not in ("http", "https"):
             return None
-        except requests.RequestException as error:
-            raise _failure(url, error) from None
+        with self._get(url, {}) as response:
+            length = response.headers.get("Content-Length", "")
         return int(length) if length.isdecimal() else None
+
+    @contextmanager
+    def _get(
+        self, url: str, headers: Mapping[str, str], expected_errors: tuple[int, ...] = ()
+    ) -> Iterator[requests.Response]:
+        """Yield an answer whose body is still to be read. If that breaks off, raise `Retryable`."""
+        parts = urlsplit(url)
+        try:
+            response = self.session.get(
+                url,
+                headers={"Accept-Encoding": "identity", **headers},
+                auth=self.logins.get((parts.hostname, parts.port)),
+                stream=True,
+                timeout=retry.busy_silence_limit(),
+                verify=self.certificates or True,
+            )
+        except requests.RequestException as error:
+            raise _broken_connection(url, error).final() from None  # The session has retried.
+        with response:
+            if not response.ok and response.status_code not in expected_errors:
+                raise _refusal(url, response)
+            try:
+                yield response
+            except requests.RequestException as error:
+                raise _broken_connection(url, error) from None
 
     def _verified(self, index_file: IndexFile, path: Path) -> Path:
         """Download and check the hash. A mismatch is retried once."""
         for _ in range(2):
             path.unlink(missing_ok=True)
-            self._download(index_file.url, path)
-            if not index_file.sha256 or (found := hash_file(path)) == index_file.sha256:
+            retry.with_retries(partial(self._resume, index_file.url, path))
+            if not index_file.sha256 or (actual := hash_file(path)) == index_file.sha256:
                 return path
         raise CheckFailed(
-            f"SHA-256 mismatch for {index_file.file}: expected {index_file.sha256}, got {found}",
+            f"SHA-256 mismatch for {index_file.file}: expected {index_file.sha256}, got {actual}",
             "Nothing was stored. Find out why the index or its mirror differs.",
         )
 
-    def _download(self, url: str, path: Path) -> None:
-        for attempt in range(ATTEMPTS):
-            process.pause(attempt**2 / 4)
-            before = _size(path)
-            try:
-                return self._continue(url, path)
-            except FileNotFoundError:
-                raise MissingResource(f"cannot read {url}: there is no such file") from None
-            except requests.RequestException as error:
-                failure = _failure(url, error)
-                if _is_silence(error) and _size(path) <= before:
-                    break
-        raise failure
-
-    def _continue(self, url: str, path: Path) -> None:
+    def _resume(self, url: str, path: Path) -> None:
+        """Download what a file still lacks."""
         if url.startswith("file:"):
-            shutil.copyfile(unquote(urlsplit(url).path), path)
+            if not _local_path(url).exists():
+                raise MissingResource(f"cannot read {url}: there is no such file")
+            shutil.copyfile(_local_path(url), path)
             return
-        have = _size(path)
-        with (
-            self.get(url, {"Range": f"bytes={have}-"} if have else {}) as response,
-            path.open("ab" if response.status_code == 206 else "wb") as file,
-        ):
-            for block in response.iter_content(1 << 18):
-                process.check_interrupt()
-                file.write(block)
+        start = _size(path)
+        try:
+            with (
+                self._get(url, {"Range": f"bytes={start}-"} if start else {}) as response,
+                path.open("ab" if response.status_code == 206 else "wb") as file,
+            ):
+                for block in response.iter_content(1 << 18):
+                    process.check_interrupt()
+                    file.write(block)
+        except Retryable as error:
+            if _size(path) > start:  # A server that fell silent halfway is worth another attempt.
+                error.fault = Fault.CUT_SHORT
+            raise
 
     def open(self, index_file: IndexFile) -> io.BufferedIOBase | io.RawIOBase:
         """Open a file for random access. A large one is read with range requests if possible."""
@@ -166,20 +152,14 @@ class Downloader:
         return self.store.path(self.fetch(index_file)).open("rb")
 
     def part(self, url: str, start: int, end: int) -> bytes | None:
-        """A byte range, or None if the server does not support range requests."""
-        for attempt in range(ATTEMPTS):
-            process.pause(attempt**2 / 4)
-            try:
-                with self.get(url, {"Range": f"bytes={start}-{end - 1}"}) as response:
-                    is_part = response.status_code == 206 and len(response.content) == end - start
-                    return response.content if is_part else None
-            except requests.RequestException as error:
-                if error.response is not None and error.response.status_code in _NO_RANGES:
-                    return None
-                failure = _failure(url, error)
-                if _is_silence(error):
-                    break
-        raise failure
+        """Return a byte range, or None if the server does not support range requests."""
+
+        def attempt() -> bytes | None:
+            with self._get(url, {"Range": f"bytes={start}-{end - 1}"}, _NO_RANGES) as response:
+                is_part = response.status_code == 206 and len(response.content) == end - start
+                return response.content if is_part else None
+
+        return retry.with_retries(attempt)
 
 
 class _Ranges(io.RawIOBase):
@@ -225,27 +205,25 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _is_throttled(response: requests.Response) -> bool:
-    return response.status_code == 429 or (not response.ok and "Retry-After" in response.headers)
+def _local_path(url: str) -> Path:
+    return Path(unquote(urlsplit(url).path))
 
 
-def _is_silence(error: requests.RequestException) -> bool:
-    """In the middle of a body, requests reports a timeout as a broken connection."""
-    return isinstance(error, requests.Timeout) or isinstance(error.__context__, ReadTimeoutError)
+def _refusal(url: str, response: requests.Response) -> MissingResource:
+    message = f"cannot download {url}: it answers {response.status_code} {response.reason}"
+    fault, retry_after = http.fault_of_answer(response.status_code, response.headers)
+    if fault:
+        return file_server(url).failure(message, fault, retry_after).final()
+    if response.status_code in (401, 403):
+        return MissingResource(message, "Check your login for that server.")
+    return MissingResource(message, "If the file is gone from there, load a bundle that has it.")
 
 
-def _failure(url: str, error: requests.RequestException) -> MissingResource:
+def _broken_connection(url: str, error: requests.RequestException) -> Retryable:
+    fault = http.fault_of_error(error)
     cause = str(error).rpartition("] ")[2].strip("\"')")
-    advice = "Check the network, and try again."
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        cause = f"it answers {error.response.status_code} {error.response.reason}"
-        if error.response.status_code in (401, 403):
-            advice = "Check your login for that server."
-        elif error.response.status_code in (404, 410):
-            advice = "If the file is gone from there, load a bundle that has it."
-    elif isinstance(error, requests.exceptions.ChunkedEncodingError):
-        cause = "the download was truncated"
-    elif _is_silence(error):
-        cause = f"timed out after {index_timeout():g} s"
-        advice = SLOW_INDEX
-    return MissingResource(f"cannot download {url}: {cause}", advice)
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        fault, cause = Fault.CUT_SHORT, "the download was truncated"
+    elif fault is Fault.SILENT:
+        cause = f"timed out after {retry.busy_silence_limit()} s"
+    return file_server(url).failure(f"cannot download {url}: {cause}", fault)

@@ -20,11 +20,18 @@ from imgbuild.store.store import Store
 RAW_ATTRIBUTES = (
     "* -text -ident -filter -working-tree-encoding -export-ignore -export-subst !merge\n"
 )
-_OF_THE_MACHINE = re.compile(
+_MACHINE_FAULT = re.compile(
     r"^(fatal|error): .*(Permission denied|insufficient permission|Read-only file system"
     r"|Input/output error|File too large|Too many open files|Cannot allocate memory).*",
     re.MULTILINE,
 )
+# Git only complains of such an index, and then behaves as if the pack's objects were missing.
+_BAD_PACK_INDEX = re.compile(r"^error: .*objects/pack/pack-\w+\.idx.*", re.MULTILINE)
+_REPOSITORY_FILES = {
+    "config": "[core]\n\tbare = true\n[gc]\n\tauto = 0\n",
+    "info/attributes": RAW_ATTRIBUTES,
+    "HEAD": "ref: refs/heads/none\n",  # Last, since git knows a repository by it.
+}
 _NOBODY = {"NAME": "imgbuild", "EMAIL": "", "DATE": "315532800 +0000"}
 _NEUTRAL = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -40,14 +47,13 @@ def neutral_environment() -> dict[str, str]:
 
 
 def make_repository(path: Path) -> None:
-    """A bare repository with no hooks. HEAD comes last, since git knows a repository by it."""
-    if (path / "HEAD").exists():
-        return
+    """Make a bare repository with no hooks, or repair the files that make a folder one."""
     for folder in ("objects/pack", "refs"):
         (path / folder).mkdir(parents=True, exist_ok=True)
-    write(path / "config", "[core]\n\tbare = true\n[gc]\n\tauto = 0\n")
-    write(path / "info/attributes", RAW_ATTRIBUTES)
-    write(path / "HEAD", "ref: refs/heads/none\n")
+    for name, content in _REPOSITORY_FILES.items():
+        file = path / name
+        if not file.exists() or file.read_bytes() != content.encode():
+            write(file, content)
 
 
 class Objects:
@@ -66,6 +72,20 @@ class Objects:
         stdout: process.Stream = process.PIPE,
         cwd: Path | None = None,
     ) -> process.Result:
+        """Run git on the store. A failure is returned, unless the machine or store is at fault."""
+        result = self._run(*arguments, feed=feed, env=env, stdout=stdout, cwd=cwd)
+        if complaint := _BAD_PACK_INDEX.search(result.err):
+            raise self.damaged(complaint[0])
+        return result
+
+    def _run(
+        self,
+        *arguments: str | Path,
+        feed: bytes | None = None,
+        env: Mapping[str, str] = {},
+        stdout: process.Stream = process.PIPE,
+        cwd: Path | None = None,
+    ) -> process.Result:
         env = {**neutral_environment(), "GIT_DIR": str(self.path), **env}
         command = ["git", *arguments]
         result = process.run(command, env=env, feed=feed, stdout=stdout, cwd=cwd or self.path)
@@ -73,13 +93,12 @@ class Objects:
         return result
 
     def _raise_if_machine_failed(self, status: int, output: str) -> None:
-        """Raise for a full disk or the like, so that it is not taken for a corrupt or missing
-        object."""
+        """Raise for a full disk or the like, so that it is not taken for a damaged object."""
         self.store.raise_if_disk_full(output)
         if status < 0:
             process.check_interrupt()
             raise MissingResource(f"git was stopped by a signal: {signal.strsignal(-status)}")
-        if status and (cause := _OF_THE_MACHINE.search(output)):
+        if status and (cause := _MACHINE_FAULT.search(output)):
             raise MissingResource(f"git cannot use {self.path}: {cause[0]}")
 
     def git(
@@ -100,7 +119,7 @@ class Objects:
         return self.attempt("rev-parse", "--verify", "--quiet", revision).text or None
 
     def has(self, commit_or_tree: str) -> bool:
-        """Whether the store has a commit or tree with all its files."""
+        """Return whether the store has a commit or tree with all its files."""
         return self.attempt("rev-list", "--objects", "--quiet", f"{commit_or_tree}^{{tree}}").ok
 
     def has_history(self, commit: str) -> bool:
@@ -110,11 +129,11 @@ class Objects:
         return self.attempt("merge-base", "--is-ancestor", older, newer).ok
 
     def count(self, newer: str, older: str) -> int:
-        """The commits that `newer` has and `older` lacks."""
+        """Count the commits that `newer` has and `older` lacks."""
         return int(self.git("rev-list", "--count", f"{older}..{newer}").text)
 
     def edited(self, older: str, newer: str) -> set[str] | None:
-        """The files that differ between two commits. None if one is added or deleted."""
+        """Return the files that differ between two commits. None if one is added or deleted."""
         listed = self.git("diff-tree", "-r", "--name-status", "-z", older, newer).out
         fields = os.fsdecode(listed).split("\0")[:-1]
         return set(fields[1::2]) if set(fields[::2]) <= {"M"} else None
@@ -139,7 +158,7 @@ class Objects:
         return self.git("hash-object", "-w", "--stdin", feed=content).text
 
     def commit(self, tree: str, *parents: str) -> str:
-        """A commit whose hash depends on its tree and parents alone."""
+        """Make a commit whose hash depends on its tree and parents alone."""
         options = [option for parent in parents for option in ("-p", parent)]
         return self.git("commit-tree", "-m", "imgbuild", *options, tree).text
 
@@ -154,8 +173,8 @@ class Objects:
         with pack.open("rb") as file:
             env = neutral_environment() | {"GIT_DIR": str(self.path)}
             with process.spawn(["git", "index-pack", "--stdin"], env=env, stdin=file) as child:
-                _, said = child.communicate()
-        self._raise_if_machine_failed(child.returncode, said.decode(errors="replace"))
+                _, errors = child.communicate()
+        self._raise_if_machine_failed(child.returncode, errors.decode(errors="replace"))
         return child.returncode == 0
 
     def export(self, commit: str, repository: Path) -> None:
@@ -172,24 +191,30 @@ class Objects:
 
     def damaged(self, how: str) -> Damaged:
         message = f"the git objects in {self.path} cannot be used: {how}"
-        return Damaged(message, self._discard_damage)
+        return Damaged(message, self._repair)
 
     def corrupt_files(self) -> Iterator[Path]:
         """Read every object, and yield the files that do not match their hashes."""
         for pack in self.path.glob("objects/pack/*.pack"):
-            if not self.attempt("verify-pack", pack).ok:
+            if not self._run("verify-pack", pack).ok:
                 yield from pack.parent.glob(f"{pack.stem}.*")
         for loose in self.path.glob(f"objects/??/{'?' * 38}"):
             try:
-                found = hashlib.sha1(zlib.decompress(loose.read_bytes())).hexdigest()
+                actual = hashlib.sha1(zlib.decompress(loose.read_bytes())).hexdigest()
             except zlib.error:
-                found = ""
-            if found != loose.parent.name + loose.name:
+                actual = ""
+            if actual != loose.parent.name + loose.name:
                 yield loose
 
-    def _discard_damage(self) -> None:
-        for file in list(self.corrupt_files()):
+    def _repair(self) -> None:
+        """Delete the corrupt files. A whole pack may be the last copy, and gets a new index."""
+        corrupt = list(self.corrupt_files())
+        packs = [file for file in corrupt if file.suffix == ".pack"]
+        for file in {*corrupt} - {*packs}:
             file.unlink(missing_ok=True)
+        for pack in packs:
+            if not self._run("index-pack", pack).ok:
+                pack.unlink(missing_ok=True)
         # Their refs would tell servers that we still have the deleted objects.
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path / "servers")

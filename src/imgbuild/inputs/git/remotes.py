@@ -37,11 +37,11 @@ class Remotes:
     def fetch_history(
         self, url: str, commit: str, hint: str | None = None, *, beyond: str | None = None
     ) -> None:
-        """`beyond` is a related commit. If its history is here, that is not fetched again."""
+        """Get a commit's history, less that of the related commit `beyond` if that is here."""
         self._get(url, commit, hint, _EVERYTHING, self.objects.has_history, beyond)
 
     def resolve(self, url: str, ref: str, *, waits: bool = True) -> str:
-        """The commit that a branch, a tag or a short hash stands for today."""
+        """Return the commit that a branch, a tag or a short hash stands for today."""
         names = [ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"]
         refs = self._refs(url, *names, f"refs/tags/{ref}^{{}}", f"{ref}^{{}}", waits=waits)
         for name in names:
@@ -52,28 +52,30 @@ class Remotes:
         raise CheckFailed(f"{url} has no branch or tag '{ref}'", "Correct it, or pin a commit.")
 
     def expand(self, url: str, short: str) -> str | None:
-        """The full hash of a commit in the store, at the tip of a ref, or on a branch or tag."""
+        """Return the full hash of a commit in the store, at a ref's tip, or on a branch or tag."""
         if not re.fullmatch(r"[0-9a-f]{4,40}", short):
             return None
         if len(short) == 40:
             self.fetch(url, short)
         if stored := self.objects.parse(f"{short}^{{commit}}"):
             return stored
-        found = {commit for commit in self._refs(url).values() if commit.startswith(short)}
-        found = found or {commit for commit in self._commits(url) if commit.startswith(short)}
-        if len(found) > 1:
-            message = f"{short} is ambiguous in {url}: {', '.join(sorted(found))}"
+        matches = {commit for commit in self._refs(url).values() if commit.startswith(short)}
+        matches = matches or {commit for commit in self._commits(url) if commit.startswith(short)}
+        if len(matches) > 1:
+            message = f"{short} is ambiguous in {url}: {', '.join(sorted(matches))}"
             raise CheckFailed(message, "Write all 40 digits.")
-        return next(iter(found), None)
+        return next(iter(matches), None)
 
     def _refs(self, url: str, *patterns: str, waits: bool = True) -> dict[str, str]:
-        """The commit of each ref. An annotated tag is listed again, as what it points to."""
+        """Return the commit of each ref. For an annotated tag, it is the one that it points to."""
         arguments = ["ls-remote", "--", url, *patterns]
-        reply = self.transport.talk(url, arguments, self._in(self._repository(url)), waits=waits)
+        reply = self.transport.talk(
+            url, arguments, self._environment_for(self._repository(url)), waits=waits
+        )
         return {line[41:].removesuffix("^{}"): line[:40] for line in reply.text.splitlines()}
 
     def _commits(self, url: str) -> list[str]:
-        """Those of the branches and tags. They come without files, so the store keeps none."""
+        """Return the commits of all branches and tags. They are fetched without files."""
         with self.objects.store.scratch() as scratch, events.step(f"list commits of {_name(url)}"):
             make_repository(scratch)
             env = {"GIT_DIR": str(scratch)}
@@ -106,30 +108,30 @@ class Remotes:
             if "not our ref" in reply.err and self._gives_any_commit(url):
                 raise CheckFailed(f"{url} has no commit {commit}", advice)
             # Not every server allows fetching by hash. Only the pinned commit is used in any case.
-            for ask in _wider(commit, hint, depth):
+            for wider_fetch in _wider(commit, hint, depth):
                 if arrived(commit):
                     return
-                self._fetch(url, repository, *ask)
+                self._fetch(url, repository, *wider_fetch)
             if not arrived(commit):
                 advice += " If it is on a pull request or another ref, name that as 'ref'."
                 raise CheckFailed(f"{url} has no commit {commit} on a branch or tag", advice)
 
     def _gives_any_commit(self, url: str) -> bool:
-        env = self._in(self._repository(url)) | {"GIT_TRACE_PACKET": "2"}
+        env = self._environment_for(self._repository(url)) | {"GIT_TRACE_PACKET": "2"}
         reply = self.transport.talk(url, ["ls-remote", "--heads", "--", url], env)
         return bool(_GIVES_ANY_COMMIT.search(reply.trace))
 
     def _fetch(self, url: str, repository: Path, depth: str, *refspecs: str) -> Reply:
         for stale in repository.rglob("*.lock"):  # Left by a run that was killed.
             stale.unlink()
-        env = self._in(repository)
+        env = self._environment_for(repository)
         reply = self.transport.talk(url, [*_FETCH, depth, "--", url, *refspecs], env)
         if "does not support shallow" in reply.err:
             return self.transport.talk(url, [*_FETCH, "--", url, *refspecs], env)
         return reply
 
     def _repository(self, url: str, beyond: str | None = None) -> Path:
-        """Each server has its own refs and shallow marks, so that fetches run in parallel.
+        """Return the repository to fetch into. Each server has one, so fetches run in parallel.
 
         A ref tells the server what we have, but a shallow mark would hide the history below it.
         So what is fetched beyond a known history goes through a second one, which has no marks.
@@ -141,13 +143,13 @@ class Remotes:
         make_repository(path)
         return path
 
-    def _in(self, repository: Path) -> dict[str, str]:
+    def _environment_for(self, repository: Path) -> dict[str, str]:
         objects = self.objects.path / "objects"
         return {"GIT_DIR": str(repository), "GIT_OBJECT_DIRECTORY": str(objects)}
 
 
 def _wider(commit: str, hint: str | None, depth: str) -> Iterator[tuple[str, ...]]:
-    """The depth and refspecs of each fetch that may hold a commit, the smallest first."""
+    """Yield the depth and refspecs of each fetch that may hold a commit, the smallest first."""
     if hint:
         for how_deep in dict.fromkeys((depth, _EVERYTHING)):
             yield how_deep, f"+{hint}:refs/hints/{commit}"

@@ -11,10 +11,8 @@ from urllib.parse import urlsplit
 from imgbuild.core import process, retry
 from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed, Error, MissingResource, Offline
+from imgbuild.core.retry import Fault, Retryable, Service
 from imgbuild.inputs.git.objects import Objects
-
-ATTEMPTS = 3
-_ATTEMPTS_WITHOUT_LOGIN = 4
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -37,7 +35,6 @@ _REFUSED = re.compile(
     r"|does not support shallow|bad object|Cannot obtain needed object|Unable to find"
     r"|want \w+ not valid"
 )
-_THROTTLED = re.compile("(?i)temporarily limiting|rate limit|too many requests")
 _NO_CREDENTIALS = re.compile("could not read (Username|Password)")
 _WRONG_CREDENTIALS = re.compile("Authentication failed|Permission denied")
 _NO_REPOSITORY = re.compile(
@@ -60,13 +57,12 @@ class Reply:
     text: str
     err: str
     trace: str
-    timed_out: bool
 
     @classmethod
     def of(cls, result: process.Result) -> "Reply":
         trace = "\n".join(_TRACE_LINE.findall(result.err))
         err = _TRACE_LINE.sub("", result.err).strip()
-        return cls(result.ok, result.text, err, trace, result.timed_out)
+        return cls(result.ok, result.text, err, trace)
 
     @property
     def own_err(self) -> str:
@@ -82,17 +78,17 @@ class Reply:
 
     @property
     def retry_after(self) -> float:
-        headers = re.findall(r"(?i)Recv header: retry-after: *(.*)", self.trace)
-        return retry.retry_after(headers[-1].strip()) if headers else 0
+        return retry.retry_after_in(self.trace)
 
     @property
     def is_throttled(self) -> bool:
         statuses = re.findall(r"Recv header: HTTP/\S+ (\d+)", self.trace)
-        return bool("429" in statuses or self.retry_after or _THROTTLED.search(self.cause))
+        says_so = retry.fault_in(self.cause) is Fault.THROTTLED
+        return bool("429" in statuses or self.retry_after or says_so)
 
     @property
     def wants_login(self) -> bool:
-        """GitHub says so for a private repository, a missing one, and a public one under load."""
+        """GitHub wants one for a private or missing repository, and a public one under load."""
         return bool(_NO_CREDENTIALS.search(self.err))
 
 
@@ -101,7 +97,7 @@ class Transport:
     objects: Objects
     workspace: Path
     offline: bool
-    out_of_retries: set[str] = field(default_factory=set)
+    given_up: set[str] = field(default_factory=set)
     """Servers and URLs whose retries ran out. From then on they get only one attempt."""
 
     def talk(
@@ -110,9 +106,9 @@ class Transport:
         """Return the server's reply, even a refusal. Raise if there is none."""
         if self.offline:
             raise Offline(f"the store is missing objects from {url}")
-        attempt = 0
         login: dict[str, str] = {}
-        while True:
+
+        def attempt() -> Reply:
             reply = self._run(arguments, {**env, **login})
             if reply.ok:
                 return reply
@@ -123,32 +119,15 @@ class Transport:
             if _REFUSED.search(reply.err) and _SERVER_GAVE_UP not in reply.err:
                 return reply
             if reply.is_throttled and not login:
-                login = self._login(url, reply)
+                login.update(self._login(url, reply))
                 if login and not reply.retry_after:
-                    continue
-            if not self._wait(url, reply, attempt, waits=waits):
-                raise _failure(url, reply)
-            attempt += 1
+                    return attempt()
+            raise _failure(url, reply)
 
-    def _wait(self, url: str, reply: Reply, attempt: int, *, waits: bool) -> bool:
-        """Wait for the next attempt. False if there is to be none."""
-        if reply.is_throttled or reply.wants_login:
-            who = _server(url) if reply.is_throttled else redact(url)
-            why = "is throttling requests" if reply.is_throttled else "wants a login"
-            is_last = not reply.is_throttled and attempt + 1 >= _ATTEMPTS_WITHOUT_LOGIN
-            goes_on = waits and not is_last and who not in self.out_of_retries
-            if goes_on and retry.wait(f"{who} {why}", attempt, reply.retry_after):
-                return True
-            self.out_of_retries.add(who)
-            return False
-        is_final = _WRONG_CREDENTIALS.search(reply.err) or _NO_REPOSITORY.search(reply.err)
-        if is_final or reply.timed_out or attempt + 1 >= ATTEMPTS:
-            return False
-        process.pause((attempt + 1) / 2)
-        return True
+        return retry.with_retries(attempt, self.given_up) if waits else attempt()
 
     def _login(self, url: str, reply: Reply) -> dict[str, str]:
-        """Settings that send the user's login for this URL unasked.
+        """Return settings that make git send the user's login for this URL at once.
 
         Git sends one only after a 401, and a server that throttles a public repository sends none.
         """
@@ -163,7 +142,7 @@ class Transport:
             env=env,
             cwd=self.workspace,
             feed=f"url={url}\n".encode(),
-            timeout=process.network_timeout(),
+            timeout=retry.silence_limit(),
             detached=True,
         )
         if not result.ok:
@@ -182,7 +161,10 @@ class Transport:
         settings = [word for key, value in _SETTINGS.items() for word in ("-c", f"{key}={value}")]
         command = ["git", *settings, *arguments]
         env = {**_environment(), **_TRACING, **env}
-        return Reply.of(process.run_with_idle_timeout(command, env=env, cwd=self.workspace))
+        limit = retry.silence_limit()
+        return Reply.of(
+            process.run_until_silent(command, env=env, cwd=self.workspace, silence=limit)
+        )
 
 
 def _environment() -> dict[str, str]:
@@ -195,21 +177,24 @@ def _server(url: str) -> str:
 
 
 def _failure(url: str, reply: Reply) -> Error:
+    way_out = "use a mirror as the URL, or load a bundle"
     if reply.is_throttled:
-        when = f"in {reply.retry_after:.0f} s" if reply.retry_after else "later"
-        advice = f"Try again {when}, or authenticate: {_HOW_TO_LOG_IN}."
-        return MissingResource(f"{url} is throttling requests: {reply.cause}", advice)
+        server = Service(_server(url), way_out, f"authenticate: {_HOW_TO_LOG_IN}")
+        message = f"{url} is throttling requests: {reply.cause}"
+        return server.failure(message, Fault.THROTTLED, reply.retry_after)
     if reply.wants_login or _WRONG_CREDENTIALS.search(reply.err):
+        message = f"{url} requires authentication, or does not exist"
         advice = f"Check the URL, and authenticate: {_HOW_TO_LOG_IN}."
-        if reply.wants_login:
-            advice += " A public repository answers so too while anonymous fetches are throttled."
-        return MissingResource(f"{url} requires authentication, or does not exist", advice)
+        if not reply.wants_login:
+            return MissingResource(message, advice)
+        advice += " A public repository answers so too while anonymous fetches are throttled."
+        return Retryable(message, advice, redact(url), Fault.WANTS_LOGIN)
     if _NO_REPOSITORY.search(reply.err):
         return CheckFailed(f"there is no git repository at {url}", "Correct the URL.")
+    repository = Service(redact(url), way_out)
     if _BAD_OBJECTS.search(reply.err):
         first = re.search(r"(?:fatal|error): (.*)", reply.err)
         message = f"{url} cannot send its objects: {first[1].strip() if first else reply.cause}"
-        advice = "The fault is the server's. Try again later, use a mirror, or load a bundle."
-        return MissingResource(message, advice)
-    advice = "Check the network, or load a bundle made where there is one."
-    return MissingResource(f"cannot reach {url}: {reply.cause}", advice)
+        return repository.failure(message, Fault.SERVER_ERROR)
+    fault = retry.fault_in(reply.cause) or Fault.UNREACHABLE
+    return repository.failure(f"cannot reach {url}: {reply.cause}", fault)

@@ -15,7 +15,7 @@ from imgbuild.core.files import hash_file, replacing
 from imgbuild.core.hashing import sha256
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.store.records import Memo
-from imgbuild.store.store import is_sealed, seal
+from imgbuild.store.store import is_marked_intact, mark_intact
 
 FILE = "100644"
 EXECUTABLE = "100755"
@@ -228,9 +228,9 @@ def archive(objects: Objects, tree: str) -> Path:
     """
     store = objects.store
     path = store.root / "trees" / tree / f"{tree}.tar"
-    if not (is_sealed(path) and hash_file(path) == store.recall(_ARCHIVE_HASHES, tree)):
+    if not (is_marked_intact(path) and hash_file(path) == store.recall(_ARCHIVE_HASHES, tree)):
         with replacing(path) as file:
             objects.git("-c", "tar.umask=022", "archive", objects.commit(tree), stdout=file)
-        seal(path)
+        mark_intact(path)
         store.remember(_ARCHIVE_HASHES, tree, hash_file(path))
     return path.parent

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -99,7 +100,7 @@ def test_a_full_disk_is_named_while_locking(ws, index, tmp_path, stack, monkeypa
     index.wheel("big", "1.0", {"big.bin": os.urandom(300_000)}, requires=unused)
     wanting(ws, "big")
     said = ws.run("lock", "r1", code=3).err
-    assert "the disk is full" in said and str(small) in said
+    assert re.search(f"the disk of (the store )?{small}/\\S+ is full", said)
 
 
 @pytest.mark.no_savings

@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from imgbuild.core import display, events, process
+from imgbuild.core.disk import DiskFull
 from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.inputs.python.solving import contents, sdist
 from imgbuild.inputs.python.solving.contents import Summary
 from imgbuild.inputs.python.solving.limited import copy_pages, index_of
 from imgbuild.inputs.python.solving.target import Target
-from imgbuild.inputs.python.solving.uv import DiskFull, IndexFile, Resolver, Unsolvable
+from imgbuild.inputs.python.solving.uv import IndexFile, Resolver, Unsolvable
 from imgbuild.recipe.lock import FilePin
 from imgbuild.recipe.release import Release
 from imgbuild.store.records import Memo

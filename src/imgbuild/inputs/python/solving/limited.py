@@ -25,7 +25,7 @@ _ATTRIBUTES = ("requires-python", "upload-time", "size", "yanked", "core-metadat
 
 
 def copy_pages(index: Index, downloader: "Downloader") -> Path:
-    """The folder is always the same, so that uv keeps what it has read of the wheels."""
+    """Copy an index's pages, and return their folder. It never changes, so uv's cache is kept."""
     folder = downloader.store.root / _PAGES / digest(redact(index.url), index.packages)
     for name in index.packages or ():
         page = downloader.page(f"{index.url.rstrip('/')}/{name}/")
@@ -40,7 +40,7 @@ def copy_pages(index: Index, downloader: "Downloader") -> Path:
 
 
 def index_of(wheels: Mapping[str, FilePin], store: Store) -> tuple[Index, Path]:
-    """A local index of some wheels of the store, which serves their projects and no others."""
+    """Return a local index of some stored wheels, which serves their projects and no others."""
     files = store.lay_out([(pin.sha256, pin.file) for pin in wheels.values()])
     folder = store.root / _PAGES / files.name
     for name, pin in wheels.items():
@@ -51,7 +51,7 @@ def index_of(wheels: Mapping[str, FilePin], store: Store) -> tuple[Index, Path]:
 
 
 def _link(base: str, file: Mapping[str, Any]) -> str:
-    """uv reads a local index as HTML, and many indexes give upload times only as JSON."""
+    """Convert a file's JSON entry, which has its upload time, to the HTML that uv reads here."""
     sha256 = file["hashes"].get("sha256")
     url = urljoin(base, file["url"]).partition("#")[0] + (f"#sha256={sha256}" if sha256 else "")
     values = {key: file[key] for key in _ATTRIBUTES if file.get(key)}

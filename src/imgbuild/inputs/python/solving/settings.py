@@ -7,17 +7,14 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from imgbuild.core import process
 from imgbuild.core.files import can_write, user_folder
-
-SLOW_INDEX = "Check the network. For a slow index, raise IMGBUILD_NETWORK_TIMEOUT."
 
 # Only uv's network settings are passed on, since the release decides what is resolved.
 _TRANSPORT = re.compile("INDEX|HTTP|CACHE|TLS|CERT|KEYRING|INSECURE|FIND_LINKS|CONFIG")
 
 
 def uv_environment() -> dict[str, str]:
-    """uv ignores pip's settings, so pass it pip's index and certificates if it has none."""
+    """Return uv's environment. It gets pip's index and certificates, if it has none of its own."""
     env = {
         name: value
         for name, value in os.environ.items()
@@ -35,17 +32,12 @@ def uv_environment() -> dict[str, str]:
     return env | {"UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
 
 
-def index_timeout() -> float:
-    """The default is longer than for other servers: a mirror may fetch a file before it answers."""
-    return process.network_timeout() if os.environ.get("IMGBUILD_NETWORK_TIMEOUT") else 60
-
-
 def certificates() -> str | None:
     return os.environ.get("SSL_CERT_FILE") or _pip("cert")
 
 
 def index_urls() -> list[str]:
-    """Every index that the settings name, with its login."""
+    """Return every index that the settings name, with its login."""
     env = uv_environment()
     names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
     return [url for name in names for url in env.get(name, "").split()] + _uv_indexes()

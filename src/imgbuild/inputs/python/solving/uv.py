@@ -4,8 +4,6 @@ uv builds a source distribution to learn its requirements, which would run fetch
 machine. So it may use wheels only, except for projects whose requirements we state for it.
 """
 
-import errno
-import itertools
 import json
 import re
 import sys
@@ -19,9 +17,11 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from imgbuild.core import process, retry
-from imgbuild.core.errors import CheckFailed, Error, MissingResource, Offline
-from imgbuild.inputs.python.solving.settings import SLOW_INDEX, index_timeout, uv_environment
+from imgbuild.core import disk, process, retry
+from imgbuild.core.display import redact
+from imgbuild.core.errors import CheckFailed, Error, Offline
+from imgbuild.core.retry import Fault, Retryable, Service
+from imgbuild.inputs.python.solving.settings import uv_environment
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.recipe.release import Index
 from imgbuild.store.store import Store
@@ -29,28 +29,18 @@ from imgbuild.store.store import Store
 Stated = Mapping[str, Mapping[str, list[str]]]
 """The requirements of source distributions, by project and version."""
 
-NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
-_ATTEMPTS = 4
 _UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Request failed")
 _LIST = re.compile(r"(?:one|all) of:((?:\n[^\s{]+(?:\{.*\}\S*)?$)+)(\n(?=[a-z]))?", re.MULTILINE)
-_SILENT = re.compile(r"timed out|timeout")
-_THROTTLED = "429 Too Many Requests"
 
 
 class Unsolvable(CheckFailed):
     """No versions satisfy the requirements. The message is uv's explanation."""
 
 
-class DiskFull(MissingResource):
-    def __init__(self, place: str) -> None:
-        advice = "Free disk space, for example with 'imgbuild gc', and run it again."
-        super().__init__(f"the disk is full: no space left for {place}", advice)
-
-
-class Throttled(MissingResource):
-    def __init__(self, url: str) -> None:
-        advice = "Try again later, or put a login for the index in its URL or in ~/.netrc."
-        super().__init__(f"{url} is throttling requests", advice)
+def file_server(url: str) -> Service:
+    """Return the package index or other file server that a URL is on."""
+    login = "put a login for it in its URL or in ~/.netrc"
+    return Service(urlsplit(redact(url)).netloc or url, "use a mirror, or load a bundle", login)
 
 
 @dataclass(frozen=True)
@@ -120,14 +110,14 @@ class Resolver:
         return index_files
 
     def origins(self, versions: Mapping[str, str]) -> dict[str, str]:
-        """The URL of the index that each comes from, without its login."""
+        """Return the URL of the index that each package comes from, without its login."""
         lists = {"requirements.txt": [f"{name}==={version}" for name, version in versions.items()]}
         stated: Stated = {name: {} for name in versions}
         output = self._compile(["--no-deps", "--emit-index-annotation"], lists, stated)
         return dict(re.findall(r"^([\w.-]+)==.*\n +# from (\S+)", output, re.MULTILINE))
 
     def _local_url(self, path: str) -> str:
-        """uv gives a file of a local index relative to the scratch folder that it ran in."""
+        """Return the URL of a local file, which uv gives relative to its scratch folder."""
         with self.store.scratch() as sibling:
             return (sibling / path).resolve().as_uri()
 
@@ -146,13 +136,10 @@ class Resolver:
             for name, lines in lists.items():
                 (folder / name).write_text("".join(f"{line}\n" for line in lines))
             (folder / "uv.toml").write_text(self._config(stated))
-            result = _run([*command, "--color=never"], folder)
-        if not result.ok:
-            raise _failure(result.err[max(result.err.find("error: "), 0) :])
-        return result.text
+            return retry.with_retries(lambda: _run([*command, "--color=never"], folder))
 
     def _config(self, stated: Stated) -> str:
-        """Each table is flat, and a JSON string or list of them is TOML too."""
+        """Return uv.toml. Its values are strings and lists of them, whose JSON is TOML too."""
         tables: list[tuple[str, dict[str, object]]] = []
         for number, index in sorted(enumerate(self.indexes), key=lambda pair: not pair[1].packages):
             table: dict[str, object] = {"name": f"release-{number}", "url": index.url}
@@ -174,51 +161,39 @@ class Resolver:
         )
 
 
-def _run(command: process.Command, folder: Path) -> process.Result:
-    """Run uv with our own retries, since uv's would multiply the timeout of a silent index."""
-    seconds = f"{index_timeout():.0f}"
+def _run(command: process.Command, folder: Path) -> str:
+    """Run uv once. Its own retries are off, since they would multiply the limit on silence."""
+    seconds = str(retry.busy_silence_limit())
     env = uv_environment()
-    attempts = 1 if "UV_HTTP_RETRIES" in env else _ATTEMPTS
     ours = {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": seconds, "UV_HTTP_CONNECT_TIMEOUT": seconds}
-    for attempt in itertools.count():
-        result = process.run(command, env=ours | env, cwd=folder)
-        may_pass = _UNREACHABLE.search(result.err) and not _SILENT.search(result.err)
-        if result.ok or not may_pass or _is_out_of_space(result.err):
-            break
-        if _THROTTLED in result.err:
-            if not retry.wait("a package index is throttling requests", attempt):
-                break
-        elif attempt + 1 >= attempts:
-            break
-        else:
-            process.pause((attempt + 1) ** 2 / 4)
-    return result
+    result = process.run(command, env=ours | env, cwd=folder)
+    if result.ok:
+        return result.text
+    failure = _failure(result.err[max(result.err.find("error: "), 0) :])
+    has_retried = "UV_HTTP_RETRIES" in env
+    if has_retried and isinstance(failure, Retryable) and failure.fault is not Fault.THROTTLED:
+        raise failure.final()
+    raise failure
 
 
-def _is_out_of_space(said: str) -> bool:
-    return any(f"(os error {number})" in said for number in NO_SPACE)
-
-
-def _failure(said: str) -> Error:
-    causes = re.findall(r"^\s*cause: (.*)", said, re.MULTILINE) or [said]
-    if _is_out_of_space(said):
-        paths = re.findall(r"[`\"\s](/[^\s`\":]+)", said)
-        return DiskFull(paths[-1] if paths else "uv's cache")
-    if "No solution found" in said:
-        reasoning = re.sub(r"\n\s*", "\n", said.partition("cause: ")[2] or said)
+def _failure(output: str) -> Error:
+    if disk.is_full(output):
+        paths = re.findall(r"[`\"\s](/[^\s`\":]+)", output)
+        return disk.DiskFull(paths[-1] if paths else "uv's cache")
+    if "No solution found" in output:
+        reasoning = re.sub(r"\n\s*", "\n", output.partition("cause: ")[2] or output)
         return Unsolvable(_LIST.sub(_on_one_line, reasoning))
-    if _UNREACHABLE.search(said):
-        url = next(iter(re.findall(r"https?://[^\s`)]+", said)), "the index")
-        if _THROTTLED in said:
-            return Throttled(url)
-        if _SILENT.search(said):
-            return MissingResource(f"cannot reach {url}: it timed out", SLOW_INDEX)
-        return MissingResource(f"cannot reach {url}: {causes[-1]}", "Check the network.")
-    return CheckFailed(f"uv cannot resolve the packages: {said.removeprefix('error: ')}")
+    if _UNREACHABLE.search(output):
+        url = next(iter(re.findall(r"https?://[^\s`)]+", output)), "the index")
+        causes = re.findall(r"^\s*cause: (.*)", output, re.MULTILINE) or [output]
+        fault = retry.fault_in(output) or Fault.UNREACHABLE
+        cause = "it timed out" if fault is Fault.SILENT else causes[-1]
+        return file_server(url).failure(f"cannot reach {url}: {cause}", fault)
+    return CheckFailed(f"uv cannot resolve the packages: {output.removeprefix('error: ')}")
 
 
 def _on_one_line(match: re.Match[str]) -> str:
-    """uv lists the ranges of one package a line each. `a<1|>2` keeps a statement in one piece."""
+    """Join the version ranges of one package, which uv lists a line each, as in `a<1|>2`."""
     first, *others = match[1].strip().split("\n")
     ranges = (re.sub(r"^[\w.-]+(\[.*\])?(\{.*\})?", "", other) for other in others)
     return "|".join([first, *ranges]) + (" " if match[2] else "")
