@@ -34,7 +34,7 @@ _WANTS_A_GPU = re.compile(
 
 def check(image: Image) -> str:
     imported: list[str] = []
-    waiting = []
+    need_a_gpu = []
     problems = []
     for module, outcome in _outcomes(image, _wanted(image)):
         if "errors" not in outcome:
@@ -42,11 +42,13 @@ def check(image: Image) -> str:
         elif problem := _problem(image, module, outcome):
             problems.append(f"{module.name}: {problem}\n-> {Doubt('import', module.name).advice}")
         else:
-            waiting.append(module.name)
+            need_a_gpu.append(module.name)
     fail_on(problems)
     print("imported:", *imported)
     summary = f"{len(imported)} module{'' if len(imported) == 1 else 's'} imported"
-    return f"{summary}; stopped for want of a GPU: {', '.join(waiting)}" if waiting else summary
+    if need_a_gpu:
+        summary += f"; stopped for want of a GPU: {', '.join(need_a_gpu)}"
+    return summary
 
 
 def _wanted(image: Image) -> list[Module]:
@@ -71,7 +73,10 @@ def _wanted(image: Image) -> list[Module]:
 
 
 def _outcomes(image: Image, wanted: list[Module]) -> Iterator[tuple[Module, dict[str, Any]]]:
-    """A large package takes seconds to import, so that is done once for all of its modules."""
+    """Import each module, and yield it with the report of gates/lib/importer.py.
+
+    A large package takes seconds to import, so that is done once for all of its modules.
+    """
     inside: dict[Module, list[Module]] = defaultdict(list)
     for module in wanted:
         package = next((one for one in inside if module.name.startswith(f"{one.name}.")), None)
@@ -103,13 +108,13 @@ def _import(image: Image, module: Module, further: list[Module]) -> dict[str, An
 
 
 def _extends_torch(module: Module) -> bool:
-    """Such an extension is always imported after torch, which loads its libraries."""
+    """Return whether an extension links to torch, which must then be imported first."""
     linkage = binaries.linkage(module.path) if module.path.suffix == ".so" else None
     return bool(linkage and any(n.startswith(("libtorch", "libc10")) for n in linkage.needed))
 
 
 def _problem(image: Image, module: Module, outcome: dict[str, Any]) -> str | None:
-    """None if the import would have gone on with a GPU."""
+    """Return why an import failed, or None if it only stopped because there is no GPU."""
     error = str(outcome["errors"][0])
     if image.has_gpu or "libraries" not in outcome:
         return error

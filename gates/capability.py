@@ -7,7 +7,7 @@ from imgbuild.cuda.arch import Arch
 
 def check(image: Image) -> str:
     gpu = Driver().describe()
-    found = Arch.parse(gpu["capability"])
-    if not image.arch.is_meant_for(found):
-        raise Failed(f"the image is for {image.arch}, and the {gpu['name']} is {found}")
-    return f"{gpu['name']}, {found}, driver {gpu['driver']}"
+    actual = Arch.parse(gpu["capability"])
+    if not image.arch.is_meant_for(actual):
+        raise Failed(f"the image is for {image.arch}, and the {gpu['name']} is {actual}")
+    return f"{gpu['name']}, {actual}, driver {gpu['driver']}"

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gates.lib import changes, records, shipped
+from gates.lib.cores import on_all_cores
 from gates.lib.probe import RECORDS, Image, fail_on
 from gates.lib.requirements import unmet
 from gates.lib.wheels import normal
@@ -28,7 +29,7 @@ def check(image: Image) -> str:
     versions |= {package["name"]: package.get("version") for package in ours.values()}
     # Where a project is installed twice, Python uses the first.
     projects = reversed([*metadata.distributions()])
-    installed = {normal(found.metadata["Name"] or ""): found for found in projects}
+    installed = {normal(project.metadata["Name"] or ""): project for project in projects}
 
     problems = list(_version_problems(versions, installed))
     if json.loads((RECORDS / "lock.json").read_text()) != image.lock:
@@ -49,11 +50,11 @@ def check(image: Image) -> str:
     present = versions.keys() & installed.keys()
     recorded = [entry for name in present for entry in records.entries(name, installed[name])]
     own = image.lock.get("files", {})
+    changed = overlaid | changes.overwritten()
+    advice = "; 'files' replaces it, where 'python.patches' should"
     problems += sorted(
-        problem + ("; 'files' replaces it, where 'python.patches' should" if path in own else "")
-        for (_, path, _), problem in records.problems(
-            e for e in recorded if e.path not in overlaid and e.path not in changes.overwritten()
-        )
+        problem + (advice if entry.path in own else "")
+        for entry, problem in records.problems(one for one in recorded if one.path not in changed)
     )
     unrecorded = makers.keys() - {entry.path for entry in recorded} - overlaid
     problems += sorted(f"{p} of {makers[p]} is missing" for p in unrecorded if _is_missing(p))
@@ -64,7 +65,7 @@ def check(image: Image) -> str:
 
 
 def _is_missing(path: str) -> bool:
-    """A file in a folder that the image's user cannot read does not count as missing."""
+    """Return whether a file is missing. One that the image's user cannot reach is not."""
     try:
         os.lstat(path)
     except OSError as error:
@@ -79,26 +80,26 @@ def _version_problems(versions: dict[str, str | None], installed: dict[str, Any]
     for name, version in sorted(versions.items()):
         if name not in installed:
             yield f"{name} is not installed"
-        elif version and plain(installed[name].version) != plain(version):
-            yield f"{name} is {installed[name].version}, and the lock has {version}"
+        elif version and plain(actual := installed[name].version) != plain(version):
+            yield f"{name} is {actual}, and the lock has {version}"
         elif not installed[name].read_text("RECORD"):
             yield f"{name} has no RECORD of its files"
 
 
 def _shadowed(name: str, project: metadata.Distribution) -> Iterator[str]:
-    """An earlier folder on the image's path, as from PYTHONPATH, may hold a module of that name."""
+    """Yield a problem for each module that an earlier folder on Python's path hides."""
     site = Path(str(project.locate_file("")))
     top_level = re.compile(rf"{re.escape(str(site))}/([^/]+)(/__init__)?\.py")
     for _, path, _ in records.entries(name, project):
         if top := top_level.fullmatch(path):
-            spec = PathFinder.find_spec(top[1], [f for f in sys.path if not _is_ours(f)])
+            folders = [folder for folder in sys.path if not _came_with_the_probes(folder)]
+            spec = PathFinder.find_spec(top[1], folders)
             origin = Path(spec.origin).resolve() if spec and spec.origin else Path(path)
             if not origin.is_relative_to(site.resolve()):
                 yield f"'import {top[1]}' gives {origin}, and not our {path}"
 
 
-def _is_ours(folder: str) -> bool:
-    """Whether it came with the probes."""
+def _came_with_the_probes(folder: str) -> bool:
     return Path(folder).is_relative_to(Path(__file__).parents[1])
 
 
@@ -109,9 +110,13 @@ def _tree_problems(source: str, locked_digest: str) -> Iterator[str]:
     if hashlib.sha256(os.fsencode(lines)).hexdigest() != locked_digest:
         yield f"the files of {source} are not those of the locked tree"
     replaced = set(listing.get("replaced", ()))
+    tracked = {}
     for name, blob in listing["tracked"].items():
         folder = next(folder for folder in listing["folders"] if name.startswith(f"{folder}/"))
         installed = f"{SITE}/{folder.rpartition('/')[2]}{name.removeprefix(folder)}"
-        is_kept = name not in replaced and installed not in changes.overwritten()
-        if is_kept and changes.blob(installed) != blob:
+        if name not in replaced and installed not in changes.overwritten():
+            tracked[name] = installed, blob
+    blobs = on_all_cores(changes.blob, [installed for installed, _ in tracked.values()])
+    for (name, (installed, expected)), actual in zip(tracked.items(), blobs, strict=True):
+        if actual != expected:
             yield f"{installed} is not the {name} of the locked tree"

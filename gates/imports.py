@@ -20,7 +20,7 @@ from gates.lib.probe import Failed, Image, fail_on
 def check(image: Image, modules: list[str], extensions: list[str] = []) -> str:
     """`module:function()` calls the function, for one that prepares the imports after it."""
     modules = [*modules, *(name for source in extensions for name in _extensions(image, source))]
-    _hide_our_own()
+    _unload_our_packages()
     _start_in(image.workdir)
     problems = []
     for entry in modules:
@@ -48,13 +48,13 @@ def _extensions(image: Image, owner: str) -> list[str]:
 
 
 def _is_a_bare_folder(module: ModuleType, workdir: str) -> bool:
-    """Python takes any folder for an empty package, if no real one has that name."""
+    """Return whether Python took a plain folder for a package, as it does if none has the name."""
     places = [*map(Path, getattr(module, "__path__", ()))]
     return not getattr(module, "__file__", None) and places == [Path(workdir, module.__name__)]
 
 
 def _start_in(workdir: str) -> None:
-    """As `python -c` would there, with that folder first on its path."""
+    """Enter a folder, and put it first on Python's path, as `python -c` would."""
     os.chdir(workdir)
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, "")
@@ -62,8 +62,8 @@ def _start_in(workdir: str) -> None:
     sys.path[1:1] = relative
 
 
-def _hide_our_own() -> None:
-    """The names of the probes' packages must mean what they mean in the image."""
+def _unload_our_packages() -> None:
+    """Unload `gates` and `imgbuild`, since the image may have packages of those names."""
     sys.path.remove(str(Path(__file__).parents[1]))
     for name in [name for name in sys.modules if name.partition(".")[0] in ("gates", "imgbuild")]:
         del sys.modules[name]

@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 from gates.lib import probe, readings
 from gates.lib.chat import Reply, Server, excerpt, serving
+from gates.lib.output import MAX_SEARCHED, run_logged
 from gates.lib.probe import Failed, Image, fail_on, measure, measure_in, shell
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
@@ -33,7 +33,7 @@ def check(
     numbers: dict[str, str] = {},
     answer_in_reasoning: bool = False,
 ) -> str:
-    """`answers` holds a pattern for each prompt. `score` and `numbers` find the evaluation's."""
+    """`answers` holds a pattern for each prompt. `score` and `numbers` read the evaluation."""
     with (
         nullcontext(Server(image.server))
         if image.server
@@ -53,7 +53,8 @@ def check(
         with ThreadPoolExecutor(concurrency) as pool:
             together = list(pool.map(ask, [*answers] * concurrency))
         _judge(together, answers, f"with {concurrency} requests at once, ")
-        said = f"{model}: {len(answers)} of {len(answers)} right, alone and {concurrency} at once"
+        count = len(answers)
+        summary = f"{model}: {count} of {count} right, alone and {concurrency} at once"
         if evaluation:
             output = _evaluate(server, model, evaluation)
             patterns = numbers | ({"score": score} if score else {})
@@ -62,16 +63,17 @@ def check(
             if is_wanted and "score" not in patterns:
                 measure("score", readings.final_score(output))
             if "score" in probe.scores:
-                said += f"; scored {_score_of_at_least(at_least):g}"
-        fail_on(_log_problems(server.output(), log_has, log_lacks))
-    return said
+                summary += f"; scored {_score_of_at_least(at_least):g}"
+        if log_has or log_lacks:
+            fail_on(_log_problems(server.output(), log_has, log_lacks))
+    return summary
 
 
 def _judge(replies: list[tuple[str, Reply]], answers: dict[str, str], when: str) -> None:
-    """A collapsed reply runs into the token limit too, so that is looked for first."""
+    """Raise if a reply is wrong. A collapsed reply also hits the token limit, so it comes first."""
     problems = []
     for prompt, reply in replies:
-        runs = (found[1] for found in COLLAPSE.finditer(f"{reply.reasoning}\n{reply.content}"))
+        runs = (match[1] for match in COLLAPSE.finditer(f"{reply.reasoning}\n{reply.content}"))
         if token := next((run for run in runs if not RULE.fullmatch(run.strip())), None):
             problems.append(f"{when}the reply to {prompt!r} collapses into {token!r} repeated")
         elif reply.cut_off:
@@ -87,11 +89,11 @@ def _judge(replies: list[tuple[str, Reply]], answers: dict[str, str], when: str)
         raise RuntimeError(f"the token limit cut off the reply to {cut!r}; raise 'max_tokens'")
 
 
-def _log_problems(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
-    for pattern in has:
+def _log_problems(log: str, required: list[str], forbidden: list[str]) -> Iterator[str]:
+    for pattern in required:
         if not re.search(pattern, log, re.MULTILINE):
             yield f"the server's log has no line that matches {pattern}"
-    for pattern in lacks:
+    for pattern in forbidden:
         if line := next((line for line in log.splitlines() if re.search(pattern, line)), None):
             yield f"the server's log says: {excerpt(line)}"
 
@@ -99,13 +101,10 @@ def _log_problems(log: str, has: list[str], lacks: list[str]) -> Iterator[str]:
 def _evaluate(server: Server, model: str, command: str) -> str:
     env = {**os.environ, "OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_MODEL": model}
     env |= {"OPENAI_API_KEY": server.key} if server.key else {}
-    done = subprocess.run(shell(command), env=env, stdout=subprocess.PIPE, text=True, check=False)
-    print(done.stdout)
-    if done.returncode:
-        raise RuntimeError(
-            f"the evaluation exited with status {done.returncode}, and gave no score"
-        )
-    return done.stdout
+    status, output = run_logged(shell(command), MAX_SEARCHED, with_errors=False, env=env)
+    if status:
+        raise RuntimeError(f"the evaluation exited with status {status}, and gave no score")
+    return re.sub(r"\r\n?", "\n", output.whole())  # Each state of a progress bar is a line.
 
 
 def _score_of_at_least(needed: float | None) -> float:

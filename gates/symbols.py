@@ -2,27 +2,24 @@
 Python's, and no other copy of a library of ours loads in its place. So do those of a wheel that the
 release gives by URL or path.
 
-`ldd` alone is content with a library that will fail at import. `allow` names further symbols and
+Plain `ldd` accepts a library that will fail at import. `allow` names further symbols and
 libraries that something else provides at run time; `*` is allowed. A source's
 `build.excused.symbols` does that for its own files.
 """
 
 import filecmp
-import os
 import re
-import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gates.lib import binaries, loader, wheels
-from gates.lib.probe import SECRETS, Image, fail_on
-from gates.lib.reuse import checks
+from gates.lib.cores import on_all_cores
+from gates.lib.probe import Image, fail_on
 from imgbuild.cuda import elf, ldd
-
-_PER_CONTAINER = ("HOSTNAME", SECRETS)
 
 
 def check(image: Image, allow: list[str] = []) -> str:
@@ -36,19 +33,22 @@ def check(image: Image, allow: list[str] = []) -> str:
     # A library may count on others that its package loads first, as those of torch do. The
     # `built-imports` gate shows whether it does.
     shipped = {path.name: path.parent for path in in_sites if path.name.startswith("lib")}
+    unresolved = on_all_cores(partial(_unresolved, shipped=shipped), list(ours))
     problems = [
         f"{path}: {name} is not found"
-        for path in ours
-        for name in _unresolved(path, shipped if _is_library(path) or _in_a_site(path) else {})
+        for path, names in zip(ours, unresolved, strict=True)
+        for name in names
         if not is_allowed(name, *excused.get(path, ()))
     ]
     problems += [problem for name, problem in _displaced(ours, in_sites) if not is_allowed(name)]
     fail_on(dict.fromkeys(problems))
 
     libraries = sum(map(_is_library, ours))
-    said = f"all symbols resolve in {libraries} librar{'y' if libraries == 1 else 'ies'}"
+    summary = f"all symbols resolve in {libraries} librar{'y' if libraries == 1 else 'ies'}"
     programs = len(ours) - libraries
-    return f"{said} and {programs} program{'' if programs == 1 else 's'}" if programs else said
+    if programs:
+        summary += f" and {programs} program{'' if programs == 1 else 's'}"
+    return summary
 
 
 def _is_library(path: Path) -> bool:
@@ -60,8 +60,10 @@ def _in_a_site(path: Path) -> bool:
 
 
 def _loadable(built: list[Path]) -> dict[Path, elf.Linkage | None]:
-    """Libraries and dynamically linked programs. A program for another machine is only data, and
-    so is a file of debug information, such as libx.so.debug."""
+    """Return the libraries and the dynamically linked programs among some files.
+
+    A program for another machine is only data, and so is debug information such as libx.so.debug.
+    """
     python = binaries.linkage(Path(sys.executable))
     loadable = {}
     for path in filter(binaries.is_elf, built):
@@ -75,33 +77,27 @@ def _loadable(built: list[Path]) -> dict[Path, elf.Linkage | None]:
     return loadable
 
 
-def _unresolved(path: Path, shipped: dict[str, Path]) -> Iterator[str]:
+def _unresolved(path: Path, shipped: dict[str, Path]) -> list[str]:
+    """Return the libraries and symbols that a file does not find.
+
+    `shipped` gives the folder of each library in the Python packages, by its name.
+    """
+    if not (_is_library(path) or _in_a_site(path)):
+        shipped = {}  # A program outside the packages starts with nothing loaded.
     folders: list[str] = []
     while True:
-        said = loader.ldd(path, folders=folders)
-        missing = ldd.missing_libraries(said)
+        missing = ldd.missing_libraries(loader.ldd(path, folders=folders))
         more = sorted({str(shipped[name]) for name in missing if name in shipped} - set(folders))
         if not more:
             break
         folders += more
-    yield from missing
-    if _has_resolved(path, said):
-        return
-    yield from ldd.missing_symbols(loader.ldd(path, "-r", folders=folders), str(path))
-
-
-def _has_resolved(path: Path, listed: str) -> bool:
-    """Asking the loader which files it takes is quick. Binding their symbols is the slow part."""
-    files = [str(path), shutil.which("ldd") or "", *loader.files_in(listed)]
-    origins = list(map(checks.origin, files))
-    env = sorted(item for item in os.environ.items() if item[0] not in _PER_CONTAINER)
-    return all(origins) and checks.has_passed([files, origins, env])
+    return missing + ldd.missing_symbols(loader.ldd(path, "-r", folders=folders), str(path))
 
 
 def _displaced(
     ours: dict[Path, elf.Linkage | None], in_sites: list[Path]
 ) -> Iterator[tuple[str, str]]:
-    """Each soname of ours for which something would get another file or none, with the problem."""
+    """Yield each soname of ours that loads another file or none, with a message."""
     copies = defaultdict(list)
     for path, linkage in ours.items():
         if path.name.startswith("lib") and _is_library(path) and not _in_a_site(path):
@@ -118,13 +114,13 @@ def _displaced(
         if name in needed_by_us and not is_public:
             continue  # It serves our own programs, which are seen to find what they need.
         users = [path for path, names in needs.items() if name in names]
-        gets = {str(user): loader.loaded_by(user, name) for user in users}
+        loaded_by = {str(user): loader.loaded_by(user, name) for user in users}
         if by_name and is_public:
-            gets["a program that asks for it by name"] = by_name
-        for who, place in gets.items():
+            loaded_by["a program that asks for it by name"] = by_name
+        for who, place in loaded_by.items():
             if not _is_one_of(place, paths):
-                got = f"loads {place}" if place else f"does not find {name}"
-                yield name, f"we built {paths[0]}, but {who} {got}"
+                effect = f"loads {place}" if place else f"does not find {name}"
+                yield name, f"we built {paths[0]}, but {who} {effect}"
         # A copy that nothing links to is there to be loaded by its path.
         for path in () if users else in_sites:
             if path.name == name and path.exists() and not _is_one_of(path, paths):
@@ -140,5 +136,5 @@ def _needed(path: Path) -> list[str]:
 
 
 def _is_one_of(place: Path | None, paths: list[Path]) -> bool:
-    """By content, so that a link to ours or a copy of it counts."""
+    """Compare by content, so that a link to our file or a copy of it counts as ours."""
     return place is not None and any(filecmp.cmp(place, path, shallow=False) for path in paths)

@@ -11,9 +11,9 @@ from gates.lib.probe import Failed, Image, fail_on
 
 
 def check(image: Image, cuda: str = "", from_wheels: list[str] = []) -> str:
-    found = torch.version.cuda
-    if not found or not f"{found}.".startswith(f"{cuda}." if cuda else ""):
-        built_for = f"CUDA {found}" if found else "the CPU"
+    actual = torch.version.cuda
+    if not actual or not f"{actual}.".startswith(f"{cuda}." if cuda else ""):
+        built_for = f"CUDA {actual}" if actual else "the CPU"
         wanted = f"CUDA {cuda}" if cuda else "CUDA"
         raise Failed(f"torch {torch.__version__} is built for {built_for}, not for {wanted}")
     sites = [site.resolve() for site in binaries.sites()]
@@ -23,4 +23,4 @@ def check(image: Image, cuda: str = "", from_wheels: list[str] = []) -> str:
         for path in loader.mapped(name)
         if not any(map(path.is_relative_to, sites))
     )
-    return f"torch {torch.__version__}, for CUDA {found}"
+    return f"torch {torch.__version__}, for CUDA {actual}"

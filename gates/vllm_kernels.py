@@ -31,7 +31,7 @@ def _random(*shape: int) -> torch.Tensor:
 
 
 def _result(*shape: int) -> torch.Tensor:
-    """Filled with NaN, so that a kernel that writes nothing cannot pass."""
+    """Return a tensor of NaN, so that a kernel that writes nothing cannot pass."""
     return torch.full(shape, torch.nan, dtype=torch.bfloat16).cuda()
 
 
@@ -73,7 +73,7 @@ def fp4_mm() -> None:
 
 
 def _exact_in_fp4(rows: int, columns: int) -> torch.Tensor:
-    """Values that quantising does not change, so that the reference needs no quantiser."""
+    """Return values that quantising does not change, so that the reference needs no quantiser."""
     values = torch.tensor(FP4_VALUES)[torch.randint(len(FP4_VALUES), (rows, columns))]
     values[:, ::FP4_BLOCK] = FP4_VALUES[-1]
     return values * (2 * torch.randint(2, (rows, columns)) - 1)

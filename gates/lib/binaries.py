@@ -12,7 +12,7 @@ def sites() -> list[Path]:
 
 
 def libraries_in(folder: Path) -> list[Path]:
-    """All that is named like a shared library."""
+    """Return every path below a folder that is named like a shared library."""
     return sorted(
         Path(place, name)
         for place, folders, files in os.walk(folder)

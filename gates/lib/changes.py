@@ -14,11 +14,12 @@ from gates.lib import modes, records
 from gates.lib.probe import RECORDS, Image
 
 SITE = sysconfig.get_path("platlib")
-_LOADER_CACHE = "/etc/ld.so.cache"  # A script's copy gives way to one of all the layers.
+# The build replaces a script's copy of this file with one that covers all layers.
+_LOADER_CACHE = "/etc/ld.so.cache"
 
 
 def patched_wheels(image: Image) -> dict[str, Any]:
-    """The lock's pin of the changes to each installed wheel."""
+    """Map each patched wheel of the image to the lock's pin of its changes."""
     wheels = {
         name
         for name, pin in image.lock.get("python", {}).get("packages", {}).items()
@@ -28,7 +29,7 @@ def patched_wheels(image: Image) -> dict[str, Any]:
 
 
 def patched(image: Image) -> dict[str, str | None]:
-    """The git hash that each patched path must have, or None if it must be gone."""
+    """Map each patched path to the git hash that it must have, or to None if it must be gone."""
     packages = patched_wheels(image).values()
     return {
         str(Path(package.get("folder", SITE), path)): blob
@@ -38,20 +39,20 @@ def patched(image: Image) -> dict[str, str | None]:
 
 
 def replaced(image: Image) -> dict[str, str]:
-    """The source that builds a file for each path."""
+    """Map each path of `build.replaces` to the source that builds its file."""
     sources = image.lock.get("sources", {}).items()
     return {f"{SITE}/{path}": name for name, pin in sources for path in pin.get("replaces", ())}
 
 
 @cache
 def overwritten() -> frozenset[str]:
-    """The files that the release lets one of its layers take from another."""
+    """Return the files that the release lets one of its layers take from another."""
     listing = RECORDS / "overwritten"
     return frozenset(os.fsdecode(listing.read_bytes()).split("\n") if listing.exists() else ())
 
 
 def problems(image: Image, installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """A file in a folder that the image's user cannot read is not reported."""
+    """Yield a problem for each changed file that is wrong, if the image's user can read it."""
     yield from modes.problems(image, [path for path, made in patched(image).items() if made])
     for path, expected in patched(image).items():
         with suppress(PermissionError):
@@ -73,6 +74,7 @@ def problems(image: Image, installed: Mapping[str, Distribution]) -> Iterator[st
 
 
 def blob(path: str) -> str | None:
+    """Return the git hash of a file or link, or None if there is neither."""
     file = Path(path)
     if file.is_symlink():
         data = os.fsencode(os.readlink(path))  # noqa: PTH115

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import textwrap
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gates.lib import api_keys, ports
+from gates.lib.output import MAX_SEARCHED, MAX_TAIL, read_tail
 from gates.lib.probe import OPTIMIZE, Failed, keep_secret
 
 
@@ -50,7 +52,7 @@ class Server:
     log: Path | None = None
     key: str = field(default="", repr=False)
     own_keys: list[str] = field(default_factory=list, repr=False)
-    """Those that its processes were started with."""
+    """The keys that the server's processes were started with."""
 
     def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
         data = json.dumps(body).encode() if body else None
@@ -110,7 +112,7 @@ class Server:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the server did not answer in {seconds:g} s")
             time.sleep(0.25)
-        last = self.output().strip().rpartition("\n")[2]
+        last = read_tail(self.log, MAX_TAIL).last_line() if self.log else ""
         status = process.returncode
         raise Failed(f"the server exited with status {status} as it started: {last}")
 
@@ -119,8 +121,8 @@ class Server:
         try:
             choice = self.request("/v1/chat/completions", body)["choices"][0]
         except urllib.error.HTTPError as error:
-            said = excerpt(error.read().decode(errors="replace"))
-            raise Failed(f"the server answered {error.code}: {said}") from None
+            message = excerpt(error.read().decode(errors="replace"))
+            raise Failed(f"the server answered {error.code}: {message}") from None
         except OSError as error:
             raise Failed(f"the server stopped answering: {error}") from None
         message = choice["message"]
@@ -134,17 +136,22 @@ class Server:
         )
 
     def output(self) -> str:
-        return self.log.read_text(errors="replace") if self.log else ""
+        """Return the server's log, in which each state of a progress bar is a line."""
+        text = read_tail(self.log, MAX_SEARCHED).whole() if self.log else ""
+        return re.sub(r"\r\n?", "\n", text)
 
 
 def excerpt(text: str) -> str:
-    """The start of a text, in whole words, since half a key could not be hidden."""
+    """Return the start of a text in whole words, because half a key could not be hidden."""
     return textwrap.shorten(text, 300, break_long_words=False, break_on_hyphens=False)
 
 
 @contextmanager
 def serving(command: str, port: int, ready_within: float) -> Iterator[Server]:
-    """The server's output goes to the gate's log as it comes, so a timeout loses none of it."""
+    """Start a server, and yield it once it answers.
+
+    Its output goes to the gate's log as it comes, so a timeout loses none of it.
+    """
     ports.require_free(port)
     # The server is the thing under test, so it runs as it will in use.
     optimize = {"PYTHONOPTIMIZE": level} if (level := os.environ.get(OPTIMIZE)) else {}

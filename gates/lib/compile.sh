@@ -25,15 +25,15 @@ try() {
   echo "error: $problem: $(grep -m 1 -E 'error|fatal|cannot' log || tail -n 1 log)" >&2
   problems=1
 }
-echo '__global__ void probe(int* x) { *x = 1; } void launch(int* x) { probe<<<1, 1>>>(x); }' >probe.cu
-try "$nvcc cannot compile for $TORCH_CUDA_ARCH_LIST" -Xcompiler=-fPIC -c probe.cu
+echo '__global__ void sample(int* x) { *x = 1; } void launch(int* x) { sample<<<1, 1>>>(x); }' >sample.cu
+try "$nvcc cannot compile for $TORCH_CUDA_ARCH_LIST" -Xcompiler=-fPIC -c sample.cu
 ((problems == 0)) || exit 1
 for header in "${headers[@]}"; do
   echo "#include <$header>" >header.cu
   try "the toolkit lacks $header" -M header.cu
 done
 for library in cudart_static "${libraries[@]}"; do
-  try "-l$library cannot be linked" -shared probe.o "-l$library" -o probe.so
+  try "-l$library cannot be linked" -shared sample.o "-l$library" -o sample.so
 done
 ((problems == 0)) || exit 1
 "$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p'

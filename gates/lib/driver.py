@@ -52,7 +52,7 @@ class Driver:
         }
 
     def version(self) -> str:
-        """The kernel driver's, with the library's if that is another, as cuda-compat's is."""
+        """Return the kernel driver's version, and libcuda's if it differs, as with cuda-compat."""
         number = self.number("cuDriverGetVersion")
         cuda = f"CUDA {number // 1000}.{number % 1000 // 10}"
         kernel = kernel_driver()
@@ -93,7 +93,7 @@ def kernel_driver() -> str:
 
 
 def report() -> str:
-    """What build/lib/host/driver.sh also prints, for imgbuild's check of the machine."""
+    """Return the GPU's and the system's memory, in the form of build/lib/host/driver.sh."""
     try:
         gpu = Driver().allocate()
     except (DriverError, AttributeError) as error:  # The second is for a function that it lacks.

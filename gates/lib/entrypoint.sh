@@ -71,7 +71,7 @@ loads() {
   done <<<"$listed"
 }
 
-# What a well-known program goes on to start. An option that is not known here ends the check.
+# Checks what a well-known program goes on to start. An option that is not known here ends the check.
 hands_over() {
   local program=$1 words module
   shift
@@ -110,7 +110,7 @@ hands_over() {
   esac
 }
 
-# The module of a script that pip or uv wrote for a package.
+# Prints the module of a script that pip or uv wrote for a package.
 module_of() {
   if [[ $1 == */bin/* ]] && grep -qsF 'sys.argv[0] = ' -- "$1"; then
     sed -nE '1,8s/^from ([[:alnum:]_.]+) import [[:alnum:]_]+$/\1/p' -- "$1" | tail -n 1
@@ -123,8 +123,8 @@ reads() {
   last=$1
 }
 
-# Only a script that cannot have changed its arguments, or where they are found. NVIDIA's reads
-# further scripts, which print its banner.
+# Succeeds if a script ends in `exec "$@"`, and cannot have changed its arguments or the PATH.
+# NVIDIA's entry point counts too: the scripts that it reads only print a banner.
 runs_its_arguments() {
   grep -qsE '^[^#]*\bexec +"?\$\{?@' -- "$1" || return
   [[ $1 == */nvidia_entrypoint.sh ]] ||

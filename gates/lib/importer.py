@@ -14,10 +14,12 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-_PATIENCE = 60  # Seconds. A fork of a process with threads can hang, and is then not believed.
+# A fork of a process with threads can hang. After this time, a new process tries the import again.
+_FORK_TIMEOUT = 60
 
 
 def attempt(before: list[str], name: str, path: str) -> dict[str, Any]:
+    """Import a module, and return what went wrong. The result is empty if it worked."""
     try:
         for other in before:
             importlib.import_module(other)
@@ -34,7 +36,7 @@ def attempt(before: list[str], name: str, path: str) -> dict[str, Any]:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """The error and those that led to it, with the extension modules that did not load."""
+    """Return the error and its causes, with the extension modules that did not load."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
@@ -47,9 +49,9 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 def works_in_a_fork(name: str, path: str) -> bool:
-    """One module must not supply the libraries of the next, or clash with it."""
+    """Return whether a module imports. The fork keeps its libraries away from the next module."""
     if not (child := os.fork()):
-        signal.alarm(_PATIENCE)
+        signal.alarm(_FORK_TIMEOUT)
         os._exit(bool(attempt([], name, path)))
     return not os.waitpid(child, 0)[1]
 

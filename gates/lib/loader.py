@@ -16,29 +16,24 @@ def ldd(path: Path, *options: str, folders: Sequence[str] = ()) -> str:
 
 
 def loaded_by(path: Path, soname: str) -> Path | None:
-    """The file that a program or library gets for a name."""
+    """Return the file that a program or library gets for a name."""
     return _place(ldd(path), soname)
 
 
 def found_by_name(soname: str) -> Path | None:
-    """The file that `dlopen` gives a program with no search path of its own."""
+    """Return the file that `dlopen` gives a program with no search path of its own."""
     return _place(_run(["/bin/sh"], LD_TRACE_LOADED_OBJECTS="1", LD_PRELOAD=soname).stdout, soname)
 
 
 def preloaded() -> set[Path]:
-    """The files that every process begins with, which stand for their sonames."""
+    """Return the files that every process has loaded when it starts."""
     listed = _run(["/bin/sh"], LD_TRACE_LOADED_OBJECTS="1").stdout
     return {Path(path).resolve() for path in re.findall(r"(/\S+) \(0x", listed)}
 
 
-def files_in(listed: str) -> list[str]:
-    """The files that `ldd` has listed, in the order of loading."""
-    return re.findall(r"^\s*(?:\S+ => )?(.*/.*) \(0x", listed, re.MULTILINE)
-
-
 def _place(listed: str, soname: str) -> Path | None:
-    found = re.search(rf"^\s*{re.escape(soname)} => (/.*) \(0x", listed, re.MULTILINE)
-    return Path(found[1]) if found else None
+    match = re.search(rf"^\s*{re.escape(soname)} => (/.*) \(0x", listed, re.MULTILINE)
+    return Path(match[1]) if match else None
 
 
 def _run(command: list[str], **env: str) -> "subprocess.CompletedProcess[str]":
@@ -54,6 +49,6 @@ def _run(command: list[str], **env: str) -> "subprocess.CompletedProcess[str]":
 
 
 def mapped(start: str) -> list[Path]:
-    """The files that this process has loaded, and whose names have this start."""
+    """Return the files that this process has loaded, and whose names begin with `start`."""
     paths = map(Path, re.findall(r" (/.*)", Path("/proc/self/maps").read_text()))
     return sorted({path for path in paths if path.name.startswith(start)})

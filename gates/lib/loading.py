@@ -13,7 +13,7 @@ from imgbuild.cuda.fatbin import Unit
 
 def load(image: Image, choose: Callable[[list[Unit]], list[Unit]]) -> int:
     """Load the units that `choose` takes from each file's, and return how many there were."""
-    os.environ["CUDA_MODULE_LOADING"] = "EAGER"  # Or loading would be put off until a launch.
+    os.environ["CUDA_MODULE_LOADING"] = "EAGER"  # Otherwise the driver waits for a launch.
     driver = Driver()
     driver.open_context()
     loaded = 0

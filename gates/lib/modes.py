@@ -8,7 +8,10 @@ from gates.lib.probe import Image
 
 
 def problems(image: Image, written: Collection[str]) -> Iterator[str]:
-    """`written` are the files that the overlay adds, which may bring a deleted folder back."""
+    """Yield a problem for each path that is not as a script left it.
+
+    `written` are the files that the overlay adds, which may bring a deleted folder back.
+    """
     for pin in image.lock.get("overlay", {}).values():
         wanted = pin.get("modes", {}) | pin.get("folders", {})
         for path in pin.get("deleted_folders", ()):
@@ -20,7 +23,7 @@ def problems(image: Image, written: Collection[str]) -> Iterator[str]:
 
 
 def _mode(path: str) -> str | None:
-    """None in a folder that the image's user cannot read."""
+    """Return a path's mode and owner, or None if the image's user cannot reach it."""
     try:
         status = os.lstat(path)
     except OSError as error:

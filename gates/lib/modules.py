@@ -20,20 +20,20 @@ class Module(NamedTuple):
 
 
 def extensions(files: Iterable[Path], workdir: str) -> list[Module]:
-    """A library that is only linked against, or loaded by path, is no module."""
+    """Return the extension modules. A library without a PyInit function is not one."""
     libraries = (path for path in files if path.name.endswith(tuple(EXTENSION_SUFFIXES)))
     more = [] if workdir == "/" else [workdir]
     return sorted({m.name: m for m in _named(filter(_has_init, libraries), more)}.values())
 
 
 def in_python(files: Iterable[Path]) -> list[Module]:
-    """Without programs, and without what only developers need."""
+    """Return the modules of .py files, except programs and what only developers need."""
     modules = _named(path for path in files if path.suffix == ".py" and path.stem != "__main__")
     return sorted(m for m in modules if not any(map(FOR_DEVELOPERS.fullmatch, m.name.split("."))))
 
 
 def top_level(files: list[Path], project: str, *, own_name_first: bool) -> list[Module]:
-    """The packages and modules that a project's users import.
+    """Return the packages and modules that a project's users import.
 
     Many wheels also hold a stray module, such as their build backend, which is left out. With
     `own_name_first`, so is any other package, if one has the project's name.

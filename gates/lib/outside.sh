@@ -26,9 +26,9 @@ binaries() {
 }
 
 hashes() {
-  local found=missing
-  if [[ -f $1 ]]; then found=$(sha256sum <"$1" | head -c 64)$(stat -L -c %A "$1" | cut -c 4); fi
-  printf '%s\0%s\0' "$1" "$found"
+  local hash=missing
+  if [[ -f $1 ]]; then hash=$(sha256sum <"$1" | head -c 64)$(stat -L -c %A "$1" | cut -c 4); fi
+  printf '%s\0%s\0' "$1" "$hash"
 }
 
 links() {

@@ -17,7 +17,7 @@ def require_free(port: int) -> None:
 
 
 def require_ours(port: int) -> None:
-    """Another server may have begun to listen since, or share the port with ours."""
+    """Raise if a process outside this container listens on the port, alone or beside ours."""
     listeners = _listeners(port)
     ours = set()
     for process in Path("/proc").glob("[0-9]*"):

@@ -1,4 +1,4 @@
-"""What a probe has to work with.
+"""The library that probes use.
 
 A probe is a file in gates/ with a function `check(image, ...)`, whose further parameters are the
 gate's `args`. It passes by returning a sentence on what it saw or a mapping of named numbers, or by
@@ -16,6 +16,7 @@ from typing import Any
 
 from gates.lib import readings
 from imgbuild.cuda.arch import Arch
+from imgbuild.gating.messages import PatchedFile
 
 RECORDS = Path("/etc/imgbuild")
 OPTIMIZE = "IMGBUILD_PYTHONOPTIMIZE"
@@ -24,7 +25,7 @@ SECRETS = "IMGBUILD_SECRETS"
 """Names the file to which `keep_secret` adds."""
 
 seen: list[str] = []
-"""What the comparisons have found so far."""
+"""A sentence for each comparison that has passed so far."""
 scores: dict[str, float] = {}
 ranges: dict[str, tuple[float, float]] = {}
 """The lowest and the highest match of each number that was read with a pattern."""
@@ -60,8 +61,8 @@ class Image:
     named_wheels: Sequence[str] = ()
     """The installed wheels that `python.packages` names."""
     gated_wheels: Sequence[str] = ()
-    """Those of them whose binaries are gated: all but torch and NVIDIA's."""
-    patched_files: Sequence[Mapping[str, Any]] = ()
+    """The named wheels whose binaries are gated: all but torch and NVIDIA's."""
+    patched_files: Sequence[PatchedFile] = ()
     """What patches change in the trees that are built. Only `identity` is given it."""
     accepted: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The release's `accept`, for the doubts that gates raise."""
@@ -72,11 +73,11 @@ class Image:
     """Whether this gate was given the GPU."""
 
     def built(self) -> list[Path]:
-        """The files that the compiling stages made."""
+        """Return the files that the compiling stages made."""
         return [path for files in self.built_by().values() for path in files]
 
     def excused_in_files(self, kind: str) -> dict[Path, list[str]]:
-        """For each built file, the "targets" or "symbols" that its source excuses."""
+        """Map each built file to the "targets" or "symbols" that its source excuses."""
         return {
             path: list(self.excused.get(source, {}).get(kind, ()))
             for source, files in self.built_by().items()
@@ -84,6 +85,7 @@ class Image:
         }
 
     def built_by(self) -> dict[str, list[Path]]:
+        """Map each compiled source to the files that it made."""
         folder = RECORDS / "built"
         names = {path.name for path in folder.iterdir()} if folder.exists() else set()
         fail_on(f"{folder} lacks the list of files of {n}" for n in self.compiled if n not in names)
@@ -101,7 +103,7 @@ def measure(name: str, value: float) -> None:
 
 
 def measure_in(output: str, patterns: Mapping[str, str]) -> None:
-    """Each number is the last match of its pattern. Its other matches must be in its limits too."""
+    """Report the last match of each pattern. Its other matches must be within the limits too."""
     for name, pattern in patterns.items():
         values = readings.matching(name, pattern, output)
         measure(name, values[-1])
@@ -109,23 +111,23 @@ def measure_in(output: str, patterns: Mapping[str, str]) -> None:
 
 
 def shell(command: str) -> list[str]:
-    """A strict shell, in which any complete command that fails is the end."""
+    """Return the arguments that run a text in a shell which stops at the first failure."""
     return ["bash", str(Path(__file__).with_name("run.sh")), command]
 
 
 def ends_with(path: Path, pattern: str) -> bool:
-    """Whether a pattern, in which `*` is allowed, matches the end of a path."""
+    """Return whether a pattern, in which `*` is allowed, matches the end of a path."""
     return fnmatchcase(str(path), f"*/{pattern.lstrip('/')}")
 
 
 def fail_on(faults: Iterable[str]) -> None:
-    """The log gets every fault, and the terminal the first few."""
-    if found := list(faults):
-        raise Failed("\n".join(found))
+    """Fail if there is a fault. The log gets all of them, and the terminal the first few."""
+    if lines := list(faults):
+        raise Failed("\n".join(lines))
 
 
 def keep_secret(value: str) -> None:
-    """Have a value hidden in the gate's log and result, even if the probe then crashes."""
+    """Hide a value in the gate's log and result, even if the probe then crashes."""
     with Path(os.environ[SECRETS]).open("ab") as file:
         file.write(os.fsencode(value) + b"\0")
 
@@ -157,8 +159,8 @@ def compare(
     for wrong, values in controls.items():
         if not problem(values):
             raise ValueError(f"{name}: the comparison would accept {wrong}, so it proves nothing")
-    if found := problem(got):
-        raise Failed(f"{name}: {found}")
+    if mismatch := problem(got):
+        raise Failed(f"{name}: {mismatch}")
     largest = max(abs(a - b) for a, b in zip(got, wanted, strict=True))
     seen.append(f"{name} within {largest:.2g}")
 

@@ -11,14 +11,14 @@ _NAMES_A_SCORE = re.compile(r"(?<![a-z])(scor(e|es|ed)|acc|accuracy)(?![a-z])", 
 
 
 def matching(name: str, pattern: str, output: str) -> list[float]:
-    """The number of each match of a pattern, or of that pattern's first group."""
+    """Return the number in each match of a pattern, or in the pattern's first group."""
     if not (matches := [*re.finditer(pattern, output, re.MULTILINE)]):
         raise RuntimeError(f"the output has no {name}: nothing matches {pattern}")
     return [_whole_number(name, match) for match in matches]
 
 
 def _whole_number(name: str, match: re.Match[str]) -> float:
-    """A pattern that stops early, as `\\d+` does at 88.5, still gives the whole number."""
+    """Return the whole number, even if the pattern stops early, as `\\d+` does at 88.5."""
     output = match.string
     group = min(match.re.groups, 1)
     text = match[group] or ""
@@ -41,7 +41,7 @@ def _whole_number(name: str, match: re.Match[str]) -> float:
 
 
 def final_score(output: str) -> float:
-    """The score, where no pattern says how to find it: the one number of the last line."""
+    """Return the one number of the last line. It is the score if the gate has no pattern."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     last = lines[-1] if lines else ""
     advice = "Give its pattern as 'score'"
@@ -61,7 +61,7 @@ def final_score(output: str) -> float:
 
 
 def _numeric_words(line: str) -> list[str]:
-    """The words that start with a number. A name such as gsm8k is none of them."""
+    """Return the words that start with a number, which a name such as gsm8k does not."""
     words = (word.rstrip(".,").removeprefix("+") for word in _WORD.findall(line))
     return [word for word in words if _NUMBER.match(word)]
 

@@ -1,5 +1,7 @@
-"""Whether what a project that we built asks for is installed. A setup.py may ask for more than
-the files that the release named."""
+"""Checks that the requirements of a project that we built are installed.
+
+Its setup.py may require more than the requirement files that the release names.
+"""
 
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -18,35 +20,39 @@ from packaging.utils import canonicalize_name
 def unmet(
     image: Image, project: Distribution, installed: Mapping[str, Distribution]
 ) -> Iterator[str]:
-    """The release decides the version of what it overrides or builds, and may exclude anything."""
+    """Yield a problem for each requirement of a project that the image does not meet.
+
+    The release decides the version of what it overrides or builds, and may exclude anything.
+    """
     sources = image.lock.get("sources", {}).values()
     chosen = {*image.overridden, *(s["package"]["name"] for s in sources if "package" in s)}
     waiting = [(project, "")]
     seen: set[tuple[str, str]] = set()
     while waiting:
-        asker, extra = waiting.pop()
-        who = asker.metadata["Name"] + (f"[{extra}]" if extra else "")
-        for name, wanted in _requirements(asker, extra, image.excluded):
-            if not (found := installed.get(name)):
+        dependent, extra = waiting.pop()
+        who = dependent.metadata["Name"] + (f"[{extra}]" if extra else "")
+        for name, wanted in _requirements(dependent, extra, image.excluded):
+            if not (provider := installed.get(name)):
                 yield f"{who} requires {name}, which is neither installed nor excluded"
                 continue
-            if wanted.specifier and not wanted.specifier.contains(found.version, prereleases=True):
-                problem = (
-                    f"{who} requires {name}{wanted.specifier}, and the image has {found.version}"
-                )
+            if wanted.specifier and not wanted.specifier.contains(
+                provider.version, prereleases=True
+            ):
+                problem = f"{who} requires {name}{wanted.specifier}"
+                problem += f", and the image has {provider.version}"
                 if name in chosen:
                     print(f"{problem}, as the release chose")
                 else:
                     yield problem
             extras = {(name, one) for one in wanted.extras if name not in image.overridden} - seen
             seen |= extras
-            waiting += [(found, one) for _, one in sorted(extras)]
+            waiting += [(provider, one) for _, one in sorted(extras)]
 
 
 def _requirements(
     project: Distribution, extra: str, excluded: Collection[str]
 ) -> Iterator[tuple[str, Requirement]]:
-    """Those that hold on this machine: the project's own, or those that an extra adds to them."""
+    """Yield the requirements that apply here: the project's own, or those that an extra adds."""
     for wanted in map(Requirement, project.requires or ()):
         name = canonicalize_name(wanted.name)
         is_own = not wanted.marker or wanted.marker.evaluate({"extra": ""})

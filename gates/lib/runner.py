@@ -1,7 +1,6 @@
-"""Runs gates inside a container, each in a process of its own, and prints a JSON line for each."""
+"""Runs a container's job: each probe in a process of its own, and a line of JSON for each."""
 
 import importlib
-import json
 import os
 import re
 import signal
@@ -13,16 +12,25 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 from gates.lib import probe
-from gates.lib.reuse import checks
+from gates.lib.output import read_tail
 from imgbuild.cuda.arch import Arch
+from imgbuild.gating.messages import (
+    JOB_FILE,
+    MAX_DETAIL,
+    MAX_OUTPUT,
+    Job,
+    Order,
+    ProbeOutcome,
+    ProbeState,
+    shortened,
+)
 
 HOME = Path(__file__).parents[2]
-MAX_OUTPUT = 8 << 20
 # The files in which cgroups 2 and 1 count the processes that were killed for memory.
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
@@ -39,79 +47,86 @@ run_probe(int(sys.argv.pop()), sys.argv.pop())
 
 
 def run_all() -> None:
-    threading.Thread(target=_leave_with_the_client, daemon=True).start()
-    job = _job()
-    # A second at least, so that one that waits for the disk leaves no core idle.
-    workers = max(len(os.sched_getaffinity(0)), 2) if job["side_by_side"] else 1
+    """Run every order of the job. This is the container's first process."""
+    threading.Thread(target=_exit_with_the_client, daemon=True).start()
+    job = _read_job()
+    # At least two, so that the core has work while one probe waits for the disk.
+    workers = max(len(os.sched_getaffinity(0)), 2) if job.side_by_side else 1
     with ThreadPoolExecutor(workers) as pool:
-        for done in as_completed(pool.submit(_run, *gate) for gate in enumerate(job["gates"])):
-            print(json.dumps(done.result()), flush=True)
+        for done in as_completed(pool.submit(_run, *order) for order in enumerate(job.orders)):
+            print(done.result().to_json(), flush=True)
     os._exit(0)
 
 
-def run_probe(number: int, result: str) -> None:
-    """The inside of a gate's process."""
-    job = _job()
-    gate = job["gates"][number]
-    image = probe.Image(
-        arch=Arch.parse(job["arch"]),
-        lock=job["lock"],
-        excluded=job["excluded"],
-        overridden=job["overridden"],
-        compiled=job["compiled"],
-        excused=job["excused"],
-        with_base=not gate["default"],
-        server=gate.get("server"),
-        limited=gate.get("limited", ()),
-        api_keys=gate.get("api_keys", ()),
-        named_wheels=job["named_wheels"],
-        gated_wheels=job["gated_wheels"],
-        patched_files=job["patched_files"],
-        accepted=job["accepted"],
-        workdir=job["workdir"],
-        command=job["command"],
-        has_gpu=gate["gpu"],
+def run_probe(number: int, outcome_file: str) -> None:
+    """Call the probe of one order, and write its outcome. This is the probe's own process."""
+    job = _read_job()
+    order = job.orders[number]
+    state, detail = _call_probe(order, _image(job, order))
+    detail = shortened(detail, MAX_DETAIL)
+    outcome = ProbeOutcome(order.gate, state, detail, scores=probe.scores, ranges=probe.ranges)
+    Path(outcome_file).write_text(outcome.to_json())
+
+
+def _image(job: Job, order: Order) -> probe.Image:
+    facts = job.facts
+    return probe.Image(
+        arch=Arch.parse(facts.arch),
+        lock=facts.lock,
+        excluded=list(facts.excluded),
+        overridden=facts.overridden,
+        compiled=facts.compiled,
+        excused=facts.excused,
+        named_wheels=facts.named_wheels,
+        gated_wheels=facts.gated_wheels,
+        accepted=facts.accepted,
+        patched_files=job.patched_files,
+        workdir=job.workdir,
+        command=job.command,
+        with_base=not order.is_default,
+        server=order.server,
+        limited=order.limited,
+        api_keys=order.api_keys,
+        has_gpu=order.has_gpu,
     )
-    if "earlier" in gate:
-        checks.start(job["layers"], gate["earlier"], (HOME / "job.json").stat().st_ctime_ns)
+
+
+def _call_probe(order: Order, image: probe.Image) -> tuple[ProbeState, str]:
     try:
-        said = importlib.import_module(f"gates.{gate['probe']}").check(image, **gate["args"])
-        detail = said if isinstance(said, str) and said else "; ".join(probe.seen)
-        if said is False:
+        returned = importlib.import_module(f"gates.{order.probe}").check(image, **order.args)
+        if returned is False:
             raise probe.Failed("the probe returned False")
-        _measure(said, image)
-        outcome = (
-            ("pass", detail)
-            if detail or probe.scores
-            else ("error", "the probe returned no result")
-        )
+        _measure(returned, image)
     except AssertionError as failure:
         traceback.print_exc()
         line = traceback.extract_tb(failure.__traceback__)[-1].line
-        outcome = ("fail", str(failure) or str(line))
+        return "fail", str(failure) or str(line)
     except Exception as error:
         traceback.print_exc()
-        outcome = ("error", f"{type(error).__name__}: {error}")
-    measured = [probe.scores, probe.ranges]
-    Path(result).write_text(json.dumps([*outcome, list(checks.made), checks.reused, *measured]))
+        return "error", f"{type(error).__name__}: {error}"
+    detail = returned if isinstance(returned, str) and returned else "; ".join(probe.seen)
+    return ("pass", detail) if detail or probe.scores else ("error", "the probe returned no result")
 
 
-def _measure(said: object, image: probe.Image) -> None:
-    """A bare number may be an exit status that means failure, so it passes only with a limit."""
-    if isinstance(said, dict) and all(
-        type(v) is not bool and isinstance(v, Real) for v in said.values()
+def _measure(returned: object, image: probe.Image) -> None:
+    """Record the numbers that a probe has returned.
+
+    A bare number may be an exit status that means failure, so it counts only if it has a limit.
+    """
+    if isinstance(returned, dict) and all(
+        type(value) is not bool and isinstance(value, Real) for value in returned.values()
     ):
-        for name, value in said.items():
+        for name, value in returned.items():
             probe.measure(name, value)
-    elif isinstance(said, int | float) and "score" in image.limited:
-        probe.measure("score", said)
+    elif isinstance(returned, int | float) and "score" in image.limited:
+        probe.measure("score", returned)
 
 
-def _job() -> dict[str, Any]:
-    return dict(json.loads((HOME / "job.json").read_text()))
+def _read_job() -> Job:
+    return Job.from_json((HOME / JOB_FILE).read_text())
 
 
-def _leave_with_the_client() -> None:
+def _exit_with_the_client() -> None:
     """Exit when standard input closes, so that the container ends however imgbuild dies."""
     while os.read(0, 1):
         pass
@@ -121,64 +136,53 @@ def _leave_with_the_client() -> None:
 def _oom_kills() -> int:
     for counter in _OOM_COUNTERS:
         with suppress(OSError):
-            if found := re.search(r"^oom_kill (\d+)", Path(counter).read_text(), re.MULTILINE):
-                return int(found[1])
+            if match := re.search(r"^oom_kill (\d+)", Path(counter).read_text(), re.MULTILINE):
+                return int(match[1])
     return 0
 
 
-def _run(number: int, gate: dict[str, Any]) -> dict[str, Any]:
+def _run(number: int, order: Order) -> ProbeOutcome:
+    """Start a probe's process, and return its outcome with what only its parent can know."""
     began = time.monotonic()
-    result = HOME / f"{number}.json"
+    outcome_file = HOME / f"{number}.json"
     log = HOME / f"{number}.log"
     secrets = HOME / f"{number}.secrets"
     secrets.touch()
     earlier_kills = _oom_kills()
-    env = {**os.environ, **gate["env"], probe.SECRETS: str(secrets)}
+    env = {**os.environ, **order.env, probe.SECRETS: str(secrets)}
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
-    made: list[str] = []
-    reused = 0
-    scores = {}
-    ranges = {}
-    with log.open("wb") as output:
+    with log.open("wb") as file:
         child = subprocess.Popen(
-            [sys.executable, "-u", "-c", _START, result, str(number), HOME],
+            [sys.executable, "-u", "-c", _START, outcome_file, str(number), HOME],
             cwd=tempfile.mkdtemp(),
             env=env,
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            stdout=file,
+            stderr=file,
             start_new_session=True,
         )
-    try:
-        status = child.wait(gate["timeout"])
-        if status < 0:
-            state = "error"
-            detail = f"the probe crashed: {signal.strsignal(-status)}"
-        elif status or not result.exists():
-            state = "error"
-            detail = f"the probe exited with status {status} and no result"
-        else:
-            state, detail, made, reused, scores, ranges = json.loads(result.read_text())
-    except subprocess.TimeoutExpired:
-        state = "error"
-        detail = f"no result in {gate['timeout']:g} s"
+    outcome = _wait(child, order, outcome_file)
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
-    with log.open("rb") as file:
-        if file.seek(max(log.stat().st_size - MAX_OUTPUT, 0)):
-            file.readline()  # Half a line may hold half a secret, which could not be hidden.
-        cut = f"[the first {file.tell():,} bytes are left out]\n" if file.tell() else ""
-        said = cut + file.read().decode(errors="replace")
-    return {
-        "gate": gate["name"],
-        "state": state,
-        "detail": detail,
-        "seconds": time.monotonic() - began,
-        "output": said,
-        "checks": made,
-        "reused_checks": reused,
-        "scores": scores,
-        "ranges": ranges,
-        "killed": _oom_kills() > earlier_kills,
-        "secrets": sorted(set(os.fsdecode(secrets.read_bytes()).split("\0")) - {""}),
-    }
+    output = read_tail(log, MAX_OUTPUT)
+    notice = f"[the first {output.left_out:,} bytes are left out]\n" if output.left_out else ""
+    return replace(
+        outcome,
+        seconds=time.monotonic() - began,
+        output=notice + output.tail,
+        was_killed=_oom_kills() > earlier_kills,
+        secrets=sorted(set(os.fsdecode(secrets.read_bytes()).split("\0")) - {""}),
+    )
+
+
+def _wait(child: "subprocess.Popen[bytes]", order: Order, outcome_file: Path) -> ProbeOutcome:
+    try:
+        status = child.wait(order.timeout)
+    except subprocess.TimeoutExpired:
+        return ProbeOutcome(order.gate, "error", f"no result in {order.timeout:g} s")
+    if status < 0:
+        return ProbeOutcome(order.gate, "error", f"the probe crashed: {signal.strsignal(-status)}")
+    if status or not outcome_file.exists():
+        detail = f"the probe exited with status {status} and no result"
+        return ProbeOutcome(order.gate, "error", detail)
+    return ProbeOutcome.from_json(outcome_file.read_text())

@@ -1,18 +1,18 @@
-"""Whether each file that a patch changes inside a package reached the image.
+"""Checks that each file that a patch changes inside a package reached the image.
 
 A project's own build decides what its wheel holds, so a patch can apply and still have no effect.
 """
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from gates.lib import changes, wheels
 from gates.lib.modules import FOR_DEVELOPERS
 from gates.lib.probe import RECORDS, Image
 from imgbuild.core.doubts import Doubt
+from imgbuild.gating.messages import PatchedFile
 
 _DOCUMENT = re.compile(r"[A-Z][A-Z_-]+(\.(md|txt))?|.*\.(rst|pyi)|\..*")
 _BUILD_INPUT = re.compile(
@@ -36,14 +36,14 @@ def problems(image: Image) -> Iterator[str]:
                 yield f"{path} of {file['tree']} is patched, {problem}\n-> {advice} {doubt.advice}"
 
 
-def _is_elsewhere(file: Mapping[str, Any], installed: list[Path]) -> bool:
-    """A build may move a file, even into another package."""
+def _is_elsewhere(file: PatchedFile, installed: list[Path]) -> bool:
+    """Return whether the file is installed at any path. A build may move it to another package."""
     namesakes = (path for path in installed if path.name == file["path"].rpartition("/")[2])
-    return bool(file["is_unique"]) and any(changes.blob(str(p)) == file["blob"] for p in namesakes)
+    return file["is_unique"] and any(changes.blob(str(p)) == file["blob"] for p in namesakes)
 
 
-def _places(file: Mapping[str, Any], own: list[Path]) -> list[Path]:
-    """Where the file belongs, if it is in a package that the build installs or a patch adds."""
+def _places(file: PatchedFile, own: list[Path]) -> list[Path]:
+    """Return where the file belongs, if the build installs its package or a patch adds that."""
     path = PurePosixPath(file["path"])
     is_dependency = "/" in file["tree"]
     listing = RECORDS / "tracked" / f"{file['build']}.json"
@@ -71,7 +71,7 @@ def _unless_for_developers(installed: Path, path: PurePosixPath, top: PurePosixP
     return [place] if place.exists() or not any(map(FOR_DEVELOPERS.fullmatch, names)) else []
 
 
-def _problem(file: Mapping[str, Any], place: Path, own: list[Path]) -> str | None:
+def _problem(file: PatchedFile, place: Path, own: list[Path]) -> str | None:
     if not place.is_file():
         return None if _is_not_needed(place, own) else f"and the build does not install {place}"
     blob = changes.blob(str(place))
@@ -84,7 +84,10 @@ def _problem(file: Mapping[str, Any], place: Path, own: list[Path]) -> str | Non
 
 
 def _is_not_needed(place: Path, own: list[Path]) -> bool:
-    """A source file beside others that are installed is for a JIT compiler, and not the build."""
+    """Return whether a patched file may be absent from the image.
+
+    A C or CUDA file is needed if others are installed beside it, since a JIT compiler reads those.
+    """
     beside = [path for path in own if path.parent == place.parent]
     libraries = [path for path in own if ".so" in path.suffixes]
     is_compiled = any(one.name.partition(".")[0] == place.stem for one in {*beside} & {*libraries})

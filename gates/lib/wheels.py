@@ -22,8 +22,10 @@ def wheel(image: Image, name: str) -> Wheel:
 
 
 def gated(image: Image) -> list[Wheel]:
-    """The wheels whose binaries are gated. A link leads to a built file, and a missing file is for
-    `identity` to report, so both are left out."""
+    """Return the wheels whose binaries are gated, with their plain files.
+
+    A link leads to a file that we built, and `identity` reports a missing file.
+    """
     named = (wheel(image, name) for name in image.gated_wheels)
     return [one._replace(files=list(filter(_is_plain, one.files))) for one in named]
 
@@ -33,16 +35,16 @@ def _is_plain(path: Path) -> bool:
 
 
 def files_of(project: str) -> list[Path]:
-    """The files in its RECORD, but for bytecode."""
-    for found in metadata.distributions():
-        if normal(found.metadata["Name"] or "") == project:
-            paths = (entry.path for entry in records.entries(project, found))
+    """Return the files in a project's RECORD, except bytecode."""
+    for distribution in metadata.distributions():
+        if normal(distribution.metadata["Name"] or "") == project:
+            paths = (entry.path for entry in records.entries(project, distribution))
             return [Path(path) for path in paths if not path.endswith(".pyc")]
     raise Failed(f"{project} is not installed")
 
 
 def made_by(image: Image) -> dict[str, list[Path]]:
-    """All that each build installed. `built_by` lacks the files that its compile did not see."""
+    """Map each build to all its installed files. `built_by` has only those of the compile."""
     made = image.built_by()
     for name in made.keys() & set(image.compiled):
         if project := project_of(image, name):

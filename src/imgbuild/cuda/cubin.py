@@ -17,7 +17,7 @@ _LAYOUTS = {7: (0, 0x800), 8: (8, 0x8)}
 
 
 def arch(file: IO[bytes]) -> Arch:
-    """Family code is not marked. It reads as plain code, which runs on the same GPUs."""
+    """Return the architecture. Family code reads as plain code, which runs on the same GPUs."""
     abi, _, flags = elf.read(file, 0, _HEADER)
     if abi not in _LAYOUTS:
         raise elf.Damaged(f"its device code has the unknown ABI version {abi}")
@@ -31,7 +31,7 @@ def is_relocatable(file: IO[bytes]) -> bool:
 
 
 def _is_bound(file: IO[bytes]) -> bool:
-    """CUDA 13 keeps the suffix `a` in a section of attributes, and not in the flags."""
+    """Return whether the attributes have the suffix `a`, as CUDA 13 writes it."""
     for section in elf.sections(file):
         offset = section.offset
         while section.name == ".nv.compat" and offset < section.offset + section.size:

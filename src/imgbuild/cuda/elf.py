@@ -49,7 +49,7 @@ def machine(file: IO[bytes]) -> int:
 
 
 def linkage(file: IO[bytes]) -> Linkage | None:
-    """None for a file that is not linked dynamically."""
+    """Return what a file links to, or None if it is not linked dynamically."""
     named = {section.name: section for section in sections(file)} if is_elf(file) else {}
     if not {".dynamic", ".dynstr"} <= named.keys():
         return None
@@ -93,7 +93,7 @@ def sections(file: IO[bytes]) -> list[Section]:
     headers = list(_SECTION.iter_unpack(file.read(count * entry_size)))
     _, _, names_at, names_size, _ = headers[names_index]
     within(names_at, names_size, "its table of section names")
-    found = []
+    in_file = []
     for name_at, kind, offset, size, _ in headers[1:]:
         if name_at >= names_size:
             raise Damaged("a section's name is outside the table of names")
@@ -101,5 +101,5 @@ def sections(file: IO[bytes]) -> list[Section]:
         name = file.read(64).partition(b"\0")[0].decode(errors="replace")
         if kind != _NO_BITS:
             within(offset, size, f"its section {name}")
-            found.append(Section(name, offset, size))
-    return found
+            in_file.append(Section(name, offset, size))
+    return in_file

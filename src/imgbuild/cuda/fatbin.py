@@ -51,7 +51,7 @@ class Unit(NamedTuple):
         return "ptx_only" if any(arch.compiles_for(gpu) for arch in self.ptx) else "unrunnable"
 
     def is_refused(self, gpu: Arch, excused: Collection[str]) -> bool:
-        """Whether it cannot run on the GPU, and has code for a target that is not `excused`."""
+        """Return whether it cannot run on the GPU, and has a target that is not `excused`."""
         return self.fit(gpu) == "unrunnable" and not set(self.targets()) <= set(excused)
 
     def targets(self) -> list[str]:
@@ -60,7 +60,7 @@ class Unit(NamedTuple):
 
 
 def units(file: IO[bytes]) -> list[Unit]:
-    """The CUDA translation units of a file."""
+    """Return the CUDA translation units of a file."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(START_SIZE)

@@ -9,7 +9,7 @@ _OF_PYTHON = ("Py*", "_Py*")
 
 
 def is_provided(name: str, allowed: Iterable[str] = ()) -> bool:
-    """Whether a symbol or library is the driver's or Python's, or matches one of `allowed`."""
+    """Return whether a symbol or library is the driver's or Python's, or matches `allowed`."""
     return any(fnmatchcase(name, one) for one in (*_OF_THE_DRIVER, *_OF_PYTHON, *allowed))
 
 
@@ -18,12 +18,12 @@ def missing_libraries(output: str) -> list[str]:
 
 
 def missing_symbols(output: str, path: str) -> list[str]:
-    """The symbol versions and symbols that `ldd -r` did not find for the file itself."""
+    """Return the symbol versions and symbols that `ldd -r` did not find for the file itself."""
     undefined = rf"^undefined symbol: ([^\s,]+).*\({re.escape(path)}\)$"
     versions = re.findall(r": version `(\S+)' not found", output)
     return versions + re.findall(undefined, output, re.MULTILINE)
 
 
 def is_in_a_system_folder(path: str) -> bool:
-    """Whether the loader would find it for any program."""
+    """Return whether the loader would find a library at this path for any program."""
     return bool(re.fullmatch(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?/[^/]+", path))

@@ -1,4 +1,4 @@
-"""What the `arch` gate accepts. Its probe and the check from outside an image both ask here."""
+"""What the `arch` gate accepts. Its probe and gating/outside.py both use this."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -38,15 +38,15 @@ class Binary(NamedTuple):
 def judge(
     gpu: Arch, binaries: Sequence[Binary], contains: Sequence[str], excused: Mapping[str, str]
 ) -> tuple[list[str], str]:
-    """The problems, and a count of the units for when there are none."""
+    """Return the problems, and a count of the units to show if there is no problem."""
     problems = [f"{n} is excused without a reason" for n, why in excused.items() if not why.strip()]
-    held = [binary for binary in binaries if not any(map(binary.matches, excused))]
-    built = [binary for binary in held if not binary.wheel]
+    checked = [binary for binary in binaries if not any(map(binary.matches, excused))]
+    built = [binary for binary in checked if not binary.wheel]
     for binary in built:
         problems += _refused(gpu, binary)
     totals = [f"ours: {count(gpu, built, 'excused')}"]
-    for name in sorted({binary.wheel for binary in held if binary.wheel and binary.units}):
-        wheel = [binary for binary in held if binary.wheel == name]
+    for name in sorted({binary.wheel for binary in checked if binary.wheel and binary.units}):
+        wheel = [binary for binary in checked if binary.wheel == name]
         problems += _refused_in_wheel(gpu, wheel)
         totals.append(f"{name}: {count(gpu, wheel, 'for other GPUs')}")
     for pattern in contains:
@@ -68,7 +68,7 @@ def _refused(gpu: Arch, binary: Binary, among: Collection[Unit] | None = None) -
 
 
 def _refused_in_wheel(gpu: Arch, wheel: Sequence[Binary]) -> Iterator[str]:
-    """A wheel that was compiled for many GPUs, this one among them, has units for the others."""
+    """Yield a wheel's problems. If it has code for this GPU, it may have units for others too."""
     ours = [arch for binary in wheel for arch in binary.machine_code if arch.runs_on(gpu)]
     for binary in wheel:
         is_chosen_by_name = binary.path.endswith((".cubin", ".fatbin")) and binary.is_specialised
@@ -88,12 +88,15 @@ def _refused_in_wheel(gpu: Arch, wheel: Sequence[Binary]) -> Iterator[str]:
 
 
 def _narrowed(gpu: Arch, pattern: str, matching: Sequence[Binary]) -> Iterator[str]:
-    """A wheel's maker chose its targets, so there any machine code that runs on the GPU will do."""
+    """Yield a problem for each library in `contains` that lacks code for exactly this GPU.
+
+    A wheel's maker chose its targets, so in a wheel any machine code that runs on the GPU will do.
+    """
     if not matching:
         yield f"{pattern} was not built"
     wanted = [one for one in matching if not (one.wheel and one.is_specialised) or one.runs_on(gpu)]
     for binary in wanted or matching:
         fits = Arch.runs_on if binary.wheel else Arch.is_exactly
         if not any(fits(arch, gpu) for arch in binary.machine_code):
-            has = ", ".join(sorted({target for u in binary.units for target in u.targets()}))
-            yield f"{binary.path} contains no sm_{gpu.code} code, only: {has or 'none'}"
+            targets = ", ".join(sorted({target for u in binary.units for target in u.targets()}))
+            yield f"{binary.path} contains no sm_{gpu.code} code, only: {targets or 'none'}"

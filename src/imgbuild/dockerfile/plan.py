@@ -24,8 +24,6 @@ from imgbuild.recipe.stage_name import Part, StageName, slug
 _CUDA_FILES_FOR_A_DRY_RUN = 5
 # The files that affect the dynamic loader's cache: its own settings, and shared libraries.
 _LOADER_FILE = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
-# With fewer bytes of wheels, the gates hash every file in the time that it takes to skip some.
-WORTH_LISTING = 500 << 20
 
 
 class Sdist(NamedTuple):
@@ -381,13 +379,6 @@ class Plan:
             for layer in self.layers
             if layer.stage in stages or StageName(layer.stage).part in (Part.PYTHON, Part.PATCHED)
         ]
-
-    @property
-    def listed_layers(self) -> list[Layer]:
-        """The layers whose paths the image lists, so that the gates can skip the layers below."""
-        is_large = sum(p.size for p in in_group(self.lock.wheels, "run").values()) >= WORTH_LISTING
-        layers = self.changing_layers
-        return layers if is_large and all(map(self.is_sealed, layers)) else []
 
     def descriptions(self, build: SourceBuild) -> dict[str, object]:
         """Return the JSON files that describe a source to the wheel builder's scripts, by name.

@@ -18,7 +18,7 @@ _SHORTEST_UNIQUE = 8  # A shorter key may also be part of an ordinary word.
 
 
 def known_keys(gate: Gate, image: Image) -> list[str]:
-    """From the caller's environment, the gate and the image, in the order in which to try them."""
+    """Return the keys of the caller's environment, the gate and the image, in that order."""
     keys = [os.environ.get(_VARIABLE, ""), *keys_in(gate), image.env.get(_VARIABLE, "")]
     return list(dict.fromkeys(filter(None, map(str.strip, keys))))
 
@@ -33,6 +33,7 @@ def hide(text: str, keys: Iterable[str]) -> str:
     """Replace each key, also where Python or JSON has escaped it."""
     forms = {form for key in keys for form in (key, repr(key)[1:-1], json.dumps(key)[1:-1])}
     for form in sorted(forms, key=len, reverse=True):
-        edge = len(form) < _SHORTEST_UNIQUE
-        text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)" if edge else re.escape(form), HIDDEN, text)
+        is_short = len(form) < _SHORTEST_UNIQUE
+        pattern = rf"(?<!\w){re.escape(form)}(?!\w)" if is_short else re.escape(form)
+        text = re.sub(pattern, HIDDEN, text)
     return text

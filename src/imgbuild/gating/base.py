@@ -10,12 +10,13 @@ _BASE_LAYERS = Memo("base-layers", list[str])
 
 
 def base_layers(lock: Lock, engine: Engine, store: Store, *, offline: bool) -> tuple[str, ...]:
-    """From the lock, the store's note of an earlier answer, the engine, or else the registry."""
+    """Return the base's diff IDs, from the lock, the store, the engine or else the registry."""
 
-    def ask() -> list[str]:
+    def look_up() -> list[str]:
         image = bases.find(engine, lock.base, lock.platform)
         if image and image.layers:
             return list(image.layers)
         return list(registry.layers(engine, lock.base.reference, lock.platform, offline=offline))
 
-    return lock.base.layers or tuple(store.memo(_BASE_LAYERS, [lock.base.key, lock.platform], ask))
+    key = [lock.base.key, lock.platform]
+    return lock.base.layers or tuple(store.memo(_BASE_LAYERS, key, look_up))

@@ -1,18 +1,21 @@
-"""Gates run in a container of the finished image. The probes arrive on its standard input, so
-nothing is mounted or copied, and it works the same on an engine elsewhere."""
+"""Runs a job in a container of the finished image.
 
-import json
+The probes arrive on its standard input. Nothing is mounted, so a remote engine works the same.
+"""
+
+import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 from imgbuild.core import process
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.options import csv_option
+from imgbuild.engine.image import Image
+from imgbuild.gating.messages import MAX_DETAIL, Job, ProbeOutcome
 from imgbuild.gating.payload import Payload
+from imgbuild.store.records import Memo
+from imgbuild.store.store import Store
 
 GRACE = 60  # Seconds for a container to start, beyond its gates' own timeouts.
 _SLOWEST_COPY = 1 << 20  # Bytes a second.
@@ -31,16 +34,20 @@ _FIT_FOR_PROBES = "import importlib.metadata, json, sys; sys.exit(sys.version_in
 _TOO_OLD = 1
 _NOT_FOUND = 127
 _KILLED = 137  # Nothing inside a container can kill its first process.
+_LACKS_PYTHON = Memo("lacks-python", bool)
 
 
-def lacks_python(engine: Engine, image: str, interpreter: str) -> bool:
-    """Whether the built-in probes cannot run. Any other failure is left for them to report."""
-    result = engine.run(image, [interpreter, *ISOLATED, "-c", _FIT_FOR_PROBES])
-    return result.code == _NOT_FOUND or (result.code == _TOO_OLD and "daemon" not in result.err)
+def lacks_python(engine: Engine, image: Image, interpreter: str, store: Store) -> bool:
+    """Return whether the image has no Python that can run the probes.
 
+    Any other failure to start Python is left for the probes to report.
+    """
 
-def bind_mount(source: Path, target: str) -> str:
-    return csv_option("mount", type="bind", ro="true", source=source, target=target)
+    def try_it() -> bool:
+        result = engine.run(image.id, [interpreter, *ISOLATED, "-c", _FIT_FOR_PROBES])
+        return result.code == _NOT_FOUND or (result.code == _TOO_OLD and "daemon" not in result.err)
+
+    return store.memo(_LACKS_PYTHON, [image.identity, interpreter], try_it)
 
 
 def run_in_container(
@@ -49,13 +56,16 @@ def run_in_container(
     interpreter: str,
     options: Sequence[str],
     payload: Payload,
-    job: dict[str, Any],
-) -> Iterator[dict[str, Any]]:
+    job: Job,
+) -> Iterator[ProbeOutcome]:
     """Yield exactly one outcome for each gate as it ends, even if the container dies."""
-    waiting = [gate["name"] for gate in job["gates"]]
-    options = ["--interactive", "--workdir=/", "--no-healthcheck", *options]
+    waiting = [order.gate for order in job.orders]
+    # The workers of torch and vLLM need more shared memory than Docker's 64 MiB. This is the limit
+    # that a host has, and only what is written is used.
+    shared_memory = f"--shm-size={engine.info['MemTotal'] // 2}"
+    options = ["--interactive", "--workdir=/", "--no-healthcheck", shared_memory, *options]
     command = [interpreter, *ISOLATED, "-c", _BOOTSTRAP]
-    limit = GRACE + payload.size() / _SLOWEST_COPY + sum(gate["timeout"] for gate in job["gates"])
+    limit = GRACE + payload.size() / _SLOWEST_COPY + sum(order.timeout for order in job.orders)
     overdue = threading.Event()
 
     def give_up(container: str) -> None:
@@ -73,26 +83,26 @@ def run_in_container(
         watchdog.start()
         try:
             with suppress(BrokenPipeError):  # Its status and output say why it has ended.
-                payload.write(child.stdin, job)
+                payload.write(child.stdin, job.to_json())
             for line in child.stdout:
                 for name in waiting:
-                    if line.startswith(b'{"gate": %b' % json.dumps(name).encode()):
+                    if ProbeOutcome.is_outcome_of(name, line):
                         waiting.remove(name)
-                        yield json.loads(line)
+                        yield ProbeOutcome.from_json(line)
                         break
             child.wait()
             process.check_interrupt()
         finally:
             watchdog.cancel()
-        errors.seek(0)
-        said = errors.read().decode(errors="replace")
+        if errors.seek(max(errors.seek(0, os.SEEK_END) - MAX_DETAIL, 0)):
+            errors.readline()  # Half a line may hold half a secret, which could not be hidden.
+        output = errors.read().decode(errors="replace")
     if waiting:
-        engine.raise_if_engine_failed(said)
+        engine.raise_if_engine_failed(output)
         engine.remove(container)
-    detail = f"its container exited with status {child.returncode}: {last_line(said)}"
+    detail = f"its container exited with status {child.returncode}: {last_line(output)}"
     if overdue.is_set():
         detail = f"its container gave no result in {limit:.0f} s, and was stopped"
     killed = child.returncode == _KILLED and not overdue.is_set()
-    outcome = {"state": "error", "detail": detail, "seconds": 0, "output": said, "killed": killed}
     for name in waiting:
-        yield {"gate": name, **outcome}
+        yield ProbeOutcome(name, "error", detail, output=output, was_killed=killed)

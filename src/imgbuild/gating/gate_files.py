@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from imgbuild.core.files import hash_file
@@ -12,15 +13,8 @@ from imgbuild.recipe.workspace import Workspace
 _LARGEST_HASHED = 64 << 20  # A larger file is a model's, and is known by its size.
 
 
-def own_probe_files(
-    workspace: Workspace, payload: Payload, name: str, gate: Gate
-) -> dict[str, str]:
-    """The workspace's files in gates/ that a gate may read."""
-    own = [
-        file
-        for file in (*payload.code, *payload.data)
-        if file.startswith("gates/") and workspace.find(file) and not workspace.is_as_shipped(file)
-    ]
+def own_probe_files(payload: Payload, own: Sequence[str], name: str, gate: Gate) -> dict[str, str]:
+    """Return the hash of each of the user's `own` files in gates/ that a gate may read."""
     probe = f"gates/{gate.probe or name}.py"
     # A probe can find its data with a glob, and so need not name it.
     first = [file for file in own if file == probe or (probe in own and file in payload.data)]
@@ -28,7 +22,7 @@ def own_probe_files(
 
 
 def mounted_files(workspace: Workspace, gate: Gate) -> dict[str, str]:
-    """Each file of this machine that a gate mounts alone, or names below a mounted folder."""
+    """Return the hash of each file that a gate mounts alone, or names below a mounted folder."""
     named = map(PurePosixPath, [*gate.mounts, *re.findall(r"/[\w./+-]+", json.dumps(gate.args))])
     files = {
         str(path): workspace.root / Path(source).expanduser() / path.relative_to(target)
@@ -40,7 +34,7 @@ def mounted_files(workspace: Workspace, gate: Gate) -> dict[str, str]:
 
 
 def _state_of(file: Path) -> str | None:
-    """None for a file that only the engine can read, as on another machine."""
+    """Return a file's hash or size, or None if only the engine can read it."""
     try:
         if not file.is_file():
             return None

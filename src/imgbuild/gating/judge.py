@@ -1,126 +1,122 @@
-"""Turns what a probe reports into a gate's result and its log."""
+"""Turns a probe's outcome, or the reason why it did not run, into a gate's result."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
 
 from imgbuild.core.display import redact
-from imgbuild.core.errors import CheckFailed, Error
-from imgbuild.core.files import write
-from imgbuild.engine.image import Image
+from imgbuild.core.errors import Error
 from imgbuild.gating import api_keys, scores
 from imgbuild.gating.gpu.machine import Shortage
+from imgbuild.gating.messages import MAX_LINE, ProbeOutcome, shortened
+from imgbuild.gating.suite import NamedGate, Suite
 from imgbuild.image.receipt import Result, State
-from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.load import Recipe
 
-_MOST_LINES = 20  # Of a result. Its log has them all.
+_MOST_LINES = 20  # Of a result. Its log has the others.
 
 
 @dataclass(frozen=True)
 class Judge:
-    recipe: Recipe
-    image: Image
-    gates: Mapping[str, Gate]
-    scores: scores.Scores
-    definition: Callable[[str], str]
-    """The digest of a gate's settings and probe, by its name."""
-    failed_before: Collection[str] = ()
+    suite: Suite
+    baselines: Mapping[str, Mapping[str, float]]
+    """By gate, the baseline of each number that has one."""
+    failed_before: Collection[str]
     """The gates whose latest run on this image was a failure."""
-    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    def read_baselines(self, names: Iterable[str], *, runs_the_image: bool) -> dict[str, Result]:
-        """Returns an error for each gate whose baseline is unknown, since it could not pass.
+    def of_outcome(self, outcome: ProbeOutcome) -> Result:
+        """Return the result of a gate that has run, and write its log."""
+        gate = self.suite.gates[outcome.gate]
+        state, detail = self._within_limits(gate, outcome)
+        detail = self.masked(detail, outcome.secrets)
+        output = self.masked(outcome.output, outcome.secrets)
+        if output and not output.endswith("\n"):
+            output += "\n"
+        log = _write_log(self.suite.recipe, gate.name, f"{output}{state}: {detail}\n")
+        result = self._result(gate, state, _bounded(detail))
+        seconds = round(outcome.seconds, 2)
+        measured = dict(outcome.scores)
+        return result.model_copy(update={"seconds": seconds, "log": str(log), "scores": measured})
 
-        Call it before any gate runs, since a release may be its own baseline.
-        """
-        results = {}
-        measured = self.image.identity if runs_the_image else None
-        for name in names:
-            try:
-                self.baselines[name] = self.scores.baselines(name, self.gates[name], measured)
-            except CheckFailed as error:
-                results[name] = self.of_error(name, "error", error)
-        return results
+    def not_run(self, gate: NamedGate, reason: str) -> Result:
+        return self._result(gate, "not-run", self.masked(reason))
 
-    def of_outcome(self, outcome: dict[str, Any]) -> Result:
-        """Hold an outcome to the gate's limits, and write its log."""
-        name = outcome["gate"]
-        state = outcome["state"]
-        detail = outcome["detail"]
-        reused = outcome.get("reused_checks", 0) if state == "pass" else 0
-        if reused:
-            detail += f" ({reused:,} reused from unchanged layers)"
-        gate = self.gates[name]
-        measured = outcome.get("scores", {})
-        if state == "pass" and (measured or gate.scores):
-            baselines = self.baselines[name]
-            problems = list(scores.problems(gate, measured, baselines))
-            if problems:
-                state = "fail"
-            elif problems := [*scores.other_readings(gate, outcome.get("ranges", {}), baselines)]:
-                state = "error"
-            detail = "\n".join(
-                filter(None, problems or [detail, scores.described(gate, measured, baselines)])
-            )
-        log = self.recipe.workspace.log(self.recipe.name, f"gate-{name}")
-        secrets = outcome.get("secrets", ())
-        write(log, self.masked(f"{outcome['output']}{state}: {detail}\n", secrets))
-        detail = _shortened(self.masked(detail, secrets))
-        result = self.result(name, state, detail, outcome["seconds"], str(log))
-        return result.model_copy(update={"reused_checks": reused, "scores": measured})
+    def of_error(self, gate: NamedGate, state: State, error: Error) -> Result:
+        parts = (_bounded(self.masked(part)) for part in (error.message, error.advice) if part)
+        return self._result(gate, state, "\n-> ".join(parts))
 
-    def keep_scores(self, outcome: dict[str, Any], result: Result) -> None:
-        name = outcome["gate"]
-        gate = self.gates[name]
-        measured = outcome.get("scores", {})
-        if outcome["state"] == "pass" and (measured or gate.scores):
-            passed = result.state == "pass"
-            self.scores.keep(self.image.identity, name, gate, measured, passed=passed)
-
-    def of_error(self, name: str, state: State, error: Error) -> Result:
-        return self.result(name, state, "\n-> ".join(filter(None, [error.message, error.advice])))
-
-    def of_shortage(self, name: str, shortage: Shortage) -> Result:
-        """`optional` forgives a machine that has no GPU, and not one whose GPU is busy."""
-        result = self.of_error(name, "not-run", shortage)
-        return result.model_copy(update={"blocking": not self.gates[name].advisory})
+    def of_shortage(self, gate: NamedGate, shortage: Shortage) -> Result:
+        """Return a `not-run` that `optional` does not forgive: the GPU is there, but busy."""
+        result = self.of_error(gate, "not-run", shortage)
+        return result.model_copy(update={"blocking": not gate.settings.advisory})
 
     def explained_by(self, failure: Result, shortage: Shortage) -> Result:
-        """Replace a failure with the shortage that explains it."""
-        result = self.of_shortage(failure.gate, shortage.after(failure.detail))
+        """Return the `not-run` that replaces a failure which a shortage has caused."""
+        result = self.of_shortage(self.suite.gates[failure.gate], shortage.after(failure.detail))
         assert failure.log
         with Path(failure.log).open("a", encoding="utf-8") as log:
             log.write(f"not-run: {result.detail}\n")
         return result.model_copy(update={"seconds": failure.seconds, "log": failure.log})
 
-    def result(
-        self, name: str, state: State, detail: str, seconds: float = 0, log: str | None = None
-    ) -> Result:
-        gate = self.gates[name]
-        is_excused = gate.optional and state == "not-run"
-        if is_excused and name in self.failed_before:
-            is_excused = False
-            detail += "\nIt failed when it last ran on this image, so it must run again."
-        forgiven = state == "pass" or gate.advisory or is_excused
-        return Result(
-            gate=name,
-            state=state,
-            detail=self.masked(detail),
-            seconds=round(seconds, 2),
-            blocking=not forgiven,
-            definition=self.definition(name),
-            log=log,
-        )
+    def failed_meanwhile(self, gate: NamedGate) -> Result:
+        """Return the failure of a gate that another command has failed while this one ran."""
+        detail = "it failed on this image in another run at the same time"
+        advice = f"Run the gates afresh with: imgbuild verify {self.suite.recipe.name}"
+        return self._result(gate, "fail", f"{detail}\n-> {advice}")
 
     def masked(self, text: str, secrets: Iterable[str] = ()) -> str:
-        """Hide the API keys of all gates, since those of one container can see one another's."""
-        keys = (k for gate in self.gates.values() for k in api_keys.known_keys(gate, self.image))
-        return redact(api_keys.hide(text, [*keys, *secrets]))
+        """Hide the API keys of all gates, since gates in one container see one another's."""
+        hidden = list(secrets)
+        for gate in self.suite.gates.values():
+            hidden += api_keys.known_keys(gate.settings, self.suite.image)
+        return redact(api_keys.hide(text, hidden))
+
+    def _within_limits(self, gate: NamedGate, outcome: ProbeOutcome) -> tuple[State, str]:
+        """Return an outcome's state and detail, once its numbers are compared with the limits."""
+        settings = gate.settings
+        if outcome.state != "pass" or not (outcome.scores or settings.scores):
+            return outcome.state, outcome.detail
+        baselines = self.baselines[gate.name]
+        if problems := list(scores.problems(settings, outcome.scores, baselines)):
+            return "fail", "\n".join(problems)
+        if problems := list(scores.other_readings(settings, outcome.ranges, baselines)):
+            return "error", "\n".join(problems)
+        numbers = scores.described(settings, outcome.scores, baselines)
+        return "pass", "\n".join(filter(None, [outcome.detail, numbers]))
+
+    def _result(self, gate: NamedGate, state: State, detail: str) -> Result:
+        is_excused = gate.settings.optional and state == "not-run"
+        if is_excused and gate.name in self.failed_before:
+            is_excused = False
+            detail += "\nIt failed when it last ran on this image, so it must run again."
+        blocking = not (state == "pass" or gate.settings.advisory or is_excused)
+        return Result(
+            gate=gate.name,
+            state=state,
+            detail=detail,
+            blocking=blocking,
+            definition=gate.definition,
+        )
 
 
-def _shortened(detail: str) -> str:
-    lines = detail.split("\n")
+def _bounded(detail: str) -> str:
+    """Return the first lines of a text. Each state of a progress bar counts as a line."""
+    lines = re.split(r"\r\n|\r|\n", detail)
     rest = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
-    return "\n".join(lines[:_MOST_LINES] + rest)
+    # A line that a probe has shortened already, and given a prefix, must stay as it is.
+    return "\n".join([*(shortened(line, 2 * MAX_LINE) for line in lines[:_MOST_LINES]), *rest])
+
+
+def _write_log(recipe: Recipe, gate: str, text: str) -> Path:
+    """Write a new log. Two runs may end the same gate in the same second, and both logs stay."""
+    for number in count(1):
+        path = recipe.workspace.log(recipe.name, f"gate-{gate}" + f"~{number}" * (number > 1))
+        try:
+            with path.open("x", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+        except FileExistsError:
+            continue
+        break
+    return path

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from typing import Any
-from xml.etree import ElementTree
 
 _TAGS = {"fail": "failure", "error": "error", "not-run": "error"}
 
 
 def junit(receipts: Iterable[dict[str, Any]]) -> str:
-    """A result that neither passes nor blocks the tag is shown as skipped."""
+    """Return the XML. A result that neither passes nor blocks the tag is shown as skipped."""
+    from xml.etree import ElementTree  # Every build imports this module, and few write JUnit.
+
     root = ElementTree.Element("testsuites")
     for receipt in receipts:
         suite = ElementTree.SubElement(root, "testsuite", name=receipt["release"])

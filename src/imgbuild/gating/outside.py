@@ -1,6 +1,6 @@
 """The default gates for an image that has no Python to run their probes.
 
-bash reads the image, since every build needs it anyway, and the verdict is made here.
+gates/lib/outside.sh reads the image with bash, which every base has, and this module checks it.
 """
 
 import io
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from imgbuild.core.display import plural
 from imgbuild.core.errors import CheckFailed
@@ -22,13 +22,11 @@ from imgbuild.cuda.verdict import Binary, judge
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
+from imgbuild.gating.messages import Order, ProbeOutcome
 from imgbuild.gating.payload import Payload
-from imgbuild.image.receipt import State
 from imgbuild.recipe.lock import IN_IMAGE, Lock
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.source import Excused
-
-PROBES = ("identity", "arch", "symbols", "built_imports", "entrypoint")
 
 _LISTS = "/etc/imgbuild/built"
 _BASH = ("/bin/bash", "-p", "-c")  # -p keeps the image's BASH_ENV out.
@@ -53,24 +51,30 @@ class Outside:
     lock: Lock
     payload: Payload
 
-    def check(self, probe: str, arguments: Mapping[str, Any]) -> tuple[State, str]:
-        checks: dict[str, Callable[..., str]] = {p: getattr(self, f"_{p}") for p in PROBES}
+    def check(self, order: Order) -> ProbeOutcome:
+        checks: dict[str, Callable[..., str]] = {
+            "identity": self._identity,
+            "arch": self._arch,
+            "symbols": self._symbols,
+            "built_imports": self._built_imports,
+            "entrypoint": self._entrypoint,
+        }
         try:
-            return "pass", checks[probe](**arguments)
+            return ProbeOutcome(order.gate, "pass", checks[order.probe](**order.args))
         except CheckFailed as failure:
-            return "fail", failure.message
+            return ProbeOutcome(order.gate, "fail", failure.message)
 
     def _identity(self) -> str:
         problems = [one.problem for one in self._built if one.problem.endswith(" is missing")]
         [inside] = files.read(self.engine, self.image, IN_IMAGE)
         if json.loads(inside or "{}") != self.lock.plain():
             problems.append("the lock inside the image is not the release's")
-        for path, found in self._pairs("hashes", self.lock.files):
+        for path, actual in self._pairs("hashes", self.lock.files):
             pin = self.lock.files[path]
-            if found != pin.sha256 + ("x" if pin.executable else "-"):
+            if actual != pin.sha256 + ("x" if pin.executable else "-"):
                 problems.append(f"{path} is not the locked {pin.origin}")
         _fail_on(problems)
-        count = len(self._makers) + len(self.lock.files)
+        count = len(self._sources) + len(self.lock.files)
         return f"the lock is the release's, and all {count:,} files are there"
 
     def _arch(self, contains: Sequence[str] = (), excused: Mapping[str, str] = {}) -> str:
@@ -80,7 +84,7 @@ class Outside:
         return counts
 
     def _symbols(self, allow: Sequence[str] = ()) -> str:
-        """A program for another machine is only data."""
+        # A program for another machine is only data.
         ours = {
             one.path: one.linkage
             for one in self._built
@@ -101,17 +105,22 @@ class Outside:
             for path, linkage in ours.items()
             if _is_library(path) and ldd.is_in_a_system_folder(path)
         }
-        asked = (f for pair in public.items() if not ldd.is_provided(pair[0], allow) for f in pair)
+        fields = [
+            field
+            for soname, path in public.items()
+            if not ldd.is_provided(soname, allow)
+            for field in (soname, path)
+        ]
         problems += [
             f"we built {path}, but a program that asks for it by name loads {other}"
-            for path, other in self._pairs("sonames", asked)
+            for path, other in self._pairs("sonames", fields)
         ]
         _fail_on(problems)
         return f"all symbols resolve in {plural(len(ours), 'file')}"
 
     def _built_imports(self) -> str:
-        lacks = "is a Python extension, and the image has no Python 3.10 or later to import it"
-        _fail_on(f"{one.path} {lacks}" for one in self._built if one.is_extension)
+        cause = "is a Python extension, and the image has no Python 3.10 or later to import it"
+        _fail_on(f"{one.path} {cause}" for one in self._built if one.is_extension)
         return "the image has no Python, and nothing to import"
 
     def _entrypoint(self) -> str:
@@ -124,8 +133,8 @@ class Outside:
         return result.text
 
     @cached_property
-    def _makers(self) -> dict[str, str]:
-        """The source of each built file."""
+    def _sources(self) -> dict[str, str]:
+        """Map each built file to its source."""
         names = list(self.release.builds)
         lists = files.read(self.engine, self.image, *(f"{_LISTS}/{name}" for name in names))
         pairs = list(zip(names, lists, strict=True))
@@ -133,31 +142,33 @@ class Outside:
         return {os.fsdecode(path): n for n, text in pairs for path in (text or b"").splitlines()}
 
     def _excused(self, path: str) -> Excused:
-        return self.release.builds[self._makers[path]].excused
+        return self.release.builds[self._sources[path]].excused
 
     @cached_property
     def _built(self) -> list[_Built]:
         built = []
         with tempfile.TemporaryFile() as output:
-            self._ask("binaries", self._makers, output)
+            self._query("binaries", self._sources, output)
             while path := _field(output):
                 size = _field(output)
                 if size == "missing":
-                    built.append(_Built(path, problem=f"{path} of {self._makers[path]} is missing"))
+                    built.append(
+                        _Built(path, problem=f"{path} of {self._sources[path]} is missing")
+                    )
                 else:
                     built.append(_examine(path, output.read(int(size))))
         return built
 
-    def _pairs(self, question: str, fields: Iterable[str]) -> Iterator[tuple[str, str]]:
+    def _pairs(self, subcommand: str, fields: Iterable[str]) -> Iterator[tuple[str, str]]:
         with tempfile.TemporaryFile() as output:
-            self._ask(question, fields, output)
+            self._query(subcommand, fields, output)
             while path := _field(output):
                 yield path, _field(output)
 
-    def _ask(self, question: str, fields: Iterable[str], output: IO[bytes]) -> None:
+    def _query(self, subcommand: str, fields: Iterable[str], output: IO[bytes]) -> None:
         if feed := b"".join(os.fsencode(field) + b"\0" for field in fields):
             options = ["--network=none", "--user=0", "--workdir=/"]
-            command = self._script("outside.sh", question)
+            command = self._script("outside.sh", subcommand)
             result = self.engine.run(self.image.id, command, options, feed=feed, stdout=output)
             if not result.ok:
                 raise CheckFailed(f"the image's files cannot be read: {last_line(result.err)}")
@@ -187,5 +198,5 @@ def _field(file: IO[bytes]) -> str:
 
 
 def _fail_on(problems: Iterable[str]) -> None:
-    if found := "\n".join(dict.fromkeys(problems)):
-        raise CheckFailed(found)
+    if message := "\n".join(dict.fromkeys(problems)):
+        raise CheckFailed(message)

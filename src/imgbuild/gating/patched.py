@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
 
 from imgbuild.core.errors import MissingResource
+from imgbuild.gating.messages import PatchedFile
 from imgbuild.inputs.git.clone import as_cloned
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
@@ -17,20 +17,22 @@ from imgbuild.store.store import Store
 _MOST_LINES = 100
 
 
-def patched_files(recipe: Recipe, lock: Lock, store: Store) -> list[dict[str, Any]]:
+def patched_files(recipe: Recipe, lock: Lock, store: Store) -> list[PatchedFile]:
     objects = Objects(store)
-    files = []
+    files: list[PatchedFile] = []
     for build, name, pin in _patched_trees(recipe, lock):
         if not objects.has(pin.result):
             message = f"the store lacks the tree of {name}, so its patched files are not known"
             raise MissingResource(message, f"Run: imgbuild check {recipe.name}")
-        changed = _changed(_unpatched(objects, pin), Tree.load(objects, pin.result))
-        files += [{"build": build, "tree": name, **file} for file in changed]
+        files += _changed(build, name, _unpatched(objects, pin), Tree.load(objects, pin.result))
     return files
 
 
 def _patched_trees(recipe: Recipe, lock: Lock) -> Iterator[tuple[str, str, TreePin | PatchedPin]]:
-    """The build, the name and the pin of each. A working tree may hold any stray file."""
+    """Yield the build, name and pin of each patched tree.
+
+    A working tree is left out, since it may hold any stray file.
+    """
     working = recipe.trial.working_trees if recipe.trial else {}
     for name, pin in lock.trees():
         build = name.partition("/")[0]
@@ -48,7 +50,7 @@ def _unpatched(objects: Objects, pin: TreePin | PatchedPin) -> Tree:
     return as_cloned(objects, pin.model_copy(update={"tree": merged or pin.tree}))
 
 
-def _changed(before: Tree, after: Tree) -> Iterator[dict[str, Any]]:
+def _changed(build: str, tree: str, before: Tree, after: Tree) -> Iterator[PatchedFile]:
     paths = list(after.changes_from(before))
     old = before.read_all(paths)
     copies = Counter(entry.blob for entry in after.entries.values())
@@ -60,6 +62,8 @@ def _changed(before: Tree, after: Tree) -> Iterator[dict[str, Any]]:
         package = next(packages, "")
         blob = after.entries[path].blob
         yield {
+            "build": build,
+            "tree": tree,
             "path": path,
             "package": package,
             "is_package_new": bool(package) and f"{package}/__init__.py" not in before.entries,

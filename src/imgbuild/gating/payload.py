@@ -1,13 +1,12 @@
 """The files that a gate's container is sent. A probe's data may be large, so it is streamed."""
 
 import io
-import json
 import re
 import tarfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import packaging
 
@@ -15,6 +14,7 @@ from imgbuild import cuda
 from imgbuild.core import doubts
 from imgbuild.core.files import hash_file
 from imgbuild.core.hashing import digest, sha256
+from imgbuild.gating import messages
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
 
@@ -23,13 +23,16 @@ from imgbuild.recipe.workspace import Workspace
 class Payload:
     code: dict[str, bytes]
     data: dict[str, Path]
+    own: tuple[str, ...]
+    """The files in gates/ that the user has written or changed."""
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Payload":
-        packages = ("gates", "gates/lib", "imgbuild", "imgbuild/core")
+        packages = ("gates", "gates/lib", "imgbuild", "imgbuild/core", "imgbuild/gating")
         code = {f"{package}/__init__.py": b"" for package in packages}
         data = {}
-        for name in workspace.files("gates") + workspace.files("gates/lib"):
+        names = workspace.files("gates") + workspace.files("gates/lib")
+        for name in names:
             if name.endswith((".py", ".sh")):
                 code[name] = read(workspace, name).encode()
             else:
@@ -38,19 +41,24 @@ class Payload:
             for path in sorted(Path(str(package.__file__)).parent.glob("*.py")):
                 code[f"{folder}/{path.name}"] = path.read_bytes()
         code["imgbuild/core/doubts.py"] = Path(doubts.__file__).read_bytes()
-        return cls(code, data)
+        code["imgbuild/gating/messages.py"] = Path(messages.__file__).read_bytes()
+        in_workspace = (name for name in names if (workspace.root / name).exists())
+        return cls(code, data, tuple(n for n in in_workspace if not workspace.is_as_shipped(n)))
 
     def digest(self) -> str:
         code = {name: sha256(content) for name, content in self.code.items()}
         return digest(code, {name: hash_file(path) for name, path in self.data.items()})
 
     def digest_for(self, probe: str, text: str) -> str:
-        """A digest of a probe, and of each file that `text` or an already included file names."""
+        """Return a digest of a probe, and of each file that it or `text` may use."""
         files = [name for name in (*self.code, *self.data) if name.startswith("gates/")]
         return digest(self.named_files([f"gates/{probe}.py"], text, files))
 
     def named_files(self, first: list[str], text: str, among: Collection[str]) -> dict[str, str]:
-        """The hashes of the `first` files, and of the others that `text` or a found file names."""
+        """Return the hashes of the `first` files, and of each file that they or `text` name.
+
+        A file that is named may name further ones. Only the files `among` are looked for.
+        """
         hashes: dict[str, str] = {}
         waiting = first
         while True:
@@ -69,7 +77,8 @@ class Payload:
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.data.values())
 
-    def write(self, stream: IO[bytes], job: dict[str, Any]) -> None:
+    def write(self, stream: IO[bytes], job: str) -> None:
+        """Write the files and a job's JSON as a tar archive."""
         with tarfile.open(fileobj=stream, mode="w|") as archive:
 
             def add(name: str, size: int, content: IO[bytes]) -> None:
@@ -77,7 +86,7 @@ class Payload:
                 member.size = size
                 archive.addfile(member, content)
 
-            for name, content in {**self.code, "job.json": json.dumps(job).encode()}.items():
+            for name, content in {**self.code, messages.JOB_FILE: job.encode()}.items():
                 add(name, len(content), io.BytesIO(content))
             for name, path in self.data.items():
                 with path.open("rb") as file:

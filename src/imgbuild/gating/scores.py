@@ -11,6 +11,7 @@ from imgbuild.core.hashing import digest
 from imgbuild.engine.client import Engine
 from imgbuild.gating.gate_files import mounted_files
 from imgbuild.gating.payload import Payload
+from imgbuild.gating.suite import NamedGate
 from imgbuild.image import tags
 from imgbuild.recipe.gate import Gate, Limit
 from imgbuild.recipe.load import Recipe, load
@@ -23,8 +24,16 @@ _BY_METHOD = Durable("passed-scores", dict[str, float])
 
 
 def latest_scores(store: Store, identity: str) -> dict[str, dict[str, float]]:
-    """By gate."""
+    """Return the numbers that each gate last measured on an image."""
     return dict(store.recall(_LATEST, identity) or {})
+
+
+@dataclass(frozen=True)
+class Baselines:
+    known: Mapping[str, Mapping[str, float]]
+    """By gate, the baseline of each number that has one."""
+    unknown: Mapping[str, CheckFailed]
+    """The gates that cannot pass because a baseline is not known, each with the reason."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +46,38 @@ class Scores:
     def keep(
         self, identity: str, name: str, gate: Gate, scores: Mapping[str, float], *, passed: bool
     ) -> None:
-        """Every number is kept for reports, and only those of a pass as a baseline."""
+        """Keep a gate's numbers for reports. Those of a pass can also be a baseline."""
         self.store.update(_LATEST, identity, lambda known: (known or {}) | {name: dict(scores)})
         if not passed:
             return
-        key = [identity, self._method(name, gate)]
         # An image that is its own baseline keeps its number, or each run could lower it again.
         fixed = {
-            number: value
-            for number, value in (self.store.recall(_BY_METHOD, key) or {}).items()
-            if (limit := gate.scores.get(number))
-            and limit.baseline
-            and self._identity(limit.baseline) == identity
+            number
+            for number, limit in gate.scores.items()
+            if limit.baseline and self._identity(limit.baseline) == identity
         }
-        self.store.remember(_BY_METHOD, key, {**scores, **fixed})
+
+        def with_scores(earlier: dict[str, float] | None) -> dict[str, float]:
+            kept = {number: value for number, value in (earlier or {}).items() if number in fixed}
+            return {**scores, **kept}
+
+        self.store.update(_BY_METHOD, [identity, self._method(name, gate)], with_scores)
+
+    def baselines_of(self, gates: Sequence[NamedGate], measured: str | None) -> Baselines:
+        known, unknown = {}, {}
+        for gate in gates:
+            try:
+                known[gate.name] = self.baselines(gate.name, gate.settings, measured)
+            except CheckFailed as error:
+                unknown[gate.name] = error
+        return Baselines(known, unknown)
 
     def baselines(self, name: str, gate: Gate, measured: str | None = None) -> dict[str, float]:
-        """The baseline of each number that has one. Raises if one is not known.
+        """Return the baseline of each number that has one, or raise if one is not known.
 
         `measured` is the identity of the image that the gate is about to measure.
         """
-        found = {}
+        baselines = {}
         for number, limit in gate.scores.items():
             if not limit.baseline:
                 continue
@@ -66,13 +86,13 @@ class Scores:
                 continue
             scores = self.store.recall(_BY_METHOD, [identity, self._method(name, gate)]) or {}
             if number in scores:
-                found[number] = scores[number]
+                baselines[number] = scores[number]
             elif identity != measured:
                 raise self._unmeasured(limit.baseline, identity, name, number)
-        return found
+        return baselines
 
     def _check_first_image(self, baseline: str, limit: Limit) -> None:
-        """A release that is its own baseline starts from its fixed limits, so it must have them."""
+        """Raise unless the release is its own baseline, and has a fixed limit to start from."""
         if self._tag(baseline) != self.recipe.tag:
             is_release = self.recipe.workspace.find_yaml(f"versions/{baseline}")
             what = "has no tagged image" if is_release else "is not a release or an image"
@@ -83,7 +103,7 @@ class Scores:
                 raise CheckFailed(f"the baseline {baseline} has no tagged image yet", advice)
 
     def _method(self, name: str, gate: Gate) -> str:
-        """A digest of how a number is measured, excluding the image, the limits and the nodes."""
+        """Return a digest of how a number is measured, without the image, limits and nodes."""
         settings = gate.model_dump(mode="json", include=_OF_THE_METHOD, exclude_defaults=True)
         settings["args"] = {key: value for key, value in gate.args.items() if key != "at_least"}
         if cluster := gate.cluster:
@@ -135,7 +155,7 @@ def problems(
 def other_readings(
     gate: Gate, ranges: Mapping[str, Sequence[float]], baselines: Mapping[str, float]
 ) -> Iterator[str]:
-    """For numbers that pass: the other matches of their patterns that would not."""
+    """Yield a problem for each earlier match of a number's pattern that is outside its limits."""
     for number in sorted(gate.scores.keys() & ranges.keys()):
         alone = gate.model_copy(update={"scores": {number: gate.scores[number]}})
         for value in ranges[number]:
@@ -147,7 +167,7 @@ def other_readings(
 
 
 def _bounds(limit: Limit, baseline: float | None) -> Iterator[tuple[float, int, str]]:
-    """Each bound, with 1 for a lower bound, and where it comes from."""
+    """Yield each bound, its sign (1 for a lower bound), and where it comes from."""
     for bound, sign in ((limit.at_least, 1), (limit.at_most, -1)):
         if bound is not None:
             yield bound, sign, ""

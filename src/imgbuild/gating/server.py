@@ -14,13 +14,13 @@ class Server(Protocol):
     def url(self) -> str: ...
 
     def logs(self) -> str | None:
-        """All that it has logged, if that can be read."""
+        """Return the server's logs, or None if they cannot be read."""
 
     def confirm(self) -> None:
         """Raise unless the image under test is what has answered. Called after a pass."""
 
     def shortage_behind(self, failure: str) -> Shortage | None:
-        """Why a failure is no verdict on the image. Called once the server has been stopped."""
+        """Return the shortage that explains a failure, if any. Called after the server's stop."""
 
 
 Serve = Callable[[str, Gate], AbstractContextManager[Server]]
@@ -39,13 +39,13 @@ class Running:
         """The image cannot be confirmed, so these results never count towards a tag."""
 
     def shortage_behind(self, failure: str) -> None:
-        """Its machine is not known."""
+        """The server's machine is not known, so no shortage can be seen."""
 
 
-def log_problems(log: str, has: Sequence[str], lacks: Sequence[str]) -> Iterator[str]:
-    for pattern in has:
+def log_problems(log: str, required: Sequence[str], forbidden: Sequence[str]) -> Iterator[str]:
+    for pattern in required:
         if not re.search(pattern, log, re.MULTILINE):
             yield f"no node's log has a line that matches {pattern}"
-    for pattern in lacks:
+    for pattern in forbidden:
         if line := next((line for line in log.splitlines() if re.search(pattern, line)), None):
             yield f"a node's log says: {line.strip()[:300]}"

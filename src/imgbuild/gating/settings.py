@@ -5,24 +5,17 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 from imgbuild.core.errors import Error
-from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL, Image
+from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
+from imgbuild.gating.suite import SETTINGS_GATE, Suite
 from imgbuild.image.receipt import Result
-from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.values import split_on_own_name
-
-NAME = "settings"
 
 
 def check_settings(
-    recipe: Recipe,
-    lock: Lock,
-    image: Image,
-    base_layers: Callable[[], tuple[str, ...]],
-    *,
-    promoting: bool,
+    suite: Suite, base_layers: Callable[[], tuple[str, ...]], *, promoting: bool
 ) -> Result:
-    problems = list(_problems(recipe, lock, image))
+    recipe, lock, image = suite.recipe, suite.lock, suite.image
+    problems = list(_problems(suite))
     checked = "lock, base, platform, entry point, environment"
     try:
         base = base_layers()
@@ -30,34 +23,35 @@ def check_settings(
         if promoting and not problems:
             detail = f"its first layers cannot be compared with the locked base: {error.message}"
             detail += f"\n-> Let this machine reach the registry, or give it {lock.base.reference}."
-            return Result(gate=NAME, state="not-run", detail=detail, blocking=True)
+            return Result(gate=SETTINGS_GATE, state="not-run", detail=detail, blocking=True)
         checked = checked.replace("base, ", "")
         checked += f"\nnot checked: the first layers, since the engine lacks the base: {error}"
     else:
         if image.release == recipe.name and image.layers[: len(base)] != base:
             problems.append("its first layers are not those of the locked base")
     if problems:
-        return Result(gate=NAME, state="fail", detail="\n".join(problems), blocking=True)
-    return Result(gate=NAME, state="pass", detail=checked)
+        return Result(gate=SETTINGS_GATE, state="fail", detail="\n".join(problems), blocking=True)
+    return Result(gate=SETTINGS_GATE, state="pass", detail=checked)
 
 
-def _problems(recipe: Recipe, lock: Lock, image: Image) -> Iterator[str]:
+def _problems(suite: Suite) -> Iterator[str]:
+    recipe, image = suite.recipe, suite.image
     release = recipe.release
-    holds = image.labels.get(RELEASE_LABEL)
-    if holds != recipe.name:
-        what = f"the release {holds}" if holds else "an image that imgbuild did not build"
+    built_as = image.labels.get(RELEASE_LABEL)
+    if built_as != recipe.name:
+        what = f"the release {built_as}" if built_as else "an image that imgbuild did not build"
         yield f"this is {what}, not {recipe.name}"
         return
-    if image.labels.get(LOCK_LABEL) != lock.sha256:
+    if image.labels.get(LOCK_LABEL) != suite.lock_sha256:
         yield f"it was built from another lock; see: imgbuild diff {image.id[7:19]} {recipe.name}"
     if image.platform != release.platform:
         yield f"it is for {image.platform}, not {release.platform}"
-    for what, wanted, found in (
+    for what, wanted, actual in (
         ("entry point", release.entrypoint, image.entrypoint),
         ("command", release.cmd, image.cmd),
     ):
-        if wanted is not None and wanted != found:
-            yield f"its {what} is {list(found)}, and the release says {list(wanted)}"
+        if wanted is not None and wanted != actual:
+            yield f"its {what} is {list(actual)}, and the release says {list(wanted)}"
     if release.user not in (None, image.user):
         yield f"its user is {image.user or 'root'}, and the release says {release.user}"
     if release.workdir and PurePosixPath(release.workdir) != PurePosixPath(image.workdir):

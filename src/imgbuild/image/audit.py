@@ -37,7 +37,7 @@ Entry = Audited | Unreadable
 
 
 def audit_path(path: Path, gpu: Arch) -> list[Entry]:
-    """An entry for each file that has CUDA code, or that should be readable and is not."""
+    """Return an entry for each file that has CUDA code, or that cannot be read."""
     if path.is_dir():
         files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
         plain = sorted(file for file in files if file.is_file() and not file.is_symlink())
@@ -64,7 +64,7 @@ def _units_in_stream(content: IO[bytes]) -> list[fatbin.Unit]:
 
 
 def _audit_file(path: Path, name: str, prefix: str, gpu: Arch) -> Iterator[Entry]:
-    """`prefix` stands before the names of a wheel's members."""
+    """Yield the entries of a file or a wheel. `prefix` goes before the names of its members."""
     try:
         if path.suffix != ".whl":
             with path.open("rb", buffering=512) as file:

@@ -35,35 +35,36 @@ class Inventory:
 def take_inventory(
     engine: Engine, image: Image, *, gpu: Arch | None = None, files: bool = False
 ) -> Inventory:
-    """With `gpu`, its libraries are audited; with `files`, every file is hashed."""
-    found = Inventory()
+    """Return an image's contents. `gpu` audits its libraries, and `files` hashes every file."""
+    inventory = Inventory()
     with events.step(f"read {next(iter(image.tags), image.id[7:19])}"):
         for member, content in walk(engine, image):
             path = f"/{member.name}"
             leaf = path.rpartition("/")[2]
             if leaf in JIT_TOOLS and not member.isdir() and "/share/" not in path:
-                found.jit[leaf].append(path)
+                inventory.jit[leaf].append(path)
             if project := _PROJECT.search(path):
-                found.packages[f"python {canonicalize_name(project[1])}"] = project[2]
+                inventory.packages[f"python {canonicalize_name(project[1])}"] = project[2]
             text = b""
             if content and path.endswith("/torch/version.py"):
                 text = content.read(_MAX_TEXT)
-                found.torch = _torch_flavour(text.decode(errors="replace"))
+                inventory.torch = _torch_flavour(text.decode(errors="replace"))
             elif content and path == "/var/lib/dpkg/status":
                 text = content.read(_MAX_TEXT)
                 debs = installed_debs(text.decode(errors="replace"))
-                found.packages |= {f"apt {deb['Package']}": deb.get("Version", "") for deb in debs}
+                for deb in debs:
+                    inventory.packages[f"apt {deb['Package']}"] = deb.get("Version", "")
             elif content and gpu:
-                found.cuda += audit_stream(path, content, gpu)
+                inventory.cuda += audit_stream(path, content, gpu)
             if files and member.islnk():
-                found.files[path] = found.files.get(f"/{member.linkname}", "")
+                inventory.files[path] = inventory.files.get(f"/{member.linkname}", "")
             elif files:
-                found.files[path] = describe(member, content, text)
-    return found
+                inventory.files[path] = describe(member, content, text)
+    return inventory
 
 
 def describe(member: tarfile.TarInfo, content: IO[bytes] | None, start: bytes = b"") -> str:
-    """A file's content, mode and owner in a few characters. `start` has been read already."""
+    """Return a file's hash, mode and owner. `start` is the content that was read already."""
     digest = hashlib.sha256(start)
     while content and (block := content.read(1 << 20)):
         digest.update(block)
@@ -80,7 +81,7 @@ def _torch_flavour(version_file: str) -> str:
 
 
 def installed_debs(status_file: str) -> Iterator[dict[str, str]]:
-    """The one-line fields of each package that dpkg has installed."""
+    """Yield the one-line fields of each package that dpkg has installed."""
     for paragraph in status_file.split("\n\n"):
         fields = dict(re.findall(r"^([\w-]+): (.*)", paragraph, re.MULTILINE))
         if "Package" in fields and fields.get("Status", "").endswith(" installed"):

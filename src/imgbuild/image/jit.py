@@ -18,6 +18,7 @@ from imgbuild.engine.errors import NotFound
 from imgbuild.engine.image import Image
 from imgbuild.image.receipt import Gpu
 from imgbuild.recipe import jit_key
+from imgbuild.store import older
 from imgbuild.store.compiled import Entry, jit_caches
 from imgbuild.store.store import Store
 
@@ -39,7 +40,7 @@ _COMPLETE = 'for f in $FOLDERS; do [ -d live/$f ] || install -d -o "${OWNER%:*}"
 
 
 def folders_of(image: Image) -> dict[str, str]:
-    """Each cache's folder in the image, by its name in a volume."""
+    """Map each cache's name in a volume to its folder in the image."""
     user = image.user.partition(":")[0]
     home = image.env.get("HOME") or ("/root" if user in ("", "0", "root") else f"/home/{user}")
     paths = filter(None, image.labels.get(JIT_CACHES, "").split(":"))
@@ -52,9 +53,8 @@ def folders_of(image: Image) -> dict[str, str]:
 
 
 def key_of(image: Image) -> str:
-    """An older, shorter key left out most sources, so such an image shares no cache."""
-    key = image.labels.get(JIT_KEY, "")
-    return key if len(key) == jit_key.LENGTH else image.identity[: jit_key.LENGTH]
+    """Return an image's JIT key. Images with the same key share their caches."""
+    return older.jit_key(image.labels.get(JIT_KEY, ""), image.identity, jit_key.LENGTH)
 
 
 def cache_key(image: Image, gpu: Gpu | None) -> str:
@@ -67,7 +67,7 @@ def stored_cache(store: Store, image: Image, gpu: Gpu | None) -> Entry | None:
 
 
 def stored_caches(store: Store, image: Image) -> list[Entry]:
-    """For any GPU."""
+    """Return an image's stored caches for all GPUs."""
     key = key_of(image)
     return [entry for entry in jit_caches(store).entries() if entry.source == key]
 
@@ -77,10 +77,12 @@ class Volume:
     engine: Engine
     image: Image
     name: str
+    started_with: str | None = None
+    """The hash of the stored cache that a scratch volume was filled with."""
 
     @classmethod
     def of(cls, engine: Engine, image: Image) -> "Volume":
-        """The one that the user's containers mount."""
+        """Return the volume that the user's containers mount."""
         return cls(engine, image, f"imgbuild-jit-{key_of(image)}")
 
     @property
@@ -91,7 +93,7 @@ class Volume:
         ]
 
     def holds(self) -> tuple[str, str] | None:
-        """The key and the hash of the cache that was installed last."""
+        """Return the key and the hash of the cache that was installed last."""
         with suppress(NotFound):
             with self.engine.api("volume inspect") as api:
                 api.inspect_volume(self.name)
@@ -106,10 +108,15 @@ class Volume:
         ]
 
     def install(self, store: Store, entry: Entry | None) -> list[str]:
-        """Install a cache whole, unless a running container has the volume. Returns any that has.
+        """Install a whole cache, unless containers are using the volume. Return their names.
 
         With no cache, the folders are only made, since Docker would refuse to mount missing ones.
         """
+        # Two commands would unpack into the same folder of the volume.
+        with store.locked(f"the volume {self.name} on {self.engine.info['ID']}"):
+            return self._install(store, entry)
+
+    def _install(self, store: Store, entry: Entry | None) -> list[str]:
         if not entry or self.holds() == (entry.key, entry.sha256):
             self._run(_COMPLETE)
             return []
@@ -122,7 +129,7 @@ class Volume:
         return users
 
     def export(self, path: Path) -> Path:
-        """Ninja compares times to the nanosecond, and only this format keeps them."""
+        """Write the caches as a POSIX tar, which keeps the nanoseconds that Ninja compares."""
         with path.open("wb") as archive:
             self._run("tar --create --format=posix --directory live $FOLDERS", stdout=archive)
         return path
@@ -147,9 +154,9 @@ class Volume:
         ):
             out, err = child.communicate()
         if child.returncode:
-            engine.raise_if_engine_failed(said := err.decode(errors="replace"))
+            engine.raise_if_engine_failed(output := err.decode(errors="replace"))
             raise MissingResource(
-                f"cannot use the volume {self.name} on {engine}: {last_line(said)}"
+                f"cannot use the volume {self.name} on {engine}: {last_line(output)}"
             )
         return (out or b"").decode().strip()
 
@@ -158,10 +165,11 @@ class Volume:
 def scratch_volume(
     engine: Engine, image: Image, name: str, store: Store, gpu: Gpu | None
 ) -> Iterator[Volume]:
-    """One for a gate, which starts with the stored cache. No container of the user's has it."""
-    volume = Volume(engine, image, name)
+    """Yield a temporary volume for a gate, filled with the stored cache."""
+    entry = stored_cache(store, image, gpu)
+    volume = Volume(engine, image, name, entry.sha256 if entry else None)
     with engine.temporary_volume(name):
-        volume.install(store, stored_cache(store, image, gpu))
+        volume.install(store, entry)
         yield volume
 
 
@@ -170,25 +178,33 @@ def scratch_name() -> str:
 
 
 def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | None:
-    """Store what some volumes hold, as one cache. None if they hold no file."""
+    """Store what some volumes hold as one cache, and return it. Return None if there is no file."""
     image = volumes[0].image
+    key = cache_key(image, gpu)
     with store.scratch() as scratch, events.step("keep the JIT caches"):
-        seen: set[str] = set()
-        has_files = False
-        with tarfile.open(scratch / "all", "w") as merged:
-            for volume in volumes:
-                with tarfile.open(volume.export(scratch / "one")) as archive:
-                    for member in archive:
-                        if member.name not in seen:
-                            seen.add(member.name)
-                            has_files |= member.isfile()
-                            merged.addfile(
-                                member, archive.extractfile(member) if member.isfile() else None
-                            )
-        if not has_files:
-            events.warn(
-                Warn.NO_JIT_CACHE,
-                "nothing was written to the folders in 'jit.caches', so no cache is kept",
-            )
-            return None
-        return jit_caches(store).add(cache_key(image, gpu), key_of(image), scratch / "all")
+        archives = [volume.export(scratch / str(number)) for number, volume in enumerate(volumes)]
+        with store.locked(f"the JIT cache {key}"):
+            stored = stored_cache(store, image, gpu)
+            if stored and stored.sha256 != volumes[0].started_with:
+                archives.append(store.path(stored.sha256))  # Another run has stored it meanwhile.
+            if _merge(archives, scratch / "all"):
+                return jit_caches(store).add(key, key_of(image), scratch / "all")
+    message = "nothing was written to the folders in 'jit.caches', so no cache is kept"
+    events.warn(Warn.NO_JIT_CACHE, message)
+    return None
+
+
+def _merge(archives: Sequence[Path], target: Path) -> bool:
+    """Write the first member of each name to one archive, and return whether it has a file."""
+    seen: set[str] = set()
+    has_files = False
+    with tarfile.open(target, "w") as merged:
+        for path in archives:
+            with tarfile.open(path) as archive:
+                for member in archive:
+                    if member.name not in seen:
+                        seen.add(member.name)
+                        has_files |= member.isfile()
+                        content = archive.extractfile(member) if member.isfile() else None
+                        merged.addfile(member, content)
+    return has_files

@@ -16,11 +16,11 @@ _LIBRARIES_TO_EXPLAIN = 20
 
 
 def differences(first: Path, second: Path) -> dict[str, str]:
-    """How each differing file of two layer archives differs."""
+    """Map each file that differs between two layer archives to how it differs."""
     with tarfile.open(first) as one, tarfile.open(second) as other:
         # A layer's time follows from its content, so one changed file changes every time.
         changes = compare(_listing(one), _listing(other)) or compare(_times(one), _times(other))
-        found = {}
+        causes = {}
         for number, (name, old, new) in enumerate(changes):
             if not (old and new):
                 how = f"only in the {'first' if old else 'second'}"
@@ -28,8 +28,8 @@ def differences(first: Path, second: Path) -> dict[str, str]:
                 how = (number < _LIBRARIES_TO_EXPLAIN and _explain(one, other, name)) or "content"
             else:
                 how = f"{old} -> {new}"
-            found[f"/{name}"] = how
-    return found
+            causes[f"/{name}"] = how
+    return causes
 
 
 def _listing(archive: tarfile.TarFile) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the gates found, bound to the image's identity, the gates' definitions and the GPU."""
+"""The gates' results, bound to the image's identity, their definitions and the GPU."""
 
 from typing import Literal
 
@@ -35,7 +35,7 @@ class Result(Model):
     """The gate did not run, since it had already passed on this image."""
     log: str | None = None
     reused_checks: int = 0
-    """The gate ran, and skipped this many files, which had passed in the same layers."""
+    """Always 0. The second release counted here the files that a gate had skipped."""
     scores: dict[str, float] = Field(default_factory=dict)
     """The numbers that the probe measured."""
 

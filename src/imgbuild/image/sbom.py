@@ -64,7 +64,7 @@ def _depends(reference: str, components: list[Json]) -> Json:
 
 
 def _purl(kind: str, name: str, version: str, **qualifiers: str | None) -> str:
-    """In the canonical form: a colon stays as it is, and qualifiers are sorted."""
+    """Return a canonical package URL: a colon stays as it is, and qualifiers are sorted."""
     given = sorted((key, value) for key, value in qualifiers.items() if value)
     query = "&".join(f"{key}={quote(value, safe=':')}" for key, value in given)
     return f"pkg:{kind}/{quote(name)}@{quote(version, safe=':')}" + (query and f"?{query}")
@@ -133,7 +133,7 @@ def _wheel(name: str, pin: FilePin, patched: PatchedPin | None) -> Json:
 
 
 def _build_wheels(lock: Lock) -> list[Json]:
-    """Two builds may have the same one, and it is listed once."""
+    """Return the wheels that only builds use. One that two builds share is listed once."""
     own = (pair for wheels in lock.build_wheels.values() for pair in wheels.items())
     return [
         _wheel(name, pin, None) | {"bom-ref": f"build:{pin.file}"}
@@ -158,7 +158,7 @@ def _origin(pin: Stored) -> Json:
 
 
 def _deb(name: str, pin: FilePin, system: System) -> Json:
-    """Grype reads the source package from `upstream`, and Trivy from properties of its own."""
+    """Return a package with its source, which Grype reads in `upstream` and Trivy in properties."""
     source = re.fullmatch(r"(\S+)(?: \((.+)\))?", system.sources.get(name, ""))
     purl = _purl(
         "deb",

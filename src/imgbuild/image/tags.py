@@ -66,10 +66,12 @@ def history(store: Store, tag: str) -> list[Tagging]:
 
 
 def record(store: Store, tag: str, taggings: list[Tagging]) -> None:
+    """Replace a tag's history. The caller holds `Task.writing_tags`."""
     identities = [one.identity for one in taggings]
     serials = [one.serial for one in taggings]
     latest = max([_latest_serial(store, tag), *serials])
-    store.remember(_HISTORIES, tag, _History(tag, identities, serials, latest))
+    if (changed := _History(tag, identities, serials, latest)) != store.recall(_HISTORIES, tag):
+        store.remember(_HISTORIES, tag, changed)
 
 
 def _latest_serial(store: Store, tag: str) -> int:
@@ -78,7 +80,10 @@ def _latest_serial(store: Store, tag: str) -> int:
 
 
 def up_to(store: Store, tag: str, image: Image) -> list[Tagging]:
-    """The history up to the image that has the tag. After a kill, either may be ahead."""
+    """Return the history up to the image that has the tag.
+
+    After a killed command, the history may be ahead of the tag, or the tag ahead of the history.
+    """
     taggings = history(store, tag)
     for index in reversed(range(len(taggings))):
         if taggings[index].identity == image.identity:
@@ -92,13 +97,13 @@ def _extended(store: Store, tag: str, taggings: list[Tagging], image: Image) -> 
 
 
 def has_passed(image: Image, tag: str) -> bool:
-    """Only an image that has passed its gates is given the immutable tag."""
+    """Return whether an image has its immutable tag, which only passing the gates gives it."""
     name = immutable(tag, image.identity).rpartition("/")[2]
     return any(other.rpartition("/")[2] == name for other in image.tags)
 
 
 def is_release_tag(image: Image, tag: str) -> bool:
-    """Whether a tag is the moving or the immutable one of the release that an image is of."""
+    """Return whether a tag is the moving or the immutable one of the image's own release."""
     name = tag.rpartition(":")[2]
     return bool(image.release) and name in (
         image.release,
@@ -107,7 +112,7 @@ def is_release_tag(image: Image, tag: str) -> bool:
 
 
 def latest_by_workspace(store: Store, tag: str) -> dict[str, str]:
-    """The identity that each workspace that still exists last gave a tag."""
+    """Map each workspace that still exists to the identity that it last gave a tag to."""
     latest = store.recall(_BY_WORKSPACE, tag) or {}
     return {root: identity for root, identity in latest.items() if Path(root).is_dir()}
 
@@ -156,7 +161,8 @@ def promote(
     for name in missing:
         engine.tag(image, name)
     ours = {str(recipe.workspace.root.resolve()): image.identity}
-    store.remember(_BY_WORKSPACE, tag, latest_by_workspace(store, tag) | ours)
+    if not ours.items() <= (latest := latest_by_workspace(store, tag)).items():
+        store.remember(_BY_WORKSPACE, tag, latest | ours)
     return tags
 
 

@@ -15,18 +15,18 @@ _ELSEWHERE = "Build here, and on a machine with a GPU run: imgbuild verify RELEA
 
 
 def examine_gpu(findings: Findings, engine: Engine, workspace: Workspace) -> None:
-    """Problems are only warnings, since a machine with no GPU can still build."""
+    """Add findings on the GPU. They are only warnings, since a machine with none can build."""
     if refusal := try_empty_image(engine):
         cause = "no GPU, so the GPU's gates cannot run" if refusal == NO_GPU else refusal.cause
         findings.warn(Warn.MACHINE, "gpu", cause, refusal.advice or _ELSEWHERE)
         return
     # A base states which driver it needs, and only a base can load the driver's library.
     bases = [b for b in engine.images(f"reference={_BASES}") if not is_emulated(engine, b.platform)]
-    answers = {_name(base): try_base(workspace, engine, base.id, {}) for base in bases}
-    reports = (one.cause if isinstance(one, Refusal) else one.report for one in answers.values())
+    by_base = {_name(base): try_base(workspace, engine, base.id, {}) for base in bases}
+    reports = (one.cause if isinstance(one, Refusal) else one.report for one in by_base.values())
     if shortage := Machine.of(engine, "\n".join(reports)).shortage(KERNELS):
         findings.warn(Warn.MACHINE, "gpu", shortage.message, shortage.advice)
-    refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
+    refusals = {name: access for name, access in by_base.items() if isinstance(access, Refusal)}
     for name, refusal in refusals.items():
         findings.warn(Warn.MACHINE, "gpu", f"the base {name} has {refusal.cause}", refusal.advice)
     if not (refusals or shortage):

@@ -20,10 +20,10 @@ from imgbuild.fleet import history
 from imgbuild.fleet.distribute import NodeState, distribute, saved_layers
 from imgbuild.fleet.node import AT_ONCE, nodes
 from imgbuild.fleet.warm import install_cache
-from imgbuild.gating.runner import GateRunner
+from imgbuild.gating.flow import Request, gate_image
+from imgbuild.gating.suite import SETTINGS_GATE, Suite
 from imgbuild.gating.verdicts import Verdicts
 from imgbuild.image import tags
-from imgbuild.image.receipt import FAILURES
 from imgbuild.inputs.resolver import resolve
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.buildkit import BuildKit
@@ -89,7 +89,7 @@ def sync_image(
 
 
 def _require_passed(task: Task, image: Image, *, verify: bool) -> None:
-    """The release may have gained a gate since the image was tagged, or one may have failed."""
+    """Raise if a gate has failed since the image was tagged, or the release has a new one."""
     lock = task.recipe.read_lock()
     is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
     gates = task.recipe.gates_for(lock=lock)
@@ -97,17 +97,17 @@ def _require_passed(task: Task, image: Image, *, verify: bool) -> None:
     verdicts = Verdicts.of(task.recipe, task.store, image.identity)
     tagged_here = {one.identity for one in tags.history(task.store, task.recipe.tag)}
     if is_current and gates and not (verdicts.exist() or image.identity in tagged_here):
-        found = ["it was gated with another store, perhaps by other gates"]
+        objections = ["it was gated with another store, perhaps by other gates"]
     else:
-        found = list(verdicts.objections(gates, is_current=is_current))
-    if found:
+        objections = list(verdicts.objections(gates, is_current=is_current))
+    if objections:
         name = task.recipe.name
         advice = f"Fix that and build again, or run the gates afresh with: imgbuild verify {name}"
-        raise CheckFailed(f"{task.recipe.tag} is not sent: {'; '.join(found)}", advice)
+        raise CheckFailed(f"{task.recipe.tag} is not sent: {'; '.join(objections)}", advice)
 
 
 def _rendering(task: Task, image: Image) -> Rendering | None:
-    """What the release would build now, if the image has its lock and the store has its trees."""
+    """Return what the release would build now, or None if the image or the lock is outdated."""
     lock = task.recipe.read_lock()
     if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
         events.warn(
@@ -136,7 +136,7 @@ def _send(
 ) -> list[NodeState]:
     with task.store.scratch() as scratch:
         pack = partial(_pack, task, image, rendering, scratch)
-        approve = partial(_approve, task, set()) if verify else None
+        approve = _gates_on_nodes(task, image) if verify else None
         states = distribute(image, tag, nodes(names), task.store, pack, approve, record)
 
     def warmed(state: NodeState) -> NodeState:
@@ -166,8 +166,11 @@ def _pack(
 def _from_build_cache(
     task: Task, buildkit: BuildKit, image: Image, skip: int
 ) -> ImageArchive | None:
-    """`docker save` writes out every layer, however few are wanted. The builder can give the top
-    ones alone, if it still has them cached; their diff IDs show whether they are the same."""
+    """Return the image's top layers from BuildKit's cache, or None if it no longer has them.
+
+    This is quicker than `docker save`, which writes out every layer, however few are wanted. The
+    diff IDs show whether the cached layers are the image's.
+    """
     if len(image.layers) - skip > len(buildkit.plan.changing_layers) + 1:
         return None
     tag = task.scratch_tag("top")
@@ -180,22 +183,24 @@ def _from_build_cache(
     return None
 
 
-def _approve(task: Task, failed: set[str], engine: Engine, image: Image) -> None:
-    """Run only the GPU's gates on a node, since the identity already proves the content.
+def _gates_on_nodes(task: Task, image: Image) -> Callable[[Engine, Image], None]:
+    """Return a function that runs the GPU's gates on a node, and raises if one does not pass.
 
-    `failed` collects the gates that fail on any node. They stand against later syncs too, until one
-    passes them on all of its nodes.
+    The other gates need not run there, since the image's identity proves its content.
     """
-    lock = embedded_lock(engine, image) or task.recipe.require_lock()
-    gates = task.recipe.gates_for(lock=lock)
-    on_gpu = [name for name, gate in gates.items() if gate.gpu]
-    gate_runner = GateRunner(task.recipe, lock, image, engine, task.store)
-    receipt = gate_runner.run(reuse=False, only=on_gpu or ["settings"])
-    failed |= {r.gate for r in receipt.gates if r.state in FAILURES}
-    mended = gate_runner.verdicts.failed() - failed
-    news = [r for r in receipt.gates if r.gate in (mended if r.state == "pass" else failed)]
-    if news:
-        gate_runner.verdicts.note(receipt.model_copy(update={"gates": news}), gates)
-    if blocking := [f"gate {r.gate}: {r.state}: {r.detail}" for r in receipt.gates if r.blocking]:
-        kind = MissingResource if receipt.exit_code == MissingResource.exit_code else CheckFailed
-        raise kind("\n".join(blocking))
+    lock = embedded_lock(task.engine, image) or task.recipe.require_lock()
+    suite = Suite.of(task.recipe, lock, image)
+    # The nodes share these, so a pass on one node cannot end a failure on another.
+    verdicts = Verdicts.of(task.recipe, task.store, image.identity, suite.payload)
+    on_gpu = [name for name, gate in suite.gates.items() if gate.settings.gpu]
+    request = Request(only=on_gpu or [SETTINGS_GATE], on_node=True)
+
+    def approve(node: Engine, copy: Image) -> None:
+        receipt = gate_image(replace(suite, image=copy), verdicts, node, task.store, request)
+        blocking = [result for result in receipt.gates if result.blocking]
+        if blocking:
+            lacks_resource = receipt.exit_code == MissingResource.exit_code
+            lines = (f"gate {one.gate}: {one.state}: {one.detail}" for one in blocking)
+            raise (MissingResource if lacks_resource else CheckFailed)("\n".join(lines))
+
+    return approve

@@ -44,7 +44,7 @@ def try_variation(
         rendering = task.render(lock_for_build(task))
         image = build_candidate(task, rendering, options)
         lock = rendering.plan.lock
-        outcome = run_gates(task, lock, image, reuse=True, only=only, rendering=rendering)
+        outcome = run_gates(task, lock, image, reuse=True, only=only)
     return task, outcome
 
 

@@ -32,7 +32,7 @@ def build(
         rendering = task.render(resolved)
         with remembering_failure(task.recipe, task.store):
             image = build_candidate(task, rendering, options)
-        outcome = run_gates(task, rendering.plan.lock, image, reuse=True, rendering=rendering)
+        outcome = run_gates(task, rendering.plan.lock, image, reuse=True)
         outcome = tag(task, outcome)
         outcome = push(task, outcome, push_to)
         failures = exchange.send(task.engine, task.store, rendering, options.artifacts_to)

@@ -1,29 +1,27 @@
 """Runs an image's gates, writes their reports, and tags it if they pass."""
 
-import json
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from imgbuild.core import events
 from imgbuild.core.errors import CheckFailed
-from imgbuild.core.files import write
 from imgbuild.core.findings import Finding, exit_code, verdict
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.dockerfile.render import Rendering
-from imgbuild.engine.image import LOCK_LABEL, Image
-from imgbuild.fleet import cluster
-from imgbuild.gating.layers import read_listings
+from imgbuild.engine.image import Image
+from imgbuild.gating.flow import Request, gate_image
 from imgbuild.gating.payload import Payload
-from imgbuild.gating.runner import GateRunner
+from imgbuild.gating.reports import sbom_text, write_reports
 from imgbuild.gating.scores import Scores
-from imgbuild.gating.summary import summary
+from imgbuild.gating.server import Server
+from imgbuild.gating.suite import Suite
+from imgbuild.gating.verdicts import Verdicts
 from imgbuild.image import tags
 from imgbuild.image.receipt import Receipt
-from imgbuild.image.sbom import sbom
-from imgbuild.image.system import system_of
 from imgbuild.pipeline.task import Task
+from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
 
 
@@ -42,23 +40,8 @@ class Outcome:
         return exit_code([self.receipt.exit_code, verdict(self.findings)])
 
 
-def gate_runner(task: Task, lock: Lock, image: Image) -> GateRunner:
-    on_cluster = partial(
-        cluster.serve, task.recipe, task.engine, task.store, image, offline=task.offline
-    )
-    return GateRunner(
-        task.recipe,
-        lock,
-        image,
-        task.engine,
-        task.store,
-        task.offline,
-        serve=on_cluster,
-    )
-
-
 def mention_missing_baselines(task: Task) -> None:
-    """Warn before the compile. It is not an error, since the gate may run on another machine."""
+    """Warn of each unknown baseline. It is no error, since the gate may run on another machine."""
     gates = {name: gate for name, gate in task.release.gates.items() if gate.scores}
     for name, gate in gates.items():
         scores = Scores(task.recipe, task.engine, task.store, Payload.of(task.recipe.workspace))
@@ -78,32 +61,26 @@ def run_gates(
     *,
     reuse: bool,
     only: Collection[str] = (),
-    rendering: Rendering | None = None,
     promoting: bool = False,
 ) -> Outcome:
-    """With the `rendering` that the image was built from, unchanged layers are skipped."""
-    engine = task.engine
-    runner = replace(gate_runner(task, lock, image), promoting=promoting)
-    if rendering:
-        runner = replace(runner, top_layers=partial(read_listings, engine, image, rendering))
-
-    def run() -> Receipt:
-        receipt = runner.run(reuse=reuse, only=only)
-        if image.labels.get(LOCK_LABEL) == lock.sha256:
-            runner.verdicts.note(receipt, task.recipe.gates_for(lock=lock))
-        return receipt
-
+    """Run an image's gates. The reports are written only if all gates were asked for."""
+    engine, store = task.engine, task.store
+    suite = Suite.of(task.recipe, lock, image)
+    verdicts = Verdicts.of(task.recipe, store, image.identity, suite.payload)
+    request = Request(reuse, only, task.offline, promoting, partial(_serve, task, image))
     if only:
-        return Outcome(image, run())
+        return Outcome(image, gate_image(suite, verdicts, engine, store, request))
     with ThreadPoolExecutor(1) as meanwhile:
-        system = meanwhile.submit(system_of, engine, image, task.store)
-        receipt = run()
-    folder = task.recipe.reports
-    write(folder / "summary.md", summary(receipt.model_dump()))
-    write(folder / "receipt.json", receipt.model_dump_json(indent=2) + "\n")
-    materials = sbom(lock, task.release.name, image.identity, system.result())
-    write(folder / "sbom.cdx.json", json.dumps(materials, indent=2) + "\n")
+        sbom = meanwhile.submit(sbom_text, suite, engine, store)
+        receipt = gate_image(suite, verdicts, engine, store, request)
+    write_reports(task.recipe, receipt, sbom.result(), store)
     return Outcome(image, receipt)
+
+
+def _serve(task: Task, image: Image, name: str, gate: Gate) -> AbstractContextManager[Server]:
+    from imgbuild.fleet.cluster import serve  # It is slow to import, and few releases need it.
+
+    return serve(task.recipe, task.engine, task.store, image, name, gate, offline=task.offline)
 
 
 def tag(task: Task, outcome: Outcome) -> Outcome:

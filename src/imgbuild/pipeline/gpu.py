@@ -29,20 +29,20 @@ def check_gpu(recipe: Recipe, base: BaseImage, lock: Lock, options: Options) -> 
     gates = {name: gate for name, gate in every_gate.items() if gate.gpu}
     if not gates and not on_host:
         return ""
-    answer = _try_base(recipe, base, options)
-    is_short = _warn_of_shortage(base.engine, answer, gates)
-    if isinstance(answer, Refusal):
+    access = _try_base(recipe, base, options)
+    is_short = _warn_of_shortage(base.engine, access, gates)
+    if isinstance(access, Refusal):
         if gates and not is_short:
-            _report(answer, gates.values(), options)
+            _report(access, gates.values(), options)
         return on_host
     target = Arch.parse(lock.cuda_arch)
-    gpu = answer.capability
+    gpu = access.capability
     if gpu and not target.is_meant_for(gpu) and "capability" in gates:
         events.warn(
             Warn.MACHINE,
             f"the image is for {target} and this GPU is {gpu}, so its gates will fail here",
         )
-    return answer.cuda or on_host
+    return access.cuda or on_host
 
 
 def _try_base(recipe: Recipe, base: BaseImage, options: Options) -> BaseAccess | Refusal:
@@ -67,12 +67,12 @@ def _try_base(recipe: Recipe, base: BaseImage, options: Options) -> BaseAccess |
 
 
 def _warn_of_shortage(
-    engine: Engine, answer: BaseAccess | Refusal, gates: Mapping[str, Gate]
+    engine: Engine, access: BaseAccess | Refusal, gates: Mapping[str, Gate]
 ) -> bool:
-    """Return whether there is one. It may be over after the compile, so the build goes on."""
+    """Warn of a shortage, and return whether there is one. It may be over after the compile."""
     if not gates:
         return False
-    report = answer.cause if isinstance(answer, Refusal) else answer.report
+    report = access.cause if isinstance(access, Refusal) else access.report
     machine = Machine.of(engine, report)
     for name, gate in gates.items():
         if shortage := machine.shortage(need_of(name, gate)):

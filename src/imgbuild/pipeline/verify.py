@@ -9,9 +9,11 @@ from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.core.findings import Finding, Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.image import KEY_LABEL, Image
+from imgbuild.gating.flow import gate_server
+from imgbuild.gating.suite import Suite
 from imgbuild.image import tags
 from imgbuild.pipeline.check import check
-from imgbuild.pipeline.gate import Outcome, gate_runner, run_gates, tag
+from imgbuild.pipeline.gate import Outcome, run_gates, tag
 from imgbuild.pipeline.outdated import changes_since
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.gate import Gate
@@ -25,15 +27,13 @@ def verify(
     promote: bool = False,
     only: Collection[str] = (),
 ) -> Outcome:
-    """`reference` is the image; without one, the release's tag and else its candidate."""
+    """Run all gates afresh on `reference`, or else on the release's tag or its candidate."""
     recipe = task.recipe
     own = [task.candidate] if promote else [recipe.tag, task.candidate]
     names = [reference] if reference else own
     with task.writing_candidate() if promote else task.using_store():
         lock = task.recipe.require_lock()
-        image = next(filter(None, map(task.engine.image, names)), None)
-        if not image:
-            raise task.not_built(f"{task.engine} has no image {' or '.join(names)}")
+        image = _first_image(task, names)
         if promote:
             tags.refuse_trial(image)
         findings = () if only else _problems(task, image, promote=promote)
@@ -45,10 +45,7 @@ def verify(
 def verify_server(task: Task, reference: str | None, url: str, only: Collection[str]) -> Outcome:
     """Run the serving checks against a running server. The image only provides Python."""
     recipe = task.recipe
-    names = [reference] if reference else [recipe.tag, task.candidate]
-    image = next(filter(None, map(task.engine.image, names)), None)
-    if not image:
-        raise task.not_built(f"{task.engine} has no image {' or '.join(names)}")
+    image = _first_image(task, [reference] if reference else [recipe.tag, task.candidate])
     serving = {
         n: g for n, g in task.release.gates.items() if g.cluster or (g.probe or n) == SERVING
     }
@@ -56,18 +53,21 @@ def verify_server(task: Task, reference: str | None, url: str, only: Collection[
     for name in set(only) - serving.keys():
         raise BadInput(f"'{name}' is not a gate that checks a server", did_you_mean(name, serving))
     release = task.release.model_copy(update={"gates": serving})
-    task = replace(task, recipe=replace(recipe, release=release))
-    runner = replace(gate_runner(task, task.recipe.require_lock(), image), against=url)
-    receipt = runner.run(reuse=False, only=only or serving)
-    results = tuple(
-        result.model_copy(update={"blocking": result.state != "pass"})
-        for result in receipt.gates[1:]
-    )
-    return Outcome(image, receipt.model_copy(update={"gates": results}))
+    suite = Suite.of(replace(recipe, release=release), recipe.require_lock(), image)
+    return Outcome(image, gate_server(suite, url, only or serving, task.engine, task.store))
+
+
+def _first_image(task: Task, names: list[str]) -> Image:
+    if image := next(filter(None, map(task.engine.image, names)), None):
+        return image
+    raise task.not_built(f"{task.engine} has no image {' or '.join(names)}")
 
 
 def _problems(task: Task, image: Image, *, promote: bool) -> tuple[Finding, ...]:
-    """An image built with other settings may work, but it must not get the release's tag."""
+    """Return the errors of `check`, and with `promote` also how the image is out of date.
+
+    An image built with other settings may work, but it must not get the release's tag.
+    """
     resolved = check(task, frozen=True)
     errors = tuple(finding for finding in resolved.findings if finding.level == "error")
     if errors or not (promote or KEY_LABEL in image.labels):

@@ -133,11 +133,11 @@ def test_a_strangers_image_of_another_platform_is_read_without_running_it(ws, do
     ws.write("files/usr/local/cuda/bin/nvcc", "")
     ws.write("Dockerfile", 'FROM scratch\nCOPY files /\nENTRYPOINT ["vllm", "serve"]\n')
     docker("buildx", "build", "--platform=linux/arm64", f"--tag={ws.tag}", ws.root)
-    found = ws.run("audit", ws.tag, "--arch", "12.1a", "--json", code=1).json
-    assert [(f["path"], f["unrunnable"]) for f in found["files"]] == [
+    audit = ws.run("audit", ws.tag, "--arch", "12.1a", "--json", code=1).json
+    assert [(f["path"], f["unrunnable"]) for f in audit["files"]] == [
         ("/site-packages/torch/lib/libtorch_cuda.so", 1)
     ]
-    about = found["image"]
+    about = audit["image"]
     assert (about["platform"], about["entrypoint"]) == ("linux/arm64", ["vllm", "serve"])
     assert about["torch"] == "2.13.0+cu130, CUDA 13.0"
     assert about["jit"]["nvcc"] == ["/usr/local/cuda/bin/nvcc"]

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from imgbuild.gating import runner
+from imgbuild.core import events
+from imgbuild.gating import plan
 from imgbuild.gating.scores import latest_scores
 from imgbuild.store.store import Store
 from support import engines
@@ -211,6 +212,30 @@ def test_an_optional_gate_that_has_failed_is_not_forgiven_without_a_gpu(
     assert "It failed when it last ran" in gates["kernel"]["detail"]
 
 
+def test_passes_on_the_gpu_are_reused_without_a_container_until_the_driver_changes(
+    spark, monkeypatch, tmp_path
+):
+    version = tmp_path / "sys/module/nvidia/version"
+    version.parent.mkdir(parents=True)
+    version.write_text("580.1")
+    monkeypatch.setattr("imgbuild.gating.gpu.host.SYS", tmp_path / "sys")
+    spark.verify(0, kernel=command())
+    spark.ws.build()
+
+    def build():
+        seen = []
+        with events.listening(seen.append):
+            ran = spark.ws.build()
+        containers = [one for one in seen if one.kind == "run" and GPU in one.subject]
+        return ran.gates["kernel"]["reused"], bool(containers), ran.json["gpu"]["capability"]
+
+    assert build() == (True, False, "12.1")
+    version.write_text("590.1")
+    assert build() == (True, True, "12.1")
+    spark.release({"kernel": command("true again")})
+    assert build() == (False, True, "12.1")
+
+
 def test_a_score_that_a_shortage_has_spoilt_is_not_kept(spark):
     args = {"run": f"{FILLS_THE_GPU}; echo 4 tok/s", "numbers": {"speed": r"(\d+) tok"}}
     result = spark.verify(3, bench=command(args=args, scores={"speed": {"at_least": 30}}))["bench"]
@@ -221,9 +246,9 @@ def test_a_score_that_a_shortage_has_spoilt_is_not_kept(spark):
 def test_a_gate_that_is_killed_for_memory_has_not_run_and_its_neighbour_still_fails(
     spark, monkeypatch
 ):
-    options = runner.gate_options
+    options = plan.gate_options
     limit = ["--memory=100m", "--memory-swap=100m"]
-    monkeypatch.setattr(runner, "gate_options", lambda *given: [*options(*given), *limit])
+    monkeypatch.setattr(plan, "gate_options", lambda *given: (*options(*given), *limit))
     hungry = command("python3 -c 'b\"x\" * (1 << 30)'", gpu=False, optional=True)
     results = spark.verify(1, hungry=hungry, wrong=command("kill -9 $$", gpu=False))
     assert states(results) == {"hungry": "not-run", "wrong": "fail"}

@@ -25,8 +25,8 @@ def test_a_program_that_lacks_a_library_fails_without_a_python_section(ws, docke
         "gcc -c main.c -o $OUT/main.o",
         "objcopy --only-keep-debug libgone.so $OUT/libgone.so.debug",
     )
-    said = ws.build(code=1).gates["symbols"]["detail"]
-    assert said == "/broken: libgone.so is not found\n/broken: version is not found"
+    detail = ws.build(code=1).gates["symbols"]["detail"]
+    assert detail == "/broken: libgone.so is not found\n/broken: version is not found"
 
 
 def test_the_default_gates_judge_an_image_with_no_python(ws, docker, commands):
@@ -70,9 +70,9 @@ def test_code_for_another_gpu_fails_in_an_image_with_no_python(ws, docker, repo,
     files = {"libk.so": library.read_bytes(), "k.cubin": (tmp_path / "elf.o").read_bytes()}
     build = {"with": "commands", "run": ["cp libk.so $OUT", "install -D k.cubin $OUT/lib/k.cubin"]}
     ws.release(sources={"tool": repo("tool", files).pin() | {"build": build}}, base=engines.DEBIAN)
-    said = ws.build(code=1).gates["arch"]["detail"]
-    assert "/libk.so: unit 2 of 2 has only sm_90" in said
-    assert "/lib/k.cubin: unit 1 of 1 has only sm_90" in said
+    detail = ws.build(code=1).gates["arch"]["detail"]
+    assert "/libk.so: unit 2 of 2 has only sm_90" in detail
+    assert "/lib/k.cubin: unit 1 of 1 has only sm_90" in detail
 
 
 def test_what_is_compiled_from_a_source_distribution_is_gated(ws, docker, index):
@@ -109,10 +109,10 @@ def test_a_wheel_that_displaces_a_library_of_ours_is_named(ws, docker, commands,
     }
     index.wheel("dep", "1.0", files)
     site = "/opt/venv/lib/python3.11/site-packages"
-    found = ("libnccl.so.2", "libloaded.so.1", "libfound.so.1")
+    by_name = ("libnccl.so.2", "libloaded.so.1", "libfound.so.1")
     commands(
         "mkdir -p $OUT/usr/local/lib $OUT/opt/lib",
-        *(NCCL.format(2, name, f"$OUT/usr/local/lib/{name}") for name in found),
+        *(NCCL.format(2, name, f"$OUT/usr/local/lib/{name}") for name in by_name),
         NCCL.format(2, "liblost.so.1", "$OUT/opt/lib/liblost.so.1"),
         python=projects.PYTHON | {"packages": ["dep"]},
     )
@@ -127,8 +127,8 @@ def test_a_wheel_that_displaces_a_library_of_ours_is_named(ws, docker, commands,
 def test_a_folder_on_the_path_that_hides_our_package_fails_identity(ws, docker, app):
     hide = ["install -D -m 644 /dev/null $OUT/workspace/app/__init__.py"]
     app().release({"build": {"with": "wheel", "run": hide}}, env={"PYTHONPATH": "/workspace"})
-    said = ws.build(code=1).gates["identity"]["detail"]
-    assert said.startswith("'import app' gives /workspace/app/__init__.py")
+    detail = ws.build(code=1).gates["identity"]["detail"]
+    assert detail.startswith("'import app' gives /workspace/app/__init__.py")
 
 
 @pytest.mark.programs("g++")
@@ -168,7 +168,7 @@ def test_every_part_of_a_requirement_is_checked(tmp_path, line, fault):
     installed = {"dep": project("dep", "kernels; extra == 'cu13'"), "forced": project("forced")}
     image = Image(Arch.parse("12.1a"), {}, ["left-out"], ["forced"])
     faults = list(unmet(image, project("app", line), installed))
-    assert [said.startswith(fault) for said in faults] == ([True] if fault else [])
+    assert [detail.startswith(fault) for detail in faults] == ([True] if fault else [])
 
 
 def test_the_base_is_checked_on_an_engine_that_lacks_it(

@@ -96,7 +96,7 @@ def test_a_large_file_beside_the_probes_takes_no_memory(ws):
     payload = Payload.of(Workspace(ws.root))
     payload.digest()
     with Path("/dev/null").open("wb") as nowhere:
-        payload.write(nowhere, {})
+        payload.write(nowhere, "{}")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert payload.size() == 200 << 20

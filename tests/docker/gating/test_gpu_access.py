@@ -126,8 +126,8 @@ def no_driver(machine):
 
 
 def updated_driver(machine):
-    said = "Failed to initialize NVML: Driver/library version mismatch"
-    machine.write("bin/nvidia-smi", f"#!/bin/sh\necho '{said}'; exit 18\n")
+    output = "Failed to initialize NVML: Driver/library version mismatch"
+    machine.write("bin/nvidia-smi", f"#!/bin/sh\necho '{output}'; exit 18\n")
 
 
 FAULTS = {
@@ -157,8 +157,8 @@ def test_doctor_names_why_a_gpu_is_unusable(ws, machine, release, fault):
     cause_it, cause, advice = FAULTS[fault]
     machine.add_driver()
     cause_it(machine)
-    said = ws.run("doctor", "--json").about("gpu")
-    assert said.startswith("warning") and cause in said and advice in said
+    output = ws.run("doctor", "--json").about("gpu")
+    assert output.startswith("warning") and cause in output and advice in output
     assert not machine.docker.tags("localhost/imgbuild-empty")
 
 
@@ -214,8 +214,8 @@ def test_this_machines_gpu_says_nothing_of_an_engine_elsewhere(ws, machine, rele
 def test_a_gpu_of_another_architecture_is_a_warning_before_the_compile(ws, machine, release):
     machine.describe_gpu(GPU="8 9 ada")
     release()
-    said = ws.build(code=None).err
-    assert said.index("the image is for 12.1a and this GPU is 8.9") < said.index("tool.native")
+    output = ws.build(code=None).err
+    assert output.index("the image is for 12.1a and this GPU is 8.9") < output.index("tool.native")
 
 
 def test_the_toolkits_refusal_is_reported_before_the_compile_unless_the_release_lifts_it(
@@ -249,8 +249,8 @@ def test_the_toolkits_refusal_is_reported_before_the_compile_unless_the_release_
 def test_doctor_reads_both_forms_of_the_drivers_header(ws, machine, cuda):
     machine.add_driver(cuda)
     machine.describe_gpu()
-    said = ws.run("doctor", "--json").about("gpu")
-    assert said == f"ok: containers get the GPU, and the driver knows CUDA {cuda}"
+    output = ws.run("doctor", "--json").about("gpu")
+    assert output == f"ok: containers get the GPU, and the driver knows CUDA {cuda}"
 
 
 def test_a_new_kernel_driver_outdates_the_gpus_gates(ws, machine, index):

@@ -64,9 +64,9 @@ def test_an_extension_must_find_its_library_without_the_help_of_another(site, ga
     library = compiled(site / "dep/libdep.so", text="")
     compiled(site / "app/a.so", library, "-Wl,-rpath,$ORIGIN/../dep")
     compiled(site / "app/b.so", library)
-    said = gate({"app/__init__.py": ""})
-    assert said.startswith("failed: app.b: ImportError: libdep.so: cannot open")
-    assert said.endswith("add 'app.b' to the list 'accept.import'.")
+    detail = gate({"app/__init__.py": ""})
+    assert detail.startswith("failed: app.b: ImportError: libdep.so: cannot open")
+    assert detail.endswith("add 'app.b' to the list 'accept.import'.")
     assert gate({}, accepted={"import": ["app.b"]}) == "2 modules imported"
     loads = f"import ctypes; ctypes.CDLL({str(library)!r})"
     assert gate({"app/__init__.py": loads}) == "3 modules imported"
@@ -99,8 +99,8 @@ def test_a_package_may_hide_that_its_extension_lacks_the_driver(site, gate, tmp_
     hides = "try: from . import ext\nexcept ImportError: ext = None\nassert ext, 'no kernels'"
     driver = compiled(tmp_path / "lib/libnvidia-absent.so.1", text="")
     compiled(site / "app/attention/ext.so", driver)
-    said = gate({"app/__init__.py": "", "app/attention/__init__.py": hides})
-    assert said == "1 module imported; stopped for want of a GPU: app.attention.ext"
+    detail = gate({"app/__init__.py": "", "app/attention/__init__.py": hides})
+    assert detail == "1 module imported; stopped for want of a GPU: app.attention.ext"
     assert "no kernels" in gate({}, has_gpu=True)
     compiled(site / "app/attention/ext.so", driver, compiled(tmp_path / "lib/libgone.so", text=""))
     assert "ext.so: libgone.so is not found" in gate({})

@@ -90,9 +90,9 @@ def test_a_patched_file_that_is_lost_is_refused(problems, path, installed, probl
 
 
 def test_a_dependencys_package_is_found_inside_the_projects(problems):
-    said = problems("src/app/new.py", {}, tree="app/kernels")
-    assert "does not install host/third_party/app/new.py" in said
-    assert "'app/kernels:src/app/new.py'" in said
+    message = problems("src/app/new.py", {}, tree="app/kernels")
+    assert "does not install host/third_party/app/new.py" in message
+    assert "'app/kernels:src/app/new.py'" in message
 
 
 @pytest.mark.parametrize("keys", [{}, projects.SPLIT], ids=["whole", "split"])

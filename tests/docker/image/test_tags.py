@@ -147,9 +147,9 @@ def test_verify_promotes_only_when_asked(ws, docker):
 
 def test_a_changed_probe_runs_again(ws, docker):
     ws.release(gates={"mine": {}})
-    for said in ("one", "two"):
-        ws.write("gates/mine.py", f"def check(image):\n    return {said!r}\n")
-        assert ws.build().gates["mine"]["detail"] == said
+    for detail in ("one", "two"):
+        ws.write("gates/mine.py", f"def check(image):\n    return {detail!r}\n")
+        assert ws.build().gates["mine"]["detail"] == detail
 
 
 @pytest.mark.smoke
@@ -181,8 +181,8 @@ def test_values_are_read_back_from_the_image(ws, docker, index):
     )
     docker.derive(ws.tag, f'FROM {ws.tag}\nRUN {swap}\nENTRYPOINT ["sh"]\nENV A=2')
     gates = ws.run("verify", "r1", "--json", code=1).gates
-    said = gates["settings"]["detail"]
-    assert "its entry point is ['sh'], and the release says []\nits A is 2" in said
+    detail = gates["settings"]["detail"]
+    assert "its entry point is ['sh'], and the release says []\nits A is 2" in detail
     assert "torch is 2.11.0+cpu, and the lock has 2.11.0" in gates["identity"]["detail"]
     assert "is built for the CPU" in gates["torch_flavour"]["detail"]
 

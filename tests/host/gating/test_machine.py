@@ -155,8 +155,8 @@ BEFORE = {
 
 @pytest.mark.parametrize("case", BEFORE)
 def test_a_gate_starts_only_if_the_machine_has_room(case):
-    holders, said, need, cause = BEFORE[case]
-    shortage = Machine(holders, said).shortage(need)
+    holders, driver_report, need, cause = BEFORE[case]
+    shortage = Machine(holders, driver_report).shortage(need)
     assert cause in shortage.message if cause else shortage is None
 
 

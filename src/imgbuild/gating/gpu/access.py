@@ -25,6 +25,8 @@ _NO_PROGRAM = "/imgbuild-no-program"
 
 @dataclass(frozen=True)
 class Access:
+    """A GPU and the option of `docker run` that gives it, or else why there is none."""
+
     gpu: Gpu | None = None
     option: str = ""
     why_not: str = ""
@@ -47,15 +49,15 @@ class _Granted:
 
 
 def find_gpu(recipe: Recipe, image: Image, engine: Engine) -> Access:
-    """Ask the driver itself, from inside the image."""
-    answer = _run(engine, image.id, _driver_script(recipe))
-    if isinstance(answer, Refusal):
-        return Access(why_not=answer.cause)
-    return Access(Gpu.model_validate_json(last_line(answer.output)), answer.option)
+    """Return the GPU that a container of the image gets, as the driver describes it there."""
+    attempt = _run(engine, image.id, _driver_script(recipe))
+    if isinstance(attempt, Refusal):
+        return Access(why_not=attempt.cause)
+    return Access(Gpu.model_validate_json(last_line(attempt.output)), attempt.option)
 
 
 def use_gpu(recipe: Recipe, image: Image, engine: Engine, option: str) -> str:
-    """Open a CUDA context and allocate in it. Returns the report on memory, or the error."""
+    """Allocate GPU memory in the image, and return the report on free memory, or the error."""
     command = [*_driver_script(recipe), "--use"]
     result = engine.run(image.id, command, ["--network=none", option])
     return result.text if result.ok else cause_in(_error_of(result))
@@ -64,34 +66,37 @@ def use_gpu(recipe: Recipe, image: Image, engine: Engine, option: str) -> str:
 def try_base(
     workspace: Workspace, engine: Engine, base: str, env: Mapping[str, str]
 ) -> BaseAccess | Refusal:
-    """Use the GPU from a base, which may have no Python."""
+    """Return what a container of a base sees of the GPU. The base need not have Python."""
     options = [f"--env={name}={value}" for name, value in env.items()]
-    answer = _run(
+    attempt = _run(
         engine, base, ["bash", "-c", read(workspace, "build/lib/host/driver.sh")], options
     )
-    if isinstance(answer, Refusal):
-        return answer
-    capability = re.search(r"^Capability: (\d+)\.(\d+)$", answer.output, re.MULTILINE)
+    if isinstance(attempt, Refusal):
+        return attempt
+    capability = re.search(r"^Capability: (\d+)\.(\d+)$", attempt.output, re.MULTILINE)
     arch = Arch(int(capability[1]), int(capability[2])) if capability else None
-    return BaseAccess(cuda_version_in(answer.output), arch, answer.output)
+    return BaseAccess(cuda_version_in(attempt.output), arch, attempt.output)
 
 
 def try_empty_image(engine: Engine) -> Refusal | None:
-    """This needs no image and no network, since Docker adds the GPU before it looks for the
-    program. If only the program is missing, the GPU was added."""
+    """Return why containers cannot get the GPU, or None if they can.
+
+    This needs no image and no network. Docker adds the GPU before it looks for the program, so if
+    only the program is missing, the GPU was added.
+    """
     tag = f"localhost/imgbuild-empty:{os.urandom(6).hex()}"
     imported = engine.attempt("import", "-", tag, feed=bytes(1024))
     if not imported.ok:
         raise engine.failed("import", imported.err)
     try:
-        answer = _run(engine, tag, [_NO_PROGRAM], worked=lambda result: _NO_PROGRAM in result.err)
+        attempt = _run(engine, tag, [_NO_PROGRAM], worked=lambda result: _NO_PROGRAM in result.err)
     finally:
         engine.discard(tag)
-    return answer if isinstance(answer, Refusal) else None
+    return attempt if isinstance(attempt, Refusal) else None
 
 
 def is_emulated(engine: Engine, platform: str) -> bool:
-    """An image of another platform cannot load the machine's driver."""
+    """Return whether an image is of another platform, and so cannot load the engine's driver."""
     return _PLATFORMS.get(engine.info["Architecture"]) != platform
 
 
@@ -111,6 +116,7 @@ def _run(
     options: Sequence[str] = (),
     worked: Callable[[process.Result], bool] = lambda result: result.ok,
 ) -> _Granted | Refusal:
+    """Run a command with each way to ask for the GPU, until one works."""
     errors: dict[str, str] = {}
     for way in _WAYS:
         result = engine.run(image, command, ["--network=none", *options, way])

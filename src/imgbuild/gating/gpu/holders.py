@@ -17,23 +17,23 @@ _CDI_GPU = re.compile(r"nvidia\.com/\w*gpu=")
 class Holder:
     name: str
     may_serve: bool = True
-    """True of every container, since one that is starting a model uses no memory yet."""
+    """It may be serving a model. Any container may, since one that starts uses no memory yet."""
 
 
 def gpu_holders(engine: Engine) -> list[Holder]:
-    """Processes outside containers are known only if the engine is on this machine."""
+    """Return what holds the GPU. Processes are listed only if the engine is on this machine."""
     containers = engine.containers()
     holders = [Holder(_name(container)) for container in containers if has_gpu(container)]
-    for found in compute_processes() if is_local(engine) else ():
+    for pid, program, gpu_memory in compute_processes() if is_local(engine) else ():
         # A privileged container can use the GPU without having asked for it.
-        name = next(_containers_of(found.pid, containers), f"{found.name} (process {found.pid})")
+        name = next(_containers_of(pid, containers), f"{program} (process {pid})")
         if name not in (holder.name for holder in holders):
-            holders.append(Holder(name, found.gpu_memory >= _SMALLEST_MODEL))
+            holders.append(Holder(name, gpu_memory >= _SMALLEST_MODEL))
     return holders
 
 
 def has_gpu(container: Mapping[str, Any]) -> bool:
-    """Whether a container was given a GPU, from its `docker inspect`."""
+    """Return whether a container was given a GPU, from its `docker inspect`."""
     config = container["HostConfig"]
     return (
         any(map(_is_for_gpu, config.get("DeviceRequests") or ()))
@@ -50,7 +50,7 @@ def _is_for_gpu(request: Mapping[str, Any]) -> bool:
 
 
 def _asks_runtime(config: Mapping[str, Any]) -> bool:
-    """NVIDIA's runtime may be the default of every container. Variables decide what it adds."""
+    """Return whether a container's variables make NVIDIA's runtime give it a GPU."""
     env = dict(line.partition("=")[::2] for line in config.get("Env") or ())
     is_legacy_image = env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA")
     listed = env.get("NVIDIA_VISIBLE_DEVICES", "all" if is_legacy_image else "")

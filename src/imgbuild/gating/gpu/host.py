@@ -13,6 +13,7 @@ from imgbuild.engine.client import Engine
 
 SYS = Path("/sys")
 NVIDIA_SMI = "nvidia-smi"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NVIDIA_DISPLAY_CONTROLLER = re.compile(r"pci:v000010DE\w*bc03")
 _CUDA_VERSION = re.compile(r"CUDA (?:UMD )?Version *: *(\d+\.\d+)")  # "UMD" from driver 610 on.
 
@@ -49,7 +50,7 @@ def examine_host() -> Host:
 
 
 def driver_cuda_version() -> str:
-    """The newest CUDA version that this machine's driver supports, or nothing if it has none."""
+    """Return the newest CUDA version that this machine's driver supports, or the empty string."""
     if not shutil.which(NVIDIA_SMI):
         return ""
     host = examine_host()
@@ -58,8 +59,16 @@ def driver_cuda_version() -> str:
     return host.cuda
 
 
+def driver_instance() -> str | None:
+    """Return a text that changes when this machine restarts or loads another NVIDIA driver."""
+    try:
+        return _BOOT_ID.read_text() + (SYS / "module/nvidia/version").read_text()
+    except OSError:
+        return None
+
+
 def compute_processes() -> list[GpuProcess]:
-    """The processes that have a CUDA context."""
+    """Return the processes that have a CUDA context."""
     if not shutil.which(NVIDIA_SMI):
         return []
     query = ["--query-compute-apps=pid,process_name,used_memory", "--format=csv,noheader,nounits"]
@@ -73,9 +82,9 @@ def compute_processes() -> list[GpuProcess]:
 
 
 def cuda_version_in(header: str) -> str:
-    """Read the header that nvidia-smi prints."""
-    found = _CUDA_VERSION.search(header)
-    return found[1] if found else ""
+    """Return the CUDA version in the header that nvidia-smi prints, or the empty string."""
+    match = _CUDA_VERSION.search(header)
+    return match[1] if match else ""
 
 
 def _has_card() -> bool:

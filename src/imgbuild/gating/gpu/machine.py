@@ -42,7 +42,7 @@ class Shortage(MissingResource):
     """The machine is busy, or short of memory."""
 
     def after(self, failure: str) -> "Shortage":
-        """The same, with what the gate itself has reported."""
+        """Return this shortage, with the first line of the failure that it has caused."""
         first = failure.partition("\n")[0]
         return Shortage(f"{self.message}\nThe gate started, and did not pass: {first}", self.advice)
 
@@ -61,7 +61,10 @@ SERVER = Need(0.5, alone=True)
 
 
 def need_of(name: str, gate: Gate) -> Need:
-    """A gate that sees the host can load a model from there, and one with scores is a benchmark."""
+    """Return the room that a gate needs.
+
+    A gate that sees the host can load a model from there, and one with scores is a benchmark.
+    """
     if (gate.probe or name) == SERVING or gate.cluster or gate.keep_jit:
         return SERVER
     return WORKLOAD if gate.depends_on_host or gate.scores else KERNELS
@@ -92,7 +95,7 @@ class Machine:
         return [holder.name for holder in self.holders if holder.may_serve]
 
     def shortage(self, need: Need) -> Shortage | None:
-        """Why a use of the GPU must not start."""
+        """Return why a use of the GPU must not start, or None if there is room."""
         if error := _CANNOT_START.search(self.report):
             cause = error[0].removeprefix("no usable GPU: ")
             return Shortage(f"CUDA cannot start{self._while_held()}: {cause}", self._advice())
@@ -105,18 +108,18 @@ class Machine:
         return None
 
     def shortage_behind(self, failure: str, need: Need, before: "Machine") -> Shortage | None:
-        """Why a failure is no verdict. `failure` is its output, and this is the machine after."""
+        """Return the shortage that explains a failure's output. `self` is the machine after it."""
         if shortage := self.shortage(need):
             return shortage
         memory = before._memory()
         if memory and memory.free < _IDLE_SHARE * memory.total and _OUT_OF_MEMORY.search(failure):
-            had = f"only {size(memory.free)} of {size(memory.total)} was free at the start"
-            message = f"CUDA ran out of memory, and {had}{before._while_held()}"
+            at_start = f"only {size(memory.free)} of {size(memory.total)} was free at the start"
+            message = f"CUDA ran out of memory, and {at_start}{before._while_held()}"
             return Shortage(message, before._advice())
         return None
 
     def _memory(self) -> Memory | None:
-        """The GPU's. If the driver has not said, it is taken to be the system's, as on a GB10."""
+        """Return the GPU's memory. Without the driver's report, use the system's, as on a GB10."""
         lines = re.findall(r"^Mem(Available|Total): +(\d+) kB", self.report, re.MULTILINE)
         system = {name: int(kib) << 10 for name, kib in lines}
         if gpu := re.search(r"^GPU memory: (\d+) (\d+) (\w+)$", self.report, re.MULTILINE):
@@ -136,13 +139,13 @@ class Machine:
 
 
 def examine(recipe: Recipe, image: Image, engine: Engine, access: Access) -> Machine:
-    """Use the GPU from inside the image, as a gate will."""
+    """Return the machine's state, by using the GPU from inside the image as a gate will."""
     report = use_gpu(recipe, image, engine, access.option) if access.gpu else access.why_not
     return Machine.of(engine, report)
 
 
 def shortage_hiding(engine: Engine, access: Access) -> Shortage | None:
-    """Why a GPU that is there was not found. A busy machine must not pass for one with no GPU."""
+    """Return the shortage that hides a GPU, so that a busy machine is not taken to have none."""
     if access.gpu:
         return None
     machine = Machine.of(engine, access.why_not)

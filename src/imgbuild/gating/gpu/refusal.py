@@ -43,7 +43,7 @@ NO_GPU = Refusal("no GPU")
 
 
 def explain(engine: Engine, errors: Mapping[str, str]) -> Refusal:
-    """`errors` holds the output of `docker run` for each option that asks for the GPU."""
+    """Return the cause and its fix. `errors` has the output of `docker run` for each GPU option."""
     host = examine_host() if is_local(engine) else None
     has_gpu = bool(host and host.has_gpu)
     # `docker run` treats an invalid CDI file as a missing one. Only `info` shows the cause, and
@@ -61,7 +61,7 @@ def explain(engine: Engine, errors: Mapping[str, str]) -> Refusal:
 
 
 def refused(errors: Mapping[str, str]) -> list[str]:
-    """The cause for each option that the engine supports, and that still failed."""
+    """Return the cause for each option that the engine supports, and that still failed."""
     return [
         f"with {option}: {cause_in(output)}"
         for option, output in errors.items()
@@ -70,7 +70,7 @@ def refused(errors: Mapping[str, str]) -> list[str]:
 
 
 def cause_in(output: str) -> str:
-    """The cause in the output of a `docker run` that asked for the GPU."""
+    """Return the cause in the output of a `docker run` that asked for the GPU."""
     if "Error response from daemon" not in output:  # The container started, and the driver failed.
         return re.sub(r"^\w+Error: ", "", last_line(output))
     return " ".join(_WRAPPING.sub("", output).split())

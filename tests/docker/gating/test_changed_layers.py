@@ -1,4 +1,4 @@
-"""A gate skips only what it has checked in the very same layers."""
+"""The gates notice a wrong file in any layer, also when the image below it has passed before."""
 
 import io
 import subprocess
@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from gates.lib.reuse import Checks
 from imgbuild.core.hashing import sha256
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.transfer import held_layers
-from imgbuild.gating.layers import Layers
-from imgbuild.gating.runner import GateRunner
-from imgbuild.image.receipt import Receipt
+from imgbuild.gating.flow import Request, gate_image
+from imgbuild.gating.suite import Suite
+from imgbuild.gating.verdicts import Verdicts
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -36,7 +35,6 @@ OUR_BUILD = [
     LIBRARY.format("void base(), dep(); void f() { base(); dep(); }", f"$OUT{OURS}")
     + " -L/opt/base -lbase -L/tmp -ldep",
 ]
-TOP = 3  # The Python files, the patched files and the lock.
 
 
 def library(folder, code):
@@ -71,11 +69,6 @@ def layer(entries, earlier=b""):
     return packed.getvalue()
 
 
-def listing(file):
-    with tarfile.open(file) as archive:
-        return [f"/{member.name}" for member in archive if not member.isdir()]
-
-
 class Variants:
     """The release's image, with one layer changed behind the build's back."""
 
@@ -98,7 +91,7 @@ class Variants:
                     return number
         raise AssertionError(f"no layer has {path}")
 
-    def gates(self, number, entries, *, reuse=True):
+    def gates(self, number, entries):
         layers = list(self.image.layers)
         content = layer(entries, self.blobs[layers[number]].file.read_bytes())
         layers[number] = sha256(content)
@@ -112,18 +105,17 @@ class Variants:
         archive = ImageArchive(config, tuple(self.blobs[diff_id] for diff_id in layers))
         archive.on_top_of(self.held).load(self.engine, tag)
 
-        listings = {diff_id: listing(self.blobs[diff_id].file) for diff_id in layers[-TOP:]}
         workspace = Workspace(self.ws.root)
-        release = load(workspace, "r1"), read_lock(workspace.lock("r1"))
-        image = self.engine.image(tag)
-        runner = GateRunner(*release, image, self.engine, Store(), top_layers=lambda: listings)
-        return {result.gate: result for result in runner.run(reuse=reuse).gates[1:]}
+        recipe, image = load(workspace, "r1"), self.engine.image(tag)
+        suite = Suite.of(recipe, read_lock(workspace.lock("r1")), image)
+        verdicts = Verdicts.of(recipe, Store(), image.identity)
+        receipt = gate_image(suite, verdicts, self.engine, Store(), Request(reuse=True))
+        return {result.gate: result for result in receipt.gates[1:]}
 
 
 @pytest.fixture
-def patch(ws, docker, app, index, tmp_path, monkeypatch):
+def patch(ws, docker, app, index, tmp_path):
     """Builds a patch to a release whose library links to one of the base and one of a wheel."""
-    monkeypatch.setattr("imgbuild.dockerfile.plan.WORTH_LISTING", 0)
     files = {"dep/data.py": "y = 1\n", "dep/libdep.so": library(tmp_path, "void dep() {}")}
     index.wheel("dep", "1.0", files)
     base = docker.derive(f"{ws.name}:base", BASE)
@@ -139,22 +131,10 @@ def patch(ws, docker, app, index, tmp_path, monkeypatch):
     return build
 
 
-def reused_checks(ran):
-    return {
-        name: gate["reused_checks"] for name, gate in ran.gates.items() if gate["reused_checks"]
-    }
-
-
-def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, tmp_path):
-    assert not reused_checks(patch("2"))
+def test_a_wrong_file_is_noticed_in_every_layer(ws, docker, patch, tmp_path):
+    patch("2")
     second = patch("3")
-    total = int(second.gates["identity"]["detail"].split()[4])
-    assert reused_checks(second) == {"identity": total - 1, "symbols": 1}
-    assert second.gates["symbols"]["detail"].endswith("(1 reused from unchanged layers)")
-    assert not any(gate["reused"] for gate in second.gates.values())
-    receipt = Receipt.model_validate_json(ws.read(".imgbuild/r1/receipt.json"))
-    assert receipt.gates[1].reused_checks == total - 1
-    assert not reused_checks(ws.run("verify", "r1", "--json"))
+    assert not any(gate["reused"] or gate["reused_checks"] for gate in second.gates.values())
 
     variants = Variants(ws, tmp_path / "layers")
     data = f"{SITE}/dep/data.py"
@@ -188,7 +168,7 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
     for number, (path, (content, faults)) in zip(holders, in_place.items(), strict=True):
         expect(number, {path: content}, faults)
 
-    # The layers below stay the same from here on, so their checks are on offer.
+    # The layers below stay the same from here on, and have passed.
     patched = variants.holder(model)
     rewrite = f"import pathlib; pathlib.Path({data!r}).write_text('y = 2')\n".encode()
     expect(patched, {data: b"y = 2\n", "/opt/base/libbase.so": hollow}, differs | no_base)
@@ -200,15 +180,11 @@ def test_only_the_files_of_changed_layers_are_checked_again(ws, docker, patch, t
     expect(patched, {f"{SITE}/dep/.wh.data.py": b""}, missing)
     expect(patched, {f"{SITE}/dep/.wh..wh..opq": b""}, missing | {"symbols": "libdep.so is not"})
     expect(patched, {f"{SITE}/hook.pth": rewrite}, differs)
-    expect(patched, {data: b"y = 2\n"}, differs)  # A failure has left nothing to reuse.
-
-    assert variants.gates(patched, {"/harmless": b"1"})["identity"].reused_checks
-    assert variants.gates(patched, {data: b"y = 2\n"}, reuse=False)["identity"].state == "fail"
-    assert not variants.gates(patched, {"/harmless": b"2"})["identity"].reused_checks
+    expect(patched, {data: b"y = 2\n"}, differs)
+    expect(patched, {"/harmless": b"1"}, {})
 
 
-def test_a_check_that_passed_by_an_excuse_is_not_reused_without_it(ws, docker, app, monkeypatch):
-    monkeypatch.setattr("imgbuild.dockerfile.plan.WORTH_LISTING", 0)
+def test_a_gate_that_passed_by_an_excuse_is_not_reused_without_it(ws, docker, app):
     run = [OUR_BUILD[0], LIBRARY.format("void lost(); void f() { lost(); }", f"$OUT{OURS}")]
     build = projects.SPLIT["build"] | {"run": run}
     source = app()
@@ -216,46 +192,3 @@ def test_a_check_that_passed_by_an_excuse_is_not_reused_without_it(ws, docker, a
     ws.build()
     source.release({"build": build})
     assert "lost is not found" in ws.build(code=1).gates["symbols"]["detail"]
-
-
-def test_nothing_is_reused_under_a_layer_that_a_template_adds(ws, patch):
-    layers = "{% block layers %}\nCOPY --from=base /etc/passwd /copied\n{% endblock %}\n"
-    ws.write("images/own/Dockerfile.j2", '{% extends "images/Dockerfile.j2" %}\n' + layers)
-    ws.write("images/own/image.yaml", {})
-    ws.defaults["extends"] = "images/own"
-    patch("2")
-    assert not reused_checks(patch("3"))
-
-
-def test_a_listed_layer_below_an_unlisted_one_counts_as_unlisted():
-    class Image:
-        layers = ("base", "listed", "unlisted", "lock")
-
-    layers = Layers.of(Image, {"listed": ["/a"], "lock": ["/b"]})
-    assert [paths for _, paths in layers.top] == [["/b"]]
-    Image.layers = ("base", "listed", "changed", "lock")
-    assert Layers.of(Image, {"listed": ["/a"], "lock": ["/b"]}).lower != layers.lower
-
-
-def test_a_file_is_traced_through_links(tmp_path, monkeypatch):
-    monkeypatch.setattr("gates.lib.reuse._mounts", tuple)  # tmp_path may be on one.
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib64").symlink_to("lib")
-    for name in ("ours.so", "libcuda.so"):
-        (tmp_path / "lib" / name).touch()
-    ours = f"{tmp_path}/lib/ours.so"
-    checks = Checks()
-    checks.start({"lower": "base", "top": [["first", [ours]], ["second", [ours]]]}, [], 1 << 63)
-    assert checks.origin(f"{tmp_path}/lib64/ours.so") == ("second", ours)
-
-
-def test_a_mounted_file_comes_from_no_layer(tmp_path, monkeypatch):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib64").symlink_to("lib")
-    for name in ("ours.so", "libcuda.so"):
-        (tmp_path / "lib" / name).touch()
-    monkeypatch.setattr("gates.lib.reuse._mounts", lambda: (f"{tmp_path}/lib/libcuda.so/",))
-    ours = f"{tmp_path}/lib/ours.so"
-    checks = Checks()
-    checks.start({"lower": "base", "top": [["first", [ours]], ["second", [ours]]]}, [], 1 << 63)
-    assert checks.origin(f"{tmp_path}/lib64/libcuda.so") is None
