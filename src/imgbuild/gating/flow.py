@@ -9,7 +9,6 @@ from typing import Any
 
 from imgbuild.core import process
 from imgbuild.engine.client import Engine
-from imgbuild.gating.base import base_layers
 from imgbuild.gating.container import lacks_python
 from imgbuild.gating.execute import Executor, on_server
 from imgbuild.gating.gpu import last_seen
@@ -24,6 +23,7 @@ from imgbuild.gating.settings import check_settings
 from imgbuild.gating.suite import NamedGate, Suite
 from imgbuild.gating.verdicts import Verdicts
 from imgbuild.image.receipt import FAILURES, Gpu, Receipt, Result
+from imgbuild.inputs.base.image import BaseImage
 from imgbuild.store.store import Store
 
 
@@ -140,8 +140,8 @@ def _reach_gpu(
 def _check_settings(
     suite: Suite, engine: Engine, store: Store, judge: Judge, request: Request
 ) -> Result:
-    base = partial(base_layers, suite.lock, engine, store, offline=request.offline)
-    result = check_settings(suite, base, promoting=request.promoting)
+    base = BaseImage(suite.lock.base, suite.lock.platform, engine, store, request.offline)
+    result = check_settings(suite, base.layers, promoting=request.promoting)
     return result.model_copy(update={"detail": judge.masked(result.detail)})
 
 

@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from imgbuild.engine.ownership import TEMPORARY_REPOSITORY
 from imgbuild.image.receipt import Receipt
 from support import engines, projects
 from support.workspace import PROJECT, STAND_INS
@@ -159,7 +160,7 @@ def test_doctor_names_why_a_gpu_is_unusable(ws, machine, release, fault):
     cause_it(machine)
     output = ws.run("doctor", "--json").about("gpu")
     assert output.startswith("warning") and cause in output and advice in output
-    assert not machine.docker.tags("localhost/imgbuild-empty")
+    assert not machine.docker.tags(TEMPORARY_REPOSITORY)
 
 
 def test_a_candidate_built_beside_an_unusable_gpu_is_promoted_once_that_is_fixed(

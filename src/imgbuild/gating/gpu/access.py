@@ -1,6 +1,5 @@
 """Whether containers on an engine can have a GPU, and how they ask for it."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,14 +83,11 @@ def try_empty_image(engine: Engine) -> Refusal | None:
     This needs no image and no network. Docker adds the GPU before it looks for the program, so if
     only the program is missing, the GPU was added.
     """
-    tag = f"localhost/imgbuild-empty:{os.urandom(6).hex()}"
-    imported = engine.attempt("import", "-", tag, feed=bytes(1024))
-    if not imported.ok:
-        raise engine.failed("import", imported.err)
-    try:
+    with engine.temporary_tag() as tag:
+        imported = engine.attempt("import", "-", tag, feed=bytes(1024))
+        if not imported.ok:
+            raise engine.failed("import", imported.err)
         attempt = _run(engine, tag, [_NO_PROGRAM], worked=lambda result: _NO_PROGRAM in result.err)
-    finally:
-        engine.discard(tag)
     return attempt if isinstance(attempt, Refusal) else None
 
 
