@@ -124,7 +124,9 @@ def test_the_demo_is_reproduced_with_one_identity_by_any_user_on_any_engine(
 def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_engine, tmp_path):
     """All but the one that deletes files of the base."""
     imgbuild(demo, "render", "demo", "-o", tmp_path / "out")
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 200_000
+    files = (path for path in tmp_path.rglob("*") if path.is_file())
+    not_scripts = (p for p in files if not (PROJECT / p.relative_to(tmp_path / "out")).is_file())
+    assert sum(path.stat().st_size for path in not_scripts) < 40_000
     build = ("buildx", "build", "--network=host", f"-t={NAME}:plain", tmp_path / "out")
     main_engine(*build)
     imgbuild(demo, "verify", f"{NAME}:plain")
