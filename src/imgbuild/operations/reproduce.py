@@ -28,7 +28,7 @@ def reproduce(task: Task, options: Options) -> Reproduction:
     with task.writing_candidate():
         rendering = task.render(lock_for_build(task))
         plan = rendering.plan
-        first = build_candidate(task, rendering, options)
+        first = build_candidate(task, rendering, options, will_be_gated=False)
         fetch(task.origins, plan.lock)
         tag = task.scratch_tag("reproduced")
         second = assemble(task, rendering, tag, replace(options, no_cache=True))

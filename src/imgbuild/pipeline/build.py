@@ -51,8 +51,10 @@ def lock_for_build(task: Task, *, frozen: bool = False) -> Resolved:
     return resolved
 
 
-def build_candidate(task: Task, rendering: Rendering, options: Options) -> Image:
-    """Return the image that a rendering describes, and build it if needed. No gate runs."""
+def build_candidate(
+    task: Task, rendering: Rendering, options: Options, *, will_be_gated: bool = True
+) -> Image:
+    """Return the image that a rendering describes, and build it if needed. No gate runs yet."""
     recipe, store, lock = task.recipe, task.store, rendering.plan.lock
     last = last_build.recall(recipe, store)
     if image := _unchanged_image(task, rendering, last, options):
@@ -64,9 +66,9 @@ def build_candidate(task: Task, rendering: Rendering, options: Options) -> Image
     stored = {} if options.cache_to else stored_artifacts(store, rendering)
     to_compile = [source for source in rendering.compile_stages if source not in stored]
     last_build.announce(rendering, last, to_compile)
-    # Check the GPU before the downloads, since they take long too.
-    base = task.origins.base(lock.base)
-    driver = check_gpu(recipe, base, lock, options) if to_compile else ""
+    driver = ""
+    if to_compile and will_be_gated:  # Before the downloads, since they take long too.
+        driver = check_gpu(recipe, task.origins.base(lock.base), lock, options)
     fetch(task.origins, lock)
     installs = not last or last.lock.stored() != lock.stored()
     image = assemble(

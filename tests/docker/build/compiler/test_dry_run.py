@@ -139,7 +139,7 @@ def test_a_failed_check_of_the_outputs_keeps_the_compile(ws, docker, commands):
 
 @pytest.mark.parametrize(("optional", "code"), [(False, 4), (True, 0)])
 def test_an_extension_that_setup_py_requires_is_expected(ws, docker, app, optional, code):
-    setup = f"""
+    setup = f"""# {ws.name}
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
