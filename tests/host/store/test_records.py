@@ -8,7 +8,7 @@ import pytest
 from imgbuild.core import events
 from imgbuild.core.errors import Damaged
 from imgbuild.store import records, store
-from imgbuild.store.garbage import remade
+from imgbuild.store.garbage import temporary_files
 from imgbuild.store.records import Durable, Memo
 from imgbuild.store.store import Store
 
@@ -49,7 +49,7 @@ def test_gc_takes_memos_and_leaves_durable_records_and_the_users_files():
     kept.remember(SIZES, "key", (1, "a"))
     (kept.root / "memo/mine").mkdir()
     (kept.root / "memo/mine/notes.txt").touch()
-    assert remade(kept) == [kept.root / "memo/test-sizes"]
+    assert temporary_files(kept) == [kept.root / "memo/test-sizes"]
 
 
 def test_no_update_is_lost():
