@@ -125,7 +125,9 @@ def parts(instruction: str) -> tuple[str, list[tuple[str, str]], str]:
     flags = []
     position = len(keyword)
     while flag := _FLAGS.match(instruction, position):
-        flags.append((flag[1], "".join(shlex.split(flag[2] or ""))))
+        value = flag[2] or ""
+        is_quoted = re.search(r"""["'\\]""", value)  # shlex is slow, and few values need it.
+        flags.append((flag[1], "".join(shlex.split(value)) if is_quoted else value))
         position = flag.end()
     return keyword.upper(), flags, instruction[position:].strip()
 

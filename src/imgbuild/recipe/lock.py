@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -286,7 +287,7 @@ class Lock(Model):
 
     def text(self) -> str:
         """Return the content of the lock file."""
-        return json.dumps(self.plain(), indent=2, sort_keys=True) + "\n"
+        return _indented(self.model_dump_json(exclude_defaults=True))
 
     @property
     def sha256(self) -> str:
@@ -347,6 +348,12 @@ class Lock(Model):
         for name, tree in self.trees():
             yield name, tree
             yield from ((f"{name}:{path}", pin) for path, pin in tree.submodules.items())
+
+
+@lru_cache(maxsize=4)
+def _indented(compact: str) -> str:
+    """Cached, since a build needs a lock's text several times, and Python indents JSON slowly."""
+    return json.dumps(json.loads(compact), indent=2, sort_keys=True) + "\n"
 
 
 def in_group(packages: dict[str, FilePin], group: Group) -> dict[str, FilePin]:

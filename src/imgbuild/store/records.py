@@ -9,6 +9,7 @@ For example:
 import functools
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -97,6 +98,7 @@ class Memo(Kind[T]):
 def program_digest() -> str:
     """Return a hash of imgbuild's own code, and of the version of the Python that runs it."""
     code = hashlib.sha256(sys.version.encode())
-    for file in sorted(map(str, Path(imgbuild.__file__).parent.rglob("*.py"))):
-        code.update(Path(file).read_bytes())
+    for folder, _, names in sorted(os.walk(imgbuild.__path__[0])):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            code.update(Path(folder, name).read_bytes())
     return code.hexdigest()

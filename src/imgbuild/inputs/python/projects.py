@@ -24,6 +24,9 @@ from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PackagePin, SourcePin
 from imgbuild.recipe.stage_name import Part
 from imgbuild.recipe.wheel import direct_wheel
+from imgbuild.store.records import Memo
+
+_PARTS = Memo("tree-parts", dict[Part, str])
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,13 @@ def with_project(
     layout = replace(layout, folders=project.folders, file_list=_uses_file_list(recipe, name, tree))
     if hidden := tree.entries.keys() - project.native.entries.keys():
         merged = source.pin.model_copy(update={"tree": source.pin.merged or source.pin.tree})
-        python, patched = split(as_cloned(tree.objects, merged), tree, project.folders, hidden)
-        parts = {Part.PYTHON: python.hash, Part.PATCHED: patched.hash}
+
+        def split_tree() -> dict[Part, str]:
+            python, patched = split(as_cloned(tree.objects, merged), tree, project.folders, hidden)
+            return {Part.PYTHON: python.hash, Part.PATCHED: patched.hash}
+
+        key = [merged.plain(), tree.hash, project.native.hash, project.folders]
+        parts = tree.objects.store.memo(_PARTS, key, split_tree)
         modes = {path: int(tree.entries[path].mode[3:], 8) for path in hidden}
         return replace(layout, parts=parts, hidden=modes)
     return layout
