@@ -9,6 +9,7 @@ from imgbuild.dockerfile.arch_rule import arch_rule
 from imgbuild.dockerfile.inputs import Files
 from imgbuild.dockerfile.overlay_modes import overlay_modes
 from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.source_build import COMMIT_PLACEHOLDER, SourceBuild
 from imgbuild.recipe.lock import DownloadPin
 
 
@@ -21,7 +22,7 @@ def generated_files(plan: Plan) -> Iterator[tuple[str, str]]:
         if commands := build.settings.run:
             subdir = [f"cd ./{shlex.quote(build.settings.subdir)}"] if build.settings.subdir else []
             yield f"run/{build.name}.sh", "\n".join([*subdir, *commands]) + "\n"
-        for name, description in plan.descriptions(build).items():
+        for name, description in _descriptions(plan, build).items():
             yield name, json.dumps(description, sort_keys=True) + "\n"
         for name, text in build.predictions.items():
             yield f"inputs/{build.stage}.{name}", text
@@ -61,3 +62,36 @@ def _place_lines(files: Files) -> Iterator[str]:
     for path, pin in sorted(files.pins.items()):
         is_program = isinstance(pin, DownloadPin) and pin.executable
         yield f"{pin.sha256} {755 if is_program else 644} {path}\n"
+
+
+def _descriptions(plan: Plan, build: SourceBuild) -> dict[str, object]:
+    """Return the JSON files that describe a source to the wheel builder's scripts, by name.
+
+    If the source has hidden files, its native stage gets a second one with a placeholder for
+    the commit. A new commit alone then compiles nothing.
+    """
+    pin = plan.lock.sources[build.name]
+    layout = plan.layouts[build.name]
+    if not pin.package:
+        return {}
+    real = {
+        "name": build.name,
+        "package": pin.package.name,
+        "commit": pin.commit,
+        "version": build.version,
+        "version_env": build.settings.version_env,
+        "folders": layout.folders,
+        "file_list": layout.file_list,
+        "expect_extensions": build.settings.expect_extensions,
+    }
+    if build.settings.subdir:
+        real["subdir"] = build.settings.subdir
+    if layout.extra_projects:
+        real["extra_projects"] = layout.extra_projects
+    if pin.downloads:
+        real["downloads"] = sorted(pin.downloads)
+    if not build.hidden:
+        return {build.description: real}
+    masked = {"commit": COMMIT_PLACEHOLDER, "version": build.native_version}
+    native = real | masked | {"hidden": dict(layout.hidden)}
+    return {build.description: real, build.native_description: native}

@@ -11,7 +11,7 @@ from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile.inputs import Clone, Files, TreeInput
 from imgbuild.dockerfile.labels import labels
-from imgbuild.dockerfile.source_build import COMMIT_PLACEHOLDER, Layer, SourceBuild, source_build
+from imgbuild.dockerfile.source_build import Layer, SourceBuild, source_build
 from imgbuild.dockerfile.wheel_layers import group_wheels
 from imgbuild.inputs.layout import Layout
 from imgbuild.inputs.resolver import Resolved
@@ -379,35 +379,3 @@ class Plan:
             for layer in self.layers
             if layer.stage in stages or StageName(layer.stage).part in (Part.PYTHON, Part.PATCHED)
         ]
-
-    def descriptions(self, build: SourceBuild) -> dict[str, object]:
-        """Return the JSON files that describe a source to the wheel builder's scripts, by name.
-
-        If the source has hidden files, its native stage gets a second one with a placeholder for
-        the commit. A new commit alone then compiles nothing.
-        """
-        pin = self.lock.sources[build.name]
-        layout = self.layouts[build.name]
-        if not pin.package:
-            return {}
-        real = {
-            "name": build.name,
-            "package": pin.package.name,
-            "commit": pin.commit,
-            "version": build.version,
-            "version_env": build.settings.version_env,
-            "folders": layout.folders,
-            "file_list": layout.file_list,
-            "expect_extensions": build.settings.expect_extensions,
-        }
-        if build.settings.subdir:
-            real["subdir"] = build.settings.subdir
-        if layout.extra_projects:
-            real["extra_projects"] = layout.extra_projects
-        if pin.downloads:
-            real["downloads"] = sorted(pin.downloads)
-        if not build.hidden:
-            return {build.description: real}
-        masked = {"commit": COMMIT_PLACEHOLDER, "version": build.native_version}
-        native = real | masked | {"hidden": dict(layout.hidden)}
-        return {build.description: real, build.native_description: native}

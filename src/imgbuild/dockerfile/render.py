@@ -1,6 +1,6 @@
 """Renders a plan: its Dockerfile, the small files that it mounts, and its cache keys."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from imgbuild.core.errors import BadInput
@@ -53,6 +53,10 @@ class Rendering:
         """The `compile_keys` of the compiles that an artifact can stand in for."""
         stages = self.compile_stages
         return {n: key for n, key in self.compile_keys.items() if stages[n] in self.replaceable}
+
+    def to_compile(self, with_artifacts: Collection[str]) -> list[str]:
+        """Return the sources that a build compiles, given those that have an artifact."""
+        return [source for source in self.compile_stages if source not in with_artifacts]
 
 
 def render(plan: Plan, store: Store | None = None) -> Rendering:

@@ -66,7 +66,7 @@ def assemble(
         # --no-cache also empties a build's cache mounts, so use a separate compiler cache.
         rendering = render(replace(rendering.plan, compiler_cache="imgbuild-no-cache"))
         flags = ["--no-cache"]
-    to_compile = [source for source in rendering.compile_stages if source not in stored]
+    to_compile = rendering.to_compile(stored)
     with task.store.scratch() as scratch:
         builder = Builder.find(task.engine, options.builder)
         base = task.origins.base(rendering.plan.lock.base)

@@ -64,7 +64,7 @@ def build_candidate(
     exchange.receive(task.engine, store, rendering, options.artifacts_from)
     # To export a cache, the real compile stages must run.
     stored = {} if options.cache_to else stored_artifacts(store, rendering)
-    to_compile = [source for source in rendering.compile_stages if source not in stored]
+    to_compile = rendering.to_compile(stored)
     last_build.announce(rendering, last, to_compile)
     driver = ""
     if to_compile and will_be_gated:  # Before the downloads, since they take long too.
