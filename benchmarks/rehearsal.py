@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.measure import CACHE, Run, build_by_hand, fresh, imgbuild, run, write_yaml
 from imgbuild.recipe.load import load
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.recipe.workspace import LIBRARY, Workspace
 from scripts.lib.repository import Repository
 
 RELEASE = os.environ.get("REHEARSAL", "quick")
@@ -118,6 +118,7 @@ class Bench:
         packages = lock["python"]["packages"].items()
         pins = (f"{name}=={pin['version']}\n" for name, pin in packages if "build" in pin["groups"])
         (context / "requirements.txt").write_text("".join(pins))
+        shutil.copy(LIBRARY / "build/lib/layer/toolkit.sh", context)
         self.command("render", "-o", str(rendered))
         shutil.copy(rendered / "inputs/vllm.native-tree/diff", context / "patches.diff")
         dockerfile = (rendered / "Dockerfile").read_text()

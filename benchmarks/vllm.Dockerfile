@@ -9,6 +9,9 @@ RUN apt-get -qq update && apt-get -qq install --no-install-recommends \
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 COPY requirements.txt /
 RUN python3 -m venv /opt/venv && pip install --quiet uv && uv pip install --no-cache --no-deps --compile-bytecode -r /requirements.txt
+COPY toolkit.sh /
+RUN bash /toolkit.sh 13.0 /opt/venv/lib/python*/site-packages && cp -a /out/* / && rm -r /out && ldconfig
+ENV PATH=/usr/local/cuda/bin:$PATH LIBRARY_PATH=/usr/local/cuda/lib64/stubs
 
 FROM tools AS wheel
 COPY deps /deps

@@ -1,5 +1,5 @@
-"""Every CUDA unit that we compiled can run on the target GPU, and each wheel that the release names
-was compiled for it.
+"""Every CUDA unit that we compiled can run on the target GPU, and so can each wheel that the
+release names or takes libraries from.
 
 `contains` names libraries that must also hold code for exactly the target, since a build that was
 narrowed to an older architecture still runs. `excused` names libraries that need not run there,
@@ -21,6 +21,7 @@ from imgbuild.cuda.verdict import Binary, count, judge
 def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) -> str:
     targets = image.excused_in_files("targets")
     came_in = {path: wheel for wheel in wheels.gated(image) for path in wheel.files}
+    reused = {path: n for n, one in wheels.origins(image).items() for path in one["reused"]}
     ours = []
     unreadable = []
     for path in (*targets, *sorted(came_in.keys() - targets.keys())):
@@ -31,7 +32,7 @@ def check(image: Image, contains: list[str] = [], excused: dict[str, str] = {}) 
                 unreadable.append(f"{path} cannot be read: {error}")
             continue
         if path in targets:
-            ours.append(Binary(str(path), units, targets[path]))
+            ours.append(Binary(str(path), units, targets[path], reused.get(str(path), "")))
         else:
             wheel = came_in[path]
             ours.append(Binary(str(path), units, (), wheel.name, wheel.is_published))

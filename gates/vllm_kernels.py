@@ -1,7 +1,8 @@
 """vLLM's own kernels agree with a float32 reference computed on the CPU.
 
-`kernels` chooses among rms_norm, silu_and_mul, moe_sum and fp4_mm; the last exists only as code
-for one architecture, so it is the surest sign of a build for the wrong one.
+`kernels` chooses among rms_norm, silu_and_mul, moe_sum, flash_attention and fp4_mm. The last exists
+only as code for one architecture, so it is the surest sign of a build for the wrong one.
+FlashAttention 2 is published as PTX for most GPUs, so it shows whether that was assembled.
 """
 
 import importlib
@@ -20,7 +21,8 @@ FP8_MAX = 448
 def check(image: Image, kernels: list[str]) -> None:
     for module in ("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch"):
         importlib.import_module(module)
-    known = {kernel.__name__: kernel for kernel in (rms_norm, silu_and_mul, moe_sum, fp4_mm)}
+    functions = (rms_norm, silu_and_mul, moe_sum, flash_attention, fp4_mm)
+    known = {kernel.__name__: kernel for kernel in functions}
     torch.manual_seed(0)
     for name in kernels:
         known[name]()
@@ -58,6 +60,31 @@ def moe_sum() -> None:
     result = _result(32, 1024)
     torch.ops._moe_C.moe_sum(experts.cuda(), result)
     compare("moe_sum", result, experts.float().sum(dim=1), **BFLOAT16)
+
+
+def flash_attention() -> None:
+    attention = importlib.import_module("vllm.vllm_flash_attn")
+    tokens, heads = 96, 4
+    bounds = torch.tensor([0, tokens], dtype=torch.int32).cuda()
+    # Each head size and each mask is a unit of its own.
+    for size, causal in ((64, False), (128, True)):
+        query, key, value = (_random(tokens, heads, size) for _ in range(3))
+        result = _result(tokens, heads, size)
+        attention.flash_attn_varlen_func(
+            query.cuda(),
+            key.cuda(),
+            value.cuda(),
+            max_seqlen_q=tokens,
+            cu_seqlens_q=bounds,
+            max_seqlen_k=tokens,
+            cu_seqlens_k=bounds,
+            causal=causal,
+            out=result,
+            fa_version=2,
+        )
+        by_head = (tensor.float().transpose(0, 1) for tensor in (query, key, value))
+        expected = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=causal)
+        compare(f"flash_attention {size}", result, expected.transpose(0, 1), **BFLOAT16)
 
 
 def fp4_mm() -> None:

@@ -38,6 +38,10 @@ use_snapshot() {
 }
 
 update() {
+  # A plain base trusts no server. Its own sources give it the certificates, which enter no image.
+  if [[ ${APT_SNAPSHOT:-} == https:* && ! -s $work/ca.pem && ! -s /etc/ssl/certs/ca-certificates.crt ]]; then
+    apt-get "${options[@]}" update >&2 && apt-get "${options[@]}" install ca-certificates >&2 || exit 100
+  fi
   if [[ -n ${APT_SNAPSHOT:-} ]]; then use_snapshot; fi
   apt-get "${options[@]}" --error-on=any update >&2 || exit 100
 }

@@ -1,12 +1,13 @@
 """The installed files of Python projects, and the wheels that are gated like what we built."""
 
+import json
 import re
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gates.lib import records
-from gates.lib.probe import Failed, Image
+from gates.lib.probe import RECORDS, Failed, Image
 
 
 class Wheel(NamedTuple):
@@ -28,6 +29,16 @@ def gated(image: Image) -> list[Wheel]:
     """
     named = (wheel(image, name) for name in image.gated_wheels)
     return [one._replace(files=list(filter(_is_plain, one.files))) for one in named]
+
+
+def origins(image: Image) -> dict[str, dict[str, Any]]:
+    """Return which libraries each source with `build.reuse` took, and which it compiled."""
+    names = [name for name, source in image.lock.get("sources", {}).items() if "reuse" in source]
+    files = {name: RECORDS / "reused" / f"{name}.json" for name in names}
+    for name, file in files.items():
+        if not file.exists():
+            raise Failed(f"the image does not say where the libraries of {name} are from")
+    return {name: json.loads(file.read_bytes()) for name, file in files.items()}
 
 
 def _is_plain(path: Path) -> bool:

@@ -2,6 +2,7 @@
 # A release adds `name`, `as_of`, and each source's `url` and `commit`.
 extends: images/vllm
 base: nvidia/cuda:13.2.0-devel-ubuntu24.04@sha256:a5b6256e470196fc1d5f8f62139d57d3662867746dfe1cb352d7652024047020
+toolchain: {cuda: null} # The base has one.
 
 apt:
   # b12x compiles C against libibverbs on first use.

@@ -5,8 +5,7 @@
 platform: linux/arm64
 cuda_arch: 12.1a
 
-# A devel image for running too, since the JIT compilers need nvcc and gcc.
-base: nvidia/cuda:13.2.0-devel-ubuntu24.04
+base: ubuntu:24.04
 
 jobs:
   max: 16
@@ -19,7 +18,7 @@ apt:
   # From vLLM 0.30, DeepGEMM includes libdw's headers.
   build: [build-essential, ccache, git, patch, pkg-config, python3-dev, python3-venv, libdw-dev, libibverbs-dev, libnuma-dev]
   # Not rdma-core, which holds daemons and brings udev and systemd.
-  run: [python3, python3-dev, g++, libibverbs1, ibverbs-providers, libnuma1, libxcb1]
+  run: [ca-certificates, python3, python3-dev, g++, make, libibverbs1, ibverbs-providers, libnuma1, libxcb1]
 
 python:
   version: "3.12"
@@ -39,9 +38,12 @@ python:
     - torch-c-dlpack-ext # It and FlashInfer both ship a stray build_backend.py.
 
 toolchain:
+  # In the image too, for the JIT compilers. It is torch's version, and the newest whose PTX driver
+  # 580 accepts.
+  cuda: "13.0"
   retarget: true # FlashAttention 2 and some of vLLM's own kernels would be PTX only.
   env:
-    CUDA_HOME: /usr/local/cuda # The Python packages bring a second nvcc.
+    CUDA_HOME: /usr/local/cuda # Also where a base has the toolkit, since the wheels bring a second nvcc.
   headers: &headers [nvrtc.h, cusparse.h]
   libraries: &libraries [nvrtc]
 
@@ -81,9 +83,11 @@ sources:
       cutlass: {optional: true, env: VLLM_CUTLASS_SRC_DIR}
       deepgemm: {optional: true, env: DEEPGEMM_SRC_DIR}
       flashkda: {optional: true, env: FLASH_KDA_SRC_DIR}
-      flashmla: {optional: true, env: FLASH_MLA_SRC_DIR}
+      # These two build nothing for the 12.x family.
+      flashmla: {optional: true, env: FLASH_MLA_SRC_DIR, skip_submodules_for: &no_cutlass {"12.*": ["*cutlass"]}}
+      deepselect: {optional: true, skip_submodules_for: *no_cutlass}
       fmha_sm100: {optional: true, env: FMHA_SM100_SRC_DIR}
-      qutlass: {optional: true, env: QUTLASS_SRC_DIR}
+      qutlass: {optional: true, env: QUTLASS_SRC_DIR, skip_submodules: ["*cutlass"]} # It uses vLLM's.
       tml_fa4: {optional: true, env: TML_FA4_SRC_DIR}
       triton_kernels: {optional: true, env: TRITON_KERNELS_SRC_DIR, subdir: python/triton_kernels/triton_kernels}
       # Not VLLM_FLASH_ATTN_SRC_DIR, a mode for developers, which installs a symlink and skips an
@@ -123,7 +127,7 @@ gates:
         _vllm_fa3_C.*so: FlashAttention 3 is for Hopper, and vLLM does not choose it on this GPU.
   torch:
     probe: torch_flavour
-    args: {cuda: 13, from_wheels: [libcublas]} # The base has a cuBLAS too, with that fault.
+    args: {cuda: 13, from_wheels: [libcublas]} # A CUDA base has a cuBLAS too, with that fault.
   imports:
     args:
       modules: [vllm, "vllm.utils.import_utils:import_triton_kernels()", triton_kernels.topk]
@@ -140,7 +144,7 @@ gates:
   kernels:
     probe: vllm_kernels
     gpu: true
-    args: {kernels: [rms_norm, silu_and_mul, moe_sum, fp4_mm]}
+    args: {kernels: [rms_norm, silu_and_mul, moe_sum, flash_attention, fp4_mm]}
   matmul: {gpu: true}
   triton: {probe: triton_kernel, gpu: true}
   # For units that could not be retargeted, and those of a named wheel. Driver 580 refuses PTX from

@@ -3,7 +3,8 @@
 extends: versions/pins
 name: localhost/rehearsal
 platform: null # This machine's.
-base: localhost/imgbuild-cuda:13.0
+base: localhost/imgbuild-debian:12
+toolchain: {cuda: "13.0"}
 
 apt:
   snapshot: null

@@ -19,7 +19,7 @@ from support.servers import serve
 UV_IN_BASE = "/usr/libexec/uv"
 
 
-def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
+def wheel(name, version, files=None, requires=(), tag="py3-none-any", programs=()):
     stem = f"{name.replace('-', '_')}-{version}"
     files = (
         {f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n"}
@@ -37,7 +37,10 @@ def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
             data = text if isinstance(text, bytes) else text.encode()
             digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
             record += f'"{path}",sha256={digest},{len(data)}\n'
-            archive.writestr(zipfile.ZipInfo(path), data)
+            member = zipfile.ZipInfo(path)
+            if path in programs:
+                member.external_attr = 0o100755 << 16
+            archive.writestr(member, data)
         archive.writestr(zipfile.ZipInfo(f"{stem}.dist-info/RECORD"), record)
     return f"{stem}-{tag}.whl", content.getvalue()
 

@@ -29,11 +29,13 @@ def main() -> None:
     parser.add_argument("--glibc", required=True)
     parser.add_argument("--venv", type=Path, help="make this environment, and install there")
     parser.add_argument("--layer", action="store_true", help="move the result to /out")
+    parser.add_argument("--keep", action="store_true", help="and leave the environment in place")
     parser.add_argument("--last", nargs="*", default=[], help="install these last, one by one")
     options = parser.parse_args()
     check_platform(options.python, options.glibc)
 
     python = sys.executable
+    earlier = {*(options.venv / "lib").rglob("*")} if options.venv and not options.layer else set()
     if options.venv:
         subprocess.run([python, "-m", "venv", "--without-pip", options.venv], check=True)
         python = f"{options.venv}/bin/python"
@@ -52,11 +54,14 @@ def main() -> None:
     if options.layer and options.venv:
         bytecode.compile_files(installed)
         wheels.in_layer(options.venv).parent.mkdir(parents=True, exist_ok=True)
-        options.venv.rename(wheels.in_layer(options.venv))
+        if options.keep:  # Hard links, so that the files are on the disk once.
+            subprocess.run(["cp", "-al", options.venv, wheels.in_layer(options.venv)], check=True)
+        else:
+            options.venv.rename(wheels.in_layer(options.venv))
     elif options.layer:
         bytecode.compile_files(wheels.move_to_layer(installed), str(wheels.OUT))
     elif options.venv:
-        bytecode.compile_in_batches(installed)
+        bytecode.compile_in_batches({*installed} - earlier)
 
 
 if __name__ == "__main__":

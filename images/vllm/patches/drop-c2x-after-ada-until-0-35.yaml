@@ -1,6 +1,7 @@
 why: >-
   scaled_mm_c2x.cu is the slowest unit, and no GPU after Ada has a use for it. There it is compiled
   as compute_89, and vLLM calls only its sm80 kernels, which then trap.
+targets_only: true
 edits:
   # The flag ENABLE_SCALED_MM_C2X stays, so the other units' commands and cache entries do too.
   - file: CMakeLists.txt

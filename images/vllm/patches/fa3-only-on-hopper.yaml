@@ -1,4 +1,5 @@
 why: FlashAttention 3 is about half of the compile, and vLLM uses it only on Hopper.
+targets_only: true
 edits:
   # Not at the line that adds the extension, which forks and users' own patches change.
   - file: setup.py

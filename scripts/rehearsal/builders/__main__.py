@@ -59,7 +59,7 @@ def main(downloads: Path, workspace: Path, releases: list[str]) -> None:
         if release == "tiles":
             make_sglang_base(downloads)
         build = ["imgbuild", "-C", str(workspace), "build", release]
-        status = subprocess.call([HERE.parent / "disk-peak.sh", *build])
+        status = subprocess.call([HERE.parent / "measure.sh", *build])
         if status != EXPECTED_STATUS[release]:
             sys.exit(f"rehearse: error: {release} exited with status {status}")
         if release == "libraries":

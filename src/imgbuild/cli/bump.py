@@ -54,7 +54,9 @@ def _text(release: str, result: operation.Bump) -> str:
     lines = draw.listing(f"Gains {plural(len(gained), 'commit')}:", gained, 10)
     lines += draw.listing(f"Loses {plural(len(lost), 'commit')}:", lost, 10)
     lines += draw.listing("Changes:", [*map(str, result.changes)], 60)
-    if shown := [f for f in result.findings if f.level != "ok" or f.kind in ("patch", "merge")]:
+    if shown := [
+        f for f in result.findings if f.level != "ok" or f.kind in ("patch", "merge", "reuse")
+    ]:
         lines.append(draw.findings(shown))
     to_compile = ", ".join(result.to_compile)
     lines.append(f"To compile: {to_compile}." if to_compile else "Nothing to compile.")

@@ -1,6 +1,7 @@
 """Which device code runs on which GPU."""
 
 import re
+from itertools import product
 from typing import NamedTuple
 
 _SPELLINGS = re.compile(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)")
@@ -18,6 +19,13 @@ class Arch(NamedTuple):
         if not match or int(match[1]) < 3:
             raise ValueError(f"'{text}' is not one CUDA architecture, such as 12.1a or sm_121a")
         return cls(int(match[1]), int(match[2]), match[3])
+
+    @classmethod
+    def up_to(cls, gpu: "Arch") -> list["Arch"]:
+        """Return every possible architecture up to the GPU's generation."""
+        return [
+            cls(*parts) for parts in product(range(3, gpu.major + 1), range(10), ("", "a", "f"))
+        ]
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}{self.suffix}"

@@ -5,6 +5,7 @@ import struct
 from typing import IO, Any, NamedTuple
 
 MAGIC = b"\x7fELF\x02\x01"
+MACHINES = {"linux/amd64": 62, "linux/arm64": 183}
 _HEADER = struct.Struct("<40xQ10xHHH")
 _SECTION = struct.Struct("<II16xQQI20x")
 _MACHINE = struct.Struct("<18xH")

@@ -47,7 +47,7 @@ def judge(
     totals = [f"ours: {count(gpu, built, 'excused')}"]
     for name in sorted({binary.wheel for binary in checked if binary.wheel and binary.units}):
         wheel = [binary for binary in checked if binary.wheel == name]
-        problems += _refused_in_wheel(gpu, wheel)
+        problems += refused_in_wheel(gpu, wheel)
         totals.append(f"{name}: {count(gpu, wheel, 'for other GPUs')}")
     for pattern in contains:
         problems += _narrowed(gpu, pattern, [one for one in binaries if one.matches(pattern)])
@@ -67,7 +67,7 @@ def _refused(gpu: Arch, binary: Binary, among: Collection[Unit] | None = None) -
             yield f"{binary.path}: unit {number} of {len(binary.units)} has only {targets}"
 
 
-def _refused_in_wheel(gpu: Arch, wheel: Sequence[Binary]) -> Iterator[str]:
+def refused_in_wheel(gpu: Arch, wheel: Sequence[Binary]) -> Iterator[str]:
     """Yield a wheel's problems. If it has code for this GPU, it may have units for others too."""
     ours = [arch for binary in wheel for arch in binary.machine_code if arch.runs_on(gpu)]
     for binary in wheel:

@@ -20,8 +20,7 @@ def arch_rule(plan: Plan, build: SourceBuild) -> Iterator[str]:
         return
     gpu = Arch.parse(plan.lock.cuda_arch)
     # List every possible target up to the GPU's generation, so the wrapper only compares names.
-    for parts in product(range(3, gpu.major + 1), range(10), ("", "a", "f")):
-        arch = Arch(*parts)
+    for arch in Arch.up_to(gpu):
         if arch.runs_on(gpu):
             yield f"accept sm_{arch.code}\n"
         if arch.compiles_for(gpu):

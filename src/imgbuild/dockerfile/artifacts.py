@@ -38,7 +38,7 @@ def context_name(stage: str) -> str:
 
 
 def with_artifacts(dockerfile: str, hashes: Mapping[StageName, str]) -> str:
-    """Return a Dockerfile in which some stages unpack an artifact, and skip their dry run.
+    """Return a Dockerfile in which some stages unpack an artifact, and skip their dry runs.
 
     `hashes` has the hash of each such stage's artifact.
     """
@@ -53,6 +53,8 @@ def with_artifacts(dockerfile: str, hashes: Mapping[StageName, str]) -> str:
             f"FROM {unpack} AS {stage}\n"
         )
         texts[dry_run] = _root_stage(dry_run) + "WORKDIR /made/passed\n"
+        reference = stage.with_part(Part.REFERENCE)
+        texts[reference] = _root_stage(reference)
     return replace_stages(dockerfile, read_stages(dockerfile), texts) if texts else dockerfile
 
 

@@ -91,6 +91,9 @@ def _check_builder(build: SourceBuild, stages: Sequence[Stage]) -> None:
             f"{template} would build {build.name} with placeholders for its 'not_native' files"
         )
         raise BadInput(message, "Include build/wheel.j2 in it, or set 'build.not_native' to [].")
+    if build.published and private_scripts()["build/take.py"] not in native.files:
+        message = f"{template} would not take the libraries of {build.name} from its wheel"
+        raise BadInput(message, f"Remove 'build.reuse'. Or: {_UPDATE_COPIES}")
     script = private_scripts()["build/predictions.sh"]
     if build.predictions and not any(script in stage.files for stage in stages):
         message = f"{template} would not check the pins and downloads of {build.name}"

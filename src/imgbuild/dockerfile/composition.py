@@ -29,7 +29,9 @@ from imgbuild.recipe.stage_name import StageName
 FILE = "inputs/composition"
 _DOUBTS = ("overwritten", "build-path", "lfs-pointer", "no-files", "not-installed")
 
-Kind = Literal["deletions", "apt", "wheels", "build", "patches", "overlay", "named", "workdir"]
+Kind = Literal[
+    "deletions", "apt", "wheels", "toolkit", "build", "patches", "overlay", "named", "workdir"
+]
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ def _owner_of(plan: Plan, layer: Layer) -> _Owner:
         "deletions.list": _Owner("deletions", "the deletions"),
         "apt.run": _Owner("apt", "apt"),
         "python.run": _Owner("wheels", "the Python packages", replaces=venv),
+        "python.shared": _Owner("wheels", "the Python packages", replaces=venv),
+        "cuda": _Owner("toolkit", "'toolchain.cuda'"),
         "replaces": _Owner("named", "'build.replaces'"),
         "workdir": _Owner("workdir", "'workdir'"),
         "files": _Owner("named", "'files'"),

@@ -3,7 +3,10 @@
 import json
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
+from imgbuild import cuda
+from imgbuild.cuda.arch import Arch
 from imgbuild.dockerfile import composition, rust
 from imgbuild.dockerfile.arch_rule import arch_rule
 from imgbuild.dockerfile.inputs import Files
@@ -12,24 +15,32 @@ from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import COMMIT_PLACEHOLDER, SourceBuild
 from imgbuild.recipe.lock import DownloadPin
 
+CUDA_READERS = "inputs/cuda"
+"""The folder of the context with a copy of `imgbuild.cuda`, for build/lib/reuse."""
+
 
 def generated_files(plan: Plan) -> Iterator[tuple[str, str]]:
     """Yield the name and text of each generated file."""
     yield "lock.json", plan.lock.text()
     if plan.checked_layers:
         yield composition.FILE, composition.rules(plan)
-    for build in plan.builds:
+    for build in plan.builds_and_references:
         if commands := build.settings.run:
             subdir = [f"cd ./{shlex.quote(build.settings.subdir)}"] if build.settings.subdir else []
             yield f"run/{build.name}.sh", "\n".join([*subdir, *commands]) + "\n"
-        for name, description in _descriptions(plan, build).items():
+        for name, description in _descriptions(build).items():
             yield name, json.dumps(description, sort_keys=True) + "\n"
         for name, text in build.predictions.items():
             yield f"inputs/{build.stage}.{name}", text
         if build.settings.rust:
-            git = plan.layouts[build.name].git_crates
+            git = build.layout.git_crates
             yield f"inputs/{build.stage}.cargo.toml", rust.config(git)
             yield f"inputs/{build.stage}.cargo.links", "".join(rust.links(git))
+        if build.published:
+            yield build.wheel_description, _wheel_description(plan, build)
+    if any(build.published for build in plan.builds):
+        for path in sorted(Path(cuda.__file__).parent.glob("*.py")):
+            yield f"{CUDA_READERS}/{path.name}", path.read_text()
     for build in plan.dry_runs:
         yield build.arch_rule, "".join(arch_rule(plan, build))
     for overlay in plan.overlays:
@@ -64,14 +75,13 @@ def _place_lines(files: Files) -> Iterator[str]:
         yield f"{pin.sha256} {755 if is_program else 644} {path}\n"
 
 
-def _descriptions(plan: Plan, build: SourceBuild) -> dict[str, object]:
+def _descriptions(build: SourceBuild) -> dict[str, object]:
     """Return the JSON files that describe a source to the wheel builder's scripts, by name.
 
     If the source has hidden files, its native stage gets a second one with a placeholder for
     the commit. A new commit alone then compiles nothing.
     """
-    pin = plan.lock.sources[build.name]
-    layout = plan.layouts[build.name]
+    pin, layout = build.pin, build.layout
     if not pin.package:
         return {}
     real = {
@@ -95,3 +105,20 @@ def _descriptions(plan: Plan, build: SourceBuild) -> dict[str, object]:
     masked = {"commit": COMMIT_PLACEHOLDER, "version": build.native_version}
     native = real | masked | {"hidden": dict(layout.hidden)}
     return {build.description: real, build.native_description: native}
+
+
+def _wheel_description(plan: Plan, build: SourceBuild) -> str:
+    """Return the JSON that describes a published wheel to the compiler wrapper's compare.py."""
+    reuse, layout = build.pin.reuse, build.layout.reuse
+    assert reuse and layout
+    # With no dry run of the wheel's commit, ours must look for what only differs in our build.
+    version = build.native_version if build.hidden else build.version
+    commit = COMMIT_PLACEHOLDER if build.hidden else build.pin.commit
+    own_texts = {version, commit[:7]} - {reuse.wheel.version, reuse.built_from.commit[:7], ""}
+    gpu = Arch.parse(plan.lock.cuda_arch)
+    description = {
+        "libraries": {path: library._asdict() for path, library in layout.libraries.items()},
+        "native_targets": [f"sm_{arch.code}" for arch in Arch.up_to(gpu) if arch.runs_on(gpu)],
+        "own_texts": [] if build.reference else sorted(own_texts),
+    }
+    return json.dumps(description, sort_keys=True) + "\n"

@@ -12,11 +12,11 @@ from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile.inputs import Clone, Files, TreeInput
 from imgbuild.dockerfile.labels import labels
 from imgbuild.dockerfile.source_build import Layer, SourceBuild, source_build
-from imgbuild.dockerfile.wheel_layers import group_wheels
+from imgbuild.dockerfile.wheel_layers import group_wheels, shared_wheels
 from imgbuild.inputs.layout import Layout
 from imgbuild.inputs.resolver import Resolved
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import OTHER_FILES, Group, Lock, OverlayPin, PatchedPin, in_group
+from imgbuild.recipe.lock import OTHER_FILES, FilePin, Group, Lock, OverlayPin, PatchedPin, in_group
 from imgbuild.recipe.release import VENV
 from imgbuild.recipe.stage_name import Part, StageName, slug
 
@@ -127,13 +127,20 @@ class Plan:
         sdists = {name: pin for name, pin in self.lock.wheels.items() if pin.is_sdist}
         prebuilt = {name: pin for name, pin in self.lock.wheels.items() if not pin.is_sdist}
         sets = [Files("python.installer", in_group(prebuilt, "installer"))]
-        sets += [Files(f"python.{g}-wheels", in_group(prebuilt, g)) for g in ("run", "build")]
+        sets += [Files("python.shared-wheels", self._shared_wheels)]
+        rest = {name: pin for name, pin in prebuilt.items() if name not in self._shared_wheels}
+        sets += [Files(f"python.{g}-wheels", in_group(rest, g)) for g in ("run", "build")]
+        sets += [f for build in self.builds for f in (build.published, build.assembler) if f]
         sets += [own.wheels for own in self.own_toolchains.values()]
         sets += [
             Files(f"{StageName.of_sdist(name)}.file", {name: pin})
             for name, pin in sorted(sdists.items())
         ]
         return [files for files in sets if files.pins]
+
+    @cached_property
+    def _shared_wheels(self) -> dict[str, FilePin]:
+        return shared_wheels(self.lock) if self.venv else {}
 
     @cached_property
     def own_toolchains(self) -> dict[str, OwnToolchain]:
@@ -203,6 +210,11 @@ class Plan:
         ]
 
     @property
+    def builds_and_references(self) -> list[SourceBuild]:
+        """The sources' builds, and the builds of the commits of their published wheels."""
+        return [*self.builds, *(build.reference for build in self.builds if build.reference)]
+
+    @property
     def replacing(self) -> list[SourceBuild]:
         """The builds that replace files of wheels with links."""
         return [build for build in self.builds if build.settings.links]
@@ -225,7 +237,7 @@ class Plan:
         for build in self.builds:
             is_long = self.layouts[build.name].cuda_files >= _CUDA_FILES_FOR_A_DRY_RUN
             wanted = is_long if build.settings.dry_run is None else build.settings.dry_run
-            if wanted and self.recipe.has_standard_template(build.settings):
+            if (wanted or build.published) and self.recipe.has_standard_template(build.settings):
                 dry_runs.append(build)
         return dry_runs
 
@@ -268,15 +280,15 @@ class Plan:
     def clones(self) -> list[Clone]:
         """The clone of each source and dependency, and an empty one for each changed package."""
         clones = []
-        for build in self.builds:
-            pin = self.lock.sources[build.name]
-            layout = self.layouts[build.name]
+        for build in self.builds_and_references:
+            pin, layout = build.pin, build.layout
             parts = {Part.NATIVE: layout.native, **layout.parts}
             trees = (TreeInput(f"{build.stage}.{part}-tree", tree) for part, tree in parts.items())
             clones.append(Clone(f"{build.stage}.clone", pin, tuple(trees)))
             clones += [
                 Clone(f"{stage}.clone", pin.deps[name], (TreeInput(stage, pin.deps[name].result),))
                 for name, stage in build.deps.items()
+                if stage.startswith(f"{build.stage}.")
             ]
         for overlay in (*self.overlays, *self._patched.values()):
             changes = TreeInput(f"{overlay.stage}.tree", overlay.tree)
@@ -293,6 +305,7 @@ class Plan:
         builds = self._by_stability
         layers = [Layer("apt.run", "/apt-layer/files")] if self.has("apt.run-debs") else []
         layers += self.wheel_layers
+        layers += self._toolkit_layers
         layers += self.compiled_layers
         layers += [Layer("ldconfig")] if self.library_layers else []
         layers += [Layer("replaces")] if self.replacing else []
@@ -342,13 +355,37 @@ class Plan:
     def wheels_set_apart(self) -> list[str]:
         """NAME[,NAME...] for each layer of wheels but the last, which has the rest."""
         pins = in_group(self.lock.wheels, "run")
-        groups = group_wheels({name: pin.size for name, pin in pins.items() if not pin.is_sdist})
-        return [",".join(group) for group in groups[:-1]]
+        rest = {n: pin for n, pin in pins.items() if not (pin.is_sdist or n in self._shared_wheels)}
+        return group_wheels(rest)[:-1]
+
+    @cached_property
+    def shared_set_apart(self) -> list[str]:
+        """The same for the wheels that the image and the toolchain share."""
+        return group_wheels(self._shared_wheels)[:-1]
 
     @property
     def wheel_layers(self) -> list[Layer]:
-        folders = [f"/layers/{number}" for number, _ in enumerate(self.wheels_set_apart, 1)]
-        return [Layer("python.run", f) for f in (*folders, "/out")] if self.lock.python else []
+        def of(stage: str, set_apart: list[str], last: str) -> list[Layer]:
+            folders = [f"/layers/{number}" for number, _ in enumerate(set_apart, 1)]
+            return [Layer(stage, folder) for folder in (*folders, last)]
+
+        shared = (
+            of("python.shared", self.shared_set_apart, "/layers/rest")
+            if self._shared_wheels
+            else []
+        )
+        return shared + of("python.run", self.wheels_set_apart, "/out") if self.lock.python else []
+
+    @property
+    def _toolkit_layers(self) -> list[Layer]:
+        return [Layer("cuda")] if self.recipe.release.toolchain.cuda else []
+
+    @property
+    def with_shared_packages(self) -> str:
+        """The last stage that the image and the toolchain have in common."""
+        if self._toolkit_layers:
+            return "cuda"
+        return "python.shared" if self._shared_wheels else "apt.run"
 
     @property
     def compiled_layers(self) -> list[Layer]:
@@ -367,7 +404,12 @@ class Plan:
             for overlay, (name, pin) in zip(self.overlays, pins, strict=True)
             if name == OTHER_FILES and any(_LOADER_FILE.search(f"/{p}") for p in pin.changed)
         ]
-        return self.compiled_layers + overlays + ([Layer("files")] if has_library else [])
+        return (
+            self._toolkit_layers
+            + self.compiled_layers
+            + overlays
+            + ([Layer("files")] if has_library else [])
+        )
 
     @property
     def changing_layers(self) -> list[Layer]:

@@ -7,7 +7,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile import artifacts, keys, settings, templates
 from imgbuild.dockerfile.completeness import check_stages, image_stages
 from imgbuild.dockerfile.depth import check_depth
-from imgbuild.dockerfile.generated import generated_files, standalone_paths
+from imgbuild.dockerfile.generated import CUDA_READERS, generated_files, standalone_paths
 from imgbuild.dockerfile.labels import JIT_KEY
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import SourceBuild
@@ -76,7 +76,7 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
         stages = read_stages(dockerfile)
     check_depth(plan, stages[-1])
     generated = {name: text.encode() for name, text in generated_files(plan)}
-    provided = generated.keys() | standalone_paths(plan)
+    provided = generated.keys() | standalone_paths(plan) | {CUDA_READERS}
     mounted = dict(_read_mounted(recipe.workspace, stages, provided))
     files = generated | mounted
 

@@ -1,7 +1,7 @@
 """One source's build, as its builder's template sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from imgbuild.dockerfile import rust
@@ -30,6 +30,8 @@ class SourceBuild:
     name: str
     stage: StageName
     settings: Build
+    pin: SourcePin
+    layout: Layout
     env: dict[str, str]
     """The release's variables, and those that tell the build where its dependencies are."""
     deps: dict[str, str]
@@ -48,6 +50,12 @@ class SourceBuild:
     downloads: Files | None = None
     predictions: Mapping[str, str] = field(default_factory=dict)
     """The files that tell the compile which pins and downloads to check, by name."""
+    published: Files | None = None
+    """The input stage of the wheel whose libraries it may take."""
+    assembler: Files | None = None
+    """The input stage of the programs that assemble that wheel's PTX."""
+    reference: "SourceBuild | None" = None
+    """The build of that wheel's commit, if the two have to be compared."""
 
     @property
     def native_stage(self) -> StageName:
@@ -68,6 +76,11 @@ class SourceBuild:
         return f"inputs/{self.stage}.arch-rule"
 
     @property
+    def wheel_description(self) -> str:
+        """The file of the context that describes the published wheel to the dry run."""
+        return f"inputs/{self.stage}.wheel.json"
+
+    @property
     def expects_outputs(self) -> bool:
         return bool(self.settings.outputs or self.settings.expect_extensions)
 
@@ -80,8 +93,34 @@ def source_build(
     release: Release, pin: SourcePin, name: str, layouts: Mapping[str, Layout]
 ) -> SourceBuild:
     """Return the values for the template that builds the source `name`."""
+    build = _build(release, pin, name, layouts, StageName.of_source(name))
+    if not (pin.reuse and pin.package and build.layout.reuse):
+        return build
+    reference = None
+    if theirs := build.layout.reuse.reference:
+        stage = build.stage.with_part(Part.REFERENCE)
+        reference = _build(theirs.release, theirs.pin, name, {name: theirs.layout}, stage)
+        # A dependency with the same files is handed over once.
+        same = {
+            d
+            for d in pin.deps.keys() & theirs.pin.deps
+            if pin.deps[d].result == theirs.pin.deps[d].result
+        }
+        deps = reference.deps | {dep: build.deps[dep] for dep in sorted(same)}
+        reference = replace(reference, deps=deps, version=pin.reuse.wheel.version)
+    assembler = Files(f"{build.stage}.assembler", pin.reuse.assembler)
+    return replace(
+        build,
+        published=Files(f"{build.stage}.published", {pin.package.name: pin.reuse.wheel}),
+        assembler=assembler if assembler.pins else None,
+        reference=reference,
+    )
+
+
+def _build(
+    release: Release, pin: SourcePin, name: str, layouts: Mapping[str, Layout], stage: StageName
+) -> SourceBuild:
     settings = release.builds[name]
-    stage = StageName.of_source(name)
     release_env = release.build_environment(name)
     env = rust.environment(release_env) if settings.rust else release_env
     for dep_name in sorted(dep for dep in pin.deps if not dep.startswith(GIT_CRATES)):
@@ -99,6 +138,8 @@ def source_build(
         name=name,
         stage=stage,
         settings=settings.model_copy(update={"outputs": settings.expected(pin.deps)}),
+        pin=pin,
+        layout=layout,
         env=env,
         deps={dep: f"{stage}.dep.{slug(dep)}" for dep in sorted(pin.deps)},
         version=version,

@@ -30,7 +30,6 @@ from imgbuild.recipe.source import Excused
 
 _LISTS = "/etc/imgbuild/built"
 _BASH = ("/bin/bash", "-p", "-c")  # -p keeps the image's BASH_ENV out.
-_MACHINES = {"linux/amd64": 62, "linux/arm64": 183}
 
 
 class _Built(NamedTuple):
@@ -89,7 +88,7 @@ class Outside:
             one.path: one.linkage
             for one in self._built
             if one.linkage
-            and (one.linkage.machine == _MACHINES[self.lock.platform] or _is_library(one.path))
+            and (one.linkage.machine == elf.MACHINES[self.lock.platform] or _is_library(one.path))
         }
         problems = [one.problem for one in self._built if one.problem]
         for path, output in self._pairs("links", ours):

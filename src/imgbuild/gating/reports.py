@@ -21,7 +21,9 @@ def sbom_text(suite: Suite, engine: Engine, store: Store) -> str:
         from imgbuild.image.sbom import sbom  # A build in which nothing has changed needs neither.
         from imgbuild.image.system import system_of
 
-        components = sbom(suite.lock, name, identity, system_of(engine, suite.image))
+        components = sbom(
+            suite.lock, name, identity, system_of(engine, suite.image, suite.lock.reuses)
+        )
         return json.dumps(components, indent=2) + "\n"
 
     return store.memo(_SBOMS, [name, identity, suite.lock_sha256], make)

@@ -36,6 +36,7 @@ def sbom(lock: Lock, name: str, identity: str, system: System) -> Json:
             for project, pin in lock.wheels.items()
         ),
         *_build_wheels(lock),
+        *(one for name in lock.reuses for one in _reused(lock, name, system.origins.get(name, {}))),
         *(_download(subject, pin) for subject, pin in lock.downloads.items()),
     ]
     debs = [_deb(package, pin, system) for package, pin in lock.debs.items()]
@@ -139,6 +140,25 @@ def _build_wheels(lock: Lock) -> list[Json]:
         _wheel(name, pin, None) | {"bom-ref": f"build:{pin.file}"}
         for name, pin in dict.fromkeys(own)
     ]
+
+
+def _reused(lock: Lock, source: str, origins: dict[str, str]) -> list[Json]:
+    """Return a source's published wheel and its assembler, and each library with its origin."""
+    reuse, package = lock.reuses[source], lock.sources[source].package
+    assert package
+    wheel = _wheel(package.name, reuse.wheel, None) | {"bom-ref": f"wheel:{source}"}
+    wheel |= {"scope": "required", "properties": _properties(built_from=reuse.built_from.commit)}
+    tools = [
+        _wheel(name, pin, None) | {"bom-ref": f"assembler:{source}:{name}"}
+        for name, pin in reuse.assembler.items()
+    ]
+    references = {"wheel": f"wheel:{source}", "source": f"git:{source}"}
+    libraries = [
+        _component("file", f"library:{path}", path)
+        | {"properties": _properties(origin=references[origin])}
+        for path, origin in sorted(origins.items())
+    ]
+    return [wheel, *tools, *libraries]
 
 
 def _download(subject: str, pin: DownloadPin) -> Json:

@@ -1,7 +1,9 @@
-"""An image's operating system, as vulnerability scanners need to know it."""
+"""What an SBOM needs to know of an image besides its lock."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine
@@ -16,11 +18,22 @@ class System:
     version: str | None
     sources: dict[str, str]
     """dpkg's `Source` of each package that has one. Advisories name the source package."""
+    origins: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each source with `build.reuse`, whether each library is from the "wheel" or "source"."""
 
 
-def system_of(engine: Engine, image: Image) -> System:
-    contents = files.read(engine, image, "/etc/os-release", "/var/lib/dpkg/status")
-    os_release, status = ((content or b"").decode(errors="replace") for content in contents)
+def system_of(engine: Engine, image: Image, reusing: Collection[str]) -> System:
+    """Read an image. `reusing` are the sources that have `build.reuse`."""
+    records = [f"/etc/imgbuild/reused/{name}.json" for name in reusing]
+    contents = files.read(engine, image, "/etc/os-release", "/var/lib/dpkg/status", *records)
+    os_release, status, *texts = ((content or b"").decode(errors="replace") for content in contents)
     release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", os_release, re.M))
     sources = {deb["Package"]: deb["Source"] for deb in installed_debs(status) if "Source" in deb}
-    return System(release.get("ID"), release.get("VERSION_ID"), sources)
+    origins = {name: _origins(text) for name, text in zip(reusing, texts, strict=True)}
+    return System(release.get("ID"), release.get("VERSION_ID"), sources, origins)
+
+
+def _origins(text: str) -> dict[str, str]:
+    record = json.loads(text or "{}")
+    reused, compiled = record.get("reused", ()), record.get("compiled", ())
+    return dict.fromkeys(reused, "wheel") | dict.fromkeys(compiled, "source")

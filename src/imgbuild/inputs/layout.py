@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from imgbuild.inputs.rust.cargo import GitCrates
+from imgbuild.recipe.lock import SourcePin
+from imgbuild.recipe.release import Release
 from imgbuild.recipe.stage_name import Part
 
 
@@ -28,6 +31,32 @@ class Layout:
     git_crates: GitCrates = field(default_factory=dict)
     predictions: Mapping[str, str] = field(default_factory=dict)
     """The text of each file that tells the compile what to check, by file name."""
+    reuse: "ReuseLayout | None" = None
+
+
+class PublishedLibrary(NamedTuple):
+    """A library of a published wheel, as the compiler wrapper's choice.py reads it."""
+
+    obstacle: str
+    native_units: int
+    needs: list[str]
+    digest: str
+
+
+class Reference(NamedTuple):
+    """A source as its published wheel was built."""
+
+    release: Release
+    pin: SourcePin
+    layout: Layout
+
+
+class ReuseLayout(NamedTuple):
+    """What a source with `build.reuse` may take, and what it is compared with."""
+
+    libraries: Mapping[str, PublishedLibrary]
+    reference: Reference | None
+    """None if nothing differs, or if no library can be taken anyway."""
 
 
 @dataclass

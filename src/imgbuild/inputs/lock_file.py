@@ -62,4 +62,5 @@ def _perishable(release: Release, lock: Lock) -> set[str]:
     for index in release.python.indexes if release.python else ():
         for wheels in (lock.wheels, *lock.build_wheels.values()):
             pins += (pin for name, pin in wheels.items() if name in (index.packages or wheels))
+        pins += (reuse.wheel for reuse in lock.reuses.values())
     return {pin.sha256 for pin in pins}

@@ -116,7 +116,7 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
 
 def _commits_and_trees(lock: Lock) -> Iterator[str]:
     """Yield the git objects that a bundle must hold."""
-    yield from (pin.commit for _, pin in lock.pins())
+    yield from sorted(lock.commits())
     yield from (source.merged for source in lock.sources.values() if source.merged)
     origins = (package.built_from for package in lock.overlay.values())
     yield from (origin.commit for origin in origins if origin and origin.commit)

@@ -76,7 +76,13 @@ def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> S
     file = f"versions/{name}.yaml"
     _refuse_to_overwrite(workspace, [file])
     text = Template((_STARTER / "vllm.yaml").read_text()).substitute(as_of=_yesterday(), pin=pin)
-    _write(workspace, {file: text + (f"base: {base}\n" if base else "")})
+    if re.match(r"ref: v\d+(\.\d+)+(\.post\d+)?$", pin):  # Only these have a wheel.
+        text += (_STARTER / "reuse.yaml").read_text()
+    if base:
+        text += f"base: {base}\n"
+    if base and "cuda" in base:
+        text += "toolchain: {cuda: null} # The base has one.\n"
+    _write(workspace, {file: text})
     return Started([file])
 
 

@@ -8,6 +8,7 @@ from imgbuild.core import events, process
 from imgbuild.core.display import size
 from imgbuild.core.errors import Damaged, MissingResource
 from imgbuild.dockerfile.plan import Plan
+from imgbuild.dockerfile.wheel_layers import shared_wheels
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import archive
 from imgbuild.recipe.lock import FilePin, Lock, in_group
@@ -49,7 +50,9 @@ def estimate(
     total += (1 + copies) * sum(pin.size for pin in own_files.values())
     sources = [name for name in compiles if name in plan.layouts]
     total += sum(_source_cost(plan, name, store, copies) for name in sources)
-    cuda_files = sum(plan.layouts[name].cuda_files for name in sources)
+    cuda_files = sum(
+        plan.layouts[name].cuda_files for name in sources if _may_compile(plan.lock, name)
+    )
     total += _PER_CUDA_FILE * min(cuda_files, _MOST_CUDA_FILES)
     return int(total * _MARGIN) + _FOR_ANY_BUILD
 
@@ -65,13 +68,21 @@ def check_disk(needed: int, free: int) -> None:
         events.note(f"disk: up to {size(needed)} needed, {size(free)} free")
 
 
+def _may_compile(lock: Lock, source: str) -> bool:
+    return source not in lock.reuses or "wheel" not in lock.reuses[source].libraries.values()
+
+
 def _stages(lock: Lock) -> dict[tuple[str, bool], Mapping[str, FilePin]]:
     """Return the packages of each stage, by a name and by whether they enter the image."""
+    shared = shared_wheels(lock)
     return {
         ("debs", True): in_group(lock.debs, "run"),
         ("debs", False): in_group(lock.debs, "build"),
         ("wheels", True): in_group(lock.wheels, "run"),
-        ("wheels", False): in_group(lock.wheels, "build"),
+        ("wheels", False): {
+            n: p for n, p in in_group(lock.wheels, "build").items() if n not in shared
+        },
+        **{(f"wheel of {name}", False): {name: one.wheel} for name, one in lock.reuses.items()},
         **{(f"wheels of {build}", False): pins for build, pins in lock.build_wheels.items()},
     }
 

@@ -45,6 +45,10 @@ def lock_facts(lock: Lock) -> dict[str, str]:
             excluded = f", less {' '.join(merge.exclude)}" if merge.exclude else ""
             facts[f"merge {name} {merge.ref or head}"] = f"{head} {merge.state}{excluded}"
         facts |= {f"replaced {path}": f"by {name}" for path in source.replaces}
+        if reuse := source.reuse:
+            facts[f"wheel {name}"] = f"{reuse.wheel.file} {reuse.wheel.sha256[:8]}"
+            facts[f"commit of wheel {name}"] = reuse.built_from.commit[:12]
+            facts |= {f"library {path}": origin for path, origin in reuse.libraries.items()}
         if source.package and source.package.version:
             facts[f"python {source.package.name}"] = source.package.version
     for name, tree in lock.patched().items():

@@ -27,6 +27,7 @@ def default_gates(release: Release, own: Mapping[str, Gate], *, compiled: bool) 
     imports_gate = Gate(probe="built_imports", gpu=not gpu_gate.optional)
     candidates = {
         "identity": (Gate(), has_files),
+        "reuse": (Gate(), any(build.reuse for build in release.builds.values())),
         "arch": (Gate(), compiled or gated),
         "symbols": (Gate(), compiled or any(gated.values())),
         "entrypoint": (Gate(), has_files or changes_startup or "PATH" in release.env),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from imgbuild.recipe.model import Model
-from imgbuild.recipe.values import Line, Sha256, Text, Variable, WebUrl, matching
+from imgbuild.recipe.values import Line, Sha256, Text, Variable, WebUrl, as_enabled, matching
 
 
 class Download(Model):
@@ -72,13 +72,8 @@ class Rust(Model):
     """Extra files that the build must produce."""
 
 
-def _expand_boolean(value: Any) -> Any:
-    """Read `rust: true` or `rust: false` as a mapping with the key `enabled`."""
-    return {"enabled": value} if isinstance(value, str | bool) else value
-
-
 OptionalRust = Annotated[
     Rust | None,
-    BeforeValidator(_expand_boolean, json_schema_input_type=bool | Rust),
+    BeforeValidator(as_enabled, json_schema_input_type=bool | Rust),
     AfterValidator(lambda rust: rust if rust and rust.enabled else None),
 ]

@@ -19,7 +19,12 @@ PATCH_LISTS = (
 _PINS = ("sources.*", "sources.*.deps.*")
 _DOWNLOADS = ("files.*", "sources.*.build.downloads.*", "downloads.*")
 _FREE_FORM = ("gates.*.args", "sources.*.build.options", "options")
-_URLS = ("sources.*.url", "sources.*.merge.*.url", "sources.*.deps.*.url")
+_URLS = (
+    "sources.*.url",
+    "sources.*.merge.*.url",
+    "sources.*.deps.*.url",
+    "sources.*.build.reuse.url",
+)
 
 
 def is_local(url: str) -> bool:
@@ -39,6 +44,7 @@ def anchor_paths(root: Node) -> Node:
     for key in ("packages", "build_packages"):
         root = map_at(root, f"python.{key}.*", _anchor_wheel)
         root = map_at(root, f"python.{key}.*.drop", _anchor_wheel)
+    root = map_at(root, "sources.*.build.reuse.wheel", _anchor_wheel)
     root = map_at(root, "overlay.packages.*.files.*", _overlay_file)
     root = map_at(root, "files.*", _file_entry)
     root = map_at(root, "files.*.path", _anchor)

@@ -42,6 +42,7 @@ STRAY = r"(tests?|docs?|examples)/|(LICEN[CS]E|NOTICE|README)[^/]*$|build_backen
 ModeAndOwner = Annotated[str, StringConstraints(pattern=r"^[0-7]{4} [0-9]+:[0-9]+$")]
 Group = Literal["build", "run", "installer"]
 PatchState = Literal["applied", "present", "obsolete", "skipped", "drifted"]
+LibraryOrigin = Literal["wheel", "wheel-if-unchanged", "source"]
 MergeState = Literal["merged", "contained", "squashed", "picked", "reverted", "absent"]
 
 
@@ -157,6 +158,37 @@ class PackagePin(Model):
     """A digest of the tracked files that are installed."""
 
 
+class FilePin(Stored):
+    """A wheel, a source distribution or an apt package."""
+
+    version: Line
+    file: FileName
+    groups: tuple[Group, ...]
+
+    @property
+    def is_sdist(self) -> bool:
+        return not self.file.endswith((".whl", ".deb"))
+
+
+class ReferencePin(TreePin):
+    """The tree that a published wheel was built from, with the patches that are `targets_only`."""
+
+    deps: dict[Line, TreePin] = {}
+
+
+class ReusePin(Model):
+    """The published wheel of a source with `build.reuse`."""
+
+    wheel: FilePin
+    built_from: ReferencePin
+    libraries: dict[InnerPath, LibraryOrigin]
+    """Where each of its libraries will come from, if the build makes it. The dry run decides."""
+    branches: tuple[Line, ...] = ()
+    """The dependencies of `built_from` that follow a branch."""
+    assembler: dict[Project, FilePin] = {}
+    """The wheels of the programs that turn its PTX into machine code."""
+
+
 class SourcePin(TreePin):
     """A source of the release, with all else that its build needs."""
 
@@ -169,6 +201,7 @@ class SourcePin(TreePin):
     package: PackagePin | None = None
     downloads: dict[InnerPath, DownloadPin] = {}
     rust: RustPins | None = None
+    reuse: ReusePin | None = None
     replaces: tuple[InnerPath, ...] = ()
     """The files of wheels that become links to this source's files."""
 
@@ -206,18 +239,6 @@ class OverlayPin(PatchedPin):
     folders: dict[ImagePath, ModeAndOwner] = {}
     """The folders that scripts made or changed, except those that follow from the files."""
     deleted_folders: tuple[ImagePath, ...] = ()
-
-
-class FilePin(Stored):
-    """A wheel, a source distribution or an apt package."""
-
-    version: Line
-    file: FileName
-    groups: tuple[Group, ...]
-
-    @property
-    def is_sdist(self) -> bool:
-        return not self.file.endswith((".whl", ".deb"))
 
 
 class Overlap(Model):
@@ -327,10 +348,18 @@ class Lock(Model):
             for path, pin in source.placed.items()
         }
 
+    @property
+    def reuses(self) -> dict[str, ReusePin]:
+        """The published wheel of each source that has one."""
+        return {name: source.reuse for name, source in self.sources.items() if source.reuse}
+
     def stored(self) -> list[Stored]:
         """Return every file that the store must have for a build."""
         own = (pin for pins in self.build_wheels.values() for pin in pins.values())
-        return [*self.wheels.values(), *own, *self.debs.values(), *self.downloads.values()]
+        reused = (
+            pin for one in self.reuses.values() for pin in (one.wheel, *one.assembler.values())
+        )
+        return [*self.wheels.values(), *own, *reused, *self.debs.values(), *self.downloads.values()]
 
     def trees(self) -> Iterator[tuple[str, TreePin]]:
         """Yield each source, and each of its dependencies as SOURCE/NAME."""
@@ -348,6 +377,13 @@ class Lock(Model):
         for name, tree in self.trees():
             yield name, tree
             yield from ((f"{name}:{path}", pin) for path, pin in tree.submodules.items())
+
+    def commits(self) -> set[str]:
+        """Return every commit that a build reads, those of published wheels included."""
+        references = [one.built_from for one in self.reuses.values()]
+        trees = [*references, *(dep for one in references for dep in one.deps.values())]
+        pins = [*trees, *(pin for tree in trees for pin in tree.submodules.values())]
+        return {pin.commit for pin in (*pins, *dict(self.pins()).values())}
 
 
 @lru_cache(maxsize=4)

@@ -121,6 +121,8 @@ class EditList(Model):
     """Made in order, all or none."""
     obsolete_when: Condition | None = None
     """When the edits do not apply and this holds, they are no longer needed."""
+    targets_only: bool = False
+    """It only chooses GPUs or leaves out dead code, so a wheel [without it](reuse.md) will do."""
 
 
 @dataclass(frozen=True)

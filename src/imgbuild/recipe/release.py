@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from imgbuild.core.doubts import KINDS
 from imgbuild.core.errors import did_you_mean
+from imgbuild.recipe import toolkit
 from imgbuild.recipe.download import File
 from imgbuild.recipe.environment import expanded
 from imgbuild.recipe.gate import Gate
@@ -17,6 +18,7 @@ from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.source import Build, Source
 from imgbuild.recipe.values import (
     CudaArch,
+    CudaVersion,
     Deb,
     ImageFile,
     ImagePath,
@@ -148,6 +150,8 @@ class Apt(Model):
 class Toolchain(Model):
     """The compiler. A probe tries it for the arch before the first long compile."""
 
+    cuda: CudaVersion | None = None
+    """The version of [the toolkit](compiling.md#the-toolkit) to install from NVIDIA's wheels."""
     env: dict[Variable, Text] = {}
     """The environment of every compiling stage."""
     headers: tuple[InnerPath, ...] = ()
@@ -225,6 +229,11 @@ class Release(Model):
         for name, build in self.builds.items():
             if build.yields == "wheel" and not self.python:
                 raise ValueError(f"{name} is built as a wheel, so 'python.version' is needed")
+        if cuda := self.toolchain.cuda:
+            if not self.python or self.overlay:
+                raise ValueError("'toolchain.cuda' needs 'python.version', and no 'overlay'")
+            if int(cuda.partition(".")[0]) < toolkit.FIRST_MAJOR:
+                raise ValueError(f"NVIDIA's wheels have no nvcc for CUDA {cuda}, only from 13.0 on")
         if "{" in (self.apt.snapshot or "") and not self.as_of:
             raise ValueError("'apt.snapshot' names a day, so 'as_of' is needed")
         for package in self.overlay.packages.values() if self.overlay else ():
@@ -284,12 +293,19 @@ class Release(Model):
         env = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
         if self.jobs.runtime:
             env["MAX_JOBS"] = str(self.jobs.runtime)
-        return env | expanded("env", self.env, env, self.accept)
+        return env | self._over_toolkit("env", self.env, env, toolkit.FOR_THE_IMAGE)
 
     @property
     def toolchain_environment(self) -> dict[str, str]:
         outer = {"TORCH_CUDA_ARCH_LIST": self.cuda_arch}
-        return expanded("toolchain.env", self.toolchain.env, outer, self.accept)
+        return self._over_toolkit("toolchain.env", self.toolchain.env, outer, toolkit.FOR_COMPILING)
+
+    def _over_toolkit(
+        self, key: str, env: dict[str, str], outer: dict[str, str], of_toolkit: dict[str, str]
+    ) -> dict[str, str]:
+        """Return `env` expanded, with the toolkit's variables if the release has one."""
+        of_toolkit = of_toolkit if self.toolchain.cuda else {}
+        return toolkit.below(expanded(key, env, outer | of_toolkit, self.accept), of_toolkit)
 
     def gate_environment(self, name: str) -> dict[str, str]:
         """Return the variables that a gate adds to the image's environment."""

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -17,6 +18,7 @@ from pydantic import (
 from imgbuild.recipe.download import Download, OptionalRust
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.patch import Patch
+from imgbuild.recipe.reuse import OptionalReuse
 from imgbuild.recipe.values import (
     CudaTarget,
     GitHash,
@@ -100,6 +102,8 @@ class Dep(Pinned):
     """A subfolder to give the build instead of the top folder."""
     override: bool = False
     """Build its `commit`, whatever the tree declares."""
+    skip_submodules_for: dict[Line, tuple[InnerPath, ...]] = {}
+    """Further submodules to leave out, if `cuda_arch` matches the key, as in `"12.*"`."""
     skip: bool = False
     """This build does not use it, so it is neither pinned nor given to the build."""
     optional: bool = False
@@ -110,6 +114,12 @@ class Dep(Pinned):
         if self.override and not self.commit:
             raise ValueError("'override' needs the 'commit' to build")
         return self
+
+    def skipped_for(self, cuda_arch: str) -> tuple[str, ...]:
+        """Return the patterns of all the submodules to leave out."""
+        by_arch = self.skip_submodules_for.items()
+        more = (path for arch, paths in by_arch if fnmatchcase(cuda_arch, arch) for path in paths)
+        return (*self.skip_submodules, *more)
 
 
 class Output(Model):
@@ -159,6 +169,8 @@ class Build(Model):
     """Files that the build would fetch, by their paths from the top of the tree."""
     replaces: tuple[_ReplacedPath, ...] = ()
     """Wheels' files to link to this build's of the same name; from `/`, paths to overwrite."""
+    reuse: OptionalReuse = None
+    """Take each unchanged library from [a published wheel](reuse.md), and compile the others."""
     rust: OptionalRust = None
     """Pin the crates and the toolchain of its Rust parts."""
     env: dict[Variable, Text] = {}
@@ -198,6 +210,14 @@ class Build(Model):
     def _extra_projects_see_all_files(self) -> Self:
         if self.extra_projects and self.not_native:
             raise ValueError("'not_native' cannot be used with 'extra_projects'")
+        return self
+
+    @model_validator(mode="after")
+    def _can_reuse(self) -> Self:
+        if self.reuse and self.template != "build/wheel.j2":
+            raise ValueError("'reuse' needs a builder whose template is build/wheel.j2")
+        if self.reuse and self.dry_run is False:
+            raise ValueError("'reuse' needs the dry run, so remove 'dry_run: false'")
         return self
 
     @property

@@ -17,6 +17,8 @@ class Part(StrEnum):
     DRY_RUN = "dry-run"
     SHARE = "share"
     """Compiles one worker's share of the CUDA files."""
+    REFERENCE = "reference"
+    """The dry run of the commit that a published wheel was built from."""
     PYTHON = "python"
     PATCHED = "patched"
     DOWNLOADS = "downloads"
@@ -71,4 +73,9 @@ class StageName(str):
     @property
     def compiles(self) -> bool:
         """Whether it runs compilers. Such stages take turns, since they share one memory budget."""
-        return bool(self.sdist) or self.part in (Part.NATIVE, Part.DRY_RUN, Part.SHARE)
+        return bool(self.sdist) or self.part in (
+            Part.NATIVE,
+            Part.DRY_RUN,
+            Part.SHARE,
+            Part.REFERENCE,
+        )

@@ -170,6 +170,7 @@ PackageVersion = Annotated[str, AfterValidator(lambda text: str(Version(text))),
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), _TEXT_OR_NUMBER]
 MajorMinor = Annotated[str, _pattern(r"\d\.\d{1,2}", "a version such as 3.12"), _TEXT_OR_NUMBER]
+CudaVersion = Annotated[str, _pattern(r"\d\d\.\d", "a version such as 13.0"), _TEXT_OR_NUMBER]
 PythonRequirement = Annotated[Line, AfterValidator(_requirement)]
 PythonPackage = Annotated[Line, AfterValidator(_package)]
 ImageFile = Annotated[str, AfterValidator(_image_file)]
@@ -184,3 +185,8 @@ Deb = Annotated[str, _pattern(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?", "an 
 Words = Annotated[
     tuple[Line, ...], BeforeValidator(_split_words, json_schema_input_type=str | tuple[Text, ...])
 ]
+
+
+def as_enabled(value: Any) -> Any:
+    """Read a plain `true` or `false` as a mapping with the key `enabled`."""
+    return {"enabled": value} if isinstance(value, str | bool) else value

@@ -2,4 +2,5 @@ extends: images/vllm
 name: vllm
 as_of: $as_of
 sources:
-  vllm: {$pin}
+  vllm:
+    $pin

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import cache, leaving_out, process, seeds, splitting
+from . import cache, leaving_out, process, seeds, splitting, steps, stubs
 from .command import Command, parse
 from .gpu_code import CannotRetarget
 from .nvcc_plan import Plan, read_plan
@@ -40,6 +40,10 @@ def main(state_folder: str, compiler: str = "--help", *arguments: str) -> int:
     if environment.get(IN_COMPILER) or is_another_shim:
         return process.run([compiler, *arguments], environment)
 
+    if state.steps.is_dir() and Path(compiler).name in steps.EDITORS:
+        steps.record_edit(compiler, arguments, state)
+        return process.run([compiler, *arguments], environment | {IN_COMPILER: "1"})
+
     command = parse(compiler, arguments, environment | {IN_COMPILER: "1"})
     with _scratch_folder(state) as scratch:
         parts = splitting.one_command_per_source(command)
@@ -54,10 +58,15 @@ def main(state_folder: str, compiler: str = "--help", *arguments: str) -> int:
 
 def _run(command: Command, state: State, scratch: Path, began: Clocks) -> int:
     """Retarget a command, leave it out or compile it, and report it."""
+    mark = stubs.mark_of(command)
+    if state.not_needed.exists() and mark in state.not_needed.read_text():
+        return steps.leave_out(command, mark, scratch)
+
     plan = read_plan(command) if command.is_nvcc else None
+    step = steps.Step(command, plan, mark, state, scratch)
     reason = ""
     if plan:
-        _note_native_cpu((step.line for step in plan.steps), state)
+        _note_native_cpu((one.line for one in plan.steps), state)
     if plan and state.retarget.exists():
         try:
             command, plan = retarget(command, plan, state.retarget.read_text(), state.folder)
@@ -65,10 +74,13 @@ def _run(command: Command, state: State, scratch: Path, began: Clocks) -> int:
             reason = str(obstacle)
     targets = plan.targets if plan else ""
 
-    mark = ""
+    is_marked = False
     if state.left_out.exists():
-        mark = leaving_out.record_targets(command, targets, state)
-        if leaving_out.may_be_left_out(command):
+        is_marked = leaving_out.record_targets(command, mark, targets, state)
+        if state.steps.is_dir():
+            if not _is_cmake_probe(command) and step.record():
+                return 0
+        elif leaving_out.may_be_left_out(command):
             return leaving_out.only_preprocess(command, mark, state)
     elif (
         state.share.exists()
@@ -76,20 +88,25 @@ def _run(command: Command, state: State, scratch: Path, began: Clocks) -> int:
         and leaving_out.may_be_left_out(command)
         and leaving_out.postpone_for_share(command, state)
     ):
-        return leaving_out.write_empty_object(command)
+        return stubs.write_stub(command)
 
     status, is_cached = _compile_with_seed(command, plan, state, scratch)
     if status == 0:
-        leaving_out.mark_linked_file(command, mark)
+        if is_marked:
+            leaving_out.mark_linked_file(command, mark)
         report_unit(command, state, began, is_cached=is_cached, targets=targets, reason=reason)
     return status
+
+
+def _is_cmake_probe(command: Command) -> bool:
+    return bool(re.search(_CMAKE_PROBE, command.source_path))
 
 
 def _compile_with_seed(
     command: Command, plan: Plan | None, state: State, scratch: Path
 ) -> cache.Outcome:
     # CMake's tests of the compiler are small and have random names, so the cache would slow them.
-    is_probe = re.search(_CMAKE_PROBE, command.source_path)
+    is_probe = _is_cmake_probe(command)
 
     def compile_with(*extra_flags: str) -> cache.Outcome:
         if command.is_unit and not is_probe and cache.is_available(command, state):

@@ -13,14 +13,23 @@ from pathlib import Path
 
 from .description import Description
 from .header_names import read_names
-from .memo import Uncacheable, digest, file_digest, remembered, stamps_of
+from .memo import Stamp, Uncacheable, digest, file_digest, remembered, stamps_of
 
 _NO_SUCH_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def digest_of_headers(depfile: Path, description: Description, memos: Path, began: int) -> str:
     """Return one hash for the paths and contents of the files. The compile started at `began`."""
-    dependencies = _read_depfile(depfile)
+    stamps = files_of_unit(depfile, description, memos)
+    if any(stamp[0] >= began for stamp in stamps.values()):
+        raise Uncacheable("a file was written during the compile")
+    digests = remembered(memos / "headers", file_digest, stamps)
+    return digest(os.fsencode("\0".join(f"{path}\0{digests[path]}" for path in sorted(digests))))
+
+
+def files_of_unit(depfile: Path, description: Description, memos: Path) -> dict[str, Stamp]:
+    """Return the stamp of each file that a unit read or could read, or raise Uncacheable."""
+    dependencies = read_depfile(depfile)
     stamps = stamps_of(dependencies)
     if not dependencies or len(stamps) != len(dependencies):
         raise Uncacheable("a file that the compiler read is gone")
@@ -62,15 +71,10 @@ def digest_of_headers(depfile: Path, description: Description, memos: Path, bega
     search.look(
         "/", _NameTree(name.lstrip("/") for name in on_search_path.absolute | anywhere.absolute)
     )
-    stamps |= stamps_of(search.paths.difference(stamps))
-
-    if any(stamp[0] >= began for stamp in stamps.values()):
-        raise Uncacheable("a file was written during the compile")
-    digests = remembered(memos / "headers", file_digest, stamps)
-    return digest(os.fsencode("\0".join(f"{path}\0{digests[path]}" for path in sorted(digests))))
+    return stamps | stamps_of(search.paths.difference(stamps))
 
 
-def _read_depfile(depfile: Path) -> set[str]:
+def read_depfile(depfile: Path) -> set[str]:
     """Return the prerequisites in the first rule of a dependency file for make."""
     rule = os.fsdecode(depfile.read_bytes()).replace("\\\n", " ").partition("\n")[0]
     prerequisites = re.split(r":(?:[ \t]|$)", rule, maxsplit=1)[-1]

@@ -14,6 +14,7 @@ from .call import IN_COMPILER
 from .command import SOURCE_SUFFIXES
 from .process import Environment
 from .state import State
+from .steps import EDITORS
 
 _LARGEST_SHIM = 4096
 
@@ -74,7 +75,8 @@ def link(path: Path, target: Path | str) -> None:
 
 def _wrap_host_compilers(state: State, environment: Environment) -> None:
     triplet = f"{os.uname().machine}-linux-gnu"
-    for name in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++"):
+    editors = EDITORS if state.steps.is_dir() else ()
+    for name in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++", *editors):
         for path in _find_real(name, state, environment):
             if Path(path).resolve() != state.ccache.resolve():  # As in /usr/lib/ccache.
                 link(state.real_compilers / name, path)
@@ -107,8 +109,9 @@ def _write_shim(path: Path, state: State, environment: Environment, compiler: st
         call.append(compiler)
         # Python takes ten times as long to start as bash. So links, and the calls that nvcc makes,
         # go straight to the compiler, unless they could ask for this machine's own processor.
+        # A dry run that records its steps needs the links too.
         needs_no_wrapper = f"${IN_COMPILER}"
-        if path.name != "nvcc":
+        if path.name != "nvcc" and not state.steps.is_dir():
             needs_no_wrapper += f' || ! "$* " =~ ({"|".join(map(re.escape, SOURCE_SUFFIXES))})" "'
         lines += [
             f"if [[ $* != *=native* && $* != *@* && ( {needs_no_wrapper} ) ]]; then",

@@ -7,7 +7,7 @@ from .command import Command
 
 _TAKES_A_VALUE = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 _LINKER_TAKES_A_VALUE = ("-L", "-l", "-Xlinker")
-_FOR_THE_LINKER = r"-[Ll].+|-Wl,.+|[^-@].*\.(o|a|so[.0-9]*)"
+FOR_THE_LINKER = r"-[Ll].+|-Wl,.+|[^-@].*\.(o|a|so[.0-9]*)"
 # Flags that are known to give the same code in one command and in two. Others may not: -x applies
 # to the files after it, and --coverage and -gsplit-dwarf name their files after the output.
 _SAME_WHEN_SPLIT = (
@@ -44,7 +44,7 @@ def compiles_and_link(command: Command, scratch: Path) -> list[Command]:
             next(words, "")
         elif re.fullmatch(_SAME_WHEN_SPLIT, word):
             compile_flags.append(word)
-        elif not re.fullmatch(_FOR_THE_LINKER, word):
+        elif not re.fullmatch(FOR_THE_LINKER, word):
             return [command]
     # The linker writes the name of an assembler file's object into the library. And a source that
     # is named twice may once be the value of an option.

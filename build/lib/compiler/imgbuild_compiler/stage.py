@@ -28,6 +28,9 @@ def main(cache_folder: str, parallel_compiles: str, *words: str) -> int:
     shims.link(state.stage_output, f"/proc/{os.getpid()}/fd/1")
     if environment.get("IMGBUILD_RETARGET"):
         state.retarget.write_text(environment["TORCH_CUDA_ARCH_LIST"])
+    state.not_needed.unlink(missing_ok=True)
+    if marks := environment.pop("IMGBUILD_NOT_NEEDED", ""):
+        shutil.copyfile(marks, state.not_needed)
 
     log = BoundedLog()
     with shims.installed(state, environment, cache) as build_environment:

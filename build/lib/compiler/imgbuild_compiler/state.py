@@ -34,6 +34,12 @@ class State:
         # second has a line for each nvcc command: MARK, TARGETS and UNIT, with tabs.
         self.left_out = folder / "left-out"
         self.targets = folder / "targets"
+        # These exist only for a source with `build.reuse`. In its dry runs, the folder gets a
+        # record of each step, and the file lists the texts that differ from the wheel's build.
+        self.steps = folder / "steps"
+        self.own_texts = folder / "own-texts"
+        # In its compile, this lists the marks of the steps that only reused libraries need.
+        self.not_needed = folder / "not-needed"
         # These exist only on a worker: who compiles which unit, and this worker's waiting units.
         self.share = folder / "share"
         self.queue = folder / "queue"

@@ -5,13 +5,12 @@ Each line of the rule is "accept TARGET", "exact TARGET", "excused PATTERN" or "
 """
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .leaving_out import MARK_DIGITS, MARK_PREFIX
+from .stubs import marks_in
 
 _IN_NO_FILE = "-"
 
@@ -19,13 +18,12 @@ _IN_NO_FILE = "-"
 def list_units(recorded: Path, out: Path) -> str:
     """Return a line with FILE, TARGETS and UNIT for each recorded unit in each file below `out`."""
     units = dict(line.split("\t", 1) for line in _lines(recorded))
-    mark_pattern = re.compile(f"{MARK_PREFIX}[0-9a-f]{{{MARK_DIGITS}}}".encode())
     files_by_mark = defaultdict(set)
     for parent, _, names in os.walk(out):
         for path in (Path(parent, name) for name in names):
             if path.is_file() and not path.is_symlink():
-                for mark in mark_pattern.findall(path.read_bytes()):
-                    files_by_mark[mark.decode()].add(f"/{path.relative_to(out)}")
+                for mark in marks_in(path.read_bytes()):
+                    files_by_mark[mark].add(f"/{path.relative_to(out)}")
     rows = {
         f"{file}\t{unit}\n"
         for mark, unit in units.items()

@@ -1,11 +1,9 @@
 name: localhost/rehearsal
 as_of: 2026-12-25
-base: localhost/imgbuild-cuda:13.2
+base: localhost/imgbuild-debian:13
 jobs: {memory: 4GiB}
 apt:
   build: [build-essential, ccache, git, python3-dev, python3-venv]
-  run: [python3]
+  run: [python3, g++]
 python: {version: "3.13", glibc: "2.41"}
-env: {CUDA_HOME: /usr/local/cuda}
-toolchain:
-  env: {CUDA_HOME: /usr/local/cuda}
+toolchain: {cuda: "13.0"}

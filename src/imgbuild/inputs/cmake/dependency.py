@@ -218,9 +218,8 @@ class DependencyResolver:
         kept: dict[str, Pin] = {}
         if locked and self.same_source and locked.commit == pin.commit:
             kept = locked.submodules
-        selection = Selection(
-            self.settings.skip_submodules, self.dep.submodules, self.dep.recurse, tuple(kept)
-        )
+        skipped = self.settings.skipped_for(self.pinning.recipe.release.cuda_arch)
+        selection = Selection(skipped, self.dep.submodules, self.dep.recurse, tuple(kept))
         return self.pinning.fill(Tree.load(self.pinning.remotes.objects, pin.tree), url, selection)
 
     def _patch_as_cmake(

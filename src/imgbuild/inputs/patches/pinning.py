@@ -76,6 +76,8 @@ class Pinning:
             self.findings.ok(subject, f"{plural(len(pins), 'submodule')} filled")
         for pattern in selection.unused():
             node = self._node("skip_submodules", selection.skipped.index(pattern))
+            if pattern not in self.settings.skip_submodules:
+                node = self._node("skip_submodules_for")
             # A built-in list serves many versions of a tree, and so does the list of a trial.
             if not (self.recipe.workspace.is_as_shipped(node.file) or self.recipe.trial):
                 message = f"{node.where}: no submodule matches '{pattern}'"

@@ -28,6 +28,7 @@ from imgbuild.inputs.python.solving.request import ANY_BUILD, Request
 from imgbuild.inputs.python.solving.resolution import PackageResolution
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.python.upgrades import upgrades_of
+from imgbuild.recipe import toolkit
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import STRAY, FilePin, Group, PythonPins, in_group
 from imgbuild.recipe.release import Python
@@ -68,7 +69,10 @@ def lock_python(
     RequirementCheck(request, ours, needed, pins, summaries, findings).run()
     if not pins:
         return None
-    _report(python, pins, findings)
+    reused = {
+        ours[n].name for n, build in recipe.release.builds.items() if build.reuse and n in ours
+    }
+    _report(python, pins, reused, findings)
     check_clashes(recipe, ours, pins, summaries, locker.indexes, findings)
     if not recipe.release.overlay:  # An overlay's base may provide any package.
         check_build_needs(recipe.release, ours, pins, summaries, locker.indexes, findings)
@@ -259,7 +263,11 @@ def _request(
         requires = (need for source in needed for need in source.needs.requires)
         return [*ours[name].build_requires, *(need for need in requires if need.name not in names)]
 
-    common = parse_key("build_packages", python.build_packages)
+    cuda, where = recipe.release.toolchain.cuda, recipe.where("toolchain", "cuda")
+    cuda_toolkit = (
+        [parse_requirement(line, where) for line in toolkit.requirements(cuda)] if cuda else []
+    )
+    common = [*parse_key("build_packages", python.build_packages), *cuda_toolkit]
     builds = {ANY_BUILD: [*common, parse_requirement(_TOML_READER, "imgbuild")]}
     builds |= {name: to_build(name) for name in recipe.release.builds}
     request = Request(
@@ -269,7 +277,7 @@ def _request(
         wanted={
             "build": list(dict.fromkeys(need for wanted in builds.values() for need in wanted)),
             "installer": [parse_requirement(_INSTALLER, "imgbuild")],
-            "run": parse_key("packages", python.packages),
+            "run": [*parse_key("packages", python.packages), *cuda_toolkit],
         },
         overrides=tuple(parse_key("overrides", python.overrides)),
         ours={source.name: source.project.extras for source in ours.values()},
@@ -281,7 +289,7 @@ def _request(
     return replace(request, upgrades=upgrades_of(recipe, request, trees)).plus(needs)
 
 
-def _report(python: Python, pins: PythonPins, findings: Findings) -> None:
+def _report(python: Python, pins: PythonPins, reused: set[str], findings: Findings) -> None:
     """Report the locked packages, unused names of indexes, and paths that wheels share."""
     sdists = [name for name, pin in pins.packages.items() if pin.is_sdist]
     from_source = f"; built from source: {some(sdists)}" if sdists else ""
@@ -290,7 +298,7 @@ def _report(python: Python, pins: PythonPins, findings: Findings) -> None:
         versions = [f"{name} {pin.version}" for name, pin in own.packages.items()]
         findings.ok("python", f"{build} is built with its own {some(versions)}")
     for index in python.indexes:
-        if unused := [name for name in index.packages or () if name not in pins.names]:
+        if unused := [name for name in index.packages or () if name not in pins.names | reused]:
             detail = f"nothing requires {some(unused)}, which 'packages' of {index.url} names"
             findings.fail("python", BadInput(detail, "Correct the name, or remove it."))
     for overlap in pins.overlaps:

@@ -83,7 +83,7 @@ def with_project(
     layout = replace(layout, extra_projects=extra_projects(tree, recipe.release.builds[name]))
     if not project.package:
         return layout
-    layout = replace(layout, folders=project.folders, file_list=_uses_file_list(recipe, name, tree))
+    layout = replace(layout, folders=project.folders, file_list=uses_file_list(recipe, name, tree))
     if hidden := tree.entries.keys() - project.native.entries.keys():
         merged = source.pin.model_copy(update={"tree": source.pin.merged or source.pin.tree})
 
@@ -117,7 +117,7 @@ def _package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tup
     return tuple(folder for folder in guesses if f"{folder}/__init__.py" in tree.entries)[:1]
 
 
-def _hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
+def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
     """Return the files that the native stage does not see."""
     build = recipe.release.builds[name]
     if folders and build.not_native:
@@ -125,7 +125,7 @@ def _hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) 
     return set()
 
 
-def _uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
+def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:
     """Return whether the source's build requirements make setuptools ask git for its files."""
     python = recipe.release.python
     build = recipe.release.builds[name]
@@ -142,7 +142,7 @@ def _native_tree(
 ) -> Tree:
     """Return the tree without the files that `not_native` hides. Warn if it hides none."""
     build = recipe.release.builds[name]
-    if hidden := _hidden_in(recipe, name, tree, folders):
+    if hidden := hidden_in(recipe, name, tree, folders):
         return tree.only(tree.entries.keys() - hidden)
     if build.not_native:
         where = recipe.where("sources", name, "build", "not_native")

@@ -39,7 +39,7 @@ def pin_wheels(
         if wheel.name in (*python.exclude, *python.from_source):
             message = f"{where}: {wheel.name} is in 'python.exclude' or 'python.from_source' too"
             raise BadInput(message, f"Remove it there, for example with {{drop: {wheel.name}}}.")
-        return _pin(direct, wheel, target, locked.get(wheel.name), where)
+        return pin_wheel(direct, wheel, target, locked.get(wheel.name), where)
 
     def attempt(pair: tuple[DirectWheel, str]) -> FilePin | None:
         return direct.findings.attempt("python", partial(pin, *pair))
@@ -49,7 +49,7 @@ def pin_wheels(
     return named if all(pins) else None
 
 
-def _pin(
+def pin_wheel(
     direct: DirectFiles, wheel: DirectWheel, target: Target, locked: FilePin | None, where: str
 ) -> FilePin:
     """Put a wheel into the store, check it, and return its pin."""

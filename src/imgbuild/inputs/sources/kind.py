@@ -75,7 +75,7 @@ class Sources(Kind):
         Locking fetches the trees, but not for a source that it skips as unchanged.
         """
         objects = origins.remotes.objects
-        needed = {pin.commit for _, pin in lock.pins()} | {pin.result for _, pin in lock.trees()}
+        needed = lock.commits() | {pin.result for _, pin in lock.trees()}
         if not objects.attempt("rev-list", "--objects", "--no-walk", "--quiet", *needed).ok:
             raise objects.damaged("some files of the locked trees are missing")
 

@@ -1,0 +1,33 @@
+"""Each library of a source with `build.reuse` has an origin that the lock allows.
+
+The result names the origins, so the receipt has them. `identity` checks the libraries' content.
+"""
+
+from pathlib import Path
+
+from gates.lib import wheels
+from gates.lib.probe import Image, fail_on
+
+
+def check(image: Image) -> str:
+    problems = []
+    lines = []
+    for name, origins in wheels.origins(image).items():
+        pin = image.lock["sources"][name]["reuse"]
+        file = pin["wheel"]["file"]
+        allowed = tuple(
+            f"/{path}" for path, origin in pin["libraries"].items() if origin != "source"
+        )
+        if origins["wheel"] != pin["wheel"]["sha256"]:
+            problems.append(f"{name} has libraries from another wheel than {file}")
+        others = (path for path in origins["reused"] if not path.endswith(allowed))
+        problems += [f"{path} is from {file}, and the lock has it compiled" for path in others]
+        lines.append(f"from {file}: {_names(origins['reused']) or 'nothing'}")
+        compiled = _names(origins["compiled"]) or ("nothing" if origins["reused"] else "everything")
+        lines.append(f"compiled: {compiled}")
+    fail_on(problems)
+    return "\n".join(lines)
+
+
+def _names(paths: list[str]) -> str:
+    return ", ".join(Path(path).name for path in paths)
