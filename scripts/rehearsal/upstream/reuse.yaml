@@ -8,5 +8,5 @@ sources:
 
 # The repositories are made from published files, so they have other commits than vLLM's own.
 accept:
-  wheel-commit: [vllm@5c3646be]
+  wheel-commit: [vllm@579a2ed7]
   wheel-dependency: [vllm/cutlass, vllm/triton_kernels]

@@ -97,13 +97,17 @@ class Step(NamedTuple):
         leaves_out = leaves_out and all(map(self._record_source, command.sources))
         write_stub(command, self._text, stub)
         words = _link_with(command, stub, command.sources if leaves_out else ())
-        words[1:1] = ["-Xlinker", f"--dependency-file={depfile}"]
+        # The linker writes only one such file, and CMake asks for its own.
+        if asked := re.findall(r"--dependency-file[=,]([^,\0]+)", "\0".join(command.arguments)):
+            depfile = Path(asked[-1])
+        else:
+            words += ["-Xlinker", f"--dependency-file={depfile}"]
         if process.run(words, command.environment, stderr=subprocess.DEVNULL):
             return False
 
         has_linked = depfile.exists() and not _WITHOUT_LINKER & {*command.flags}
         paths = _named_files(command.arguments) | (read_depfile(depfile) if has_linked else set())
-        paths -= {str(stub), command.output}
+        paths -= {str(stub), str(depfile), command.output}
         facts = [command.folder, command.compiler, *command.arguments]
         facts += (command.environment.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
         record = _record(f"the link of {Path(command.output).name}", facts, paths, self.state)

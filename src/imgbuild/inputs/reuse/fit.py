@@ -10,6 +10,7 @@ from packaging.version import Version
 from imgbuild.core.display import plural, some
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.hashing import digest
 from imgbuild.cuda import elf
 from imgbuild.cuda.arch import Arch
 from imgbuild.cuda.verdict import Binary, refused_in_wheel
@@ -50,14 +51,15 @@ class Fit:
         blobs = self.contents.blobs
         differing = sorted(path for path in places.keys() & blobs if places[path] != blobs[path])
         others = [commit for commit in self.contents.commits if not pin.commit.startswith(commit)]
-        if others:
-            evidence = f"it names the commit {others[0]}"
-        elif differing:
-            evidence = f"it differs in {plural(len(differing), 'file')}: {some(differing, 3)}"
-        else:
+        evidence = [f"it names the commit {commit}" for commit in others]
+        if differing:
+            evidence.append(f"it differs in {plural(len(differing), 'file')}: {some(differing, 3)}")
+        if not evidence:
             return
-        detail = f"{self.wheel.file} may not be built from {pin.ref or pin.commit}: {evidence}"
-        doubt = Doubt("wheel-commit", f"{self.name}@{self.wheel.sha256[:8]}")
+        built_from = pin.ref or pin.commit
+        detail = f"{self.wheel.file} may not be built from {built_from}: {', and '.join(evidence)}"
+        case = digest(self.wheel.sha256, built_from, differing)[:8]
+        doubt = Doubt("wheel-commit", f"{self.name}@{case}")
         advice = "Give its full commit in 'reuse.built_from'."
         findings.doubt(doubt, Subject(self.name, "reuse"), detail, advice)
 

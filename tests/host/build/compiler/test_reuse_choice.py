@@ -194,3 +194,21 @@ def test_cuda_units_are_compared_for_host_and_device(stage, with_nvcc):
     assert compiled(ours, None, native_units=0) == "ab"  # The wheel has only PTX in their place.
     changed = survey(stage, files | {"inner.h": "int x;"})
     assert compiled(changed, ours.libraries(), native_units=1) == "a"
+
+
+def test_a_cmake_project_is_followed_through_its_install(stage):
+    cmake = """cmake_minimum_required(VERSION 3.26)
+    project(app C)
+    add_library(a MODULE a.c)
+    add_library(b MODULE b.c helper.c)
+    set_target_properties(a b PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN BUILD_RPATH /build)
+    include_directories(include)
+    target_link_options(a PRIVATE LINKER:--version-script=${CMAKE_SOURCE_DIR}/a.map)
+    install(TARGETS a b DESTINATION .)
+    """
+    script = (
+        'cmake -B build && cmake --build build && cmake --install build --strip --prefix "$OUT"'
+    )
+    files = FILES | {"CMakeLists.txt": cmake, "build.sh": script}
+    reference = survey(stage, files).libraries()
+    assert compiled(survey(stage, edited("a version script", files=files)), reference) == "a"
