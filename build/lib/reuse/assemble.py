@@ -15,7 +15,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,10 +54,16 @@ class Assembler:
         jobs = [job for library in libraries for job in self._jobs(library)]
         jobs.sort(key=lambda job: -job.unit.size)  # So that no long one is left for the end.
         results: Counter[str] = Counter()
+        done, total = 0, sum(job.unit.size for job in jobs)
         with ThreadPoolExecutor(processes) as pool:
-            for done, result in enumerate(pool.map(self._rewrite, jobs), 1):
-                results[result] += 1
-                print(f"[{done}/{len(jobs)}] PTX-only units", flush=True)
+            futures = {pool.submit(self._rewrite, job): job for job in jobs}
+            try:
+                for future in as_completed(futures):
+                    results[future.result()] += 1
+                    done += futures[future].unit.size
+                    print(f"[{100 * done // total}%] of the PTX-only units", flush=True)
+            finally:
+                pool.shutdown(cancel_futures=True)  # After an error, start no further unit.
         if not jobs:
             return ""
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)

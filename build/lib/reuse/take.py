@@ -33,7 +33,8 @@ def main(source: str) -> None:
     libraries = [wheels.in_layer(Path(name)) for name in choice["reused"]]
     _extract(wheel, libraries)
     if libraries:
-        print(f"imgbuild: note: {source}: {len(libraries)} taken from {wheel.name}")
+        count = "1 library" if len(libraries) == 1 else f"{len(libraries)} libraries"
+        print(f"imgbuild: note: {source}: {count} from {wheel.name}", flush=True)
     if assembler_wheels := [*Path("/in/assembler").glob("*/*.whl")]:
         _retarget(source, libraries, assembler_wheels)
     _update_records(libraries)

@@ -84,10 +84,36 @@ def pyproject(name, *dependencies):
     return projects.requiring(*dependencies).replace('"app"', f'"{name}"')
 
 
-def test_prebuilt_wheels_are_gated_like_a_build(ws, docker, example, index, server, tmp_path):
+def test_a_request_on_the_published_libraries(ws, docker, example, index, server, repo, tmp_path):
     index.wheel("ray", "2.0", requires=["six; extra == 'default'"])
     index.wheel("six", "1.0")
     server.add("encodings/o200k_base.tiktoken", "tokens")
+    setup = VLLM_SETUP.replace('["c.c"]', '["c.c"], py_limited_api=True')
+    vllm = repo("vllm", VLLM | {"requirements/cuda.txt": "", "setup.py": setup, "c.c": "int c;"})
+    vllm.git("tag", "v0.36.0")
+    vllm.pull_request(12345, {"vllm/model.py": "x = 2\n"})
+    link = ("-L", cuda.TOOLKIT / "lib", "-lcudart_static", "-lstdc++")
+    library = cuda.library(tmp_path / "k.so", "sm_120f", "sm_90a", link=link).read_bytes()
+    index.wheel("vllm", "0.36.0", VLLM | {"vllm/_C.abi3.so": library})
+    urls = {
+        "ref: v0.36.0": f"ref: v0.36.0\n    url: {vllm.url}",
+        "https://openaipublic.blob.core.windows.net": server.url,
+    }
+    example("reuse", urls, sources={"vllm": {"patches": None, "cmake": None, "deps": None}})
+
+    gates = ws.build().gates
+    assert gates["reuse"]["detail"].endswith(".whl: _C.abi3.so\ncompiled: nothing")
+    assert gates["arch"]["detail"].endswith("vllm: 1 native, 1 for other GPUs")
+    script = f"pwd; ls /opt/templates; cat {projects.SITE}/vllm/model.py $TIKTOKEN_ENCODINGS_BASE/*"
+    assert docker.shell(ws.tag, script).split("\n") == [
+        "/workspace",
+        "chat.jinja",
+        "x = 2",
+        "tokens",
+    ]
+
+
+def test_prebuilt_wheels_are_gated_like_a_build(ws, docker, example, server, tmp_path):
     source = STAND_INS / "driver.c"
     driver = ws.write("driver/libcuda.so.1", "")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", driver], check=True)
@@ -96,31 +122,23 @@ def test_prebuilt_wheels_are_gated_like_a_build(ws, docker, example, index, serv
     made = cuda.library(tmp_path / "k.so", "sm_120f", "sm_90a", "compute_80", link=link)
     with made.open("rb") as file:
         version = fatbin.units(file)[2].offset + 40
-    original = ws.read("versions/prebuilt.yaml")
 
     def build(ptx_minor, code):
         library = bytearray(made.read_bytes())
         library[version] = ptx_minor
         files = VLLM | dict.fromkeys(("vllm/_C.so", "vllm/_moe_C.so"), bytes(library))
-        urls = {
-            "https://wheels.example.com/vllm-0.36.0-cp312-abi3-linux_aarch64.whl": server.add(
-                *wheel("vllm", f"0.36.{ptx_minor}", files)
-            ),
-            "https://openaipublic.blob.core.windows.net": server.url,
-        }
-        ws.write("versions/prebuilt.yaml", original)
-        example("prebuilt", urls, gates={"units": stand_in, "ptx": stand_in})
+        python = {"packages": [server.add(*wheel("vllm", f"0.36.{ptx_minor}", files))]}
+        prebuilt = {"extends": "images/vllm", "name": "a", "sources": {"vllm": None}}
+        ws.write("versions/prebuilt.yaml", prebuilt | {"as_of": "2026-12-25", "python": python})
+        example("prebuilt", gates={"units": stand_in, "ptx": stand_in})
         return {name: gate["detail"] for name, gate in ws.build(code=code).gates.items()}
 
-    assert "gates" not in yaml.safe_load(original)
     assert "vllm/_C.so: unit 3: it is broken (CUDA error 222)" in build(2, code=1)["ptx"]
     assert "r1" not in docker.tags(ws.name)
     details = build(0, code=0)
     assert details["arch"].endswith("vllm: 2 native, 2 PTX-only, 2 for other GPUs")
     assert details["units"] == "2 native units loaded"
     assert details["symbols"] == "all symbols resolve in 2 libraries"
-    said = docker.shell(ws.tag, "pwd; ls /opt/templates; cat $TIKTOKEN_ENCODINGS_BASE/*")
-    assert said.split() == ["/workspace", "chat.jinja", "tokens"]
 
 
 def test_vllm_with_a_picked_request_on_libraries_built_from_source(

@@ -29,7 +29,7 @@ setup(
     name="vllm",
     version=os.environ["VLLM_VERSION_OVERRIDE"],
     packages=["vllm"],
-    ext_modules=[Extension("vllm._C", [])],
+    ext_modules=[Extension("vllm._C", [], py_limited_api=True)],
     cmdclass={"build_ext": Copy},
 )
 """
@@ -69,6 +69,8 @@ def test_the_tutorial_can_be_followed(
     vllm = Repo(tmp_path / "github/vllm-project/vllm")
     vllm.change(VLLM | {"library": library.read_bytes()}, "Release 0.36.0")
     vllm.git("tag", "v0.36.0")
+    python = {name: text for name, text in VLLM.items() if name.startswith("vllm/")}
+    index.wheel("vllm", "0.36.0", python | {"vllm/_C.abi3.so": library.read_bytes()})
     vllm.pull_request(12345, {"vllm/model.py": "FIXED = True\n"})
     redirect = f'[url "{tmp_path}/github/"]\ninsteadOf = https://github.com/\n'
     Path(os.environ["GIT_CONFIG_GLOBAL"]).write_text(redirect)

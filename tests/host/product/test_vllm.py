@@ -56,15 +56,16 @@ def github(tmp_path):
 
 
 @pytest.mark.parametrize("version", VERSIONS if os.environ.get("EXHAUSTIVE") else OLDEST_AND_NEWEST)
-def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, version):
+def test_what_init_writes_is_a_complete_release(ws, github, real_index, tmp_path, version):
     deps = github(version)
     ws.run("init", "--vllm", f"v{version}")
-    five_lines = ws.read("versions/r1.yaml")
-    assert len(five_lines.splitlines()) == 5
+    written, _, reuse = ws.read("versions/r1.yaml").partition("    build:\n")
+    assert len(written.splitlines()) == 6 and reuse.endswith("reuse: true\n")
     # The servers of an index may disagree about a package that is only hours old.
-    five_lines = re.sub(r"as_of: \S+", "as_of: 2026-12-25", five_lines)
-    # NVIDIA's registry and Ubuntu's snapshots are not asked by a test.
-    ws.write("versions/r1.yaml", f"{five_lines}base: {UNBUILT_BASE}\napt: null\n")
+    written = re.sub(r"as_of: \S+", "as_of: 2026-12-25", written)
+    # Docker's registry and Ubuntu's snapshots are not asked by a test.
+    offline = f"base: {UNBUILT_BASE}\napt: null\n"
+    ws.write("versions/r1.yaml", written + offline)
 
     assert [f for f in ws.check().findings if f["level"] != "ok" and f["subject"] != "base"] == []
 
@@ -98,7 +99,22 @@ def test_five_lines_are_a_complete_release(ws, github, real_index, tmp_path, ver
     other["python"]["packages"]["apache-tvm-ffi"]["sha256"] = packages["torch"]["sha256"]
     assert jit_key(release, Lock(**other)) != jit_key(release, Lock(**lock))
 
+    assert packages["nvidia-cuda-nvcc"]["version"].startswith("13.0.")
+
+    # The real wheel fits, and has the tree's Python. But our repository has another commit.
+    ws.write("versions/r1.yaml", f"{written}    build:\n{reuse}{offline}")
+    [doubt] = [f for f in ws.check(code=1).findings if f["level"] == "error"]
+    assert re.search(
+        r"aarch64.whl may not be built from \S+ it names the commit \w+$", doubt["detail"]
+    )
+    accepted = f"accept: {{wheel-commit: [{doubt['doubt'][1]}]}}\n"
+    ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + accepted)
+    ws.run("lock", "r1")
+    origins = ws.lock()["sources"]["vllm"]["reuse"]["libraries"]
+    for library in ("_C_stable_libtorch", "_moe_C_stable_libtorch", "vllm_flash_attn/_vllm_fa2_C"):
+        assert origins[f"vllm/{library}.abi3.so"] == "wheel"
+
     rtx_pro_6000 = 'platform: linux/amd64\ncuda_arch: "12.0"\n'
-    ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + rtx_pro_6000)
+    ws.write("versions/r1.yaml", written + offline + rtx_pro_6000)
     ws.run("lock", "r1")
     assert ws.lock()["python"]["packages"]["torch"]["file"].endswith("x86_64.whl")
