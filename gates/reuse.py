@@ -13,7 +13,8 @@ def check(image: Image) -> str:
     problems = []
     lines = []
     for name, origins in wheels.origins(image).items():
-        pin = image.lock["sources"][name]["reuse"]
+        if not (pin := image.lock["sources"].get(name, {}).get("reuse")):
+            continue  # It is the base's.
         file = pin["wheel"]["file"]
         allowed = tuple(
             f"/{path}" for path, origin in pin["libraries"].items() if origin != "source"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gates.lib import records
-from gates.lib.probe import RECORDS, Failed, Image
+from gates.lib.probe import RECORDS, Failed, Image, fail_on
 
 
 class Wheel(NamedTuple):
@@ -32,13 +32,18 @@ def gated(image: Image) -> list[Wheel]:
 
 
 def origins(image: Image) -> dict[str, dict[str, Any]]:
-    """Return which libraries each source with `build.reuse` took, and which it compiled."""
-    names = [name for name, source in image.lock.get("sources", {}).items() if "reuse" in source]
-    files = {name: RECORDS / "reused" / f"{name}.json" for name in names}
-    for name, file in files.items():
-        if not file.exists():
-            raise Failed(f"the image does not say where the libraries of {name} are from")
-    return {name: json.loads(file.read_bytes()) for name, file in files.items()}
+    """Return which libraries each source with `build.reuse` took, and which it compiled.
+
+    A source of the base counts too, unless this release builds one of that name.
+    """
+    sources = image.lock.get("sources", {})
+    reusing = {name for name, source in sources.items() if "reuse" in source}
+    files = {file.stem: file for file in (RECORDS / "reused").glob("*.json")}
+    fail_on(
+        f"the image does not say where the libraries of {n} are from" for n in reusing - {*files}
+    )
+    names = reusing | (files.keys() - {*image.compiled})
+    return {name: json.loads(files[name].read_bytes()) for name in sorted(names)}
 
 
 def _is_plain(path: Path) -> bool:

@@ -28,6 +28,10 @@ _EXTRACTED = re.compile(
     r"^Extracting PTX file and ptxas options +\d+: (.*\.ptx) -arch=sm_(\w+)(.*)"
 )
 
+# One such unit alone would take longer than all the others on a machine with many cores. Threads
+# give the same code for a third more CPU time.
+_SPLIT_FROM = 24 << 20
+
 
 class Job(NamedTuple):
     library: Path
@@ -113,6 +117,8 @@ class Assembler:
         # The driver would use these options too, such as --fmad false.
         options = [f"-arch=sm_{real}", *chosen[0][3].split()]
         ptx = (folder / chosen[0][1]).rename(folder / "unit.ptx").read_bytes()
+        if len(ptx) >= _SPLIT_FROM:
+            options.append("--split-compile=8")  # A fixed number, since it goes into the output.
 
         key = hashlib.sha256(repr([self._version, options]).encode() + ptx).hexdigest()
         entry = self.cache / key

@@ -76,7 +76,8 @@ def pin_reference(
     """Return the reference's pin, or None after errors. `recipe` is the reference's."""
     source = recipe.release.sources[name]
     previous = SourcePin(**dict(locked)) if locked else None
-    own = origins.recipe.release.sources[name]
+    sources = origins.recipe.release.sources
+    own = sources[sources[name].from_ or name]
     if not (previous or own.commit) and ours.ref == source.ref:  # The same lookup as ours.
         previous = SourcePin(
             url=ours.url, ref=ours.ref, commit=ours.commit, tree=ours.tree, result=ours.tree
