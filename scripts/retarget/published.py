@@ -56,7 +56,7 @@ def main(wheel: Path, tools: Path) -> None:
     for name in PROBES:
         passes(name, wheel, arch)
 
-    assemble = [
+    assemble: list[str | Path] = [
         sys.executable,
         PROJECT / "build/lib/reuse/assemble.py",
         tools,
@@ -70,7 +70,8 @@ def main(wheel: Path, tools: Path) -> None:
     print(*(line for line in output.splitlines() if not line.startswith("[")), sep="\n")
     print("Retargeted, with the driver's JIT turned off:", flush=True)
     no_jit = {"CUDA_DISABLE_PTX_JIT": "1", "CUDA_CACHE_DISABLE": "1"}
-    sys.exit(not all([passes(name, wheel, arch, **no_jit) for name in PROBES]))
+    failed = [name for name in PROBES if not passes(name, wheel, arch, **no_jit)]
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

@@ -49,11 +49,10 @@ class Stage:
             path.write_text(text)
             os.utime(path, (315532800, 315532800))
 
-    def run(self, script, code=0, prepare=None, **variables):
-        shutil.rmtree(self.root / "tmp", ignore_errors=True)
-        (self.root / "tmp").mkdir()
-        if prepare:
-            prepare({"TMPDIR": str(self.root / "tmp")})
+    def run(self, script, code=0, keep_state=False, **variables):
+        if not keep_state:
+            shutil.rmtree(self.root / "tmp", ignore_errors=True)
+            (self.root / "tmp").mkdir()
         if not (self.toolkit / "bin/nvcc").exists():
             # The first nvcc on the PATH gets wrapped, which must never be this machine's own.
             (self.toolkit / "bin").mkdir(parents=True)

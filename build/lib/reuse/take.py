@@ -1,6 +1,7 @@
-"""Replaces the stub libraries in /out with those of the published wheel: take.py SOURCE
+"""Replaces the stub libraries in /out with those of the published wheel.
 
-It runs after the wheel's build, and before the release's own commands.
+take.py take SOURCE    runs after the wheel's build, and before the release's own commands
+take.py check          runs last, and fails if any stub is left
 """
 
 import json
@@ -22,7 +23,7 @@ _ADVICE = "Remove 'build.reuse'."
 _TOOLS = ("ptxas", "fatbinary", "cuobjdump")
 
 
-def main(source: str) -> None:
+def take(source: str) -> None:
     choice = json.loads(Path("/in/choice/choice.json").read_bytes())
     # The two runs have different stubs, so this finds a checksum of one, or a packed copy.
     if changed := changed_files(wheels.OUT, choice["plain_files"]):
@@ -39,9 +40,6 @@ def main(source: str) -> None:
         _retarget(source, libraries, assembler_wheels)
     _update_records(libraries)
 
-    for name, path in installed_files(wheels.OUT):
-        if marks_in(path.read_bytes()):
-            sys.exit(f"error: {name} is made from units that were not compiled. {_ADVICE}")
     _remove_stubs()
     origins = {
         "wheel": wheel.parent.name,
@@ -51,6 +49,12 @@ def main(source: str) -> None:
     record = wheels.OUT / "etc/imgbuild/reused" / f"{source}.json"
     record.parent.mkdir(parents=True, exist_ok=True)
     record.write_text(json.dumps(origins, sort_keys=True, indent=0))
+
+
+def check() -> None:
+    for name, path in installed_files(wheels.OUT):
+        if marks_in(path.read_bytes()):
+            sys.exit(f"error: {name} is made from units that were not compiled. {_ADVICE}")
 
 
 def _extract(wheel: Path, libraries: list[Path]) -> None:
@@ -92,11 +96,13 @@ def _update_records(libraries: list[Path]) -> None:
 def _remove_stubs() -> None:
     """Remove the stubs from the build's folders, so that no later command can use one."""
     epoch = int(os.environ["SOURCE_DATE_EPOCH"])
-    for path in (path for top in ("/src", "/deps", "/tmp") for path in Path(top).rglob("*")):
+    for path in (
+        path for top in ("/src", "/deps", tempfile.gettempdir()) for path in Path(top).rglob("*")
+    ):
         is_new = path.is_file() and not path.is_symlink() and path.stat().st_mtime != epoch
         if is_new and marks_in(path.read_bytes()):
             path.unlink()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    take(sys.argv[2]) if sys.argv[1] == "take" else check()

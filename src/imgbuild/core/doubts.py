@@ -38,7 +38,10 @@ KINDS = {
     "unused-override": ("A package", "The override has nothing to replace in this version."),
     "unused-source": ("A source", "It is only pinned, and nothing of it is in the image."),
     "wheel-commit": ("`SOURCE@HASH`", "The wheel to reuse was built from `built_from`."),
-    "wheel-dependency": ("`SOURCE/DEP`", "The wheel to reuse was built with the locked commit."),
+    "wheel-dependency": (
+        "`SOURCE/DEP`, or with `@COMMIT`",
+        "The wheel to reuse was built with that tree.",
+    ),
     "wheel-torch": ("`SOURCE@VERSION`", "The wheel to reuse was built for this version of torch."),
 }
 

@@ -175,6 +175,9 @@ class Recorder(Observer):
 
     def fraction_done(self, stage: str) -> float | None:
         """Return the share of a stage's known CPU time that its finished units make up."""
+        builds = self.profile.rendering.plan.builds
+        if any(build.published and build.native_stage == stage for build in builds):
+            return None  # The known times include those of the units that are now left out.
         if stage not in self.expected:
             self.expected[stage] = self.profile.known_times(stage)
         times = self.expected[stage]

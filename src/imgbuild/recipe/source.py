@@ -214,8 +214,8 @@ class Build(Model):
 
     @model_validator(mode="after")
     def _can_reuse(self) -> Self:
-        if self.reuse and self.template != "build/wheel.j2":
-            raise ValueError("'reuse' needs a builder whose template is build/wheel.j2")
+        if self.reuse and (self.template, self.yields) != ("build/wheel.j2", "wheel"):
+            raise ValueError("'reuse' needs the builder 'wheel', or one with the same template")
         if self.reuse and self.dry_run is False:
             raise ValueError("'reuse' needs the dry run, so remove 'dry_run: false'")
         return self

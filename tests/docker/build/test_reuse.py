@@ -105,6 +105,12 @@ def test_nothing_that_is_made_from_a_stub_reaches_the_image(ws, app):
     assert "cannot stat 'a.o'" in ws.build(code=4).json["error"]
 
 
+def test_a_stub_that_a_command_finds_elsewhere_is_refused(ws, app):
+    app.change({"Makefile": reuse.MAKEFILE.replace("libb.so\n", "libb.so\n\tcp a.o /var/tmp\n", 1)})
+    app.release({"run": ["install -D /var/tmp/a.o $OUT/opt/a.o"]})
+    assert "/opt/a.o is made from units that were not compiled" in ws.build(code=4).json["error"]
+
+
 def test_a_hidden_file_that_the_compile_reads_is_refused(ws, app):
     app.change({"csrc/a.cu": reuse.KERNEL % ('#include "../app/k.h"', 1), "app/k.h": ""})
     app.git("tag", "--force", "v1.0")

@@ -40,8 +40,8 @@ def main(state_folder: str, compiler: str = "--help", *arguments: str) -> int:
     if environment.get(IN_COMPILER) or is_another_shim:
         return process.run([compiler, *arguments], environment)
 
-    if state.steps.is_dir() and Path(compiler).name in steps.EDITORS:
-        steps.record_edit(compiler, arguments, state)
+    if state.steps.is_dir() and Path(compiler).name in steps.EDITORS + steps.READERS:
+        steps.record_tool(compiler, arguments, state)
         return process.run([compiler, *arguments], environment | {IN_COMPILER: "1"})
 
     command = parse(compiler, arguments, environment | {IN_COMPILER: "1"})

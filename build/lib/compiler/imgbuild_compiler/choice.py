@@ -44,7 +44,9 @@ def choose(
     untraced = sorted(name for name in built if not ours.is_traced(name))
     compiled = {}
     for name in sorted(built):
-        if untraced:
+        if ours.has_used_a_stub:
+            compiled[name] = "the build runs or reads what it has linked"
+        elif untraced:
             compiled[name] = f"the link of {Path(untraced[0]).name} cannot be followed"
         elif reason := _unfit(name, ours, wheel, native_targets) or _changed(name, ours, reference):
             compiled[name] = reason
@@ -52,7 +54,7 @@ def choose(
     while True:
         reused = sorted(built - compiled.keys())
         for_reused = ours.closure(mark for name in reused for mark in ours.marks[name])
-        # Any other file or link may need its steps, as a program that the build runs does.
+        # Any other file or link may need some of those steps.
         others = [mark for name in ours.marks.keys() - reused for mark in ours.marks[name]]
         needed = ours.closure([*others, *(ours.records.keys() - for_reused)])
         # Libraries that link one another must have one origin.

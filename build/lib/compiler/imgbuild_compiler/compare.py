@@ -8,12 +8,14 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from . import dry_run, process, targets
 from .choice import Choice, Published, choose
 from .state import State
-from .survey import Survey
+from .survey import Survey, survey_build
 from .trial import unpacked_sources
 
 _OUT = Path("/out")
@@ -21,34 +23,43 @@ _REFERENCE = Path("/in/reference/inputs.json")
 
 
 def main(side: str, source: str, command: str, *expected_outputs: str) -> int:
-    state = State.create(process.build_environment())
-    state.steps.mkdir(exist_ok=True)
-    for file in (state.left_out, state.targets, state.own_texts):
-        file.write_text("")
-    with unpacked_sources(process.build_environment()):
-        if side == "ours":
-            return _ours(source, command, expected_outputs, state)
-        status, _ = dry_run.build(source, command, process.build_environment())
-        libraries = {} if status else Survey(state, _OUT).libraries()
-        _write("/made/inputs/inputs.json", json.dumps(libraries, sort_keys=True))
-    if status:
-        _warn(f"the dry run of the wheel's commit failed, so all of {source} is compiled")
+    environment = process.build_environment()
+    state = State.create(environment)
+    wheel = json.loads(Path("/in/wheel.json").read_bytes()) if side == "ours" else {}
+    state.own_texts.write_text("\n".join(wheel.get("own_texts", ())))
+    shows_error = False
+
+    with ExitStack() as sources:
+
+        def build() -> bool:
+            nonlocal shows_error
+            sources.close()
+            sources.enter_context(unpacked_sources(environment))
+            status, shows_error = dry_run.build(source, command, environment)
+            return status == 0
+
+        survey = survey_build(state, _OUT, build)
+        if side == "reference":
+            libraries = survey.libraries() if survey else {}
+            _write("/made/inputs/inputs.json", json.dumps(libraries, sort_keys=True))
+        elif survey:
+            return _choose(source, survey, wheel, expected_outputs, state)
+        elif shows_error or not dry_run.may_have_failed_for_stubs(state, environment):
+            return 1
+        else:
+            _leave(Choice([], {}, []), {})
+    if not survey:
+        whose = "the wheel's commit" if side == "reference" else source
+        problem = f"the dry run of {whose} cannot finish, so all of {source} is compiled"
+        print(f"imgbuild: warning: SLOWER: {problem}")
     return 0
 
 
-def _ours(source: str, command: str, expected_outputs: Sequence[str], state: State) -> int:
+def _choose(
+    source: str, survey: Survey, wheel: Any, expected_outputs: Sequence[str], state: State
+) -> int:
+    """Leave the choice, and check the outputs and the code of what will be compiled."""
     environment = process.build_environment()
-    wheel = json.loads(Path("/in/wheel.json").read_bytes())
-    state.own_texts.write_text("\n".join(wheel["own_texts"]))
-    status, shows_error = dry_run.build(source, command, environment)
-    if status:
-        if shows_error or not dry_run.may_have_failed_for_stubs(state, environment):
-            return 1
-        _warn(f"the dry run of {source} cannot finish without compiled code, so all is compiled")
-        _leave(Choice([], {}, []), {})
-        return 0
-
-    survey = Survey(state, _OUT)
     site = _site_of(survey)
     published = {
         f"{site}/{path}": Published(
@@ -94,7 +105,3 @@ def _leave(choice: Choice, plain_files: dict[str, str]) -> None:
 def _write(path: str, text: str) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
-
-
-def _warn(message: str) -> None:
-    print(f"imgbuild: warning: SLOWER: {message}")

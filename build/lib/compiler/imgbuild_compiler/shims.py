@@ -14,7 +14,7 @@ from .call import IN_COMPILER
 from .command import SOURCE_SUFFIXES
 from .process import Environment
 from .state import State
-from .steps import EDITORS
+from .steps import EDITORS, READERS
 
 _LARGEST_SHIM = 4096
 
@@ -75,8 +75,8 @@ def link(path: Path, target: Path | str) -> None:
 
 def _wrap_host_compilers(state: State, environment: Environment) -> None:
     triplet = f"{os.uname().machine}-linux-gnu"
-    editors = EDITORS if state.steps.is_dir() else ()
-    for name in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++", *editors):
+    tools = EDITORS + READERS if state.steps.is_dir() else ()
+    for name in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++", *tools):
         for path in _find_real(name, state, environment):
             if Path(path).resolve() != state.ccache.resolve():  # As in /usr/lib/ccache.
                 link(state.real_compilers / name, path)

@@ -38,6 +38,10 @@ class State:
         # record of each step, and the file lists the texts that differ from the wheel's build.
         self.steps = folder / "steps"
         self.own_texts = folder / "own-texts"
+        # The marks of the units that must really be compiled, since the build uses them itself.
+        self.real_units = folder / "real-units"
+        # Exists once the build has run a stub, or looked into one.
+        self.stub_used = folder / "stub-used"
         # In its compile, this lists the marks of the steps that only reused libraries need.
         self.not_needed = folder / "not-needed"
         # These exist only on a worker: who compiles which unit, and this worker's waiting units.

@@ -26,7 +26,10 @@ from .stubs import has_main, marks_in, without_random_names, write_stub
 
 EDITORS = ("chrpath", "ld", "objcopy", "patchelf", "strip")
 """Programs whose change to a real object or library may leave no trace in a stub."""
+READERS = ("nm", "objdump", "readelf")
+"""Programs that would say something else of a stub than of the real file."""
 
+_LARGEST_FEATURE_TEST = 4096
 _RELOCATABLE = {"-dc", "--device-c"}
 _WITHOUT_LINKER = {"-dlink", "--device-link", "-lib", "--lib"}
 
@@ -42,6 +45,7 @@ class Record(NamedTuple):
     """The marks in those files."""
     targets: str = ""
     """The device code that a unit asks for."""
+    is_unit: bool = False
     is_link: bool = False
     """It makes a library or a program."""
     doubt: str = ""
@@ -61,8 +65,8 @@ class Step(NamedTuple):
         """Record the step, and make its output from stubs. Return False if it must really run."""
         command = self.command
         if command.is_unit:
-            is_done = not has_main(command) and self._record_unit(command, self.plan)
-            return is_done and write_stub(command, self._text) == 0
+            is_done = not self._must_compile() and self._record_unit(command, self.plan)
+            return is_done and write_stub(command, self._text, on_run=self.state.stub_used) == 0
         is_link = command.named_output and not (command.compiles_only or command.has_unusual_files)
         return bool(is_link) and self._record_link()
 
@@ -70,6 +74,18 @@ class Step(NamedTuple):
     def _text(self) -> str:
         """The text of its stub. It differs from the compile's, so what is made from it does too."""
         return f"{self.mark} in a dry run"
+
+    def _must_compile(self) -> bool:
+        """Return whether the build may depend on the real result of compiling the sources.
+
+        Most tests of the compiler are small files that the build has just written. A dry run that
+        has met any other such unit is repeated, with its mark in `real_units`.
+        """
+        command = self.command
+        epoch = int(command.environment.get("SOURCE_DATE_EPOCH") or 0)
+        files = (Path(source).stat() for source in command.sources if not command.is_nvcc)
+        is_test = any(f.st_mtime != epoch and f.st_size <= _LARGEST_FEATURE_TEST for f in files)
+        return is_test or has_main(command) or self.mark in self.state.real_units.read_text()
 
     def _record_unit(self, unit: Command, plan: Plan | None) -> bool:
         depfile = self.scratch / "unit.d"
@@ -87,15 +103,17 @@ class Step(NamedTuple):
             record = _record(unit.unit_name, [unit.folder, *description.facts], paths, self.state)
         except Uncacheable as doubt:
             record = Record(unit.unit_name, "", {}, [], doubt=str(doubt))
-        _save(record._replace(targets=plan.targets if plan else ""), [self.mark], self.state)
+        record = record._replace(targets=plan.targets if plan else "", is_unit=True)
+        _save(record, [self.mark], self.state)
         return True
 
     def _record_link(self) -> bool:
         command, stub, depfile = self.command, self.scratch / "link.o", self.scratch / "link.d"
         is_library = not {"-shared", "--shared"}.isdisjoint(command.flags)
-        leaves_out = is_library and not has_main(command)
+        leaves_out = is_library and not self._must_compile()
         leaves_out = leaves_out and all(map(self._record_source, command.sources))
-        write_stub(command, self._text, stub)
+        on_run = self.state.stub_used if leaves_out and command.sources else None
+        write_stub(command, self._text, stub, on_run=on_run)
         words = _link_with(command, stub, command.sources if leaves_out else ())
         # The linker writes only one such file, and CMake asks for its own.
         if asked := re.findall(r"--dependency-file[=,]([^,\0]+)", "\0".join(command.arguments)):
@@ -106,8 +124,11 @@ class Step(NamedTuple):
             return False
 
         has_linked = depfile.exists() and not _WITHOUT_LINKER & {*command.flags}
-        paths = _named_files(command.arguments) | (read_depfile(depfile) if has_linked else set())
+        paths = _named_files(command.arguments) | (
+            _read_by_linker(depfile) if has_linked else set()
+        )
         paths -= {str(stub), str(depfile), command.output}
+        paths |= {member for path in stamps_of(paths) for member in _thin_members(path, command)}
         facts = [command.folder, command.compiler, *command.arguments]
         facts += (command.environment.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
         record = _record(f"the link of {Path(command.output).name}", facts, paths, self.state)
@@ -140,11 +161,13 @@ def leave_out(command: Command, mark: str, scratch: Path) -> int:
     return process.run(_link_with(command, stub, command.sources), command.environment)
 
 
-def record_edit(program: str, arguments: Sequence[str], state: State) -> None:
-    """Record a call of one of the `EDITORS`, for each stub in the files that it names."""
+def record_tool(program: str, arguments: Sequence[str], state: State) -> None:
+    """Record a call of one of the `EDITORS` or `READERS`, for the stubs in the files it names."""
     name = f"a call of {Path(program).name}"
     record = _record(name, [str(Path.cwd()), *arguments], _named_files(arguments), state)
     _save(record, record.marks, state)
+    if record.marks and Path(program).name in READERS:
+        state.stub_used.mkdir(exist_ok=True)
 
 
 def read_records(state: State) -> dict[str, list[Record]]:
@@ -163,6 +186,20 @@ def _link_with(command: Command, stub: Path, left_out: Sequence[str]) -> list[st
     return [command.compiler, *added, *arguments]
 
 
+def _read_by_linker(depfile: Path) -> set[str]:
+    """Return the paths in a linker's dependency file. GNU ld does not escape spaces in them."""
+    lines = os.fsdecode(depfile.read_bytes()).splitlines()
+    return read_depfile(depfile) | {line.removesuffix("\\").strip() for line in lines}
+
+
+def _thin_members(path: str, command: Command) -> list[str]:
+    """Return the objects that a thin archive names. Any other file holds its own."""
+    with Path(path).open("rb") as file:
+        if file.read(7) != b"!<thin>":
+            return []
+    return (process.output_of(["ar", "t", path], command.environment) or "").splitlines()
+
+
 def _named_files(arguments: Iterable[str]) -> set[str]:
     """Return every piece of the arguments that may be a path, as in -Wl,--script=FILE."""
     return {piece for word in arguments for piece in (word, *re.split("[,=@]", word))}
@@ -173,10 +210,10 @@ def _record(name: str, facts: Sequence[str], paths: Iterable[str], state: State)
     own_texts = state.own_texts.read_bytes().split()
     command = os.fsencode(without_random_names("\0".join(facts)))
     contents = remembered(state.memos / "inputs", partial(_read, own_texts), stamps_of(paths))
-    files = {
-        without_random_names(os.path.abspath(path)): content_digest  # noqa: PTH100
-        for path, (content_digest, _, _) in contents.items()
-    }
+    files: dict[str, str] = {}
+    for path, (content_digest, _, _) in sorted(contents.items(), key=lambda pair: pair[1][0]):
+        plain = without_random_names(os.path.abspath(path))  # noqa: PTH100
+        files[plain] = files.get(plain, "") + content_digest  # Two names may become the same.
     marks = sorted({mark for _, its_marks, _ in contents.values() for mark in its_marks})
     has_own_text = any(text in command for text in own_texts)
     has_own_text = has_own_text or any(has for _, _, has in contents.values())

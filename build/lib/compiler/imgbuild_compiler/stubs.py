@@ -24,6 +24,9 @@ _SOURCE = r"""#ident "MARK"
 __asm__(".pushsection .note.imgbuild, \"a\", %note; .balign 4; .long 4, 2f - 1f, 1; .asciz \"img\";"
         "1: .ascii \"MARK\"; 2: .balign 4; .popsection");
 """
+_REPORTS_A_RUN = """int mkdir(const char *, unsigned);
+__attribute__((constructor)) static void report(void) { mkdir("FOLDER", 0700); }
+"""
 
 
 def without_random_names(text: str) -> str:
@@ -41,12 +44,19 @@ def marks_in(content: bytes) -> set[str]:
     return {mark.decode() for mark in _MARK.findall(content)}
 
 
-def write_stub(command: Command, text: str = "", path: Path | None = None) -> int:
-    """Write a stub with some text in it, by default as the command's own output."""
+def write_stub(
+    command: Command, text: str = "", path: Path | None = None, *, on_run: Path | None = None
+) -> int:
+    """Write a stub with some text in it, by default as the command's own output.
+
+    If it is ever loaded or run, it makes the folder `on_run`.
+    """
     if command.wants_depfile and not path:
         command.depfile.write_bytes(os.fsencode(f"{command.output}:\n"))
-    words = ["cc", "-c", "-xc", "-", "-o", str(path or command.output)]
-    return process.run(words, command.environment, stdin=_SOURCE.replace("MARK", text).encode())
+    source = _SOURCE.replace("MARK", text)
+    source += _REPORTS_A_RUN.replace("FOLDER", str(on_run)) if on_run else ""
+    words = ["cc", "-fPIC", "-c", "-xc", "-", "-o", str(path or command.output)]
+    return process.run(words, command.environment, stdin=os.fsencode(source))
 
 
 def has_main(command: Command) -> bool:

@@ -1,12 +1,13 @@
 """What a dry run installs, and the inputs of each of its libraries."""
 
 import os
+import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from .memo import digest, file_digest
-from .state import State
+from .state import State, append_line
 from .steps import Record, read_records
 from .stubs import marks_in
 
@@ -15,6 +16,8 @@ Inputs = dict[str, str]
 
 _PROGRAM_OR_LIBRARY = (b"\x02\x00", b"\x03\x00")
 _DEVICE_CODE = b"\xbe\x00"
+_MOST_RUNS = 3
+_NO_RECORD = Record("an object", "", {}, [], doubt="it is left from an earlier build")
 
 
 class Survey:
@@ -22,6 +25,7 @@ class Survey:
 
     def __init__(self, state: State, out: Path) -> None:
         self.records = read_records(state)
+        self.has_used_a_stub = state.stub_used.exists()
         self.digests: dict[str, str] = {}
         self.marks: dict[str, set[str]] = {}
         """The marks of each file that has stubs in it."""
@@ -54,6 +58,12 @@ class Survey:
         """Return all the steps that a file depends on, also through the libraries that it links."""
         return self._records_of(self.closure(self.marks.get(name, ())))
 
+    def loose_units(self) -> set[str]:
+        """Return the units that the build may use itself, as it does a generator or a test."""
+        installed = self.closure(mark for marks in self.marks.values() for mark in marks)
+        loose = self.closure(self.records.keys() - installed)
+        return {mark for mark in loose if any(step.is_unit for step in self._records_of([mark]))}
+
     def is_traced(self, name: str) -> bool:
         """Return whether the link that made a file was recorded."""
         return any(step.is_link for step in self.steps_in(name))
@@ -71,8 +81,9 @@ class Survey:
         return {item: " ".join(sorted(values)) for item, values in hashes.items()}
 
     def libraries(self) -> dict[str, Inputs]:
-        """Return the inputs of each library or program whose link was recorded."""
-        return {name: self.inputs_of(name) for name in filter(self.is_traced, self.binaries)}
+        """Return the inputs of each library or program that can be compared."""
+        traced = () if self.has_used_a_stub else filter(self.is_traced, self.binaries)
+        return {name: self.inputs_of(name) for name in traced}
 
     def plain_files(self) -> dict[str, str]:
         """Return the hash of each file that seems not to be compiled."""
@@ -80,7 +91,28 @@ class Survey:
         return {name: value for name, value in self.digests.items() if name not in compiled}
 
     def _records_of(self, marks: Iterable[str]) -> list[Record]:
-        return [record for mark in sorted(marks) for record in self.records.get(mark, ())]
+        return [record for mark in sorted(marks) for record in self.records.get(mark, [_NO_RECORD])]
+
+
+def survey_build(state: State, out: Path, build: Callable[[], bool]) -> Survey | None:
+    """Run a dry run until only the units of its installed files are stubs. Return None if it fails.
+
+    `build` starts from clean sources each time, and returns whether it succeeded.
+    """
+    state.real_units.write_text("")
+    for _ in range(_MOST_RUNS):
+        for folder in (state.steps, state.stub_used):
+            shutil.rmtree(folder, ignore_errors=True)
+        state.steps.mkdir()
+        for file in (state.left_out, state.targets):
+            file.write_text("")
+        if not build():
+            return None
+        survey = Survey(state, out)
+        if not (loose := survey.loose_units()):
+            return survey
+        append_line(state.real_units, "\n".join(loose))
+    return None
 
 
 def installed_files(out: Path) -> Iterator[tuple[str, Path]]:

@@ -1,7 +1,7 @@
 """Checks that a published wheel is of the reference, and fits the image's packages and GPU."""
 
-import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.python.project.requirement import Requirement, parse_requirement
 from imgbuild.inputs.python.solving.target import Target
 from imgbuild.inputs.reuse.contents import Contents
-from imgbuild.inputs.reuse.wheel import FIRST_PTX
+from imgbuild.inputs.reuse.wheel import FIRST_PTX, version_of_tag
 from imgbuild.recipe.lock import FilePin, ReferencePin
 from imgbuild.recipe.release import Release
 
@@ -39,19 +39,23 @@ class Fit:
         return Arch.parse(self.release.cuda_arch)
 
     def check_commit(
-        self, pin: ReferencePin, tree: Tree, folders: tuple[str, ...], findings: Findings
+        self, pin: ReferencePin, tree: Tree, fixed_version: str | None, findings: Findings
     ) -> None:
-        """Raise a doubt if the wheel names another commit, or has other files than the tree."""
-        places = {
-            posixpath.relpath(path, posixpath.dirname(folder) or "."): entry.blob
-            for folder in folders
-            for path, entry in tree.entries.items()
-            if entry.is_file and path.startswith(f"{folder}/")
-        }
-        blobs = self.contents.blobs
-        differing = sorted(path for path in places.keys() & blobs if places[path] != blobs[path])
+        """Raise a doubt if the wheel names another commit or version, or has other files.
+
+        `fixed_version` is the version that the reference's tree states, if any.
+        """
         others = [commit for commit in self.contents.commits if not pin.commit.startswith(commit)]
         evidence = [f"it names the commit {commit}" for commit in others]
+        tagged = version_of_tag(pin.ref or "")
+        for version in filter(None, dict.fromkeys((tagged, fixed_version))):
+            if Version(Version(version).public) != Version(Version(self.wheel.version).public):
+                evidence.append(f"that has the version {version}")
+        # A bump moves `ref`, and must not take a named wheel along to a new commit.
+        settings = self.release.builds[self.name].reuse
+        if not (tagged or (settings and settings.built_from)):
+            evidence.append("nothing ties it to that ref")
+        differing = self._differing_files(tree)
         if differing:
             evidence.append(f"it differs in {plural(len(differing), 'file')}: {some(differing, 3)}")
         if not evidence:
@@ -123,6 +127,17 @@ class Fit:
         """Return the newest version of the PTX that must be assembled, or 0 if none must."""
         units = self.contents.libraries[library].units if self.release.toolchain.retarget else ()
         return max((u.ptx_version for u in units if u.fit(self._gpu) == "ptx_only"), default=0)
+
+    def _differing_files(self, tree: Tree) -> list[str]:
+        """Return the wheel's files that the tree has with other content, in whichever folder."""
+        blobs = self.contents.blobs
+        in_tree = defaultdict(set)
+        for path, entry in tree.entries.items():
+            parts = path.split("/") if entry.is_file else []
+            for end in ("/".join(parts[start:]) for start in range(len(parts))):
+                if end in blobs:
+                    in_tree[end].add(entry.blob)
+        return sorted(path for path in in_tree if blobs[path] not in in_tree[path])
 
     @property
     def _needed(self) -> set[str]:

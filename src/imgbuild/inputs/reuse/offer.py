@@ -18,8 +18,7 @@ from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.layout import Layout, PublishedLibrary, Reference, ReuseLayout
 from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.python.metadata import extra_projects, project_reader
-from imgbuild.inputs.python.project.reader import read_project
-from imgbuild.inputs.python.project.requirement import Requirement
+from imgbuild.inputs.python.project.reader import Project, read_project
 from imgbuild.inputs.python.projects import SourceProject, hidden_in, uses_file_list
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.inputs.reuse.contents import read_contents
@@ -149,9 +148,9 @@ class Offer:
     def _tree(self) -> Tree:
         return Tree.load(self.origins.remotes.objects, self._reference.result)
 
-    def _build_requires(self, tree: Tree) -> list[Requirement]:
+    def _project(self, tree: Tree) -> Project:
         reader = project_reader(tree, self._recipe.release.builds[self.name])
-        return list(read_project(reader, self.name, with_needs=False).build_requires)
+        return read_project(reader, self.name, with_needs=False)
 
     def _branches(self) -> tuple[str, ...]:
         """Return the reference's dependencies that follow a branch. Raise if it is one itself."""
@@ -169,26 +168,29 @@ class Offer:
     def _check_origin(self, branches: tuple[str, ...]) -> None:
         """Raise a doubt wherever the wheel may be built from other trees than the reference's."""
         cloned = as_cloned(self.origins.remotes.objects, self._reference)
-        self._fit.check_commit(self._reference, cloned, self.project.folders, self.findings)
+        version = self._project(cloned).version
+        self._fit.check_commit(self._reference, cloned, version, self.findings)
         settings = self._recipe.release.sources[self.name].deps
         for dep, pin in self._reference.deps.items():
-            ours = self.ours.deps.get(dep)
+            case = f"{self.name}/{dep}@{pin.commit[:8]}"
             if dep in branches:
                 cause = f"follows the branch {pin.ref}"
             elif pin.ref and dep in settings and settings[dep].url:
                 cause = f"has its tag {pin.ref} from another repository than CMake names"
-            elif pin.declared and not (ours and ours.declared == pin.declared):
-                cause = f"is declared as '{pin.declared}'"
+                case = f"{self.name}/{dep}"
+            elif pin.declared:
+                cause = f"is declared as '{pin.declared}', and only the release gives its commit"
             else:
                 continue
             detail = f"{dep} {cause}, so the wheel may not be built with {pin.commit[:12]}"
-            self.findings.doubt(
-                Doubt("wheel-dependency", f"{self.name}/{dep}"), self.subject, detail
-            )
+            self.findings.doubt(Doubt("wheel-dependency", case), self.subject, detail)
 
     def _conflict(self) -> str:
         """Raise if the wheel does not fit the image. In a trial, return the reason."""
-        toolchain, to_build = self.python.for_build(self.name), self._build_requires(self._tree)
+        toolchain, to_build = (
+            self.python.for_build(self.name),
+            [*self._project(self._tree).build_requires],
+        )
         if not (conflicts := [*dict.fromkeys(self._fit.conflicts(toolchain, to_build))]):
             self._fit.check_torch(toolchain, to_build, self.findings)
             return ""
@@ -206,10 +208,18 @@ class Offer:
         if variables := dict(release.toolchain.env.items() - (usual | self.settings.env).items()):
             return f"'toolchain.env' sets {some(sorted(variables))}, and 'reuse.env' does not"
         patches = release.python.patches if release.python else {}
-        if patched := sorted(patches.keys() & self.python.for_build(self.name)):
+        toolchain = self.python.for_build(self.name)
+        if patched := sorted(patches.keys() & toolchain):
             return f"'python.patches' changes {some(patched)}, which the build uses"
+        if own := [name for name, pin in toolchain.items() if pin.origin]:
+            return f"the build uses your own wheel of {some(own)}"
+        for need in filter(self._indexes.target.needs, self._project(self._tree).build_requires):
+            if (pin := toolchain.get(need.name)) and not need.allows(pin.version):
+                return (
+                    f"the wheel was built with {need.requirement}, and the lock has {pin.version}"
+                )
         theirs, ours = (
-            {str(need.requirement) for need in self._build_requires(tree)}
+            {str(need.requirement) for need in self._project(tree).build_requires}
             for tree in (self._tree, self.project.native)
         )
         return (

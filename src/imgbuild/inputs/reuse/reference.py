@@ -128,7 +128,7 @@ def _targets_only(recipe: Recipe, patches: tuple[Patch, ...], ours: SourcePin) -
 def _as_declared(settings: Dep, name: str, ours: SourcePin) -> Dep:
     """Return a dependency's settings without our patches, and without a commit of our choice.
 
-    A commit stays if only the release can say which one the declaration stands for.
+    A commit stays if only the release says which one the declaration means, which is a doubt.
     """
     plain = {"patches": (), "override": False, "optional": True}
     if name in ours.deps and ours.deps[name].declared:

@@ -39,7 +39,12 @@ def pin_published(
     if wheel:
         return pin_wheel(direct, wheel, indexes.target, locked, where)
     version = next((one.version for one in requirement.specifier), None)
-    version = version or _version_of_tag(built_from, where)
+    if not (version := version or version_of_tag(built_from)):
+        raise BadInput(
+            f"{where}: '{built_from}' names no version, so the wheel to reuse is not known",
+            "Name the release that this tree is based on, as in 'reuse: {built_from: v1.2.3}', "
+            "or give 'reuse.wheel'.",
+        )
     is_kept = locked and not locked.origin and Version(locked.version) == Version(version)
     if not (locked and is_kept and indexes.target.rank(locked.file) is not None):
         return _from_index(package, version, indexes, where)
@@ -73,15 +78,11 @@ def pin_assembler(
     return {one.name: _from_index(one.name, versions[one.name], indexes, where) for one in wanted}
 
 
-def _version_of_tag(tag: str, where: str) -> str:
+def version_of_tag(tag: str) -> str | None:
     try:
         return str(Version(tag.removeprefix("refs/tags/")))
     except InvalidVersion:
-        raise BadInput(
-            f"{where}: '{tag}' names no version, so the wheel to reuse is not known",
-            "Name the release that this tree is based on, as in 'reuse: {built_from: v1.2.3}', "
-            "or give 'reuse.wheel'.",
-        ) from None
+        return None
 
 
 def _from_index(name: str, version: str, indexes: Indexes, where: str) -> FilePin:

@@ -13,7 +13,7 @@ from support.workspace import PROJECT
 sys.path.append(str(PROJECT / "build/lib/compiler"))
 from imgbuild_compiler.choice import Published, choose
 from imgbuild_compiler.state import State
-from imgbuild_compiler.survey import Survey
+from imgbuild_compiler.survey import survey_build
 
 pytestmark = pytest.mark.programs("g++", "ccache")
 
@@ -81,15 +81,15 @@ def start_afresh(stage, files):
 
 
 def survey(stage, files, own_texts=""):
-    def prepare(environment):
-        state = State.create(environment)
-        state.steps.mkdir()
-        for file in (state.left_out, state.targets, state.own_texts):
-            file.write_text(own_texts)
+    state = State(stage.root / "tmp/imgbuild-compilers")
+    shutil.rmtree(state.folder, ignore_errors=True)
+    State.create({"TMPDIR": str(stage.root / "tmp")}).own_texts.write_text(own_texts)
 
-    start_afresh(stage, files)
-    stage.run("bash -e build.sh", prepare=prepare)
-    return Survey(State(stage.root / "tmp/imgbuild-compilers"), stage.root / "out")
+    def build():
+        start_afresh(stage, files)
+        return stage.run("bash -e build.sh", keep_state=True)
+
+    return survey_build(state, stage.root / "out", build)
 
 
 def choice(ours, reference, needs=None, native_units=0):
@@ -177,7 +177,7 @@ def test_a_library_that_is_given_our_version_is_compiled(stage):
 
 
 def test_temporary_folders_do_not_count(stage):
-    files = FILES | {"build.sh": 'cd "$(mktemp -d)" && cp -r "$OLDPWD"/* .\n' + BUILD}
+    files = FILES | {"build.sh": 'cd "$(mktemp -d)" && cp -a "$OLDPWD"/* .\n' + BUILD}
     assert compiled(survey(stage, files), survey(stage, files).libraries()) == ""
 
 
@@ -212,3 +212,60 @@ def test_a_cmake_project_is_followed_through_its_install(stage):
     files = FILES | {"CMakeLists.txt": cmake, "build.sh": script}
     reference = survey(stage, files).libraries()
     assert compiled(survey(stage, edited("a version script", files=files)), reference) == "a"
+
+
+LINK = 'gcc -shared a.o -o "$OUT/a.so"'
+USER = {"a.c": '#include "made.h"\nint a(void) { return MADE; }\n'}
+REGISTERS = "extern int n;\n__attribute__((constructor)) static void add(void) { n += %s; }\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        pytest.param(
+            f"gcc -c h.c && ar csrDT h.a h.o && gcc -c a.c && {LINK} h.a", {}, id="thin archive"
+        ),
+        pytest.param(
+            f'mkdir "a b" && gcc -c h.c a.c && ar rcs "a b/libh.a" h.o && {LINK} -L"a b" -lh',
+            {},
+            id="space",
+        ),
+        pytest.param(
+            f"f=$(gcc -c test.c 2>/dev/null && echo a.c || echo h.c); gcc -c $f -o a.o && {LINK}",
+            {"test.c": "int f(void) { return no_such_name; }"},
+            id="feature test",
+        ),
+        pytest.param(
+            f'gcc -c h.c && echo "#define MADE 1$(sum <h.o | cut -c-5)" >made.h; gcc -c a.c; {LINK}',
+            USER,
+            id="embedded object",
+        ),
+        pytest.param(
+            f"gcc -c h.c gen.c && gcc gen.o h.o -o gen && ./gen >made.h && gcc -c a.c && {LINK}",
+            USER
+            | {"gen.c": '#include <stdio.h>\nint n;\nint main() { printf("#define MADE %d", n); }'},
+            id="generator",
+        ),
+        pytest.param(
+            f"cp -p h.c tmpl_gemm_a.h && cp -p a.c tmpl_gemm_b.h && gcc -c both.c -o a.o && {LINK}",
+            {"both.c": '#include "tmpl_gemm_a.h"\n#include "tmpl_gemm_b.h"\n'},
+            id="names that look temporary",
+        ),
+    ],
+)
+def test_a_change_is_seen_however_it_reaches_the_library(stage, script, files):
+    files = {
+        "build.sh": f'mkdir -p "$OUT"\n{script}',
+        "a.c": "int a;",
+        "h.c": REGISTERS % 1,
+    } | files
+    reference = survey(stage, files).libraries()
+    assert compiled(survey(stage, files), reference) == ""
+    assert compiled(survey(stage, files | {"h.c": REGISTERS % 2}), reference) == "a"
+
+
+@pytest.mark.parametrize(
+    "use", ['nm -D "$OUT/a.so" >"$OUT/symbols"', 'LD_PRELOAD="$OUT/c.so" /bin/true']
+)
+def test_a_build_that_looks_into_a_library_compiles_everything(stage, use):
+    assert compiled(survey(stage, FILES | {"build.sh": BUILD + use}), None) == "abc"

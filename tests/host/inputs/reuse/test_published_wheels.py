@@ -216,6 +216,41 @@ def test_a_bump_moves_the_wheel_and_says_what_is_reused(ws, app, index):
     assert ws.lock()["sources"]["app"]["reuse"]["built_from"]["ref"] == "v1.1"
 
 
+def test_a_bump_does_not_take_a_named_wheel_along(ws, app):
+    app.release({"reuse": {"wheel": "app==1.0"}})
+    ws.run("lock", "r1")
+    for tag, evidence in (("v1.1", "that has the version 1.1"), ("nightly", "nothing ties it")):
+        app.change({"csrc/shared.h": f"// {tag}"})
+        app.git("tag", tag)
+        assert evidence in ws.run("bump", "r1", "app", tag, code=1).out
+
+
+def test_the_python_files_are_compared_in_any_layout(ws, app):
+    app.change({"app/__init__.py": None, "app/model.py": None, "python/app/model.py": "x = 0\n"})
+    app.git("tag", "--force", "v1.0")
+    app.release({"not_native": []})
+    assert "it differs in 1 file: app/model.py" in ws.check(code=1).about("app reuse")
+
+
+def test_a_build_package_of_the_releases_choice_compiles_everything(ws, app, index):
+    index.wheel("pybind11", "3.0")
+    app.change({"pyproject.toml": projects.requiring(to_build=["pybind11==2.0"])})
+    app.git("tag", "--force", "v1.0")
+    app.release(python={"overrides": ["pybind11==3.0"]})
+    assert "was built with pybind11==2.0, and the lock has 3.0" in ws.check().about("app reuse")
+    name, content = wheel("pybind11", "2.0+mine")
+    ws.write(f"versions/{name}", content)
+    app.release(python={"build_packages": [name]})
+    assert origins(ws) == {"source"}
+
+
+def test_a_dependency_whose_commit_only_the_release_gives_is_a_doubt(ws, app):
+    app.change({"CMakeLists.txt": "FetchContent_Declare(lib URL http://127.0.0.1:1/lib.tar.gz)"})
+    app.git("tag", "--force", "v1.0")
+    app.release(source={"deps": {"lib": {"url": app.lib.url, "commit": app.lib.head}}})
+    assert f"add 'app/lib@{app.lib.head[:8]}' to" in ws.check(code=1).about("app reuse")
+
+
 def test_the_assembler_is_as_new_as_the_ptx(ws, app, index):
     for version in ("13.0.88", "13.2.86"):
         index.add(wheel("nvidia-cuda-nvcc", version, requires=["nvidia-nvvm"]))
