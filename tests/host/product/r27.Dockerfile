@@ -136,6 +136,20 @@ RUN --network=none \
 FROM scratch AS vllm.dep.deepgemm
 COPY --from=vllm.dep.deepgemm.make /out/ /
 
+FROM fetch.tools AS vllm.dep.deepselect.clone
+RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
+    --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
+    bash /imgbuild/clone.sh https://example.invalid/deepselect \
+        3727bbde9cff6a2efc1c1829da978159a91b2445 4bc733eb1597e538afa1fa8762d41f8dd8d890a5 '' ''
+
+FROM vllm.dep.deepselect.clone AS vllm.dep.deepselect.make
+RUN --network=none \
+    --mount=source=fetch/lib/tree.sh,target=/imgbuild/tree.sh \
+    --mount=source=inputs/vllm.dep.deepselect,target=/changes \
+    bash /imgbuild/tree.sh 461e7220af878e2f9259270b2bca733c5787dacc
+FROM scratch AS vllm.dep.deepselect
+COPY --from=vllm.dep.deepselect.make /out/ /
+
 FROM fetch.tools AS vllm.dep.flashkda.clone
 RUN --mount=type=secret,id=ca --mount=type=secret,id=gitconfig \
     --mount=source=fetch/lib/clone.sh,target=/imgbuild/clone.sh \
@@ -386,13 +400,13 @@ ENV CMAKE_BUILD_TYPE="Release"
 ENV NVCC_THREADS="1"
 ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
 ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_DEEPSELECT=/deps/deepselect -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
 ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
 ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
 ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
-ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
@@ -417,6 +431,7 @@ RUN --network=none \
     --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
+    --mount=from=vllm.dep.deepselect,target=/in/deps/deepselect \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
     --mount=from=vllm.dep.flashmla,target=/in/deps/flashmla \
     --mount=from=vllm.dep.fmha-sm100,target=/in/deps/fmha_sm100 \
@@ -439,13 +454,13 @@ ENV CMAKE_BUILD_TYPE="Release"
 ENV NVCC_THREADS="1"
 ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
 ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_DEEPSELECT=/deps/deepselect -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
 ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
 ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
 ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
-ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV IMGBUILD_RETARGET=1
 ENV TORCH_CUDA_ARCH_LIST=12.1a MAX_JOBS=16
@@ -470,6 +485,7 @@ RUN --network=none \
     --mount=source=build/lib/wheel/bytecode.py,target=/imgbuild/bytecode.py \
     --mount=from=vllm.dep.cutlass,target=/in/deps/cutlass \
     --mount=from=vllm.dep.deepgemm,target=/in/deps/deepgemm \
+    --mount=from=vllm.dep.deepselect,target=/in/deps/deepselect \
     --mount=from=vllm.dep.flashkda,target=/in/deps/flashkda \
     --mount=from=vllm.dep.flashmla,target=/in/deps/flashmla \
     --mount=from=vllm.dep.fmha-sm100,target=/in/deps/fmha_sm100 \
@@ -492,13 +508,13 @@ ENV CMAKE_BUILD_TYPE="Release"
 ENV NVCC_THREADS="1"
 ENV VLLM_CUTLASS_SRC_DIR="/deps/cutlass"
 ENV DEEPGEMM_SRC_DIR="/deps/deepgemm"
+ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_DEEPSELECT=/deps/deepselect -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV FLASH_KDA_SRC_DIR="/deps/flashkda"
 ENV FLASH_MLA_SRC_DIR="/deps/flashmla"
 ENV FMHA_SM100_SRC_DIR="/deps/fmha_sm100"
 ENV QUTLASS_SRC_DIR="/deps/qutlass"
 ENV TML_FA4_SRC_DIR="/deps/tml_fa4"
 ENV TRITON_KERNELS_SRC_DIR="/deps/triton_kernels/python/triton_kernels/triton_kernels"
-ENV CMAKE_ARGS="${CMAKE_ARGS} -DFETCHCONTENT_SOURCE_DIR_VLLM-FLASH-ATTN=/deps/vllm-flash-attn"
 ENV VLLM_VERSION_OVERRIDE="1.0"
 ENV TORCH_CUDA_ARCH_LIST="12.1a"
 RUN --network=none \
@@ -848,7 +864,7 @@ LABEL org.opencontainers.image.base.digest="sha256:a5b6256e470196fc1d5f8f62139d5
 LABEL org.opencontainers.image.revision="63a82f8d323e8538cbe6f88ae1812a1c01577a0f"
 LABEL org.opencontainers.image.source="https://github.com/voipmonitor/vllm"
 LABEL imgbuild.release="r27"
-LABEL imgbuild.lock="311a43012d89e0064a6ffa0dd3445cee46e0be5b26c007849121c62f8e426126"
+LABEL imgbuild.lock="e8eb08f1b7cd78b3aa37f56f2d3f67662075626f24bef18dfa0bb72f10bf51bd"
 LABEL imgbuild.jit.caches="~/.cache/b12x:~/.cache/flashinfer:~/.cache/torchinductor:~/.cache/vllm:~/.humming:~/.triton:~/.tilelang:~/.nv"
 
 LABEL imgbuild.settings="{\"build b12x not_native\":\"#609af2a1\",\"build b12x template\":\"#36419dd8\",\"build b12x version_env\":\"#a4a5fe52\",\"build b12x with\":\"#ba599261\",\"build b12x yields\":\"#ba599261\",\"build lmcache env BUILD_WITH_CUDA\":\"#6b86b273\",\"build lmcache env ENABLE_CXX11_ABI\":\"#6b86b273\",\"build lmcache env LMCACHE_CUDA_MAJOR\":\"#3fdba35f\",\"build lmcache not_native\":\"#45189466\",\"build lmcache outputs\":\"#266ae90f\",\"build lmcache run\":\"#82b33805\",\"build lmcache template\":\"#36419dd8\",\"build lmcache version_env\":\"#5f1d4a5a\",\"build lmcache with\":\"#ba599261\",\"build lmcache yields\":\"#ba599261\",\"build vllm env CMAKE_BUILD_TYPE\":\"#e020e3c6\",\"build vllm env NVCC_THREADS\":\"#6b86b273\",\"build vllm env VLLM_TARGET_DEVICE\":\"#e636c973\",\"build vllm expect_extensions\":\"#b5bea41b\",\"build vllm not_native\":\"#1487f59c\",\"build vllm outputs\":\"#10c6cad0\",\"build vllm packages\":\"#961f918f\",\"build vllm template\":\"#36419dd8\",\"build vllm version_env\":\"#26f37e0e\",\"build vllm with\":\"#ec8207a3\",\"build vllm yields\":\"#ba599261\",\"cmd\":\"#2d4e4fd3\",\"entrypoint\":\"#4f53cda1\",\"env CUDA_CACHE_MAXSIZE\":\"#6c1ca400\",\"env CUDA_HOME\":\"#abeea6b3\",\"env MAX_JOBS\":\"#d4735e3a\",\"env TORCHINDUCTOR_CACHE_DIR\":\"#a4306817\",\"env TORCH_CUDA_ARCH_LIST\":\"#7da1e441\",\"jit caches\":\"#c9188d1e\",\"jit inputs\":\"#5928484f\",\"jobs max\":\"#b17ef6d1\",\"toolchain env CUDA_HOME\":\"#abeea6b3\",\"toolchain headers\":\"#ad2fbbbe\",\"toolchain libraries\":\"#35c3f4b0\",\"toolchain retarget\":\"#b5bea41b\"}"

@@ -12,7 +12,7 @@ from imgbuild.inputs.patches.faults import faults
 from imgbuild.inputs.patches.series import apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import Patch, read_patch
-from imgbuild.recipe.workspace import Workspace
+from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
 from imgbuild.store.store import Store
 from support import published
 from support.marks import repetition
@@ -89,7 +89,7 @@ def test_sglang_has_its_fault_until_it_takes_the_fix(ws):
 def fork(ws, repo):
     """Writes a release of vLLM with the built-in patches of a revision, and one line reworded."""
 
-    def release(line=CHOICE, *patches, version="0.28.0", revision=3, **keys):
+    def release(line=CHOICE, *patches, version="0.28.0", revision=LATEST_REVISION, **keys):
         files = dict(published.files_of(f"vllm-{version}", FILES))
         files[INDEXER] = files[INDEXER].replace(CHOICE, line)
         source = repo("vllm", files).pin() | dict.fromkeys(("ref", "build", "cmake", "deps"))
@@ -102,13 +102,13 @@ def fork(ws, repo):
     return release
 
 
-@pytest.mark.parametrize("revision", [1, 2, 3])
+@pytest.mark.parametrize("revision", [1, 2, LATEST_REVISION])
 def test_a_fork_that_rewords_the_line_at_fault_is_refused(ws, fork, revision):
     fork(REWORDED, revision=revision)
     said = ws.check(code=1).about("vllm patch topk-fallback")
     assert "seems to have its fault: persistent top-k" in said and REWORDED in said
     assert "{drop: topk-fallback}" in said
-    assert ("imgbuild lock r1 --update built-in" in said) == (revision < 3)
+    assert ("imgbuild lock r1 --update built-in" in said) == (revision < LATEST_REVISION)
 
 
 @pytest.mark.parametrize("revision", [1, 2, 3])

@@ -57,7 +57,10 @@ def test_a_lock_of_the_first_release_stands_until_it_is_moved_on(ws, locked_by_t
     assert ws.lock()["python"]["packages"]["nvidia-cublas"]["version"] == "13.1.1.3"
     assert not retargets() and "fa3-only-on-hopper" not in states(ws)
 
-    assert "built-in revision: 1 -> 3" in ws.run("lock", "r1", "--update", "built-in").out
+    assert (
+        f"built-in revision: 1 -> {LATEST_REVISION}"
+        in ws.run("lock", "r1", "--update", "built-in").out
+    )
     assert (rdma(), states(ws)["b12x-sparse-mla"]) == (False, "applied")
     assert retargets() and states(ws)["fa3-only-on-hopper"] == "applied"
     # It is newer than r27's `as_of`.
@@ -118,6 +121,6 @@ def test_the_built_in_settings_change_only_with_a_new_revision():
     paths.remove(faults.FILE)  # It holds for every revision.
     settings = repr([yaml.load(path.read_text(), yaml.BaseLoader) for path in paths])
     assert (LATEST_REVISION, hashlib.sha256(settings.encode()).hexdigest()[:12]) == (
-        3,
-        "4d199cda99a7",
+        4,
+        "383311d59f46",
     )

@@ -236,7 +236,7 @@ REGISTERS = "extern int n;\n__attribute__((constructor)) static void add(void) {
             id="feature test",
         ),
         pytest.param(
-            f'gcc -c h.c && echo "#define MADE 1$(sum <h.o | cut -c-5)" >made.h; gcc -c a.c; {LINK}',
+            f'gcc -c h.c && echo "#define MADE 1$(sum <h.o|cut -c-5)" >made.h; gcc -c a.c; {LINK}',
             USER,
             id="embedded object",
         ),
