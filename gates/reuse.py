@@ -24,8 +24,7 @@ def check(image: Image) -> str:
         others = (path for path in origins["reused"] if not path.endswith(allowed))
         problems += [f"{path} is from {file}, and the lock has it compiled" for path in others]
         lines.append(f"from {file}: {_names(origins['reused']) or 'nothing'}")
-        compiled = _names(origins["compiled"]) or ("nothing" if origins["reused"] else "everything")
-        lines.append(f"compiled: {compiled}")
+        lines.append(f"compiled: {_names(origins['compiled']) or 'nothing'}")
     fail_on(problems)
     return "\n".join(lines)
 

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 import wheels
 from assemble import Assembler
 from imgbuild_compiler.stubs import marks_in
-from imgbuild_compiler.survey import changed_files, installed_files
+from imgbuild_compiler.survey import changed_files, installed_files, is_binary
 
 from imgbuild.cuda.arch import Arch
 
@@ -41,11 +41,9 @@ def take(source: str) -> None:
     _update_records(libraries)
 
     _remove_stubs()
-    origins = {
-        "wheel": wheel.parent.name,
-        "reused": choice["reused"],
-        "compiled": choice["compiled"],
-    }
+    binaries = {name for name, path in installed_files(wheels.OUT) if is_binary(path.read_bytes())}
+    compiled = sorted(binaries.difference(choice["reused"]))
+    origins = {"wheel": wheel.parent.name, "reused": choice["reused"], "compiled": compiled}
     record = wheels.OUT / "etc/imgbuild/reused" / f"{source}.json"
     record.parent.mkdir(parents=True, exist_ok=True)
     record.write_text(json.dumps(origins, sort_keys=True, indent=0))

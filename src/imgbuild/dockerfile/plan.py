@@ -12,7 +12,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile.inputs import Clone, Files, TreeInput
 from imgbuild.dockerfile.labels import labels
 from imgbuild.dockerfile.source_build import Layer, SourceBuild, source_build
-from imgbuild.dockerfile.wheel_layers import group_wheels, shared_wheels
+from imgbuild.dockerfile.wheel_layers import set_apart, shared_wheels
 from imgbuild.inputs.layout import Layout
 from imgbuild.inputs.resolver import Resolved
 from imgbuild.recipe.load import Recipe
@@ -353,20 +353,20 @@ class Plan:
 
     @cached_property
     def wheels_set_apart(self) -> list[str]:
-        """NAME[,NAME...] for each layer of wheels but the last, which has the rest."""
+        """The layers of the wheels that are installed for the image alone, but for the last."""
         pins = in_group(self.lock.wheels, "run")
         rest = {n: pin for n, pin in pins.items() if not (pin.is_sdist or n in self._shared_wheels)}
-        return group_wheels(rest)[:-1]
+        return set_apart(rest)
 
     @cached_property
     def shared_set_apart(self) -> list[str]:
         """The same for the wheels that the image and the toolchain share."""
-        return group_wheels(self._shared_wheels)[:-1]
+        return set_apart(self._shared_wheels)
 
     @property
     def wheel_layers(self) -> list[Layer]:
-        def of(stage: str, set_apart: list[str], last: str) -> list[Layer]:
-            folders = [f"/layers/{number}" for number, _ in enumerate(set_apart, 1)]
+        def of(stage: str, groups: list[str], last: str) -> list[Layer]:
+            folders = [f"/layers/{number}" for number, _ in enumerate(groups, 1)]
             return [Layer(stage, folder) for folder in (*folders, last)]
 
         shared = (

@@ -30,16 +30,21 @@ def shared_wheels(lock: Lock) -> dict[str, FilePin]:
     }
 
 
-def group_wheels(pins: Mapping[str, FilePin]) -> list[str]:
-    """Return NAME[,NAME...] for each layer: each large wheel alone, and then the rest.
+def set_apart(pins: Mapping[str, FilePin]) -> list[str]:
+    """Return NAME[,NAME...] for each layer of some wheels but the last, which has the rest."""
+    groups = group_wheels({name: pin.size for name, pin in pins.items()})
+    return [",".join(group) for group in groups[:-1]]
+
+
+def group_wheels(sizes: Mapping[str, int]) -> list[tuple[str, ...]]:
+    """Return the names in each layer: each large wheel alone, then the rest, which change more.
 
     A wheel's layer follows from its own name and size. So adding, removing or updating one moves no
     other, unless that takes a shared layer across its limit.
     """
-    sizes = {name: pin.size for name, pin in pins.items()}
     large = sorted(name for name, size in sizes.items() if size >= OWN_LAYER_FROM)
     rest = {name: size for name, size in sizes.items() if size < OWN_LAYER_FROM}
-    return large + [",".join(group) for group in _halve(rest, bit=0)]
+    return [(name,) for name in large] + _halve(rest, bit=0)
 
 
 def _halve(sizes: Mapping[str, int], bit: int) -> list[tuple[str, ...]]:

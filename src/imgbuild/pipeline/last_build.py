@@ -83,4 +83,6 @@ def announce(rendering: Rendering, last: LastBuild | None, to_compile: Sequence[
         events.note(f"changed {change}")
     if len(changes) > _MAX_CHANGES_SHOWN:
         events.note(f"and {len(changes) - _MAX_CHANGES_SHOWN} more changes")
-    events.note(f"to compile: {', '.join(to_compile)}" if to_compile else "nothing to compile")
+    reusing = rendering.plan.lock.reuses
+    names = [f"{n} (only what its wheel cannot give)" if n in reusing else n for n in to_compile]
+    events.note(f"to compile: {', '.join(names)}" if names else "nothing to compile")

@@ -90,7 +90,7 @@ def test_a_build_that_needs_its_compiled_code_compiles_everything(ws, docker, ap
     check = "; assert __import__('ctypes').CDLL(f'{self.build_lib}/app/liba.so').answer()"
     app.change({"setup.py": reuse.SETUP.replace("check=True)", "check=True)" + check)})
     app.release(gates=ONLY_OURS)
-    assert origins(ws.build()) == "reused: nothing\ncompiled: everything"
+    assert origins(ws.build()) == "reused: nothing\ncompiled: liba.so, libb.so"
     assert answers(ws, docker) == "101 102"
 
 

@@ -11,7 +11,7 @@ import pytest
 from imgbuild.core import events
 from imgbuild.dockerfile.shares import divide
 from imgbuild.engine.client import Engine
-from support import engines, kernels
+from support import engines, kernels, projects, reuse
 from support.servers import daemon, free_port, tcp_bridge
 
 UNITS = 5
@@ -152,3 +152,14 @@ def test_a_worker_gets_as_many_units_as_it_has_jobs():
     times = {"app": {f"unit{number}": 1 for number in range(8)}}
     rows = divide(times, [1, 3])[0]["shares/app"].decode().splitlines()[1:]
     assert [row.split("\t")[1] for row in rows].count("1") == 6
+
+
+def test_a_worker_compiles_no_unit_of_a_reused_library(ws, docker, repo, index, other):
+    index.add(reuse.published())
+    app = reuse.project(ws, repo)
+    app.change({"csrc/a.cu": reuse.KERNEL % (f"// {uuid.uuid4()}", 5)})
+    app.release(gates=projects.NO_GATES)
+    ran = ws.build("--on", other.host)
+    assert ran.gates["reuse"]["detail"].endswith("libb.so\ncompiled: liba.so")
+    assert "app.share on" in ran.err and "warning" not in ran.err
+    assert list(kernels.units(ws, "app")) == ["csrc/a.cu"]

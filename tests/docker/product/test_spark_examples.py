@@ -99,7 +99,9 @@ def test_a_request_on_the_published_libraries(ws, docker, example, index, server
         "ref: v0.36.0": f"ref: v0.36.0\n    url: {vllm.url}",
         "https://openaipublic.blob.core.windows.net": server.url,
     }
-    example("reuse", urls, sources={"vllm": {"patches": None, "cmake": None, "deps": None}})
+    stand_in = {"patches": None, "cmake": None, "deps": None}
+    arch = {"args": {"contains": ["vllm/_C*.so"]}}
+    example("reuse", urls, sources={"vllm": stand_in}, gates={"arch": arch})
 
     gates = ws.build().gates
     assert gates["reuse"]["detail"].endswith(".whl: _C.abi3.so\ncompiled: nothing")

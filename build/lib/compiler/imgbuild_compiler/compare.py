@@ -93,11 +93,7 @@ def _depth(path: str) -> int:
 
 def _leave(choice: Choice, plain_files: dict[str, str]) -> None:
     """Write the choice for the compile. take.py reads it."""
-    notes = {
-        "reused": choice.reused,
-        "compiled": sorted(choice.compiled),
-        "plain_files": plain_files,
-    }
+    notes = {"reused": choice.reused, "plain_files": plain_files}
     _write("/made/choice/choice.json", json.dumps(notes, sort_keys=True))
     _write("/made/choice/not-needed", "\n".join(choice.not_needed))
 

@@ -36,8 +36,7 @@ class Survey:
             self.digests[name] = digest(content)
             if marks := marks_in(content):
                 self.marks[name] = marks
-            is_linked = content[:4] == b"\x7fELF" and content[16:18] in _PROGRAM_OR_LIBRARY
-            if is_linked and content[18:20] != _DEVICE_CODE:
+            if is_binary(content):
                 self.binaries.add(name)
 
     def closure(self, marks: Iterable[str]) -> set[str]:
@@ -113,6 +112,12 @@ def survey_build(state: State, out: Path, build: Callable[[], bool]) -> Survey |
             return survey
         append_line(state.real_units, "\n".join(loose))
     return None
+
+
+def is_binary(content: bytes) -> bool:
+    """Return whether a file is a program or a shared library, and not code for a GPU alone."""
+    is_linked = content[:4] == b"\x7fELF" and content[16:18] in _PROGRAM_OR_LIBRARY
+    return is_linked and content[18:20] != _DEVICE_CODE
 
 
 def installed_files(out: Path) -> Iterator[tuple[str, Path]]:
