@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile.inputs import Clone, Files, TreeInput
 from imgbuild.dockerfile.labels import labels
+from imgbuild.dockerfile.packages import Overlay, OwnToolchain, Sdist
 from imgbuild.dockerfile.source_build import Layer, SourceBuild, source_build
 from imgbuild.dockerfile.wheel_layers import set_apart, shared_wheels
 from imgbuild.inputs.layout import Layout
@@ -24,35 +24,6 @@ from imgbuild.recipe.stage_name import Part, StageName, slug
 _CUDA_FILES_FOR_A_DRY_RUN = 5
 # The files that affect the dynamic loader's cache: its own settings, and shared libraries.
 _LOADER_FILE = re.compile(r"^/etc/ld\.so\.c|/lib[^/]*\.so[\d.]*$")
-
-
-class Sdist(NamedTuple):
-    """A source distribution that is built."""
-
-    stage: StageName
-    is_zip: bool
-    groups: tuple[Group, ...]
-    changes: "Overlay | None" = None
-    """The files that its patches change, if any."""
-
-
-class OwnToolchain(NamedTuple):
-    """The toolchain of one build, which needs other Python packages than the rest."""
-
-    stage: str
-    wheels: Files
-    without: tuple[str, ...]
-
-
-class Overlay(NamedTuple):
-    """The changed files of one package: of an overlay's base, or with `python.patches`."""
-
-    stage: str
-    folder: str
-    """Empty for site-packages, or for the top of a source distribution."""
-    deleted: tuple[str, ...]
-    tree: str
-    """The git tree of the new and changed files."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import IO
 from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import NotFound
 from imgbuild.engine.image import Image
-from imgbuild.recipe.lock import IN_IMAGE, Lock, parse_lock
+from imgbuild.recipe.lock import IN_IMAGE, Lock
+from imgbuild.recipe.lock_reader import parse_lock
 
 # Docker puts these into every container; they are no part of its image.
 _ADDED_BY_DOCKER = re.compile(r"\.dockerenv|etc/(hostname|hosts|mtab|resolv\.conf)|dev/.*")

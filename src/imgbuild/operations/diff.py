@@ -22,7 +22,8 @@ from imgbuild.pipeline.last_build import last_identity
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.changes import Change, Facts, compare, compare_locks, lock_facts
 from imgbuild.recipe.load import load
-from imgbuild.recipe.lock import Lock, read_lock
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 

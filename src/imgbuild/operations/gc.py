@@ -23,7 +23,8 @@ from imgbuild.image import tags
 from imgbuild.inputs.git.working_tree import committed_files
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
-from imgbuild.recipe.lock import Lock, parse_lock, read_lock
+from imgbuild.recipe.lock import Lock
+from imgbuild.recipe.lock_reader import parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store import perishable
 from imgbuild.store.compiled import Entry, artifacts, compiler_caches, jit_caches

@@ -14,7 +14,8 @@ from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.gate import Gate
-from imgbuild.recipe.lock import Lock, in_group, read_lock
+from imgbuild.recipe.lock import Lock, in_group
+from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.release import Release

@@ -3,13 +3,11 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import PositiveInt, StringConstraints, ValidationError
+from pydantic import PositiveInt, StringConstraints
 
-from imgbuild.core import hashing, textfile
-from imgbuild.core.errors import BadInput
+from imgbuild.core import hashing
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.values import (
     CudaArch,
@@ -28,7 +26,6 @@ from imgbuild.recipe.values import (
 )
 
 FORMAT = 1
-MAX_BYTES = 16 << 20
 IN_IMAGE = "/etc/imgbuild/lock.json"
 CARGO = "cargo:"
 """The prefix that marks Rust's toolchain and crates among a source's downloads."""
@@ -395,29 +392,3 @@ def _indented(compact: str) -> str:
 def in_group(packages: dict[str, FilePin], group: Group) -> dict[str, FilePin]:
     """Return the packages of one group, sorted by name."""
     return {name: pin for name, pin in sorted(packages.items()) if group in pin.groups}
-
-
-def read_lock(path: Path) -> Lock | None:
-    """Return the lock in a file, or None if there is no such file."""
-    return parse_lock(textfile.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
-
-
-def parse_lock(content: bytes, name: str) -> Lock:
-    advice = "Restore it from version control, or delete it and run: imgbuild lock RELEASE"
-    try:
-        data = json.loads(textfile.decode(content, name))
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{name}:{error.lineno}: not valid JSON: {error.msg}", advice) from None
-    except (RecursionError, ValueError):
-        raise BadInput(f"{name} is not a valid lock file", advice) from None
-    lock_format = data.get("format") if isinstance(data, dict) else None
-    if isinstance(lock_format, int) and lock_format > FORMAT:
-        message = f"{name} has lock format {lock_format}, and this imgbuild reads up to {FORMAT}"
-        raise BadInput(message, "Upgrade imgbuild.")
-    try:
-        return Lock.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "the top"
-        message = f"{name} is not a valid lock file: at {place}: {problem['msg']}"
-        raise BadInput(message, advice) from None

@@ -16,7 +16,7 @@ from imgbuild.gating.flow import Request, gate_image
 from imgbuild.gating.suite import Suite
 from imgbuild.gating.verdicts import Verdicts
 from imgbuild.recipe.load import load
-from imgbuild.recipe.lock import read_lock
+from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 from support import cuda, engines, projects

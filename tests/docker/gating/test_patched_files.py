@@ -7,7 +7,7 @@ from gates.lib.probe import Image
 from imgbuild.cuda.arch import Arch
 from imgbuild.gating.patched import patched_files
 from imgbuild.recipe.load import load
-from imgbuild.recipe.lock import read_lock
+from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 from support import projects

@@ -8,7 +8,7 @@ import pytest
 from imgbuild.fleet import history
 from imgbuild.image import tags
 from imgbuild.image.receipt import Receipt
-from imgbuild.recipe.lock import parse_lock
+from imgbuild.recipe.lock_reader import parse_lock
 from imgbuild.store.store import Store
 from support.workspace import PROJECT
 

@@ -32,14 +32,7 @@ from imgbuild.inputs.reuse.reference import (
 )
 from imgbuild.inputs.reuse.wheel import pin_assembler, pin_published
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import (
-    GIT_CRATES,
-    LibraryOrigin,
-    PythonPins,
-    ReusePin,
-    SourcePin,
-    TreePin,
-)
+from imgbuild.recipe.lock import GIT_CRATES, LibraryOrigin, PythonPins, ReusePin, SourcePin, TreePin
 from imgbuild.recipe.reuse import Reuse
 
 

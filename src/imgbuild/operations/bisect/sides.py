@@ -15,7 +15,8 @@ from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, Trial, load
-from imgbuild.recipe.lock import Lock, MergePin, read_lock
+from imgbuild.recipe.lock import Lock, MergePin
+from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.variation import Data
 from imgbuild.recipe.wheel import direct_wheel

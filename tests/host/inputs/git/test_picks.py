@@ -7,7 +7,7 @@ import pytest
 from imgbuild.inputs.git import history
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.remotes import Remotes
-from imgbuild.recipe.lock import parse_lock
+from imgbuild.recipe.lock_reader import parse_lock
 from imgbuild.store.store import Store
 
 LINES = "".join(f"line {number}\n" for number in range(30))
