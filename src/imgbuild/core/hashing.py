@@ -2,6 +2,11 @@
 
 import hashlib
 import json
+import re
+
+
+def is_full_git_hash(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-fA-F]{40}", text))
 
 
 def sha256(data: bytes) -> str:

@@ -112,9 +112,9 @@ def _wheel_description(plan: Plan, build: SourceBuild) -> str:
     reuse, layout = build.pin.reuse, build.layout.reuse
     assert reuse and layout
     # With no dry run of the wheel's commit, ours must look for what only differs in our build.
-    version = build.native_version if build.hidden else build.version
     commit = COMMIT_PLACEHOLDER if build.hidden else build.pin.commit
-    own_texts = {version, commit[:7]} - {reuse.wheel.version, reuse.built_from.commit[:7], ""}
+    theirs = {reuse.wheel.version, reuse.built_from.commit[:7], ""}
+    own_texts = {build.native_version, commit[:7]} - theirs
     gpu = Arch.parse(plan.lock.cuda_arch)
     description = {
         "libraries": {path: library._asdict() for path, library in layout.libraries.items()},

@@ -133,6 +133,7 @@ def _build(
             env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '$CMAKE_ARGS')} {option}".strip()
     layout = layouts[name]
     version = (pin.package and pin.package.version) or ""
+    masked = version.replace(pin.commit[:8], COMMIT_PLACEHOLDER[:8])
     downloads = Files(stage.with_part(Part.DOWNLOADS), _by_stage_path(name, pin.placed))
     return SourceBuild(
         name=name,
@@ -145,7 +146,7 @@ def _build(
         version=version,
         folders=layout.folders if layout.parts else (),
         hidden=bool(layout.hidden),
-        native_version=version.replace(pin.commit[:8], COMMIT_PLACEHOLDER[:8]),
+        native_version=masked if layout.hidden else version,
         needs=tuple(
             layer
             for other in release.needed_by(name)

@@ -1,6 +1,5 @@
 """Moves one pin, and reports the consequences."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,6 +8,7 @@ from imgbuild.core import events
 from imgbuild.core.errors import BadInput, CheckFailed, Error, did_you_mean
 from imgbuild.core.files import write
 from imgbuild.core.findings import Finding
+from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.git.clone import clone
 from imgbuild.inputs.git.history import CommitRange, commit_range
@@ -108,8 +108,7 @@ def _with_release_text(task: Task, text: str) -> Task:
 
 def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
     """Return the release's text with a new commit. `tree` and `ref` move only if it gives them."""
-    is_full = re.fullmatch(r"[0-9a-fA-F]{40}", ref)
-    commit = ref.lower() if is_full else remotes.resolve(source.url, ref)
+    commit = ref.lower() if is_full_git_hash(ref) else remotes.resolve(source.url, ref)
     is_hash = commit.startswith(ref.lower())
     pin = clone(remotes, source.url, commit, None if is_hash else ref)
     values = {"commit": pin.commit, "tree": pin.tree if source.tree else None}

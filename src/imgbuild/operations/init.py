@@ -13,6 +13,7 @@ import imgbuild
 from imgbuild.core import events, textfile
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.core.files import write
+from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.inputs.apt.packages import Apt
@@ -69,7 +70,7 @@ def start_vllm(workspace: Workspace, name: str, tag: str, base: str | None) -> S
     if not re.fullmatch(r"\w[\w./+-]*", tag, re.ASCII):
         raise BadInput(f"'{tag}' is not a tag", "Give one such as v0.36.0.")
     pin = f"ref: {tag}"
-    if re.fullmatch(r"[0-9a-f]{40}", tag):
+    if is_full_git_hash(tag):
         pin = f"commit: {tag}"
     elif re.match(r"\d+\.\d+\.\d", tag):  # As the package index spells a version.
         pin = f"ref: v{tag}"

@@ -1,7 +1,6 @@
 """Checks that the commit pinned for an archive's tag is what the archive's URL_HASH stands for."""
 
 import hashlib
-import re
 import tarfile
 import zipfile
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.inputs.cmake.dependency import Archive
 from imgbuild.inputs.files.direct import DirectFiles
 from imgbuild.store.records import Memo
@@ -55,7 +55,7 @@ def _commit_of(direct: DirectFiles, archive: Archive) -> str:
             f"{algorithm.upper()} mismatch for {redact(archive.url)}: CMake expects {expected}, "
             f"and the server sent {actual}"
         )
-    if not re.fullmatch("[0-9a-f]{40}", comment := _comment(path)):
+    if not is_full_git_hash(comment := _comment(path).lower()):
         raise CheckFailed(f"{redact(archive.url)} does not say which commit it holds")
     return comment
 

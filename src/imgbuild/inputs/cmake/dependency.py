@@ -9,7 +9,7 @@ from imgbuild.core.display import redact
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.core.findings import Subject
-from imgbuild.core.hashing import digest
+from imgbuild.core.hashing import digest, is_full_git_hash
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.cmake.patch_script import NotUnderstood
 from imgbuild.inputs.cmake.patch_step import PatchStep
@@ -167,7 +167,7 @@ class DependencyResolver:
 
     def _by_cmake(self, url: str, tag: str) -> _Choice:
         """Return the commit that CMake's GIT_TAG stands for."""
-        if re.fullmatch(r"[0-9a-fA-F]{40}", tag):
+        if is_full_git_hash(tag):
             return _Choice(tag.lower())
         return _Choice(self.pinning.commit_of(url, tag), tag)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from imgbuild.core.errors import CheckFailed
+from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.inputs.cmake.reader.assumptions import assumptions
 from imgbuild.inputs.cmake.reader.declaration import DECISIVE, FROM_WHERE, Declared
 from imgbuild.inputs.cmake.reader.reading import Reading
@@ -85,7 +86,7 @@ def _expected(dep: Declared, settings: Dep) -> Iterator[tuple[str, str]]:
     words = dict.fromkeys(DECISIVE, "") | dict(dep.decisive)
     url = words["GIT_REPOSITORY"]
     # A commit is the same in any repository, and CMake rewrites a relative URL.
-    if url.startswith(".") or re.fullmatch("[0-9a-fA-F]{40}", if_set(words["GIT_TAG"]) or ""):
+    if url.startswith(".") or is_full_git_hash(if_set(words["GIT_TAG"]) or ""):
         del words["GIT_REPOSITORY"]
     for keyword, value in words.items():
         if not (settings.override and (dep.unclear or keyword in FROM_WHERE)):

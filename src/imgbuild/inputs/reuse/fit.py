@@ -35,7 +35,7 @@ class Fit:
     contents: Contents
 
     @property
-    def _gpu(self) -> Arch:
+    def gpu(self) -> Arch:
         return Arch.parse(self.release.cuda_arch)
 
     def check_commit(
@@ -106,19 +106,19 @@ class Fit:
         if locked and (others := needed - locked):
             yield f"it is for CUDA {min(others)}, and the lock has {min(locked)}"
         with_cuda = [binary for binary in self._binaries if binary.units]
-        if with_cuda and not any(binary.runs_on(self._gpu) for binary in with_cuda):
+        if with_cuda and not any(binary.runs_on(self.gpu) for binary in with_cuda):
             targets = sorted({t for one in with_cuda for unit in one.units for t in unit.targets()})
-            yield f"it has no code for {self._gpu}, only {some(targets, 6)}"
+            yield f"it has no code for {self.gpu}, only {some(targets, 6)}"
 
     def obstacles(self) -> dict[str, str]:
         """Return why each of some libraries cannot be used on this GPU."""
-        refused = [*refused_in_wheel(self._gpu, self._binaries)]
+        refused = [*refused_in_wheel(self.gpu, self._binaries)]
         obstacles = {}
         for binary in self._binaries:
-            if binary.units and not binary.runs_on(self._gpu):
-                obstacles[binary.path] = f"the wheel's copy has no code for {self._gpu}"
+            if binary.units and not binary.runs_on(self.gpu):
+                obstacles[binary.path] = f"the wheel's copy has no code for {self.gpu}"
             elif any(problem.startswith(f"{binary.path}: ") for problem in refused):
-                obstacles[binary.path] = f"the wheel's copy lacks some kernels for {self._gpu}"
+                obstacles[binary.path] = f"the wheel's copy lacks some kernels for {self.gpu}"
             elif 0 < self.ptx_version(binary.path) < FIRST_PTX:
                 obstacles[binary.path] = "the wheel's PTX is from before CUDA 13"
         return obstacles
@@ -126,7 +126,7 @@ class Fit:
     def ptx_version(self, library: str) -> int:
         """Return the newest version of the PTX that must be assembled, or 0 if none must."""
         units = self.contents.libraries[library].units if self.release.toolchain.retarget else ()
-        return max((u.ptx_version for u in units if u.fit(self._gpu) == "ptx_only"), default=0)
+        return max((u.ptx_version for u in units if u.fit(self.gpu) == "ptx_only"), default=0)
 
     def _differing_files(self, tree: Tree) -> list[str]:
         """Return the wheel's files that the tree has with other content, in whichever folder."""

@@ -10,7 +10,6 @@ from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.cuda.arch import Arch
 from imgbuild.inputs.cmake.predictions import predictions
 from imgbuild.inputs.files.direct import DirectFiles
 from imgbuild.inputs.git.clone import as_cloned
@@ -19,6 +18,7 @@ from imgbuild.inputs.layout import Layout, PublishedLibrary, Reference, ReuseLay
 from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.python.metadata import extra_projects, project_reader
 from imgbuild.inputs.python.project.reader import Project, read_project
+from imgbuild.inputs.python.project.requirement import Requirement
 from imgbuild.inputs.python.projects import SourceProject, hidden_in, uses_file_list
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.inputs.reuse.contents import read_contents
@@ -103,12 +103,11 @@ class Offer:
 
     def layout(self) -> ReuseLayout:
         """Return what the dry run is told of the wheel, and the reference if it needs one."""
-        gpu = Arch.parse(self._recipe.release.cuda_arch)
         libraries = self._fit.contents.libraries
         described = {
             path: PublishedLibrary(
                 obstacle=self._obstacles.get(path, ""),
-                native_units=sum(unit.fit(gpu) == "native" for unit in library.units),
+                native_units=sum(unit.fit(self._fit.gpu) == "native" for unit in library.units),
                 needs=[other for other in libraries if libraries[other].soname in library.needed],
                 digest=library.sha1,
             )
@@ -137,9 +136,14 @@ class Offer:
     def _where(self) -> str:
         return self.origins.recipe.where("sources", self.name, "build", "reuse")
 
-    @property
+    @cached_property
     def _tree(self) -> Tree:
         return Tree.load(self.origins.remotes.objects, self._reference.result)
+
+    @cached_property
+    def _build_requires(self) -> list[Requirement]:
+        """What the reference needs for its build."""
+        return [*self._project(self._tree).build_requires]
 
     def _project(self, tree: Tree) -> Project:
         reader = project_reader(tree, self._recipe.release.builds[self.name])
@@ -180,10 +184,7 @@ class Offer:
 
     def _conflict(self) -> str:
         """Raise if the wheel does not fit the image. In a trial, return the reason."""
-        toolchain, to_build = (
-            self.python.for_build(self.name),
-            [*self._project(self._tree).build_requires],
-        )
+        toolchain, to_build = self.python.for_build(self.name), self._build_requires
         if not (conflicts := [*dict.fromkeys(self._fit.conflicts(toolchain, to_build))]):
             self._fit.check_torch(toolchain, to_build, self.findings)
             return ""
@@ -206,14 +207,14 @@ class Offer:
             return f"'python.patches' changes {some(patched)}, which the build uses"
         if own := [name for name, pin in toolchain.items() if pin.origin]:
             return f"the build uses your own wheel of {some(own)}"
-        for need in filter(self._indexes.target.needs, self._project(self._tree).build_requires):
+        for need in filter(self._indexes.target.needs, self._build_requires):
             if (pin := toolchain.get(need.name)) and not need.allows(pin.version):
                 return (
                     f"the wheel was built with {need.requirement}, and the lock has {pin.version}"
                 )
         theirs, ours = (
-            {str(need.requirement) for need in self._project(tree).build_requires}
-            for tree in (self._tree, self.project.native)
+            {str(need.requirement) for need in needs}
+            for needs in (self._build_requires, self._project(self.project.native).build_requires)
         )
         return (
             f"the build requirements differ in {some(sorted(ours ^ theirs))}"

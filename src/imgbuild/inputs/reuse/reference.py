@@ -1,10 +1,10 @@
 """The reference: a source as its published wheel was built, with nothing that the release adds."""
 
-import re
 from dataclasses import replace
 
 from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.core.findings import Findings, Subject
+from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.sources.trees import SourceResolver
@@ -15,8 +15,6 @@ from imgbuild.recipe.lock import ReferencePin, SourcePin
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.reuse import Reuse
 from imgbuild.recipe.source import Build, Dep, Source
-
-_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def shipped_variables(recipe: Recipe, *mappings: Node) -> dict[str, str]:
@@ -49,7 +47,7 @@ def reference_recipe(recipe: Recipe, name: str, reuse: Reuse, ours: SourcePin) -
     env = shipped_variables(recipe, mapping_at(defaults, "env"), written) | reuse.env
     ours_alone = ("needs", "downloads", "rust", "run", "not_native", "outputs", "reuse")
     plain = {key: Build.model_fields[key].default for key in ours_alone}
-    is_commit = _COMMIT.fullmatch(built_from)
+    is_commit = is_full_git_hash(built_from)
     reference = Source(
         url=reuse.url or owner.url,
         commit=built_from if is_commit else None,
