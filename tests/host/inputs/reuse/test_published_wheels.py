@@ -188,6 +188,19 @@ def test_a_damaged_wheel_is_refused(ws, app, index, damage):
     assert expected in ws.check(code=1).about("app reuse")
 
 
+@pytest.mark.parametrize(
+    ("build", "need"),
+    [
+        ({"yields": "files"}, "the builder 'wheel'"),
+        ({"with": "commands", "run": ["true"]}, "the builder 'wheel'"),
+        ({"dry_run": False}, "the dry run"),
+    ],
+)
+def test_a_build_that_cannot_reuse_is_refused(ws, app, build, need):
+    app.release(build)
+    assert f"'reuse' needs {need}" in ws.run("check", "r1", code=2).text
+
+
 def test_a_ref_that_names_no_published_version_is_explained(ws, app):
     app.release(source={"ref": "main"})
     assert "'reuse: {built_from: v1.2.3}'" in ws.check(code=2).about("app reuse")
