@@ -7,10 +7,13 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WAKE_UP = signal.SIGURG  # Nothing else uses it, and without a handler it does nothing.
 
 
 class _ThreadState(threading.local):
@@ -26,6 +29,7 @@ _is_stopping = False  # Not an Event, since a signal handler must not wait for a
 
 def handle_signals() -> None:
     """Install the signal handlers. A signal that is ignored, as under nohup, stays ignored."""
+    _wake_main_thread_after_signals()
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _on_signal)
@@ -63,6 +67,35 @@ def cancel_thread(thread: threading.Thread) -> None:
 def cancel_all_threads() -> None:
     global _is_stopping
     _is_stopping = True
+
+
+@cache
+def _wake_main_thread_after_signals() -> None:
+    """Start a thread that makes sure that each signal's handler runs.
+
+    Python runs handlers only in the main thread. That thread sleeps through a signal that the
+    kernel gives to another, or that comes just before it starts to wait for a lock or a process.
+    """
+    main_thread = threading.get_ident()
+    is_awake = False
+
+    def on_wake_up(_number: int, _frame: object) -> None:
+        nonlocal is_awake
+        is_awake = True
+
+    def watch() -> None:
+        nonlocal is_awake
+        while True:
+            is_awake = os.read(reader, 1)[0] not in _SIGNALS
+            while not is_awake:
+                signal.pthread_kill(main_thread, _WAKE_UP)
+                time.sleep(0.05)
+
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(_WAKE_UP, on_wake_up)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_signal(_number: int, _frame: object) -> None:

@@ -76,6 +76,15 @@ def test_a_thread_loses_its_work_and_still_cleans_up():
     assert printed_by(body) == ["cleaned", "interrupted"]
 
 
+@pytest.mark.parametrize("wait", ["threading.Event().wait()", "os.read(os.pipe()[0], 1)"])
+def test_a_signal_that_another_thread_receives_ends_the_main_threads_wait(wait):
+    body = f"""
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()
+        {wait}
+        """
+    assert printed_by(body) == ["interrupted"]
+
+
 def test_a_listener_that_raises_stops_neither_the_work_nor_other_listeners():
     def closed_terminal(_):
         raise OSError("Input/output error")
