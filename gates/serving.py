@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
-from gates.lib import probe, readings
+from gates.lib import host, readings
 from gates.lib.chat import Reply, Server, excerpt, serving
 from gates.lib.output import MAX_SEARCHED, run_logged
-from gates.lib.probe import Failed, Image, fail_on, measure, measure_in, shell
+from gates.lib.probe import Image, fail_on, measure, measure_in, shell
+from imgbuild.gating.messages import EvaluationRequest
 
 COLLAPSE = re.compile(r"(\S.{0,19}?)(?:\s*\1){15,}", re.DOTALL)
 RULE = re.compile(r"[-=_*#|:─]+")  # A table or heading repeats these on purpose.
@@ -29,7 +30,6 @@ def check(
     log_lacks: list[str] = [],
     evaluation: str = "",
     score: str = "",
-    at_least: float | None = None,
     numbers: dict[str, str] = {},
     answer_in_reasoning: bool = False,
 ) -> str:
@@ -56,14 +56,11 @@ def check(
         count = len(answers)
         summary = f"{model}: {count} of {count} right, alone and {concurrency} at once"
         if evaluation:
-            output = _evaluate(server, model, evaluation)
+            output = _evaluate(server, model, evaluation, on_host=image.on_host)
             patterns = numbers | ({"score": score} if score else {})
             measure_in(output, patterns)
-            is_wanted = not numbers or at_least is not None or "score" in image.limited
-            if is_wanted and "score" not in patterns:
+            if (not numbers or "score" in image.limited) and "score" not in patterns:
                 measure("score", readings.final_score(output))
-            if "score" in probe.scores:
-                summary += f"; scored {_score_of_at_least(at_least):g}"
         if log_has or log_lacks:
             fail_on(_log_problems(server.output(), log_has, log_lacks))
     return summary
@@ -98,23 +95,13 @@ def _log_problems(log: str, required: list[str], forbidden: list[str]) -> Iterat
             yield f"the server's log says: {excerpt(line)}"
 
 
-def _evaluate(server: Server, model: str, command: str) -> str:
-    env = {**os.environ, "OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_MODEL": model}
-    env |= {"OPENAI_API_KEY": server.key} if server.key else {}
-    status, output = run_logged(shell(command), MAX_SEARCHED, with_errors=False, env=env)
+def _evaluate(server: Server, model: str, command: str, *, on_host: bool) -> str:
+    request = EvaluationRequest(model, server.key)
+    if on_host:
+        status, output = host.evaluate(request)
+    else:
+        env = {**os.environ, **request.variables(server.url)}
+        status, output = run_logged(shell(command), MAX_SEARCHED, with_errors=False, env=env)
     if status:
         raise RuntimeError(f"the evaluation exited with status {status}, and gave no score")
     return re.sub(r"\r\n?", "\n", output.whole())  # Each state of a progress bar is a line.
-
-
-def _score_of_at_least(needed: float | None) -> float:
-    score = probe.scores["score"]
-    lowest, _ = probe.ranges.get("score", (score, score))
-    if needed is not None and score < needed:
-        raise Failed(f"the evaluation scored {score:g}, and {needed:g} is needed")
-    if needed is not None and lowest < needed:
-        raise RuntimeError(
-            f"the score could be {score:g} or {lowest:g}, and {needed:g} is needed. "
-            "Give 'score' a pattern that matches only the one that counts"
-        )
-    return score

@@ -16,6 +16,7 @@ from support.apt import Archive
 from support.git import GitServer, Repo
 from support.index import Index, real_tools
 from support.installed import install
+from support.operator import Operator
 from support.registry import registry as start_registry
 from support.servers import FileServer, daemon, free_port
 from support.stage import Stage
@@ -136,7 +137,10 @@ def main_engine():
 
 @pytest.fixture
 def docker(main_engine, isolated, ws, monkeypatch, tmp_path):
-    """The engine, with the workspace set to build on it under a name of its own."""
+    """The engine, with the workspace set to build on it under a name of its own.
+
+    A variable gives its images their own identities, or they would share other tests' results.
+    """
     monkeypatch.delenv("DOCKER_HOST")
     if host := engines.OUTSIDE.get("DOCKER_HOST"):
         monkeypatch.setenv("DOCKER_HOST", host)
@@ -145,6 +149,7 @@ def docker(main_engine, isolated, ws, monkeypatch, tmp_path):
     ws.name = f"localhost/test-{uuid.uuid4().hex[:8]}"
     ws.tag = f"{ws.name}:r1"
     ws.defaults = {"name": ws.name, "base": main_engine.base, "jobs": {"memory": "256M"}}
+    ws.defaults["env"] = {"TEST": ws.name[-8:]}
     yield main_engine
     if tags := main_engine.tags(ws.name):
         main_engine.attempt("rmi", *(f"{ws.name}:{tag}" for tag in tags))
@@ -155,22 +160,25 @@ def shared_image(main_engine, tmp_path_factory):
     """The workspace of a release that adds nothing to the main base, built once."""
     folder = tmp_path_factory.mktemp("shared")
     name = f"localhost/test-{uuid.uuid4().hex[:8]}"
-    made = Workspace(folder / "workspace", name=name, base=main_engine.base)
+    made = Workspace(folder / "workspace", name=name, base=main_engine.base, env={"TEST": name})
     made.release()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IMGBUILD_STORE", str(folder / "store"))
-        tags = made.build().json["tags"]
+        built = made.build().json
+    made.identity = built["identity"]
     yield made
-    main_engine.attempt("rmi", *tags)
+    main_engine.attempt("rmi", *built["tags"])
 
 
 @pytest.fixture
 def verify(ws, docker, shared_image):
     """Runs gates on the shared image, with no build, and returns the result of each by its name."""
     ws.write("versions/r1.lock.json", shared_image.read("versions/r1.lock.json"))
+    docker.forget_results(shared_image.identity)
+    ws.defaults |= shared_image.defaults
 
     def run(gates, code=0):
-        ws.release(name=shared_image.defaults["name"], gates=gates)
+        ws.release(gates=gates)
         return ws.run("verify", "r1", "--json", code=code).gates
 
     return run
@@ -194,6 +202,11 @@ def nodes(two_engines):
     for engine in two_engines:
         if containers := engine("ps", "--all", "--quiet").split():
             engine("rm", "--force", *containers)
+
+
+@pytest.fixture
+def operator(ws, docker, nodes, monkeypatch):
+    return Operator(ws, nodes, monkeypatch)
 
 
 @pytest.fixture

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgbuild.gating.messages import MAX_LINE, shortened
+from imgbuild.gating.messages import MAX_SEARCHED as MAX_SEARCHED
 
-MAX_SEARCHED = 256 << 20
-"""Patterns are searched in an output of at most this many bytes."""
 MAX_TAIL = 1 << 20
 """Enough bytes to find the last line in."""
 

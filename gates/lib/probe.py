@@ -71,6 +71,8 @@ class Image:
     """The entry point and its arguments."""
     has_gpu: bool = False
     """Whether this gate was given the GPU."""
+    on_host: bool = False
+    """Whether imgbuild runs the evaluation."""
 
     def built(self) -> list[Path]:
         """Return the files that the compiling stages made."""

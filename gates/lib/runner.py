@@ -16,17 +16,19 @@ from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 
-from gates.lib import probe
+from gates.lib import host, probe
 from gates.lib.output import read_tail
 from imgbuild.cuda.arch import Arch
 from imgbuild.gating.messages import (
     JOB_FILE,
     MAX_DETAIL,
     MAX_OUTPUT,
+    REPORTS,
     Job,
     Order,
     ProbeOutcome,
     ProbeState,
+    read_report,
     shortened,
 )
 
@@ -48,7 +50,7 @@ run_probe(int(sys.argv.pop()), sys.argv.pop())
 
 def run_all() -> None:
     """Run every order of the job. This is the container's first process."""
-    threading.Thread(target=_exit_with_the_client, daemon=True).start()
+    threading.Thread(target=_listen_to_the_client, daemon=True).start()
     job = _read_job()
     # At least two, so that the core has work while one probe waits for the disk.
     workers = max(len(os.sched_getaffinity(0)), 2) if job.side_by_side else 1
@@ -88,6 +90,7 @@ def _image(job: Job, order: Order) -> probe.Image:
         limited=order.limited,
         api_keys=order.api_keys,
         has_gpu=order.has_gpu,
+        on_host=order.on_host,
     )
 
 
@@ -126,10 +129,15 @@ def _read_job() -> Job:
     return Job.from_json((HOME / JOB_FILE).read_text())
 
 
-def _exit_with_the_client() -> None:
-    """Exit when standard input closes, so that the container ends however imgbuild dies."""
-    while os.read(0, 1):
-        pass
+def _listen_to_the_client() -> None:
+    """Pass on imgbuild's answers. Exit when its input closes, however imgbuild has died."""
+    partial = host.ANSWER.with_suffix(".part")
+    while block := os.read(0, 1 << 20):
+        if block := block.lstrip(b"\0"):  # The padding of the job's archive.
+            with partial.open("ab") as file:
+                file.write(block)
+            if block.endswith(b"\n"):
+                partial.replace(host.ANSWER)
     os._exit(1)
 
 
@@ -149,7 +157,10 @@ def _run(number: int, order: Order) -> ProbeOutcome:
     secrets = HOME / f"{number}.secrets"
     secrets.touch()
     earlier_kills = _oom_kills()
-    env = {**os.environ, **order.env, probe.SECRETS: str(secrets)}
+    (reports := HOME / f"{number}.reports").mkdir()
+    channel = [os.dup(sys.stdout.fileno())] if order.on_host else []
+    env = {**os.environ, **order.env, probe.SECRETS: str(secrets), REPORTS: str(reports)}
+    env |= {host.CHANNEL: str(channel[0])} if channel else {}
     env[probe.OPTIMIZE] = env.pop("PYTHONOPTIMIZE", "")
     with log.open("wb") as file:
         child = subprocess.Popen(
@@ -159,6 +170,7 @@ def _run(number: int, order: Order) -> ProbeOutcome:
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,
+            pass_fds=channel,
             start_new_session=True,
         )
     outcome = _wait(child, order, outcome_file)
@@ -172,6 +184,7 @@ def _run(number: int, order: Order) -> ProbeOutcome:
         output=notice + output.tail,
         was_killed=_oom_kills() > earlier_kills,
         secrets=sorted(set(os.fsdecode(secrets.read_bytes()).split("\0")) - {""}),
+        report=read_report(reports),
     )
 
 

@@ -15,6 +15,7 @@ import uv
 from docker import APIClient
 from docker.errors import NotFound
 
+from imgbuild.core.hashing import digest
 from support.cuda import LIGHTER_PROFILE, TOOLKIT
 from support.registry import digest_of, publish_saved, registry, tags_in
 from support.selection import OUTSIDE, require
@@ -88,6 +89,16 @@ class Docker:
             subprocess.run(
                 ["docker", "load", "--quiet"], env=other.env, stdin=save.stdout, check=True
             )
+
+    def records(self, kind, subject):
+        """The volumes that hold the results of an identity, or the history of a tag."""
+        with self._api as api:
+            found = api.volumes({"name": f"imgbuild-{kind}-{digest(subject)[:20]}"})["Volumes"]
+        return {one["Name"]: one["Labels"] for one in found or ()}
+
+    def forget_results(self, identity):
+        if names := self.records("results", identity):
+            self("volume", "rm", *names)
 
     def containers_of(self, pid):
         names = self("ps", "--all", '--format={{.Label "imgbuild.owner"}}').split()

@@ -31,7 +31,9 @@ def registry(folder):
 
 
 def tags_in(repository):
-    return set(requests.get(_url(repository, "tags", "list")).json().get("tags") or ())
+    """Without the records of results and history."""
+    tags = requests.get(_url(repository, "tags", "list")).json().get("tags") or ()
+    return {tag for tag in tags if not tag.startswith("imgbuild-")}
 
 
 def digest_of(repository, tag):

@@ -88,6 +88,8 @@ class Workspace:
             keys["accept"] = {"unused-source": idle} | keys.pop("accept", {})
         if empty := [name for name, one in sources.items() if _installs_nothing(one)]:
             keys["accept"] = {"no-files": empty} | keys.pop("accept", {})
+        if "env" in self.defaults and keys.get("env"):
+            keys["env"] = self.defaults["env"] | keys["env"]
         return self.write(f"versions/{release}.yaml", self.defaults | keys)
 
     def edits(self, name, *edits, **keys):

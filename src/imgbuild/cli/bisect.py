@@ -1,13 +1,12 @@
 from pathlib import Path
 
-import click
-
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.core.display import plural
 from imgbuild.core.errors import BadInput
 from imgbuild.operations.bisect import run
 from imgbuild.pipeline.assemble import Options
+from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 
@@ -17,7 +16,8 @@ from imgbuild.store.store import Store
 @options.releases("bad")
 @options.value("--gate gates", "GATE", "The test: a gate of BAD. May be repeated.", multiple=True)
 @options.value("--run command", "COMMAND", "The test: a shell command, given $IMGBUILD_IMAGE.")
-@options.flag("--restart", "Forget the steps of an interrupted run.")
+@options.flag("--restart", "Measure every step afresh, and forget an interrupted run.")
+@options.cluster
 @options.jobs
 @options.resources
 def bisect(
@@ -27,6 +27,7 @@ def bisect(
     gates: tuple[str, ...],
     command: str | None,
     restart: bool,
+    cluster: tuple[str, ...],
     jobs: int | None,
     ignore_resources: bool,
 ) -> cli.Answer:
@@ -40,11 +41,12 @@ def bisect(
         raise BadInput("give either --gate or --run")
     name = Path(bad).name.removesuffix(".lock.json").removesuffix(".yaml")
     if name in workspace.releases(built_in=True):
-        # Keep the debug log with the bad release's logs.
-        click.get_current_context().obj.keep_for(workspace, name)
+        cli.watch(load(workspace, name))
     build_options = Options(jobs, ignore_resources=ignore_resources)
     test = run.Test(gates, command)
-    result = run.bisect(workspace, Store(), (good, bad), test, build_options, restart=restart)
+    result = run.bisect(
+        workspace, Store(), (good, bad), test, build_options, restart=restart, cluster=cluster
+    )
     suspects = [
         {"kind": change.kind, "owner": change.owner, "name": change.name, "detail": change.detail}
         for change in result.suspects

@@ -1,11 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
-
-import click
 
 from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
 from imgbuild.core.display import redact
 from imgbuild.core.errors import BadInput
+from imgbuild.engine.node import HERE
 from imgbuild.pipeline import build as pipeline
 from imgbuild.pipeline.assemble import Options
 from imgbuild.pipeline.exchange import Place
@@ -21,26 +21,21 @@ _LOCAL_CACHES = {"type=local", "type=inline"}
 @options.offline
 @options.jobs
 @options.builder
-@options.value("--on", "HOST...", "Also compile on these nodes or buildx builders.", multiple=True)
-@click.argument("more_hosts", nargs=-1, metavar="")
-@options.value(
-    "--artifacts-from",
-    "PLACE",
-    "A registry's repository or a node to take compiled artifacts from.",
-    multiple=True,
+@options.nodes("--on", "Also compile on these nodes or buildx builders.")
+@options.cluster
+@options.again
+@options.nodes(
+    "--artifacts-from", "Registries' repositories or nodes to take artifacts from.", "PLACE..."
 )
-@options.value(
-    "--artifacts-to",
-    "PLACE",
-    "A registry's repository or a node to send compiled artifacts to.",
-    multiple=True,
+@options.nodes(
+    "--artifacts-to", "Registries' repositories or nodes to send artifacts to.", "PLACE..."
 )
 @options.value("--cache-from", "SPEC", "A BuildKit cache to read, as for buildx.", multiple=True)
 @options.value("--cache-to", "SPEC", "A BuildKit cache to write, as for buildx.", multiple=True)
 @options.value(
     "--push",
     "REPO",
-    "Push the tags to this repository, once the gates have passed. May be repeated.",
+    "Push the tags and results to this repository, once the gates have passed. May be repeated.",
     multiple=True,
 )
 @options.resources
@@ -53,7 +48,8 @@ def build(
     jobs: int | None,
     builder: str | None,
     on: tuple[str, ...],
-    more_hosts: tuple[str, ...],
+    cluster: tuple[str, ...],
+    again: bool,
     artifacts_from: tuple[str, ...],
     artifacts_to: tuple[str, ...],
     cache_from: tuple[str, ...],
@@ -64,12 +60,10 @@ def build(
 ) -> cli.Answer:
     """Check, lock, fetch and build RELEASE, run its gates, and tag it if they pass.
 
-    An image that does not pass stays as NAME:RELEASE-candidate. The receipt, the bill of materials,
-    the compile profile and the logs are under .imgbuild/RELEASE.
+    An image that does not pass stays as NAME:RELEASE-candidate. A gate that any machine has
+    measured on the image does not run again. The receipt, the bill of materials, the compile
+    profile and the logs are under .imgbuild/RELEASE.
     """
-    # Click has no option with many values, so in `--on A B`, B arrives as an argument.
-    if more_hosts and not on:
-        raise click.UsageError(f"Got unexpected extra argument ({more_hosts[0]})")
     try:
         push = tuple(dict.fromkeys(map(check_repository, push)))
     except ValueError as error:
@@ -77,18 +71,20 @@ def build(
     if offline:
         remote = {"--on": on, "--artifacts-from": artifacts_from, "--artifacts-to": artifacts_to}
         _refuse_network(push, {"--cache-from": cache_from, "--cache-to": cache_to} | remote)
-    task = cli.task(workspace, release, offline=offline)
+    task = replace(
+        cli.task(workspace, release, offline=offline, cluster=cluster), repositories=push
+    )
     build_options = Options(
         jobs,
         builder,
         cache_from,
         cache_to,
         ignore_resources,
-        workers=on + more_hosts,
+        workers=[name for name in on if name != HERE],
         artifacts_from=[*map(Place.parse, artifacts_from)],
         artifacts_to=[*map(Place.parse, artifacts_to)],
     )
-    result = pipeline.build(task, build_options, frozen=locked, push_to=push)
+    result = pipeline.build(task, build_options, frozen=locked, again=again)
     outcome.write_junit(junit_file, [result])
     return cli.Answer(outcome.data(result), outcome.text(task, result), result.exit_code)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgbuild.cli import draw, options, repeats
+from imgbuild.cli import draw, nodes, options
 from imgbuild.cli.debug_log import DebugLog
 from imgbuild.cli.progress import showing_progress
 from imgbuild.core import disk, events
@@ -24,11 +24,12 @@ from imgbuild.recipe.workspace import Workspace
 
 if TYPE_CHECKING:
     from imgbuild.pipeline.task import Task
+    from imgbuild.recipe.load import Recipe
 
 INTERRUPTED = 130
 _REPAIRS = 2  # The git objects and the files are found damaged one after the other.
-# The other commands change nothing that is worth a debug log.
-_WITH_A_DEBUG_LOG = {"build", "try", "verify", "reproduce", "warm", "sync", "rollback"}
+# The other commands are quick, and change nothing that is worth a debug log.
+_LONG = {"build", "try", "verify", "reproduce", "warm", "sync", "promote", "rollback"}
 _MACHINE_FAULTS = {errno.EROFS, errno.ENOMEM, errno.EIO, errno.EMFILE, errno.EFBIG}
 
 
@@ -53,8 +54,13 @@ def command(function: Callable[..., Answer]) -> click.Command:
         verbose = verbose or bool(parent and parent.params["verbose"])
         log = current.obj = DebugLog()
         root = (folder or (parent and parent.params["folder"]) or Path()).absolute()
+        workspace = Workspace(root)
+
+        def work() -> Answer:
+            return function(workspace, **nodes.with_groups(current.command, workspace, arguments))
+
         with events.listening(log):
-            answer, failed = _answer(lambda: function(Workspace(root), **arguments), verbose)
+            answer, failed = _answer(work, verbose)
         log.write(f"exit status {answer.exit_code}\n{click.unstyle(answer.text)}")
         if as_json:
             click.echo(json.dumps({"ok": not answer.exit_code} | answer.data, indent=2))
@@ -64,7 +70,7 @@ def command(function: Callable[..., Answer]) -> click.Command:
                 click.echo(answer.text.encode(errors="backslashreplace").decode(), err=failed)
         sys.exit(answer.then() if answer.then and not as_json else answer.exit_code)
 
-    click_command = click.command(function.__name__.rstrip("_"), cls=repeats.Command)(run)
+    click_command = click.command(function.__name__.rstrip("_"), cls=nodes.Command)(run)
     click_command.params += [
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
         click.Option(["-C", "folder"], type=options.FOLDER, metavar="DIR", help="The workspace."),
@@ -138,7 +144,9 @@ def for_each(releases: list[str], work: Callable[[str], Answer]) -> Answer:
     return Answer({"releases": data}, "\n\n".join(titled), code)
 
 
-def task(workspace: Workspace, release: str, *, offline: bool = False) -> "Task":
+def task(
+    workspace: Workspace, release: str, *, offline: bool = False, cluster: tuple[str, ...] = ()
+) -> "Task":
     # Imported late, since `audit` starts three times faster without these.
     from imgbuild.engine.client import Engine
     from imgbuild.pipeline.task import Task
@@ -148,7 +156,19 @@ def task(workspace: Workspace, release: str, *, offline: bool = False) -> "Task"
     if not workspace.root.is_dir():
         raise BadInput(f"there is no folder {workspace.root}")
     recipe = load(workspace, release)
+    if cluster:
+        from imgbuild.fleet.reservation import check_offer
+
+        check_offer(recipe, cluster)
+    if click.get_current_context().command.name in _LONG:
+        watch(recipe)
+    return Task(recipe, Store(), Engine(), offline, cluster)
+
+
+def watch(recipe: "Recipe") -> None:
+    """Keep a debug log of this command with a release's logs, and let `status` see it run."""
+    from imgbuild.cli.activity import reporting
+
     current = click.get_current_context()
-    if current.command.name in _WITH_A_DEBUG_LOG:
-        current.obj.keep_for(workspace, recipe.name)
-    return Task(recipe, Store(), Engine(), offline)
+    current.obj.keep_for(recipe.workspace, recipe.name)
+    current.with_resource(reporting(str(current.command.name), recipe))

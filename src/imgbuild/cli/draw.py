@@ -15,20 +15,24 @@ _WIDEST_COLUMN = 30
 _NARROWEST_TEXT = 30
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Return a table whose last column wraps. A row with a long cell continues on the next line."""
-    widths = _widths(list(zip(*rows, strict=True))[:-1])
+def table(rows: Sequence[Sequence[str]], most: int | None = None) -> str:
+    """Return a table whose last column wraps. A row with a long cell continues on the next line.
+
+    It fits a terminal, and anywhere `most` columns if that is given.
+    """
+    page = _page_width(most)
+    widths = _widths(list(zip(*rows, strict=True))[:-1], page)
     indent = sum(width + 2 for width in widths)
     lines = []
     for *cells, last in rows:
         start = ""
         for number, (cell, width) in enumerate(zip(cells, widths, strict=True)):
             column = sum(earlier + 2 for earlier in widths[:number])
-            if sys.stdout.isatty() and len(click.unstyle(start)) > column:
+            if page and len(click.unstyle(start)) > column:
                 lines.append(start.rstrip())
                 start = " " * column
             start += _colour(cell) + " " * (max(width - len(cell), 0) + 2)
-        rest = _wrap(last, indent)
+        rest = _wrap(last, indent, page)
         if len(click.unstyle(start)) > indent:
             rest.insert(0, "")
         lines.append(f"{start}{rest[0]}".rstrip())
@@ -36,15 +40,22 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
-    """Return the width of each column. On a terminal they leave room for the last column.
+def _page_width(most: int | None = None) -> int | None:
+    """Return None for a log, whose lines are not wrapped so that they can be searched."""
+    if not sys.stdout.isatty():
+        return most
+    columns = shutil.get_terminal_size().columns
+    return min(columns, most or columns)
+
+
+def _widths(columns: Sequence[Sequence[str]], page: int | None) -> list[int]:
+    """Return the width of each column. On a page they leave room for the last column.
 
     A cell that is too long does not widen its column.
     """
-    room = shutil.get_terminal_size().columns - _NARROWEST_TEXT
     for widest in range(_WIDEST_COLUMN, 0, -1):
         widths = [max((len(c) for c in cells if len(c) <= widest), default=0) for cells in columns]
-        if not sys.stdout.isatty() or sum(width + 2 for width in widths) <= room:
+        if not page or sum(width + 2 for width in widths) <= page - _NARROWEST_TEXT:
             break
     return widths
 
@@ -54,7 +65,7 @@ def findings(items: Iterable[Finding]) -> str:
 
 
 def error(message: str, advice: str) -> str:
-    lines = _wrap(advised(f"error: {message}", advice), 0)
+    lines = _wrap(advised(f"error: {message}", advice), 0, _page_width())
     return _colour("error") + "\n".join(lines).removeprefix("error")
 
 
@@ -73,14 +84,11 @@ def _colour(word: str) -> str:
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
 
-def _wrap(text: str, indent: int) -> list[str]:
-    """Return the lines of a text, wrapped only on a terminal, so that logs can be searched.
-
-    Indented lines are never wrapped.
-    """
-    if not sys.stdout.isatty():
+def _wrap(text: str, indent: int, page: int | None) -> list[str]:
+    """Return the lines of a text. Indented lines are never wrapped."""
+    if not page:
         return text.split("\n")
-    width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)
+    width = max(page - indent, _NARROWEST_TEXT)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     lines = text.split("\n")
     wrapped = ([line] if line.startswith(" ") else wrapper.wrap(line) or [""] for line in lines)

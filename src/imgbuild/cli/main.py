@@ -39,8 +39,9 @@ SECTIONS = {
         "bundle": "Pack every input into one archive, or load one.",
         "warm": "Fill a release's JIT caches, so that sync can copy them.",
         "sync": "Copy a release to nodes, and move its tag on all.",
-        "status": "Show what each node has tagged and what it runs.",
-        "rollback": "Move a release's tag back to the image before.",
+        "promote": "Send a release to a group, and move the group's tag.",
+        "status": "Show the releases, the groups and the running builds.",
+        "rollback": "Move a group's or a release's tag back.",
         "forget": "Remove a retired node from a release's history.",
     },
     "This machine": {

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from imgbuild.cli.nodes import NodesOption
 from imgbuild.recipe.workspace import Workspace
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -27,6 +28,11 @@ def value(names: str, metavar: str, text: str, **settings: Any) -> Decorator:
     return click.option(*names.split(), metavar=metavar, help=text, **settings)
 
 
+def nodes(names: str, text: str, metavar: str = "NODE...", **settings: Any) -> Decorator:
+    """Declare an option that takes groups and nodes."""
+    return value(names, metavar, text, cls=NodesOption, multiple=True, **settings)
+
+
 def releases(name: str, **settings: Any) -> Decorator:
     """Declare an argument that the shell completes with the names of releases."""
     return click.argument(name, shell_complete=_complete_release, **settings)
@@ -39,9 +45,11 @@ def _complete_release(context: click.Context, _: click.Parameter, typed: str) ->
 
 release = releases("release")
 optional_release = releases("release", required=False)
-offline = flag("--offline", "Use the store alone, and no network.")
+offline = flag("--offline", "Use the store alone, and no network but a cluster gate's nodes.")
 locked = flag("--locked", "Fail if the lock is not up to date.")
 builder = value("--builder", "NAME", "The buildx builder. The gates still run here.")
 jobs = value("--jobs -j", "N", "Compile jobs, up to jobs.max. Default: what fits.", type=COUNT)
 resources = flag("--ignore-resources", "Build even with low memory or disk, or an unusable GPU.")
 junit = value("--junit junit_file", "FILE", "Also write the results as JUnit XML.", type=FILE)
+cluster = nodes("--cluster", "Run the cluster gates on these nodes, or on the free ones of them.")
+again = flag("--again", "Tag the image although a rollback took the tag from it.")

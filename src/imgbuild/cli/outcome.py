@@ -9,7 +9,7 @@ from imgbuild.cli import draw
 from imgbuild.core.errors import MissingResource
 from imgbuild.core.files import write
 from imgbuild.gating.junit import junit
-from imgbuild.image.jit import folders_of, key_of, stored_caches
+from imgbuild.image.jit import mounts_of
 from imgbuild.image.receipt import Result
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.pipeline.task import Task
@@ -23,7 +23,8 @@ def data(outcome: Outcome) -> dict[str, Any]:
         "tags": outcome.tags,
         "pushed": outcome.pushed,
         "candidate": outcome.candidate,
-        "jit_mounts": _jit_mounts(outcome),
+        "rolled_back": outcome.rollback and outcome.rollback.when,
+        "jit_mounts": mounts_of(outcome.image),
     }
 
 
@@ -34,22 +35,32 @@ def text(task: Task, outcome: Outcome) -> str:
     facts = [("identity", outcome.image.identity)]
     facts += [("tagged", tag) for tag in outcome.tags] + [("pushed", tag) for tag in outcome.pushed]
     if outcome.candidate:
-        promote = f"On a machine with a free GPU: imgbuild verify {task.recipe.name} --promote"
-        if any(gate.cluster for gate in task.release.gates.values()):
-            promote = f"When those gates can run: imgbuild verify {task.recipe.name} --promote"
-        lacks_gpu = outcome.exit_code == MissingResource.exit_code and not outcome.findings
-        kept = draw.advised(f"kept as {outcome.candidate}", promote if lacks_gpu else "")
-        facts.append(("not tagged", kept))
+        facts.append(("not tagged", _why_not_tagged(task, outcome)))
     lines.append(draw.table(facts))
-    if outcome.tags and stored_caches(task.store, outcome.image):
-        lines.append(
-            f"\nThe store has JIT caches for it. To use them: imgbuild warm {task.recipe.name}"
-        )
-    elif outcome.tags:
-        mounts = [f"-v {mount}" for mount in _jit_mounts(outcome)]
-        title = "\nRun it with these mounts, so that it keeps JIT caches of its own:"
-        lines += draw.listing(title, mounts)
+    if outcome.tags:
+        title = "\nRun it with these mounts, which hold its JIT caches here and after a sync:"
+        lines += draw.listing(title, mounts_of(outcome.image))
     return "\n".join(lines)
+
+
+def _why_not_tagged(task: Task, outcome: Outcome) -> str:
+    kept = f"kept as {outcome.candidate}"
+    name = task.recipe.name
+    if rollback := outcome.rollback:
+        stands = (
+            f"{task.recipe.tag} was rolled back from this image {rollback.when}, and that stands"
+        )
+        return draw.advised(
+            f"{stands}\n{kept}", f"To tag it all the same: imgbuild build {name} --again"
+        )
+    promote = f"imgbuild verify {name} --promote"
+    if any(result.reused and result.blocking for result in outcome.receipt.gates):
+        return draw.advised(kept, f"To measure it again: {promote}")
+    if outcome.exit_code != MissingResource.exit_code or outcome.findings:
+        return kept
+    if any(gate.cluster for gate in task.release.gates.values()):
+        return draw.advised(kept, f"On nodes that are free: imgbuild build {name} --cluster GROUP")
+    return draw.advised(kept, f"On a machine with a free GPU: {promote}")
 
 
 def write_junit(path: Path | None, outcomes: list[Outcome]) -> None:
@@ -58,18 +69,17 @@ def write_junit(path: Path | None, outcomes: list[Outcome]) -> None:
 
 
 def _row(result: Result) -> tuple[str, str, str]:
-    detail = f"{result.detail} (from the receipt)" if result.reused else result.detail
+    detail = result.detail
+    if result.reused:
+        detail += (
+            f" (from the receipt of {result.measured})"
+            if result.measured
+            else " (from the receipt)"
+        )
     if result.state != "pass" and not result.blocking:
         detail += " (optional)" if result.state == "not-run" else " (advisory)"
-    if result.state != "pass" and result.log:
-        # Show the log's path in its shorter form.
-        detail += f"\n-> {min(result.log, os.path.relpath(result.log), key=len)}"
-    return result.state, result.gate, detail
-
-
-def _jit_mounts(outcome: Outcome) -> list[str]:
-    """Return HOST:CONTAINER for each JIT cache. Images with one JIT key share these folders."""
-    cache = f"$HOME/.cache/jit/{key_of(outcome.image)}"
-    return [
-        f"{cache}/{Path(folder).name}:{folder}" for folder in folders_of(outcome.image).values()
-    ]
+    log = result.log if result.state != "pass" else None
+    # A reused result may name the files of another machine.
+    for path in (path for path in (log, result.report) if path and Path(path).exists()):
+        detail += f"\n-> {min(path, os.path.relpath(path), key=len)}"
+    return result.state, result.gate, detail.strip()

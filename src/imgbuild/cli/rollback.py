@@ -1,22 +1,37 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.cli.sync import answer
+from imgbuild.engine.client import Engine
+from imgbuild.fleet.groups import Group
+from imgbuild.image.journal import Journal
 from imgbuild.operations import rollback as operation
+from imgbuild.recipe.groups import all_nodes, read_groups
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.store import Store
 
 
 @cli.command
-@options.release
+@options.releases("target", metavar="GROUP|RELEASE")
 @options.value(
-    "--to", "IMAGE", "An earlier image: its immutable tag, or the start of its identity."
+    "--to",
+    "IMAGE",
+    "An earlier image: its immutable tag, the start of its identity, or for a group its release.",
 )
-@options.value("--skip", "HOST", "Leave this node out. May be repeated.", multiple=True)
+@options.nodes("--skip", "Leave these nodes out.")
 def rollback(
-    workspace: Workspace, release: str, to: str | None, skip: tuple[str, ...]
+    workspace: Workspace, target: str, to: str | None, skip: tuple[str, ...]
 ) -> cli.Answer:
-    """Move the tag of RELEASE back to the previous image, here and on nodes with a later one.
+    """Move the tag of a group or a release back to the image that it had before.
 
-    Nothing is fetched or built, and no container is stopped.
+    A group goes back on all its nodes or on none, whichever release that image is of. A release
+    goes back here, and on each node that has a later image. Nothing is built, and no container is
+    stopped. The rollback stands until a command is given --again.
     """
-    task = cli.task(workspace, release, offline=True)
-    return answer(task.recipe.tag, *operation.rollback(task, to, skip))
+    repository, _, name = target.rpartition(":")
+    if name in read_groups(workspace):
+        journal = Journal(Store(), Engine(), all_nodes(workspace))
+        journal.leave_out(skip)
+        group = Group.open(workspace, name, journal, repository)
+        return answer(group.tag, *operation.rollback_group(group, to, skip))
+    task = cli.task(workspace, target)
+    return answer(task.recipe.tag, *operation.rollback_release(task, to, skip))

@@ -1,7 +1,5 @@
 from contextlib import suppress
 
-import click
-
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.core.display import size
@@ -16,21 +14,13 @@ from imgbuild.store.store import Store
 
 @cli.command
 @options.releases("release", metavar="RELEASE|IMAGE")
-@options.value(
-    "--to nodes",
-    "HOST...",
-    "The nodes: ssh hosts, Docker contexts or URLs.",
-    multiple=True,
-    required=True,
-)
-@click.argument("more_nodes", nargs=-1, metavar="")
+@options.nodes("--to names", "The groups, ssh hosts, Docker contexts or URLs.", required=True)
 @options.flag("--verify", "Also run the GPU's gates on each node first.")
 @options.flag("--candidate", "Send the candidate, under its own tag, to be gated there.")
 def sync(
     workspace: Workspace,
     release: str,
-    nodes: tuple[str, ...],
-    more_nodes: tuple[str, ...],
+    names: tuple[str, ...],
     verify: bool,
     candidate: bool,
 ) -> cli.Answer:
@@ -39,7 +29,6 @@ def sync(
     Only missing layers are sent, and then any JIT caches. No container is stopped or started on the
     new image. IMAGE is the tag of any other image, which is sent as it is.
     """
-    names = nodes + more_nodes
     if _is_image(workspace, release):
         if verify or candidate:
             raise BadInput(f"--verify and --candidate need a release, and {release} is an image")
@@ -64,11 +53,12 @@ def _is_image(workspace: Workspace, name: str) -> bool:
 
 
 def answer(tag: str, image: Image, states: list[NodeState]) -> cli.Answer:
-    """Return the result of `sync` or `rollback`: what each node was sent, and the tag's image."""
+    """Return the result of a move: what each node was sent, and the tag's image."""
     rows = [_row(state) for state in states]
     nodes = [{"node": state.name, "sent": state.sent, "warm": state.warm} for state in states]
-    lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}."]
-    data = {"tag": tag, "identity": image.identity, "nodes": nodes}
+    release = f", of {image.release}" if image.release and f":{image.release}" not in tag else ""
+    lines = [draw.table(rows), f"{tag} is now {image.identity[:12]}{release}."]
+    data = {"tag": tag, "identity": image.identity, "release": image.release, "nodes": nodes}
     return cli.Answer(data, "\n".join(filter(None, lines)))
 
 

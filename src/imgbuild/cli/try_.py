@@ -17,6 +17,7 @@ from imgbuild.recipe.workspace import Workspace
     "--without", "CHANGE", "Leave out a patch, or a pull request such as '#582'.", multiple=True
 )
 @options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.cluster
 @options.offline
 @options.jobs
 @options.resources
@@ -27,6 +28,7 @@ def try_(
     sources: tuple[str, ...],
     without: tuple[str, ...],
     only: tuple[str, ...],
+    cluster: tuple[str, ...],
     offline: bool,
     jobs: int | None,
     ignore_resources: bool,
@@ -37,7 +39,7 @@ def try_(
     A working tree is used as it is, with its uncommitted and untracked files. No lock is written
     and no release tag moves. The image can never be promoted.
     """
-    task = cli.task(workspace, release, offline=offline)
+    task = cli.task(workspace, release, offline=offline, cluster=cluster)
     build_options = Options(jobs, ignore_resources=ignore_resources)
     working_trees = _working_trees(workspace, sources)
     task, result = try_variation(task, working_trees, without, only, build_options)

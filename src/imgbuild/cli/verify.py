@@ -20,6 +20,8 @@ from imgbuild.recipe.workspace import Workspace
 @options.flag("--promote", "Take the candidate, and tag it if all gates pass.")
 @options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
 @options.value("--against", "URL", "Instead, run the serving checks on this running server.")
+@options.cluster
+@options.again
 @options.offline
 @options.junit
 def verify(
@@ -28,6 +30,8 @@ def verify(
     promote: bool,
     only: tuple[str, ...],
     against: str | None,
+    cluster: tuple[str, ...],
+    again: bool,
     offline: bool,
     junit_file: Path | None,
 ) -> cli.Answer:
@@ -38,17 +42,19 @@ def verify(
     """
     if promote and only:
         raise BadInput("--only never promotes, since a tag needs every gate")
-    if against and (promote or offline or not target):
-        raise BadInput("--against needs a RELEASE, and takes neither --promote nor --offline")
+    if again and not promote:
+        raise BadInput("--again needs --promote")
+    if against and (promote or offline or cluster or not target):
+        raise BadInput("--against needs a RELEASE, and takes no --promote, --cluster or --offline")
     url = against and _server_url(against)
     outcomes: list[Outcome] = []
 
     def verify_one(release: str, image: str | None = None) -> cli.Answer:
-        task = cli.task(workspace, release, offline=offline)
+        task = cli.task(workspace, release, offline=offline, cluster=cluster)
         if url:
             result = pipeline.verify_server(task, image, url, only)
         else:
-            result = pipeline.verify(task, image, promote=promote, only=only)
+            result = pipeline.verify(task, image, promote=promote, again=again, only=only)
         outcomes.append(result)
         return cli.Answer(outcome.data(result), outcome.text(task, result), result.exit_code)
 

@@ -1,7 +1,7 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.core.display import size
-from imgbuild.image.jit import Volume
+from imgbuild.image.jit import mounts_of
 from imgbuild.operations import warm as operation
 from imgbuild.recipe.workspace import Workspace
 
@@ -18,7 +18,7 @@ def warm(workspace: Workspace, release: str, command: str | None, again: bool) -
     """
     task = cli.task(workspace, release)
     warmed = operation.warm(task, command, again=again)
-    mounts = Volume.of(task.engine, warmed.image).mounts
+    mounts = mounts_of(warmed.image)
     data = {
         "identity": warmed.image.identity,
         "ran": warmed.ran,

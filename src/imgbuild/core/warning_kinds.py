@@ -26,4 +26,5 @@ class Warn(Enum):
     OLDER_IMAGE = "The image passed its own gates, and the release has changed since."
     IDENTITY = "The image's files are right. Another build of them may have another identity."
     TAGS = "It says which tag was used or left alone. Each tag is on an image that passed."
+    RECORDS = "Some results or history cannot be read. What is not known is never taken for a pass."
     NO_JIT_CACHE = "A node starts without JIT caches, and compiles its kernels itself."

@@ -5,7 +5,7 @@ import json
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +98,18 @@ class ImageArchive:
         layers = tuple(top_blobs.get(layer, Blob(layer, 0)) for layer in image.layers)
         return cls(json.dumps(config).encode(), layers)
 
+    @classmethod
+    def of_layer(cls, layer: Blob, platform: str, labels: Mapping[str, str]) -> "ImageArchive":
+        """Return an image that only carries one uncompressed layer and some labels."""
+        system, _, architecture = platform.partition("/")
+        config = _json(
+            architecture=architecture,
+            os=system,
+            config={"Labels": dict(labels)},
+            rootfs={"type": "layers", "diff_ids": [f"sha256:{layer.digest}"]},
+        )
+        return cls(config, (layer,))
+
     def on_top_of(self, held: Sequence[Blob]) -> "ImageArchive":
         """Refer to the first layers by the digests under which the receiver already has them."""
         return ImageArchive(self.config, (*held, *self.layers[len(held) :]))
@@ -150,6 +162,14 @@ class ImageArchive:
                 cause = (errors.read() + output).decode(errors="replace")
                 engine.raise_if_engine_failed(cause)
                 raise MissingResource(f"{engine} cannot load the image: {last_line(cause)}")
+
+    def push(self, engine: Engine, tag: str) -> None:
+        """Push it through an engine, which has the user's logins, and leave nothing there."""
+        try:
+            self.load(engine, tag)
+            engine.push(tag)
+        finally:
+            engine.discard(tag)
 
 
 def stored_layers(engine: Engine, image: Image) -> tuple[Blob, ...]:

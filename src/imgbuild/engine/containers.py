@@ -1,4 +1,4 @@
-"""An engine's containers, and the temporary volumes that they mount."""
+"""An engine's containers and volumes."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -111,14 +111,30 @@ class Containers(Transport):
             api.remove_container(name, v=True, force=True)
 
     @contextmanager
-    def temporary_volume(self, name: str) -> Iterator[None]:
+    def temporary_volume(self, name: str, labels: Mapping[str, str] = {}) -> Iterator[None]:
         """Make a volume for the block. After a SIGKILL, `gc` or `sweep` removes it."""
         try:
-            with self.api("volume create") as api:
-                api.create_volume(name, labels={OWNER_LABEL: owner_label()})
+            self.create_volume(name, {OWNER_LABEL: owner_label(), **labels})
             yield
         finally:
             self._discard_volume(name)
+
+    def create_volume(self, name: str, labels: Mapping[str, str]) -> None:
+        with self.api("volume create") as api:
+            api.create_volume(name, labels=dict(labels))
+
+    def volume_labels(self, prefix: str) -> dict[str, dict[str, str]]:
+        """Return the labels of each volume whose name has a prefix."""
+        while True:
+            with self.api("volume ls") as api:
+                listed = api.volumes({"name": prefix})["Volumes"] or ()
+            # A volume that is just being made or removed is listed without its labels.
+            with suppress(NotFound), self.api("volume inspect") as api:
+                return {
+                    one["Name"]: one["Labels"] or api.inspect_volume(one["Name"])["Labels"] or {}
+                    for one in listed
+                    if one["Name"].startswith(prefix)
+                }
 
     def delete_volume(self, name: str) -> None:
         with suppress(NotFound), self.api("volume rm") as api:

@@ -68,3 +68,8 @@ def full_name(tag: str) -> str:
         return f"docker.io/library/{first}"
     is_host = first == "localhost" or "." in first or ":" in first
     return tag if is_host else f"docker.io/{first}/{rest}"
+
+
+def short_name(tag: str) -> str:
+    """Return a tag without Docker's default registry, as people write it."""
+    return tag.removeprefix("docker.io/library/").removeprefix("docker.io/")

@@ -16,12 +16,18 @@ from imgbuild.engine.transport import Transport, api_filters
 
 # A reference becomes part of a URL, where a path such as ../x would name something else.
 _REFERENCE = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class Images(Transport):
     @property
     def uses_containerd(self) -> bool:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    @property
+    def platform(self) -> str:
+        machine = self.info["Architecture"]
+        return f"linux/{_ARCHITECTURES.get(machine, machine)}"
 
     def image(self, reference: str) -> Image | None:
         if _REFERENCE.fullmatch(reference):

@@ -38,6 +38,15 @@ def layers(engine: Engine, reference: str, platform: str, *, offline: bool) -> t
     raise CheckFailed(f"the registry has no {reference} for {platform}")
 
 
+def labels(engine: Engine, reference: str) -> dict[str, str] | None:
+    """Return the labels of an image of one platform, or None if the registry has no such image."""
+    try:
+        described = _describe(engine, reference, offline=False)
+    except CheckFailed:
+        return None
+    return dict(described["image"].get("config", {}).get("Labels") or {})
+
+
 def _platform(described: dict[str, Any]) -> str:
     return f"{described.get('os')}/{described.get('architecture')}"
 

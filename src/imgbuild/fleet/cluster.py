@@ -3,36 +3,43 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.core import events, process
 from imgbuild.core.display import duration, redact, some
-from imgbuild.core.errors import CheckFailed, MissingResource, Offline
-from imgbuild.core.findings import ReleaseErrors
+from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.fleet.distribute import distribute, saved_layers
 from imgbuild.fleet.logs import WatchedNode, following_logs
-from imgbuild.fleet.node import node_or_here
-from imgbuild.fleet.status import running
+from imgbuild.fleet.places import running
 from imgbuild.gating import api_keys
-from imgbuild.gating.gpu.access import Access, find_gpu
+from imgbuild.gating.gpu.access import Access
 from imgbuild.gating.gpu.machine import SERVER, Machine, Shortage, examine, killed
 from imgbuild.image import jit
 from imgbuild.image.receipt import Gpu
-from imgbuild.image.tags import scratch_tag
 from imgbuild.recipe.gate import Cluster, Gate
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.stage_name import slug
 from imgbuild.store.store import Store
 
 _POLL = 0.5
+_STOP = "Stop it yourself, and run the gate again."
 _STOP_TIMEOUT = 600
+
+
+@dataclass(frozen=True)
+class ReadyNode:
+    """A node, with its copy of the image and its GPU."""
+
+    name: str
+    engine: Engine
+    image: Image
+    access: Access
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class _Launch:
             except MissingResource as error:  # A GB10 with no memory left may reset.
                 shortage = Shortage(error.message, error.advice)
             if shortage:
-                return _on(one.name, shortage)
+                return on_node(one.name, shortage)
         return None
 
     def _shortage_on(self, node: WatchedNode, output: str) -> Shortage | None:
@@ -90,6 +97,11 @@ class _Launch:
                 raise CheckFailed(
                     message, "Have 'cluster.start' run $IMGBUILD_IMAGE on every node."
                 )
+        for one in self.nodes:  # Another store's gate may have begun at the same moment.
+            for name, other in running(one.engine, self.recipe.release.name).items():
+                if other and other.identity != one.image.identity:
+                    message = f"{name} runs another image, which may have answered"
+                    raise on_node(one.name, Shortage(message, _STOP))
         for gpu, volume in self.volumes[:1]:
             alike = [
                 v
@@ -101,37 +113,33 @@ class _Launch:
 
 @contextmanager
 def serve(
-    recipe: Recipe,
-    here: Engine,
-    store: Store,
-    image: Image,
-    name: str,
-    gate: Gate,
-    *,
-    offline: bool,
+    recipe: Recipe, store: Store, ready: Sequence[ReadyNode], tag: str, name: str, gate: Gate
 ) -> Iterator[_Launch]:
     """Run `start`, and always run `stop` afterwards, even after an error."""
     cluster = gate.cluster
     assert cluster
-    if offline:
-        raise Offline("a cluster needs the network")
-    tag = scratch_tag(recipe, here, "cluster")
+    for one in ready:
+        require_idle(recipe, one.name, one.engine)
+    before = {one.name: examine(recipe, one.image, one.engine, one.access) for one in ready}
+    for one in ready:
+        require_idle(recipe, one.name, one.engine, before[one.name])
+    if _answers(cluster.url, ready=False):
+        raise Shortage(f"a server answers at {redact(cluster.url)} already", _STOP)
+    gpus = {one.name: one.access for one in ready}
+    logs = {one.name: f"gate-{name}-{slug(one.name)}" for one in ready}
+    nodes = [
+        WatchedNode(
+            one.name, one.engine, one.image, recipe.workspace.log(recipe.name, logs[one.name])
+        )
+        for one in ready
+    ]
     with ExitStack() as stack:
-        for host in sorted(cluster.nodes):  # Lock each node, so that two runs cannot share one.
-            stack.enter_context(
-                store.locked(f"node {host}", waiting=f"waiting for another gate on {host}")
-            )
-        _require_idle(recipe, here, cluster, {})
-        nodes = _send(recipe, here, store, image, tag, name, cluster)
-        gpus = {one.name: find_gpu(recipe, one.image, one.engine) for one in nodes}
-        before = {one.name: examine(recipe, one.image, one.engine, gpus[one.name]) for one in nodes}
-        _require_idle(recipe, here, cluster, before)
         env = {**os.environ, "IMGBUILD_IMAGE": tag, "IMGBUILD_NODES": " ".join(cluster.nodes)}
         volumes = _volumes(store, nodes, gpus, stack) if gate.keep_jit else []
         env["IMGBUILD_JIT_MOUNTS"] = " ".join(volumes[0][1].mounts) if volumes else ""
         log = recipe.workspace.log(recipe.name, f"gate-{name}-launcher")
         launcher = _Launcher(cluster, recipe.workspace.root, env, log)
-        keys = api_keys.known_keys(gate, image)
+        keys = api_keys.known_keys(gate, ready[0].image)
         kept = [] if recipe.trial else volumes
         launch = _Launch(cluster.url, nodes, log, kept, recipe, store, gpus, before, keys)
         stack.callback(launch.hide_keys)
@@ -195,23 +203,18 @@ class _Launcher:
                 )
 
 
-def _require_idle(
-    recipe: Recipe, here: Engine, cluster: Cluster, examined: Mapping[str, Machine]
+def require_idle(
+    recipe: Recipe, name: str, engine: Engine, examined: Machine | None = None
 ) -> None:
-    """Raise if a node is busy. `examined` adds their memory, which is read through the image."""
-    advice = "Stop it yourself, and run the gate again."
-    for name in cluster.nodes:
-        engine = node_or_here(name, here)
-        engine.require()
-        if serving := running(engine, recipe.release.name):
-            raise Shortage(f"{name} is serving: {', '.join(serving)} is running", advice)
-        if shortage := (examined.get(name) or Machine.of(engine)).shortage(SERVER):
-            raise _on(name, shortage)
-    if _answers(cluster.url, ready=False):
-        raise Shortage(f"a server answers at {redact(cluster.url)} already", advice)
+    """Raise if a node is busy. `examined` adds its memory, which is read through the image."""
+    engine.require()
+    if serving := running(engine, recipe.release.name):
+        raise Shortage(f"{name} is serving: {', '.join(serving)} is running", _STOP)
+    if shortage := (examined or Machine.of(engine)).shortage(SERVER):
+        raise on_node(name, shortage)
 
 
-def _on(node: str, shortage: Shortage) -> Shortage:
+def on_node(node: str, shortage: Shortage) -> Shortage:
     return Shortage(f"{node}: {shortage.message}", shortage.advice)
 
 
@@ -228,23 +231,6 @@ def _answers(url: str, *, ready: bool) -> bool:
         status = session.get(f"{url}/v1/models", timeout=5).status_code
         return not ready or status != 503
     return False
-
-
-def _send(
-    recipe: Recipe, here: Engine, store: Store, image: Image, tag: str, gate: str, cluster: Cluster
-) -> list[WatchedNode]:
-    engines = {name: node_or_here(name, here) for name in cluster.nodes}
-    with store.scratch() as scratch:
-        try:
-            states = distribute(image, tag, engines, store, saved_layers(here, image, scratch))
-        except ReleaseErrors as problems:
-            raise MissingResource(problems.message) from None
-    nodes = []
-    for state in states:
-        assert state.image
-        log = recipe.workspace.log(recipe.name, f"gate-{gate}-{slug(state.name)}")
-        nodes.append(WatchedNode(state.name, state.engine, state.image, log))
-    return nodes
 
 
 def _volumes(

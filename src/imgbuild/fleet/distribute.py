@@ -1,6 +1,6 @@
 """Puts one image on several nodes, and moves its tag on all of them or on none."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,12 @@ from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.node import AT_ONCE, free_disk
 from imgbuild.engine.transfer import IdentityMismatch, deliver, held_layers
-from imgbuild.fleet.node import AT_ONCE, free_disk
-from imgbuild.image.tags import immutable, is_release_tag, require_unclaimed
+from imgbuild.image.history import History, Move
+from imgbuild.image.journal import Journal
+from imgbuild.image.moves import move_tag, set_tag
+from imgbuild.image.tags import is_release_tag, require_unclaimed
 from imgbuild.store.store import Store
 
 _SPARE_DISK = 1 << 28
@@ -26,8 +29,6 @@ _SPARE_DISK = 1 << 28
 class NodeState:
     name: str
     engine: Engine
-    previous: Image | None = None
-    """The image that the moving tag pointed to."""
     image: Image | None = None
     held: tuple[Blob, ...] = ()
     """The image's first layers, which need not be sent."""
@@ -35,21 +36,53 @@ class NodeState:
     warm: bool = False
 
 
-def distribute(
+Pack = Callable[[int], ImageArchive]
+"""Returns the image without so many of its first layers."""
+Approve = Callable[[Engine, Image], None]
+"""Raises to reject a node's copy."""
+
+
+def copy_under(
+    tag: str,
+    image: Image,
+    nodes: Mapping[str, Engine],
+    store: Store,
+    pack: Pack,
+    approve: Approve | None = None,
+) -> list[NodeState]:
+    """Send an image under a tag that no gate has to earn."""
+    states = send_image(image, tag, nodes, store, pack, approve, is_earned=False)
+    set_tag(nodes, _copies(states), tag)
+    _remove_incoming_tags(states, tag, is_earned=False)
+    return states
+
+
+def move_on_nodes(
+    journal: Journal,
+    tag: str,
+    history: History,
+    move: Move,
+    states: Sequence[NodeState],
+    more: Mapping[str, Image] = {},
+) -> None:
+    """Move an earned tag on the nodes that `send_image` has reached, and on `more` engines."""
+    move_tag(journal, tag, history, move, _copies(states) | {**more})
+    _remove_incoming_tags(states, tag, is_earned=True)
+
+
+def send_image(
     image: Image,
     tag: str,
     nodes: Mapping[str, Engine],
     store: Store,
-    pack: Callable[[int], ImageArchive],
-    approve: Callable[[Engine, Image], None] | None = None,
-    record: Callable[[], None] | None = None,
+    pack: Pack,
+    approve: Approve | None = None,
+    *,
+    is_earned: bool = True,
 ) -> list[NodeState]:
-    """Send an image to the nodes, move its tag there, and return the state of each.
-
-    `pack` returns the image without its first layers, and `approve` may reject a node's copy.
-    `record` is given only for a release's own tag, and is called before that moves anywhere.
-    """
+    """Make sure that every node has an image and may take a tag. No tag moves yet."""
     findings = Findings()
+    incoming = _own_tag(image, tag, is_earned=is_earned)
 
     def each(work: Callable[[NodeState], NodeState], states: list[NodeState]) -> list[NodeState]:
         done = process.parallel(
@@ -59,7 +92,7 @@ def distribute(
 
     def inspect(state: NodeState) -> NodeState:
         state.engine.require()
-        if record:
+        if is_earned:
             require_unclaimed(state.engine, tag, image)
         else:
             _require_no_release(state.engine, tag)
@@ -68,10 +101,10 @@ def distribute(
         alike = (other for other in images if other.labels == image.labels)
         same = next((other for other in alike if other.identity == image.identity), None)
         held = () if same else held_layers(image, state.engine, images, store)
-        return replace(state, previous=state.engine.image(tag), image=same, held=held)
+        return replace(state, image=same, held=held)
 
     def send(whole: ImageArchive, state: NodeState) -> NodeState:
-        return state if state.image else _send(whole, image, tag, state, store)
+        return state if state.image else _send(whole, image, incoming, state, store)
 
     states = each(inspect, [NodeState(name, engine) for name, engine in nodes.items()])
     while skips := [len(state.held) for state in states if not state.image]:
@@ -83,13 +116,10 @@ def distribute(
         advice = "Fix that, and run this again. What was sent stays."
         findings.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
         raise ReleaseErrors(findings.all())
-    if record:
-        record()
-    _move_tags(states, tag, is_earned=bool(record))
     return states
 
 
-def saved_layers(engine: Engine, image: Image, scratch: Path) -> Callable[[int], ImageArchive]:
+def saved_layers(engine: Engine, image: Image, scratch: Path) -> Pack:
     def pack(skip: int) -> ImageArchive:
         with events.step("pack the layers"):
             return ImageArchive.save(engine, image, scratch / "layers", image.layers[skip:])
@@ -134,38 +164,23 @@ def _check_disk(engine: Engine, count: int) -> None:
         raise MissingResource(message, engine.how_to_free_disk)
 
 
-def _move_tags(states: list[NodeState], tag: str, *, is_earned: bool) -> None:
-    moved = []
-    try:
-        for state in states:
-            assert state.image
-            if is_earned:
-                state.engine.tag(state.image, immutable(tag, state.image.identity))
-            moved.append(state)  # Before the call, which may take effect and still fail.
-            state.engine.tag(state.image, tag)
-    except BaseException:
-        _move_back(moved, tag)
-        raise
-    _remove_incoming_tags(states, tag)
+def _copies(states: Sequence[NodeState]) -> dict[str, Image]:
+    return {state.name: state.image for state in states if state.image}
+
+
+def _own_tag(image: Image, tag: str, *, is_earned: bool) -> str:
+    """Return the tag that an image arrives beside. Two may be on their way to one group."""
+    return f"{tag.rpartition(':')[0]}:{image.release}" if is_earned else tag
 
 
 @uninterrupted()
-def _move_back(states: list[NodeState], tag: str) -> None:
+def _remove_incoming_tags(states: Sequence[NodeState], tag: str, *, is_earned: bool) -> None:
     for state in states:
+        assert state.image
         try:
-            if state.previous:
-                state.engine.tag(state.previous, tag)
-            else:
-                state.engine.untag(tag)
-        except Error as error:
-            message = f"{tag} could not be moved back on {state.name}: {error.message}"
-            events.warn(Warn.TAGS, message)
-
-
-@uninterrupted()
-def _remove_incoming_tags(states: list[NodeState], tag: str) -> None:
-    for state in states:
-        try:
-            state.engine.untag(state.engine.scratch_tag(tag, "incoming"))
+            own = _own_tag(state.image, tag, is_earned=is_earned)
+            incoming = state.engine.image(name := state.engine.scratch_tag(own, "incoming"))
+            if incoming and incoming.id == state.image.id:
+                state.engine.untag(name)
         except Error as error:
             events.warn(Warn.LEFT_BEHIND, f"a scratch tag is left on {state.name}: {error.message}")

@@ -1,18 +1,14 @@
-"""The image that each node has tagged, and the images that it runs."""
+"""The image that each node has under a tag, and the images that it runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from imgbuild.core import process
-from imgbuild.core.errors import Error
-from imgbuild.engine.client import OWNER_LABEL, Engine
-from imgbuild.engine.image import RELEASE_LABEL
-from imgbuild.fleet import history
-from imgbuild.fleet.node import AT_ONCE, HERE, node_or_here
+from imgbuild.engine.client import Engine
+from imgbuild.engine.node import HERE
+from imgbuild.fleet.places import running
 from imgbuild.fleet.warm import is_warm
-from imgbuild.image import tags
+from imgbuild.image.journal import Journal
 from imgbuild.recipe.load import Recipe
-from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -21,44 +17,45 @@ class Status:
     tag: str
     tagged: str | None = None
     running: dict[str, str] = field(default_factory=dict)
-    """The identity that each container of the release runs."""
+    """The identity that each container runs."""
     error: str | None = None
     warm: bool = False
     history: list[str] = field(default_factory=list)
     """The identities that the tag was given there, oldest first."""
+    releases: dict[str, str] = field(default_factory=dict)
+    """The release of each identity in `tagged` and `running`."""
 
 
-def status(recipe: Recipe, here: Engine, store: Store, names: Sequence[str]) -> list[Status]:
+def of_release(recipe: Recipe, journal: Journal, names: Sequence[str]) -> list[Status]:
     """Return the status here and on each named node, or else on the nodes of earlier syncs."""
-    tag = recipe.tag
-    known = history.of_nodes(store, tag)
-    histories = known | {HERE: tags.history(store, tag)}
-
-    def ask(name: str) -> Status:
-        engine = node_or_here(name, here)
-        earlier = [one.identity for one in histories.get(name, ())]
-        try:
-            engine.require()
-            containers = running(engine, recipe.release.name, recipe.name)
-            if not (tagged := engine.image(tag)):
-                return Status(name, tag, running=containers, history=earlier)
-            warm = is_warm(recipe, engine, tagged)
-        except Error as error:
-            return Status(name, tag, error=error.message, history=earlier)
-        return Status(name, tag, tagged.identity, containers, warm=warm, history=earlier)
-
-    return process.parallel(ask, [HERE, *(names or known)], AT_ONCE)
+    synced = journal.history(recipe.tag).state().nodes
+    return of_tag(recipe.tag, journal, [*dict.fromkeys([HERE, *(names or synced)])], recipe)
 
 
-def running(engine: Engine, repository: str, release: str | None = None) -> dict[str, str]:
-    """Return the identity that each container runs, of one release or of a whole repository."""
-    labels = [f"org.opencontainers.image.title={repository}"]
-    labels.append(f"{RELEASE_LABEL}={release}" if release else RELEASE_LABEL)
-    containers = engine.containers(*(f"label={label}" for label in labels))
-    return {
-        container["Name"].lstrip("/"): image.identity
-        if (image := engine.image(container["Image"]))
-        else "unknown"
-        for container in containers
-        if release or OWNER_LABEL not in container["Config"]["Labels"]
-    }
+def of_tag(
+    tag: str, journal: Journal, names: Sequence[str], recipe: Recipe | None = None
+) -> list[Status]:
+    """With a `recipe`, only its own containers are listed, and its JIT caches are looked for."""
+    journal.use(names)
+    state = journal.history(tag).state()
+
+    def ask(engine: Engine) -> Status:
+        images = running(engine, tag.rpartition(":")[0])
+        ours = {n: i for n, i in images.items() if not (recipe and i) or i.release == recipe.name}
+        tagged = engine.image(tag)
+        return Status(
+            "",
+            tag,
+            tagged.identity if tagged else None,
+            {name: image.identity if image else "unknown" for name, image in ours.items()},
+            warm=bool(recipe and tagged and is_warm(recipe, engine, tagged)),
+            releases={i.identity: i.release for i in (tagged, *ours.values()) if i and i.release},
+        )
+
+    answers = journal.ask(ask, among=names)
+    statuses = []
+    for name in names:
+        moves = state.nodes.get(name, state.images if name == HERE else ())
+        known = answers.get(name) or Status("", tag, error=journal.unreachable[name].message)
+        statuses.append(replace(known, node=name, history=[move.identity for move in moves]))
+    return statuses

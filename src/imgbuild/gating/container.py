@@ -3,16 +3,20 @@
 The probes arrive on its standard input. Nothing is mounted, so a remote engine works the same.
 """
 
+import json
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from imgbuild.core import process
 from imgbuild.engine.client import Engine, last_line
 from imgbuild.engine.image import Image
-from imgbuild.gating.messages import MAX_DETAIL, Job, ProbeOutcome
+from imgbuild.gating.host_evaluation import HostEvaluation
+from imgbuild.gating.messages import MAX_DETAIL, EvaluationRequest, Job, ProbeOutcome
 from imgbuild.gating.payload import Payload
 from imgbuild.store.records import Memo
 from imgbuild.store.store import Store
@@ -57,8 +61,13 @@ def run_in_container(
     options: Sequence[str],
     payload: Payload,
     job: Job,
+    on_host: Mapping[str, HostEvaluation] = {},
 ) -> Iterator[ProbeOutcome]:
-    """Yield exactly one outcome for each gate as it ends, even if the container dies."""
+    """Yield exactly one outcome for each gate as it ends, even if the container dies.
+
+    `on_host` has the evaluations that run here, by gate. Such gates run in order.
+    """
+    timeouts = {order.gate: order.timeout for order in job.orders}
     waiting = [order.gate for order in job.orders]
     # The workers of torch and vLLM need more shared memory than Docker's 64 MiB. This is the limit
     # that a host has, and only what is written is used.
@@ -84,12 +93,24 @@ def run_in_container(
         try:
             with suppress(BrokenPipeError):  # Its status and output say why it has ended.
                 payload.write(child.stdin, job.to_json())
+            began = time.monotonic()
+            report: Mapping[str, str] = {}
             for line in child.stdout:
-                for name in waiting:
-                    if ProbeOutcome.is_outcome_of(name, line):
-                        waiting.remove(name)
-                        yield ProbeOutcome.from_json(line)
-                        break
+                if waiting and waiting[0] in on_host and (asked := EvaluationRequest.in_line(line)):
+                    # It is stopped just before its gate would be, so that the log gets its output.
+                    seconds = began + timeouts[waiting[0]] - time.monotonic() - 1
+                    evaluated = on_host[waiting[0]].run(asked, seconds)
+                    report = evaluated.report
+                    with suppress(BrokenPipeError):
+                        answer = vars(replace(evaluated, report={}))
+                        child.stdin.write(json.dumps(answer).encode() + b"\n")
+                        child.stdin.flush()
+                elif name := next((n for n in waiting if ProbeOutcome.is_outcome_of(n, line)), ""):
+                    waiting.remove(name)
+                    outcome = ProbeOutcome.from_json(line)
+                    began = time.monotonic()
+                    yield replace(outcome, report={**outcome.report, **report})
+                    report = {}
             child.wait()
             process.check_interrupt()
         finally:

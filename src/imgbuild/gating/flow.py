@@ -1,7 +1,6 @@
 """Takes an image through its gates: the steps, in order."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -9,20 +8,21 @@ from typing import Any
 
 from imgbuild.core import process
 from imgbuild.engine.client import Engine
+from imgbuild.gating.baselines import Baselines
 from imgbuild.gating.container import lacks_python
-from imgbuild.gating.execute import Executor, on_server
-from imgbuild.gating.gpu import last_seen
+from imgbuild.gating.definition import NamedGate
+from imgbuild.gating.execute import Executor
 from imgbuild.gating.gpu.access import Access, find_gpu
 from imgbuild.gating.gpu.machine import shortage_hiding
 from imgbuild.gating.judge import Judge
 from imgbuild.gating.ledger import Ledger
 from imgbuild.gating.plan import Plan, into_phases, plan_phase
-from imgbuild.gating.scores import Scores
-from imgbuild.gating.server import Running, Serve
+from imgbuild.gating.run import run_against
+from imgbuild.gating.server import Reserve, Running
 from imgbuild.gating.settings import check_settings
-from imgbuild.gating.suite import NamedGate, Suite
-from imgbuild.gating.verdicts import Verdicts
-from imgbuild.image.receipt import FAILURES, Gpu, Receipt, Result
+from imgbuild.gating.suite import Suite
+from imgbuild.image.journal import Journal
+from imgbuild.image.receipt import FAILURES, Receipt, Result
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.store.store import Store
 
@@ -32,33 +32,24 @@ class Request:
     """How a command wants the gates to be run."""
 
     reuse: bool = False
-    """A gate that has passed on this image, GPU and driver need not run again."""
+    """A gate that has been measured on this image, GPU and driver need not run again."""
+    is_earned: bool = False
+    """The image has its tag already. It keeps that while its gates are the same."""
     only: Collection[str] = ()
     offline: bool = True
     promoting: bool = False
     """The image is to be tagged, and this command has not built it."""
-    serve: Serve | None = None
-    """Starts the server of a gate that has a `cluster`."""
-    on_node: bool = False
-    """The engine is a node of `sync --verify`, where a pass only ends an earlier failure."""
+    reserve: Reserve | None = None
+    """Makes the nodes ready for a gate that has a `cluster`."""
 
 
 def gate_image(
-    suite: Suite, verdicts: Verdicts, engine: Engine, store: Store, request: Request
+    suite: Suite, ledger: Ledger, engine: Engine, store: Store, request: Request
 ) -> Receipt:
     """Run the gates on an engine, record their results, and return the receipt."""
     gates = suite.select(request.only)
-    scores = Scores(suite.recipe, engine, store, suite.payload)
-    # A release may be its own baseline, so the baselines are read before any gate runs.
-    baselines = scores.baselines_of(gates, suite.image.identity)
-    judge = Judge(suite, baselines.known, verdicts.failed())
-    ledger = Ledger(suite, store, verdicts, scores)
-    executor = Executor(suite, engine, store, judge, ledger)
-
-    def passes(some: Sequence[NamedGate], gpu: Gpu | None) -> dict[str, Result]:
-        """Return the reusable passes. A baseline may have moved, so a gate with one has none."""
-        reusing = (gate for gate in some if request.reuse and not baselines.known[gate.name])
-        return {gate.name: old for gate in reusing if (old := ledger.reusable_pass(gate, gpu))}
+    judge = Judge(suite, ledger.baselines, suite.image.identity, ledger.failed_before())
+    executor = Executor(suite, engine, store, judge, ledger, request.reuse)
 
     def plan(some: Sequence[NamedGate], access: Access) -> Plan:
         needs_gpu = any(gate.depends_on_gpu for gate in some)
@@ -68,22 +59,26 @@ def gate_image(
             some,
             access,
             shortage=shortage_hiding(engine, access) if needs_gpu else None,
-            passes=passes(some, access.gpu),
+            decided=lambda gate: executor.decided(gate, (access.gpu,)),
             lacks_python=partial(lacks_python, engine, suite.image, python, store),
         )
         if planned.batches:
             engine.sweep()
         return planned
 
-    results = [judge.of_error(suite.gates[n], "error", why) for n, why in baselines.unknown.items()]
-    for result in results:
-        ledger.add(result, None)
-    phases = into_phases([gate for gate in gates if gate.name in baselines.known])
+    candidates = gates if request.reuse else ()
+    settled = {gate.name: ledger.settled(gate, is_earned=request.is_earned) for gate in candidates}
+    results = [judge.of_earlier(run) for run in settled.values() if run]
+    waiting = [gate for gate in gates if not settled.get(gate.name)]
+    results += filter(None, (judge.without_baseline(gate, None) for gate in waiting))
+    phases = into_phases([g for g in waiting if g.name not in {one.gate for one in results}])
+
     first = plan(phases.contained, Access())
     results += executor.without_containers(first, Access())
     # Finding the GPU starts a container too, so it overlaps with the first phase.
+    needs_gpu = any(gate.depends_on_gpu for gate in phases.competing)
     work: list[Callable[[], Any]] = [
-        partial(_reach_gpu, suite, phases.competing, engine, store, passes),
+        partial(find_gpu, suite.recipe, suite.image, engine) if needs_gpu else Access,
         *(partial(executor.in_container, batch, Access()) for batch in first.batches),
     ]
     access, *ended = process.parallel(lambda job: job(), work)
@@ -94,47 +89,25 @@ def gate_image(
 
     settings = _check_settings(suite, engine, store, judge, request)
     for gate in phases.on_cluster:
-        results.append(executor.on_cluster(gate, request.serve, [settings, *results]))
-    by_name = {result.gate: result for result in _concluded(results, judge, ledger, request)}
+        results.append(executor.on_cluster(gate, request.reserve, [settings, *results]))
+    by_name = {result.gate: result for result in _concluded(suite, results, judge, ledger)}
     ordered = (settings, *(by_name[gate.name] for gate in gates))
-    identity = suite.image.identity
-    return Receipt(release=suite.recipe.name, identity=identity, gpu=access.gpu, gates=ordered)
+    on_gpu = (run for name, run in settled.items() if run and suite.gates[name].settings.gpu)
+    gpu = access.gpu or next((gpu for run in on_gpu for gpu in run.gpus or ()), None)
+    return Receipt(release=suite.recipe.name, identity=suite.image.identity, gpu=gpu, gates=ordered)
 
 
-def gate_server(
-    suite: Suite, url: str, only: Collection[str], engine: Engine, store: Store
-) -> Receipt:
+def gate_server(suite: Suite, url: str, only: Collection[str], journal: Journal) -> Receipt:
     """Run gates against a running server. Its image is not known, so nothing is recorded."""
-    gates = suite.select(only)
-    baselines = Scores(suite.recipe, engine, store, suite.payload).baselines_of(gates, None)
-    judge = Judge(suite, baselines.known, ())
+    judge = Judge(suite, Baselines(suite.recipe, suite.gates, journal), None, ())
     results = []
-    for gate in gates:
-        if error := baselines.unknown.get(gate.name):
-            result = judge.of_error(gate, "error", error)
-        else:
-            result, _ = on_server(gate, nullcontext(Running(url)), judge, engine, store)
+    for gate in suite.select(only):
+        if not (result := judge.without_baseline(gate, None)):
+            outcome = run_against(suite, gate, Running(url), journal.here, journal.store)
+            result = judge.of_outcome(outcome, None)
         results.append(result.model_copy(update={"blocking": result.state != "pass"}))
     identity = suite.image.identity
     return Receipt(release=suite.recipe.name, identity=identity, gpu=None, gates=tuple(results))
-
-
-def _reach_gpu(
-    suite: Suite,
-    gates: Sequence[NamedGate],
-    engine: Engine,
-    store: Store,
-    passes: Callable[[Sequence[NamedGate], Gpu | None], Collection[str]],
-) -> Access:
-    """Return the engine's GPU. No container is started if every pass on it can be reused."""
-    if not (gates := [gate for gate in gates if gate.depends_on_gpu]):
-        return Access()
-    known = last_seen.recall(store, engine, suite.image)
-    if known and len(passes(gates, known.gpu)) == len(gates):
-        return known
-    access = find_gpu(suite.recipe, suite.image, engine)
-    last_seen.remember(store, engine, suite.image, access)
-    return access
 
 
 def _check_settings(
@@ -146,18 +119,15 @@ def _check_settings(
 
 
 def _concluded(
-    results: Sequence[Result], judge: Judge, ledger: Ledger, request: Request
+    suite: Suite, results: Sequence[Result], judge: Judge, ledger: Ledger
 ) -> list[Result]:
-    """Record the verdicts that are no failures, and return the results that stand."""
-    if request.on_node:
-        failed = ledger.verdicts.failed()
-        if mended := [one for one in results if one.state == "pass" and one.gate in failed]:
-            ledger.note_verdicts(mended)
-        return list(results)
-    ledger.note_verdicts([result for result in results if result.state not in FAILURES])
-    overruled = ledger.verdicts.failed_meanwhile()
+    """Send the results to every place that has the image's, and return those that stand."""
+    for result in results:
+        if result.state == "not-run" and not (result.blocking or result.reused):
+            ledger.note_excused(suite.gates[result.gate], result)
+    overruled = ledger.close()
     return [
-        judge.failed_meanwhile(ledger.suite.gates[result.gate])
+        judge.failed_meanwhile(suite.gates[result.gate])
         if result.gate in overruled and result.state not in FAILURES
         else result
         for result in results

@@ -1,18 +1,24 @@
 """Turns a probe's outcome, or the reason why it did not run, into a gate's result."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from itertools import count
-from pathlib import Path
+from base64 import b64decode
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
 
 from imgbuild.core.display import redact
-from imgbuild.core.errors import Error
+from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.core.files import write
 from imgbuild.gating import api_keys, scores
+from imgbuild.gating.baselines import Baselines
+from imgbuild.gating.definition import NamedGate
 from imgbuild.gating.gpu.machine import Shortage
 from imgbuild.gating.messages import MAX_LINE, ProbeOutcome, shortened
-from imgbuild.gating.suite import NamedGate, Suite
+from imgbuild.gating.suite import Suite
 from imgbuild.image.receipt import Result, State
+from imgbuild.image.record import date_of
+from imgbuild.image.results import Gpus, Measurement, described
 from imgbuild.recipe.load import Recipe
 
 _MOST_LINES = 20  # Of a result. Its log has the others.
@@ -21,24 +27,59 @@ _MOST_LINES = 20  # Of a result. Its log has the others.
 @dataclass(frozen=True)
 class Judge:
     suite: Suite
-    baselines: Mapping[str, Mapping[str, float]]
-    """By gate, the baseline of each number that has one."""
+    baselines: Baselines
+    measured: str | None
+    """The image's identity, or None for a server that runs an unknown one."""
     failed_before: Collection[str]
     """The gates whose latest run on this image was a failure."""
 
-    def of_outcome(self, outcome: ProbeOutcome) -> Result:
-        """Return the result of a gate that has run, and write its log."""
+    def of_outcome(self, outcome: ProbeOutcome, gpus: Gpus | None) -> Result:
+        """Return the result of a gate that has run, and write its log and its report."""
         gate = self.suite.gates[outcome.gate]
-        state, detail = self._within_limits(gate, outcome)
+        state: State = outcome.state
+        detail = outcome.detail
+        if state == "pass":
+            numbers = self.baselines.numbers(gate, gpus, self.measured)
+            state, detail = scores.judged(
+                gate.settings, detail, outcome.scores, outcome.ranges, numbers
+            )
         detail = self.masked(detail, outcome.secrets)
         output = self.masked(outcome.output, outcome.secrets)
         if output and not output.endswith("\n"):
             output += "\n"
         log = _write_log(self.suite.recipe, gate.name, f"{output}{state}: {detail}\n")
-        result = self._result(gate, state, _bounded(detail))
-        seconds = round(outcome.seconds, 2)
-        measured = dict(outcome.scores)
-        return result.model_copy(update={"seconds": seconds, "log": str(log), "scores": measured})
+        measured = {
+            "seconds": round(outcome.seconds, 2),
+            "log": str(log),
+            "report": self._write_report(outcome, log.with_suffix("")),
+            "scores": dict(outcome.scores),
+        }
+        return self._result(gate, state, _bounded(detail)).model_copy(update=measured)
+
+    def for_the_record(self, outcome: ProbeOutcome) -> ProbeOutcome:
+        """Return an outcome whose detail is short, and holds no secret."""
+        return replace(outcome, detail=_bounded(self.masked(outcome.detail, outcome.secrets)))
+
+    def of_earlier(self, run: Measurement) -> Result:
+        """Return the result of a gate that need not run."""
+        gate = self.suite.gates[run.gate]
+        result = self._result(gate, run.result.state, run.result.detail)
+        when = date_of(run.ended) + (
+            f", on {described(run.gpus or ())}" if any(run.gpus or ()) else ""
+        )
+        kept = run.result.model_dump(include={"seconds", "log", "report", "scores"})
+        return result.model_copy(
+            update=kept
+            | {"reused": True, "measured": when if run.gpus or run.result.scores else None}
+        )
+
+    def without_baseline(self, gate: NamedGate, gpus: Gpus | None) -> Result | None:
+        """Return the error of a gate whose baseline is not known. It says nothing of the image."""
+        try:
+            self.baselines.numbers(gate, gpus, self.measured)
+        except CheckFailed as error:
+            return self.of_error(gate, "error", error)
+        return None
 
     def not_run(self, gate: NamedGate, reason: str) -> Result:
         return self._result(gate, "not-run", self.masked(reason))
@@ -58,33 +99,32 @@ class Judge:
         assert failure.log
         with Path(failure.log).open("a", encoding="utf-8") as log:
             log.write(f"not-run: {result.detail}\n")
-        return result.model_copy(update={"seconds": failure.seconds, "log": failure.log})
+        return result.model_copy(update=failure.model_dump(include={"seconds", "log", "report"}))
 
     def failed_meanwhile(self, gate: NamedGate) -> Result:
         """Return the failure of a gate that another command has failed while this one ran."""
-        detail = "it failed on this image in another run at the same time"
+        detail = "it failed on this image in another run"
         advice = f"Run the gates afresh with: imgbuild verify {self.suite.recipe.name}"
         return self._result(gate, "fail", f"{detail}\n-> {advice}")
 
     def masked(self, text: str, secrets: Iterable[str] = ()) -> str:
-        """Hide the API keys of all gates, since gates in one container see one another's."""
-        hidden = list(secrets)
-        for gate in self.suite.gates.values():
-            hidden += api_keys.known_keys(gate.settings, self.suite.image)
-        return redact(api_keys.hide(text, hidden))
+        return redact(api_keys.hide(text, self._keys(secrets)))
 
-    def _within_limits(self, gate: NamedGate, outcome: ProbeOutcome) -> tuple[State, str]:
-        """Return an outcome's state and detail, once its numbers are compared with the limits."""
-        settings = gate.settings
-        if outcome.state != "pass" or not (outcome.scores or settings.scores):
-            return outcome.state, outcome.detail
-        baselines = self.baselines[gate.name]
-        if problems := list(scores.problems(settings, outcome.scores, baselines)):
-            return "fail", "\n".join(problems)
-        if problems := list(scores.other_readings(settings, outcome.ranges, baselines)):
-            return "error", "\n".join(problems)
-        numbers = scores.described(settings, outcome.scores, baselines)
-        return "pass", "\n".join(filter(None, [outcome.detail, numbers]))
+    def _keys(self, secrets: Iterable[str]) -> list[str]:
+        """Return the API keys of all gates, since gates in one container see one another's."""
+        gates = self.suite.gates.values()
+        known = (api_keys.known_keys(gate.settings, self.suite.image) for gate in gates)
+        return [*secrets, *chain.from_iterable(known)]
+
+    def _write_report(self, outcome: ProbeOutcome, folder: Path) -> str | None:
+        """Write the files that a gate has left in $IMGBUILD_REPORTS, and return their folder."""
+        keys = self._keys(outcome.secrets)
+        for name, encoded in outcome.report.items():
+            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                continue
+            text = b64decode(encoded).decode(errors="surrogateescape")
+            write(folder / name, api_keys.hide(text, keys).encode(errors="surrogateescape"))
+        return str(folder) if outcome.report else None
 
     def _result(self, gate: NamedGate, state: State, detail: str) -> Result:
         is_excused = gate.settings.optional and state == "not-run"

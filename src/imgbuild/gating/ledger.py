@@ -1,74 +1,120 @@
-"""Records the results of one run in the store, and finds the passes that a run may reuse.
+"""Records the results of one command beside the image, and finds those that it may reuse.
 
-Several commands may gate one image at the same time. A failure is recorded at once, and a pass
-counts only if its gate has not failed on the image since the run began.
+Several commands may gate one image at the same time, from any machine. A failure is sent at once,
+and only a command that begins after it can end it.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 
 from imgbuild.engine.image import LOCK_LABEL
-from imgbuild.gating.scores import Scores
-from imgbuild.gating.suite import NamedGate, Suite
-from imgbuild.gating.verdicts import Verdicts
-from imgbuild.image import jit
-from imgbuild.image.receipt import FAILURES, Gpu, Result
-from imgbuild.recipe.gate import Gate
-from imgbuild.store.records import Durable
-from imgbuild.store.store import Store
-
-_PASSES = Durable("receipts", Result)
+from imgbuild.engine.node import HERE
+from imgbuild.gating.definition import NamedGate
+from imgbuild.gating.messages import ProbeOutcome
+from imgbuild.gating.standing import Standing
+from imgbuild.gating.suite import Suite
+from imgbuild.image.journal import Journal
+from imgbuild.image.receipt import Result
+from imgbuild.image.results import Gpus, Measurement, Results
 
 
-@dataclass(frozen=True)
 class Ledger:
-    suite: Suite
-    store: Store
-    verdicts: Verdicts
-    scores: Scores
+    def __init__(self, suite: Suite, journal: Journal) -> None:
+        self._journal = journal
+        self._identity = suite.image.identity
+        # The gates of an image from another lock compare it with the wrong one.
+        self._has_its_lock = suite.image.labels.get(LOCK_LABEL) == suite.lock_sha256
+        self._standing = Standing.of_gates(suite.recipe, suite.gates, self._identity, journal)
+        self.baselines = self._standing.baselines
+        self._began = self._standing.results.now()
+        self._seen = {one.key for one in self._standing.results.measurements}
+        self._holders = {HERE}
 
-    def reusable_pass(self, gate: NamedGate, gpu: Gpu | None) -> Result | None:
-        """Return the gate's earlier pass on this image and GPU, if nothing could change it."""
-        settings = gate.settings
-        if settings.depends_on_host or gate.name in self.verdicts.failed():
+    def failed_before(self) -> set[str]:
+        """Return the gates whose latest run was a failure when this command began."""
+        return {one.gate for one in self._standing.results.latest() if one.has_failed}
+
+    def settled(self, gate: NamedGate, *, is_earned: bool) -> Measurement | None:
+        """Return the result that stands whatever the GPU and driver are now.
+
+        That is a number outside its limits, and for an earned tag all that lets the tag stay.
+        """
+        run = self._standing.verdict(gate, is_earned=is_earned)
+        if not (run and gate.is_method_of(run)):
             return None
-        if settings.keep_jit and not jit.stored_cache(self.store, self.suite.image, gpu):
-            return None
-        earlier = self.store.recall(_PASSES, self._key(gate, gpu))
-        # Released versions stored failures here too.
-        return earlier if earlier and earlier.state == "pass" else None
+        is_excused = gate.settings.advisory or (gate.settings.optional and not run.has_run)
+        stays = is_earned and (run.result.state == "pass" or is_excused)
+        return self._kept(run) if stays or (run.has_failed and run.is_complete) else None
 
-    def forget_pass(self, gate: NamedGate, gpu: Gpu | None) -> None:
-        self.store.forget(_PASSES, self._key(gate, gpu))
+    def reusable(self, gate: NamedGate, gpus: Gpus) -> Measurement | None:
+        """Return the gate's complete run on these GPUs and drivers, by the same code."""
 
-    def add(self, result: Result, gpu: Gpu | None, *, has_measured: bool = False) -> None:
-        """Record a gate that has just ended. With `has_measured`, its numbers are kept too."""
-        gate = self.suite.gates[result.gate]
-        passed = result.state == "pass"
-        with self._locked():
-            if result.state in FAILURES:
-                self.forget_pass(gate, gpu)
-                self.note_verdicts([result])
-            elif not passed or gate.name in self.verdicts.failed_meanwhile():
-                return
-            else:
-                self.store.remember(_PASSES, self._key(gate, gpu), result)
-            if has_measured and (result.scores or gate.settings.scores):
-                identity = self.suite.image.identity
-                self.scores.keep(identity, gate.name, gate.settings, result.scores, passed=passed)
+        def counts(run: Measurement) -> bool:
+            return run.code == gate.code and run.ran_on(gpus, same_image=True)
 
-    def note_verdicts(self, results: Sequence[Result]) -> None:
-        """Record results for `sync`, unless the image was built from another lock."""
-        if self.suite.image.labels.get(LOCK_LABEL) == self.suite.lock_sha256:
-            self.verdicts.note(results, self._settings())
+        run = self._standing.verdict(gate, is_earned=False, counts=counts)
+        is_usable = run and run.is_complete and gate.is_method_of(run) and counts(run)
+        return self._kept(run) if run and is_usable else None
 
-    def _settings(self) -> Mapping[str, Gate]:
-        return {name: gate.settings for name, gate in self.suite.gates.items()}
+    def add(
+        self, gate: NamedGate, result: Result, gpus: Gpus, outcome: ProbeOutcome | None = None
+    ) -> Measurement:
+        """Record a gate that has just ended. The texts of `outcome` hold no secret."""
+        is_complete = outcome is not None and outcome.state == "pass"
+        numbers = self.baselines.numbers(gate, gpus, self._identity) if is_complete else {}
+        is_own = self.baselines.is_own(gate, numbers, self._identity)
+        has_passed = result.state == "pass"
+        # A failure must come after every pass that is known anywhere, whatever the clocks say.
+        known = self._standing.results if has_passed else self._journal.results(self._identity)
+        run = Measurement(
+            result=result,
+            method=gate.method,
+            files=dict(gate.files),
+            code=gate.code,
+            gpus=gpus,
+            began=self._began,
+            ended=max(known.now(), self._began),
+            summary=outcome.detail if outcome and is_complete else None,
+            ranges={name: tuple(both) for name, both in outcome.ranges.items()} if outcome else {},
+            limits=gate.limits,
+            is_baseline=has_passed and bool(result.scores) and not is_own,
+        )
+        self._seen.add(run.key)
+        if self._has_its_lock or (has_passed and result.scores):
+            self._write(run, at_once=not has_passed or bool(result.scores))
+        return run
 
-    def _key(self, gate: NamedGate, gpu: Gpu | None) -> object:
-        machine = gpu.plain() if gpu and gate.settings.gpu else None
-        return [self.suite.image.identity, gate.definition, machine]
+    def withdraw(self, run: Measurement, result: Result) -> None:
+        """Replace a failure with the `not-run` of the shortage that explains it."""
+        changed = {"result": result, "summary": None, "judged": run.ended}
+        if self._has_its_lock:
+            self._write(run.model_copy(update=changed), at_once=True)
 
-    def _locked(self) -> AbstractContextManager[None]:
-        return self.store.locked(f"the results of {self.suite.image.identity}")
+    def note_excused(self, gate: NamedGate, result: Result) -> None:
+        """Record that a gate could not run, and did not have to."""
+        result = result.model_copy(update={"detail": "it did not run when the image was gated"})
+        if self._has_its_lock:
+            run = Measurement(result=result, method=gate.method, files=dict(gate.files))
+            self._write(run, at_once=False)
+
+    def also_on(self, nodes: Iterable[str]) -> None:
+        """Keep the results on some nodes too, which have been sent the image."""
+        self._holders |= self._journal.use(nodes).keys()
+
+    def close(self) -> Collection[str]:
+        """Send all results. Return the gates that another command has failed meanwhile."""
+        results = self._journal.share(self._standing.results, self._holders, required=False)
+        others = (one for one in results.latest() if one.key not in self._seen)
+        return {one.gate for one in others if one.has_failed}
+
+    def _kept(self, run: Measurement) -> Measurement:
+        """Record a run that new limits have judged again."""
+        if run.judged >= self._began:
+            self._write(run, at_once=False)
+        return run
+
+    def _write(self, run: Measurement, *, at_once: bool) -> None:
+        record = Results(subject=self._identity).adding(run)
+        if at_once:
+            self._journal.share(record, self._holders, required=False)
+        else:
+            self._journal.keep(record)

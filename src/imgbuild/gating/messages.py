@@ -4,13 +4,21 @@ Standard library only, and for Python 3.10: gates/lib/runner.py imports this fil
 """
 
 import json
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 JOB_FILE = "job.json"
+REPORTS = "IMGBUILD_REPORTS"
+"""Names the folder whose files are kept with the gate's log."""
 MAX_OUTPUT = 8 << 20
 """An outcome holds at most this many bytes of what its probe printed."""
+MAX_SEARCHED = 256 << 20
+"""Patterns are searched in an output of at most this many bytes."""
+MAX_REPORT = 64 << 20
+"""A gate's report holds at most this many bytes."""
 MAX_DETAIL = 1 << 20
 """An outcome's detail has at most about this many characters."""
 MAX_LINE = 2000
@@ -70,6 +78,8 @@ class Order:
     server: str | None = None
     """The URL to check, if the server runs outside the container."""
     api_keys: Sequence[str] = field(default=(), repr=False)
+    on_host: bool = False
+    """imgbuild runs the evaluation, when the probe asks for it."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,8 @@ class ProbeOutcome:
     """The kernel killed one of its processes for memory, or something killed its container."""
     secrets: Sequence[str] = field(default=(), repr=False)
     """Values to hide in the gate's log and result."""
+    report: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The files that it wrote to $IMGBUILD_REPORTS, as `read_report` gives them."""
 
     def to_json(self) -> str:
         """Return the outcome as one line."""
@@ -125,6 +137,53 @@ class ProbeOutcome:
     def is_outcome_of(gate: str, line: bytes) -> bool:
         """Return whether a line is this gate's outcome. A preloaded library may print others."""
         return line.startswith(b'{"gate": %b' % json.dumps(gate).encode())
+
+
+@dataclass(frozen=True)
+class EvaluationRequest:
+    """A probe's server is ready to be evaluated."""
+
+    evaluate: str
+    """The model's name."""
+    key: str = field(repr=False)
+
+    def variables(self, url: str) -> dict[str, str]:
+        key = {"OPENAI_API_KEY": self.key} if self.key else {}
+        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_MODEL": self.evaluate, **key}
+
+    @classmethod
+    def in_line(cls, line: bytes) -> "EvaluationRequest | None":
+        return cls(**json.loads(line)) if line.startswith(b'{"evaluate": ') else None
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """How an evaluation on the host has ended."""
+
+    status: int | None
+    """None if its time ran out."""
+    output: str
+    left_out: int
+    """How many bytes came before `output`."""
+    errors: str
+    report: Mapping[str, str]
+
+
+def read_report(folder: Path) -> dict[str, str]:
+    """Return the files below a folder in Base64, by name. Past the limit, the largest are named."""
+    files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+    report, left_out, room = {}, [], MAX_REPORT
+    for path in sorted(files, key=lambda path: path.stat().st_size):
+        room -= path.stat().st_size
+        name = str(path.relative_to(folder))
+        if room < 0:
+            left_out.append(name)
+        else:
+            report[name] = path.read_bytes()
+    if left_out:
+        notice = f"A report holds at most {MAX_REPORT >> 20} MiB. These files were not kept:"
+        report["LEFT-OUT.txt"] = "\n".join([notice, *left_out, ""]).encode(errors="replace")
+    return {name: b64encode(content).decode() for name, content in report.items()}
 
 
 def shortened(text: str, most: int) -> str:

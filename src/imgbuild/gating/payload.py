@@ -3,8 +3,7 @@
 import io
 import re
 import tarfile
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +12,7 @@ import packaging
 from imgbuild import cuda
 from imgbuild.core import doubts
 from imgbuild.core.files import hash_file
-from imgbuild.core.hashing import digest, sha256
+from imgbuild.core.hashing import sha256
 from imgbuild.gating import messages
 from imgbuild.recipe.load import read
 from imgbuild.recipe.workspace import Workspace
@@ -25,6 +24,7 @@ class Payload:
     data: dict[str, Path]
     own: tuple[str, ...]
     """The files in gates/ that the user has written or changed."""
+    _hashes: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Payload":
@@ -45,33 +45,31 @@ class Payload:
         in_workspace = (name for name in names if (workspace.root / name).exists())
         return cls(code, data, tuple(n for n in in_workspace if not workspace.is_as_shipped(n)))
 
-    def digest(self) -> str:
-        code = {name: sha256(content) for name, content in self.code.items()}
-        return digest(code, {name: hash_file(path) for name, path in self.data.items()})
+    @property
+    def built_in(self) -> list[str]:
+        """The files of imgbuild's own. The version of `packaging` differs between installations."""
+        return [name for name in self.code if name not in self.own and "vendor/" not in name]
 
-    def digest_for(self, probe: str, text: str) -> str:
-        """Return a digest of a probe, and of each file that it or `text` may use."""
-        files = [name for name in (*self.code, *self.data) if name.startswith("gates/")]
-        return digest(self.named_files([f"gates/{probe}.py"], text, files))
+    def hash_of(self, name: str) -> str:
+        if name not in self._hashes:
+            is_code = name in self.code
+            self._hashes[name] = sha256(self.code[name]) if is_code else hash_file(self.data[name])
+        return self._hashes[name]
 
-    def named_files(self, first: list[str], text: str, among: Collection[str]) -> dict[str, str]:
-        """Return the hashes of the `first` files, and of each file that they or `text` name.
+    def named_files(self, first: list[str], text: str) -> dict[str, str]:
+        """Return the hashes of the `first` files, and of the user's files that they or `text` name.
 
-        A file that is named may name further ones. Only the files `among` are looked for.
+        A file that is named may name further ones.
         """
         hashes: dict[str, str] = {}
         waiting = first
         while True:
             for name in waiting:
-                hashes[name] = (
-                    sha256(self.code[name]) if name in self.code else hash_file(self.data[name])
-                )
+                hashes[name] = self.hash_of(name)
                 text += self.code.get(name, b"").decode()
             words = set(re.findall(r"[\w-]+", text))
-            waiting = [
-                n for n in among if n not in hashes and Path(n).name.partition(".")[0] in words
-            ]
-            if not waiting:
+            unseen = (name for name in self.own if name not in hashes)
+            if not (waiting := [n for n in unseen if Path(n).name.partition(".")[0] in words]):
                 return hashes
 
     def size(self) -> int:

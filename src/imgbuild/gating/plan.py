@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.engine.options import csv_option
+from imgbuild.gating.definition import NamedGate
 from imgbuild.gating.gpu.access import Access
 from imgbuild.gating.gpu.machine import Shortage
-from imgbuild.gating.suite import NamedGate, Suite
+from imgbuild.gating.suite import Suite
 from imgbuild.image.receipt import Result
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.workspace import Workspace
@@ -57,7 +58,7 @@ class Batch:
 class Plan:
     """What becomes of each gate of one phase."""
 
-    reused: Sequence[Result]
+    decided: Sequence[Result]
     short_of_room: Sequence[tuple[NamedGate, Shortage]]
     without_gpu: Sequence[NamedGate]
     from_outside: Sequence[NamedGate]
@@ -82,29 +83,29 @@ def plan_phase(
     access: Access,
     *,
     shortage: Shortage | None,
-    passes: Mapping[str, Result],
+    decided: Callable[[NamedGate], Result | None],
     lacks_python: Callable[[], bool],
 ) -> Plan:
     """Return the plan for some gates.
 
-    `shortage` is why the GPU could not be reached, and `passes` are the results that may be reused.
-    `lacks_python` may start a container, so it is called only if the answer matters.
+    `shortage` is why the GPU could not be reached, and `decided` gives the result of a gate that
+    need not run. `lacks_python` may start a container, so it is called only if the answer matters.
     """
-    reused, short_of_room, without_gpu, from_outside, to_run = [], [], [], [], []
+    results, short_of_room, without_gpu, from_outside, to_run = [], [], [], [], []
     for gate in gates:
         if shortage and gate.depends_on_gpu:
             short_of_room.append((gate, shortage))
         elif gate.settings.gpu and not access.gpu:
             without_gpu.append(gate)
-        elif gate.name in passes:
-            reused.append(passes[gate.name].model_copy(update={"reused": True}))
+        elif result := decided(gate):
+            results.append(result)
         elif _can_check_from_outside(suite, gate) and lacks_python():
             from_outside.append(gate)
         else:
             to_run.append(gate)
     options = {gate.name: gate_options(suite, gate, access) for gate in to_run}
     batches = into_batches(suite.recipe.workspace, to_run, options)
-    return Plan(reused, short_of_room, without_gpu, from_outside, batches)
+    return Plan(results, short_of_room, without_gpu, from_outside, batches)
 
 
 def into_batches(

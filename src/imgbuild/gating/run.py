@@ -1,20 +1,26 @@
 """Runs probes, and returns their outcomes. Nothing here judges or records a result."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imgbuild.core import events
 from imgbuild.engine.client import Engine
+from imgbuild.engine.node import host_of
 from imgbuild.gating import api_keys
 from imgbuild.gating.container import run_in_container
+from imgbuild.gating.definition import NamedGate
+from imgbuild.gating.host_evaluation import HostEvaluation
 from imgbuild.gating.messages import Job, Order, PatchedFile, ProbeOutcome
 from imgbuild.gating.patched import patched_files
 from imgbuild.gating.plan import Batch, gate_options
 from imgbuild.gating.server import Server, log_problems
-from imgbuild.gating.suite import NamedGate, Suite
+from imgbuild.gating.suite import Suite
 from imgbuild.recipe import probes
 from imgbuild.recipe.environment import laid_over
 from imgbuild.store.store import Store
+
+DEFAULT_PORT = 8000  # That of gates/serving.py.
 
 
 def run_batch(suite: Suite, batch: Batch, engine: Engine, store: Store) -> Iterator[ProbeOutcome]:
@@ -71,7 +77,16 @@ def _order(suite: Suite, gate: NamedGate, *, has_server: bool = False) -> Order:
         limited=list(settings.scores),
         is_default=gate.is_default,
         has_gpu=settings.gpu,
+        on_host=settings.on_host,
     )
+
+
+def _evaluation(suite: Suite, order: Order, engine: Engine) -> HostEvaluation:
+    workspace = suite.recipe.workspace
+    command = ["bash", str(workspace.path("gates/lib/run.sh")), order.args["evaluation"]]
+    url = order.server or f"http://{host_of(engine)}:{order.args.get('port', DEFAULT_PORT)}"
+    env = laid_over(suite.gates[order.gate].settings.env, os.environ)
+    return HostEvaluation(command, url, workspace.root, env)
 
 
 def _job(suite: Suite, orders: Sequence[Order], store: Store, *, side_by_side: bool) -> Job:
@@ -96,7 +111,9 @@ def _run_job(
 
     start(len(unstarted) if job.side_by_side else 1)
     python = suite.recipe.release.interpreter
-    for outcome in run_in_container(engine, suite.image.id, python, options, suite.payload, job):
+    on_host = {one.gate: _evaluation(suite, one, engine) for one in job.orders if one.on_host}
+    image = suite.image.id
+    for outcome in run_in_container(engine, image, python, options, suite.payload, job, on_host):
         events.emit(events.Event("done", f"gate {outcome.gate}", seconds=outcome.seconds))
         start(1)
         yield outcome

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from imgbuild.gating.gpu.machine import Shortage
+from imgbuild.image.results import Gpus
 from imgbuild.recipe.gate import Gate
 
 
@@ -23,7 +24,20 @@ class Server(Protocol):
         """Return the shortage that explains a failure, if any. Called after the server's stop."""
 
 
-Serve = Callable[[str, Gate], AbstractContextManager[Server]]
+class Nodes(Protocol):
+    """The nodes of a cluster gate, once each has the image."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def gpus(self) -> Gpus: ...
+
+    def serving(self) -> AbstractContextManager[Server]:
+        """Start the server, and stop it after the block."""
+
+
+Reserve = Callable[[str, Gate], AbstractContextManager[Nodes]]
 
 
 class Running:

@@ -4,7 +4,7 @@ import os
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from imgbuild.core.hashing import digest
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.labels import JIT_CACHES, JIT_KEY
 from imgbuild.engine.client import Engine, last_line
-from imgbuild.engine.errors import NotFound
 from imgbuild.engine.image import Image
 from imgbuild.image.receipt import Gpu
 from imgbuild.recipe import jit_key
@@ -57,6 +56,19 @@ def key_of(image: Image) -> str:
     return older.jit_key(image.labels.get(JIT_KEY, ""), image.identity, jit_key.LENGTH)
 
 
+def mounts_of(image: Image, volume: str = "") -> list[str]:
+    """Return the options of `docker run` that mount an image's caches, by default its own."""
+    return [
+        f"--mount=type=volume,source={volume or _own_volume(image)},target={path},"
+        f"volume-subpath=live/{name},volume-nocopy"
+        for name, path in folders_of(image).items()
+    ]
+
+
+def _own_volume(image: Image) -> str:
+    return f"imgbuild-jit-{key_of(image)}"
+
+
 def cache_key(image: Image, gpu: Gpu | None) -> str:
     machine = (gpu.name, gpu.capability, gpu.driver) if gpu else None
     return digest(key_of(image), machine)
@@ -83,23 +95,20 @@ class Volume:
     @classmethod
     def of(cls, engine: Engine, image: Image) -> "Volume":
         """Return the volume that the user's containers mount."""
-        return cls(engine, image, f"imgbuild-jit-{key_of(image)}")
+        return cls(engine, image, _own_volume(image))
 
     @property
     def mounts(self) -> list[str]:
-        return [
-            f"--mount=type=volume,source={self.name},target={path},volume-subpath=live/{name},volume-nocopy"
-            for name, path in folders_of(self.image).items()
-        ]
+        return mounts_of(self.image, self.name)
+
+    def exists(self) -> bool:
+        return self.name in self.engine.volume_labels(self.name)
 
     def holds(self) -> tuple[str, str] | None:
         """Return the key and the hash of the cache that was installed last."""
-        with suppress(NotFound):
-            with self.engine.api("volume inspect") as api:
-                api.inspect_volume(self.name)
-            key, _, sha256 = self._run("cat live/stamp 2>/dev/null || true").partition(" ")
-            return (key, sha256) if key else None
-        return None
+        stamp = self._run("cat live/stamp 2>/dev/null || true") if self.exists() else ""
+        key, _, sha256 = stamp.partition(" ")
+        return (key, sha256) if key else None
 
     def users(self) -> list[str]:
         return [

@@ -32,8 +32,12 @@ class Result(Model):
     definition: str = ""
     """A digest of the gate's settings and its probe."""
     reused: bool = False
-    """The gate did not run, since it had already passed on this image."""
+    """The gate did not run, since its result on this image was known."""
+    measured: str | None = None
+    """For a reused score or result of a GPU: when it was measured, and with which driver."""
     log: str | None = None
+    report: str | None = None
+    """The folder of the files that the gate wrote to $IMGBUILD_REPORTS."""
     reused_checks: int = 0
     """Always 0. The second release counted here the files that a gate had skipped."""
     scores: dict[str, float] = Field(default_factory=dict)

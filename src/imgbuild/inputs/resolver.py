@@ -20,6 +20,7 @@ from imgbuild.inputs.kind import Draft, Kind, Resolution
 from imgbuild.inputs.layout import Layouts
 from imgbuild.inputs.origins import Origins
 from imgbuild.recipe import probes
+from imgbuild.recipe.groups import read_groups
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import FORMAT, Lock
 from imgbuild.recipe.release import Release
@@ -151,6 +152,7 @@ def _check_release(recipe: Recipe, lock: Lock | None, findings: Findings) -> Non
     """Run the checks that belong to no kind of input."""
     for name, gate in recipe.gates.items():
         findings.attempt(Subject("gate", item=name), partial(probes.arguments, recipe, name, gate))
+    findings.attempt("fleet", partial(read_groups, recipe.workspace))
     check_unused(recipe, findings)
     check_environments(recipe, findings)
     check_private_paths(recipe, findings)

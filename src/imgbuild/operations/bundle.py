@@ -1,5 +1,6 @@
 """Packs every input of a release into one archive, and loads it into a store and a workspace."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -16,11 +17,15 @@ from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine import bases
 from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.client import Engine
+from imgbuild.gating.gate_files import LARGEST_HASHED, files_named, mounted_paths, scripts_of
+from imgbuild.image.journal import Journal
 from imgbuild.inputs.checks import secrets
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.resolver import fetch
+from imgbuild.operations.bundled_records import BundledRecords
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.task import Task
+from imgbuild.recipe import groups
 from imgbuild.recipe.load import Recipe, read, require_unchanged
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.patch import read_patch
@@ -34,6 +39,7 @@ _WORKSPACE = "workspace/"
 _FILES = "files/"
 _PACK = "git.pack"
 _BASE = "base.tar"
+_RECORDS = "records.json"
 _URL = re.compile(r"""\w+://\S*[^\s"']""")
 _ARTIFACT = re.compile(r"artifacts/([0-9a-f]{64})/(.+)")
 
@@ -53,6 +59,8 @@ def pack(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lo
         stored = (pin for pin in lock.stored() if not pin.is_in_workspace)
         members |= {_FILES + pin.sha256: task.store.path(pin.sha256) for pin in stored}
         members |= _artifact_members(task, rendering) if with_artifacts else {}
+        members[_RECORDS] = scratch / _RECORDS
+        members[_RECORDS].write_text(BundledRecords.of(task, lock).text())
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
             Objects(task.store).pack(_commits_and_trees(lock), file)
@@ -88,6 +96,7 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         if differing:
             advice = "Load it into an empty folder, with -C."
             raise CheckFailed(f"the bundle has other content for {some(differing)}", advice)
+        records = BundledRecords.read(members.get(_RECORDS), path)
         if _BASE in members:
             with events.step("load the base"):
                 engine.docker("load", "--quiet", f"--input={members[_BASE]}")
@@ -105,6 +114,7 @@ def load(path: Path, workspace: Workspace, store: Store, engine: Engine) -> str:
         for name in members.keys() & set(about.get("executable", ())):
             program = _destination(workspace, name.removeprefix(_WORKSPACE))
             program.chmod(program.stat().st_mode | 0o100)
+        records.load(Journal(store, engine))
         store.add_workspace(workspace.root)
     if (version := about.get("imgbuild")) != imgbuild.__version__:
         events.warn(
@@ -149,6 +159,7 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
     names |= {*recipe.copied_files()}
     gate_files = workspace.files_below("gates")
     maybe_read = [name for name in gate_files if not workspace.is_built_in(name)]
+    maybe_read += _files_of_gates(recipe)
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # A script may read other files in its folder.
@@ -166,6 +177,25 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
             message = f"{name} is outside the workspace, so a bundle cannot hold it"
             raise BadInput(message, "Move it inside.")
         yield name
+
+
+def _files_of_gates(recipe: Recipe) -> Iterator[str]:
+    """Yield the workspace's scripts that gates run, the small files they mount, and the groups."""
+    workspace = recipe.workspace
+    for gate in recipe.release.gates.values():
+        yield from scripts_of(workspace, gate)
+        if cluster := gate.cluster:
+            yield from files_named(workspace, [cluster.stop])
+            if groups.expand(workspace, cluster.nodes) != cluster.nodes:
+                yield str(groups.file_of(workspace))
+        for file in mounted_paths(workspace, gate).values():
+            name = os.path.relpath(file, workspace.root)
+            if (
+                not name.startswith("..")
+                and file.is_file()
+                and file.stat().st_size <= LARGEST_HASHED
+            ):
+                yield name
 
 
 def _without_secrets(recipe: Recipe, scratch: Path) -> dict[str, Path]:

@@ -10,9 +10,11 @@ from imgbuild.dockerfile.render import Rendering
 from imgbuild.dockerfile.settings import container_facts, of_image
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import KEY_LABEL, Image
-from imgbuild.gating.scores import latest_scores
+from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
+from imgbuild.engine.node import HERE
+from imgbuild.gating.older import results_with_older
 from imgbuild.image.inventory import take_inventory
+from imgbuild.image.journal import Journal
 from imgbuild.inputs.git.history import CommitRange, commit_range
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.remotes import Remotes
@@ -69,7 +71,8 @@ def difference(
     files of two images, or else those of the sources.
     """
     old, new = (_load_side(workspace, store, engine, name, offline) for name in names)
-    scores = compare(*(_scores(store, side) for side in (old, new)))
+    journal = Journal(store, engine)
+    scores = compare(*(_scores(journal, side) for side in (old, new)))
     settings = _comparable_settings(old, new), _comparable_settings(new, old)
     if not (old.lock and new.lock):
         before, old_files = _contents(engine, old, files)
@@ -93,13 +96,18 @@ def difference(
     return Difference(changes, commits, changed, scores)
 
 
-def _scores(store: Store, side: Side) -> dict[str, str]:
+def _scores(journal: Journal, side: Side) -> dict[str, str]:
     """Return the latest scores of a side's image, or of the last image built from it."""
     if side.image:
         identity: str | None = side.image.identity
     else:
-        identity = last_identity(store, side.key or (side.lock.sha256 if side.lock else None))
-    by_gate = latest_scores(store, identity) if identity else {}
+        assert side.lock
+        label = f"{KEY_LABEL}={side.key}" if side.key else f"{LOCK_LABEL}={side.lock.sha256}"
+        identity = last_identity(journal.store, label.partition("=")[2])
+        if not identity:  # Another store may have built it.
+            built = journal.ask(lambda engine: engine.images(f"label={label}")).get(HERE, [])
+            identity = built[0].identity if len(built) == 1 else None
+    by_gate = results_with_older(journal, identity, None, {}).scores() if identity else {}
     return {
         f"{gate} {name}": f"{value:g}"
         for gate, scores in by_gate.items()

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -17,12 +17,18 @@ from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import Conflict, NotFound
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import ARTIFACT_LABEL, RELEASE_LABEL, Image, full_name
-from imgbuild.fleet import history
-from imgbuild.image import tags
+from imgbuild.engine.image import ARTIFACT_LABEL, Image, full_name
+from imgbuild.engine.node import HERE
+from imgbuild.fleet.activity import activities
+from imgbuild.image import copies
+from imgbuild.image.journal import Journal
+from imgbuild.image.results import Results
 from imgbuild.inputs.git.working_tree import committed_files
+from imgbuild.operations.old_images import Retention, Sorted
 from imgbuild.pipeline.exchange import Place
 from imgbuild.pipeline.last_build import built_locks
+from imgbuild.recipe import groups
+from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.lock_reader import parse_lock, read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -35,9 +41,10 @@ from imgbuild.store.store import Store
 @dataclass(frozen=True)
 class Garbage:
     kind: str
-    """`image`, `store`, or `container`, `volume` or `tag` for what a killed run has left."""
+    """`image`, `tag`, `results`, `store`, or `container` or `volume` of a killed run."""
     name: str
     size: int
+    node: str = HERE
 
 
 _Removal = tuple[Garbage, Callable[[], None]]
@@ -52,6 +59,7 @@ def collect(
     limit: int,
     downloads: bool,
     dry_run: bool,
+    nodes: Sequence[str] = (),
 ) -> tuple[list[Garbage], tuple[Finding, ...]]:
     """Return what was removed, and the findings about what could not be.
 
@@ -64,11 +72,18 @@ def collect(
         locks = list(_locks(workspace, store))
         removals: list[_Removal] = []
         paths = temporary_files(store)
-        if _is_reachable(engine):
-            removals += _left_by_killed_runs(engine)
-            images, files = _unneeded(locks, store, engine, keep, limit, downloads)
-            removals += [(_describe_image(i), partial(_remove_image, engine, i)) for i in images]
-            paths += files
+        journal = Journal(store, engine)
+        names = _known(workspace, journal, nodes)
+        busy = [one.tag for found in journal.ask(activities).values() for one in found]
+        retention = Retention.of(journal, names, keep, busy)
+        for name, one in _each_engine_once(journal).items():
+            removals += _left_by_killed_runs(name, one)
+            images = retention.sort(one, is_node=name != HERE)
+            if name == HERE:
+                artifact_images, files = _unneeded(locks, store, one, images.kept, limit, downloads)
+                images.old += artifact_images
+                paths += files
+            removals += _old_on(name, one, images, retention)
         removals += [(_describe_path(store, path), partial(_remove_path, path)) for path in paths]
         removed = []
         failures = Findings()
@@ -84,30 +99,30 @@ def collect(
         return removed, failures.all()
 
 
-def _is_reachable(engine: Engine) -> bool:
-    try:
-        engine.require()
-    except MissingResource as error:
-        events.warn(Warn.LEFT_BEHIND, f"images and packages are left alone: {error.message}")
-        return False
-    return True
+def _each_engine_once(journal: Journal) -> dict[str, Engine]:
+    """Return the engines that answer. This one may be a node too, under another name."""
+    ids = journal.ask(lambda engine: engine.info["ID"])
+    for name, error in journal.unreachable.items():
+        what = "images and packages are" if name == HERE else f"{name} is"
+        events.warn(Warn.LEFT_BEHIND, f"{what} left alone: {error.message}")
+    names = {ids[name]: name for name in sorted(ids, key=lambda name: name == HERE)}
+    return {name: journal.engines[name] for name in names.values()}
 
 
-def _left_by_killed_runs(engine: Engine) -> Iterator[_Removal]:
+def _left_by_killed_runs(node: str, engine: Engine) -> Iterator[_Removal]:
     """Yield the containers first, since they keep their volumes and images in use."""
     for name in engine.abandoned_containers():
-        yield Garbage("container", name, 0), partial(_remove_container, engine, name)
+        yield Garbage("container", name, 0, node), partial(_remove_container, engine, name)
     for name in engine.abandoned_volumes():
-        yield Garbage("volume", name, 0), partial(engine.delete_volume, name)
+        yield Garbage("volume", name, 0, node), partial(engine.delete_volume, name)
     for name in engine.abandoned_tags():
-        yield Garbage("tag", name, 0), partial(engine.untag, name)
+        yield Garbage("tag", name, 0, node), partial(engine.untag, name)
 
 
 def _unneeded(
-    locks: list[Lock], store: Store, engine: Engine, keep: int, limit: int, downloads: bool
+    locks: list[Lock], store: Store, engine: Engine, kept: list[Image], limit: int, downloads: bool
 ) -> tuple[list[Image], list[Path]]:
-    """Return the images and stored files that neither the locks nor the kept images need."""
-    kept, old = _sort_images(store, engine, keep)
+    """Return the received artifacts and the stored files that no lock or kept image needs."""
     for image in kept:
         try:
             locks = [*locks, *filter(None, [embedded_lock(engine, image)])]
@@ -120,14 +135,14 @@ def _unneeded(
                 f"packages are left alone while the image {name} is here, "
                 f"since it may need them: {error.message}",
             )
-            return old, []
+            return [], []
     needed = {pin.sha256 for lock in locks for pin in lock.stored()}
     received = _received_artifacts(engine)
     entries = [*artifacts(store).entries(), *compiler_caches(store).entries(), *received.values()]
     entries += jit_caches(store).entries()
     recent = _most_recent(entries, limit)
     needed |= {entry.sha256 for entry in recent}
-    old += engine.inspect([image for image, entry in received.items() if entry not in recent])
+    old = engine.inspect([image for image, entry in received.items() if entry not in recent])
     unused = unused_files(store, needed)
     spared = set() if downloads else perishable.marked(store)
     if held := sum(_size(path) for path in unused if path.name in spared):
@@ -176,30 +191,32 @@ def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
     yield from built_locks(store)
 
 
-def _sort_images(store: Store, engine: Engine, keep: int) -> tuple[list[Image], list[Image]]:
-    """Split our images into those to keep and the rest. One with an unknown tag is kept."""
-    used = {container["Image"] for container in engine.containers(stopped_too=True)}
-    expired = set(_expired(store, keep))
-    kept: list[Image] = []
-    old: list[Image] = []
-    for image in engine.images(f"label={RELEASE_LABEL}"):
-        if image.tags:
-            is_old = all((full_name(tag), image.identity) in expired for tag in image.tags)
-        else:  # An image with a digest was pulled by the user.
-            is_old = not image.digests and not engine.is_derived(image)
-        (old if is_old and image.id not in used else kept).append(image)
-    return kept, old
+def _known(workspace: Workspace, journal: Journal, more_nodes: Sequence[str]) -> set[str]:
+    """Return the image names that `gc` may judge, and have the journal ask their nodes."""
+    journal.use([*groups.all_nodes(workspace), *more_nodes])
+    names = {tag.rpartition(":")[0] for tag in journal.stored_tags()}
+    for release in workspace.releases():
+        with suppress(BadInput):  # Its images are left alone, unless this store has tagged one.
+            settings = load(workspace, release).release
+            names.add(full_name(settings.name))
+            for cluster in filter(None, (gate.cluster for gate in settings.gates.values())):
+                journal.use(groups.expand(workspace, cluster.nodes))
+    for tag in journal.tags():
+        if tag.rpartition(":")[0] in names:
+            journal.use(journal.history(tag).state().nodes)
+    return names
 
 
-def _expired(store: Store, keep: int) -> Iterator[tuple[str, str]]:
-    """Yield the immutable tags that nothing needs any longer, each with its identity."""
-    for tag in tags.recorded_tags(store):
-        built = [one.identity for one in tags.history(store, tag)]
-        nodes = history.of_nodes(store, tag)
-        sent = [*history.sent(nodes)[-1 - keep :], *(own[-1] for own in nodes.values() if own)]
-        recent = {*built[-1 - keep :], *(one.identity for one in sent)}
-        recent |= {*tags.latest_by_workspace(store, tag).values()}
-        yield from ((full_name(tags.immutable(tag, old)), old) for old in {*built} - recent)
+def _old_on(name: str, engine: Engine, images: Sorted, retention: Retention) -> Iterator[_Removal]:
+    """Yield an engine's old images and tags, and the results of images that it no longer has."""
+    for image in images.old:
+        yield replace(_describe_image(image), node=name), partial(_remove_image, engine, image)
+    for tag in images.old_tags:
+        yield Garbage("tag", tag, 0, name), partial(engine.untag, tag)
+    needed = {*retention.needed, *(image.identity for image in images.kept)}
+    for copy in copies.on_engine(engine, Results):
+        if copy.record and copy.record.subject not in needed:
+            yield Garbage("results", copy.name, 0, name), partial(engine.delete_volume, copy.name)
 
 
 def _describe_image(image: Image) -> Garbage:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import Image
-from imgbuild.fleet.node import HERE
+from imgbuild.engine.node import HERE
 from imgbuild.fleet.warm import install_cache
 from imgbuild.gating.gpu.access import find_gpu
 from imgbuild.gating.gpu.machine import shortage_hiding

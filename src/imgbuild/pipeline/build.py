@@ -1,6 +1,5 @@
 """A build, from the release file to the tag."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -15,26 +14,28 @@ from imgbuild.pipeline import exchange, last_build
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.assemble import Options, assemble
 from imgbuild.pipeline.failure import remembering_failure
-from imgbuild.pipeline.gate import Outcome, mention_missing_baselines, run_gates, tag
+from imgbuild.pipeline.gate import Outcome, is_earned, mention_missing_baselines, run_gates, tag
 from imgbuild.pipeline.gpu import check_gpu
 from imgbuild.pipeline.last_build import LastBuild
 from imgbuild.pipeline.push import push
 from imgbuild.pipeline.task import Task
 
 
-def build(
-    task: Task, options: Options, *, frozen: bool = False, push_to: Sequence[str] = ()
-) -> Outcome:
-    """Lock, build and gate a release. If it passes, tag it and push it to each of `push_to`."""
+def build(task: Task, options: Options, *, frozen: bool = False, again: bool = False) -> Outcome:
+    """Lock, build and gate a release. If it passes, tag it and push it.
+
+    With `again`, an image is tagged although a rollback took the tag from it.
+    """
     with task.writing_candidate():
         resolved = lock_for_build(task, frozen=frozen)
         mention_missing_baselines(task)
         rendering = task.render(resolved)
         with remembering_failure(task.recipe, task.store):
             image = build_candidate(task, rendering, options)
-        outcome = run_gates(task, rendering.plan.lock, image, reuse=True)
-        outcome = tag(task, outcome)
-        outcome = push(task, outcome, push_to)
+        earned = is_earned(task, image, again=again)
+        outcome = run_gates(task, rendering.plan.lock, image, reuse=True, is_earned=earned)
+        outcome = tag(task, outcome, again=again)
+        outcome = push(task, outcome)
         failures = exchange.send(task.engine, task.store, rendering, options.artifacts_to)
         return replace(outcome, findings=outcome.findings + failures)
 
@@ -59,6 +60,8 @@ def build_candidate(
     last = last_build.recall(recipe, store)
     if image := _unchanged_image(task, rendering, last, options):
         events.note("nothing has changed since the last build")
+        if not (last and (last.key, last.identity) == (rendering.key, image.identity)):
+            last_build.remember(store, rendering, image)
         return image
 
     exchange.receive(task.engine, store, rendering, options.artifacts_from)
@@ -85,11 +88,26 @@ def build_candidate(
 def _unchanged_image(
     task: Task, rendering: Rendering, last: LastBuild | None, options: Options
 ) -> Image | None:
-    """Return the last build's image if nothing has changed, and no option needs BuildKit to run."""
-    if not last or last.key != rendering.key or options.cache_to:
+    """Return the image if it has been built already, and no option needs BuildKit to run."""
+    if options.cache_to:
         return None
-    stored = stored_artifacts(task.store, rendering)
+    image = None
+    if last and last.key == rendering.key:
+        image = last_build.find_image(task.engine, last, task.recipe.tag, task.candidate)
+    image = image or gated_image(task, rendering.key)
     # An artifact that must be sent and is not in the store can only come from a build.
-    if options.artifacts_to and stored.keys() != rendering.artifact_keys.keys():
-        return None
-    return last_build.find_image(task.engine, last, task.recipe.tag, task.candidate)
+    if image and options.artifacts_to:
+        stored = stored_artifacts(task.store, rendering)
+        return image if stored.keys() == rendering.artifact_keys.keys() else None
+    return image
+
+
+def gated_image(task: Task, key: str) -> Image | None:
+    """Return the tagged image or the candidate with a build key, if any store has gated it here."""
+    engine, journal, tag = task.engine, task.journal, task.recipe.tag
+    for image in engine.inspect([tag, task.candidate]):
+        if image.labels.get(KEY_LABEL) == key and not engine.is_derived(image):
+            is_tagged = journal.history(tag).has(image.identity)
+            if is_tagged or journal.results(image.identity).measurements:
+                return image
+    return None

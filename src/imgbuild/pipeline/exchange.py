@@ -1,7 +1,6 @@
 """Moves artifacts to and from registries and nodes, each as an image with one layer."""
 
 import gzip
-import json
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,7 @@ from imgbuild.dockerfile.render import Rendering
 from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import ARTIFACT_LABEL, Image
-from imgbuild.fleet.node import node
+from imgbuild.engine.node import node
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.recipe.values import check_repository
 from imgbuild.store.compiled import Entry, artifacts
@@ -140,24 +139,6 @@ def _send(
     if held and held.layers == (entry.sha256,):
         return
     with events.step(f"send the artifact of {source} to {place.name}"):
-        archive = _as_image(store, entry, platform)
-        if place.node:
-            archive.load(engine, tag)
-            return
-        try:
-            archive.load(engine, tag)
-            engine.push(tag)
-        finally:
-            engine.discard(tag)
-
-
-def _as_image(store: Store, entry: Entry, platform: str) -> ImageArchive:
-    system, _, architecture = platform.partition("/")
-    config = {
-        "architecture": architecture,
-        "os": system,
-        "config": {"Labels": {ARTIFACT_LABEL: entry.key}},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{entry.sha256}"]},
-    }
-    layer = Blob(entry.sha256, entry.size, path=store.path(entry.sha256))
-    return ImageArchive(json.dumps(config).encode(), (layer,))
+        layer = Blob(entry.sha256, entry.size, path=store.path(entry.sha256))
+        archive = ImageArchive.of_layer(layer, platform, {ARTIFACT_LABEL: entry.key})
+        (archive.load if place.node else archive.push)(engine, tag)

@@ -11,14 +11,19 @@ from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Finding, exit_code, verdict
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.image import Image
+from imgbuild.engine.node import HERE
+from imgbuild.fleet.warm import install_cache
+from imgbuild.gating.baselines import Baselines
+from imgbuild.gating.definition import define_gates
 from imgbuild.gating.flow import Request, gate_image
+from imgbuild.gating.ledger import Ledger
 from imgbuild.gating.payload import Payload
 from imgbuild.gating.reports import sbom_text, write_reports
-from imgbuild.gating.scores import Scores
-from imgbuild.gating.server import Server
+from imgbuild.gating.server import Nodes
 from imgbuild.gating.suite import Suite
-from imgbuild.gating.verdicts import Verdicts
-from imgbuild.image import tags
+from imgbuild.image import jit, tags
+from imgbuild.image.history import Move
+from imgbuild.image.moves import move_tag
 from imgbuild.image.receipt import Receipt
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.gate import Gate
@@ -33,7 +38,9 @@ class Outcome:
     tags: tuple[str, ...] = ()
     pushed: tuple[str, ...] = ()
     candidate: str | None = None
-    """Where an image that did not pass is kept."""
+    """Where an image that did not get the tag is kept."""
+    rollback: Move | None = None
+    """The rollback that keeps the tag from an image that has passed."""
 
     @property
     def exit_code(self) -> int:
@@ -41,17 +48,16 @@ class Outcome:
 
 
 def mention_missing_baselines(task: Task) -> None:
-    """Warn of each unknown baseline. It is no error, since the gate may run on another machine."""
-    gates = {name: gate for name, gate in task.release.gates.items() if gate.scores}
-    for name, gate in gates.items():
-        scores = Scores(task.recipe, task.engine, task.store, Payload.of(task.recipe.workspace))
-        try:
-            scores.baselines(name, gate)
-        except CheckFailed as error:
-            events.warn(
-                Warn.GATED_LATER,
-                f"the gate {name} cannot pass here: {error.message}. {error.advice}",
-            )
+    """Warn of each unknown baseline before the build."""
+    if any(gate.scores for gate in task.release.gates.values()):
+        gates = define_gates(task.recipe, None, Payload.of(task.recipe.workspace))
+        baselines = Baselines(task.recipe, gates, task.journal)
+        for name, gate in gates.items():
+            try:
+                baselines.numbers(gate, None, None)
+            except CheckFailed as error:  # It is no error, since it may be measured meanwhile.
+                message = f"the gate {name} cannot pass yet: {error.message}. {error.advice}"
+                events.warn(Warn.GATED_LATER, message)
 
 
 def run_gates(
@@ -60,36 +66,67 @@ def run_gates(
     image: Image,
     *,
     reuse: bool,
+    is_earned: bool = False,
     only: Collection[str] = (),
     promoting: bool = False,
 ) -> Outcome:
     """Run an image's gates. The reports are written only if all gates were asked for."""
     engine, store = task.engine, task.store
     suite = Suite.of(task.recipe, lock, image)
-    verdicts = Verdicts.of(task.recipe, store, image.identity, suite.payload)
-    request = Request(reuse, only, task.offline, promoting, partial(_serve, task, image))
+    ledger = Ledger(suite, task.journal)
+    reserve = partial(_reserve, task, image)
+    request = Request(reuse, is_earned, only, task.offline, promoting, reserve)
     if only:
-        return Outcome(image, gate_image(suite, verdicts, engine, store, request))
+        return Outcome(image, gate_image(suite, ledger, engine, store, request))
     with ThreadPoolExecutor(1) as meanwhile:
         sbom = meanwhile.submit(sbom_text, suite, engine, store)
-        receipt = gate_image(suite, verdicts, engine, store, request)
+        receipt = gate_image(suite, ledger, engine, store, request)
     write_reports(task.recipe, receipt, sbom.result(), store)
     return Outcome(image, receipt)
 
 
-def _serve(task: Task, image: Image, name: str, gate: Gate) -> AbstractContextManager[Server]:
-    from imgbuild.fleet.cluster import serve  # It is slow to import, and few releases need it.
+def _reserve(task: Task, image: Image, name: str, gate: Gate) -> AbstractContextManager[Nodes]:
+    from imgbuild.fleet.reservation import (
+        reserve,  # It is slow to import, and few releases need it.
+    )
 
-    return serve(task.recipe, task.engine, task.store, image, name, gate, offline=task.offline)
+    return reserve(task.recipe, task.journal, image, task.cluster, name, gate)
 
 
-def tag(task: Task, outcome: Outcome) -> Outcome:
-    """Promote an image that has passed. One that has not stays as the candidate."""
+def is_earned(task: Task, image: Image, *, again: bool) -> bool:
+    """Return whether no tag is about to be given to an image: it has it, or was rolled back."""
+    history = task.journal.history(task.recipe.tag)
+    if image.identity in history.state().rolled_back:
+        return not again
+    holder = task.engine.image(task.recipe.tag)
+    return bool(holder and holder.identity == image.identity and history.has(image.identity))
+
+
+def tag(task: Task, outcome: Outcome, *, again: bool) -> Outcome:
+    """Tag an image that has passed, unless it was rolled back. Any other stays as the candidate."""
+    recipe, engine, journal, image = task.recipe, task.engine, task.journal, outcome.image
     candidate = task.candidate
-    if outcome.exit_code:
-        task.engine.tag(outcome.image, candidate)
+    if outcome.exit_code or outcome.receipt.identity != image.identity:
+        engine.tag(image, candidate)
         return replace(outcome, candidate=candidate)
+    tags.refuse_trial(image)
     with task.writing_tags():
-        written = tags.promote(task.recipe, task.engine, task.store, outcome.image, outcome.receipt)
-    task.engine.discard(candidate)
-    return replace(outcome, tags=tuple(written))
+        history = journal.history(recipe.tag)
+        if not again and (rollback := history.state().rolled_back.get(image.identity)):
+            engine.tag(image, candidate)
+            return replace(outcome, candidate=candidate, rollback=rollback)
+        holder = engine.image(recipe.tag)
+        is_new = not holder or holder.identity != image.identity
+        journal.share(journal.results(image.identity), [HERE])
+        if holder and is_new:
+            tags.warn_of_takeover(recipe, task.store, holder, history)
+        previous = holder.identity if holder else ""
+        move = history.new_move(
+            "set", identity=image.identity, release=recipe.name, previous=previous, again=again
+        )
+        move_tag(journal, recipe.tag, history, move, {HERE: image})
+        tags.note_workspace(recipe, task.store, image)
+    engine.discard(candidate)
+    if jit.folders_of(image) and (is_new or not jit.Volume.of(engine, image).exists()):
+        install_cache(recipe, task.store, HERE, engine, image)
+    return replace(outcome, tags=(tags.immutable(recipe.tag, image.identity), recipe.tag))

@@ -1,6 +1,6 @@
 """Pushes the tags of an image that has passed its gates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,8 +13,11 @@ from imgbuild.pipeline.gate import Outcome
 from imgbuild.pipeline.task import Task
 
 
-def push(task: Task, outcome: Outcome, repositories: Sequence[str]) -> Outcome:
-    """Push the image's release tags to each repository, the moving ones last."""
+def push(task: Task, outcome: Outcome) -> Outcome:
+    """Push the image's immutable tag, then its results and history, and last its moving tag."""
+    repositories = task.repositories
+    if repositories and outcome.rollback:
+        _push_records(task, outcome)
     pushed = tuple(
         f"{to}:{name.rpartition(':')[2]}" for name in outcome.tags for to in repositories
     )
@@ -26,9 +29,22 @@ def push(task: Task, outcome: Outcome, repositories: Sequence[str]) -> Outcome:
         task.store.scratch() as scratch,
         compressed(task.engine, outcome.image, scratch, log) as image,
     ):
-        for name in pushed:
+        # A registry may know of no repository until it has an image.
+        for name in pushed[: len(repositories)]:
+            _push(task.engine, image, name)
+        _push_records(task, outcome)
+        for name in pushed[len(repositories) :]:
             _push(task.engine, image, name)
     return replace(outcome, pushed=pushed)
+
+
+def _push_records(task: Task, outcome: Outcome) -> None:
+    journal = task.journal
+    records = journal.results(outcome.image.identity), journal.history(task.recipe.tag)
+    for repository in task.repositories:
+        with events.step(f"push the results to {repository}"):
+            for record in records:
+                journal.push(record, repository)
 
 
 def _push(engine: Engine, image: Image, name: str) -> None:

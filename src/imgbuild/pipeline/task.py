@@ -9,10 +9,12 @@ from imgbuild.core.errors import CheckFailed
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.render import Rendering, render
 from imgbuild.engine.client import Engine
+from imgbuild.image.journal import Journal
 from imgbuild.image.tags import scratch_tag
 from imgbuild.inputs.lock_file import accept
 from imgbuild.inputs.origins import Origins
 from imgbuild.inputs.resolver import Resolved, resolve
+from imgbuild.recipe import groups
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.release import Release
 from imgbuild.store.store import Store
@@ -29,6 +31,10 @@ class Task:
     store: Store
     engine: Engine
     offline: bool = False
+    cluster: tuple[str, ...] = ()
+    """The nodes for the cluster gates, in place of their own."""
+    repositories: tuple[str, ...] = ()
+    """Where a build pushes to."""
 
     @property
     def release(self) -> Release:
@@ -37,6 +43,12 @@ class Task:
     @cached_property
     def origins(self) -> Origins:
         return Origins(self.recipe, self.store, self.engine, self.offline)
+
+    @cached_property
+    def journal(self) -> Journal:
+        """The results and histories: here, on the nodes of fleet.yaml, and where it is pushed."""
+        fleet = () if self.offline else groups.all_nodes(self.recipe.workspace)
+        return Journal(self.store, self.engine, fleet, self.repositories, offline=self.offline)
 
     @cached_property
     def candidate(self) -> str:
@@ -82,7 +94,7 @@ class Task:
         return self._locked(self.recipe.record)
 
     def writing_tags(self) -> AbstractContextManager[None]:
-        """Guard the moving tag and its history, here and on the nodes."""
+        """Guard the moving tag, here and on the nodes."""
         return self._locked(f"the tag {self.recipe.tag}")
 
     def writing_lock_file(self) -> AbstractContextManager[None]:

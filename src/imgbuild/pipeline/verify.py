@@ -25,6 +25,7 @@ def verify(
     reference: str | None = None,
     *,
     promote: bool = False,
+    again: bool = False,
     only: Collection[str] = (),
 ) -> Outcome:
     """Run all gates afresh on `reference`, or else on the release's tag or its candidate."""
@@ -39,7 +40,7 @@ def verify(
         findings = () if only else _problems(task, image, promote=promote)
         outcome = run_gates(task, lock, image, reuse=False, only=only, promoting=promote)
         outcome = replace(outcome, findings=findings)
-        return tag(task, outcome) if promote and not only else outcome
+        return tag(task, outcome, again=again) if promote and not only else outcome
 
 
 def verify_server(task: Task, reference: str | None, url: str, only: Collection[str]) -> Outcome:
@@ -54,7 +55,7 @@ def verify_server(task: Task, reference: str | None, url: str, only: Collection[
         raise BadInput(f"'{name}' is not a gate that checks a server", did_you_mean(name, serving))
     release = task.release.model_copy(update={"gates": serving})
     suite = Suite.of(replace(recipe, release=release), recipe.require_lock(), image)
-    return Outcome(image, gate_server(suite, url, only or serving, task.engine, task.store))
+    return Outcome(image, gate_server(suite, url, only or serving, task.journal))
 
 
 def _first_image(task: Task, names: list[str]) -> Image:

@@ -19,7 +19,7 @@ from imgbuild.dockerfile.render import render_shares
 from imgbuild.dockerfile.shares import divide
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
-from imgbuild.fleet.node import node
+from imgbuild.engine.node import node
 from imgbuild.gating.gpu.access import is_emulated
 from imgbuild.gating.gpu.machine import Machine
 from imgbuild.pipeline import artifacts

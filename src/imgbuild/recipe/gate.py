@@ -46,13 +46,13 @@ class Cluster(Model):
     """The nodes that serve the image for a gate, and your own commands to start and stop that."""
 
     nodes: tuple[Line, ...] = Field(min_length=1)
-    """ssh hosts, Docker contexts or URLs. `here` is this machine's engine."""
+    """Groups, ssh hosts, Docker contexts or URLs. `here` is this machine's engine."""
     start: str = Field(min_length=1)
     """A shell command, run in the workspace, that starts `$IMGBUILD_IMAGE` on every node."""
     stop: str = Field(min_length=1)
     """The command that stops it. It runs whenever `start` has."""
     url: ServerUrl
-    """Where the server answers."""
+    """Where the server answers. `{head}` stands for the host of the first node."""
     ready_within: Seconds = 3600
     """How long it may take to answer. Default: `1h`."""
 
@@ -90,6 +90,8 @@ class Gate(Model):
     """Limits for the numbers that its probe measures."""
     cluster: Cluster | None = None
     """Check a server that runs on several nodes."""
+    on_host: bool = False
+    """The serving probe's `evaluation` runs on this machine, in the workspace."""
     keep_jit: bool = False
     """It starts with the stored JIT caches, and what it adds to them is kept if it passes."""
 

@@ -3,11 +3,11 @@
 import ast
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from imgbuild.core import python_source
 from imgbuild.core.errors import BadInput, did_you_mean
-from imgbuild.recipe.gate import Gate
+from imgbuild.recipe.gate import Gate, Limit
 from imgbuild.recipe.load import Recipe, read
 
 SERVING = "serving"
@@ -31,12 +31,16 @@ def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False
     Raise if one is unknown, missing or of the wrong type. `has_server` says that a server is
     running already, so the serving probe needs no command to start one.
     """
+    written, gate = gate, with_all_limits(recipe, name, gate)
     parameters = _parameters(recipe, name, gate.probe or name)
     for key in gate.args.keys() - parameters.keys():
         where = recipe.where("gates", name, "args", key)
         raise BadInput(f"{where}: the probe takes no '{key}'", did_you_mean(key, parameters))
     if (gate.probe or name) == SERVING:
-        _check_serving(recipe, name, gate, has_server=has_server)
+        _check_serving(recipe, name, written, has_server=has_server)
+    elif gate.on_host:
+        where = recipe.where("gates", name, "on_host")
+        raise BadInput(f"{where}: only the evaluation of the probe '{SERVING}' can run on the host")
     elif "PYTHONOPTIMIZE" in gate.env:
         where = recipe.where("gates", name, "env", "PYTHONOPTIMIZE")
         advice = "Remove it, or set it in the one command that needs it."
@@ -58,13 +62,39 @@ def arguments(recipe: Recipe, name: str, gate: Gate, *, has_server: bool = False
     return values
 
 
+def with_all_limits(recipe: Recipe, name: str, gate: Gate) -> Gate:
+    """Return a gate with the serving probe's `at_least` among its `scores`, since it is a limit."""
+    is_built_in = (gate.probe or name) == SERVING and _is_serving_built_in(recipe)
+    if not (is_built_in and "at_least" in gate.args):
+        return gate
+    args = dict(gate.args)
+    try:
+        lowest = TypeAdapter(FiniteFloat).validate_python(args.pop("at_least"))
+    except ValidationError:
+        where = recipe.where("gates", name, "args", "at_least")
+        raise BadInput(f"{where}: 'at_least' must be of the type float") from None
+    limit = gate.scores.get("score", Limit(at_least=lowest))
+    lowest = lowest if limit.at_least is None else max(lowest, limit.at_least)
+    scores = gate.scores | {"score": limit.model_copy(update={"at_least": lowest})}
+    return gate.model_copy(update={"args": args, "scores": scores})
+
+
+def _is_serving_built_in(recipe: Recipe) -> bool:
+    return recipe.workspace.is_as_shipped(f"gates/{SERVING}.py")
+
+
 def _check_serving(recipe: Recipe, name: str, gate: Gate, *, has_server: bool) -> None:
     """Check the serving probe's arguments now. It would fail only after a model has loaded."""
     where = recipe.where("gates", name)
     args = gate.args
     if not (gate.cluster or has_server or "command" in args):
         raise BadInput(f"{where}: the probe needs 'args.command'")
-    if not recipe.workspace.is_as_shipped(f"gates/{SERVING}.py"):
+    if gate.on_host and not (args.get("evaluation") and _is_serving_built_in(recipe)):
+        raise BadInput(f"{where}: 'on_host' needs 'args.evaluation', and the built-in probe")
+    if gate.on_host and not (gate.cluster or has_server or gate.network == "host"):
+        message = f"{where}: an evaluation on the host cannot reach a server with no network"
+        raise BadInput(message, "Give the gate 'network: host'.")
+    if not _is_serving_built_in(recipe):
         return  # The user's own probe may have other rules.
     if args.get("answers") == {}:
         raise BadInput(f"{where}: 'args.answers' cannot be empty")

@@ -55,7 +55,7 @@ def test_a_release_on_three_kinds_of_node_can_be_rolled_back(
     states = ws.run("status", "r1", "--json").json["nodes"]
     assert [state["tagged"] for state in states] == [second] * 4
     assert [state["running"] for state in states] == [{}, {}, {"server": first}, {}]
-    assert f"server {first[:12]} (not the tagged image)" in ws.run("status").out
+    assert f"server {first[:12]} (not the tagged image)" in ws.run("status", "r1").out
 
     ws.run("rollback", "r1")
     assert versions() == ["one"] * 4
@@ -148,7 +148,7 @@ def test_a_node_must_pass_the_default_gates_of_compiled_code_too(ws, docker, rep
 def test_the_top_layers_come_from_the_build_cache_without_saving_the_image(
     ws, docker, app, nodes, monkeypatch, number
 ):
-    monkeypatch.setattr("imgbuild.operations.sync._WORTH_A_SHORT_CUT", 0)
+    monkeypatch.setattr("imgbuild.operations.delivery._WORTH_A_SHORT_CUT", 0)
     ws.defaults["base"] = engines.PYTHON_BASE
     node, source = nodes[number], app()
     source.release(projects.SPLIT)

@@ -1,24 +1,15 @@
 """What each node holds after syncs, rollbacks, kills and failures."""
 
 import os
-import random
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
 
 import pytest
 
 from imgbuild.engine.client import Engine
-from imgbuild.engine.errors import Unreachable
-from imgbuild.store.records import Memo
-from imgbuild.store.store import Store
 from support import engines
-from support.marks import repetition
+from support.kills import killed_after
 from support.servers import daemon, free_port, tcp_bridge
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture
@@ -44,27 +35,6 @@ def fleet(ws, docker, nodes):
             return [int(env.get("V", 0)) for env in settings]
 
     return Fleet()
-
-
-@contextmanager
-def killed_after(count):
-    """After so many writes of a tag or a record, none succeeds, as in a process that is gone."""
-    left = [count]
-
-    def mortal(real):
-        def write(*arguments):
-            if not any(isinstance(one, Memo) for one in arguments):
-                left[0] -= 1
-            if left[0] < 0:
-                raise Killed
-            return real(*arguments)
-
-        return write
-
-    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-        for owner, name in ((Engine, "tag"), (Engine, "untag"), (Store, "remember")):
-            patch.setattr(owner, name, mortal(getattr(owner, name)))
-        yield
 
 
 def test_a_node_that_was_left_behind_is_not_moved_forward(ws, fleet):
@@ -101,7 +71,7 @@ def test_an_image_that_fails_a_new_gate_is_not_sent(ws, fleet):
     fleet.sync(fleet.a)
 
 
-def test_an_image_is_verified_again_after_its_probe_or_the_store_changes(
+def test_an_image_is_verified_again_after_its_probe_changes_and_any_store_knows_that(
     ws, fleet, monkeypatch, tmp_path
 ):
     ws.write("gates/mine.py", "def check(image):\n    return 'fine'\n")
@@ -109,8 +79,9 @@ def test_an_image_is_verified_again_after_its_probe_or_the_store_changes(
     ws.write("gates/mine.py", "def check(image):\n    assert image\n    return 'fine'\n")
     assert "has not passed the gate mine" in fleet.sync(fleet.a, code=1).err
     monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "another-store"))
-    assert "gated with another store" in fleet.sync(fleet.a, code=1).err
+    assert "has not passed the gate mine" in fleet.sync(fleet.a, code=1).err
     ws.run("verify", "r1")
+    monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "a-third-store"))
     fleet.sync(fleet.a)
     assert fleet.versions() == [1, 1, 0]
 
@@ -122,7 +93,7 @@ def test_a_rollback_after_a_kill_at_any_moment_goes_back_one_image(ws, fleet, co
     fleet.build(2)
     fleet.sync(fleet.a, fleet.b)
     kills = 0
-    for count in range(20):
+    for count in range(0, 60, 2):
         if command != "build":
             fleet.build(3 + count)
         if command == "rollback":
@@ -179,56 +150,6 @@ def test_a_dead_node_can_be_left_out_or_forgotten(ws, fleet, tmp_path):
     ws.run("forget", "r1", dead)
     ws.run("rollback", "r1")
     assert fleet.versions() == [1, 1, 3] and dead not in ws.run("status", "r1").out
-
-
-@pytest.mark.parametrize("seed", [0, repetition(1), repetition(2)])
-def test_no_sequence_tags_an_unproven_image_or_rolls_a_node_forward(ws, fleet, seed):
-    chance = random.Random(seed)
-    passed = {0}
-
-    def act(version):
-        action = chance.choice(
-            ["build", "build", "refused", "sync", "sync", "sync", "rollback", "rollback"]
-        )
-        if action in ("build", "refused"):
-            gates = (
-                {"command": {"gpu": True, "args": {"run": "false"}}} if action == "refused" else {}
-            )
-            passed.add(version if action == "build" else 0)
-            ws.release(env={"V": version}, gates=gates)
-        hosts = chance.sample([fleet.a, fleet.b], chance.randint(1, 2))
-        down = chance.choice([None, None, None, fleet.b])
-        calls = [chance.randrange(12)]
-        real = Engine.api
-
-        def api(engine, what):
-            calls[0] -= engine.host == down
-            if down and engine.host == down and calls[0] < 0:
-                raise Unreachable("it has gone")
-            return real(engine, what)
-
-        command = {"sync": ("sync", "r1", "--to", *hosts), "rollback": ("rollback", "r1")}
-        with (
-            pytest.MonkeyPatch.context() as patch,
-            killed_after(chance.choice([99, 99, chance.randrange(8)])),
-        ):
-            patch.setattr(Engine, "api", api)
-            ws.run(*command.get(action, ("build", "r1")), code=None)
-        return action
-
-    for version in (1, 2):
-        passed.add(version)
-        fleet.build(version)
-        fleet.sync(fleet.a, fleet.b)
-    after = fleet.versions()
-    for version in range(3, 19):
-        before = after
-        action = act(version)
-        after = fleet.versions()
-        assert {*after} <= passed
-        assert action != "rollback" or all(
-            new <= old for old, new in zip(before, after, strict=True)
-        )
 
 
 @pytest.mark.usefixtures("no_gpu")

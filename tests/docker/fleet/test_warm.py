@@ -75,7 +75,7 @@ def test_another_jit_key_or_gpu_gets_no_cache(ws, release, nodes, monkeypatch):
         patch.setattr("imgbuild.fleet.warm.find_gpu", lambda *_: Access(gpu))
         assert "none were made on GB10" in ws.run("sync", "r1", "--to", nodes[0].host).err
     ws.run("sync", "r1", "--to", nodes[0].host)
-    assert warmth(ws) == [False, True]
+    assert warmth(ws) == [True, True]
 
     release(torch="2.0", gates={})
     ws.build()

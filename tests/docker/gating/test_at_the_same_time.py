@@ -34,7 +34,7 @@ def test_a_build_gets_no_tag_if_its_gate_fails_in_another_run_meanwhile(ws, dock
     ws.write("host/go", "")
     ran = ws.finish(build)
     assert (ran.code, ran.json["tags"]) == (1, [])
-    assert "in another run at the same time" in ran.gates["command"]["detail"]
+    assert "failed on this image in another run" in ran.gates["command"]["detail"]
     assert "exited with status 1" in ws.read(failure["log"])
 
     (ws.root / "host/break").unlink()

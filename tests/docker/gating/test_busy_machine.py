@@ -15,10 +15,9 @@ import pytest
 
 from imgbuild.core import events
 from imgbuild.gating import plan
-from imgbuild.gating.scores import latest_scores
 from imgbuild.store.store import Store
 from support import engines
-from support.gpu import hide_gpu
+from support.gpu import hide_gpu, install_driver
 from support.servers import daemon, free_port, wait_until
 from support.workspace import STAND_INS, Workspace
 
@@ -62,19 +61,7 @@ class Spark:
             jit={"caches": ["~/jit"]},
         )
         self.ws.write("versions/server.py", (STAND_INS / "server.py").read_bytes())
-        self.driver.mkdir()
-        library = self.driver / "libcuda.so.1"
-        subprocess.run(
-            ["gcc", "-shared", "-fPIC", STAND_INS / "driver.c", "-o", library], check=True
-        )
-        (docker.home / "cdi").mkdir(exist_ok=True)
-
-    def offer_gpu(self, *variables):
-        mount = {"hostPath": str(self.driver), "containerPath": "/driver", "options": ["bind"]}
-        edits = {"env": ["GPU=12 1 one", "LD_LIBRARY_PATH=/driver", *variables], "mounts": [mount]}
-        devices = [{"name": "all", "containerEdits": edits}]
-        spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
-        (self.docker.home / "cdi/gpu.json").write_text(json.dumps(spec))
+        self.offer_gpu = install_driver(docker, self.driver)
 
     def make_nvidia_the_default_runtime(self):
         config = self.docker.home / "daemon.json"
@@ -125,6 +112,7 @@ def built(main_engine, tmp_path_factory):
 def spark(built, isolated, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", built.docker.host)
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    built.docker.forget_results(built.identity)
     built.offer_gpu()
     built.state.write_text("118")
     yield built
@@ -187,7 +175,7 @@ def test_a_failure_is_a_verdict_only_if_the_machine_still_has_room(spark):
 
     (spark.driver / "crowd").unlink()
     spark.state.write_text("118")
-    assert spark.ws.build(code=1).gates["kernel"]["state"] == "fail"
+    assert spark.verify(1, kernel=gate)["kernel"]["state"] == "fail"
     assert "it failed the gate kernel" in spark.sync(code=1).err
 
 
@@ -212,15 +200,8 @@ def test_an_optional_gate_that_has_failed_is_not_forgiven_without_a_gpu(
     assert "It failed when it last ran" in gates["kernel"]["detail"]
 
 
-def test_passes_on_the_gpu_are_reused_without_a_container_until_the_driver_changes(
-    spark, monkeypatch, tmp_path
-):
-    version = tmp_path / "sys/module/nvidia/version"
-    version.parent.mkdir(parents=True)
-    version.write_text("580.1")
-    monkeypatch.setattr("imgbuild.gating.gpu.host.SYS", tmp_path / "sys")
+def test_a_tagged_image_starts_no_container_until_a_gate_changes(spark):
     spark.verify(0, kernel=command())
-    spark.ws.build()
 
     def build():
         seen = []
@@ -230,8 +211,6 @@ def test_passes_on_the_gpu_are_reused_without_a_container_until_the_driver_chang
         return ran.gates["kernel"]["reused"], bool(containers), ran.json["gpu"]["capability"]
 
     assert build() == (True, False, "12.1")
-    version.write_text("590.1")
-    assert build() == (True, True, "12.1")
     spark.release({"kernel": command("true again")})
     assert build() == (False, True, "12.1")
 
@@ -240,7 +219,7 @@ def test_a_score_that_a_shortage_has_spoilt_is_not_kept(spark):
     args = {"run": f"{FILLS_THE_GPU}; echo 4 tok/s", "numbers": {"speed": r"(\d+) tok"}}
     result = spark.verify(3, bench=command(args=args, scores={"speed": {"at_least": 30}}))["bench"]
     assert (result["state"], result["scores"]) == ("not-run", {})
-    assert latest_scores(Store(), spark.identity) == {}
+    assert spark.ws.run("status", "--json").json["releases"][0]["tagged"]["scores"] == {}
 
 
 def test_a_gate_that_is_killed_for_memory_has_not_run_and_its_neighbour_still_fails(

@@ -13,8 +13,9 @@ from imgbuild.engine.archive import Blob, ImageArchive
 from imgbuild.engine.client import Engine
 from imgbuild.engine.transfer import held_layers
 from imgbuild.gating.flow import Request, gate_image
+from imgbuild.gating.ledger import Ledger
 from imgbuild.gating.suite import Suite
-from imgbuild.gating.verdicts import Verdicts
+from imgbuild.image.journal import Journal
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock_reader import read_lock
 from imgbuild.recipe.workspace import Workspace
@@ -108,8 +109,8 @@ class Variants:
         workspace = Workspace(self.ws.root)
         recipe, image = load(workspace, "r1"), self.engine.image(tag)
         suite = Suite.of(recipe, read_lock(workspace.lock("r1")), image)
-        verdicts = Verdicts.of(recipe, Store(), image.identity)
-        receipt = gate_image(suite, verdicts, self.engine, Store(), Request(reuse=True))
+        ledger = Ledger(suite, Journal(Store(), self.engine))
+        receipt = gate_image(suite, ledger, self.engine, Store(), Request(reuse=True))
         return {result.gate: result for result in receipt.gates[1:]}
 
 

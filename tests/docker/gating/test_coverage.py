@@ -188,7 +188,7 @@ def test_the_base_is_checked_on_an_engine_that_lacks_it(
     alias = f"localhost/imgbuild-base:{ws.lock()['base']['digest'][:32]}-{arch}"
     docker("rmi", alias, f"{registry}/base:1")
     labels = docker.inspect(ws.tag)["Config"]["Labels"]
-    other = f"FROM {engines.DEBIAN}\nENV TORCH_CUDA_ARCH_LIST=12.1a\n"
+    other = f"FROM {engines.DEBIAN}\nENV TORCH_CUDA_ARCH_LIST=12.1a TEST={ws.name[-8:]}\n"
     docker.derive(f"{ws.name}:other", other, *(f"--label={k}={v}" for k, v in labels.items()))
 
     def settings(image, *options, code):

@@ -79,6 +79,9 @@ def test_a_candidate_is_promoted_over_ssh_only_by_a_pass_on_the_right_gpu(
     ws.run("verify", "r1", "--promote")
     assert "r1" in host.tags(ws.name)
     assert ws.build().gates["kernel"]["reused"]
-    install("12 1 second")
-    gates = ws.build().gates
-    assert (gates["kernel"]["reused"], gates["identity"]["reused"]) == (False, True)
+    # Another GPU of that model is as good, and another model is not.
+    for gpu, code, is_reused in (("12 1 second", 0, True), ("12 0 other", 1, False)):
+        install(gpu)
+        host("rmi", ws.tag)
+        gates = ws.build(code=code).gates
+        assert (gates["kernel"]["reused"], gates["identity"]["reused"]) == (is_reused, True)

@@ -8,7 +8,7 @@ from imgbuild.recipe.workspace import Workspace
 
 def containers(ws, **gates):
     options = {name: (str(gate.gpu), gate.network) for name, gate in gates.items()}
-    named = [NamedGate(name, gate, False, "") for name, gate in gates.items()]
+    named = [NamedGate(name, gate, False, "", {}, "") for name, gate in gates.items()]
     batches = into_batches(Workspace(ws.root), named, options)
     return {tuple(gate.name for gate in batch.gates): batch.side_by_side for batch in batches}
 

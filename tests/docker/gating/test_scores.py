@@ -46,7 +46,7 @@ def test_each_limit_is_applied_to_each_kind_of_answer(ws, docker):
         n: s for n, (_, s) in cases.items()
     }
     assert built.gates["fails"]["scores"] == {"score": 3}
-    assert "the gate unknown cannot pass here" in built.err
+    assert "the gate unknown cannot pass yet" in built.err
 
 
 def test_a_release_is_its_own_baseline_and_only_a_first_pass_sets_it(ws, docker):
@@ -89,7 +89,6 @@ def test_a_gate_can_have_the_hosts_resources(ws, docker):
         == str(Path("/proc/self/ns/ipc").readlink())
         != results["plain"]["detail"]
     )
-    assert not ws.build().gates["host"]["reused"]
 
 
 def serving(**args):
@@ -106,6 +105,10 @@ def serving(**args):
         (serving(score="(.*)"), "'args.score' needs 'args.evaluation'"),
         (serving() | {"scores": {"score": {"at_least": 1}}}, "'scores' needs 'args.evaluation'"),
         (serving(evaluation=":") | {"scores": {"speed": {"at_least": 1}}}, "and no pattern"),
+        (serving(evaluation=":") | {"on_host": True}, "network: host"),
+        (serving() | {"on_host": True, "network": "host"}, "'on_host' needs 'args.evaluation'"),
+        ({"on_host": True}, "only the evaluation of the probe 'serving'"),
+        (serving(evaluation=":", at_least="high"), "must be of the type float"),
         (serving(answers={}), "cannot be empty"),
         ({"env": {"PYTHONOPTIMIZE": "1"}}, "would turn off every assert"),
     ],

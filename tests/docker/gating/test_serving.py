@@ -23,13 +23,23 @@ CASES = {
         "good",
         {"evaluation": "echo $OPENAI_MODEL scores 88", "at_least": 80},
         "pass",
-        "scored 88",
+        "score 88",
     ),
     "scores-badly": (
         "good",
         {"evaluation": "echo score: 44.5", "at_least": 80},
         "fail",
-        "scored 44.5, and 80",
+        "score is 44.5, and at least 80",
+    ),
+    "scores-two-ways": (
+        "good",
+        {
+            "evaluation": "echo score: 12; echo best score: 99",
+            "score": r"score: (\d+)",
+            "at_least": 80,
+        },
+        "error",
+        "by an earlier match of its pattern, score is 12",
     ),
     "gives-no-score": (
         "good",
@@ -96,10 +106,6 @@ def test_a_score_is_measured_beside_other_numbers(check, keys):
     assert measured == {"speed": 40, "score": 88}
 
 
-@pytest.mark.parametrize(
-    ("evaluation", "pattern"),
-    [("echo Final score: 12/100", ""), ("echo score: 12; echo best score: 99", r"score: (\d+)")],
-)
-def test_a_score_that_passes_by_only_one_reading_is_an_error(check, evaluation, pattern):
+def test_a_score_that_can_be_read_in_two_ways_is_an_error(check):
     with pytest.raises(RuntimeError, match="the score could be"):
-        check(evaluation=evaluation, score=pattern, at_least=80)
+        check(evaluation="echo Final score: 12/100")

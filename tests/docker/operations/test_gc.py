@@ -76,6 +76,44 @@ def test_only_our_own_unneeded_images_go(ws, engine, tmp_path, listing_of_docker
     assert not any(map(engine.inspect, (old, dangling)))
 
 
+def test_keep_0_frees_deleted_releases_trials_and_rejected_candidates_on_nodes_too(
+    ws, docker, engine, new_engine, tmp_path, monkeypatch
+):
+    node = new_engine("containerd")
+    ws.write("fleet.yaml", {"prod": [node.host]})
+    own = {}
+    for release in ("retired", "served", "r1", "unseen"):
+        ws.release(release)
+        own[release] = f"{release}-{ws.build(release=release).json['identity'][:12]}"
+        ws.run("promote", release, "prod")
+    ws.run("sync", "retired", "--to", "prod")
+    ws.run("promote", "served", "prod")
+    ws.run("try", "r1")
+    ws.release(env={"A": "bad"}, gates={"command": {"args": {"run": "false"}}})
+    rejected = ws.build(code=1).json["identity"]
+    ws.run("sync", "r1", "--candidate", "--to", "prod")
+    node("tag", f"{ws.name}:prod", f"{ws.name}:served-cluster")
+    for path in [*ws.root.glob("versions/retired.*"), *ws.root.glob("versions/served.*")]:
+        path.unlink()
+
+    before = engine.tags(ws.name), node.tags(ws.name)
+    ws.run("gc")
+    # A checkout that lacks a release may only be old.
+    with monkeypatch.context() as patch:
+        patch.setenv("IMGBUILD_STORE", str(tmp_path / "laptop"))
+        stale = Workspace(tmp_path / "stale", **ws.defaults)
+        stale.release()
+        assert "unseen" not in stale.run("gc", "--keep", "0", "--dry-run").out
+    assert f"on {node.host}" in ws.run("gc", "--keep", "0", "--dry-run").out
+    assert (engine.tags(ws.name), node.tags(ws.name)) == before
+
+    ws.run("gc", "--keep", "0")
+    kept = {"prod", own["served"], own["r1"], own["unseen"]}
+    assert node.tags(ws.name) == kept
+    assert engine.tags(ws.name) == kept | {"r1", "r1-candidate", "unseen"}
+    assert engine.records("results", rejected) and not node.records("results", rejected)
+
+
 def test_an_image_with_an_unreadable_lock_is_named_and_keeps_the_stored_files(ws, engine, tmp_path):
     ws.release()
     ws.build()
@@ -114,7 +152,8 @@ with Engine().temporary_tag() as tag:
     with living.temporary_volume("imgbuild-in-use"), living.temporary_tag() as tag:
         engine("tag", ws.tag, tag)
         assert "volume imgbuild-jit-scratch-" in ws.run("gc").out
-        assert engine("volume", "ls", "--quiet").split() == ["imgbuild-in-use", "the-users"]
+        volumes = engine("volume", "ls", "--quiet")
+        assert {"imgbuild-in-use", "the-users"} <= {*volumes.split()} and "scratch" not in volumes
         assert engine.tags("localhost/imgbuild-temporary") == {tag.rpartition(":")[2]}
         assert not engine.containers_of(warm.pid)
 

@@ -192,5 +192,6 @@ def test_the_key_of_a_jit_mount_follows_only_its_inputs(ws, docker):
         return ws.build().json["jit_mounts"]
 
     [first] = mounts()
-    assert first.endswith("/flashinfer:/root/.cache/flashinfer")
+    assert ",target=/root/.cache/flashinfer," in first
+    docker("run", "--rm", "--network=none", first, ws.tag, "touch", "/root/.cache/flashinfer/new")
     assert mounts(env={"A": "1"}) == [first] != mounts(cuda_arch="9.0a")

@@ -119,3 +119,26 @@ def test_its_scores_and_jit_caches_open_and_decide_nothing(
     assert "imgbuild verify r0" in ws.run("verify", "r1", "--json", code=1).gates["speed"]["detail"]
     ws.run("verify", "r0")
     ws.run("verify", "r1")
+
+
+def test_its_history_and_its_baselines_are_carried_over_to_every_account(
+    ws, docker, operator, nodes, earlier_release
+):
+    _, old = earlier_release("second")
+    args = {"run": "echo $SCORE", "numbers": {"score": r"\d+"}}
+
+    def release(name, score, **limit):
+        gates = {"command": {"args": args, "scores": {"score": limit}}}
+        ws.release(name, base=engines.PYTHON_BASE, env={"SCORE": score}, gates=gates)
+
+    for score in (140, 150):
+        release("r1", score, at_least=1)
+        old("build", "r1", cwd=ws.root)
+        old("sync", "r1", "--to", nodes[0].host, cwd=ws.root)
+    ws.run("status")
+
+    operator.use_store("laptop")
+    release("r2", 147, baseline="r1", max_drop=2)
+    assert "2 below the 150 of r1" in ws.build(release="r2", code=1).gates["command"]["detail"]
+    ws.run("rollback", "r1")
+    assert [engine.shell(ws.tag, "echo $SCORE") for engine in (docker, nodes[0])] == ["140"] * 2

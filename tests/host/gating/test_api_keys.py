@@ -50,7 +50,8 @@ def redirecting(stack):
 def test_the_probe_and_its_evaluation_use_the_key_that_the_server_accepts(locked, monkeypatch):
     monkeypatch.setattr(probe, "scores", {})
     evaluation = f'test "$OPENAI_API_KEY" = {KEY}; echo 88'
-    assert "scored 88" in check(locked, "stale", KEY, "other", evaluation=evaluation)
+    check(locked, "stale", KEY, "other", evaluation=evaluation)
+    assert probe.scores == {"score": 88}
 
 
 @pytest.mark.parametrize(("keys", "cause"), [((), "wants an"), (("stale",), "refuses the")])

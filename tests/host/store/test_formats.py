@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from imgbuild.fleet import history
-from imgbuild.image import tags
+from imgbuild.engine.client import Engine
+from imgbuild.image.journal import Journal
 from imgbuild.image.receipt import Receipt
 from imgbuild.recipe.lock_reader import parse_lock
 from imgbuild.store.store import Store
@@ -42,8 +42,8 @@ def test_a_store_of_format_1_serves_its_release(ws, tmp_path):
 
 def test_a_store_of_format_1_remembers_its_tags(ws, tmp_path):
     shutil.unpack_archive(FROZEN / "store.tar.gz", tmp_path)
-    assert len(tags.history(Store(), "localhost/test:r1")) == 2
-    assert list(history.of_nodes(Store(), "localhost/test:r1")) == ["spark-2"]
+    state = Journal(Store(), Engine()).history("localhost/test:r1").state()
+    assert (len(state.images), list(state.nodes)) == (2, ["spark-2"])
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ int cuModuleLoadData(void **module, const unsigned *unit) {
 }
 int cuModuleUnload(void *module) { return 0; }
 
-// It stands in for NVML too.
+// It stands in for NVML too. DRIVER may hold its version.
 int nvmlInit_v2(void) { return 0; }
-int nvmlSystemGetDriverVersion(char *version, int size) { return strcpy(version, "575.57.08"), 0; }
+int nvmlSystemGetDriverVersion(char *version, int size) {
+  return strcpy(version, getenv("DRIVER") ?: "575.57.08"), 0;
+}

@@ -18,7 +18,6 @@ from imgbuild.recipe.workspace import Workspace
 
 # Hosts offer one way or both: NVIDIA's container toolkit, or a CDI file.
 _WAYS = ("--gpus=all", "--device=nvidia.com/gpu=all")
-_PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
 _NO_PROGRAM = "/imgbuild-no-program"
 
 
@@ -93,7 +92,7 @@ def try_empty_image(engine: Engine) -> Refusal | None:
 
 def is_emulated(engine: Engine, platform: str) -> bool:
     """Return whether an image is of another platform, and so cannot load the engine's driver."""
-    return _PLATFORMS.get(engine.info["Architecture"]) != platform
+    return engine.platform != platform
 
 
 def _driver_script(recipe: Recipe) -> list[str]:

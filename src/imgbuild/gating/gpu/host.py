@@ -13,7 +13,6 @@ from imgbuild.engine.client import Engine
 
 SYS = Path("/sys")
 NVIDIA_SMI = "nvidia-smi"
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NVIDIA_DISPLAY_CONTROLLER = re.compile(r"pci:v000010DE\w*bc03")
 _CUDA_VERSION = re.compile(r"CUDA (?:UMD )?Version *: *(\d+\.\d+)")  # "UMD" from driver 610 on.
 
@@ -57,14 +56,6 @@ def driver_cuda_version() -> str:
     if host.problem:
         events.warn(Warn.MACHINE, f"the driver's version is unknown: {host.problem}")
     return host.cuda
-
-
-def driver_instance() -> str | None:
-    """Return a text that changes when this machine restarts or loads another NVIDIA driver."""
-    try:
-        return _BOOT_ID.read_text() + (SYS / "module/nvidia/version").read_text()
-    except OSError:
-        return None
 
 
 def compute_processes() -> list[GpuProcess]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from imgbuild.core import events, process
@@ -18,8 +19,12 @@ from imgbuild.core.errors import (
 from imgbuild.core.findings import ReleaseErrors
 from imgbuild.core.hashing import digest
 from imgbuild.engine.client import Engine
-from imgbuild.engine.image import Image
+from imgbuild.engine.image import KEY_LABEL, Image
+from imgbuild.fleet.reservation import check_offer
+from imgbuild.gating.definition import NamedGate, define_gates
 from imgbuild.gating.payload import Payload
+from imgbuild.gating.standing import Standing
+from imgbuild.image import receipt
 from imgbuild.inputs.lock_file import accept
 from imgbuild.inputs.resolver import Resolved, resolve
 from imgbuild.operations.bisect import search
@@ -83,6 +88,7 @@ def bisect(
     options: Options,
     *,
     restart: bool,
+    cluster: tuple[str, ...] = (),
 ) -> Result:
     """Find the change between the good and the bad end in `names` that fails a test.
 
@@ -91,13 +97,14 @@ def bisect(
     (old, old_lock), (new, new_lock) = recipes_and_locks(workspace, names)
     for gate in set(test.gates) - {"settings", *new.gates}:
         raise BadInput(f"{new.name} has no gate '{gate}'", did_you_mean(gate, new.gates))
-    task = Task(replace(new, trial=TRIAL), store, Engine())
+    task = Task(replace(new, trial=TRIAL), store, Engine(), cluster=cluster)
+    check_offer(new, cluster)
     with task.writing_candidate():
         task.engine.require()
         good = side_of(replace(task, recipe=old), old_lock, new)
         bad = side_of(replace(task, recipe=new), new_lock, old)
         differences = Differences(good, bad, task.origins.remotes)
-        return _Bisection(task, differences, test, options).run(restart=restart)
+        return _Bisection(task, differences, test, options, restart).run()
 
 
 @dataclass
@@ -106,10 +113,12 @@ class _Bisection:
     differences: Differences
     test: Test
     options: Options
+    restart: bool
+    """Nothing that was measured before is used."""
     changes: list[Change] = field(default_factory=list)
     steps: dict[int, Step] = field(default_factory=dict)
 
-    def run(self, *, restart: bool) -> Result:
+    def run(self) -> Result:
         """Test both ends, and then search between them. Each step is saved, for resuming."""
         store = self.task.store
         self.changes = self.differences.all()
@@ -117,7 +126,7 @@ class _Bisection:
         if not self.changes:
             raise BadInput("the two ends build the same image, so there is nothing to bisect")
         key = self._key()
-        if saved := None if restart else store.recall(_STEPS, key):
+        if saved := None if self.restart else store.recall(_STEPS, key):
             self.steps = {step.point: step for step in saved}
             events.note(f"resuming after {plural(len(saved), 'step')}; --restart starts over")
         compiles = [change.compiles for change in self.changes]
@@ -144,15 +153,20 @@ class _Bisection:
     def _verdicts(self) -> dict[int, Verdict]:
         return {point: step.verdict for point, step in self.steps.items()}
 
+    @cached_property
+    def _gates(self) -> dict[str, NamedGate]:
+        recipe = self.task.recipe
+        return define_gates(recipe, self.differences.bad.lock, Payload.of(recipe.workspace))
+
     def _key(self) -> str:
         """Return the key of the saved steps, which hold only for the same ends and test."""
         sides = (self.differences.good, self.differences.bad)
-        probes = Payload.of(self.task.recipe.workspace).digest() if self.test.gates else None
+        gates = [self._gates[name].definition for name in self.test.gates if name in self._gates]
         return digest(
             [(side.data, side.lock.sha256) for side in sides],
             [*self.test.gates],
             self.test.command,
-            probes,
+            gates,
         )
 
     def _announce(self, compiles: list[bool]) -> None:
@@ -223,6 +237,9 @@ class _Bisection:
         ends = {0: "the good end", len(self.changes): "the bad end"}
         what = ends.get(number) or f"up to {self.changes[number - 1]}"
         events.note(f"step {len(self.steps) + 1}: {what}")
+        if number in ends and (known := self._known_end(number)):
+            events.note(f"step {len(self.steps) + 1}: {known.verdict}: {known.detail}")
+            return known
         try:
             point = self._point(number)
             accept(point.resolved, frozen=False)
@@ -240,17 +257,43 @@ class _Bisection:
         events.note(f"step {len(self.steps) + 1}: {step.verdict}: {step.detail}")
         return step
 
+    def _known_end(self, number: int) -> Step | None:
+        """Return an end's step, if the release's own image has been through the same gates."""
+        gates = {name: self._gates[name] for name in self.test.gates if name in self._gates}
+        if self.restart or not gates or len(gates) < len({*self.test.gates}):
+            return None
+        side = self.differences.bad if number else self.differences.good
+        task = replace(self.task, recipe=replace(side.resolved.recipe, trial=None))
+        if not (resolved := resolve(task.origins, side.lock)).is_valid:
+            return None
+        images = task.engine.images(f"label={KEY_LABEL}={task.render(resolved).key}")
+        for image in (image for image in images if not task.engine.is_derived(image)):
+            standing = Standing.of_gates(self.task.recipe, gates, image.identity, self.task.journal)
+            runs = [(gate, standing.verdict(gate, is_earned=False)) for gate in gates.values()]
+            # An error may be the machine's, so only the probe's own verdicts count.
+            results = [run.result for gate, run in runs if run and gate.is_method_of(run)]
+            if sum(result.state in ("pass", "fail") for result in results) == len(gates):
+                verdict, detail = _verdict_of(results)
+                return Step(number, verdict, f"{detail} (from the receipt)")
+        return None
+
     def _test_image(self, task: Task, lock: Lock, image: Image) -> tuple[Verdict, str]:
         if self.test.command:
             return _run_command(self.test.command, task.candidate)
-        results = run_gates(task, lock, image, reuse=False, only=self.test.gates).receipt.gates
+        results = run_gates(
+            task, lock, image, reuse=not self.restart, only=self.test.gates
+        ).receipt.gates
         chosen = [result for result in results if result.gate in self.test.gates]
         if not_run := next((result for result in chosen if result.state == "not-run"), None):
             message = f"the gate {not_run.gate} cannot run: {not_run.detail}"
             raise MissingResource(message, "Fix that, and run this again to resume.")
-        failed = [result for result in chosen if result.state != "pass"]
-        detail = "; ".join(f"{result.gate}: {result.detail}" for result in failed or chosen)
-        return "bad" if failed else "good", detail
+        return _verdict_of(chosen)
+
+
+def _verdict_of(results: Sequence[receipt.Result]) -> tuple[Verdict, str]:
+    failed = [result for result in results if result.state != "pass"]
+    detail = "; ".join(f"{result.gate}: {result.detail}" for result in failed or results)
+    return "bad" if failed else "good", detail
 
 
 def _run_command(command: str, image: str) -> tuple[Verdict, str]:

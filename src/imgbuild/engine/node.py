@@ -10,23 +10,27 @@ from urllib.parse import urlsplit
 from imgbuild.core import process, retry
 from imgbuild.core.errors import BadInput, MissingResource
 from imgbuild.engine.client import Engine, last_line
+from imgbuild.recipe.groups import HERE as HERE
 
-HERE = "here"
 AT_ONCE = 16  # Nodes to talk to in parallel.
 
 
 def node(name: str) -> Engine:
+    if name == HERE:
+        return Engine()
     if not re.fullmatch(r"\w\S*", name):
         raise BadInput(f"{name!r} is not a Docker context, URL or ssh host")
     return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
 
 
-def node_or_here(name: str, here: Engine) -> Engine:
-    return here if name == HERE else node(name)
-
-
 def nodes(names: Iterable[str]) -> dict[str, Engine]:
     return {name: node(name) for name in dict.fromkeys(names)}
+
+
+def host_of(engine: Engine) -> str:
+    """Return the host at which this machine reaches a server on an engine's own network."""
+    host = urlsplit(engine.endpoint.url if engine.endpoint else "").hostname or "127.0.0.1"
+    return f"[{host}]" if ":" in host else host
 
 
 def free_disk(engine: Engine) -> int | None:

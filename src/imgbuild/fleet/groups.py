@@ -1,0 +1,96 @@
+"""A group of nodes, and the tag that says what it should run."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+
+from imgbuild.core.errors import BadInput, CheckFailed
+from imgbuild.engine.client import Engine
+from imgbuild.engine.image import Image
+from imgbuild.engine.node import HERE
+from imgbuild.fleet.distribute import NodeState, move_on_nodes
+from imgbuild.image.history import History, Move, State
+from imgbuild.image.journal import Journal
+from imgbuild.recipe.groups import FILE, nodes_of
+from imgbuild.recipe.load import load
+from imgbuild.recipe.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Group:
+    tag: str
+    nodes: Mapping[str, Engine]
+    journal: Journal
+
+    @classmethod
+    def open(
+        cls, workspace: Workspace, name: str, journal: Journal, repository: str | None = None
+    ) -> "Group":
+        """Without a `repository`, it is the workspace's image name that has been promoted there."""
+        nodes = journal.use(nodes_of(workspace, name))
+        if repository:
+            return cls(f"{repository}:{name}", nodes, journal)
+        tags = tags_of(name, image_names(workspace), journal)
+        if len(tags) > 1:
+            raise BadInput(f"{name} has several tags: {', '.join(tags)}", "Name one of them.")
+        if not tags:
+            for node in nodes.keys() & journal.unreachable.keys():
+                raise journal.unreachable[node]
+            advice = f"For an image name that no release has now, give NAME:{name}."
+            raise CheckFailed(f"no release of this workspace has been promoted to {name}", advice)
+        return cls(tags[0], nodes, journal)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Make the commands that share a store take turns. `move_tag` deals with the others."""
+        waiting = f"waiting for another run on {self.tag}"
+        return self.journal.store.locked(f"the tag {self.tag}", waiting=waiting)
+
+    def history(self) -> History:
+        history = self.journal.history(self.tag)
+        last = history.state().last
+        if HERE in self.nodes and last and last.here not in ("", self.journal.here.info["ID"]):
+            message = f"{self.tag} was last moved on another engine that was '{HERE}', {last.when}"
+            raise CheckFailed(message, f"In {FILE}, name that machine by its ssh host.")
+        return history
+
+    def held(self, names: Collection[str]) -> set[str]:
+        """Return the identities that have the tag on some of its nodes, if those answer."""
+        holders = self.journal.ask(lambda engine: engine.image(self.tag))
+        ours = (holders.get(name) for name in self.nodes if name in names)
+        return {image.identity for image in ours if image}
+
+    def present(self, state: State) -> Move | None:
+        """Return the latest image that a node really has. A killed command records one more."""
+        held = self.held(self.nodes)
+        on_nodes = [one for one in state.images if one.identity in held]
+        return (on_nodes or state.images)[-1] if state.images else None
+
+    def move(
+        self, history: History, move: Move, states: Sequence[NodeState], here: Mapping[str, Image]
+    ) -> None:
+        """Move the tag on the nodes. `here` has this engine's copy of the image, if it has one."""
+        journal = self.journal
+        engine_id = journal.here.info["ID"] if HERE in self.nodes else ""
+        fields = {"nodes": tuple(state.name for state in states), "here": engine_id}
+        move_on_nodes(journal, self.tag, history, move.model_copy(update=fields), states, here)
+        if not (here or HERE in journal.unreachable):
+            # This engine lacks the image, and must not go on naming the one before.
+            stale = journal.here.image(self.tag)
+            now = journal.history(self.tag).state().images[-1]
+            if stale and stale.identity != now.identity and len(states) == len(self.nodes):
+                journal.here.discard(self.tag)
+
+
+def tags_of(group: str, repositories: Iterable[str], journal: Journal) -> list[str]:
+    """Return a group's tag for each of some image names that has been promoted to it."""
+    tags = (f"{repository}:{group}" for repository in repositories)
+    return [tag for tag in tags if journal.history(tag).state().images]
+
+
+def image_names(workspace: Workspace) -> list[str]:
+    """Return the `name` of each release. A broken file must not stop a rollback."""
+    names = set()
+    for release in workspace.releases():
+        with suppress(BadInput):
+            names.add(load(workspace, release).release.name)
+    return sorted(names)
