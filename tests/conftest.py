@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 import uuid
 import zipfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 
 import pytest
@@ -153,6 +154,11 @@ def docker(main_engine, isolated, ws, monkeypatch, tmp_path):
     yield main_engine
     if tags := main_engine.tags(ws.name):
         main_engine.attempt("rmi", *(f"{ws.name}:{tag}" for tag in tags))
+    # Each volume that is left makes the engine slower to list them.
+    for kind, folder in (("results", "results"), ("history", "histories")):
+        for path in tmp_path.glob(f"*/{folder}/*.json"):
+            with suppress(ValueError, KeyError):
+                main_engine.forget(kind, json.loads(path.read_bytes())["value"]["subject"])
 
 
 @pytest.fixture(scope="session")
@@ -174,7 +180,7 @@ def shared_image(main_engine, tmp_path_factory):
 def verify(ws, docker, shared_image):
     """Runs gates on the shared image, with no build, and returns the result of each by its name."""
     ws.write("versions/r1.lock.json", shared_image.read("versions/r1.lock.json"))
-    docker.forget_results(shared_image.identity)
+    docker.forget("results", shared_image.identity)
     ws.defaults |= shared_image.defaults
 
     def run(gates, code=0):

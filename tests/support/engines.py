@@ -96,9 +96,10 @@ class Docker:
             found = api.volumes({"name": f"imgbuild-{kind}-{digest(subject)[:20]}"})["Volumes"]
         return {one["Name"]: one["Labels"] for one in found or ()}
 
-    def forget_results(self, identity):
-        if names := self.records("results", identity):
-            self("volume", "rm", *names)
+    def forget(self, kind, subject):
+        for name in self.records(kind, subject):
+            with self._api as api, suppress(NotFound):
+                api.remove_volume(name)
 
     def containers_of(self, pid):
         names = self("ps", "--all", '--format={{.Label "imgbuild.owner"}}').split()

@@ -42,7 +42,7 @@ SECTIONS = {
         "promote": "Send a release to a group, and move the group's tag.",
         "status": "Show the releases, the groups and the running builds.",
         "rollback": "Move a group's or a release's tag back.",
-        "forget": "Remove a retired node from a release's history.",
+        "forget": "Remove a retired node from a tag's history.",
     },
     "This machine": {
         "doctor": "Check that this machine can build and run images.",

@@ -96,7 +96,7 @@ def _gates(image: Gated) -> Iterator[str]:
     for gate, scores in image.scores.items():
         yield f"{gate}: " + ", ".join(f"{name} {value:g}" for name, value in scores.items())
     if not image.is_current:
-        yield "built from another lock"
+        yield "built from another lock, or on no engine here"
     if image.rolled_back:
         yield f"rolled back {image.rolled_back}"
 

@@ -1,13 +1,9 @@
 from imgbuild.cli import command as cli
 from imgbuild.cli import options
 from imgbuild.cli.sync import answer
-from imgbuild.engine.client import Engine
 from imgbuild.fleet.groups import Group
-from imgbuild.image.journal import Journal
 from imgbuild.operations import rollback as operation
-from imgbuild.recipe.groups import all_nodes, read_groups
 from imgbuild.recipe.workspace import Workspace
-from imgbuild.store.store import Store
 
 
 @cli.command
@@ -27,11 +23,7 @@ def rollback(
     goes back here, and on each node that has a later image. Nothing is built, and no container is
     stopped. The rollback stands until a command is given --again.
     """
-    repository, _, name = target.rpartition(":")
-    if name in read_groups(workspace):
-        journal = Journal(Store(), Engine(), all_nodes(workspace))
-        journal.leave_out(skip)
-        group = Group.open(workspace, name, journal, repository)
+    if group := Group.named(workspace, target, skip):
         return answer(group.tag, *operation.rollback_group(group, to, skip))
     task = cli.task(workspace, target)
     return answer(task.recipe.tag, *operation.rollback_release(task, to, skip))

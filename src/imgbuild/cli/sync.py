@@ -8,6 +8,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.operations import sync as operation
+from imgbuild.recipe.groups import read_groups
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 
@@ -32,7 +33,9 @@ def sync(
     if _is_image(workspace, release):
         if verify or candidate:
             raise BadInput(f"--verify and --candidate need a release, and {release} is an image")
-        return answer(*operation.sync_image(Engine(), Store(), release, names))
+        return answer(
+            *operation.sync_image(Engine(), Store(), release, names, read_groups(workspace))
+        )
     task = cli.task(workspace, release)
     if candidate:
         return answer(task.candidate, *operation.sync_candidate(task, names, verify=verify))

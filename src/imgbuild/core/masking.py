@@ -18,10 +18,15 @@ _SHORTEST_SECRET = 8
 
 def masked(text: str) -> str:
     """Remove passwords and queries from URLs, and the values of variables such as HF_TOKEN."""
-    for name in filter(_names_a_secret, os.environ):
-        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-            text = text.replace(value, HIDDEN)
+    for value in secret_values():
+        text = text.replace(value, HIDDEN)
     return _QUERY.sub(rf"\1{HIDDEN}", redact(text))
+
+
+def secret_values() -> list[str]:
+    """Return the values of this process's variables whose names say that they are secret."""
+    values = (os.environ.get(name, "") for name in filter(_names_a_secret, os.environ))
+    return [value for value in values if len(value) >= _SHORTEST_SECRET]
 
 
 @cache

@@ -23,7 +23,7 @@ class Warn(Enum):
     AFTER_ERRORS = "A step was left out because of an error, which stops the command."
     PARTIAL_REPORT = "Part of a report or listing is missing. No image depends on it."
     STARTER_GUESS = "`init` guessed a setting. It is in the file, and is checked like any other."
-    OLDER_IMAGE = "The image passed its own gates, and the release has changed since."
+    OLDER_IMAGE = "The image passed its own gates. The release or its gates have changed since."
     IDENTITY = "The image's files are right. Another build of them may have another identity."
     TAGS = "It says which tag was used or left alone. Each tag is on an image that passed."
     RECORDS = "Some results or history cannot be read. What is not known is never taken for a pass."

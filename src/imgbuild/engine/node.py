@@ -3,7 +3,8 @@
 import re
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,16 +16,17 @@ from imgbuild.recipe.groups import HERE as HERE
 AT_ONCE = 16  # Nodes to talk to in parallel.
 
 
-def node(name: str) -> Engine:
+def node(name: str, contexts: Callable[[], list[str]] | None = None) -> Engine:
     if name == HERE:
         return Engine()
     if not re.fullmatch(r"\w\S*", name):
         raise BadInput(f"{name!r} is not a Docker context, URL or ssh host")
-    return Engine(name if "://" in name or name in _contexts() else f"ssh://{name}")
+    return Engine(name if "://" in name or name in (contexts or _contexts)() else f"ssh://{name}")
 
 
 def nodes(names: Iterable[str]) -> dict[str, Engine]:
-    return {name: node(name) for name in dict.fromkeys(names)}
+    contexts = cache(_contexts)
+    return {name: node(name, contexts) for name in dict.fromkeys(names)}
 
 
 def host_of(engine: Engine) -> str:

@@ -4,16 +4,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
+from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
 from imgbuild.engine.node import HERE
 from imgbuild.fleet.distribute import NodeState, move_on_nodes
-from imgbuild.image.history import History, Move, State
+from imgbuild.image.history import History, Move
 from imgbuild.image.journal import Journal
-from imgbuild.recipe.groups import FILE, nodes_of
+from imgbuild.image.moves import engine_id
+from imgbuild.recipe.groups import FILE, all_nodes, nodes_of, read_groups
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -40,38 +43,42 @@ class Group:
             raise CheckFailed(f"no release of this workspace has been promoted to {name}", advice)
         return cls(tags[0], nodes, journal)
 
+    @classmethod
+    def named(cls, workspace: Workspace, target: str, skip: Collection[str]) -> "Group | None":
+        """Return the group that an argument names as GROUP or NAME:GROUP. `skip` is not asked."""
+        repository, _, name = target.rpartition(":")
+        if name not in read_groups(workspace):
+            return None
+        journal = Journal(Store(), Engine(), all_nodes(workspace))
+        journal.leave_out(skip)
+        return cls.open(workspace, name, journal, repository)
+
     def locked(self) -> AbstractContextManager[None]:
         """Make the commands that share a store take turns. `move_tag` deals with the others."""
         waiting = f"waiting for another run on {self.tag}"
         return self.journal.store.locked(f"the tag {self.tag}", waiting=waiting)
 
-    def history(self) -> History:
+    def history(self, skip: Collection[str] = ()) -> History:
+        """Return the group's history, and raise if its nodes are not those of this fleet.yaml."""
         history = self.journal.history(self.tag)
-        last = history.state().last
-        if HERE in self.nodes and last and last.here not in ("", self.journal.here.info["ID"]):
+        state = history.state()
+        last = state.last
+        if HERE in self.nodes and last and last.here not in ("", engine_id(self.journal.here)):
             message = f"{self.tag} was last moved on another engine that was '{HERE}', {last.when}"
             raise CheckFailed(message, f"In {FILE}, name that machine by its ssh host.")
+        if missing := sorted(state.nodes.keys() - {*self.nodes, *skip}):
+            message = f"{some(missing)} has {self.tag} too, and is not in this {FILE}'s group"
+            forget = f"imgbuild forget {self.tag.rpartition(':')[2]} {' '.join(missing)}"
+            raise CheckFailed(message, f"Update your checkout. If it has left the group: {forget}")
         return history
-
-    def held(self, names: Collection[str]) -> set[str]:
-        """Return the identities that have the tag on some of its nodes, if those answer."""
-        holders = self.journal.ask(lambda engine: engine.image(self.tag))
-        ours = (holders.get(name) for name in self.nodes if name in names)
-        return {image.identity for image in ours if image}
-
-    def present(self, state: State) -> Move | None:
-        """Return the latest image that a node really has. A killed command records one more."""
-        held = self.held(self.nodes)
-        on_nodes = [one for one in state.images if one.identity in held]
-        return (on_nodes or state.images)[-1] if state.images else None
 
     def move(
         self, history: History, move: Move, states: Sequence[NodeState], here: Mapping[str, Image]
     ) -> None:
         """Move the tag on the nodes. `here` has this engine's copy of the image, if it has one."""
         journal = self.journal
-        engine_id = journal.here.info["ID"] if HERE in self.nodes else ""
-        fields = {"nodes": tuple(state.name for state in states), "here": engine_id}
+        here_id = engine_id(journal.here) if HERE in self.nodes else ""
+        fields = {"nodes": tuple(state.name for state in states), "here": here_id}
         move_on_nodes(journal, self.tag, history, move.model_copy(update=fields), states, here)
         if not (here or HERE in journal.unreachable):
             # This engine lacks the image, and must not go on naming the one before.

@@ -7,6 +7,7 @@ from imgbuild.engine.image import RELEASE_LABEL, Image
 from imgbuild.engine.node import HERE
 from imgbuild.image.history import History, Move
 from imgbuild.image.journal import Journal
+from imgbuild.image.moves import present
 from imgbuild.image.tags import image_of
 
 
@@ -18,23 +19,15 @@ class Located:
 
 
 def find_tagged(journal: Journal, tag: str, history: History) -> Located | None:
-    """Return the image that a release's tag stands for.
+    """Return the image that a release's tag stands for, if an engine that answers has it.
 
-    That is this engine's, unless a node has the tag on a later one. A laptop may have none, and a
-    group's nodes have only the immutable tag.
+    This engine's own tag may be outdated, so it counts only if the history does not know its image.
     """
-    images = history.state().images
-    order = {move.identity: index for index, move in enumerate(images)}
-    holders = journal.ask(lambda engine: engine.image(tag))
-    here = holders.get(HERE)
-    ranked = [(order[i.identity], n, i) for n, i in holders.items() if i and i.identity in order]
-    if ranked and (not here or here.identity in order):
-        _, name, image = max(ranked, key=lambda one: (one[0], one[1] == HERE))
-        if here or image.identity == images[-1].identity:
-            return Located(name, journal.engines[name], image)
-    if here:
+    here = journal.ask(lambda engine: engine.image(tag), among=[HERE]).get(HERE)
+    if here and not history.has(here.identity):
         return Located(HERE, journal.here, here)
-    return find_image(journal, tag, images[-1]) if images else None
+    move = present(journal, tag, history.state())
+    return find_image(journal, tag, move) if move else None
 
 
 def find_image(journal: Journal, tag: str, move: Move) -> Located | None:

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.node import HERE
-from imgbuild.gating.definition import NamedGate
+from imgbuild.gating.definition import NamedGate, define_gates
 from imgbuild.gating.older import results_with_older
+from imgbuild.gating.payload import Payload
 from imgbuild.image.journal import Journal
+from imgbuild.image.moves import present
 from imgbuild.image.results import Gpus, Results, described
 from imgbuild.recipe.gate import Limit
 from imgbuild.recipe.groups import read_groups
 from imgbuild.recipe.load import Recipe, load
 from imgbuild.store.records import Durable
 
-BUNDLED_TAGS = Durable("baseline-tags", str)
-"""By a release's tag and one of its baselines, that one's tag. A bundle has no file for it."""
+BUNDLED = Durable("bundled-baselines", tuple[str, str])
+"""By a release's tag and the name of a baseline, the tag and the identity that a bundle gave it."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,16 @@ class Baselines:
 
     def __init__(self, recipe: Recipe, gates: Mapping[str, NamedGate], journal: Journal) -> None:
         self._recipe = recipe
-        self._gates = gates
+        self.gates = gates
         self._journal = journal
         self._read: dict[str, Baseline] = {}
+
+    @classmethod
+    def of(cls, recipe: Recipe, journal: Journal) -> "Baselines":
+        """Return the baselines of a release, outside a run of its gates."""
+        has_limits = any(gate.scores for gate in recipe.release.gates.values())
+        gates = define_gates(recipe, None, Payload.of(recipe.workspace)) if has_limits else {}
+        return cls(recipe, gates, journal)
 
     def numbers(self, gate: NamedGate, gpus: Gpus | None, measured: str | None) -> dict[str, float]:
         """Return the baseline of each number that has one, or raise if one is not known.
@@ -65,41 +74,39 @@ class Baselines:
         return any(one.results and one.results.subject == measured for one in found)
 
     def all(self) -> dict[str, Baseline]:
-        limits = (limit for gate in self._gates.values() for limit in gate.settings.scores.values())
+        limits = (limit for gate in self.gates.values() for limit in gate.settings.scores.values())
         return {limit.baseline: self.find(limit.baseline) for limit in limits if limit.baseline}
 
     def find(self, name: str) -> Baseline:
         if name not in self._read:
-            tag, is_group = self._tag(name)
-            identity = self._identity(tag, is_group=is_group)
+            bundled = self._journal.store.recall(BUNDLED, [self._recipe.tag, name])
+            tag = self._tag(name, bundled[0] if bundled else None)
+            identity = self._identity(tag) or (bundled[1] if bundled else None)
             known = identity and results_with_older(
-                self._journal, identity, self._recipe, self._gates
+                self._journal, identity, self._recipe, self.gates
             )
             self._read[name] = Baseline(tag, known or None)
         return self._read[name]
 
-    def _tag(self, name: str) -> tuple[str, bool]:
-        """Return the tag of a release, a group or an image, and whether it is a group's."""
-        workspace = self._recipe.workspace
-        if workspace.find_yaml(f"versions/{name}") and name != self._recipe.name:
-            bundled = name not in workspace.releases() and self._bundled_tag(name)
-            return bundled or load(workspace, name).tag, False
-        if (is_group := name in read_groups(workspace)) or name == self._recipe.name:
-            return f"{self._recipe.release.name}:{name}", is_group
-        return self._bundled_tag(name) or name, False
+    def _tag(self, name: str, bundled: str | None) -> str:
+        """Return the tag of a release, a group or an image."""
+        recipe, workspace = self._recipe, self._recipe.workspace
+        if name == recipe.name or name in read_groups(workspace):
+            return f"{recipe.release.name}:{name}"
+        if name in workspace.releases(built_in=not bundled):
+            return load(workspace, name).tag
+        return bundled or name
 
-    def _bundled_tag(self, name: str) -> str | None:
-        return self._journal.store.recall(BUNDLED_TAGS, [self._recipe.tag, name])
-
-    def _identity(self, tag: str, *, is_group: bool) -> str | None:
-        """Another machine may have moved a group's tag, so for a group the history decides."""
+    def _identity(self, tag: str) -> str | None:
+        """This engine's tag may be outdated, so the history decides if it knows that image."""
         journal = self._journal
-        held = {} if is_group else journal.ask(lambda engine: engine.image(tag), among=[HERE])
-        if image := held.get(HERE):
+        history = journal.history(tag)
+        image = journal.ask(lambda engine: engine.image(tag), among=[HERE]).get(HERE)
+        if image and not history.has(image.identity):
             journal.use_registries_of(image)
             return image.identity
-        images = journal.history(tag).state().images
-        return images[-1].identity if images else None
+        move = present(journal, tag, history.state())
+        return move.identity if move else None
 
     def _check_first_image(self, name: str, limit: Limit) -> None:
         """Raise unless the release is its own baseline, and has a fixed limit to start from."""

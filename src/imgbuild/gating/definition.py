@@ -30,7 +30,7 @@ class NamedGate:
     method: str
     """A digest of how it measures: its settings and the user's files in gates/, but no limit."""
     files: Mapping[str, str]
-    """The hashes of its mounted files and its scripts, as far as this machine has them."""
+    """Its mounted files and scripts that this machine has: digests of each name and content."""
     code: str
     """A digest of all else that its probe could use, such as the built-in probes."""
 
@@ -73,7 +73,8 @@ def define_gates(recipe: Recipe, lock: Lock | None, payload: Payload) -> dict[st
             settings["cluster"] = [len(groups.expand(workspace, cluster.nodes)), cluster.start]
         own = own_probe_files(payload, name, gate)
         method = digest(probe, is_default, without_keys(settings, gate), excuses.get(probe), own)
-        files = mounted_files(workspace, gate) | scripts_of(workspace, gate)
+        states = mounted_files(workspace, gate) | scripts_of(workspace, gate)
+        files = {digest(path)[:16]: digest(path, state) for path, state in states.items()}
         code = built_in
         if f"gates/{probe}.py" in payload.own:  # It may read any file, and all that it is told.
             code = digest(built_in, [*map(payload.hash_of, payload.own)], excuses)

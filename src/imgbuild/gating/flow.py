@@ -90,7 +90,9 @@ def gate_image(
     settings = _check_settings(suite, engine, store, judge, request)
     for gate in phases.on_cluster:
         results.append(executor.on_cluster(gate, request.reserve, [settings, *results]))
-    by_name = {result.gate: result for result in _concluded(suite, results, judge, ledger)}
+    by_name = {
+        result.gate: result for result in _concluded(suite, [settings, *results], judge, ledger)
+    }
     ordered = (settings, *(by_name[gate.name] for gate in gates))
     on_gpu = (run for name, run in settled.items() if run and suite.gates[name].settings.gpu)
     gpu = access.gpu or next((gpu for run in on_gpu for gpu in run.gpus or ()), None)
@@ -122,8 +124,9 @@ def _concluded(
     suite: Suite, results: Sequence[Result], judge: Judge, ledger: Ledger
 ) -> list[Result]:
     """Send the results to every place that has the image's, and return those that stand."""
-    for result in results:
-        if result.state == "not-run" and not (result.blocking or result.reused):
+    # If something blocks the tag, that may be why a gate did not run.
+    for result in () if any(result.blocking for result in results) else results:
+        if result.state == "not-run" and not result.reused:
             ledger.note_excused(suite.gates[result.gate], result)
     overruled = ledger.close()
     return [

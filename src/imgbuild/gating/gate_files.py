@@ -35,11 +35,17 @@ def scripts_of(workspace: Workspace, gate: Gate) -> dict[str, str]:
 
 
 def files_named(workspace: Workspace, commands: Sequence[str]) -> list[str]:
-    """Return the workspace's files that are words of some commands, but not where output goes."""
+    """Return the workspace's files that some commands may name, but not where output goes.
+
+    A path may start at a variable, at the root, or in a folder that the commands name.
+    """
     words = re.findall(r"[\w./-]+", re.sub(r">\s*\S+", " ", "\n".join(commands)))
-    names = dict.fromkeys(os.path.normpath(word) for word in words)
+    parts = [word.strip("/").split("/") for word in words]
+    ends = ["/".join(one[start:]) for one in parts for start in range(len(one))]
+    folders = [".", *(end for end in ends if os.path.isdir(workspace.root / end))]  # noqa: PTH112
+    names = dict.fromkeys(os.path.normpath(f"{folder}/{end}") for folder in folders for end in ends)
     inner = (name for name in names if not name.startswith(("/", "..")))
-    return [name for name in inner if _state_of(workspace.root / name)]
+    return [name for name in inner if os.path.isfile(workspace.root / name)]  # noqa: PTH113
 
 
 def mounted_files(workspace: Workspace, gate: Gate) -> dict[str, str]:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from imgbuild.core.display import redact
 from imgbuild.core.errors import CheckFailed, Error
 from imgbuild.core.files import write
+from imgbuild.core.masking import secret_values
 from imgbuild.gating import api_keys, scores
 from imgbuild.gating.baselines import Baselines
 from imgbuild.gating.definition import NamedGate
@@ -114,16 +115,23 @@ class Judge:
         """Return the API keys of all gates, since gates in one container see one another's."""
         gates = self.suite.gates.values()
         known = (api_keys.known_keys(gate.settings, self.suite.image) for gate in gates)
-        return [*secrets, *chain.from_iterable(known)]
+        # An evaluation on the host has the user's environment.
+        of_user = secret_values() if any(gate.settings.on_host for gate in gates) else ()
+        return [*secrets, *of_user, *chain.from_iterable(known)]
 
     def _write_report(self, outcome: ProbeOutcome, folder: Path) -> str | None:
         """Write the files that a gate has left in $IMGBUILD_REPORTS, and return their folder."""
         keys = self._keys(outcome.secrets)
         for name, encoded in outcome.report.items():
-            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            path = PurePosixPath(api_keys.hide(name, keys))
+            if path.is_absolute() or ".." in path.parts:
                 continue
-            text = b64decode(encoded).decode(errors="surrogateescape")
-            write(folder / name, api_keys.hide(text, keys).encode(errors="surrogateescape"))
+            text = api_keys.hide(b64decode(encoded).decode(errors="surrogateescape"), keys)
+            is_binary = "\0" in text  # Removing part of a URL would shift its bytes.
+            write(
+                folder / path,
+                (text if is_binary else redact(text)).encode(errors="surrogateescape"),
+            )
         return str(folder) if outcome.report else None
 
     def _result(self, gate: NamedGate, state: State, detail: str) -> Result:

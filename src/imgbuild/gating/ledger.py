@@ -21,7 +21,6 @@ class Ledger:
     def __init__(self, suite: Suite, journal: Journal) -> None:
         self._journal = journal
         self._identity = suite.image.identity
-        # The gates of an image from another lock compare it with the wrong one.
         self._has_its_lock = suite.image.labels.get(LOCK_LABEL) == suite.lock_sha256
         self._standing = Standing.of_gates(suite.recipe, suite.gates, self._identity, journal)
         self.baselines = self._standing.baselines
@@ -79,15 +78,14 @@ class Ledger:
             is_baseline=has_passed and bool(result.scores) and not is_own,
         )
         self._seen.add(run.key)
-        if self._has_its_lock or (has_passed and result.scores):
+        if self._is_fair(gate, has_passed=has_passed):
             self._write(run, at_once=not has_passed or bool(result.scores))
         return run
 
     def withdraw(self, run: Measurement, result: Result) -> None:
         """Replace a failure with the `not-run` of the shortage that explains it."""
         changed = {"result": result, "summary": None, "judged": run.ended}
-        if self._has_its_lock:
-            self._write(run.model_copy(update=changed), at_once=True)
+        self._write(run.model_copy(update=changed), at_once=True)
 
     def note_excused(self, gate: NamedGate, result: Result) -> None:
         """Record that a gate could not run, and did not have to."""
@@ -105,6 +103,17 @@ class Ledger:
         results = self._journal.share(self._standing.results, self._holders, required=False)
         others = (one for one in results.latest() if one.key not in self._seen)
         return {one.gate for one in others if one.has_failed}
+
+    def _is_fair(self, gate: NamedGate, *, has_passed: bool) -> bool:
+        """Return whether a result says something about the image, which may be of an earlier lock.
+
+        Such an image must fail the gates that compare it with the lock, and may fail a new one.
+        """
+        if self._has_its_lock:
+            return True
+        if gate.is_default or gate.probe in ("identity", "reuse"):
+            return False
+        return has_passed or any(map(gate.is_method_of, self._standing.results.of_gate(gate.name)))
 
     def _kept(self, run: Measurement) -> Measurement:
         """Record a run that new limits have judged again."""

@@ -61,16 +61,15 @@ class Standing:
     def objections(self, *, is_current: bool, skip: Collection[str] = ()) -> Iterator[str]:
         """Yield each reason not to send the image to a node.
 
-        `is_current` says that it was built from the present lock. Another image cannot be gated
-        again, so only its failures count.
+        `is_current` says that it was built from the present lock. Another image passed the gates
+        of its time, so only its failures count.
         """
         for name, gate in self.gates.items():
             if gate.settings.advisory or name in skip:
                 continue
             verdict = self.verdict(gate, is_earned=True)
             if verdict and verdict.has_failed:
-                if is_current or verdict.method in ("", gate.method):
-                    yield f"it failed the gate {name}"
+                yield f"it failed the gate {name}"
             elif is_current and not (verdict and (verdict.has_run or gate.settings.optional)):
                 yield f"it has not passed the gate {name} as it is now defined"
 

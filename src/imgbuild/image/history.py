@@ -27,7 +27,7 @@ class Move(Model):
     """The time of a move that failed, and was undone."""
     by: str = ""
     here: str = ""
-    """The ID of the engine that `here` stands for among the nodes."""
+    """The `engine_id` of the engine that built the image, or that is `here` among the nodes."""
 
     @property
     def key(self) -> tuple[int, str, str]:
@@ -96,7 +96,7 @@ class History(Record):
         return self.adding(*other.moves)
 
     def public(self) -> Self:
-        private = {"nodes": (), "by": "", "here": ""}
+        private = {"nodes": (), "by": ""}
         return self._with(move.model_copy(update=private) for move in self.moves)
 
     def state(self) -> State:

@@ -135,12 +135,13 @@ class Journal:
             self._on_each([name for name in held if held[name] or name in to], write, needed)
         return record
 
-    def push(self, record: Record, repository: str) -> None:
+    def push(self, record: Record, repository: str, *, only_update: bool) -> None:
         """Add to a registry's copy. If two machines push at once, the next push mends it."""
         held = copies.in_registry(self.here, repository, type(record), record.subject)
         for copy in held:
             record = record.joined(copy.record) if copy.record else record
-        if not record.is_empty and [copy.record for copy in held] != [record.public()]:
+        is_wanted = bool(held) or not (only_update or record.is_empty)
+        if is_wanted and [copy.record for copy in held] != [record.public()]:
             copies.write_to_registry(self.here, self.store, repository, record.public())
 
     def _gather(self, record: R, required: Collection[str]) -> tuple[R, dict[str, list[Copy[R]]]]:

@@ -1,16 +1,41 @@
-"""Moves a tag on several engines, on all of them or on none."""
+"""Says where a tag stands, and moves it on several engines: on all of them or on none."""
 
 from collections.abc import Mapping
 
 from imgbuild.core import events
 from imgbuild.core.errors import CheckFailed, Error
+from imgbuild.core.hashing import digest
 from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image, full_name
-from imgbuild.image.history import History, Move
+from imgbuild.image.history import History, Move, State
 from imgbuild.image.journal import Journal
 from imgbuild.image.tags import earned_by, image_of, require_unclaimed
+
+
+def present(journal: Journal, tag: str, state: State) -> Move | None:
+    """Return the move that gave a tag to the image that it now stands for, on whichever engine.
+
+    That is the history's last, unless its command was killed before it moved anything.
+    """
+    last = state.last
+    if len(state.images) < 2 or not last or last.action != "set":
+        return state.images[-1] if state.images else None
+    before, latest = state.images[-2:]
+
+    def held(engine: Engine) -> str | None:
+        is_its_engine = bool(last.nodes) or last.here in ("", engine_id(engine))
+        image = engine.image(tag) if is_its_engine else None
+        return image.identity if image else None
+
+    among = [name for name in last.nodes if name in journal.engines] if last.nodes else None
+    identities = journal.ask(held, among=among).values()
+    return before if before.identity in identities and latest.identity not in identities else latest
+
+
+def engine_id(engine: Engine) -> str:
+    return digest(engine.info["ID"])[:12]
 
 
 def set_tag(engines: Mapping[str, Engine], images: Mapping[str, Image], tag: str) -> None:
@@ -35,6 +60,8 @@ def move_tag(
 
     `history` is what the command knew when it chose the move.
     """
+    if move.action != "rollback" and not move.again:
+        history.require_no_rollback(move.identity, "See: imgbuild status")
     engines = journal.use(images)
     for name, image in images.items():
         require_unclaimed(engines[name], tag, image)

@@ -22,7 +22,7 @@ class Measurement(Model):
     method: str = ""
     """A digest of the gate's definition, without its limits."""
     files: dict[str, str] = {}
-    """The hashes of the mounted files and the scripts that the gate names."""
+    """The mounted files and the scripts that the gate names, by digests."""
     code: str = ""
     """A digest of the other code that the probe could use."""
     gpus: Gpus | None = ()

@@ -60,7 +60,7 @@ def pack(task: Task, path: Path, *, with_base: bool, with_artifacts: bool) -> Lo
         members |= {_FILES + pin.sha256: task.store.path(pin.sha256) for pin in stored}
         members |= _artifact_members(task, rendering) if with_artifacts else {}
         members[_RECORDS] = scratch / _RECORDS
-        members[_RECORDS].write_text(BundledRecords.of(task, lock).text())
+        members[_RECORDS].write_text(BundledRecords.of(task).text())
         members[_PACK] = scratch / _PACK
         with members[_PACK].open("wb") as file:
             Objects(task.store).pack(_commits_and_trees(lock), file)
@@ -159,7 +159,8 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
     names |= {*recipe.copied_files()}
     gate_files = workspace.files_below("gates")
     maybe_read = [name for name in gate_files if not workspace.is_built_in(name)]
-    maybe_read += _files_of_gates(recipe)
+    of_gates = {*_files_of_gates(recipe)}
+    maybe_read += of_gates
     for patch in recipe.patches():
         names |= {*read_patch(workspace, patch).files}
         if patch.kind == "script":  # A script may read other files in its folder.
@@ -167,7 +168,8 @@ def _recipe_files(rendering: Rendering) -> Iterator[str]:
             maybe_read += workspace.files_below(folder) if folder else workspace.files("")
     used = [*recipe.builder_files, *rendering.read]
     _require_accepted(recipe, filter(secrets.holds_credentials, used))
-    left_out = set(filter(secrets.holds_credentials, maybe_read)).difference(names, used)
+    left_out = {name for name in of_gates if secrets.looks_private(workspace.root, name)}
+    left_out = left_out.union(filter(secrets.holds_credentials, maybe_read)).difference(names, used)
     if left_out:
         events.note(f"left out of the bundle, as they may hold secrets: {some(sorted(left_out))}")
     names |= {*maybe_read} - left_out

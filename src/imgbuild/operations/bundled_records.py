@@ -1,4 +1,4 @@
-"""The results and histories that a bundle carries: its release's own, and its baselines'."""
+"""What a bundle carries of the past: its release's results and history, and its baselines."""
 
 from pathlib import Path
 
@@ -6,44 +6,34 @@ from pydantic import ValidationError
 
 from imgbuild.core.errors import BadInput
 from imgbuild.engine.node import HERE
-from imgbuild.gating.baselines import BUNDLED_TAGS, Baselines
-from imgbuild.gating.definition import define_gates
-from imgbuild.gating.payload import Payload
+from imgbuild.gating.baselines import BUNDLED, Baselines
 from imgbuild.image.history import History
 from imgbuild.image.journal import Journal
 from imgbuild.image.results import Results
 from imgbuild.pipeline.task import Task
-from imgbuild.recipe.lock import Lock
 from imgbuild.recipe.model import Model
 
 
 class BundledRecords(Model):
     tag: str = ""
-    baselines: dict[str, str] = {}
-    """The tag of each baseline."""
+    baselines: dict[str, tuple[str, str]] = {}
+    """The tag and the identity of each baseline. Its history is of another site."""
     results: tuple[Results, ...] = ()
-    histories: tuple[History, ...] = ()
+    history: History | None = None
 
     @classmethod
-    def of(cls, task: Task, lock: Lock) -> "BundledRecords":
+    def of(cls, task: Task) -> "BundledRecords":
         recipe, journal = task.recipe, task.journal
-        gates = define_gates(recipe, lock, Payload.of(recipe.workspace))
-        baselines = Baselines(recipe, gates, journal)
-        named = baselines.all()
-        by_tag = {one.tag: one.results for one in (baselines.find(recipe.name), *named.values())}
-        results, histories = [], []
-        for tag, known in by_tag.items():
-            if not known:
-                continue
-            history = journal.history(tag)
-            last = [move.identity for move in history.state().images[-1:]]
-            if tag != recipe.tag and last != [known.subject] and not history.moves:
-                # No build gave the image this name, and the bundle does not hold the image itself.
-                history = history.adding(history.new_move("set", identity=known.subject))
-            results.append(known.public())
-            histories.append(history.public())
-        tags = {name: one.tag for name, one in named.items()}
-        return cls(tag=recipe.tag, baselines=tags, results=(*results,), histories=(*histories,))
+        baselines = Baselines.of(recipe, journal)
+        named = {name: (one.tag, one.results) for name, one in baselines.all().items()}
+        own = baselines.find(recipe.name).results
+        records = {one.subject: one for one in (own, *(one for _, one in named.values())) if one}
+        return cls(
+            tag=recipe.tag,
+            baselines={name: (tag, one.subject) for name, (tag, one) in named.items() if one},
+            results=tuple(one.public() for one in records.values()),
+            history=journal.history(recipe.tag).public(),
+        )
 
     @classmethod
     def read(cls, file: Path | None, bundle: Path) -> "BundledRecords":
@@ -58,7 +48,7 @@ class BundledRecords(Model):
         return self.model_dump_json(exclude_defaults=True)
 
     def load(self, journal: Journal) -> None:
-        for record in (*self.results, *self.histories):
+        for record in filter(None, (*self.results, self.history)):
             journal.share(record, [HERE], required=False)
-        for name, tag in self.baselines.items():
-            journal.store.remember(BUNDLED_TAGS, [self.tag, name], tag)
+        for name, baseline in self.baselines.items():
+            journal.store.remember(BUNDLED, [self.tag, name], baseline)

@@ -1,6 +1,6 @@
 """Takes a release's image to nodes, with its results, and only if those let it go."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +25,7 @@ from imgbuild.gating.ledger import Ledger
 from imgbuild.gating.standing import Standing
 from imgbuild.gating.suite import SETTINGS_GATE, Suite
 from imgbuild.image import tags
+from imgbuild.image.results import Results
 from imgbuild.inputs.resolver import resolve
 from imgbuild.pipeline.artifacts import stored_artifacts
 from imgbuild.pipeline.buildkit import BuildKit
@@ -47,13 +48,20 @@ class Delivery:
     def of_tagged(cls, task: Task, nodes: Mapping[str, Engine], *, verify: bool) -> "Delivery":
         """Find the release's tagged image, and raise unless it may be sent."""
         tag, journal = task.recipe.tag, task.journal
-        if not (source := find_tagged(journal, tag, journal.history(tag))):
-            raise journal.unreachable.get(HERE) or task.not_built(f"{tag} does not exist")
+        history = journal.history(tag)
+        if not (source := find_tagged(journal, tag, history)):
+            images = history.state().images
+            where = f"is {images[-1].identity[:12]}, which no engine here has" if images else ""
+            missing = task.not_built(f"{tag} {where or 'does not exist'}")
+            raise journal.unreachable.get(HERE) or missing
         image = source.image
-        if not journal.history(tag).has(image.identity):
+        if source.node != HERE:
+            events.note(f"{tag} is {image.identity[:12]}, which comes from {source.node}")
+        if not history.has(image.identity):
             journal.use_registries_of(image)
         delivery = cls(task, source, nodes, None, verify)
-        delivery._require_passed(before_verify=verify)
+        standing = delivery._require_passed(before_verify=verify)
+        warn_of_failures(standing.results, standing.gates)
         rendering = rendering_of(task, image)
         if rendering and (changes := changes_since(image, rendering)):
             subjects = some([change.subject for change in changes])
@@ -66,7 +74,7 @@ class Delivery:
         journal, image = self.task.journal, self.source.image
         with self.packing() as (pack, approve):
             states = send_image(image, tag, self.nodes, self.task.store, pack, approve)
-        journal.share(journal.results(image.identity), self.nodes)
+        journal.share(Results(subject=image.identity), self.nodes)
         journal.share(journal.history(self.task.recipe.tag), self.nodes)
         # Sending takes long, and now every node has certainly been asked.
         self._require_passed(before_verify=False)
@@ -92,7 +100,7 @@ class Delivery:
 
         return process.parallel(warm, states, AT_ONCE)
 
-    def _require_passed(self, *, before_verify: bool) -> None:
+    def _require_passed(self, *, before_verify: bool) -> Standing:
         """Raise unless the image has earned its tag, and has passed its gates as they are now."""
         recipe, journal, image = self.task.recipe, self.task.journal, self.source.image
         history = journal.history(recipe.tag)
@@ -100,7 +108,7 @@ class Delivery:
         if image.release != recipe.name or not history.has(image.identity):
             message = f"{recipe.tag} was tagged without passing the gates, or its record is lost"
             raise self.task.not_built(message)
-        history.require_no_rollback(image.identity, f"Finish that: imgbuild rollback {recipe.name}")
+        history.require_no_rollback(image.identity, "See: imgbuild status")
         lock = recipe.read_lock()
         is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
         standing = Standing.of(recipe, lock, image.identity, journal)
@@ -114,6 +122,15 @@ class Delivery:
                 f"or run the gates afresh with: imgbuild verify {recipe.name}"
             )
             raise CheckFailed(f"{recipe.tag} is not sent: {'; '.join(objections)}", advice)
+        return standing
+
+
+def warn_of_failures(results: Results, judged: Collection[str] = ()) -> None:
+    """Warn of each failure that stands, apart from those of the gates that have been `judged`."""
+    failed = {run.gate for run in results.latest() if run.has_failed and run.result.blocking}
+    for name in sorted(failed.difference(judged)):
+        message = f"{results.subject[:12]} has failed the gate {name} since it was tagged"
+        events.warn(Warn.OLDER_IMAGE, message)
 
 
 def rendering_of(task: Task, image: Image) -> Rendering | None:

@@ -20,6 +20,7 @@ from imgbuild.engine.files import embedded_lock
 from imgbuild.engine.image import ARTIFACT_LABEL, Image, full_name
 from imgbuild.engine.node import HERE
 from imgbuild.fleet.activity import activities
+from imgbuild.gating.baselines import Baselines
 from imgbuild.image import copies
 from imgbuild.image.journal import Journal
 from imgbuild.image.results import Results
@@ -73,9 +74,9 @@ def collect(
         removals: list[_Removal] = []
         paths = temporary_files(store)
         journal = Journal(store, engine)
-        names = _known(workspace, journal, nodes)
+        names, baselines = _known(workspace, journal, nodes)
         busy = [one.tag for found in journal.ask(activities).values() for one in found]
-        retention = Retention.of(journal, names, keep, busy)
+        retention = Retention.of(journal, names, baselines, keep, busy)
         for name, one in _each_engine_once(journal).items():
             removals += _left_by_killed_runs(name, one)
             images = retention.sort(one, is_node=name != HERE)
@@ -191,20 +192,27 @@ def _locks(workspace: Workspace, store: Store) -> Iterator[Lock]:
     yield from built_locks(store)
 
 
-def _known(workspace: Workspace, journal: Journal, more_nodes: Sequence[str]) -> set[str]:
-    """Return the image names that `gc` may judge, and have the journal ask their nodes."""
+def _known(
+    workspace: Workspace, journal: Journal, more_nodes: Sequence[str]
+) -> tuple[set[str], set[str]]:
+    """Have the journal ask every node. Return the image names to judge, and the baselines."""
     journal.use([*groups.all_nodes(workspace), *more_nodes])
     names = {tag.rpartition(":")[0] for tag in journal.stored_tags()}
-    for release in workspace.releases():
-        with suppress(BadInput):  # Its images are left alone, unless this store has tagged one.
-            settings = load(workspace, release).release
-            names.add(full_name(settings.name))
-            for cluster in filter(None, (gate.cluster for gate in settings.gates.values())):
-                journal.use(groups.expand(workspace, cluster.nodes))
+    baselines: set[str] = set()
+    for one in map(Workspace, {workspace.root, *journal.store.workspaces()}):
+        for release in one.releases():
+            with suppress(BadInput):  # Nothing can be built from it.
+                recipe = load(one, release)
+                found = Baselines.of(recipe, journal).all().values()
+                baselines |= {baseline.results.subject for baseline in found if baseline.results}
+                if one == workspace:
+                    names.add(full_name(recipe.release.name))
+                    clusters = filter(None, (gate.cluster for gate in recipe.gates.values()))
+                    journal.use(groups.expand(one, [n for c in clusters for n in c.nodes]))
     for tag in journal.tags():
         if tag.rpartition(":")[0] in names:
             journal.use(journal.history(tag).state().nodes)
-    return names
+    return names, baselines
 
 
 def _old_on(name: str, engine: Engine, images: Sorted, retention: Retention) -> Iterator[_Removal]:
@@ -216,7 +224,16 @@ def _old_on(name: str, engine: Engine, images: Sorted, retention: Retention) -> 
     needed = {*retention.needed, *(image.identity for image in images.kept)}
     for copy in copies.on_engine(engine, Results):
         if copy.record and copy.record.subject not in needed:
-            yield Garbage("results", copy.name, 0, name), partial(engine.delete_volume, copy.name)
+            remove = partial(_remove_results, retention.journal, engine, copy.record)
+            yield Garbage("results", copy.name, 0, name), remove
+
+
+def _remove_results(journal: Journal, engine: Engine, results: Results) -> None:
+    """This copy may be the only one that has a failure, so the others get it first."""
+    known = journal.share(results)
+    for copy in copies.on_engine(engine, Results, results.subject):
+        if copy.record and known.joined(copy.record) == known:
+            engine.delete_volume(copy.name)
 
 
 def _describe_image(image: Image) -> Garbage:

@@ -28,7 +28,7 @@ class Retention:
     repositories: Collection[str]
     """The full names of the images that this workspace and this store know."""
     needed: Collection[str]
-    """The identities that a tag has, or that a rollback may need."""
+    """The identities that a tag has, or that a rollback or a baseline may need."""
     expired: Collection[tuple[str, str]]
     """Full tags that nothing needs any longer, each with its identity."""
     busy: Collection[str]
@@ -37,10 +37,15 @@ class Retention:
 
     @classmethod
     def of(
-        cls, journal: Journal, repositories: Collection[str], keep: int, busy: Collection[str]
+        cls,
+        journal: Journal,
+        repositories: Collection[str],
+        baselines: Collection[str],
+        keep: int,
+        busy: Collection[str],
     ) -> "Retention":
         histories = []
-        needed: set[str] = set()
+        needed = set(baselines)
         expired = set()
         for tag in journal.tags():
             history = journal.history(tag)

@@ -27,7 +27,7 @@ class Gated:
 
     identity: str
     is_current: bool
-    """It was built from the release's present lock."""
+    """An engine has it, and it was built from the release's present lock."""
     gates: dict[str, str]
     """Each gate's state. It is `not-run` if no result of the gate as it is now defined is known."""
     scores: dict[str, dict[str, float]]
@@ -92,34 +92,39 @@ def _release(recipe: Recipe, journal: Journal) -> ReleaseStatus:
     history = journal.history(recipe.tag)
     lock = recipe.read_lock()
 
-    def gated(image: Image) -> Gated:
-        standing = Standing.of(recipe, lock, image.identity, journal)
-        is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
-        is_earned = history.has(image.identity)
-        states = {run.gate: run.result.state for run in standing.results.latest()}
-        if is_current:
-            runs = {n: standing.verdict(g, is_earned=is_earned) for n, g in standing.gates.items()}
-            states = {name: run.result.state if run else "not-run" for name, run in runs.items()}
-        rollback = history.state().rolled_back.get(image.identity)
-        scores = standing.results.scores()
-        return Gated(
-            image.identity, is_current, {**states}, scores, rollback.when if rollback else None
-        )
+    def gated(identity: str, image: Image | None) -> Gated:
+        standing = Standing.of(recipe, lock, identity, journal)
+        is_current = bool(image and lock and lock.sha256 == image.labels.get(LOCK_LABEL))
+        # The failure of a gate that this checkout lacks is shown too.
+        latest = sorted(standing.results.latest(), key=lambda run: run.has_failed)
+        states: dict[str, str] = {
+            run.gate: run.result.state for run in latest if run.has_failed or not is_current
+        }
+        for name, gate in standing.gates.items() if is_current else ():
+            run = standing.verdict(gate, is_earned=history.has(identity))
+            states[name] = run.result.state if run else "not-run"
+        rollback = history.state().rolled_back.get(identity)
+        when = rollback.when if rollback else None
+        return Gated(identity, is_current, states, standing.results.scores(), when)
 
-    tagged = find_tagged(journal, recipe.tag, history)
+    tagged = None
+    if found := find_tagged(journal, recipe.tag, history):
+        tagged = gated(found.image.identity, found.image)
+    elif images := history.state().images:  # No engine that answers has it.
+        tagged = gated(images[-1].identity, None)
     held = journal.ask(lambda engine: engine.image(f"{recipe.tag}-candidate"))
-    images = (held[name] for name in sorted(held, key=lambda name: name != HERE))
+    held_images = (held[name] for name in sorted(held, key=lambda name: name != HERE))
     candidates = [
         image
-        for image in images
+        for image in held_images
         if image and image.release == recipe.name
-        if not (tagged and tagged.image.identity == image.identity)
+        if not (tagged and tagged.identity == image.identity)
     ]
     return ReleaseStatus(
         recipe.name,
         recipe.tag,
-        gated(tagged.image) if tagged else None,
-        gated(candidates[0]) if candidates else None,
+        tagged,
+        gated(candidates[0].identity, candidates[0]) if candidates else None,
     )
 
 
@@ -133,6 +138,6 @@ def _group(
         last = state.last
         rolled_back = last.when if last and last.action == "rollback" else None
         promoted = state.images[-1] if state.images else None
-        nodes = status.of_tag(tag, journal, members)
+        nodes = status.of_tag(tag, journal, [*dict.fromkeys([*members, *state.nodes])])
         statuses.append(GroupStatus(name, nodes, tag, promoted, rolled_back))
     return statuses or [GroupStatus(name, [])]

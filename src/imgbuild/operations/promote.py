@@ -4,6 +4,7 @@ from imgbuild.engine.image import Image
 from imgbuild.engine.node import HERE
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.fleet.groups import Group
+from imgbuild.image.moves import present
 from imgbuild.operations.delivery import Delivery
 from imgbuild.pipeline.task import Task
 
@@ -17,18 +18,21 @@ def promote(
     with task.using_store(), group.locked():
         delivery = Delivery.of_tagged(task, group.nodes, verify=verify)
         image = delivery.source.image
-        if not again:
-            advice = f"To promote it all the same: imgbuild promote {recipe.name} {name} --again"
-            group.history().require_no_rollback(image.identity, advice)
-        states = delivery.send(group.tag)
+        advice = f"To promote it all the same: imgbuild promote {recipe.name} {name} --again"
         history = group.history()
-        present = group.present(history.state())
+        if not again:
+            history.require_no_rollback(image.identity, advice)
+        states = delivery.send(group.tag)
+        # --again was not given for a rollback that came while the image was sent.
+        seen = history.state().rolled_back.get(image.identity)
+        history = group.history()
+        previous = present(task.journal, group.tag, history.state())
         move = history.new_move(
             "set",
             identity=image.identity,
             release=recipe.name,
-            previous=present.identity if present else "",
-            again=again,
+            previous=previous.identity if previous else "",
+            again=bool(seen) and seen == history.state().rolled_back.get(image.identity),
         )
         here = {HERE: image} if delivery.source.node == HERE else {}
         group.move(history, move, states, here)

@@ -3,7 +3,7 @@
 A rollback is recorded before any tag moves. If it is killed, the next one finishes it.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource, did_you_mean
@@ -18,8 +18,11 @@ from imgbuild.fleet.groups import Group
 from imgbuild.fleet.places import Located, find_image
 from imgbuild.gating.standing import Standing
 from imgbuild.image import jit, tags
-from imgbuild.image.history import Move, State
+from imgbuild.image.history import History, Move, State
 from imgbuild.image.journal import Journal
+from imgbuild.image.moves import present
+from imgbuild.image.results import Results
+from imgbuild.operations.delivery import warn_of_failures
 from imgbuild.pipeline.task import Task
 
 _Moved = tuple[Image, list[NodeState]]
@@ -28,25 +31,19 @@ _Moved = tuple[Image, list[NodeState]]
 def rollback_group(group: Group, to: str | None, skip: Collection[str]) -> _Moved:
     """Give all of a group's nodes what it had before, whichever release that was."""
     tag, journal = group.tag, group.journal
-    _require_known(skip, group.nodes, f"is not a node of {tag}")
     if not (nodes := {name: one for name, one in group.nodes.items() if name not in skip}):
         raise BadInput(f"--skip leaves no node of {tag}")
     with journal.store.in_use(), group.locked():
-        history = group.history()
-        _require_answers(journal, tag, nodes)
+        history = group.history(skip)
         state = history.state()
-        images = state.up_to(present.identity) if (present := group.present(state)) else []
-        last = state.last
-        unmoved = group.held(last.nodes) if last else set()
-        target = _target(tag, state, images, images, to, unmoved)
+        _require_known(skip, [*group.nodes, *state.nodes], f"is not a node of {tag}")
+        _require_answers(journal, tag, nodes)
+        images = _up_to_present(journal, tag, state)
+        target = _target(tag, state, images, images, to, _held(journal, tag, nodes).values())
         source = _source(journal, tag, target)
+        warn_of_failures(journal.results(target.identity))
         states = _send(journal, source, tag, nodes)
-        move = history.new_move(
-            "rollback",
-            identity=target.identity,
-            release=target.release,
-            previous=images[-1].identity,
-        )
+        move = _move(history, target, images, ())
         group.move(history, move, states, {HERE: source.image} if source.node == HERE else {})
         return source.image, states
 
@@ -60,47 +57,54 @@ def rollback_release(task: Task, to: str | None, skip: Collection[str]) -> _Move
         _require_known(skip, [*known, *journal.engines], f"was never sent {tag}")
         journal.use(known)
         history = journal.history(tag)
+        if journal.engines.keys() <= journal.unreachable.keys():
+            raise journal.unreachable[HERE]
         state = history.state()
-        holders = journal.ask(lambda engine: engine.image(tag))
-        held = {name: one.identity for name, one in holders.items() if one}
-        images = state.up_to(held.get(HERE, ""))
+        held = _held(journal, tag, journal.engines)
+        images = _up_to_present(journal, tag, state)
         synced = state.sent() if images and images[-1] in state.sent() else []
-        reached = (HERE, *state.last.nodes) if state.last else ()
-        target = _target(tag, state, images, synced, to, {held.get(name) for name in reached})
+        if images and not to and HERE in held and not history.has(held[HERE]):
+            target = images[-1]  # The tag was set by hand, so the last earned image is one back.
+        else:
+            target = _target(tag, state, images, synced, to, held.values())
         source = _source(journal, tag, target)
 
-        later = {
-            n: own for n, own in state.nodes.items() if n not in skip and own[-1].at > target.at
-        }
+        later = [n for n, own in state.nodes.items() if n not in skip and own[-1].at > target.at]
         _require_answers(journal, tag, later, f"imgbuild forget {task.recipe.name}")
-        behind = {name for name in later if held.get(name) == target.identity}
-        ahead = [
-            name for name in held if name != HERE and _is_ahead(tag, name, held, state, target)
-        ]
-        if ahead and target.identity not in {one.identity for one in state.sent()}:
+        ahead = [name for name in held if _is_ahead(tag, name, held[name], state, target)]
+        nodes = [name for name in ahead if name != HERE]
+        if nodes and target.identity not in {one.identity for one in state.sent()}:
             _require_no_failure(task, source)
-        has_it_here = HERE in held or source.node == HERE
-        states = _send(journal, source, tag, journal.use([*ahead, *[HERE] * has_it_here]))
-        move = history.new_move(
-            "rollback",
-            identity=target.identity,
-            release=target.release,
-            previous=images[-1].identity,
-            nodes=sorted({*ahead, *behind}),
-        )
+        moving = journal.use([*ahead, HERE] if source.node == HERE else ahead)
+        states = _send(journal, source, tag, moving)
+        arrived = (name for name in later if held.get(name) == target.identity)
+        move = _move(history, target, images, sorted({*nodes, *arrived}))
         move_on_nodes(journal, tag, history, move, states)
         return source.image, [state for state in states if state.name != HERE]
 
 
-def forget(task: Task, names: Collection[str]) -> None:
-    tag, journal = task.recipe.tag, task.journal
-    with task.writing_tags():
-        journal.leave_out(names)
-        history = journal.history(tag)
-        _require_known(names, history.state().nodes, f"was never sent {tag}")
-        journal.share(
-            history.adding(history.new_move("forget", nodes=names)), [HERE], required=False
-        )
+def forget(journal: Journal, tag: str, names: Collection[str]) -> None:
+    """Remove nodes from a tag's history, without asking them."""
+    journal.leave_out(names)
+    history = journal.history(tag)
+    _require_known(names, history.state().nodes, f"was never sent {tag}")
+    journal.share(history.adding(history.new_move("forget", nodes=names)), [HERE], required=False)
+
+
+def _up_to_present(journal: Journal, tag: str, state: State) -> list[Move]:
+    move = present(journal, tag, state)
+    return state.up_to(move.identity) if move else []
+
+
+def _held(journal: Journal, tag: str, names: Iterable[str]) -> dict[str, str]:
+    """Return the identity that has a tag on each of some engines that answer."""
+    holders = journal.ask(lambda engine: engine.image(tag), among=names)
+    return {name: image.identity for name, image in holders.items() if image}
+
+
+def _move(history: History, target: Move, images: list[Move], nodes: Sequence[str]) -> Move:
+    fields = {"identity": target.identity, "release": target.release, "nodes": nodes}
+    return history.new_move("rollback", previous=images[-1].identity, **fields)
 
 
 def _target(
@@ -109,15 +113,15 @@ def _target(
     images: list[Move],
     preferred: list[Move],
     to: str | None,
-    held: Collection[str | None],
+    held: Iterable[str],
 ) -> Move:
-    """Return the image to go back to. `held` is what the engines of the last move have now."""
+    """Return the image to go back to. `held` is what the engines have now."""
     if to:
         return _named(tag, images, to)
-    last = state.last
-    if last and last.action == "rollback" and any(one in state.rolled_back for one in held):
-        events.note(f"finishing the rollback of {last.when}")
-        return state.images[-1]
+    for rollback in filter(None, map(state.rolled_back.get, held)):
+        if rollback.at > images[-1].at:  # No image has been tagged since.
+            events.note(f"finishing the rollback of {rollback.when}; another one goes further back")
+            return images[-1]
     refused = {*state.rolled_back, *(one.identity for one in images[-1:])}
     if not (earlier := [one for one in images if one.identity not in refused]):
         raise CheckFailed(f"{tag} has no previous image to roll back to")
@@ -156,18 +160,20 @@ def _send(
         if state.sent and state.image and jit.folders_of(state.image):
             # Docker refuses to mount a folder that the volume lacks.
             jit.Volume.of(state.engine, state.image).install(journal.store, None)
-    journal.share(journal.results(source.image.identity), nodes, required=False)
+    journal.share(Results(subject=source.image.identity), nodes, required=False)
     return states
 
 
-def _is_ahead(tag: str, name: str, held: Mapping[str, str], state: State, target: Move) -> bool:
-    """Return whether a node has a later image than the target."""
-    if (identity := held[name]) == target.identity:
+def _is_ahead(tag: str, name: str, identity: str, state: State, target: Move) -> bool:
+    """Return whether the image that an engine has is later than the target."""
+    if identity == target.identity:
         return False
     if identity in state.rolled_back:
         return True
     given = [one for one in state.nodes.get(name, ()) if one.identity == identity]
     if not (given := given or [one for one in state.images if one.identity == identity]):
+        if name == HERE:
+            return True
         events.warn(Warn.TAGS, f"{name} is left as it is: its {tag} is not in the history")
     return any(one.at > target.at for one in given)
 

@@ -1,14 +1,16 @@
 """Sends a release, its candidate or any other image to nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from imgbuild.core.errors import BadInput
+from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image, full_name
-from imgbuild.engine.node import HERE, nodes
+from imgbuild.engine.node import HERE
 from imgbuild.fleet.distribute import NodeState, copy_under, move_on_nodes, saved_layers
 from imgbuild.fleet.places import Located
 from imgbuild.image import tags
+from imgbuild.image.journal import Journal
+from imgbuild.image.results import Results
 from imgbuild.operations.delivery import Delivery, rendering_of
 from imgbuild.pipeline.task import Task
 from imgbuild.store.store import Store
@@ -42,14 +44,14 @@ def sync_candidate(
         delivery = Delivery(task, source, nodes, rendering_of(task, image), verify)
         with delivery.packing() as (pack, approve):
             states = copy_under(task.candidate, image, nodes, task.store, pack, approve)
-        task.journal.share(task.journal.results(image.identity), nodes)
+        task.journal.share(Results(subject=image.identity), nodes)
         return image, delivery.warmed(states)
 
 
 def sync_image(
-    engine: Engine, store: Store, reference: str, names: Sequence[str]
+    engine: Engine, store: Store, reference: str, names: Sequence[str], groups: Collection[str]
 ) -> tuple[str, Image, list[NodeState]]:
-    """Send any image under its own tag. No gate is checked, so a release's tag is refused."""
+    """Send any image under its own tag. No gate is checked, so an earned tag is refused."""
     tag = reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest"
     if (
         "@" in tag
@@ -60,6 +62,11 @@ def sync_image(
     if tags.is_release_tag(image, tag):
         message = f"{tag} is a tag of the release {image.release}"
         raise BadInput(message, f"In its workspace, run: imgbuild sync {image.release} --to HOST")
+    journal = Journal(store, engine)
+    nodes = journal.use(names)
+    if (image.release and tag.rpartition(":")[2] in groups) or journal.history(tag).moves:
+        message = f"{tag} is the tag of a release or a group, which an image must earn"
+        raise CheckFailed(message, "Use 'imgbuild promote', or give the image another tag.")
     with store.in_use(), store.scratch() as scratch:
         pack = saved_layers(engine, image, scratch)
-        return tag, image, copy_under(tag, image, nodes(names), store, pack)
+        return tag, image, copy_under(tag, image, nodes, store, pack)

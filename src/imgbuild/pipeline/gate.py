@@ -14,17 +14,16 @@ from imgbuild.engine.image import Image
 from imgbuild.engine.node import HERE
 from imgbuild.fleet.warm import install_cache
 from imgbuild.gating.baselines import Baselines
-from imgbuild.gating.definition import define_gates
 from imgbuild.gating.flow import Request, gate_image
 from imgbuild.gating.ledger import Ledger
-from imgbuild.gating.payload import Payload
 from imgbuild.gating.reports import sbom_text, write_reports
 from imgbuild.gating.server import Nodes
 from imgbuild.gating.suite import Suite
 from imgbuild.image import jit, tags
 from imgbuild.image.history import Move
-from imgbuild.image.moves import move_tag
+from imgbuild.image.moves import engine_id, move_tag, present
 from imgbuild.image.receipt import Receipt
+from imgbuild.image.results import Results
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock
@@ -49,15 +48,13 @@ class Outcome:
 
 def mention_missing_baselines(task: Task) -> None:
     """Warn of each unknown baseline before the build."""
-    if any(gate.scores for gate in task.release.gates.values()):
-        gates = define_gates(task.recipe, None, Payload.of(task.recipe.workspace))
-        baselines = Baselines(task.recipe, gates, task.journal)
-        for name, gate in gates.items():
-            try:
-                baselines.numbers(gate, None, None)
-            except CheckFailed as error:  # It is no error, since it may be measured meanwhile.
-                message = f"the gate {name} cannot pass yet: {error.message}. {error.advice}"
-                events.warn(Warn.GATED_LATER, message)
+    baselines = Baselines.of(task.recipe, task.journal)
+    for name, gate in baselines.gates.items():
+        try:
+            baselines.numbers(gate, None, None)
+        except CheckFailed as error:  # It is no error, since it may be measured meanwhile.
+            message = f"the gate {name} cannot pass yet: {error.message}. {error.advice}"
+            events.warn(Warn.GATED_LATER, message)
 
 
 def run_gates(
@@ -86,9 +83,7 @@ def run_gates(
 
 
 def _reserve(task: Task, image: Image, name: str, gate: Gate) -> AbstractContextManager[Nodes]:
-    from imgbuild.fleet.reservation import (
-        reserve,  # It is slow to import, and few releases need it.
-    )
+    from imgbuild.fleet.reservation import reserve  # It is slow to import.
 
     return reserve(task.recipe, task.journal, image, task.cluster, name, gate)
 
@@ -117,12 +112,17 @@ def tag(task: Task, outcome: Outcome, *, again: bool) -> Outcome:
             return replace(outcome, candidate=candidate, rollback=rollback)
         holder = engine.image(recipe.tag)
         is_new = not holder or holder.identity != image.identity
-        journal.share(journal.results(image.identity), [HERE])
+        journal.share(Results(subject=image.identity), [HERE])
         if holder and is_new:
             tags.warn_of_takeover(recipe, task.store, holder, history)
-        previous = holder.identity if holder else ""
+        previous = present(journal, recipe.tag, history.state())
         move = history.new_move(
-            "set", identity=image.identity, release=recipe.name, previous=previous, again=again
+            "set",
+            identity=image.identity,
+            release=recipe.name,
+            previous=previous.identity if previous else "",
+            again=again,
+            here=engine_id(engine),
         )
         move_tag(journal, recipe.tag, history, move, {HERE: image})
         tags.note_workspace(recipe, task.store, image)

@@ -16,8 +16,8 @@ from imgbuild.pipeline.task import Task
 def push(task: Task, outcome: Outcome) -> Outcome:
     """Push the image's immutable tag, then its results and history, and last its moving tag."""
     repositories = task.repositories
-    if repositories and outcome.rollback:
-        _push_records(task, outcome)
+    if not outcome.tags:  # A registry that has the image must learn of a failure or a rollback.
+        _push_records(task, outcome, only_updates=True)
     pushed = tuple(
         f"{to}:{name.rpartition(':')[2]}" for name in outcome.tags for to in repositories
     )
@@ -38,13 +38,14 @@ def push(task: Task, outcome: Outcome) -> Outcome:
     return replace(outcome, pushed=pushed)
 
 
-def _push_records(task: Task, outcome: Outcome) -> None:
+def _push_records(task: Task, outcome: Outcome, *, only_updates: bool = False) -> None:
     journal = task.journal
-    records = journal.results(outcome.image.identity), journal.history(task.recipe.tag)
     for repository in task.repositories:
+        if only_updates and repository in journal.unreachable:
+            continue
         with events.step(f"push the results to {repository}"):
-            for record in records:
-                journal.push(record, repository)
+            for record in journal.results(outcome.image.identity), journal.history(task.recipe.tag):
+                journal.push(record, repository, only_update=only_updates)
 
 
 def _push(engine: Engine, image: Image, name: str) -> None:

@@ -1,9 +1,12 @@
 """A group's tag moves on all its nodes or on none, and a rollback stands."""
 
+import os
+
 import pytest
 
 from imgbuild.core.errors import MissingResource
 from imgbuild.engine.client import Engine
+from imgbuild.operations.delivery import Delivery
 from support import engines
 from support.kills import killed_after
 from support.registry import tags_in
@@ -130,3 +133,71 @@ def test_a_laptops_rollback_of_a_release_reaches_the_builder_in_the_fleet(
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
     ws.run("rollback", "r1")
     assert [engine.shell(ws.tag, "echo $V") for engine in (docker, *nodes)] == ["1"] * 3
+
+
+def test_a_groups_tag_is_never_sent_as_any_image(ws, docker, promoted):
+    docker("tag", f"{ws.name}:r3", f"{ws.name}:prod")
+    assert "must earn" in ws.run("sync", f"{ws.name}:prod", "--to", "prod", code=1).err
+    assert promoted() == ["r2"] * 2
+
+
+@pytest.mark.parametrize("options", [(), ("--again",)])
+def test_a_rollback_stands_against_a_promotion_that_was_already_sending(
+    ws, promoted, monkeypatch, tmp_path, options
+):
+    real = Delivery.send
+
+    def send(delivery, tag):
+        laptop = ws.start("rollback", "prod", env=os.environ | {"IMGBUILD_STORE": f"{tmp_path}/l"})
+        assert ws.finish(laptop).code == 0
+        return real(delivery, tag)
+
+    monkeypatch.setattr(Delivery, "send", send)
+    assert "was rolled back" in ws.run("promote", "r2", "prod", *options, code=1).err
+    assert promoted() == ["r1"] * 2
+
+
+def test_a_node_that_was_skipped_catches_up_before_the_group_goes_further(ws, operator, promoted):
+    ws.run("promote", "r3", "prod")
+    ws.run("rollback", "prod", "--skip", operator.hosts[1])
+    assert promoted() == ["r2", "r3"] and "is not the group's" in ws.run("status").out
+    assert "finishing the rollback" in ws.run("rollback", "prod").err
+    assert promoted() == ["r2", "r2"]
+
+
+def test_a_fleet_file_that_lacks_a_node_cannot_split_the_group(ws, operator, promoted):
+    ws.write("fleet.yaml", {"prod": operator.hosts[:1]})
+    for command in (("rollback", "prod"), ("promote", "r3", "prod")):
+        assert f"imgbuild forget prod {operator.hosts[1]}" in ws.run(*command, code=1).err
+    ws.run("forget", "prod", operator.hosts[1])
+    ws.run("rollback", "prod")
+    assert promoted() == ["r1", "r2"]
+
+
+def test_a_machine_with_an_outdated_tag_goes_by_the_history(
+    ws, docker, operator, nodes, new_engine, monkeypatch
+):
+    desk = new_engine()
+    docker.give(engines.PYTHON_BASE, desk)
+    ci = os.environ.get("DOCKER_HOST", "")
+
+    def build(host, score, code=0):
+        monkeypatch.setenv("DOCKER_HOST", host)
+        operator.use_store("ci" if host == ci else "desk")
+        args = {"run": "echo $V", "numbers": {"score": r"\d+"}}
+        limits = {"score": {"baseline": "r1", "max_drop": 2, "at_least": 1}}
+        gates = {"command": {"args": args, "scores": limits}}
+        ws.release(base=engines.PYTHON_BASE, env={"V": score}, gates=gates)
+        detail = ws.build(code=code).gates["command"]["detail"]
+        if not code:
+            ws.run("sync", "r1", "--to", "prod")
+        return detail
+
+    for host, score in ((ci, 90), (desk.host, 100), (ci, 140), (ci, 150)):
+        build(host, score)
+    assert "below the 150 of r1" in build(desk.host, 101, code=1)
+    ws.run("promote", "r1", "prod")
+    assert nodes[0].shell(f"{ws.name}:prod", "echo $V") == "150"
+    for score in ("140", "100"):
+        ws.run("rollback", "r1")
+        assert nodes[0].shell(ws.tag, "echo $V") == score

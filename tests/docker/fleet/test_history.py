@@ -168,7 +168,9 @@ def test_any_image_can_be_sent_but_never_under_a_releases_tag(ws, docker, fleet,
     assert "imgbuild sync r1" in ws.run("sync", ws.tag, "--to", fleet.a, code=2).err
     fleet.sync(fleet.a)
     docker("tag", other, ws.tag)
-    assert "is a tag of the release r1" in ws.run("sync", ws.tag, "--to", fleet.a, code=1).err
+    assert "must earn" in ws.run("sync", ws.tag, "--to", fleet.a, code=1).err
+    ws.run("rollback", "r1")
+    assert fleet.versions() == [1, 1, 0]
 
 
 def test_a_rollback_does_not_send_what_sync_has_refused(ws, fleet):

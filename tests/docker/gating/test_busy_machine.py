@@ -112,7 +112,7 @@ def built(main_engine, tmp_path_factory):
 def spark(built, isolated, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", built.docker.host)
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
-    built.docker.forget_results(built.identity)
+    built.docker.forget("results", built.identity)
     built.offer_gpu()
     built.state.write_text("118")
     yield built

@@ -20,7 +20,9 @@ def test_an_evaluation_runs_on_the_host_and_its_report_is_kept_without_the_key(
     ws, verify, monkeypatch
 ):
     monkeypatch.setenv("ONLY_HERE", "88")
-    ws.write("evaluate", "echo $OPENAI_MODEL $OPENAI_API_KEY $SUITE >$IMGBUILD_REPORTS/asked")
+    monkeypatch.setenv("HF_TOKEN", "hf_of_the_user")
+    told = "$OPENAI_MODEL $OPENAI_API_KEY $HF_TOKEN https://me:pw@hub/x $SUITE"
+    ws.write("evaluate", f"echo {told} >$IMGBUILD_REPORTS/asked")
     on_host = {"on_host": True, "network": "host", "env": {"SUITE": "small"}}
     report = "mkdir $IMGBUILD_REPORTS/deep; echo $OPENAI_API_KEY >$IMGBUILD_REPORTS/deep/key"
     gates = verify(
@@ -36,7 +38,9 @@ def test_an_evaluation_runs_on_the_host_and_its_report_is_kept_without_the_key(
     scores = {name: gates[name]["scores"].get("score") for name in gates.keys() - {"settings"}}
     assert scores == {"host": 88, "fails": None, "hangs": None, "next": 77, "inside": 1}
     for name in ("host", "fails"):
-        assert Path(gates[name]["report"], "asked").read_text() == "glm *** small\n"
+        assert (
+            Path(gates[name]["report"], "asked").read_text() == "glm *** *** https://hub/x small\n"
+        )
     assert Path(gates["inside"]["report"], "deep/key").read_text() == "***\n"
     assert Path(gates["host"]["report"]).parent == Path(gates["host"]["log"]).parent
     assert "warming up" in ws.read(gates["host"]["log"]) and gates["next"]["report"] is None

@@ -1,6 +1,7 @@
 """Results beside the image: on engines and in registries, whole, damaged or of something else."""
 
 import json
+import tarfile
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_tags_by_hand_without_a_history_are_not_sent(ws, docker, gated):
 def test_a_stores_record_under_another_images_name_is_not_used(ws, docker, gated, tmp_path):
     ws.release(base=engines.PYTHON_BASE, env={"V": 2}, gates={"command": {"args": {"run": "true"}}})
     other = ws.build().json["identity"]
-    docker.forget_results(other)
+    docker.forget("results", other)
     name = f"results/{digest(gated)[:40]}.json"
     record = (tmp_path / "store" / name).read_bytes()
     ws.write(f"../another/results/{digest(other)[:40]}.json", record)
@@ -88,8 +89,7 @@ def test_a_record_of_a_newer_format_is_refused_and_kept(ws, docker, gated):
 
 def test_a_failure_on_a_node_is_known_to_every_account(ws, docker, operator, nodes, monkeypatch):
     ws.write("state/fine", "")
-    gate = {"args": {"run": "cat /state/*"}, "mounts": {"/state": "state"}}
-    ws.release(base=engines.PYTHON_BASE, gates={"command": gate})
+    breakable(ws)
     ws.build()
     ws.run("sync", "r1", "--to", nodes[0].host)
     (ws.root / "state/fine").unlink()
@@ -145,3 +145,79 @@ def test_a_pulled_image_is_a_baseline_and_can_be_promoted(
     assert ": 150)" in other.build(release="r2").gates["command"]["detail"]
     ws.run("promote", "r1", "prod")
     assert operator.releases_of("prod") == ["r1", "r1"]
+
+
+def breakable(ws, **keys):
+    """Write a release whose gate passes while state/ has a file."""
+    gate = {"args": {"run": "cat /state/*"}, "mounts": {"/state": "state"}} | keys.pop("gate", {})
+    ws.release(base=engines.PYTHON_BASE, gates={"command": gate}, **keys)
+
+
+def test_a_failure_counts_after_the_lock_and_the_gate_have_changed(ws, operator):
+    fine = ws.write("state/fine", "")
+    breakable(ws)
+    ws.build()
+    fine.unlink()
+    breakable(ws, files={"/new": "server.py"})
+    ws.run("lock", "r1")
+    ws.run("verify", "r1", code=1)
+    breakable(ws, files={"/new": "server.py"}, gate={"env": {"A": "1"}})
+    assert "it failed the gate command" in ws.run("promote", "r1", "prod", code=1).err
+
+    # A checkout without that gate may send it, and is told.
+    ws.release(base=engines.PYTHON_BASE)
+    assert "command: fail" in ws.run("status").out
+    assert "has failed the gate command" in ws.run("promote", "r1", "prod").err
+
+
+def test_a_registry_learns_of_a_failure(ws, docker, operator, registry):
+    fine = ws.write("state/fine", "")
+    breakable(ws)
+    push = ("--push", f"{registry}/image")
+    identity = ws.build(*push).json["identity"]
+    fine.unlink()
+    ws.run("verify", "r1", code=1)
+    ws.build(*push, code=1)
+    docker.forget("results", identity)
+    operator.use_store("a-new-runner")
+    assert not ws.build(*push, code=1).gates["command"]["reused"]
+
+
+def test_an_optional_gate_that_a_failure_kept_from_running_is_not_excused(ws, operator):
+    ws.release(base=engines.PYTHON_BASE)
+    ws.build()
+    cluster = {"nodes": ["prod"], "start": "false", "stop": ":", "url": "http://127.0.0.1:1"}
+    for run, state in (("typo", "not-run"), ("true", "error")):
+        gates = {"glm": {"probe": "serving", "optional": True, "cluster": cluster}}
+        ws.release(base=engines.PYTHON_BASE, gates=gates | {"command": {"args": {"run": run}}})
+        assert ws.build(code=1).gates["glm"]["state"] == state
+
+
+def test_a_bundle_has_a_groups_baseline_but_not_its_history_or_a_secret(
+    ws, operator, new_engine, monkeypatch, tmp_path
+):
+    for name, text in {
+        "cases.json": "[]",
+        "hf-token": "abc",
+        "run.sh": "API_KEY=0123abcd9",
+    }.items():
+        ws.write(f"private-project/{name}", text)
+    run = "echo 150 # /m/cases.json /m/hf-token /m/run.sh"
+    gate = {"args": {"run": run, "numbers": {"n": r"\d+"}}, "mounts": {"/m": "private-project"}}
+    ws.release("r0", base=engines.PYTHON_BASE, gates={"command": gate})
+    ws.build(release="r0")
+    ws.run("promote", "r0", "prod")
+    gate["scores"] = {"n": {"baseline": "prod", "max_drop": 0}}
+    ws.release(base=engines.PYTHON_BASE, gates={"command": gate})
+    assert "hf-token" in ws.run("bundle", "r1", "--with-base", "-o", tmp_path / "r1.tar").err
+    with tarfile.open(tmp_path / "r1.tar") as bundle:
+        assert b"/m/" not in bundle.extractfile("records.json").read()
+
+    engine = new_engine()
+    monkeypatch.setenv("DOCKER_HOST", engine.host)
+    operator.use_store("site")
+    site = Workspace(tmp_path / "site")
+    site.run("bundle", "--load", tmp_path / "r1.tar")
+    assert [path.name for path in site.root.glob("private-project/*")] == ["cases.json"]
+    assert "(prod: 150)" in site.build("--offline").gates["command"]["detail"]
+    assert not engine.records("history", f"{ws.name}:prod")

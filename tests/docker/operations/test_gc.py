@@ -114,6 +114,41 @@ def test_keep_0_frees_deleted_releases_trials_and_rejected_candidates_on_nodes_t
     assert engine.records("results", rejected) and not node.records("results", rejected)
 
 
+def test_gc_keeps_a_baseline_and_a_failure_that_only_a_node_knows(
+    ws, docker, engine, new_engine, tmp_path, monkeypatch
+):
+    node = new_engine()
+    docker.give(engines.PYTHON_BASE, engine)
+    ws.defaults["base"] = engines.PYTHON_BASE
+    ws.write("fleet.yaml", {"prod": [node.host]})
+    gate = {
+        "args": {"run": "cat /state/*", "numbers": {"n": r"\d+"}},
+        "mounts": {"/state": "state"},
+    }
+    number = ws.write("state/number", "5")
+    ws.release(gates={"command": gate})
+    first = ws.build().json["tags"][0]
+    gate["scores"] = {"n": {"baseline": first, "max_drop": 0}}
+    ws.release(env={"A": "1"}, gates={"command": gate})
+    ws.build()
+    ws.release(env={"A": "2"}, gates={"command": gate, "gpu": {"probe": "capability", "gpu": True}})
+    ws.build(code=3)
+    ws.run("sync", "r1", "--candidate", "--to", "prod")
+    number.unlink()
+    with monkeypatch.context() as patch:
+        patch.setenv("DOCKER_HOST", node.host)
+        patch.setenv("IMGBUILD_STORE", str(tmp_path / "on-the-node"))
+        gate.pop("scores")
+        ws.release(env={"A": "2"}, gates={"command": gate})
+        ws.run("verify", "r1", "--offline", "--only", "command", code=1)
+
+    limited = gate | {"scores": {"n": {"baseline": first, "max_drop": 0}}}
+    ws.release(env={"A": "2"}, gates={"command": limited})
+    ws.run("gc", "--keep", "0")
+    assert engine.inspect(first) and not node.tags(ws.name)
+    assert "exited with status 1" in ws.build(code=1).gates["command"]["detail"]
+
+
 def test_an_image_with_an_unreadable_lock_is_named_and_keeps_the_stored_files(ws, engine, tmp_path):
     ws.release()
     ws.build()

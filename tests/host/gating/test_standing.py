@@ -133,6 +133,18 @@ def test_a_launcher_is_part_of_a_gate_and_its_nodes_and_its_output_are_not(ws, i
     assert image.objections() == OUTDATED
 
 
+@pytest.mark.parametrize(
+    "command",
+    ['"$PWD/bench/run.sh"', "$(pwd)/bench/run.sh", "{}/bench/run.sh", "cd bench && ./run.sh"],
+)
+def test_a_script_on_the_host_counts_however_it_is_named(ws, image, command):
+    ws.write("bench/run.sh", "one")
+    image.define(on_host=True, args={"evaluation": command.replace("{}", str(ws.root))})
+    image.note()
+    ws.write("bench/run.sh", "two")
+    assert image.objections() == OUTDATED
+
+
 def test_a_pass_ends_with_a_change_to_the_gates_environment(image):
     image.define(env={"LIMIT": "1"})
     image.note()

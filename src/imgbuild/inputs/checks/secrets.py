@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from imgbuild.core.display import redact
 from imgbuild.core.doubts import Doubt
@@ -15,6 +16,9 @@ KIND = "secret"
 _CREDENTIALS = re.compile(
     r"(.*/)?\.(env(\.(?!example$|sample$|template$)[^/]+)?|envrc|netrc|git-credentials|pypirc)"
 )
+_PRIVATE_NAME = re.compile(
+    r"(?i)(?<![a-z])(token|secrets?|credentials?|password|key|env|pem)\b|\bid_"
+)
 # As in `HF_TOKEN=hf_...` or `--api-key sk-...`. A number, path, variable or call is no secret.
 _NAME = r"(token|secret|passw(or)?d|(api|access|secret)[_-]?key)"
 _VALUE = r"""["']?(?![$/<~-]|\d+\b)[^\s"',;(\[]{8,}+(?![(\[])"""
@@ -24,6 +28,15 @@ _SECRET_ASSIGNMENT = re.compile(rf"(?i)({_NAME}=|(?<![\w-])--(\w+-)*{_NAME} +){_
 def holds_credentials(name: str) -> bool:
     """Return whether a file's name says that it is for secrets, as `.env` does."""
     return bool(_CREDENTIALS.fullmatch(name))
+
+
+def looks_private(root: Path, name: str) -> bool:
+    """Return whether the name, mode or text of a file that a gate uses suggests a secret."""
+    file = root / name
+    is_for_its_owner = not file.stat().st_mode & 0o044 and bool(root.stat().st_mode & 0o044)
+    text = file.read_text(errors="replace")
+    has_secret = redact(text) != text or _SECRET_ASSIGNMENT.search(text)
+    return bool(_PRIVATE_NAME.search(name) or is_for_its_owner or has_secret)
 
 
 def check_secrets(recipe: Recipe, findings: Findings) -> None:
