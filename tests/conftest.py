@@ -285,12 +285,14 @@ def server(stack):
 
 
 @pytest.fixture
-def elsewhere(ws, tmp_path, monkeypatch):
+def elsewhere(request, ws, tmp_path, monkeypatch):
     """Bundles the release, and loads it into an empty workspace with an empty store."""
 
     def move(*options):
         ws.run("bundle", "r1", "-o", tmp_path / "moved.tar", *options)
         monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "other-store"))
+        if "docker" in request.fixturenames:
+            request.getfixturevalue("docker").remove_release(ws.tag)
         other = Workspace(tmp_path / "other-workspace")
         other.run("bundle", "--load", tmp_path / "moved.tar")
         return other

@@ -71,6 +71,13 @@ class Docker:
             names = [name for image in api.images(repository) for name in image["RepoTags"] or ()]
         return {name.rpartition(":")[2] for name in names if name.startswith(f"{repository}:")}
 
+    def remove_release(self, tag):
+        """Remove a release's tags, so that a build with another store cannot take its image."""
+        repository, _, release = tag.rpartition(":")
+        ours = [name for name in self.tags(repository) if name.partition("-")[0] == release]
+        if ours:
+            self("rmi", *(f"{repository}:{name}" for name in ours))
+
     def shell(self, image, command):
         return self("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", command)
 

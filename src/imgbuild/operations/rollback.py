@@ -70,7 +70,7 @@ def rollback_release(task: Task, to: str | None, skip: Collection[str]) -> _Move
         source = _source(journal, tag, target)
 
         later = [n for n, own in state.nodes.items() if n not in skip and own[-1].at > target.at]
-        _require_answers(journal, tag, later, f"imgbuild forget {task.recipe.name}")
+        _require_answers(journal, tag, later, task.recipe.name)
         ahead = [name for name in held if _is_ahead(tag, name, held[name], state, target)]
         nodes = [name for name in ahead if name != HERE]
         if nodes and target.identity not in {one.identity for one in state.sent()}:
@@ -194,13 +194,13 @@ def _require_known(names: Iterable[str], known: Collection[str], problem: str) -
         raise BadInput(f"'{name}' {problem}", did_you_mean(name, known))
 
 
-def _require_answers(journal: Journal, tag: str, nodes: Iterable[str], forget: str = "") -> None:
+def _require_answers(journal: Journal, tag: str, nodes: Iterable[str], release: str = "") -> None:
     """Raise if one of some nodes has not answered the journal."""
     findings = Findings()
     for name in (failed := [name for name in nodes if name in journal.unreachable]):
         findings.fail(name, journal.unreachable[name])
     if failed:
         advice = f"Leave it out with --skip {failed[0]}"
-        advice += f", or for good: {forget} {failed[0]}" if forget else "."
+        advice += f", or for good: imgbuild forget {release} {failed[0]}" if release else "."
         findings.warn(Warn.TAGS, "tags", f"{tag} was not moved on any node", advice)
         raise ReleaseErrors(findings.all())

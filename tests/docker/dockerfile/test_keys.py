@@ -84,7 +84,7 @@ def test_a_candidate_from_other_settings_is_not_promoted(ws, docker, commands):
     for keys, subject in (
         ({"value": "2"}, "build tool env A"),
         ({"run": "touch $OUT/a"}, "build tool run"),
-        ({"env": {}}, "env B"),
+        ({"env": ws.defaults["env"]}, "env B"),
     ):
         release(**keys)
         assert f"\n{subject}: " in ws.run(

@@ -122,6 +122,7 @@ def test_another_stages_artifact_is_refused(ws, docker, commands, registry, tmp_
     docker("rmi", f"{repository}:artifact-{wrong}", f"{repository}:artifact-{right}")
 
     monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "empty"))
+    docker.remove_release(ws.tag)
     said = ws.build("--artifacts-from", repository).err
     assert "was made for another stage key" in said and "to compile: tool" in said
     assert docker.shell(ws.tag, "cat /made") == "right"

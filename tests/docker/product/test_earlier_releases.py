@@ -74,6 +74,7 @@ def test_all_that_it_stored_still_serves(ws, docker, built, tmp_path, monkeypatc
     assert ws.read("versions/r1.lock.json") == lock
 
     monkeypatch.setenv("IMGBUILD_STORE", str(tmp_path / "another-store"))
+    docker.remove_release(ws.tag)
     loaded = Workspace(tmp_path / "loaded")
     loaded.run("bundle", "--load", ws.root / "r1.tar")
     loaded.run("check", "r1", "--locked", "--offline")

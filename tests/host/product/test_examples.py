@@ -17,6 +17,7 @@ from imgbuild.core.errors import BadInput
 from imgbuild.core.findings import Findings
 from imgbuild.inputs.checks.unused import check_unused
 from imgbuild.recipe import document, probes
+from imgbuild.recipe.groups import read_groups
 from imgbuild.recipe.load import load
 from imgbuild.recipe.model import validate
 from imgbuild.recipe.patch import EditList
@@ -55,6 +56,9 @@ def read_example(ws, text):
     if "on" in keys:
         require("actionlint")
         subprocess.run(["actionlint", ws.write("workflow.yml", text)], check=True)
+    elif text.startswith("# fleet.yaml"):
+        ws.write("fleet.yaml", text)
+        assert read_groups(Workspace(ws.root)).keys() == keys
     elif "edits" in keys:
         validate(EditList, root)
     elif builder:
