@@ -66,7 +66,9 @@ def sync_image(
     nodes = journal.use(names)
     if (image.release and tag.rpartition(":")[2] in groups) or journal.history(tag).moves:
         message = f"{tag} is the tag of a release or a group, which an image must earn"
-        raise CheckFailed(message, "Use 'imgbuild promote', or give the image another tag.")
+        raise CheckFailed(
+            message, "Give the image another tag, or run: imgbuild promote RELEASE GROUP"
+        )
     with store.in_use(), store.scratch() as scratch:
         pack = saved_layers(engine, image, scratch)
         return tag, image, copy_under(tag, image, nodes, store, pack)
