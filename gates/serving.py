@@ -100,7 +100,7 @@ def _evaluate(server: Server, model: str, command: str, *, on_host: bool) -> str
     if on_host:
         status, output = host.evaluate(request)
     else:
-        env = {**os.environ, **request.variables(server.url)}
+        env = request.environment(server.url, os.environ)
         status, output = run_logged(shell(command), MAX_SEARCHED, with_errors=False, env=env)
     if status:
         raise RuntimeError(f"the evaluation exited with status {status}, and gave no score")

@@ -53,7 +53,10 @@ def text(overview: Overview) -> str:
         steps = [(f"  {name}", progress or "running") for name, progress in build.steps.items()]
         lines = [_table([(f"{title}, by {build.by}",)]), _table(steps)]
         parts.append("\n".join(filter(None, [*lines, build.log and f"  log: {build.log}"])))
-    errors = [("error", f"{name}: {cause}") for name, cause in overview.unreachable.items()]
+    errors = [
+        ("error" if name in overview.missing else "warning", f"{name}: {cause}")
+        for name, cause in overview.unreachable.items()
+    ]
     parts += [_table(errors)] if errors else []
     page = "\n\n".join(parts) or "This workspace has no releases and no groups."
     return "\n".join(piece for line in page.split("\n") for piece in _folded(line))
@@ -78,7 +81,7 @@ def _release_rows(release: ReleaseStatus) -> Iterator[_Row]:
     if release.error:
         yield name, "error", "", release.error
     elif not (release.tagged or release.candidate):
-        yield name, "not built", "", ""
+        yield name, "no image", "", ""
     for kind, image in (("tagged", release.tagged), ("candidate", release.candidate)):
         if image:
             yield name, kind, image.identity[:12], "\n".join(_gates(image))

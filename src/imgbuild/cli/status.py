@@ -5,7 +5,6 @@ from imgbuild.cli import options
 from imgbuild.cli import overview as page
 from imgbuild.core.errors import BadInput, CheckFailed, MissingResource
 from imgbuild.engine.client import Engine
-from imgbuild.engine.node import HERE
 from imgbuild.fleet import status as fleet
 from imgbuild.operations import contains as operation
 from imgbuild.operations.overview import overview
@@ -35,9 +34,7 @@ def status(
         if not workspace.root.is_dir():
             raise BadInput(f"there is no folder {workspace.root}")
         everything = overview(workspace, Store(), Engine(), nodes)
-        # A laptop needs no engine of its own, if the nodes answer.
-        missing = everything.unreachable.keys() - ({HERE} if everything.groups else set())
-        code = MissingResource.exit_code if missing else 0
+        code = MissingResource.exit_code if everything.missing else 0
         if any(one.error for one in everything.releases):
             code = BadInput.exit_code
         return cli.Answer(page.data(everything), page.text(everything), code)

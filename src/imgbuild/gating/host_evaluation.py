@@ -31,7 +31,7 @@ class HostEvaluation:
             (reports := scratch / "reports").mkdir()
             # The user's own key is for another server, and must not go to this one.
             env = {key: value for key, value in os.environ.items() if key != "OPENAI_API_KEY"}
-            env |= self.env | request.variables(self.url) | {REPORTS: str(reports)}
+            env = request.environment(self.url, env | self.env) | {REPORTS: str(reports)}
             with (
                 (scratch / "output").open("w+b") as output,
                 (scratch / "errors").open("w+b") as errors,

@@ -147,9 +147,11 @@ class EvaluationRequest:
     """The model's name."""
     key: str = field(repr=False)
 
-    def variables(self, url: str) -> dict[str, str]:
-        key = {"OPENAI_API_KEY": self.key} if self.key else {}
-        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_MODEL": self.evaluate, **key}
+    def environment(self, url: str, base: Mapping[str, str]) -> dict[str, str]:
+        """Return the evaluation's variables. OpenAI's client does not start without some key."""
+        key = self.key or base.get("OPENAI_API_KEY") or "EMPTY"
+        server = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_MODEL": self.evaluate}
+        return {**base, **server, "OPENAI_API_KEY": key}
 
     @classmethod
     def in_line(cls, line: bytes) -> "EvaluationRequest | None":

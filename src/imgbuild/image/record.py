@@ -61,7 +61,7 @@ def time_after(times: Iterable[int]) -> int:
 def date_of(microseconds: int) -> str:
     """Return a time for people. An entry from an older store has only a serial number."""
     if microseconds < 10**12:
-        return "before the upgrade"
+        return "an earlier version"
     return f"{datetime.fromtimestamp(microseconds / 1e6).astimezone():%Y-%m-%d %H:%M}"
 
 

@@ -64,6 +64,11 @@ class Overview:
     builds: list[Activity] = field(default_factory=list)
     unreachable: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def missing(self) -> set[str]:
+        """The engines that should have answered. A laptop with groups needs none of its own."""
+        return self.unreachable.keys() - ({HERE} if self.groups else set())
+
 
 def overview(workspace: Workspace, store: Store, here: Engine, names: Sequence[str]) -> Overview:
     """Ask this engine, the nodes of fleet.yaml, and `names` or else those of earlier syncs."""

@@ -106,6 +106,13 @@ def test_a_score_is_measured_beside_other_numbers(check, keys):
     assert measured == {"speed": 40, "score": 88}
 
 
+def test_an_evaluation_has_a_key_for_openais_client_even_if_the_server_wants_none(
+    check, monkeypatch
+):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    assert check(evaluation='test "$OPENAI_API_KEY"; echo 1') == {"score": 1}
+
+
 def test_a_score_that_can_be_read_in_two_ways_is_an_error(check):
     with pytest.raises(RuntimeError, match="the score could be"):
         check(evaluation="echo Final score: 12/100")
