@@ -110,7 +110,7 @@ def test_no_tag_stands_on_an_image_that_has_not_passed_on_this_definition_and_gp
         return chance.choice(
             [
                 ("build", release),
-                ("build", release),
+                *[("build", release, "--again")] * 3,
                 ("promote", release, chance.choice(["prod", "prod", "dev"])),
                 ("promote", release, "prod", "--again"),
                 ("sync", release, "--to", *chance.sample(week.hosts, chance.randint(1, 2))),
@@ -119,20 +119,21 @@ def test_no_tag_stands_on_an_image_that_has_not_passed_on_this_definition_and_gp
             ]
         )
 
-    after, is_whole, seen, tagged = week.tags(), True, [1, 2, 3], [1, 2, 3]
+    after, is_whole, tagged = week.tags(), True, [1, 2, 3]
+    # Each release has its own versions, so a version stands for one image.
+    built = {"r1": [1, 3], "r2": [2]}
     for version in range(4, 32):
         before, commands = after, [command() for _ in range(chance.choice([1, 1, 2]))]
         if "build" in (one[0] for one in commands):
             release = next(one[1] for one in commands if one[0] == "build")
-            change = chance.choice(["new", "new", "earlier", "earlier", "definition"])
-            seen.append(version)
-            if change == "definition":
-                week.definition = chance.choice(["first", "second"])
-            else:
-                # Each release has its own versions, so a version stands for one image.
-                number = version if change == "new" else chance.choice(seen)
-                week.versions[release] = number + 100 * (1 + RELEASES.index(release))
-            week.install(chance.choice([week.machine, *MACHINES]))
+            earlier = [one for one in built[release] if one != week.versions[release]]
+            is_new = not earlier or chance.random() < 0.3
+            week.versions[release] = version if is_new else chance.choice(earlier)
+            built[release] += [version] * is_new
+            if chance.random() < 0.3:
+                week.definition = chance.choice(["first", "second", "third"])
+            elif chance.random() < 0.7:
+                week.install(chance.choice(MACHINES))
             week.write()
         fault = len(commands) == 1 and chance.choice([None, None, "kill", "outage"])
         if len(commands) == 2:
