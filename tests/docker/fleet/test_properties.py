@@ -135,6 +135,7 @@ def test_no_tag_stands_on_an_image_that_has_not_passed_on_this_definition_and_gp
             elif chance.random() < 0.7:
                 week.install(chance.choice(MACHINES))
             week.write()
+            tagged += [week.versions[one[1]] for one in commands if one[0] == "build"]
         fault = len(commands) == 1 and chance.choice([None, None, "kill", "outage"])
         if len(commands) == 2:
             week.at_once(*commands)
@@ -157,7 +158,6 @@ def test_no_tag_stands_on_an_image_that_has_not_passed_on_this_definition_and_gp
             if is_moved and ("rollback", release) not in commands:
                 setting = f"{week.definition} {' '.join(week.machine)}"
                 assert (str(after[release][0]), setting) in passed, story
-                tagged.append(after[release][0])
             if commands == [("rollback", release)]:  # No node moves forward.
                 for old, new in zip(before[release], after[release], strict=True):
                     assert new == old or old in tagged[tagged.index(new) :], story
@@ -165,6 +165,14 @@ def test_no_tag_stands_on_an_image_that_has_not_passed_on_this_definition_and_gp
             has_moved = after["prod"][1:] != before["prod"][1:]
             is_whole = not fault and (is_whole or has_moved)
         assert not is_whole or after["prod"][1] == after["prod"][2], story
+
+    # A killed command may have written only to its store, which the next one passes on.
+    week.versions = {"r1": 101, "r2": 102}
+    week.write()
+    for store in week.stores:
+        for release, group in zip(RELEASES, ("prod", "dev"), strict=True):
+            week.run(store, "build", release, code=0)
+            week.run(store, "promote", release, group, code=0)
     assert week.answers(week.stores[0]) == week.answers(week.stores[1])
 
 
