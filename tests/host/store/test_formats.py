@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from imgbuild.engine.client import Engine
+from imgbuild.image.history import History
 from imgbuild.image.journal import Journal
 from imgbuild.image.receipt import Receipt
+from imgbuild.image.results import Results
 from imgbuild.recipe.lock_reader import parse_lock
 from imgbuild.store.store import Store
 from support.workspace import PROJECT
@@ -26,6 +28,13 @@ def test_a_receipt_of_format_1_opens_whole():
     assert Receipt.model_validate_json(text).model_dump(
         mode="json", exclude_unset=True
     ) == json.loads(text)
+
+
+@pytest.mark.parametrize("kind", [Results, History])
+def test_a_record_of_format_1_opens_whole(kind):
+    saved = json.loads((FROZEN / f"{kind.KIND}.json").read_text())
+    record = kind.model_validate(saved)
+    assert record.joined(record).plain() == saved
 
 
 def test_a_release_from_a_bundle_of_format_1_is_still_up_to_date(ws):
