@@ -1,9 +1,12 @@
 """An image's metadata, and the identity that is computed from it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from imgbuild.core.hashing import digest
+
+if TYPE_CHECKING:
+    from imgbuild.recipe.lock import Lock
 
 RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"
@@ -53,6 +56,9 @@ class Image:
     @property
     def release(self) -> str | None:
         return self.labels.get(RELEASE_LABEL)
+
+    def is_built_from(self, lock: "Lock | None") -> bool:
+        return lock is not None and self.labels.get(LOCK_LABEL) == lock.sha256
 
     @property
     def identity(self) -> str:

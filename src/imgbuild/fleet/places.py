@@ -7,7 +7,7 @@ from imgbuild.engine.image import RELEASE_LABEL, Image
 from imgbuild.engine.node import HERE
 from imgbuild.image.history import History, Move
 from imgbuild.image.journal import Journal
-from imgbuild.image.moves import present
+from imgbuild.image.moves import stands_for
 from imgbuild.image.tags import image_of
 
 
@@ -19,15 +19,11 @@ class Located:
 
 
 def find_tagged(journal: Journal, tag: str, history: History) -> Located | None:
-    """Return the image that a release's tag stands for, if an engine that answers has it.
-
-    This engine's own tag may be outdated, so it counts only if the history does not know its image.
-    """
-    here = journal.ask(lambda engine: engine.image(tag), among=[HERE]).get(HERE)
-    if here and not history.has(here.identity):
-        return Located(HERE, journal.here, here)
-    move = present(journal, tag, history.state())
-    return find_image(journal, tag, move) if move else None
+    """Return the image that a release's tag stands for, if an engine that answers has it."""
+    target = stands_for(journal, tag, history)
+    if isinstance(target, Image):
+        return Located(HERE, journal.here, target)
+    return find_image(journal, tag, target) if target else None
 
 
 def find_image(journal: Journal, tag: str, move: Move) -> Located | None:

@@ -39,9 +39,9 @@ class _Reservation:
 def check_offer(recipe: Recipe, offered: Sequence[str]) -> None:
     """Raise unless each cluster gate can run on the nodes of --cluster."""
     clusters = {name: gate.cluster for name, gate in recipe.release.gates.items() if gate.cluster}
-    if offered and not clusters:
+    if not clusters:
         raise BadInput(f"--cluster has no effect, since no gate of {recipe.name} has a 'cluster'")
-    for name, cluster in clusters.items() if offered else ():
+    for name, cluster in clusters.items():
         usual = groups.expand(recipe.workspace, cluster.nodes)
         if len(offered) < len(usual):
             needs = f"the gate {name} runs on {plural(len(usual), 'node')}"

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from imgbuild.core.errors import CheckFailed
-from imgbuild.engine.node import HERE
+from imgbuild.engine.image import Image
 from imgbuild.gating.definition import NamedGate, define_gates
 from imgbuild.gating.older import results_with_older
 from imgbuild.gating.payload import Payload
 from imgbuild.image.journal import Journal
-from imgbuild.image.moves import present
+from imgbuild.image.moves import stands_for
 from imgbuild.image.results import Gpus, Results, described
 from imgbuild.recipe.gate import Limit
 from imgbuild.recipe.groups import read_groups
@@ -98,15 +98,10 @@ class Baselines:
         return bundled or name
 
     def _identity(self, tag: str) -> str | None:
-        """This engine's tag may be outdated, so the history decides if it knows that image."""
-        journal = self._journal
-        history = journal.history(tag)
-        image = journal.ask(lambda engine: engine.image(tag), among=[HERE]).get(HERE)
-        if image and not history.has(image.identity):
-            journal.use_registries_of(image)
-            return image.identity
-        move = present(journal, tag, history.state())
-        return move.identity if move else None
+        target = stands_for(self._journal, tag, self._journal.history(tag))
+        if isinstance(target, Image):
+            self._journal.use_registries_of(target)
+        return target.identity if target else None
 
     def _check_first_image(self, name: str, limit: Limit) -> None:
         """Raise unless the release is its own baseline, and has a fixed limit to start from."""

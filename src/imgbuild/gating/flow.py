@@ -125,9 +125,10 @@ def _concluded(
 ) -> list[Result]:
     """Send the results to every place that has the image's, and return those that stand."""
     # If something blocks the tag, that may be why a gate did not run.
-    for result in () if any(result.blocking for result in results) else results:
-        if result.state == "not-run" and not result.reused:
-            ledger.note_excused(suite.gates[result.gate], result)
+    if not any(result.blocking for result in results):
+        for result in results:
+            if result.state == "not-run" and not result.reused:
+                ledger.note_excused(suite.gates[result.gate], result)
     overruled = ledger.close()
     return [
         judge.failed_meanwhile(suite.gates[result.gate])

@@ -87,6 +87,12 @@ class Journal:
         names = [name for name in asked if name in required or name not in self.unreachable]
         return self._on_each(names, lambda name: question(self.engines[name]), required)
 
+    def holders(self, tag: str, among: Iterable[str] | None = None) -> dict[str, Image]:
+        """Return the image that has a tag on each engine that answers, this engine's first."""
+        images = self.ask(lambda engine: engine.image(tag), among=among)
+        ordered = sorted(images, key=lambda name: name != HERE)
+        return {name: image for name in ordered if (image := images[name])}
+
     def results(self, identity: str) -> Results:
         return self._gather(Results(subject=identity), ())[0]
 

@@ -9,6 +9,7 @@ from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image, full_name
+from imgbuild.engine.node import HERE
 from imgbuild.image.history import History, Move, State
 from imgbuild.image.journal import Journal
 from imgbuild.image.tags import earned_by, image_of, require_unclaimed
@@ -32,6 +33,32 @@ def present(journal: Journal, tag: str, state: State) -> Move | None:
     among = [name for name in last.nodes if name in journal.engines] if last.nodes else None
     identities = journal.ask(held, among=among).values()
     return before if before.identity in identities and latest.identity not in identities else latest
+
+
+def stands_for(journal: Journal, tag: str, history: History) -> Image | Move | None:
+    """Return a tag's `present` move, or this engine's image if the history does not know that one.
+
+    Such an image was pulled or tagged by hand. Any other tag of this engine may be outdated.
+    """
+    here = journal.holders(tag, [HERE]).get(HERE)
+    if here and not history.has(here.identity):
+        return here
+    return present(journal, tag, history.state())
+
+
+def move_to(
+    journal: Journal, tag: str, history: History, image: Image, *, again: bool, here: str = ""
+) -> Move:
+    """Return the move that would give a tag to a release's image."""
+    previous = present(journal, tag, history.state())
+    return history.new_move(
+        "set",
+        identity=image.identity,
+        release=image.release,
+        previous=previous.identity if previous else "",
+        again=again,
+        here=here,
+    )
 
 
 def engine_id(engine: Engine) -> str:

@@ -15,7 +15,7 @@ from imgbuild.engine.archive import ImageArchive
 from imgbuild.engine.builder import Builder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.files import embedded_lock
-from imgbuild.engine.image import KEY_LABEL, LOCK_LABEL, Image
+from imgbuild.engine.image import KEY_LABEL, Image
 from imgbuild.engine.node import AT_ONCE, HERE
 from imgbuild.fleet.distribute import Approve, NodeState, Pack, saved_layers, send_image
 from imgbuild.fleet.places import Located, find_tagged
@@ -110,7 +110,7 @@ class Delivery:
             raise self.task.not_built(message)
         history.require_no_rollback(image.identity, "See: imgbuild status")
         lock = recipe.read_lock()
-        is_current = bool(lock and lock.sha256 == image.labels.get(LOCK_LABEL))
+        is_current = image.is_built_from(lock)
         standing = Standing.of(recipe, lock, image.identity, journal)
         later = [n for n, gate in standing.gates.items() if before_verify and gate.settings.gpu]
         objections = list(standing.objections(is_current=is_current, skip=later))
@@ -136,7 +136,7 @@ def warn_of_failures(results: Results, judged: Collection[str] = ()) -> None:
 def rendering_of(task: Task, image: Image) -> Rendering | None:
     """Return what the release would build now, or None if the image or the lock is outdated."""
     lock = task.recipe.read_lock()
-    if not lock or lock.sha256 != image.labels.get(LOCK_LABEL):
+    if not image.is_built_from(lock):
         events.warn(
             Warn.OLDER_IMAGE, f"{task.recipe.tag} was not built from the release's present lock"
         )

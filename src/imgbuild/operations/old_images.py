@@ -59,7 +59,9 @@ class Retention:
             else:
                 expired |= {(tag, move.identity) for move in history.moves}
         for history in histories:
-            moves = (move for move in history.moves if move.identity not in ("", *needed))
+            moves = (
+                move for move in history.moves if move.identity and move.identity not in needed
+            )
             expired |= {(tags.earned_by(history.subject, move), move.identity) for move in moves}
         return cls(journal, repositories, needed, expired, {*map(full_name, busy)}, not keep)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from imgbuild.core.errors import BadInput
 from imgbuild.engine.client import Engine
-from imgbuild.engine.image import LOCK_LABEL, Image
+from imgbuild.engine.image import Image
 from imgbuild.engine.node import HERE
 from imgbuild.fleet import status
 from imgbuild.fleet.activity import Activity, activities
@@ -99,7 +99,7 @@ def _release(recipe: Recipe, journal: Journal) -> ReleaseStatus:
 
     def gated(identity: str, image: Image | None) -> Gated:
         standing = Standing.of(recipe, lock, identity, journal)
-        is_current = bool(image and lock and lock.sha256 == image.labels.get(LOCK_LABEL))
+        is_current = bool(image and image.is_built_from(lock))
         # The failure of a gate that this checkout lacks is shown too.
         latest = sorted(standing.results.latest(), key=lambda run: run.has_failed)
         states: dict[str, str] = {
@@ -117,12 +117,10 @@ def _release(recipe: Recipe, journal: Journal) -> ReleaseStatus:
         tagged = gated(found.image.identity, found.image)
     elif images := history.state().images:  # No engine that answers has it.
         tagged = gated(images[-1].identity, None)
-    held = journal.ask(lambda engine: engine.image(f"{recipe.tag}-candidate"))
-    held_images = (held[name] for name in sorted(held, key=lambda name: name != HERE))
     candidates = [
         image
-        for image in held_images
-        if image and image.release == recipe.name
+        for image in journal.holders(f"{recipe.tag}-candidate").values()
+        if image.release == recipe.name
         if not (tagged and tagged.identity == image.identity)
     ]
     return ReleaseStatus(

@@ -4,7 +4,7 @@ from imgbuild.engine.image import Image
 from imgbuild.engine.node import HERE
 from imgbuild.fleet.distribute import NodeState
 from imgbuild.fleet.groups import Group
-from imgbuild.image.moves import present
+from imgbuild.image.moves import move_to
 from imgbuild.operations.delivery import Delivery
 from imgbuild.pipeline.task import Task
 
@@ -26,14 +26,8 @@ def promote(
         # --again was not given for a rollback that came while the image was sent.
         seen = history.state().rolled_back.get(image.identity)
         history = group.history()
-        previous = present(task.journal, group.tag, history.state())
-        move = history.new_move(
-            "set",
-            identity=image.identity,
-            release=recipe.name,
-            previous=previous.identity if previous else "",
-            again=bool(seen) and seen == history.state().rolled_back.get(image.identity),
-        )
+        overrules = bool(seen) and seen == history.state().rolled_back.get(image.identity)
+        move = move_to(task.journal, group.tag, history, image, again=overrules)
         here = {HERE: image} if delivery.source.node == HERE else {}
         group.move(history, move, states, here)
         return group.tag, image, delivery.warmed(states)

@@ -75,7 +75,8 @@ def rollback_release(task: Task, to: str | None, skip: Collection[str]) -> _Move
         nodes = [name for name in ahead if name != HERE]
         if nodes and target.identity not in {one.identity for one in state.sent()}:
             _require_no_failure(task, source)
-        moving = journal.use([*ahead, HERE] if source.node == HERE else ahead)
+        # This engine moves last, so its tag shows that a rollback has reached every node.
+        moving = journal.use([*nodes, HERE] if HERE in (*ahead, source.node) else nodes)
         states = _send(journal, source, tag, moving)
         arrived = (name for name in later if held.get(name) == target.identity)
         move = _move(history, target, images, sorted({*nodes, *arrived}))
@@ -98,8 +99,7 @@ def _up_to_present(journal: Journal, tag: str, state: State) -> list[Move]:
 
 def _held(journal: Journal, tag: str, names: Iterable[str]) -> dict[str, str]:
     """Return the identity that has a tag on each of some engines that answer."""
-    holders = journal.ask(lambda engine: engine.image(tag), among=names)
-    return {name: image.identity for name, image in holders.items() if image}
+    return {name: image.identity for name, image in journal.holders(tag, names).items()}
 
 
 def _move(history: History, target: Move, images: list[Move], nodes: Sequence[str]) -> Move:

@@ -21,7 +21,7 @@ from imgbuild.gating.server import Nodes
 from imgbuild.gating.suite import Suite
 from imgbuild.image import jit, tags
 from imgbuild.image.history import Move
-from imgbuild.image.moves import engine_id, move_tag, present
+from imgbuild.image.moves import engine_id, move_tag, move_to
 from imgbuild.image.receipt import Receipt
 from imgbuild.image.results import Results
 from imgbuild.pipeline.task import Task
@@ -115,15 +115,7 @@ def tag(task: Task, outcome: Outcome, *, again: bool) -> Outcome:
         journal.share(Results(subject=image.identity), [HERE])
         if holder and is_new:
             tags.warn_of_takeover(recipe, task.store, holder, history)
-        previous = present(journal, recipe.tag, history.state())
-        move = history.new_move(
-            "set",
-            identity=image.identity,
-            release=recipe.name,
-            previous=previous.identity if previous else "",
-            again=again,
-            here=engine_id(engine),
-        )
+        move = move_to(journal, recipe.tag, history, image, again=again, here=engine_id(engine))
         move_tag(journal, recipe.tag, history, move, {HERE: image})
         tags.note_workspace(recipe, task.store, image)
     engine.discard(candidate)

@@ -98,7 +98,8 @@ def bisect(
     for gate in set(test.gates) - {"settings", *new.gates}:
         raise BadInput(f"{new.name} has no gate '{gate}'", did_you_mean(gate, new.gates))
     task = Task(replace(new, trial=TRIAL), store, Engine(), cluster=cluster)
-    check_offer(new, cluster)
+    if cluster:
+        check_offer(new, cluster)
     with task.writing_candidate():
         task.engine.require()
         good = side_of(replace(task, recipe=old), old_lock, new)
