@@ -86,6 +86,19 @@ class Docker:
         self("buildx", "build", *options, "-", feed=dockerfile)
         return tag
 
+    def build_plain(self, ws, *options):
+        """Build the rendering of r1 with plain buildx. Return the image's name."""
+        tag, folder = f"{ws.name}:plain", ws.root.with_name("rendering")
+        ws.run("render", "r1", "-o", folder)
+        self.build_rendering(folder, tag, *options)
+        return tag
+
+    def build_rendering(self, folder, tag, *options):
+        """Build twice, as the manual says: the classic store may first misorder a layer."""
+        build = ("buildx", "build", "--network=host", f"--tag={tag}", *options, folder)
+        self(*build)
+        self(*build, "--no-cache-filter=imgbuild.image")
+
     def give(self, image, other):
         """Copy an image to another engine, with Docker's own commands, unless it is there."""
         if (there := other.inspect(image)) and _content(there) == _content(self.inspect(image)):

@@ -12,14 +12,18 @@ work=$(mktemp -d)
 sorted() { LC_ALL=C sort -zu; }
 only_in_first() { LC_ALL=C comm -z -23 "$@"; }
 
-# paths [FIND-TEST...] lists the system's paths.
-# A folder ends in a slash, so one that becomes a link or a file counts as deleted.
-paths() {
+# Runs `find` with an expression over the system's own paths.
+find_in_system() {
   find / -xdev \( -path /in -o -path /imgbuild -o -path /tmp -o -path /var/tmp -o -path /run \
     -o -path /proc -o -path /sys -o -path /dev -o -path /var/cache/apt -o -path /var/lib/apt/lists \
-    -o -path /etc/hosts -o -path /etc/resolv.conf -o -path /etc/hostname \) -prune \
-    -o ! -path / "$@" \( -type d -printf '/%P/\0' -o -printf '/%P\0' \) | sorted
+    -o -path /etc/hosts -o -path /etc/resolv.conf -o -path /etc/hostname \) -prune -o ! -path / "$@"
 }
+
+# paths [FIND-TEST...] lists the system's paths.
+# A folder ends in a slash, so one that becomes a link or a file counts as deleted.
+paths() { find_in_system "$@" \( -type d -printf '/%P/\0' -o -printf '/%P\0' \) | sorted; }
+
+print_folders=(-type d -printf '%m %U:%G %P\0')
 
 # Copies the changed paths into the layer, with the folders above them so that those keep their modes.
 copy_changes() {
@@ -72,8 +76,17 @@ fix_shadow_dates() {
     "$work/shadow" /etc/shadow >"$files/etc/shadow"
 }
 
+# Removes the empty folders that the base has already, with the same mode and owner. Docker's classic
+# store sometimes leaves such a folder out, which would give the layer a second hash.
+remove_unchanged_folders() {
+  find "$files" -mindepth 1 "${print_folders[@]}" | sorted | LC_ALL=C comm -z -12 - "$work/folders" |
+    cut -z -d ' ' -f 3- | LC_ALL=C sort -z --reverse |
+    (cd "$files" && xargs -0 --no-run-if-empty rmdir --ignore-fail-on-non-empty --)
+}
+
 cp /etc/shadow "$work/shadow" 2>/dev/null || : >"$work/shadow"
 paths >"$work/before"
+find_in_system "${print_folders[@]}" | sorted >"$work/folders"
 touch "$work/started"
 sleep 0.05 # File times move in ticks, so wait until a new file's time must be later.
 bash "$here/apt-install.sh"
@@ -86,4 +99,5 @@ copy_changes
 remove_per_run_files
 clear_machine_id
 fix_shadow_dates
+remove_unchanged_folders
 rm -r "$work"

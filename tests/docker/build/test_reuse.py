@@ -119,7 +119,7 @@ def test_a_hidden_file_that_the_compile_reads_is_refused(ws, app):
     assert "app/k.h:1:2: error: #error imgbuild placeholder" in ws.build(code=4).json["error"]
 
 
-def test_plain_buildx_and_a_bundle_give_the_same_image(ws, docker, app, index, elsewhere, tmp_path):
+def test_plain_buildx_and_a_bundle_give_the_same_image(ws, docker, app, index, elsewhere):
     for file in reuse.assembler():
         index.add(file)
     newer = app.lib.change({"lib.h": "#define FROM_LIB 2\n", "README": "newer"})
@@ -128,10 +128,8 @@ def test_plain_buildx_and_a_bundle_give_the_same_image(ws, docker, app, index, e
     ran = ws.build()
     assert origins(ran) == "reused: libb.so\ncompiled: liba.so"
 
-    ws.run("render", "r1", "-o", tmp_path / "out")
-    options = ("--network=host", f"--build-arg=PIP_INDEX_URL={index.url}", f"--tag={ws.name}:plain")
-    docker("buildx", "build", *options, tmp_path / "out")
-    assert docker.layers(f"{ws.name}:plain") == docker.layers(ws.tag)
+    plain = docker.build_plain(ws, f"--build-arg=PIP_INDEX_URL={index.url}")
+    assert docker.layers(plain) == docker.layers(ws.tag)
 
     other = elsewhere()
     index.files.clear()

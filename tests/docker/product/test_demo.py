@@ -127,8 +127,7 @@ def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_
     files = (path for path in tmp_path.rglob("*") if path.is_file())
     not_scripts = (p for p in files if not (PROJECT / p.relative_to(tmp_path / "out")).is_file())
     assert sum(path.stat().st_size for path in not_scripts) < 40_000
-    build = ("buildx", "build", "--network=host", f"-t={NAME}:plain", tmp_path / "out")
-    main_engine(*build)
+    main_engine.build_rendering(tmp_path / "out", f"{NAME}:plain")
     imgbuild(demo, "verify", f"{NAME}:plain")
     plain, ours = (main_engine.layers(f"{NAME}:{tag}") for tag in ("plain", "demo"))
     deletions = len(main_engine.layers(main_engine.base))
@@ -137,7 +136,7 @@ def test_the_rendered_dockerfile_gives_the_same_layers_from_its_pins(demo, main_
 
     dockerfile, tree = tmp_path / "out/Dockerfile", demo.lock("demo")["sources"]["saxpy"]["tree"]
     dockerfile.write_text(dockerfile.read_text().replace(tree, tree[::-1]))
-    failed = main_engine.attempt(*build)
+    failed = main_engine.attempt("buildx", "build", "--network=host", tmp_path / "out")
     assert failed.returncode and f"expected the tree {tree[::-1]}" in failed.stderr
 
 

@@ -1,14 +1,10 @@
 """What apt installs, upgrades and deletes becomes the same layers on every build."""
 
+import tarfile
+
 from support import engines
 
 PEM = "printf -- '-----BEGIN EC PRIVATE KEY-----\\n%s\\n' $RANDOM"
-
-
-def plain_build(ws, docker, folder):
-    ws.run("render", "r1", "-o", folder)
-    docker("buildx", "build", "--network=host", f"--tag={ws.name}:plain", folder)
-    return f"{ws.name}:plain"
 
 
 def base_with(ws, docker, deb, more=""):
@@ -18,18 +14,16 @@ def base_with(ws, docker, deb, more=""):
     return f"{ws.name}:base"
 
 
-def test_an_upgrade_that_deletes_nothing_has_one_identity_with_plain_buildx_too(
-    ws, docker, tmp_path
-):
+def test_an_upgrade_that_deletes_nothing_has_one_identity_with_plain_buildx_too(ws, docker):
     ws.release(apt={"run": ["libexpat1-dev"]})
     assert "upgrades libexpat1 of the base" in ws.build().err
     assert "~old" not in docker.shell(ws.tag, "dpkg-query --show libexpat1")
     ws.run("reproduce", "r1")
-    assert docker.layers(plain_build(ws, docker, tmp_path / "out")) == docker.layers(ws.tag)
+    assert docker.layers(docker.build_plain(ws)) == docker.layers(ws.tag)
 
 
 def test_an_upgrade_that_deletes_files_repeatably_equals_a_real_install(
-    ws, docker, archive, new_engine, monkeypatch, tmp_path
+    ws, docker, archive, new_engine, monkeypatch
 ):
     before = """
         mkdir -p 'opt/t/a folder/sub' opt/t/to-link opt/t/private lib
@@ -55,7 +49,7 @@ def test_an_upgrade_that_deletes_files_repeatably_equals_a_real_install(
 
     identity = ws.build().json["identity"]
     assert docker.shell(ws.tag, listing) == real
-    assert docker.shell(plain_build(ws, docker, tmp_path / "out"), listing) == real
+    assert docker.shell(docker.build_plain(ws), listing) == real
     ws.run("reproduce", "r1")
 
     other = new_engine("containerd")
@@ -63,6 +57,22 @@ def test_an_upgrade_that_deletes_files_repeatably_equals_a_real_install(
     monkeypatch.setenv("DOCKER_HOST", other.host)
     assert ws.build().json["identity"] == identity
     assert other.shell(ws.tag, listing) == real
+
+
+def test_the_layer_has_no_empty_folder_that_the_base_has_already(ws, docker, archive, tmp_path):
+    """Docker's classic store leaves those out whenever it writes a layer by comparing files."""
+    script = "touch /srv /var/local/gone && rm /var/local/gone && chmod 700 /mnt && chown 5 /media"
+    archive.add("tool", "1.0", "usr/share/tool", fill="mkdir -p 'opt/a new/one'", postinst=script)
+    archive.release("tool", base=engines.DEBIAN)
+    ws.build()
+    docker("save", f"--output={tmp_path}/image.tar", ws.tag)
+    with tarfile.open(tmp_path / "image.tar") as image:
+        blob = image.extractfile("blobs/" + docker.layers(ws.tag)[-2].replace(":", "/"))
+        with tarfile.open(fileobj=blob) as layer:
+            folders = {entry.name for entry in layer if entry.isdir()}
+            parents = {name.rpartition("/")[0] for name in layer.getnames()}
+    assert folders - parents == {"opt/a new/one", "mnt", "media"}
+    assert docker.shell(ws.tag, "stat -c %a /srv /var/local /mnt").split() == ["755", "2775", "700"]
 
 
 def test_files_are_deleted_from_a_base_whose_user_is_not_root(ws, docker, archive):

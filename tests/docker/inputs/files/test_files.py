@@ -10,7 +10,7 @@ from imgbuild.store.store import Store
 from support import engines, projects
 
 
-def test_the_releases_own_files_reach_the_image_unchanged(ws, docker, server, tmp_path):
+def test_the_releases_own_files_reach_the_image_unchanged(ws, docker, server):
     binary = bytes(range(256)) + b"\r\n"
     ws.write("versions/files/chat.jinja", b"{{ a }}\r\n")
     ws.write("versions/tools/bin/my tool", "#!/bin/sh\necho ran\n").chmod(0o700)
@@ -46,9 +46,7 @@ def test_the_releases_own_files_reach_the_image_unchanged(ws, docker, server, tm
     assert digest in ws.read(".imgbuild/r1/sbom.cdx.json")
     assert ws.run("reproduce", "r1", "--json").json["second"] == built.json["identity"]
 
-    ws.run("render", "r1", "-o", tmp_path / "out")
-    docker("buildx", "build", "--network=host", f"--tag={ws.name}:plain", tmp_path / "out")
-    assert docker.layers(f"{ws.name}:plain") == docker.layers(ws.tag)
+    assert docker.layers(docker.build_plain(ws)) == docker.layers(ws.tag)
 
     steps = "USER 0\nRUN echo >/opt/templates/chat.jinja\nUSER 1000:1000"
     changed = docker.derive(f"{ws.name}:changed", f"FROM {ws.tag}\n{steps}")

@@ -87,7 +87,7 @@ def test_a_wheel_with_another_hash_is_refused(ws, server, release):
 
 
 def test_a_locked_wheel_is_patched_wherever_it_is_installed(
-    ws, docker, app, index, server, elsewhere, tmp_path
+    ws, docker, app, index, server, elsewhere
 ):
     file, content = wheel("lib", "1.0", {"lib/__init__.py": "N = 1\n", "lib/other.py": ""})
     ws.write(f"versions/{file}", content)
@@ -117,10 +117,8 @@ def test_a_locked_wheel_is_patched_wherever_it_is_installed(
             in ws.run("verify", docker.derive(f"{ws.name}:x", f"FROM {ws.tag}\n{step}"), code=1).out
         )
 
-    ws.run("render", "r1", "-o", tmp_path / "out")
-    options = ("--network=host", f"--build-arg=PIP_INDEX_URL={index.url}", f"--tag={ws.name}:plain")
-    docker("buildx", "build", *options, tmp_path / "out")
-    assert docker.layers(f"{ws.name}:plain") == docker.layers(ws.tag)
+    plain = docker.build_plain(ws, f"--build-arg=PIP_INDEX_URL={index.url}")
+    assert docker.layers(plain) == docker.layers(ws.tag)
     assert elsewhere().build("--offline", "--locked").json["identity"] == identity
 
 
