@@ -1,8 +1,9 @@
 """Runs an overlay's script twice, in a container of the base, and reports what it changed.
 
-Standard input is a tar with job.json, modes.py, the script's folder as script/, and the files that
-earlier patches changed as files/. Standard output is a tar with result.json and the changed files
-as files/. A job with `read` runs nothing, and describes those paths as they are.
+Standard input is a tar with job.json, the modules that this imports, the script's folder as
+script/, the release's `files` as image/, and the files that earlier patches changed as files/.
+Standard output is a tar with result.json and the changed files as files/. A job with `read` runs
+nothing, and describes those paths as they are.
 """
 
 import hashlib
@@ -77,6 +78,17 @@ def replay(earlier: dict[str, Any], modes: Any) -> None:
             modes.give(Path(name), mode)
 
 
+def place_inputs(names: list[str]) -> dict[str, str]:
+    """Put the release's `files` where the image will have them. Return each input's real path."""
+    paths = {name: f"{WORK}/{name}" for name in names}
+    for name in (name for name in names if name.startswith("image/")):
+        path = Path(name.removeprefix("image"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        paths[name] = str(shutil.copy(WORK / name, path.parent.resolve() / path.name))
+    return paths
+
+
 def extended_attributes(name: str) -> str:
     """Return the names of a file's attributes, less the label that SELinux gives every file."""
     with suppress(OSError):
@@ -121,7 +133,8 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     env = dict(os.environ)
     for name, value in job["env"].items():  # Its own name stands for its value in the base.
         env[name] = env.get(name, "").join(re.split(rf"\${name}\b|\$\{{{name}\}}", value))
-    with log.open("wb") as out:
+    lending = importlib.import_module("lending").lending
+    with log.open("wb") as out, lending(job["lent"], WORK / "script", Path(job["folder"])):
         try:
             options = {"cwd": job["folder"], "timeout": job["timeout"], "stdin": subprocess.DEVNULL}
             code = subprocess.call(job["command"], env=env, stdout=out, stderr=out, **options)
@@ -159,17 +172,27 @@ def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
 
 def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict[str, Any]:
     replay(job["earlier"], modes)
+    inputs = place_inputs(job["inputs"])
+    image_files = {
+        path: describe(path, modes) for path in inputs.values() if not path.startswith(f"{WORK}/")
+    }
     start = dict(stamps())
-    result: dict[str, Any] = {"first": run(job)}
+    with importlib.import_module("watching").watching(inputs.values()) as opened:
+        result: dict[str, Any] = {"first": run(job)}
+    result["read"] = [name for name, path in inputs.items() if path in opened]
+    result["disturbed"] = [
+        path for path, node in image_files.items() if describe(path, modes) != node
+    ]
     between = dict(stamps())
-    after_first_run = {name: describe(name, modes) for name in touched(start, between, start)}
+    written = (name for name in touched(start, between, start) if name not in image_files)
+    after_first_run = {name: describe(name, modes) for name in written}
     for name, node in after_first_run.items():
         if node and (stat.S_ISREG(node[0]) or stat.S_ISLNK(node[0])):
             archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
             archive.add(name, f"files{name}")
     if after_first_run and result["first"]["code"] == 0:
         result["second"] = run(job)
-        again = touched(between, dict(stamps()), start)
+        again = (n for n in touched(between, dict(stamps()), start) if n not in image_files)
         result["again"] = [
             name for name in again if describe(name, modes) != after_first_run.get(name)
         ]

@@ -28,7 +28,10 @@ KINDS = {
         "The image does not need this patched file, or what `run` writes there.",
     ),
     "overwritten": ("A file or folder", "There, the upper layer may overwrite the lower."),
-    "patch": ("`NAME@HASH`", "The patch goes, or is already, where imgbuild guessed in this file."),
+    "patch": (
+        "`NAME@HASH`",
+        "The patch goes, or is, where imgbuild guessed; or a script may skip this part.",
+    ),
     "script-change": ("A path", "The script means to fill this cache, or this change may be lost."),
     "secret": ("A key or a file", "Whoever gets the image or the bundle may read it."),
     "similar-name": ("A package", "The name in `python.exclude` is no typo."),

@@ -37,6 +37,13 @@ class Finding:
     """The entry of `accept` that accepts it."""
     warning: str | None = None
     """The name of a warning's kind."""
+    needs_day: str | None = None
+    """The `as_of` that would lift this error."""
+
+    @property
+    def item(self) -> str:
+        """The patch, request or package that it is about, or ""."""
+        return self.subject.removeprefix(f"{self.owner} {self.kind}").strip()
 
 
 class Findings:
@@ -58,10 +65,9 @@ class Findings:
         finding = _finding("error", subject, detail, advice, CheckFailed.exit_code)
         self._findings.append(replace(finding, doubt=doubt))
 
-    def fail(self, subject: Subject | str, error: Error) -> None:
-        self._findings.append(
-            _finding("error", subject, error.message, error.advice, error.exit_code)
-        )
+    def fail(self, subject: Subject | str, error: Error, needs_day: str | None = None) -> None:
+        finding = _finding("error", subject, error.message, error.advice, error.exit_code)
+        self._findings.append(replace(finding, needs_day=needs_day))
 
     def extend(self, findings: Iterable[Finding]) -> None:
         self._findings.extend(findings)

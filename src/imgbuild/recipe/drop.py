@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe.document import Node
-from imgbuild.recipe.workspace import beside
 
 _KEEP = {"keep": "all"}
 # The name of a package that has a version or extras after it.
@@ -80,37 +78,3 @@ def _nothing_to_drop(entries: list[Node], drop: Node) -> BadInput:
     target = drop.fields["drop"].plain()
     advice = did_you_mean(str(target), {name for entry in entries for name in _names(entry)})
     return BadInput(f"{drop.where}: the inherited list has no '{target}' to drop", advice)
-
-
-def drop_patch(patches: list[Node], entry: Node) -> list[Node]:
-    """Return the patches without the one that a `drop` entry names."""
-    name = entry.fields["drop"].value
-    if not isinstance(name, str):
-        raise BadInput(f"{entry.where}: 'drop' takes the name or path of one patch")
-    files = [patch.nearest("file") for patch in patches]
-    matches = _patches_named(files, name, entry.file)
-    if not matches:
-        advice = did_you_mean(name, {PurePosixPath(str(file.value)).stem for file in files})
-        raise BadInput(f"{entry.where}: there is no patch '{name}' to drop", advice)
-    if len(matches) > 1:
-        message = f"{entry.where}: '{name}' could be {' or '.join(sorted(matches))}"
-        raise BadInput(message, "Give the path of the one to drop.")
-    return [
-        patch for patch, file in zip(patches, files, strict=True) if str(file.value) not in matches
-    ]
-
-
-def _patches_named(files: list[Node], name: str, dropping_file: str) -> set[str]:
-    """Return the paths of the patches that a `drop` names.
-
-    The first of these readings that matches wins: a path from the file that has the `drop`, a path
-    from the file that added the patch, or the end of a path, with or without its extension.
-    """
-    paths = {str(file.value) for file in files}
-    as_added = {beside(file.file, name) for file in files if beside(file.file, name) == file.value}
-    by_suffix = {
-        path
-        for path in paths
-        if any(f"/{whole}".endswith(f"/{name}") for whole in (path, path.rpartition(".")[0]))
-    }
-    return paths & {beside(dropping_file, name)} or as_added or by_suffix

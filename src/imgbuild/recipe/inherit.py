@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild.recipe import patch_list
 from imgbuild.recipe.document import Node
-from imgbuild.recipe.drop import drop_patch, edit_list, is_drop, is_edit
+from imgbuild.recipe.drop import edit_list, is_edit
 from imgbuild.recipe.wheel import WHEEL_REFERENCE
 from imgbuild.recipe.workspace import beside
 
@@ -68,8 +69,7 @@ def merge(below: Node | None, above: Node, path: tuple[str, ...] = ()) -> Node:
         return replace(above, value=inherited | own, blanks=_blanks(below, above))
     if isinstance(above.value, list) and any(_matches(path, pattern) for pattern in PATCH_LISTS):
         patches = below.value if below and isinstance(below.value, list) else []
-        for entry in above.value:
-            patches = drop_patch(patches, entry) if is_drop(entry) else [*patches, entry]
+        patches = patch_list.extend(patches, above.value)
         return replace(above, value=patches, blanks=_blanks(below, above))
     # In a probe's arguments or a builder's options, `drop` and `keep` are plain data, unless there
     # is an inherited list to edit.

@@ -42,6 +42,22 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class ListedPatch:
+    """A patch at its place in a release."""
+
+    patch: Patch
+    owner: str
+    """The source, SOURCE/DEP, overlay's package or python/PACKAGE."""
+    path: tuple[str, ...]
+    """The keys that lead to its list."""
+    index: int
+    entry: Node
+    """Its entry, which knows the file that it is written in."""
+    is_inherited: bool
+    """Whether a file that the release extends names the patch's file."""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """A validated release, with the workspace and the files that it was read from."""
 
@@ -189,13 +205,28 @@ class Recipe:
 
     def patches(self) -> Iterator[Patch]:
         """Yield the patches of all sources, dependencies and packages."""
-        for source in self.release.sources.values():
-            for owner in (source, *source.deps.values()):
-                yield from owner.patches
-        for package in self.release.overlay.packages.values() if self.release.overlay else ():
-            yield from package.patches
-        for patches in self.release.python.patches.values() if self.release.python else ():
-            yield from patches
+        for listed in self.listed_patches():
+            yield listed.patch
+
+    def listed_patches(self) -> Iterator[ListedPatch]:
+        """Yield every patch, with the place where the release lists it."""
+        release = self.release
+        lists: list[tuple[str, tuple[str, ...], tuple[Patch, ...]]] = []
+        for name, source in release.sources.items():
+            lists.append((name, ("sources", name, "patches"), source.patches))
+            lists += (
+                (f"{name}/{dep}", ("sources", name, "deps", dep, "patches"), settings.patches)
+                for dep, settings in source.deps.items()
+            )
+        for name, package in release.overlay.packages.items() if release.overlay else ():
+            lists.append((name, ("overlay", "packages", name, "patches"), package.patches))
+        for name, patches in release.python.patches.items() if release.python else ():
+            lists.append((f"python/{name}", ("python", "patches", name), patches))
+        for owner, path, patches in lists:
+            for index, patch in enumerate(patches):
+                entry = self.root.nearest(*path, index)
+                is_inherited = bool({entry.file, entry.nearest("file").file} & {*self.files[1:]})
+                yield ListedPatch(patch, owner, path, index, entry, is_inherited)
 
 
 def _is_removed(node: Node, *path: str) -> bool:
@@ -287,7 +318,7 @@ def _read_chain(workspace: Workspace, name: str, edited: Mapping[str, str] = {})
             raise BadInput(f"{extends.where}: circular 'extends': {circle}")
         if len(chain) == MAX_EXTENDS:
             raise BadInput(f"{extends.where}: over the limit of {MAX_EXTENDS} files that extend")
-        chain.append(document.parse(read(workspace, parent), parent))
+        chain.append(document.parse(edited.get(parent) or read(workspace, parent), parent))
     return chain
 
 

@@ -117,6 +117,8 @@ class PatchPin(Model):
     name: Line
     sha256: Sha256
     state: PatchState
+    made_on: tuple[FullHash, ...] = ()
+    """For a diff that needed a three-way merge, the commits that have its old files."""
 
 
 class MergePin(Model):
@@ -380,7 +382,8 @@ class Lock(Model):
         references = [one.built_from for one in self.reuses.values()]
         trees = [*references, *(dep for one in references for dep in one.deps.values())]
         pins = [*trees, *(pin for tree in trees for pin in tree.submodules.values())]
-        return {pin.commit for pin in (*pins, *dict(self.pins()).values())}
+        old = {commit for _, pin in self.trees() for p in pin.patches for commit in p.made_on}
+        return old | {pin.commit for pin in (*pins, *dict(self.pins()).values())}
 
 
 @lru_cache(maxsize=4)

@@ -25,9 +25,15 @@ def kind_of(file: str) -> Kind | None:
     return _KINDS.get(PurePosixPath(file).suffix.lower())
 
 
+def name_of(file: str, *, is_mod: bool) -> str:
+    """Return the name by which reports, the lock and `drop` know a patch."""
+    path = PurePosixPath(file)
+    return (is_mod and path.parent.name) or path.stem
+
+
 # The keys of a patch that only one kind of patch uses.
 KEYS_OF_KINDS: dict[str, Kind] = dict.fromkeys(("strip", "exclude"), "diff")
-KEYS_OF_KINDS |= dict.fromkeys(("env", "args", "may_skip", "present_when"), "script")
+KEYS_OF_KINDS |= dict.fromkeys(("env", "args", "may_skip", "present_when", "mod"), "script")
 
 
 class Condition(Model):
@@ -47,10 +53,13 @@ class Precondition(Condition):
 
 
 class Patch(Model):
-    """A patch. A path alone stands for `{file: PATH}`; `{drop: NAME}` removes an inherited one."""
+    """A patch. A path alone stands for `{file: PATH}`.
+
+    `{drop: NAME}` removes an inherited one, and `{replace: NAME, ...}` changes its file or keys.
+    """
 
     file: Line
-    """A `.diff` or `.patch`, edit list (`.yaml`), script (`.py`, `.sh`), `series` or folder."""
+    """A diff, an edit list (`.yaml`), a script (`.py`, `.sh`), a `series`, a mod or a folder."""
     optional: bool = False
     """If it has drifted, warn and build without it. For a patch that only saves time."""
     only_when: Precondition | None = None
@@ -65,6 +74,8 @@ class Patch(Model):
     """A script's arguments."""
     may_skip: bool = False
     """A script that changes nothing and exits with 0 has skipped on purpose."""
+    mod: bool = False
+    """The script has its folder's name, and in an overlay starts there. Set for a mod's folder."""
     exclude: tuple[InnerPath, ...] = ()
     """Files and folders of a diff to leave out; `*` is allowed. Each must match something."""
     strip: NonNegativeInt | None = None
@@ -79,7 +90,7 @@ class Patch(Model):
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.file).stem
+        return name_of(self.file, is_mod=self.mod)
 
     @property
     def kind(self) -> Kind:
@@ -144,6 +155,12 @@ class PatchFile:
     def sha256(self) -> str:
         hashes = [hashing.sha256(content) for content in self.files.values()]
         return hashes[0] if len(hashes) == 1 else hashing.digest(*hashes)
+
+    @property
+    def obsolete_when(self) -> Condition | None:
+        """The release's condition, or else the edit list's own."""
+        in_list = self.edit_list.obsolete_when if self.edit_list else None
+        return self.patch.obsolete_when or in_list
 
     def whole_file(self, edit: Edit) -> bytes:
         """Return the content of the file that an edit gives under `with`."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -17,12 +18,14 @@ def scalar(value: str) -> str:
     return value if plain else json.dumps(value, ensure_ascii=False)
 
 
-def mapping(fields: dict[str, object]) -> str:
+def mapping(fields: Mapping[str, object]) -> str:
     """Return a mapping as one line of YAML."""
     return "{" + ", ".join(f"{key}: {_flow(value)}" for key, value in fields.items()) + "}"
 
 
 def _flow(value: object) -> str:
+    if isinstance(value, dict):
+        return mapping(value)
     return f"[{', '.join(map(_flow, value))}]" if isinstance(value, list) else scalar(str(value))
 
 
@@ -32,7 +35,10 @@ def put(text: str, path: Path, value_text: str) -> str:
     if not missing:
         is_quoted = getattr(node, "style", None) in ("'", '"')
         quote = node.style if is_quoted and not value_text.startswith('"') else ""
-        return _splice(text, node.start_mark.index, _end(node), f"{quote}{value_text}{quote}")
+        # A block list may stand at the column of its key, and a value in its place may not.
+        indent = "  " if isinstance(node, yaml.SequenceNode) and not node.flow_style else ""
+        new = f"{indent}{quote}{value_text}{quote}"
+        return _splice(text, node.start_mark.index, _end(node), new)
     for key in reversed(missing[1:]):
         value_text = f"{{{scalar(str(key))}: {value_text}}}"
     entry = f"{scalar(str(missing[0]))}: {value_text}"
@@ -51,6 +57,25 @@ def append(text: str, path: Path, item: str, inherited: list[str]) -> str:
     if missing or not isinstance(node, yaml.SequenceNode):
         return put(text, path, f"[{', '.join([*inherited, item])}]")
     return _add_entry(text, node, item, "- ")
+
+
+def remove(text: str, path: Path) -> str:
+    """Return the text without one item of a list. The last one leaves `[]`, and not a blank."""
+    _descend(text, path)  # Raises if the item is shared.
+    items = _descend(text, path[:-1])[0]
+    index = int(path[-1])
+    item = items.value[index]
+    start, end = item.start_mark.index, _end(item)
+    if items.flow_style:
+        if item is not items.value[-1]:
+            return _splice(text, start, items.value[index + 1].start_mark.index, "")
+        if index:
+            return _splice(text, _end(items.value[index - 1]), end, "")
+        return put(text, path[:-1], "[]")
+    # From the start of the line of its dash to the end of its last line.
+    dash = [*re.finditer(r"^ *-(?=\s)", text[: start + 1], re.MULTILINE)][-1].start()
+    text = _splice(text, dash, f"{text}\n".index("\n", end - 1) + 1, "")
+    return text if len(items.value) > 1 else put(text, path[:-1], " []")
 
 
 def has_path(text: str, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Expands a `series` file or a folder, in a list of patches, into the patches that it holds."""
+"""Expands a `series` file, a mod or a folder, in a list of patches, into its patches."""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from imgbuild.recipe.patch import KEYS_OF_KINDS, Kind, Patch, kind_of, read_patc
 from imgbuild.recipe.workspace import Workspace, beside
 
 _SERIES = re.compile(r"(.*[/.])?series(\.txt)?")
+_MOD_SCRIPT = "run.sh"
 _LINE = re.compile(r"(?P<name>\S+)(?:\s+-p\s*(?P<strip>\d+))?")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _NOTES = re.compile(r"(README|LICEN[CS]E|NOTICE).*|.*\.md", re.IGNORECASE)
@@ -47,6 +48,9 @@ class Expander:
         series = name if _SERIES.fullmatch(name) else f"{name}/series"
         if self.workspace.find(series):
             members = list(self._from_series(series))
+        elif self.workspace.find(f"{name}/{_MOD_SCRIPT}"):
+            values = {"file": f"{name}/{_MOD_SCRIPT}", "mod": "true"}
+            members = [{key: replace(entry.fields["file"], value=v) for key, v in values.items()}]
         elif self.workspace.files_below(name):
             members = self._from_folder(name, entry.nearest("file"))
         elif series == name or (self.workspace.root / name).is_dir():

@@ -9,7 +9,7 @@ import pytest
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.patches.faults import faults
-from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.series import Target, apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
@@ -45,7 +45,9 @@ def tree_of(files):
 
 
 def fixed(ws, tree, name):
-    return apply_one(tree, read_patch(Workspace(ws.root), Patch(file=name)))
+    return apply_one(
+        tree, read_patch(Workspace(ws.root), Patch(file=name)), Target(run_script=None)
+    )
 
 
 def test_each_built_in_patch_is_a_fix_with_a_test_or_only_saves_time(ws):

@@ -9,7 +9,7 @@ import yaml
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.patches import faults
-from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.series import Target, apply_one
 from imgbuild.recipe.load import load
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.workspace import LATEST_REVISION, Workspace
@@ -106,7 +106,10 @@ def test_no_revision_chooses_a_backend_that_the_tree_lacks(ws, revision):
     [patch] = (patch for patch in recipe.patches() if patch.name == "b12x-sparse-mla")
     files = files_of("vllm-0.28.0", r"vllm/(platforms/cuda|v1/attention/backends/registry)\.py")
     tree = Tree(Objects(Store()), {}).with_files({n: text.encode() for n, text in files.items()})
-    assert apply_one(tree, read_patch(recipe.workspace, patch)).state == "skipped"
+    assert (
+        apply_one(tree, read_patch(recipe.workspace, patch), Target(run_script=None)).state
+        == "skipped"
+    )
 
 
 def test_a_lock_from_a_later_imgbuild_is_refused(ws):

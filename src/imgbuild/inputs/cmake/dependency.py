@@ -76,7 +76,7 @@ class DependencyResolver:
         pin = self.pinning.clone(url, choice.commit, choice.ref)
         cloned, submodules = self._fill(pin, url)
         unpatched, by_cmake = self._patch_as_cmake(cloned, submodules)
-        trees, by_release = self.pinning.patch(unpatched, cloned)
+        trees, by_release = self.pinning.patch(pin, unpatched, cloned)
         result = trees.result
         subdir = self.settings.subdir
         if subdir and not any(path.startswith(f"{subdir}/") for path in result.entries):

@@ -1,5 +1,7 @@
 """Questions that need a repository's history, which is fetched only when one is asked."""
 
+import os
+import re
 from typing import NamedTuple
 
 from imgbuild.core.errors import CheckFailed, MissingResource
@@ -48,6 +50,33 @@ def commits(
             Commit(c.hexsha, c.parents[0].hexsha if c.parents else None, str(c.summary))
             for c in listed
         ]
+
+
+class Step(NamedTuple):
+    """A commit, with the paths in which it differs from its first parent."""
+
+    commit: str
+    subject: str
+    changed: list[str]
+
+
+def first_parent_steps(objects: Objects, old: str, new: str) -> list[Step]:
+    """Return the commits that a branch has passed through from `old` to `new`, the newest first.
+
+    If `new` has `old`, each of them has it too. With no way between them, that is just `new`.
+    """
+    is_related = objects.has_history(old) and not objects.is_ancestor(new, old)
+    span = [f"{old}..{new}"] if is_related else ["-1", new]
+    form = ("--format=%x01%H %s", "--name-only", "--no-renames", "--diff-merges=first-parent", "-z")
+    listed = os.fsdecode(objects.git("log", "--first-parent", *form, *span).out)
+    steps = []
+    for entry in re.split(r"(?:^|(?<=\0))\x01", listed)[1:]:
+        title, *paths = entry.split("\0")[:-1]
+        steps.append(Step(title[:40], title[41:], [path.removeprefix("\n") for path in paths]))
+    if is_related and objects.is_ancestor(old, new):
+        later = {*objects.git("rev-list", "--ancestry-path", *span).text.split()}
+        return [step for step in steps if step.commit in later]
+    return steps
 
 
 def holds_commit(remotes: Remotes, pin: SourcePin, commit: str) -> str | None:

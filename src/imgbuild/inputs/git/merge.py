@@ -81,11 +81,7 @@ class Merger:
         Its head and fork point are looked up once. After that they come from the lock.
         """
         url = merge.url or self._url
-        locked = [
-            pin
-            for pin in (self.locked.merges if self.locked else ())
-            if pin.ref == merge.head and canonical(pin.url) == canonical(url)
-        ]
+        locked = locked_heads(self.locked, merge, url)
         if merge.commit:
             where = self.recipe.where("sources", self.name, "merge", index, "commit")
             head = full_commit(self.remotes, url, merge.commit, where)
@@ -262,6 +258,12 @@ class Merger:
         else:
             advice = "Add 'how: pick' to take only its own changes, or 'how: merge' to take all."
             self.findings.fail(subject, CheckFailed(detail, advice))
+
+
+def locked_heads(locked: SourcePin | None, merge: Merge, url: str) -> list[MergePin]:
+    """Return the pins that a lock has of a request's ref."""
+    pins = locked.merges if locked else ()
+    return [pin for pin in pins if pin.ref == merge.head and canonical(pin.url) == canonical(url)]
 
 
 def _has_explicit_how(merge: Merge) -> bool:

@@ -132,6 +132,11 @@ class Objects:
         """Count the commits that `newer` has and `older` lacks."""
         return int(self.git("rev-list", "--count", f"{older}..{newer}").text)
 
+    def changed_paths(self, old: str, new: str) -> list[str]:
+        """Return the paths that differ between two commits or trees."""
+        listed = self.git("diff-tree", "-r", "--name-only", "-z", old, new).out
+        return os.fsdecode(listed).split("\0")[:-1]
+
     def edited(self, older: str, newer: str) -> set[str] | None:
         """Return the files that differ between two commits. None if one is added or deleted."""
         listed = self.git("diff-tree", "-r", "--name-status", "-z", older, newer).out

@@ -29,6 +29,7 @@ class Remotes:
     def __init__(self, objects: Objects, workspace: Path, *, offline: bool = False) -> None:
         self.objects = objects
         self.transport = Transport(objects, workspace, offline)
+        self._listed: dict[tuple[str, ...], dict[str, str]] = {}
 
     def fetch(self, url: str, commit: str, hint: str | None = None) -> None:
         """Get a commit's files, and no more history than the server forces on us."""
@@ -67,12 +68,16 @@ class Remotes:
         return next(iter(matches), None)
 
     def _refs(self, url: str, *patterns: str, waits: bool = True) -> dict[str, str]:
-        """Return the commit of each ref. For an annotated tag, it is the one that it points to."""
-        arguments = ["ls-remote", "--", url, *patterns]
-        reply = self.transport.talk(
-            url, arguments, self._environment_for(self._repository(url)), waits=waits
-        )
-        return {line[41:].removesuffix("^{}"): line[:40] for line in reply.text.splitlines()}
+        """Return the commit of each ref. For an annotated tag, it is the one that it points to.
+
+        The server is asked once, so that a command sees one state of a ref that is moving.
+        """
+        if (key := (url, *patterns)) not in self._listed:
+            env = self._environment_for(self._repository(url))
+            reply = self.transport.talk(url, ["ls-remote", "--", url, *patterns], env, waits=waits)
+            lines = reply.text.splitlines()
+            self._listed[key] = {line[41:].removesuffix("^{}"): line[:40] for line in lines}
+        return self._listed[key]
 
     def _commits(self, url: str) -> list[str]:
         """Return the commits of all branches and tags. They are fetched without files."""

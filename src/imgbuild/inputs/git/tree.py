@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -57,6 +57,13 @@ class Tree:
     def load(cls, objects: Objects, tree: str) -> "Tree":
         """Read a tree of the store now, and raise if it has an unsafe path."""
         return cls(objects, _read_entries(objects, tree), tree)
+
+    @classmethod
+    def load_part(cls, objects: Objects, commit: str, paths: Collection[str]) -> "Tree":
+        """Return the tree of just some paths of a commit, which is quick however large it is."""
+        listed = objects.git("--literal-pathspecs", "ls-tree", "-r", "-z", commit, "--", *paths)
+        lines = (line.partition("\t") for line in os.fsdecode(listed.out).split("\0")[:-1])
+        return cls(objects, {path: Entry(details[:6], details[-40:]) for details, _, path in lines})
 
     @property
     def entries(self) -> Mapping[str, Entry]:

@@ -39,9 +39,9 @@ def undone_files(
     # If the changes apply again cleanly, whatever they alter is missing from `current`.
     tree, _ = carry_over(objects, current, fork, head, exclude)
     if tree:
-        return _changed_paths(objects, current, tree)
+        return objects.changed_paths(current, tree)
     # The base has changed the same lines again, so only its history can tell.
-    paths = [path for path in _changed_paths(objects, fork, head) if not is_among(path, exclude)]
+    paths = [path for path in objects.changed_paths(fork, head) if not is_among(path, exclude)]
     request_diffs = _parse_diffs(objects.git("diff", "--no-renames", *_BARE_HUNKS, fork, head).out)
     log = ("log", "--first-parent", "--format=", "--patch", "--find-renames", "--full-diff")
     feed = os.fsencode("\n".join([f"{fork}..{current}", "--", *paths, ""]))
@@ -83,11 +83,6 @@ def _is_undone(hunks: Sequence[_Hunk], newest_first: Sequence[Sequence[_Hunk]]) 
             return True
         restored |= {hunk for hunk in hunks if any(later.has_result_of(hunk) for later in diff)}
     return False
-
-
-def _changed_paths(objects: Objects, old: str, new: str) -> list[str]:
-    listed = objects.git("diff-tree", "-r", "--name-only", "-z", old, new).out
-    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def _parse_diffs(text: bytes) -> defaultdict[str, list[list[_Hunk]]]:

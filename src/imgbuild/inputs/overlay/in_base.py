@@ -6,9 +6,11 @@ import os
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from imgbuild.core import events, hashing
@@ -22,8 +24,10 @@ from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.overlay.base_changes import BaseChanges, Change, Changes, Node
-from imgbuild.inputs.patches import script
+from imgbuild.inputs.patches import lending, script, watching
+from imgbuild.inputs.patches.drift import Patched
 from imgbuild.recipe.load import Recipe, read
+from imgbuild.recipe.lock import DownloadPin
 from imgbuild.recipe.patch import MAX_BYTES, PatchFile
 from imgbuild.store.records import Memo
 
@@ -50,9 +54,13 @@ class InBase:
     base: BaseImage
     objects: Objects
     findings: Findings
+    image_files: Mapping[str, DownloadPin]
+    """The release's `files`, by their paths in the image. A script may read them."""
     changes: BaseChanges = field(default_factory=BaseChanges)
 
-    def apply(self, name: str, folder: str, installed: Tree, tree: Tree, patch: PatchFile) -> Tree:
+    def apply(
+        self, name: str, folder: str, installed: Tree, tree: Tree, patch: PatchFile
+    ) -> Patched:
         """Run a script, and return the package's tree after it.
 
         `installed` is what the base has in `folder`, and `tree` is that after the earlier patches.
@@ -60,23 +68,25 @@ class InBase:
         package_changes = self.changes.of_package(folder, installed, tree)
         earlier = self.changes.in_packages | self.changes.elsewhere
         earlier |= {f"{folder}/{path}": entry for path, entry in package_changes.items()}
-        result = self._result(folder, earlier, patch)
+        result = self._result(folder, tree, earlier, patch)
         first = script.Run(**result["first"])
         script.check_first(patch.patch.file, first)
         changes = {path: _change(*fields) for path, fields in result["changes"].items()}
-        if not changes:
-            raise script.changed_nothing(first)
+        rejects = script.rejects_among(p for p, c in changes.items() if c.after and not c.before)
+        guesses = script.left_out(first, [*changes], rejects)
         script.check_second(patch.patch.file, script.Run(**result["second"]), result["again"])
 
         subject = Subject(name, "script", patch.patch.name)
         lost = {path: loss for path in changes if (loss := _why_not_kept(path, changes[path]))}
+        lost |= {path: (path, "'files' puts it there") for path in result["disturbed"]}
         for case, reason in dict(lost.values()).items():
             detail = f"{patch.patch.file} changes {case}, and that cannot be kept: {reason}"
             advice = "Have the script leave it alone."
             self.findings.doubt(Doubt("script-change", case), subject, detail, advice)
-        kept = {path: change for path, change in changes.items() if path not in lost}
+        kept = {path: change for path, change in changes.items() if path not in (*lost, *rejects)}
         self._doubt_only_caches(subject, patch, kept)
-        return self.changes.add(folder, installed, tree, kept)
+        inner = tuple(g._replace(path=g.path.removeprefix(f"{folder}/")) for g in guesses)
+        return Patched(self.changes.add(folder, installed, tree, kept), inner)
 
     def _doubt_only_caches(
         self, subject: Subject, patch: PatchFile, changes: Mapping[str, Change]
@@ -95,21 +105,26 @@ class InBase:
                 advice = "If it should change something else, fix it."
                 self.findings.doubt(Doubt("script-change", cache), subject, detail, advice)
 
-    def _result(self, folder: str, earlier: Changes, patch: PatchFile) -> dict[str, Any]:
-        """Return the outcome of running a script twice, as JSON data. The store remembers it."""
+    def _result(
+        self, folder: str, tree: Tree, earlier: Changes, patch: PatchFile
+    ) -> dict[str, Any]:
+        """Return the outcome of running a script twice, as JSON data.
+
+        The store remembers it for as long as the files that the script read stay the same.
+        """
         store = self.base.store
-        path = f"{_WORK}/script/{posixpath.basename(patch.patch.file)}"
-        command = script.command_for(patch, self.recipe.release.interpreter, path)
-        env = script.ENVIRONMENT | _FIXED_DATE
-        env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
-        job = {"folder": folder, "command": command, "env": env | patch.patch.env}
-        files = self._script_files(patch) | {"startup": (script.NOTE_FAILURES.encode(), 0o644)}
-        hashes = {name: (hashing.sha256(content), mode) for name, (content, mode) in files.items()}
-        key = [self.base.key, self._runner_script, self._modes_script, job, hashes]
+        files = self._script_files(patch) | self._image_files
+        job = self._job(folder, tree, patch, files)
+        listing = {name: (mode, bool(content)) for name, (content, mode) in files.items()}
+        key = [self.base.key, self._runner_script, self._modules, job, patch.sha256, listing]
         key += [earlier, self._to_replay(earlier)]
-        remembered = store.recall(_RESULTS, key)
-        if remembered and self.objects.has(remembered["tree"]):
-            return remembered
+
+        def hashes(names: Iterable[str]) -> dict[str, str]:
+            return {name: hashing.sha256(files[name][0]) for name in names}
+
+        known = store.recall(_RESULTS, key)
+        if known and hashes(known["read"]) == known["read"] and self.objects.has(known["tree"]):
+            return known
 
         with (
             events.step(f"run {patch.patch.name} in the base"),
@@ -121,10 +136,23 @@ class InBase:
         numbered = enumerate(changes.values())
         entries = {str(n): change.entry for n, change in numbered if change.entry}
         result |= {"changes": changes, "tree": Tree(self.objects, entries).hash}
+        result["read"] = hashes(result["read"])
         # A failure or a timeout is not remembered, so that the script is tried again.
         if result["first"]["code"] == 0 and result.get("second", {}).get("code", 0) is not None:
             store.remember(_RESULTS, key, result)
         return result
+
+    def _job(self, folder: str, tree: Tree, patch: PatchFile, files: _Files) -> dict[str, Any]:
+        """Return what run_script.py is to run, where, and with which of the files."""
+        path = f"{_WORK}/script/{posixpath.basename(patch.patch.file)}"
+        command = script.command_for(patch, self.recipe.release.interpreter, path)
+        env = script.ENVIRONMENT | _FIXED_DATE
+        env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
+        job = {"command": command, "env": env | patch.patch.env, "inputs": [*files]}
+        if patch.patch.mod:
+            return job | {"folder": f"{_WORK}/script", "lent": []}
+        named = lending.files_to_lend(patch.content.decode(), patch.path.parent, tree.entries)
+        return job | {"folder": folder, "lent": [n for n in named if f"script/{n}" in files]}
 
     def _compare(
         self, touched: Mapping[str, Node | None], written: tarfile.TarFile, earlier: Changes
@@ -150,9 +178,24 @@ class InBase:
     def _runner_script(self) -> str:
         return read(self.recipe.workspace, "fetch/lib/run_script.py")
 
-    @property
-    def _modes_script(self) -> str:
-        return read(self.recipe.workspace, "build/lib/wheel/modes.py")
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        """The text of the modules that run_script.py imports, by their file names."""
+        paths = [self.recipe.workspace.path("build/lib/wheel/modes.py")]
+        paths += (Path(str(module.__file__)) for module in (lending, watching))
+        return {path.name: path.read_text() for path in paths}
+
+    @cached_property
+    def _image_files(self) -> dict[str, tuple[bytes, int]]:
+        store = self.base.store
+        return {
+            f"image{path}": (
+                store.path(pin.sha256).read_bytes(),
+                0o755 if pin.executable else 0o644,
+            )
+            for path, pin in self.image_files.items()
+            if pin.size <= MAX_BYTES
+        }
 
     def _to_replay(self, earlier: Changes) -> dict[str, object]:
         """Return the earlier changes in the form that run_script.py replays."""
@@ -182,10 +225,8 @@ class InBase:
     ) -> Iterator[tuple[dict[str, Any], tarfile.TarFile]]:
         """Run a job in a new container. Yield its result, and an archive of the files it wrote."""
         text = json.dumps(job | {"earlier": self._to_replay(earlier)})
-        job_files = {
-            "job.json": (text.encode(), 0o644),
-            "modes.py": (self._modes_script.encode(), 0o644),
-        }
+        texts = self._modules | {"job.json": text, "startup": script.NOTE_FAILURES}
+        job_files = {name: (content.encode(), 0o644) for name, content in texts.items()}
         feed = self._archive({**files, **job_files}, earlier)
         command = [self.recipe.release.interpreter, "-I", "-B", "-c", self._runner_script]
         options = ("--network=none", "--user=0", "--env=NVIDIA_VISIBLE_DEVICES=void")

@@ -3,6 +3,7 @@
 from functools import partial
 
 from imgbuild.inputs.base.kind import Base
+from imgbuild.inputs.files.kind import Files
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.kind import Kind, Resolution
 from imgbuild.inputs.layout import Layouts
@@ -15,7 +16,7 @@ from imgbuild.recipe.lock import Lock
 class Overlay(Kind):
     """The packages under `overlay`. Their pins are kept for as long as the base's is."""
 
-    after = (Base, Sources)
+    after = (Base, Files, Sources)
 
     def __init__(self, resolution: Resolution) -> None:
         super().__init__(resolution)
@@ -30,6 +31,7 @@ class Overlay(Kind):
             self.origins.base(self.draft.base),
             kept.overlay if kept else {},
             self.resolution[Sources].resolved,
+            dict(self.draft.files),
             self.origins.remotes,
             self.findings,
         )

@@ -19,10 +19,10 @@ from imgbuild.inputs.overlay.refresh import Refresh
 from imgbuild.inputs.overlay.refreshed_needs import Refreshed
 from imgbuild.inputs.patches import lint
 from imgbuild.inputs.patches.installed import read_installed
-from imgbuild.inputs.patches.series import Trees, apply_all
+from imgbuild.inputs.patches.series import Target, Trees, apply_all
 from imgbuild.inputs.sources.trees import ResolvedSource
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import OTHER_FILES, BuiltFrom, OverlayPin
+from imgbuild.recipe.lock import OTHER_FILES, BuiltFrom, DownloadPin, OverlayPin
 from imgbuild.recipe.overlay import OverlayFile, OverlayPackage, PythonFrom
 
 
@@ -34,6 +34,8 @@ class OverlayResolver:
     base: BaseImage
     locked: Mapping[str, OverlayPin]
     sources: Mapping[str, ResolvedSource]
+    files: Mapping[str, DownloadPin]
+    """The release's own `files`."""
     remotes: Remotes
     findings: Findings
     refreshed: list[Refreshed] = field(default_factory=list)
@@ -42,7 +44,7 @@ class OverlayResolver:
     def run(self) -> tuple[dict[str, OverlayPin], dict[str, Trees]]:
         """Return the pin and the trees of each package. A failed one is reported and left out."""
         overlay = self.recipe.release.overlay
-        scripts = InBase(self.recipe, self.base, self.remotes.objects, self.findings)
+        scripts = InBase(self.recipe, self.base, self.remotes.objects, self.findings, self.files)
         pins = {}
         trees = {}
         for name, package in overlay.packages.items() if overlay else ():
@@ -64,10 +66,8 @@ class OverlayResolver:
         if package.python_from and package.python_from.source in self.sources:
             tree, origin = self._refresh(name, package.python_from, folder, installed)
         tree = tree.changed(self._files(name, package))
-        run_script = partial(scripts.apply, name, folder, installed)
-        trees, patches = apply_all(
-            tree, package.patches, recipe, name, self.findings, name, run_script
-        )
+        target = Target(partial(scripts.apply, name, folder, installed), name, is_installed=True)
+        trees, patches = apply_all(tree, package.patches, recipe, name, self.findings, target)
         lint.check_syntax(installed, trees.result, Subject(name, "syntax"), self.findings)
         changes = scripts.changes.of_package(folder, installed, trees.result)
         if not any(path.startswith(f"{name}/") for path in installed.entries):

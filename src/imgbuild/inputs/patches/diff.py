@@ -5,15 +5,17 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from imgbuild.core.errors import BadInput
+from imgbuild.inputs.git.old_files import OldFiles
 from imgbuild.inputs.git.tree import LINK, Tree
 from imgbuild.inputs.patches import unified
-from imgbuild.inputs.patches.drift import Drifted, Guess, Patched, nearest, no_file
+from imgbuild.inputs.patches.drift import Drifted, Guess, Patched, no_file
 from imgbuild.inputs.patches.installed import COMPILED
-from imgbuild.inputs.patches.placement import Placement, can_place, split_lines
+from imgbuild.inputs.patches.placement import Placement, can_place, split_lines, whole_hunk
 from imgbuild.inputs.patches.strip import find_strip, stripped
+from imgbuild.inputs.patches.three_way import ThreeWay
 from imgbuild.inputs.patches.unified import FileDiff
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.recipe.values import is_among
@@ -27,6 +29,8 @@ class _Attempt:
     strip: int
     tree: Tree
     reverse: bool
+    three_way: ThreeWay | None = None
+    """Merges the files whose hunks do not fit."""
     moved: int = 0
     """The total distance, in lines, between where the hunks are stated and where they fit."""
     guesses: list[Guess] = field(default_factory=list)
@@ -52,7 +56,13 @@ class _Attempt:
             return file
         blob = self.tree.entries[path].blob
         placement = Placement(file, path, split_lines(content), blob, self.reverse)
-        placed = placement.as_one_hunk()
+        try:
+            placed = placement.as_one_hunk()
+        except Drifted:
+            merged = self.three_way and self.three_way.merge(file, path, content)
+            if not merged or merged.has_conflicts:
+                raise
+            return replace(file, hunks=[whole_hunk(placement.lines, split_lines(merged.content))])
         self.moved += placement.moved
         self.guesses += [Guess(path, doubt) for doubt in placement.doubts]
         return placed
@@ -84,47 +94,74 @@ class _Attempt:
                 return Drifted(f"{path} is added by the diff, and exists with other content")
             hunks = (hunk for file in files if self._path(file) == path for hunk in file.hunks)
             wanted = b"".join(line for hunk in hunks for line in hunk.old.lines)
-            near = nearest(path, self.tree.read(path) or b"", wanted)
-            return Drifted(f"{path} is not the file that the diff was made for\n{near}")
+            near = (path, self.tree.read(path) or b"", wanted)
+            return Drifted(f"{path} is not the file that the diff was made for", near)
         if missing := re.search(r"^error: (.*): does not exist in index$", stderr, re.MULTILINE):
             return no_file(self.tree, missing[1])
         return Drifted(cause.replace("exists in index", "exists, with other content"))
 
 
-def apply(tree: Tree, patch: PatchFile, package: str | None, *, is_installed: bool) -> Patched:
+def apply(
+    tree: Tree,
+    patch: PatchFile,
+    package: str | None,
+    *,
+    is_installed: bool,
+    old_files: OldFiles | None = None,
+) -> Patched:
     """Return the tree with a diff applied, or with no new content if it has the diff already.
 
-    The diff is tried in both directions, and `Drifted` is raised if it fits in neither. `package`
-    is the import name, if the tree is the inside of an installed package.
+    The diff is tried in both directions, and then merged if `old_files` has what it was made for.
+    `Drifted` is raised if all that fails. `package` is the import name, if the tree is the inside
+    of an installed package.
     """
     name = patch.patch.file
-    commits, strip = _read(tree, patch, package)
-    commits = _without_excluded(commits, strip, patch.patch.exclude, name)
+    commits, strip = read(tree, patch, package)
     files = [file for commit in commits for file in commit]
     if is_installed:
         _check_deletions(tree, files, strip, name)
+    three_way = ThreeWay(files, old_files) if old_files else None
+    return apply_commits(tree, commits, strip, name, three_way)
+
+
+def apply_commits(
+    tree: Tree, commits: list[list[FileDiff]], strip: int, name: str, three_way: ThreeWay | None
+) -> Patched:
+    """Apply the parsed commits of the diff `name`, as `apply` does."""
     forward = _Attempt(name, strip, tree, reverse=False)
     backward = _Attempt(name, strip, tree, reverse=True)
     drift = forward.run(commits)
     can_be_undone = not backward.run(commits)
     if can_be_undone and (drift or _is_present(tree, forward, backward)):
-        return Patched(_with_modes(tree, files, strip), tuple(backward.guesses))
-    if drift:
+        files = [file for commit in commits for file in commit]
+        return Patched(with_modes(tree, files, strip), tuple(backward.guesses))
+    if not drift:
+        return Patched(forward.tree, tuple(forward.guesses))
+    merging = _Attempt(name, strip, tree, reverse=False, three_way=three_way)
+    if not three_way or merging.run(commits):
         raise drift
-    return Patched(forward.tree, tuple(forward.guesses))
+    return Patched(merging.tree, tuple(merging.guesses), tuple(sorted(three_way.made_on)))
+
+
+def read(tree: Tree, patch: PatchFile, package: str | None) -> tuple[list[list[FileDiff]], int]:
+    """Return a diff's commits without the excluded files, and how many folders to strip."""
+    commits, strip = _read_all(tree, patch, package)
+    return _without_excluded(commits, strip, patch.patch.exclude, patch.patch.file), strip
 
 
 def matching_excludes(tree: Tree, patch: PatchFile, package: str | None) -> set[str]:
     """Return the patterns of `exclude` that match a file of the diff or of the tree."""
     if not (exclude := patch.patch.exclude):
         return set()
-    commits, strip = _read(tree, patch, package)
+    commits, strip = _read_all(tree, patch, package)
     paths = [path for commit in commits for file in commit for path in _paths(file, strip)]
     paths += [*tree.entries, *(f"{package}/{path}" for path in tree.entries if package)]
     return {pattern for pattern in exclude if any(is_among(path, [pattern]) for path in paths)}
 
 
-def _read(tree: Tree, patch: PatchFile, package: str | None) -> tuple[list[list[FileDiff]], int]:
+def _read_all(
+    tree: Tree, patch: PatchFile, package: str | None
+) -> tuple[list[list[FileDiff]], int]:
     """Return a diff's commits, and how many folders to strip from its paths."""
     diff = unified.read(patch.content, patch.patch.file)
     strip = patch.patch.strip
@@ -193,7 +230,7 @@ def _is_present(tree: Tree, forward: _Attempt, backward: _Attempt) -> bool:
     raise Drifted("it fits as well in reverse, so it may be there already. Give it more context.")
 
 
-def _with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
+def with_modes(tree: Tree, files: list[FileDiff], strip: int) -> Tree:
     """Return the tree with the modes that a diff sets.
 
     Git can reverse a mode change that was never applied, so a present diff may still lack them.

@@ -6,7 +6,7 @@ from imgbuild.core.display import plural
 from imgbuild.core.errors import BadInput
 from imgbuild.core.hashing import sha256
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.patches.drift import Drifted, Guess, Patched, nearest, no_file
+from imgbuild.inputs.patches.drift import Drifted, Guess, Patched, no_file
 from imgbuild.inputs.patches.placement import split_lines
 from imgbuild.inputs.patches.twins import reworded, weak_evidence
 from imgbuild.recipe.patch import Edit, PatchFile
@@ -64,8 +64,7 @@ def _replace(content: bytes, edit: Edit) -> bytes:
     find, replace = _texts(content, edit)
     starts = _starts(content, find)
     if not starts:
-        near = nearest(edit.file, content, find)
-        raise Drifted(f"{edit.file} does not hold {_short(edit)}\n{near}")
+        raise Drifted(f"{edit.file} does not hold {_short(edit)}", (edit.file, content, find))
     if len(starts) != edit.count:
         lines = ", ".join(str(content.count(b"\n", 0, start) + 1) for start in starts[:10])
         times = f"{plural(len(starts), 'time')}, not {edit.count}"

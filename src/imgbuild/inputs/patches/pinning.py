@@ -6,14 +6,15 @@ from imgbuild.core.display import plural
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.inputs.git.clone import Selection, clone, fill, wrong_tree
+from imgbuild.inputs.git.old_files import OldFiles
 from imgbuild.inputs.git.remotes import Remotes, canonical
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.patches import lint
-from imgbuild.inputs.patches.series import Trees, apply_all
+from imgbuild.inputs.patches.series import Target, Trees, apply_all
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchPin, Pin, TreePin
-from imgbuild.recipe.source import Pinned
+from imgbuild.recipe.source import Dep, Source
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Pinning:
     recipe: Recipe
     subject: str
     """SOURCE or SOURCE/DEP."""
-    settings: Pinned
+    settings: Source | Dep
     """The settings of the source or dependency in the release."""
     locked: TreePin | None
     remotes: Remotes
@@ -86,10 +87,15 @@ class Pinning:
                 self.findings.fail(subject, BadInput(message, advice.strip()))
         return filled, pins
 
-    def patch(self, unpatched: Tree, upstream: Tree) -> tuple[Trees, tuple[PatchPin, ...]]:
+    def patch(
+        self, pin: Pin, unpatched: Tree, upstream: Tree
+    ) -> tuple[Trees, tuple[PatchPin, ...]]:
         """Apply the release's patches. Python that parsed in `upstream` must still parse."""
+        url = self.settings.url or pin.url  # The pin has no login.
+        old_files = OldFiles(self.remotes, url, pin.commit, self.locked)
+        target = Target.on_host(self.recipe.workspace, old_files=old_files)
         trees, pins = apply_all(
-            unpatched, self.settings.patches, self.recipe, self.subject, self.findings
+            unpatched, self.settings.patches, self.recipe, self.subject, self.findings, target
         )
         lint.check_syntax(upstream, trees.result, Subject(self.subject, "syntax"), self.findings)
         lint.list_lfs_pointers(unpatched, self.subject, self.findings)

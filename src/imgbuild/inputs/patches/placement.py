@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from imgbuild.inputs.patches.drift import Drifted, nearest
+from imgbuild.inputs.patches.drift import Drifted
 from imgbuild.inputs.patches.twins import is_under, near_twins, reworded, weak_evidence
 from imgbuild.inputs.patches.unified import FileDiff, Hunk, Side
 
@@ -79,7 +79,7 @@ class Placement:
         result += self.lines[copied_to:]
         if not all(line.endswith(b"\n") for line in result[:-1]):
             raise Drifted(f"{self.path} does not end as the diff expects. {_ADVICE}")
-        whole = _whole_hunk(result, self.lines) if self.reverse else _whole_hunk(self.lines, result)
+        whole = whole_hunk(result, self.lines) if self.reverse else whole_hunk(self.lines, result)
         return replace(self.file, hunks=[whole])
 
     @cached_property
@@ -152,8 +152,8 @@ class Placement:
             cause = ": as it starts at line 1, it must be at the top of the file"
         if fits:
             return fits
-        near = "" if self.reverse else nearest(self.path, b"".join(self.lines), b"".join(wanted))
-        raise Drifted(f"{self._name(change)} does not fit{cause}\n{near}")
+        near = (self.path, b"".join(self.lines), b"".join(wanted))
+        raise Drifted(f"{self._name(change)} does not fit{cause}", near)
 
     def _add_doubts(self, starts: list[int]) -> None:
         """Add a doubt for each hunk whose place may be the wrong one."""
@@ -228,7 +228,7 @@ def _distance(change: Change, start: int) -> int:
     return abs(start - change.before.start)
 
 
-def _whole_hunk(old: list[bytes], new: list[bytes]) -> Hunk:
+def whole_hunk(old: list[bytes], new: list[bytes]) -> Hunk:
     """Return a hunk that replaces all the `old` lines of a file with the `new` ones."""
 
     def marked(mark: bytes, line: bytes) -> bytes:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,15 @@ from imgbuild.core import process
 from imgbuild.core.display import redact, some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.git.objects import neutral_environment
-from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.patches import confine
-from imgbuild.inputs.patches.drift import Drifted
+from imgbuild.inputs.patches.drift import Drifted, Guess, Patched
+from imgbuild.inputs.patches.lending import files_to_lend, lending
+from imgbuild.inputs.patches.script_inputs import Hashes, ScriptInputs, are_unchanged
 from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.patch import PatchFile
+from imgbuild.recipe.workspace import Workspace
+from imgbuild.store.records import Memo
 
 TIMEOUT = 600
 ENVIRONMENT = {
@@ -63,6 +67,7 @@ trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
 trap : EXIT RETURN
 trap '{ _imgbuild_pipeline $? $LINENO "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG
 """
+_NOT_FOUND = re.compile(r"^can't find file to patch|\.(patch|diff)\W* No such file")
 _CANNOT_RUN = ("126", "127")
 _IMPORT_FROM = ("", "src", "python")
 _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
@@ -83,38 +88,94 @@ class Run:
         return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
 
 
-def apply(tree: Tree, patch: PatchFile) -> Tree:
-    """Run a script on a copy of the tree, and return the changed tree.
+@dataclass(frozen=True)
+class _Result:
+    """What a script did to a tree."""
 
-    The script is run twice, to check that the second run changes nothing.
+    first: Run
+    changes: dict[str, Entry | None]
+    inputs: Hashes
+
+
+_RESULTS = Memo("script", _Result)
+
+
+def apply(workspace: Workspace, tree: Tree, patch: PatchFile) -> Patched:
+    """Return the tree as a script leaves it. It runs unless it has run on the same inputs."""
+    objects, settings = tree.objects, patch.patch
+    inputs = ScriptInputs(patch, workspace.root)
+    key = [tree.hash, str(patch.path), patch.sha256, settings.args, settings.env, inputs.listing]
+    key += [neutral_environment()]
+    result = objects.store.recall(_RESULTS, key)
+    if not (result and are_unchanged(result.inputs) and _is_stored(tree, result.changes)):
+        with inputs.recording():
+            first, changes = _run_twice(tree, patch)
+        result = _Result(first, changes, inputs.hashes or {})
+        if inputs.hashes is not None:
+            objects.store.remember(_RESULTS, key, result)
+    rejects = rejects_among(path for path in result.changes if path not in tree.entries)
+    kept = {path: entry for path, entry in result.changes.items() if path not in rejects}
+    return Patched(tree.changed(kept), left_out(result.first, [*result.changes], rejects))
+
+
+def _is_stored(tree: Tree, changes: Mapping[str, Entry | None]) -> bool:
+    """Return whether the store still has the files that a script wrote."""
+    blobs = (entry.blob for entry in changes.values() if entry)
+    return tree.objects.attempt(
+        "rev-list", "--objects", "--stdin", feed="\n".join(blobs).encode()
+    ).ok
+
+
+def _run_twice(tree: Tree, patch: PatchFile) -> tuple[Run, dict[str, Entry | None]]:
+    """Run a script on a copy of the tree, and return its first run and the changes.
+
+    The second run checks that it changes nothing more.
     """
     name = patch.patch.file
+    lent = files_to_lend(patch.content.decode(), patch.path.parent, tree.entries)
     with tree.objects.store.scratch() as scratch, _bare_python() as python:
         folder = scratch / "tree"
         folder.mkdir()
+
+        def run() -> Run:
+            with lending(lent, patch.path.parent, folder):
+                return _run(patch, scratch, folder, python)
+
         with tree.checked_out(folder) as git:
-            first = _run(patch, scratch, folder, python)
+            first = run()
             check_first(name, first)
             patched = _collect(tree, name, folder, git)
-            if patched.entries == tree.entries:
-                raise changed_nothing(first)
+            if not (changes := patched.changes_from(tree)):
+                return first, changes
             if empty := _empty_folders(tree, folder, git):
                 raise CheckFailed(
                     f"{name} leaves {some(empty)} empty, and a tree holds no empty folder",
                     "Have the script put a file there, or remove the folder.",
                 )
-            second = _run(patch, scratch, folder, python)
-            check_second(name, second, [*_collect(tree, name, folder, git).changes_from(patched)])
-    return patched
+            check_second(name, run(), [*_collect(tree, name, folder, git).changes_from(patched)])
+    return first, changes
 
 
-def changed_nothing(run: Run) -> Drifted:
-    """Return the error for a script that changed nothing, with its output, which may say why.
+def rejects_among(new_files: Iterable[str]) -> list[str]:
+    """Return the files in which `patch` or `git apply` saved hunks that did not fit."""
+    return [path for path in new_files if path.endswith(".rej")]
 
-    It is a `Drifted`, since only the release can say whether that is acceptable.
+
+def left_out(run: Run, changed: list[str], rejects: list[str]) -> tuple[Guess, ...]:
+    """Return a doubt for each part of a script that did nothing, while the script went on.
+
+    Raise `Drifted` if no part of it did anything, since only the release can accept that.
     """
-    output = "".join(f"\n{line}" for line in run.tail)
-    return Drifted(f"the script changed nothing{', and said:' if output else ''}{output}")
+    backups = {path.removesuffix(".rej") + ".orig" for path in rejects}
+    if not {*changed} - {*rejects} - backups:
+        output = "".join(f"\n{line}" for line in run.tail)
+        raise Drifted(f"the script changed nothing{', and said:' if output else ''}{output}")
+    files = (path.removesuffix(".rej") for path in rejects)
+    guesses = [
+        Guess(file, f"the script went on after hunks for {file} did not fit") for file in files
+    ]
+    lines = filter(_NOT_FOUND.search, redact(run.output).splitlines())
+    return (*guesses, *(Guess("", f"the script went on after: {line}") for line in lines))
 
 
 def check_first(name: str, run: Run) -> None:
@@ -136,10 +197,11 @@ def check_first(name: str, run: Run) -> None:
 def check_second(name: str, run: Run, changed: list[str]) -> None:
     """Raise if a script's second run timed out or changed anything.
 
-    Its exit status does not count: a script may refuse a tree that it has already patched.
+    Its exit status does not count: a script may refuse a tree that it has already patched. Nor do
+    the rejects and backups that `patch` leaves when it does so.
     """
     _check_time(name, run)
-    if changed:
+    if changed := [path for path in changed if not path.endswith((".rej", ".orig"))]:
         raise CheckFailed(
             f"a second run of the script changes {some(changed)} again",
             "Make it leave a tree alone that it has patched.",

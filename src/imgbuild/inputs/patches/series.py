@@ -2,20 +2,40 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.core.findings import Findings, Subject
+from imgbuild.inputs.git.old_files import OldFiles
 from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.patches import diff, edits, script
-from imgbuild.inputs.patches.drift import Drifted, no_file
+from imgbuild.inputs.patches.drift import Drifted, Patched, no_file
 from imgbuild.inputs.patches.verdicts import Outcome, Verdicts
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchPin
 from imgbuild.recipe.patch import Condition, Patch, PatchFile, read_patch
-from imgbuild.recipe.workspace import LIBRARY
+from imgbuild.recipe.workspace import LIBRARY, Workspace
 
-RunScript = Callable[[Tree, PatchFile], Tree]
+RunScript = Callable[[Tree, PatchFile], Patched]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a list of patches is applied to, besides the tree itself."""
+
+    run_script: RunScript
+    package: str | None = None
+    """The import name, if the tree is the inside of an installed package."""
+    is_installed: bool = False
+    old_files: OldFiles | None = None
+    """The repository's history, for three-way merges."""
+
+    @classmethod
+    def on_host(
+        cls, workspace: Workspace, *, is_installed: bool = False, old_files: OldFiles | None = None
+    ) -> "Target":
+        """Return a target whose scripts run on this machine."""
+        return cls(partial(script.apply, workspace), None, is_installed, old_files)
 
 
 @dataclass(frozen=True)
@@ -28,6 +48,7 @@ class Trees:
     result: Tree
     undo: tuple[Mapping[str, Entry | None], ...] = ()
     """For each patch, the changes that take it back."""
+    target: Target | None = None
 
     def around(self, index: int) -> tuple[Tree, Tree]:
         """Return the trees just before and just after one of the patches."""
@@ -35,41 +56,52 @@ class Trees:
         return after.changed(self.undo[index]), after
 
 
-def apply_one(
-    tree: Tree,
-    file: PatchFile,
-    package: str | None = None,
-    run_script: RunScript = script.apply,
-    *,
-    is_installed: bool = False,
-) -> Outcome:
-    """Apply one patch, and return its outcome.
+def read(recipe: Recipe, patch: Patch) -> PatchFile:
+    """Read a patch's files, and fill in the variables of its `env`."""
+    env = recipe.release.patch_environment(patch)
+    return read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
 
-    `package` is the import name, if the tree is the inside of an installed package.
-    """
+
+def apply_one(tree: Tree, file: PatchFile, target: Target) -> Outcome:
+    """Apply one patch, and return its outcome."""
     patch = file.patch
     if patch.only_when and not _is_wanted(tree, patch):
         return Outcome(tree, "skipped")
-    list_obsolete_when = file.edit_list.obsolete_when if file.edit_list else None
+    is_obsolete = _holds(tree, file.obsolete_when)
     try:
         if patch.kind == "diff":
-            result = diff.apply(tree, file, package, is_installed=is_installed or bool(package))
+            old_files = None if is_obsolete or _was_skipped(file, target) else target.old_files
+            result = diff.apply(
+                tree, file, target.package, is_installed=target.is_installed, old_files=old_files
+            )
         elif patch.kind == "script":
-            return Outcome(run_script(tree, file), "applied")
+            result = target.run_script(tree, file)
+            return Outcome(result.tree, "applied", guesses=result.guesses)
         else:
             result = edits.apply(tree, file)
     except Drifted as drift:
         if patch.kind == "script" and _holds(tree, patch.present_when):
             return Outcome(tree, "present")
-        if _holds(tree, patch.obsolete_when or list_obsolete_when):
+        if is_obsolete:
             return Outcome(tree, "obsolete")
         may_skip = patch.optional or (patch.kind == "script" and patch.may_skip)
-        return Outcome(tree, "skipped" if may_skip else "drifted", str(drift))
+        return Outcome(tree, "skipped" if may_skip else "drifted", drift.with_traceback(None))
     if result.tree.entries != tree.entries:
-        return Outcome(result.tree, "applied", guesses=result.guesses)
+        return Outcome(result.tree, "applied", None, result.guesses, result.made_on)
     # The patch seems to be present. If `obsolete_when` confirms that, no guess is needed.
-    is_confirmed = _holds(tree, patch.obsolete_when or list_obsolete_when)
-    return Outcome(tree, "present", guesses=() if is_confirmed else result.guesses)
+    return Outcome(tree, "present", None, () if is_obsolete else result.guesses, result.made_on)
+
+
+def _was_skipped(file: PatchFile, target: Target) -> bool:
+    """Return whether the lock leaves an optional patch out of this very commit.
+
+    It then stays out, whether or not this machine can fetch its old files.
+    """
+    history = target.old_files
+    locked = history and history.locked
+    if not (file.patch.optional and history and locked and locked.commit == history.commit):
+        return False
+    return any((pin.sha256, pin.state) == (file.sha256, "skipped") for pin in locked.patches)
 
 
 def apply_all(
@@ -78,10 +110,7 @@ def apply_all(
     recipe: Recipe,
     owner: str,
     findings: Findings,
-    package: str | None = None,
-    run_script: RunScript = script.apply,
-    *,
-    is_installed: bool = False,
+    target: Target,
 ) -> tuple[Trees, tuple[PatchPin, ...]]:
     """Apply patches in order and report each. Return the trees and the patches' pins."""
     undo: list[Mapping[str, Entry | None]] = []
@@ -89,10 +118,10 @@ def apply_all(
     used_excludes: set[str] = set()
     for patch in patches:
         try:
-            env = recipe.release.patch_environment(patch)
-            file = read_patch(recipe.workspace, patch.model_copy(update={"env": env}))
-            outcome = apply_one(tree, file, package, run_script, is_installed=is_installed)
-            was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.reason)
+            file = read(recipe, patch)
+            outcome = apply_one(tree, file, target)
+            was_read = patch.kind == "diff" and (outcome.state != "skipped" or outcome.drift)
+            package = target.package
             patterns = diff.matching_excludes(tree, file, package) if was_read else patch.exclude
             used_excludes.update(patterns)
         except Error as error:
@@ -115,7 +144,7 @@ def apply_all(
             message = f"'exclude' has '{pattern}', which matches no file of the diff or the tree"
             subject = Subject(owner, "patch", file.patch.name)
             findings.fail(subject, BadInput(message, "Correct it, or remove it."))
-    return Trees(tree, tuple(undo)), pins
+    return Trees(tree, tuple(undo), target), pins
 
 
 def _is_wanted(tree: Tree, patch: Patch) -> bool:

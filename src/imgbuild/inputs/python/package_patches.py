@@ -10,7 +10,7 @@ from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import blobs_of
 from imgbuild.inputs.patches import lint
 from imgbuild.inputs.patches.installed import is_metadata, read_package
-from imgbuild.inputs.patches.series import Trees, apply_all
+from imgbuild.inputs.patches.series import Target, Trees, apply_all
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group
@@ -51,7 +51,8 @@ def _patch(
     # would fail.
     has_script = any(patch.kind == "script" for patch in listed)
     original = read_package(pin, objects, whole=True) if has_script else before
-    trees, patches = apply_all(original, listed, recipe, owner, findings, is_installed=True)
+    target = Target.on_host(recipe.workspace, is_installed=True)
+    trees, patches = apply_all(original, listed, recipe, owner, findings, target)
     changed = blobs_of(trees.result.changes_from(original))
     # The lock and the store's bundles hold only the text files, and whatever else has changed.
     trees = replace(trees, result=before.changed(trees.result.changes_from(original)))

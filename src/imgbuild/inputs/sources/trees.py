@@ -47,7 +47,7 @@ class SourceResolver:
 
     def source(self, origin: ResolvedSource | None = None) -> ResolvedSource:
         """Resolve the source and its dependencies. `origin` is the source that it is `from`."""
-        pin, trees = (origin.pin, origin.trees) if origin else self._own_tree()
+        pin, trees = (origin.pin, origin.trees) if origin else self.own_tree()
         dependencies = Dependencies(
             self.recipe, self.name, trees.result, self.locked, self.remotes, self.findings
         )
@@ -56,7 +56,7 @@ class SourceResolver:
         archives = tuple(dep.archive for dep in deps.values() if dep.archive)
         return ResolvedSource(pin, trees, {name: dep.trees for name, dep in deps.items()}, archives)
 
-    def _own_tree(self) -> tuple[SourcePin, Trees]:
+    def own_tree(self) -> tuple[SourcePin, Trees]:
         """Clone the source, merge its requests, fill in its submodules and patch it."""
         source = self.recipe.release.sources[self.name]
         pinning = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.findings)
@@ -79,7 +79,7 @@ class SourceResolver:
         if trial and (folder := trial.working_trees.get(self.name)):
             trees, patches = self._from_working_tree(folder, pinning, pin, merged, unpatched)
         else:
-            trees, patches = pinning.patch(unpatched, upstream)
+            trees, patches = pinning.patch(pin, unpatched, upstream)
         source_pin = SourcePin(
             **dict(pin),
             ref=source.ref,
@@ -110,7 +110,7 @@ class SourceResolver:
             return Tree.load(objects, result)
 
         if working.checked_out:  # It has the merges and patches already.
-            trees, patches = pinning.patch(pinned, pinned)
+            trees, patches = pinning.patch(pin, pinned, pinned)
             start = working.checked_out
             result = combined(working.tree.hash, start, trees.result.hash, "merges and patches")
             lint.check_syntax(trees.result, result, Subject(self.name, "syntax"), self.findings)
@@ -119,7 +119,7 @@ class SourceResolver:
             top = combined(working.tree.hash, pin.tree, merged, "merges")
             selection = Selection(source.skip_submodules)
             filled, _ = fill(self.remotes, top, source.url, selection, self.name, self.findings)
-            trees, patches = pinning.patch(filled, pinned)
+            trees, patches = pinning.patch(pin, filled, pinned)
         if self.locked and objects.has(self.locked.result):
             changed = list(trees.result.changes_from(Tree.load(objects, self.locked.result)))
             differs = f"{plural(len(changed), 'file')}: {some(changed)}" if changed else "nothing"

@@ -35,7 +35,7 @@ def test_only_the_last_tree_is_kept_and_each_earlier_one_can_be_had(ws, repo, mo
     monkeypatch.setattr(series, "Verdicts", Counting)
     gc.collect()
     trees, _ = series.apply_all(
-        start, recipe.release.sources["app"].patches, recipe, "app", Findings()
+        start, recipe.release.sources["app"].patches, recipe, "app", Findings(), series.Target(None)
     )
     assert max(whole_trees) <= 3
     before, after = trees.around(5)

@@ -7,7 +7,7 @@ import pytest
 from imgbuild.core.errors import BadInput
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.series import Target, apply_one
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
@@ -206,6 +206,7 @@ def test_a_hunk_without_context_is_not_placed_by_guess(
 ):
     diff = app.diff({"pkg/a.txt": CHANGES[change]}, *NO_CONTEXT)
     app.change({"pkg/a.txt": upstream})
+    app.git("reset", app.git("commit-tree", "HEAD^{tree}", "-m", "No old file to merge with"))
     patching(diff)
     assert message in ws.check(code=1).about("app patch fix")
 
@@ -246,7 +247,7 @@ def overlaid(ws):
         ws.write("p.diff", diff)
         tree = Tree(Objects(Store()), {}).with_files(dict.fromkeys(paths, b"x\n"))
         file = read_patch(Workspace(ws.root), Patch(file="p.diff"))
-        return set(apply_one(tree, file, "eng")[0].entries)
+        return set(apply_one(tree, file, Target(None, "eng", is_installed=True))[0].entries)
 
     return apply
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from imgbuild.core.errors import BadInput
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.series import Target, apply_one
 from imgbuild.inputs.patches.unified import read
 from imgbuild.recipe.patch import Condition, Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
@@ -28,8 +28,9 @@ def twice(ws):
     def apply(before, name, content, **options):
         ws.write(name, content)
         file = read_patch(Workspace(ws.root), Patch(file=name, **options))
-        first = apply_one(Tree(objects, {}).with_files({"f": before.encode()}), file)
-        second = apply_one(first.tree, file)
+        target = Target.on_host(Workspace(file.path.parent))
+        first = apply_one(Tree(objects, {}).with_files({"f": before.encode()}), file, target)
+        second = apply_one(first.tree, file, target)
         assert second.tree.hash == first.tree.hash
         return first.tree.read("f").decode(), first.state, second.state
 

@@ -11,7 +11,7 @@ import pytest
 from imgbuild.core.errors import BadInput
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.patches.series import apply_one
+from imgbuild.inputs.patches.series import Target, apply_one
 from imgbuild.recipe.patch import Patch, read_patch
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
@@ -207,7 +207,9 @@ def test_a_random_patch_makes_the_change_that_was_meant_or_is_an_error(ws, tmp_p
         ws.write(name, content)
         file = read_patch(Workspace(ws.root), Patch(file=name))
         try:
-            outcome = apply_one(empty.with_files({"k.py": story.upstream.encode()}), file)
+            outcome = apply_one(
+                empty.with_files({"k.py": story.upstream.encode()}), file, Target(run_script=None)
+            )
         except BadInput:
             continue
         if outcome.state != "drifted" and not outcome.guesses:

@@ -150,7 +150,8 @@ class Conflicts:
             findings.fail(Subject("python", item=name), problem)
         if self._held_back:
             item = "as_of" if len(self._held_back) > 1 else next(iter(self._held_back))
-            findings.fail(Subject("python", item=item), self._newer_than_as_of())
+            day = max(needed.day for needed in self._held_back.values()) or None
+            findings.fail(Subject("python", item=item), self._newer_than_as_of(), day)
 
     def _newer_than_as_of(self) -> CheckFailed:
         """Return one error for all the required versions that `as_of` hides."""

@@ -1,0 +1,67 @@
+"""Merges a diff into a file that has changed since, as `git apply --3way` does."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from imgbuild.inputs.git.objects import Objects
+from imgbuild.inputs.git.old_files import OldFiles
+from imgbuild.inputs.patches.placement import split_lines
+from imgbuild.inputs.patches.unified import FileDiff
+
+LABELS = ("the tree", "what the patch expects", "the patch")
+"""The names of the three parts of a conflict."""
+
+
+class Merged(NamedTuple):
+    content: bytes
+    has_conflicts: bool
+
+
+@dataclass(frozen=True)
+class ThreeWay:
+    """Merges the files of one diff."""
+
+    files: list[FileDiff]
+    old_files: OldFiles
+    made_on: set[str] = field(default_factory=set)
+    """The commits from which old files were taken."""
+
+    def merge(self, file: FileDiff, path: str, content: bytes) -> Merged | None:
+        """Return a file with the diff merged in, or None if its old version cannot be had."""
+        sides = self._sides(file, path)
+        return sides and merge_file(self.old_files.remotes.objects, content, *sides)
+
+    def _sides(self, file: FileDiff, path: str) -> tuple[bytes, bytes] | None:
+        """Return the file as the diff's author had it, before and after."""
+        if not file.blobs or (old := self._old(file, path, file.blobs[0])) is None:
+            return None
+        lines = split_lines(old)
+        for hunk in sorted(file.hunks, key=lambda hunk: hunk.old.start, reverse=True):
+            place = slice(hunk.old.start, hunk.old.start + len(hunk.old.lines))
+            if lines[place] != hunk.old.lines:  # A diff that was edited keeps its old hashes.
+                return None
+            lines[place] = hunk.new.lines
+        return old, b"".join(lines)
+
+    def _old(self, file: FileDiff, path: str, blob: str) -> bytes | None:
+        if file.adds:
+            return b""
+        # In a diff of several commits, an earlier one may have made this version.
+        for earlier in reversed(self.files[: self.files.index(file)]):
+            if earlier.blobs and earlier.blobs[1] == blob and earlier.hunks:
+                sides = self._sides(earlier, path)
+                return sides[1] if sides else None
+        if not (old := self.old_files.find(path, blob)):
+            return None
+        self.made_on.add(old.commit)
+        return old.content
+
+
+def merge_file(objects: Objects, ours: bytes, old: bytes, theirs: bytes) -> Merged | None:
+    """Return the three-way merge of a file, or None if it is binary."""
+    with objects.store.scratch() as scratch:
+        for label, content in zip(LABELS, (ours, old, theirs), strict=True):
+            (scratch / label).write_bytes(content)
+        result = objects.attempt("merge-file", "--stdout", "--diff3", *LABELS, cwd=scratch)
+    # The status is the number of conflicts, up to 127.
+    return Merged(result.out, has_conflicts=not result.ok) if result.code < 128 else None
