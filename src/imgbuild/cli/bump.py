@@ -5,10 +5,12 @@ import click
 from imgbuild.cli import command as cli
 from imgbuild.cli import draw, options
 from imgbuild.core.display import plural
-from imgbuild.core.errors import BadInput
 from imgbuild.core.findings import verdict
-from imgbuild.operations import bump as operation
+from imgbuild.operations.bump import run as operation
+from imgbuild.operations.bump.fit import Obstacle
 from imgbuild.recipe.workspace import Workspace
+
+_MOST_LINES = 50
 
 
 @cli.command
@@ -22,6 +24,7 @@ from imgbuild.recipe.workspace import Workspace
     type=options.COUNT,
     multiple=True,
 )
+@options.flag("--fit", "Take the newest commit on which every patch and request fits.")
 @options.flag("--dry-run", "Report, and write nothing.")
 def bump(
     workspace: Workspace,
@@ -29,38 +32,62 @@ def bump(
     source: str,
     ref: str | None,
     pr: tuple[int, ...],
+    fit: bool,
     dry_run: bool,
 ) -> cli.Answer:
-    """Move the pin of SOURCE to REF, a branch, tag or commit, and update the lock.
+    """Move the pin of SOURCE to the head of its own `ref`, or to REF, and update the lock.
 
-    Comments and layout are preserved. If the new pin has errors, the release file is written and
-    the lock is not, so that you can fix them.
+    REF is a branch, tag or commit. With only --pr, the pin stays. Requests and patches that have
+    landed are dropped, a request that no longer fits gets its new head, and `as_of` moves if the
+    new tree needs that. Comments and layout are preserved. If the new pin has errors, the release
+    file is written and the lock is not, so that you can fix them.
     """
-    if not (ref or pr):
-        raise BadInput("give a REF to move to, or --pr")
-    result = operation.bump(cli.task(workspace, release), source, ref, pr, dry_run=dry_run)
+    order = operation.Order(source, ref, pr, fit, dry_run)
+    result = operation.bump(cli.task(workspace, release), order)
+    obstacle = result.obstacle
     data = {
         **result.commits._asdict(),
         "changes": [change._asdict() for change in result.changes],
+        "notes": result.notes,
         "findings": [*map(asdict, result.findings)],
         "compile": result.to_compile,
         "written": result.written,
+        "followers": result.followers,
+        "blocked": obstacle
+        and obstacle._asdict() | {"findings": [*map(asdict, obstacle.findings)]},
     }
-    return cli.Answer(data, _text(release, result), verdict(result.findings))
+    return cli.Answer(data, _text(release, source, result), verdict(result.findings))
 
 
-def _text(release: str, result: operation.Bump) -> str:
+def _text(release: str, source: str, result: operation.Bump) -> str:
     gained, lost = result.commits
-    lines = draw.listing(f"Gains {plural(len(gained), 'commit')}:", gained, 10)
-    lines += draw.listing(f"Loses {plural(len(lost), 'commit')}:", lost, 10)
-    lines += draw.listing("Changes:", [*map(str, result.changes)], 60)
-    if shown := [
-        f for f in result.findings if f.level != "ok" or f.kind in ("patch", "merge", "reuse")
-    ]:
-        lines.append(draw.findings(shown))
+    lines = draw.listing(f"Gains {plural(len(gained), 'commit')}:", gained, _MOST_LINES)
+    lines += draw.listing(f"Loses {plural(len(lost), 'commit')}:", lost, _MOST_LINES)
+    lines += draw.listing("Changes:", [*map(str, result.changes)], len(result.changes))
+    lines += result.notes
+    blocking = result.obstacle.findings if result.obstacle else ()
+    kinds = ("patch", "merge", "reuse")
+    shown = [
+        f for f in result.findings if (f.level != "ok" or f.kind in kinds) and f not in blocking
+    ]
+    lines += [draw.findings(shown)] if shown else []
     to_compile = ", ".join(result.to_compile)
     lines.append(f"To compile: {to_compile}." if to_compile else "Nothing to compile.")
     lines.append(f"Wrote {' and '.join(result.written) or 'nothing'}.")
+    if result.written:
+        lines += draw.followers(result.followers)
     if result.written and verdict(result.findings):
         lines.append(f"Fix the errors, then run: imgbuild lock {release}")
+    if result.obstacle:
+        lines += _obstacle(release, source, result.obstacle)
     return "\n".join(lines)
+
+
+def _obstacle(release: str, source: str, obstacle: Obstacle) -> list[str]:
+    commit = obstacle.commit[:12]
+    return [
+        f"Stopped {plural(obstacle.remaining, 'commit')} short of the head. The next does not fit:",
+        f"  {commit} {obstacle.subject}",
+        draw.findings(obstacle.findings),
+        f"To mend that, first move there: imgbuild bump {release} {source} {commit}",
+    ]

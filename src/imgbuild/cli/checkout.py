@@ -1,5 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
+from shlex import quote
 
 import click
 
@@ -21,11 +22,16 @@ def checkout(
     """Write the tree of SOURCE that would be built into DIR: merged, patched, with its submodules.
 
     SOURCE may also be SOURCE/DEPENDENCY, a package of an overlay, or python/PACKAGE.
-    DIR is a git repository, so `git diff` there gives a patch.
+    DIR is a git repository, so `git diff` there gives a patch. With --edit, what no longer fits of
+    the patch has conflict markers, and `refresh` writes the result back.
     """
     task = cli.task(workspace, release, offline=offline)
-    tree, problems = operation.checkout(task, source, target, edit)
-    lines = [draw.findings(problems)] if problems else []
+    tree, problems, conflicts = operation.checkout(task, source, target, edit)
+    others = [one for one in problems if not (conflicts and one.item == edit)]
+    lines = [draw.findings(others)] if others else []
     lines.append(f"{target} holds {source}, tree {tree}.")
+    lines += draw.listing("Resolve the conflicts in:", conflicts)
+    if edit:
+        lines.append(f"To write the patch back, run: imgbuild refresh {quote(str(target))}")
     data = {"folder": str(target), "tree": tree, "findings": [*map(asdict, problems)]}
-    return cli.Answer(data, "\n".join(lines))
+    return cli.Answer(data | {"conflicts": conflicts}, "\n".join(lines))

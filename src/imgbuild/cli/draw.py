@@ -80,6 +80,13 @@ def listing(title: str, lines: Sequence[str], most: int = 20) -> list[str]:
     return [title, *(f"  {line}" for line in [*lines[:most], *rest])] if lines else []
 
 
+def followers(names: Sequence[str]) -> list[str]:
+    """Return a line for each release that has changed with the one that was edited."""
+    return [
+        f"{name} inherits this pin, and changes too. Run: imgbuild lock {name}" for name in names
+    ]
+
+
 def _colour(word: str) -> str:
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 

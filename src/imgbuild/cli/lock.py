@@ -47,7 +47,7 @@ def _kept_commits(recipe: Recipe, update: tuple[str, ...]) -> list[str]:
     """Return a line for each source that --update cannot move, as the release gives its commit."""
     return [
         f"{name}: {recipe.where('sources', name, 'commit')} gives its commit. "
-        f"To move it: imgbuild bump {recipe.name} {name} {source.ref or 'REF'}"
+        f"To move it: imgbuild bump {recipe.name} {name}{'' if source.ref else ' REF'}"
         for name, source in recipe.release.sources.items()
         if name in update and source.commit
     ]

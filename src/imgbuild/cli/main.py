@@ -22,11 +22,12 @@ SECTIONS = {
         "reproduce": "Build again with no cache, and compare.",
     },
     "Change": {
-        "bump": "Update one pin, and show what changes.",
+        "bump": "Move one pin, and show what changes.",
         "try": "Build and gate a working tree or another variation.",
         "bisect": "Find the change between two releases that fails a test.",
         "lock": "Write a release's lock.",
         "checkout": "Write the exact tree that would be built.",
+        "refresh": "Write a patch back from a checkout.",
         "init": "Start a workspace, or its CI pipeline.",
     },
     "Inspect": {

@@ -1,7 +1,10 @@
 """Writes the exact tree that would be built as a git repository, to make or refresh a patch in."""
 
+import json
 import shutil
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild.core.errors import BadInput, CheckFailed, did_you_mean
 from imgbuild.core.files import write
@@ -9,60 +12,113 @@ from imgbuild.core.findings import Finding, ReleaseErrors
 from imgbuild.inputs.git.objects import RAW_ATTRIBUTES
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.origins import Origins
+from imgbuild.inputs.patches import conflicts, series
 from imgbuild.inputs.patches.series import Trees
 from imgbuild.inputs.resolver import resolve
 from imgbuild.inputs.sources.trees import resolve_source
 from imgbuild.pipeline.task import Task
-from imgbuild.recipe.patch import Patch
-from imgbuild.recipe.source import Dep
+from imgbuild.recipe.load import ListedPatch, Recipe
+from imgbuild.recipe.patch import PatchFile
+
+_EDITING = ".git/imgbuild.json"
 
 
-def checkout(task: Task, name: str, folder: Path, edit: str | None) -> tuple[str, list[Finding]]:
-    """Write a tree into a new folder. Return its hash, and its problems, such as a drifted patch.
+@dataclass(frozen=True)
+class Editing:
+    """What a folder was checked out to edit. It is kept in the folder's `.git`, for `refresh`."""
+
+    release: str
+    """The name of the release's file."""
+    owner: str
+    patch: str
+    sha256: str
+    """The patch's hash at that time."""
+    tree: str
+    """The tree before the patch."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Editing":
+        try:
+            return cls(**json.loads((folder / _EDITING).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            advice = "Run: imgbuild checkout RELEASE SOURCE DIR --edit PATCH"
+            raise BadInput(f"{folder} was not checked out to edit a patch", advice) from None
+
+    def save(self, folder: Path) -> None:
+        write(folder / _EDITING, json.dumps(asdict(self)))
+
+
+class CheckedOut(NamedTuple):
+    tree: str
+    problems: list[Finding]
+    """Errors and warnings of the tree, such as a drifted patch."""
+    conflicts: list[str]
+    """The files that a person must resolve."""
+
+
+def checkout(task: Task, name: str, folder: Path, edit: str | None) -> CheckedOut:
+    """Write a tree into a new folder.
 
     `name` is a source, SOURCE/DEP, an overlay's package or python/PACKAGE. With `edit`, the commit
-    is the tree before that patch, and the patch is the uncommitted change.
+    is the tree before that patch, and as much of the patch as fits is the uncommitted change.
     """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not empty", "Name a new folder.")
-    trees, patches, problems = _resolve_trees(task.origins, name)
+    trees, owner, problems = resolve_trees(task.origins, name)
     committed = files = trees.result
-    if edit:
-        names = [patch.name for patch in patches]
-        if edit not in names:
-            raise BadInput(f"{name} has no patch '{edit}'", did_you_mean(edit, names))
-        committed, files = trees.around(names.index(edit))
     with task.store.in_use(), task.store.scratch() as scratch:
+        if edit:
+            listed = patch_named(task.recipe, owner, edit)
+            patch = series.read(task.recipe, listed.patch)
+            committed, files = _around(trees, listed.index, patch)
         _write_repository(scratch / "tree", committed, files)
+        if edit:
+            editing = Editing(task.recipe.files[0], owner, edit, patch.sha256, committed.hash)
+            editing.save(scratch / "tree")
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
-    return files.hash, problems
+    return CheckedOut(files.hash, problems, conflicts.unresolved(committed, files))
 
 
-def _resolve_trees(origins: Origins, name: str) -> tuple[Trees, tuple[Patch, ...], list[Finding]]:
-    """Return the trees, patches and problems of a source, dependency or package."""
+def patch_named(recipe: Recipe, owner: str, name: str) -> ListedPatch:
+    """Return the first patch of a name, among those of one source, dependency or package."""
+    listed = [one for one in recipe.listed_patches() if one.owner == owner]
+    # A package of an overlay may have the name of a source, and then it is the one meant.
+    listed = [one for one in listed if one.path == listed[-1].path]
+    names = [one.patch.name for one in listed]
+    if name not in names:
+        raise BadInput(f"{owner} has no patch '{name}'", did_you_mean(name, names))
+    return listed[names.index(name)]
+
+
+def _around(trees: Trees, index: int, patch: PatchFile) -> tuple[Tree, Tree]:
+    """Return the trees before and after a patch. One that has drifted is applied in part."""
+    before, after = trees.around(index)
+    assert trees.target
+    if patch.patch.kind != "script" and series.apply_one(before, patch, trees.target).drift:
+        after = conflicts.with_conflicts(before, patch, trees.target)
+    return before, after
+
+
+def resolve_trees(origins: Origins, name: str) -> tuple[Trees, str, list[Finding]]:
+    """Return the trees of a source, dependency or package, its patches' owner and its problems."""
     recipe = origins.recipe
     release = recipe.release
     owner, _, dep = name.partition("/")
-    overlay = release.overlay.packages if release.overlay else {}
-    python_patches = release.python.patches if release.python else {}
-    packages = {key: package.patches for key, package in overlay.items()}
-    packages |= {f"python/{key}": patches for key, patches in python_patches.items()}
+    packages = [*(release.overlay.packages if release.overlay else ())]
+    packages += (f"python/{key}" for key in (release.python.patches if release.python else ()))
     if name in packages:
         resolved = resolve(origins, recipe.read_lock())
         trees = resolved.resolution.patched.get(name)
         findings = resolved.findings
-        patches = packages[name]
     elif owner in release.sources:
+        if (origin := release.sources[owner].from_) and not dep:
+            return resolve_trees(origins, origin)
         source, findings = resolve_source(recipe, origins.remotes, recipe.read_lock(), owner)
         trees_by_dep = {"": source.trees, **source.deps} if source else {}
         if trees_by_dep and dep not in trees_by_dep and not any(f.owner == name for f in findings):
             advice = did_you_mean(dep, filter(None, trees_by_dep))
             raise BadInput(f"{owner} has no dependency '{dep}'", advice)
         trees = trees_by_dep.get(dep)
-        settings = release.sources[owner]
-        patches = settings.deps.get(dep, Dep()).patches if dep else settings.patches
-        if settings.from_ and not dep:
-            return _resolve_trees(origins, settings.from_)
     else:
         advice = did_you_mean(name, [*release.sources, *packages])
         raise BadInput(f"{recipe.name} has no source '{name}'", advice)
@@ -70,7 +126,7 @@ def _resolve_trees(origins: Origins, name: str) -> tuple[Trees, tuple[Patch, ...
     own_findings = [finding for finding in findings if finding.owner in (name, owner)]
     if not trees or any(map(_blocks_checkout, own_findings)):
         raise ReleaseErrors(own_findings or findings)
-    return trees, patches, [finding for finding in own_findings if finding.level != "ok"]
+    return trees, name, [finding for finding in own_findings if finding.level != "ok"]
 
 
 def _blocks_checkout(finding: Finding) -> bool:

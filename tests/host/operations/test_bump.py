@@ -2,7 +2,7 @@ import pytest
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.client import Engine
-from imgbuild.operations import bump
+from imgbuild.operations.bump import move
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.load import load
 from imgbuild.recipe.workspace import Workspace
@@ -39,9 +39,7 @@ def source(ws, app):
 
 def test_bump_rewrites_the_pin_alone(ws, source, index):
     index.wheel("six", "1.0")
-    source.change(
-        {"pyproject.toml": projects.requiring("six"), "app/model.py": "x = 2\n"}, "Need six"
-    )
+    source.change({"pyproject.toml": projects.requiring("six")}, "Need six")
     ws.run("bump", "r1", "app", "main")
     assert ws.read("versions/r1.yaml") == source.text()
 
@@ -56,7 +54,7 @@ def test_bump_relocks_what_follows_from_the_pin(ws, source, index):
         "Gains 1 commit:",
         "Need six",
         "python six: added (1.0)",
-        "present",
+        "Dropped the patch fix of app, which has landed.",
         "To compile: app.",
     ):
         assert expected in said
@@ -147,7 +145,7 @@ def test_the_expected_pins_of_cmake_dependencies_move_with_their_source(ws, repo
 
 def save_while_resolving(ws, monkeypatch, times):
     """An editor that adds a line to the release each time that the bump is under way."""
-    resolve = bump.resolve
+    resolve = move.resolve
     saves = iter(range(times))
 
     def interrupted(*arguments):
@@ -155,7 +153,7 @@ def save_while_resolving(ws, monkeypatch, times):
             ws.write("versions/r1.yaml", ws.read("versions/r1.yaml") + f"# Edit {number}.\n")
         return resolve(*arguments)
 
-    monkeypatch.setattr(bump, "resolve", interrupted)
+    monkeypatch.setattr(move, "resolve", interrupted)
 
 
 def test_an_edit_that_is_saved_during_a_bump_is_kept(ws, source, monkeypatch):

@@ -1,25 +1,27 @@
-"""Moves one pin, and reports the consequences."""
+"""Moves one pin, writes the release and its lock, and reports the consequences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, CheckFailed, Error, did_you_mean
-from imgbuild.core.files import write
 from imgbuild.core.findings import Finding
 from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.inputs.git.clone import clone
 from imgbuild.inputs.git.history import CommitRange, commit_range
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.lock_file import keep_lock
 from imgbuild.inputs.resolver import Resolved, resolve
-from imgbuild.inputs.sources.trees import resolve_source
+from imgbuild.operations.bump.fit import Obstacle, newest_fit
+from imgbuild.operations.bump.landed import without_landed
+from imgbuild.operations.bump.move import Moved, Mover, Target
+from imgbuild.operations.bump.requests import with_request
 from imgbuild.pipeline.task import Task
-from imgbuild.recipe import rewrite
+from imgbuild.recipe import sharing
 from imgbuild.recipe.changes import Change, compare_locks
-from imgbuild.recipe.load import load, read
+from imgbuild.recipe.editing import EditedRelease
+from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, Pin
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.values import is_ref
@@ -28,139 +30,159 @@ ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
+class Order:
+    """What the user asks of a bump."""
+
+    source: str
+    ref: str | None
+    requests: Sequence[int]
+    fit: bool
+    dry_run: bool
+
+
+@dataclass(frozen=True)
 class Bump:
     """The result of a bump."""
 
-    commits: CommitRange
-    changes: list[Change]
-    findings: tuple[Finding, ...]
-    to_compile: list[str]
-    written: list[str]
+    commits: CommitRange = field(default_factory=lambda: CommitRange([], []))
+    changes: Sequence[Change] = ()
+    notes: Sequence[str] = ()
+    """What was dropped, moved or kept besides the pin, a sentence each."""
+    findings: Sequence[Finding] = ()
+    to_compile: Sequence[str] = ()
+    written: Sequence[str] = ()
     """The names of the files that were written."""
+    followers: Sequence[str] = ()
+    """The other releases that change with this one."""
+    obstacle: Obstacle | None = None
+    """With `fit`, the commit after the one that was taken."""
 
 
-def bump(task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool) -> Bump:
-    """Move a source's pin to `ref`, and merge the pull `requests` at their present heads.
+def bump(task: Task, order: Order) -> Bump:
+    """Move a source's pin, and merge the pull requests of the order at their present heads.
 
     If the new pin has errors, the release file is written and the lock is not, so that they can be
     fixed.
     """
-    if ref and not is_ref(ref):
-        raise BadInput(f"{ref!r} is not a branch, tag or commit")
+    if order.ref and not is_ref(order.ref):
+        raise BadInput(f"{order.ref!r} is not a branch, tag or commit")
     file = task.recipe.files[0]
     with task.writing_lock_file():
         for _ in range(ATTEMPTS):
-            if result := _attempt(task, name, ref, requests, dry_run=dry_run):
+            if result := _attempt(task, order):
                 return result
             events.note(f"{file} was changed meanwhile, so the bump starts again")
     raise CheckFailed(f"{file} keeps changing, so nothing was written", "Run the bump again.")
 
 
-def _attempt(
-    task: Task, name: str, ref: str | None, requests: Sequence[int], *, dry_run: bool
-) -> Bump | None:
+def _attempt(task: Task, order: Order) -> Bump | None:
     """Bump once. Return None, with nothing written, if the release file changed meanwhile."""
-    workspace = task.recipe.workspace
-    file = task.recipe.files[0]
-    text = original = read(workspace, file)
-    task = _with_release_text(task, original)
-    if name not in task.release.sources:
-        advice = did_you_mean(name, task.release.sources)
-        raise BadInput(f"{task.recipe.name} has no source '{name}'", advice)
-    source = task.release.sources[name]
-    if source.from_:
-        raise BadInput(f"{name} has the pin of {source.from_}", f"Bump {source.from_} instead.")
-    remotes = task.origins.remotes
+    edited = EditedRelease.of(task.recipe)
+    task = replace(task, recipe=edited.recipe)
+    name, remotes = order.source, task.origins.remotes
+    source = _source(task.recipe, name)
     previous = task.recipe.read_lock()
     before = previous or resolve(task.origins, None).lock
-    if ref:
-        text = _with_pin(text, name, source, ref, remotes)
-    for request in requests:
-        edited_source = _with_release_text(task, text).release.sources[name]
-        text = _with_request(text, name, edited_source, request, remotes)
+    old = before.sources.get(name) if before else None
+    target = _target(remotes, order, source, old)
+    if previous and not (target or order.requests):
+        return Bump(notes=[f"{source.ref} has nothing new."])
+
+    for number in order.requests:
+        edited = with_request(edited, name, number, remotes)
     # With no lock, the old pins still show whether a dependency's declaration has moved.
     pins = previous or (before and before.model_copy(update={"python": None, "apt": None}))
-    text = _follow_deps(task, pins, name, text)
-    bumped = _with_release_text(task, text)
-    resolved = resolve(bumped.origins, pins)
+    mover = Mover(task.origins, name, edited, pins)
+    obstacle = None
+    if target and order.fit:
+        moved, obstacle = newest_fit(mover, target)
+        if not moved:
+            return Bump(findings=obstacle.findings if obstacle else (), obstacle=obstacle)
+    else:
+        moved = mover.move(target)
+    if target:
+        moved = without_landed(mover, moved, order.requests)
 
-    old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
-    commits = _commit_range(remotes, source, old, new) if old and new else CommitRange([], [])
-    if read(workspace, file) != original:
+    if obstacle and _is_dropped(obstacle, moved):
+        note = "What blocks the next commit is dropped here, so another bump can go further."
+        moved = moved._replace(edited=moved.edited.noting(note))
+    result = _consequences(task, name, before, moved)
+    if moved.edited.was_saved_meanwhile:
         return None
-    written = []
-    if not dry_run and text != original:
-        line_end = "\r\n" if b"\r" in workspace.path(file).read_bytes() else "\n"
-        write(workspace.root / file, text.replace("\n", line_end))
-        written.append(file)
-    if not dry_run and resolved.is_valid and resolved.lock != previous:
-        keep_lock(resolved, previous, frozen=False)
-        written.append(f"versions/{task.recipe.lock_path.name}")
-    to_compile = _to_compile(task, before, bumped, resolved)
-    return Bump(commits, _changes(before, resolved), resolved.findings, to_compile, written)
+    written = [] if order.dry_run else _write(moved, previous)
+    return replace(result, written=written, obstacle=obstacle)
 
 
-def _with_release_text(task: Task, text: str) -> Task:
-    """Return the task with its release loaded from `text`, in place of the release file."""
-    file = task.recipe.files[0]
-    return replace(task, recipe=load(task.recipe.workspace, f"./{file}", {file: text}))
+def _source(recipe: Recipe, name: str) -> Source:
+    """Return a source, or raise unless it has a pin of its own to move."""
+    if not (source := recipe.release.sources.get(name)):
+        advice = did_you_mean(name, recipe.release.sources)
+        raise BadInput(f"{recipe.name} has no source '{name}'", advice)
+    if source.from_:
+        raise BadInput(f"{name} has the pin of {source.from_}", f"Bump {source.from_} instead.")
+    if not source.url:
+        raise BadInput(f"{name} is a folder of the workspace", f"Run: imgbuild lock {recipe.name}")
+    return source
 
 
-def _with_pin(text: str, name: str, source: Source, ref: str, remotes: Remotes) -> str:
-    """Return the release's text with a new commit. `tree` and `ref` move only if it gives them."""
-    commit = ref.lower() if is_full_git_hash(ref) else remotes.resolve(source.url, ref)
-    is_hash = commit.startswith(ref.lower())
-    pin = clone(remotes, source.url, commit, None if is_hash else ref)
-    values = {"commit": pin.commit, "tree": pin.tree if source.tree else None}
-    values["ref"] = ref if source.ref and not is_hash else None
-    for key, value in values.items():
-        if value:
-            text = rewrite.put(text, ("sources", name, key), rewrite.scalar(value))
-    return text
+def _target(remotes: Remotes, order: Order, source: Source, old: Pin | None) -> Target | None:
+    """Return where the pin is to go, or None if it is to stay."""
+    if ref := order.ref:
+        commit = ref.lower() if is_full_git_hash(ref) else remotes.resolve(source.url, ref)
+        return Target(commit, None if commit.startswith(ref.lower()) else ref)
+    if order.requests and not order.fit:
+        return None
+    if not source.ref:
+        raise BadInput(f"{order.source} has no 'ref' to follow", "Add one, or give a REF or --pr.")
+    head = remotes.resolve(source.url, source.ref)
+    if old and source.commit in (None, old.commit) and _has(remotes, source.url, old.commit, head):
+        return None
+    return Target(head, source.ref)
 
 
-def _with_request(text: str, name: str, source: Source, number: int, remotes: Remotes) -> str:
-    """Return the release's text with a pull request added, or moved to its present head."""
-    path = ("sources", name, "merge")
-    index = next((i for i, merge in enumerate(source.merge) if merge.pr == number), None)
-    url = (index is not None and source.merge[index].url) or source.url
-    head = remotes.resolve(url, f"refs/pull/{number}/head")
-    # A list replaces the inherited one, so that has to be written out first.
-    inherited = [
-        rewrite.mapping(m.model_dump(mode="json", exclude_unset=True)) for m in source.merge
-    ]
-    if index is None:
-        entry = rewrite.mapping({"pr": number, "commit": head})
-        return rewrite.append(text, path, entry, inherited)
-    if not rewrite.has_path(text, path):
-        text = rewrite.put(text, path, f"[{', '.join(inherited)}]")
-    return rewrite.put(text, (*path, index, "commit"), head)
+def _has(remotes: Remotes, url: str, pinned: str, head: str) -> bool:
+    """Return whether a pin is a ref's head, or is past it, as a commit after a tag is."""
+    if head != pinned:
+        remotes.fetch_history(url, head, beyond=pinned)
+        with suppress(CheckFailed):  # The pin was force-pushed away.
+            remotes.fetch_history(url, pinned, beyond=head)
+    return head == pinned or remotes.objects.is_ancestor(head, pinned)
 
 
-def _follow_deps(task: Task, previous: Lock | None, name: str, text: str) -> str:
-    """Return the release's text with the dependency pins that the source now declares.
+def _is_dropped(obstacle: Obstacle, moved: Moved) -> bool:
+    """Return whether the release no longer has the requests and patches that are in the way.
 
-    Only the commits and trees that the release gives are updated, and none that has `override`.
+    Upstream often edits a change soon after it has landed.
     """
-    deps = task.release.sources[name].deps
+    remaining = {finding.subject for finding in moved.resolved.findings}
+    return all(one.item and one.subject not in remaining for one in obstacle.findings)
 
-    def put(content: str, place: tuple[str, str], value: str) -> str:
-        return rewrite.put(content, ("sources", name, "deps", *place), value)
 
-    followed = [dep for dep in deps if not deps[dep].override]
-    keys = ("commit", "tree")
-    expected = [(dep, key) for dep in followed for key in keys if getattr(deps[dep], key)]
-    if not expected:
-        return text
-    # Resolve without the old pins, which would no longer match.
-    without_pins = reduce(lambda content, place: put(content, place, "null"), expected, text)
-    recipe = _with_release_text(task, without_pins).recipe
-    source = resolve_source(recipe, task.origins.remotes, previous, name)[0]
-    for dep, key in expected:
-        declared = getattr(source.pin.deps.get(dep), key, None) if source else None
-        if declared and declared != getattr(deps[dep], key):
-            text = put(text, (dep, key), declared)
-    return text
+def _consequences(task: Task, name: str, before: Lock | None, moved: Moved) -> Bump:
+    """Describe a move. Raise if it would change a release that must not change."""
+    edited, resolved = moved
+    source = task.release.sources[name]
+    old, new = (lock and lock.sources.get(name) for lock in (before, resolved.lock))
+    remotes = task.origins.remotes
+    return Bump(
+        followers=sharing.followers(edited, name),
+        commits=_commit_range(remotes, source, old, new) if old and new else CommitRange([], []),
+        changes=_changes(before, resolved),
+        notes=edited.notes,
+        findings=resolved.findings,
+        to_compile=_to_compile(task, before, resolved),
+    )
+
+
+def _write(moved: Moved, previous: Lock | None) -> list[str]:
+    """Write the release, and its lock unless it has errors. Return the names of what changed."""
+    edited, resolved = moved
+    written = [edited.file] if edited.text != edited.original else []
+    with edited.saving():
+        if resolved.is_valid and resolved.lock != previous:
+            keep_lock(resolved, previous, frozen=False)
+            written.append(f"versions/{edited.recipe.lock_path.name}")
+    return written
 
 
 def _commit_range(remotes: Remotes, source: Source, old: Pin, new: Pin) -> CommitRange:
@@ -185,7 +207,7 @@ def _changes(before: Lock | None, resolved: Resolved) -> list[Change]:
     return [change for change in changes if change.new or resolved.is_valid]
 
 
-def _to_compile(task: Task, before: Lock | None, bumped: Task, resolved: Resolved) -> list[str]:
+def _to_compile(task: Task, before: Lock | None, resolved: Resolved) -> list[str]:
     """Return the sources whose compile the bump changes.
 
     If either side cannot be rendered, that is every source whose pins differ.
@@ -195,7 +217,7 @@ def _to_compile(task: Task, before: Lock | None, bumped: Task, resolved: Resolve
     resolved_before = resolve(task.origins, before) if before and resolved.is_valid else None
     if resolved_before and resolved_before.is_valid:
         old = task.render(resolved_before).compile_keys
-        new = bumped.render(resolved).compile_keys
+        new = task.render(resolved).compile_keys
         return [name for name, key in new.items() if old.get(name) != key]
     earlier = before.sources if before else {}
-    return [n for n in bumped.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]
+    return [n for n in task.release.builds if earlier.get(n) != resolved.lock.sources.get(n)]

@@ -1,0 +1,1 @@
+"""`bump`: moves the pin of one source, and all that must move with it."""
