@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from imgbuild.core.errors import BadInput
-from imgbuild.recipe import envsettings
+from imgbuild.recipe import envindexes, envsettings
 from imgbuild.recipe.document import Node
 
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)")
@@ -134,6 +134,11 @@ def carry_over(variables: dict[str, str], image: Node | None) -> Conversion:
             _put(conversion.release, ("sources", name), pin)
             conversion.new_sources.append(name)
     pinned = [prefix for prefix in prefixes.values() if f"{prefix}_REPO" in variables]
+    of_indexes = {name: unused.pop(name) for name in [*unused] if envindexes.is_index(name)}
+    if indexes := envindexes.indexes(of_indexes, conversion.left):
+        has_own = image and "indexes" in image.nearest("python").fields
+        kept = [{"keep": "all"}] if has_own else []
+        _put(conversion.release, ("python", "indexes"), [*kept, *indexes])
     packages = []
     for path, value in envsettings.settings(unused, pinned, conversion.left):
         if path == envsettings.PACKAGES:
