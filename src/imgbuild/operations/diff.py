@@ -20,6 +20,7 @@ from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.resolver import resolve
+from imgbuild.inputs.sources.folder import is_folder
 from imgbuild.pipeline.last_build import last_identity
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe.changes import Change, Facts, compare, compare_locks, lock_facts
@@ -174,12 +175,13 @@ def _load_side(
 
 
 def _commits(remotes: Remotes, old: Lock, new: Lock) -> dict[str, CommitRange]:
-    """Return the commits that each source of both locks gains and loses."""
+    """Return the commits that each source of both locks gains and loses. A folder has none."""
     ranges = {}
     for name in sorted(old.sources.keys() & new.sources.keys()):
-        if old.sources[name].commit != new.sources[name].commit:
+        before, after = old.sources[name], new.sources[name]
+        if before.commit != after.commit and not (is_folder(before) or is_folder(after)):
             try:
-                ranges[name] = commit_range(remotes, old.sources[name], new.sources[name])
+                ranges[name] = commit_range(remotes, before, after)
             except Error as error:
                 message = f"the commits of {name} cannot be listed: {error.message}"
                 events.warn(Warn.PARTIAL_REPORT, message)

@@ -45,6 +45,7 @@ def anchor_paths(root: Node) -> Node:
     for key in ("packages", "build_packages"):
         root = map_at(root, f"python.{key}.*", _anchor_wheel)
         root = map_at(root, f"python.{key}.*.drop", _anchor_wheel)
+    root = map_at(root, "sources.*.path", _anchor)
     root = map_at(root, "sources.*.build.reuse.wheel", _anchor_wheel)
     root = map_at(root, "overlay.packages.*.files.*", _overlay_file)
     root = map_at(root, "files.*", _file_entry)
@@ -103,11 +104,16 @@ def _inherited_fields(below: Node, above: Node, path: tuple[str, ...]) -> dict[s
 def _outdated_keys(below: Node, above: Node) -> tuple[str, ...]:
     """Return the inherited keys of a pin that `above` invalidates.
 
-    A new ref invalidates the commit and the tree, and a new commit invalidates the tree.
+    A new ref invalidates the commit and the tree, and a new commit invalidates the tree. A folder
+    and a repository replace each other.
     """
     old = {key: node.value for key, node in below.fields.items()}
     new = {key: node.value for key, node in above.fields.items()}
     changed = {key for key in new if old.get(key) not in (None, new[key])}
+    if new.get("path") and new["path"] != old.get("path"):
+        return ("url", "ref", "commit", "tree")
+    if new.get("url") and old.get("path"):
+        return ("path", "tree")
     if "commit" in new:
         return ("tree",) if changed & {"commit", "ref"} else ()
     if new.get("ref") and (new["ref"] != old.get("ref") or "url" in changed):

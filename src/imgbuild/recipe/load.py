@@ -13,6 +13,7 @@ from imgbuild.core.hashing import digest
 from imgbuild.recipe import document, inherit, revisions
 from imgbuild.recipe.default_gates import default_gates
 from imgbuild.recipe.document import Node
+from imgbuild.recipe.folder import Listing, list_folder
 from imgbuild.recipe.gate import Gate
 from imgbuild.recipe.lock import Lock, in_group
 from imgbuild.recipe.lock_reader import read_lock
@@ -197,11 +198,18 @@ class Recipe:
         return self.root.nearest(*path).where
 
     def copied_files(self) -> Iterator[str]:
-        """Yield the workspace's files that go into the image or into an overlay's package."""
+        """Yield the workspace's files that go into the image, an overlay's package or a source."""
         packages = self.release.overlay.packages.values() if self.release.overlay else ()
         paths = [file.from_ for package in packages for file in package.files if not file.source]
         for path in (*paths, *(file.path for file in self.release.files.values() if file.path)):
             yield from self.workspace.contents(path, self.files[0]).values()
+        for name, source in self.release.sources.items():
+            yield from self.folder_of(name).files.values() if source.path else ()
+
+    def folder_of(self, source: str) -> Listing:
+        """List the files of a source that has a `path`."""
+        path = str(self.release.sources[source].path)
+        return list_folder(self.workspace, path, self.where("sources", source, "path"))
 
     def patches(self) -> Iterator[Patch]:
         """Yield the patches of all sources, dependencies and packages."""

@@ -191,7 +191,7 @@ class Release(Model):
     jobs: Jobs = Jobs()
     """The compile budget."""
     sources: dict[Name, Source] = {}
-    """The repositories. Put the one that changes most often first."""
+    """The repositories and folders. Put the one that changes most often first."""
     python: Python | None = None
     """The Python packages."""
     apt: Apt = Apt()
@@ -251,9 +251,9 @@ class Release(Model):
     def _sources_are_consistent(self) -> Self:
         for name, source in self.sources.items():
             origin = self.sources.get(source.from_ or "")
-            if source.from_ and not (origin and origin.url):
-                message = f"{name} is 'from' {source.from_}, which is not a source with a 'url'"
-                raise ValueError(message)
+            if source.from_ and (not origin or origin.from_):
+                what = "which is not a source with a 'url' or 'path'"
+                raise ValueError(f"{name} is 'from' {source.from_}, {what}")
         for name, build in self.builds.items():
             if unknown := set(build.needs) - self.builds.keys():
                 message = f"{name} needs '{min(unknown)}', which is not a source with a 'build'"
@@ -264,6 +264,20 @@ class Release(Model):
             self.needed_by(*self.builds)
         except CycleError as error:
             raise ValueError(f"circular 'needs': {' -> '.join(error.args[1][::-1])}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _folders_need_no_history(self) -> Self:
+        """Refuse the keys that compare a source with an earlier commit, which a folder lacks."""
+        sources = self.sources
+        folders = {name for name, source in sources.items() if sources[source.from_ or name].path}
+        for name, build in self.builds.items():
+            if build.reuse and name in folders:
+                raise ValueError(f"'build.reuse' needs a repository, and {name} is a folder")
+        for package in self.overlay.packages.values() if self.overlay else ():
+            if package.python_from and (name := package.python_from.source) in folders:
+                message = f"'python_from' needs a repository, and {name} is a folder"
+                raise ValueError(f"{message}. Use 'files', or give it a 'build'")
         return self
 
     def needed_by(self, *names: str) -> list[str]:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from imgbuild.recipe.download import Download, OptionalRust
+from imgbuild.recipe.inherit import is_local
 from imgbuild.recipe.model import Model
 from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.reuse import OptionalReuse
@@ -245,10 +246,12 @@ class Build(Model):
 
 
 class Source(Pinned):
-    """A git repository at one commit."""
+    """A git repository at one commit, or a folder of the workspace."""
 
     url: Url = ""
-    """Any URL that git accepts, or a local path."""
+    """Any URL that git accepts, or the path of a local repository."""
+    path: Annotated[Line, Field(min_length=1)] | None = None
+    """Instead of `url`: [a folder of the workspace](builders.md#a-project-in-the-workspace)."""
     from_: Name | None = Field(None, alias="from")
     """Instead of `url`: another source, whose merged and patched tree this one builds too."""
     ref: Ref | None = None
@@ -264,13 +267,23 @@ class Source(Pinned):
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
-        pin_keys = ("url", "ref", "commit", "tree", "merge", "patches", "skip_submodules")
+        git_keys = ("url", "ref", "commit", "merge", "skip_submodules")
+        pin_keys = (*git_keys, "path", "tree", "patches")
         if self.from_ and (key := next((key for key in pin_keys if getattr(self, key)), None)):
             raise ValueError(f"with 'from', the '{key}' is that of {self.from_}; give it there")
-        if not (self.url or self.from_):
-            raise ValueError("'url' is missing")
-        if not (self.commit or self.ref or self.from_):
-            raise ValueError("give 'commit', or a 'ref' for the lock to pin")
+        if self.path and (key := next((key for key in git_keys if getattr(self, key)), None)):
+            raise ValueError(
+                f"'{key}' is for a repository, and 'path' is a folder. "
+                "Remove one, with null if it is inherited"
+            )
+        if not (self.url or self.path or self.from_):
+            raise ValueError("'url' is missing, or 'path' for a folder of the workspace")
+        if self.url and not (self.commit or self.ref):
+            may_be_folder = is_local(self.url) or self.url.startswith("file:")
+            other = ". For a folder of the workspace, write 'path' in place of 'url'"
+            raise ValueError(
+                f"give 'commit', or a 'ref' for the lock to pin{other if may_be_folder else ''}"
+            )
         if self.deps and not self.cmake:
             raise ValueError("'deps' needs 'cmake', which says where they are declared")
         return self

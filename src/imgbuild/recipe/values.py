@@ -20,6 +20,12 @@ _MACHINES = {"amd64": "amd64", "x86_64": "amd64", "x86-64": "amd64", "arm64": "a
 _MACHINES |= {"aarch64": "arm64", "arm64/v8": "arm64"}
 _URL = r"(?![\w+.-]+::)[^-\s][^\x00-\x1f\x7f\x85\u2028\u2029]*"
 _REF = r"(?![-+]|.*\.\.)[^\x00-\x20\s:~^?*\[\\]+"
+# A project's folder, as pip takes one: [-e] [NAME @] [file:]PATH[EXTRAS]
+_FOLDER = re.compile(
+    r"((-e|--editable)[ =]*)?((?P<name>[\w.-]+) *(\[.*\])? *@ *)?(file:(//)?)?"
+    r"(?P<path>\.\.?|[\w.~-]*/[^:;\[]*)(\[.*\])?"
+)
+_ARCHIVES = (".tar.gz", ".tgz", ".zip", ".txt")
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 
@@ -107,7 +113,14 @@ def _requirement(text: str) -> str:
 
 
 def _package(text: str) -> str:
-    return text if direct_wheel(text) else _requirement(text)
+    if direct_wheel(text):
+        return text
+    if (match := _FOLDER.fullmatch(text)) and not match["path"].endswith(_ARCHIVES):
+        path = match["path"]
+        name = match["name"] or PurePosixPath(path).name.strip(".") or "NAME"
+        source = f"sources: {{{name}: {{path: {path}, build: wheel}}}}"
+        raise ValueError(f"'{text}' names a folder. Make it a source, as in '{source}'")
+    return _requirement(text)
 
 
 def _image_file(text: str) -> str:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,10 +79,13 @@ class Workspace:
         names = {str(p.relative_to(top)) for top in places for p in (top / folder).rglob("*")}
         return sorted(name for name in names if self.find(name) and not _NOT_CONTENT.search(name))
 
-    def contents(self, name: str, where: str) -> dict[str, str]:
+    def contents(
+        self, name: str, where: str, leaves_out: Callable[[str], bool] = lambda _: False
+    ) -> dict[str, str]:
         """Map each path inside a folder to its file's name. A single file has the path "".
 
         Links are followed, and must not leave the workspace. `where` starts each error message.
+        A file or folder whose name `leaves_out` accepts is not looked at.
         """
         if os.path.isabs(name) or name.partition("/")[0] == "..":  # noqa: PTH117
             raise BadInput(f"{where}: {name} is outside the workspace", "Move it inside.")
@@ -91,7 +94,7 @@ class Workspace:
         if not top:
             advice = f"The path starts at the folder of {where.rpartition(':')[0]}."
             raise BadInput(f"{where}: there is no file or folder {name}", advice)
-        if not (names := list(_walk(top, name, (), where))):
+        if not (names := list(_walk(top, name, (), where, leaves_out))):
             raise BadInput(f"{where}: the folder {name} has no files")
         return {"" if file == name else os.path.relpath(file, name): file for file in names}
 
@@ -168,8 +171,12 @@ def private_scripts() -> dict[str, str]:
     }
 
 
-def _walk(top: Path, name: str, parents: tuple[Path, ...], where: str) -> Iterator[str]:
+def _walk(
+    top: Path, name: str, parents: tuple[Path, ...], where: str, leaves_out: Callable[[str], bool]
+) -> Iterator[str]:
     """Yield the names of the files at or below a name. `parents` are the real folders above it."""
+    if leaves_out(name):
+        return
     real = Path(os.path.realpath(top / name))
     if not real.is_relative_to(top.resolve()):
         message = f"{where}: {name} leaves the workspace by a link, to {real}"
@@ -180,7 +187,8 @@ def _walk(top: Path, name: str, parents: tuple[Path, ...], where: str) -> Iterat
         yield name
     elif real.is_dir() and real not in parents:
         for child in sorted({path.name for path in real.iterdir()} - {".git", "__pycache__"}):
-            yield from _walk(top, os.path.normpath(f"{name}/{child}"), (*parents, real), where)
+            inner = os.path.normpath(f"{name}/{child}")
+            yield from _walk(top, inner, (*parents, real), where, leaves_out)
     else:
         raise BadInput(f"{where}: {name} is a broken or circular link, or a special file")
 

@@ -54,7 +54,7 @@ def check_secrets(recipe: Recipe, findings: Findings) -> None:
 
 
 def _credentials_in_folders(recipe: Recipe) -> list[str]:
-    """Return the files of credentials inside the folders that the release copies."""
+    """Return the files of credentials inside the folders that the release copies or builds."""
     release = recipe.release
     packages = release.overlay.packages.values() if release.overlay else ()
     paths = [file.from_ for package in packages for file in package.files if not file.source]
@@ -64,6 +64,9 @@ def _credentials_in_folders(recipe: Recipe) -> list[str]:
         with suppress(BadInput):  # Pinning the files reports it.
             contents = recipe.workspace.contents(path, recipe.files[0])
             inside |= {name for inner, name in contents.items() if inner}
+    for name, source in release.sources.items():
+        with suppress(BadInput):  # Pinning the source reports it.
+            inside.update(recipe.folder_of(name).files.values() if source.path else ())
     return sorted(filter(holds_credentials, inside))
 
 

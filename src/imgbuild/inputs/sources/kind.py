@@ -1,4 +1,4 @@
-"""Sources, as a kind of input: git repositories with merges, patches and dependencies."""
+"""Sources, as a kind of input: repositories or folders, with merges, patches and dependencies."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -86,6 +86,8 @@ class Sources(Kind):
         locked = self.locked(name)
 
         def reads() -> object:
+            if self.release.sources[name].path:  # Only reading a folder shows whether it changed.
+                return None
             if (patches := self._patch_hashes(name)) is None:
                 return None
             return [name, patches, origin and origin.pin.plain(), locked and locked.plain()]

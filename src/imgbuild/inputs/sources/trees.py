@@ -20,6 +20,7 @@ from imgbuild.inputs.git.working_tree import read_working_tree
 from imgbuild.inputs.patches import lint
 from imgbuild.inputs.patches.pinning import Pinning
 from imgbuild.inputs.patches.series import Trees
+from imgbuild.inputs.sources.folder import pin_folder, suggesting_path
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import Lock, PatchPin, Pin, SourcePin
 
@@ -60,13 +61,11 @@ class SourceResolver:
         """Clone the source, merge its requests, fill in its submodules and patch it."""
         source = self.recipe.release.sources[self.name]
         pinning = Pinning(self.recipe, self.name, source, self.locked, self.remotes, self.findings)
-        if source.commit:
-            commit = full_commit(self.remotes, source.url, source.commit, pinning.where("commit"))
+        if source.path:
+            pin = pin_folder(self.recipe, self.name, self.remotes.objects, self.findings)
         else:
-            commit = pinning.commit_of(source.url, str(source.ref))
-        work = partial(check_inherited_commit, self.recipe, self.name, self.locked, self.remotes)
-        self.findings.attempt(self.name, work)
-        pin = pinning.clone(source.url, commit, source.ref)
+            with suggesting_path(self.recipe, self.name):
+                pin = self._clone(pinning)
         merger = Merger(self.recipe, self.name, pin, self.locked, self.remotes, self.findings)
         merged, merges = merger.run()
         top = Tree.load(self.remotes.objects, merged)
@@ -90,6 +89,17 @@ class SourceResolver:
             merged=merged if merges else None,
         )
         return source_pin, trees
+
+    def _clone(self, pinning: Pinning) -> Pin:
+        """Fetch the commit that the release or the lock gives, and return its pin."""
+        source = self.recipe.release.sources[self.name]
+        if source.commit:
+            commit = full_commit(self.remotes, source.url, source.commit, pinning.where("commit"))
+        else:
+            commit = pinning.commit_of(source.url, str(source.ref))
+        work = partial(check_inherited_commit, self.recipe, self.name, self.locked, self.remotes)
+        self.findings.attempt(self.name, work)
+        return pinning.clone(source.url, commit, source.ref)
 
     def _from_working_tree(
         self, folder: Path, pinning: Pinning, pin: Pin, merged: str, pinned: Tree

@@ -97,10 +97,12 @@ class Differences:
 
     @property
     def _shared_sources(self) -> list[str]:
-        """The sources that both ends have, with the same `from` or none."""
+        """The sources that both ends have, with the same `from` and `path`, or none."""
         old, new = (side.data.get("sources", {}) for side in (self.good, self.bad))
         return [
-            name for name in new if name in old and old[name].get("from") == new[name].get("from")
+            name
+            for name in new
+            if name in old and all(old[name].get(k) == new[name].get(k) for k in ("from", "path"))
         ]
 
     def _system_changes(self) -> Iterator[Change]:

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput
 from imgbuild.inputs.resolver import Resolved, resolve
+from imgbuild.inputs.sources.folder import is_folder
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.changes import compare_locks
@@ -77,13 +78,15 @@ def side_of(task: Task, given_lock: Lock | None, other: Recipe) -> Side:
     changes = compare_locks(given_lock, lock) if given_lock else []
     if differing := [change.subject for change in changes if change.subject != "lock"]:
         message = f"{recipe.name} no longer matches that lock: {some(differing)} would differ"
-        advice = "Restore its release and patches under another name, and give that."
+        advice = "Restore its release, patches and folders under another name, and give that."
         raise BadInput(message, advice)
     for name, source in data.get("sources", {}).items():
         pin = lock.sources[name]
         if "url" in source:
             source["commit"] = pin.commit
             source.pop("tree", None)
+        elif "path" in source:  # So that no step is built from a folder that was edited meanwhile.
+            source["tree"] = pin.tree
         for merge, merged in zip(source.get("merge", ()), pin.merges, strict=False):
             merge["commit"] = merged.commit
         for dep in source.get("deps", {}).values():
@@ -98,6 +101,10 @@ def _apply_lock(data: Data, lock: Lock, present: Lock | None, recipes: list[Reci
 
     `present` is the release's own lock. The patches are looked up by hash among those of `recipes`.
     """
+    for name in data.get("sources", {}).keys() & lock.sources.keys():
+        if "url" in data["sources"][name] and is_folder(lock.sources[name]):
+            advice = "Restore its release under another name, and give that."
+            raise BadInput(f"{name} is a folder in that lock, and is now a repository", advice)
     data["base"] = lock.base.reference if lock.base.digest else lock.base.image
     data["sources"] = {n: s for n, s in data.get("sources", {}).items() if n in lock.sources}
     for name, source in data["sources"].items():
