@@ -4,12 +4,14 @@ import sys
 
 from benchmarks.audit import audit
 from benchmarks.cold import cold, fetch
+from benchmarks.fit import fit
 from benchmarks.rebuild import rebuild, sync
 from benchmarks.reuse import reuse
 from benchmarks.scale import scale
 from benchmarks.workers import workers
 
-CASES = {case.__name__: case for case in (rebuild, sync, reuse, workers, cold, fetch, scale, audit)}
+_ALL = (rebuild, sync, reuse, workers, cold, fetch, scale, fit, audit)
+CASES = {case.__name__: case for case in _ALL}
 
 if unknown := set(sys.argv[1:]) - CASES.keys():
     sys.exit(f"there is no benchmark {min(unknown)}; choose from {', '.join(CASES)}")

@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +83,19 @@ def place_inputs(names: list[str]) -> dict[str, str]:
     paths = {name: f"{WORK}/{name}" for name in names}
     for name in (name for name in names if name.startswith("image/")):
         path = Path(name.removeprefix("image"))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        paths[name] = str(shutil.copy(WORK / name, path.parent.resolve() / path.name))
+        with suppress(OSError):  # Something is in the way, which a script has yet to remove.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            paths[name] = str(shutil.copy(WORK / name, path.parent.resolve() / path.name))
     return paths
+
+
+@contextmanager
+def noting_reads(inputs: dict[str, str], result: dict[str, Any]) -> Iterator[None]:
+    """Put the names of the inputs that are read during the block into the result."""
+    with importlib.import_module("watching").watching(inputs.values()) as opened:
+        yield
+    result["read"] = [name for name, path in inputs.items() if path in opened]
 
 
 def extended_attributes(name: str) -> str:
@@ -170,22 +179,30 @@ def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
     return {name: [*fields, describe(name, modes)] for name, fields in result.items()}
 
 
+def rehearse(job: dict[str, Any], modes: Any) -> dict[str, Any]:
+    """Run the script once, only to see which of its inputs it reads."""
+    replay(job["earlier"], modes)
+    result: dict[str, Any] = {}
+    with noting_reads(place_inputs(job["inputs"]), result):
+        run(job)
+    return result
+
+
 def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict[str, Any]:
     replay(job["earlier"], modes)
     inputs = place_inputs(job["inputs"])
-    image_files = {
-        path: describe(path, modes) for path in inputs.values() if not path.startswith(f"{WORK}/")
-    }
+    placed = (path for path in inputs.values() if not path.startswith(f"{WORK}/"))
+    image_files = {path: describe(path, modes) for path in placed}
     start = dict(stamps())
-    with importlib.import_module("watching").watching(inputs.values()) as opened:
-        result: dict[str, Any] = {"first": run(job)}
-    result["read"] = [name for name, path in inputs.items() if path in opened]
+    result: dict[str, Any] = {}
+    with noting_reads(inputs, result):
+        result["first"] = run(job)
+        between = dict(stamps())
+        written = (name for name in touched(start, between, start) if name not in image_files)
+        after_first_run = {name: describe(name, modes) for name in written}
     result["disturbed"] = [
-        path for path, node in image_files.items() if describe(path, modes) != node
+        path for path, node in image_files.items() if describe(path, modes) not in (node, None)
     ]
-    between = dict(stamps())
-    written = (name for name in touched(start, between, start) if name not in image_files)
-    after_first_run = {name: describe(name, modes) for name in written}
     for name, node in after_first_run.items():
         if node and (stat.S_ISREG(node[0]) or stat.S_ISLNK(node[0])):
             archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
@@ -204,7 +221,10 @@ def main() -> None:
     sys.path.insert(0, str(WORK))
     modes = importlib.import_module("modes")
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
-        result = read(job, modes) if "read" in job else run_twice(job, modes, archive)
+        if "read" in job:
+            result = read(job, modes)
+        else:
+            result = rehearse(job, modes) if "rehearse" in job else run_twice(job, modes, archive)
         content = json.dumps(result).encode()
         member = tarfile.TarInfo("result.json")
         member.size = len(content)

@@ -126,21 +126,38 @@ class InBase:
         if known and hashes(known["read"]) == known["read"] and self.objects.has(known["tree"]):
             return known
 
-        with (
-            events.step(f"run {patch.patch.name} in the base"),
-            self._run(job | {"timeout": script.TIMEOUT}, files, earlier) as (result, written),
-        ):
-            touched = {path: _node(fields) for path, fields in result.pop("touched").items()}
-            changes = dict(self._compare(touched, written, earlier)) if touched else {}
+        job = job | {"timeout": script.TIMEOUT}
+        with events.step(f"run {patch.patch.name} in the base"):
+            used = self._used_image_files(job, files, earlier, patch)
+            given = {
+                n: file for n, file in files.items() if n in used or n not in self._image_files
+            }
+            with self._run(job, given, earlier) as (result, written):
+                touched = {path: _node(fields) for path, fields in result.pop("touched").items()}
+                changes = dict(self._compare(touched, written, earlier)) if touched else {}
         # The tree serves only to check later that the store still has the new files.
         numbered = enumerate(changes.values())
         entries = {str(n): change.entry for n, change in numbered if change.entry}
         result |= {"changes": changes, "tree": Tree(self.objects, entries).hash}
-        result["read"] = hashes(result["read"])
+        result["read"] = hashes([*result["read"], *used])
         # A failure or a timeout is not remembered, so that the script is tried again.
         if result["first"]["code"] == 0 and result.get("second", {}).get("code", 0) is not None:
             store.remember(_RESULTS, key, result)
         return result
+
+    def _used_image_files(
+        self, job: dict[str, Any], files: _Files, earlier: Changes, patch: PatchFile
+    ) -> set[str]:
+        """Return those of the release's `files` that a script names, or reads when it has them all.
+
+        It gets no others. They come after it in the image, and their mere folders could change what
+        it does: `useradd -m` leaves a home alone that exists.
+        """
+        used = {n for n in self._image_files if n.removeprefix("image").encode() in patch.content}
+        if len(used) < len(self._image_files):
+            with self._run(job | {"rehearse": True}, files, earlier) as (result, _):
+                used |= self._image_files.keys() & result["read"]
+        return used
 
     def _job(self, folder: str, tree: Tree, patch: PatchFile, files: _Files) -> dict[str, Any]:
         """Return what run_script.py is to run, where, and with which of the files."""
@@ -148,7 +165,7 @@ class InBase:
         command = script.command_for(patch, self.recipe.release.interpreter, path)
         env = script.ENVIRONMENT | _FIXED_DATE
         env |= {"BASH_ENV": f"{_WORK}/startup"} if command[0] == "bash" else {}
-        job = {"command": command, "env": env | patch.patch.env, "inputs": [*files]}
+        job = {"command": command, "env": env | patch.patch.env}
         if patch.patch.mod:
             return job | {"folder": f"{_WORK}/script", "lent": []}
         named = lending.files_to_lend(patch.content.decode(), patch.path.parent, tree.entries)
@@ -224,7 +241,7 @@ class InBase:
         self, job: dict[str, Any], files: _Files, earlier: Changes
     ) -> Iterator[tuple[dict[str, Any], tarfile.TarFile]]:
         """Run a job in a new container. Yield its result, and an archive of the files it wrote."""
-        text = json.dumps(job | {"earlier": self._to_replay(earlier)})
+        text = json.dumps(job | {"inputs": [*files], "earlier": self._to_replay(earlier)})
         texts = self._modules | {"job.json": text, "startup": script.NOTE_FAILURES}
         job_files = {name: (content.encode(), 0o644) for name, content in texts.items()}
         feed = self._archive({**files, **job_files}, earlier)

@@ -10,9 +10,10 @@ import struct
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-# A hard link shows as a change of attributes, and a mapped or cloned file only when it is closed.
-_ACCESS, _ATTRIB, _CLOSE_NOWRITE, _MOVE_SELF, _ONESHOT = 0x1, 0x4, 0x10, 0x800, 0x80000000
-_EVENTS = _ACCESS | _ATTRIB | _CLOSE_NOWRITE | _MOVE_SELF | _ONESHOT
+# A file that is mapped or cloned shows only when it is closed.
+_ACCESS, _CLOSE_NOWRITE, _MOVE_SELF, _ONESHOT = 0x1, 0x10, 0x800, 0x80000000
+_EVENTS = _ACCESS | _CLOSE_NOWRITE | _MOVE_SELF | _ONESHOT
+_IGNORED = 0x8000
 _OVERFLOW = -1
 
 
@@ -43,4 +44,5 @@ def _fired(queue: int) -> Iterator[int]:
     """Yield the watch of each event. The events of a file have no name, and so are of one size."""
     with suppress(BlockingIOError):
         while True:
-            yield from (event[0] for event in struct.iter_unpack("iIII", os.read(queue, 1 << 16)))
+            events = struct.iter_unpack("iIII", os.read(queue, 1 << 16))
+            yield from (watch for watch, mask, _, _ in events if not mask & _IGNORED)

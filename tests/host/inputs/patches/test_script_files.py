@@ -78,7 +78,7 @@ def test_a_script_that_passes_over_a_part_is_a_doubt(ws, source, upstream, secon
     source.release({"file": "p/fix.sh", "may_skip": True})
     [doubt] = (finding for finding in ws.check(code=1).findings if finding["level"] == "error")
     assert message in doubt["detail"]
-    source.release("p/fix.sh", accept={"patch": [doubt["doubt"]["case"]]})
+    source.release("p/fix.sh", accept={"patch": [doubt["doubt"][1]]})
     assert ws.checkout().keys() <= {"a.py", "b.py", "c.py"}
 
 

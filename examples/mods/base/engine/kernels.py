@@ -1,0 +1,4 @@
+"""The shapes of the kernels."""
+
+TILE = 128
+STAGES = 4

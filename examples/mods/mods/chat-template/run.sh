@@ -1,0 +1,3 @@
+#!/bin/bash
+set -e
+cp chat.jinja "$TEMPLATE_DIR/"
