@@ -17,7 +17,7 @@ from imgbuild.store.store import Store
 @options.value("--base", "IMAGE", f"The base image. For a new example: {operation.DEFAULT_BASE}.")
 @options.value("--from env_file", "FILE", "Carry over a versions.env's pins.", type=options.FILE)
 @options.value("--vllm", "TAG", "Instead, write a release of upstream vLLM at this tag.")
-@options.flag("--ci", "Instead, write the workflow for GitHub Actions and Gitea.")
+@options.flag("--ci", "Instead, write the workflows for GitHub Actions and Gitea.")
 def init(
     workspace: Workspace,
     release: str,
@@ -40,7 +40,7 @@ def init(
         raise BadInput("--vllm takes neither --ci nor --from")
     if ci:
         started = operation.add_workflow(workspace)
-        next_step = "Its first lines name the variables to set."
+        next_step = "The first lines of each file name the variables to set."
     elif vllm is not None:
         started = operation.start_vllm(workspace, release, vllm, base)
         next_step = f"Next: imgbuild check {release}"

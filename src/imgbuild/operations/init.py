@@ -34,6 +34,8 @@ _PATCH = "versions/patches/greeting.yaml"
 DEFAULT_BASE = "debian:12-slim"
 _PLAIN_PYTHON = {"base": DEFAULT_BASE, "apt": {"run": ["python3"]}, "python": {"version": "3.11"}}
 WORKFLOW = ".github/workflows/images.yml"
+NIGHTLY = ".github/workflows/nightly.yml"
+_WORKFLOW_STARTERS = {WORKFLOW: "workflow.yml", NIGHTLY: "nightly.yml"}
 
 
 @dataclass(frozen=True)
@@ -148,10 +150,16 @@ def match_python(workspace: Workspace, store: Store, name: str) -> None:
 
 
 def add_workflow(workspace: Workspace) -> Started:
-    """Write the CI workflow."""
-    _refuse_to_overwrite(workspace, [WORKFLOW])
-    _write(workspace, {WORKFLOW: (_STARTER / "workflow.yml").read_text()})
-    return Started([WORKFLOW])
+    """Write the CI workflows that the workspace lacks. It is an error if it has them all."""
+    missing = {
+        name: (_STARTER / starter).read_text()
+        for name, starter in _WORKFLOW_STARTERS.items()
+        if not (workspace.root / name).exists()
+    }
+    if not missing:
+        _refuse_to_overwrite(workspace, [*_WORKFLOW_STARTERS])
+    _write(workspace, missing)
+    return Started([*missing])
 
 
 def _leave_out_unpinned(release: dict[str, Any], image: document.Node) -> None:

@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import zipfile
 
 import pytest
 import yaml
 
-from imgbuild.operations.init import WORKFLOW
+from imgbuild.operations.init import NIGHTLY, WORKFLOW
 
 
 @pytest.fixture
@@ -62,5 +63,20 @@ def test_the_token_reaches_only_the_workflows_server(
 
 
 @pytest.mark.programs("actionlint")
-def test_actionlint_accepts_it(ws, workflow):
-    subprocess.run(["actionlint", ws.root / WORKFLOW], check=True)
+@pytest.mark.parametrize("file", [WORKFLOW, NIGHTLY])
+def test_actionlint_accepts_it(ws, workflow, file):
+    subprocess.run(["actionlint", ws.root / file], check=True)
+
+
+@pytest.mark.parametrize(("own", "missing"), [(WORKFLOW, NIGHTLY), (NIGHTLY, WORKFLOW)])
+def test_only_the_missing_workflow_is_written(ws, own, missing):
+    ws.write(own, "edited")
+    assert ws.run("init", "--ci", "--json").json["files"] == [missing]
+    assert "would be overwritten" in ws.run("init", "--ci", code=2).err
+    assert ws.read(own) == "edited"
+
+
+def test_the_wheel_has_both_workflows(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    assert {"imgbuild/starter/workflow.yml", "imgbuild/starter/nightly.yml"} <= names
