@@ -32,6 +32,7 @@ def github(tmp_path):
 
     def publish(version):
         vllm = Repo(root / "vllm-project/vllm")
+        vllm.git("rm", "-r", "--quiet", "--ignore-unmatch", ".")
         vllm.unpack_sdist(published.download(f"vllm-{version}.tar.gz"))
         paths = [vllm.path / "CMakeLists.txt", *vllm.path.glob("cmake/external_projects/*")]
         texts = {str(path.relative_to(vllm.path)): path.read_text() for path in paths}
@@ -43,12 +44,12 @@ def github(tmp_path):
                     stand_in.submodules[path] = ("../only-for-rocm", "1" * 40)
             if dep.name == "cutlass":
                 shutil.copy(CUTLASS, stand_in.path)
-            commit = stand_in.change({"python/triton_kernels/triton_kernels/a.py": dep.name})
+            commit = stand_in.change({"python/triton_kernels/triton_kernels/a.py": version})
             if re.fullmatch("[0-9a-f]{40}", dep.tag):
                 texts = {name: text.replace(dep.tag, commit) for name, text in texts.items()}
             else:
-                stand_in.git("tag", dep.tag)
-        vllm.change(texts)
+                stand_in.git("tag", "--force", dep.tag)
+        vllm.change(texts, f"vLLM {version}")
         vllm.git("tag", f"v{version}")
         return set(deps)
 
@@ -118,3 +119,31 @@ def test_what_init_writes_is_a_complete_release(ws, github, real_index, tmp_path
     ws.write("versions/r1.yaml", written + offline + rtx_pro_6000)
     ws.run("lock", "r1")
     assert ws.lock()["python"]["packages"]["torch"]["file"].endswith("x86_64.whl")
+
+
+def test_fit_stops_at_the_last_version_that_takes_every_patch(ws, github, real_index, tmp_path):
+    """vLLM 0.32 removed the variable that our own patch changes."""
+    some = ["0.28.0", "0.31.0", "0.32.0", "0.33.0"]
+    first, *later = VERSIONS if os.environ.get("EXHAUSTIVE") else some
+    github(first)
+    vllm = Repo(tmp_path / "github/vllm-project/vllm")
+    timeout = '"VLLM_ENGINE_ITERATION_TIMEOUT_S", "60"'
+    envs = (vllm.path / "vllm/envs.py").read_text().replace(timeout, timeout.replace("60", "600"))
+    ws.write("versions/patience.diff", vllm.diff({"vllm/envs.py": envs}))
+    source = {"ref": "main", "patches": ["patience.diff"], "build": {"version": "0.28+g{commit}"}}
+    ws.release(extends="images/vllm", as_of="2026-09-07", apt=None, sources={"vllm": source})
+    ws.run("lock", "r1")
+    for version in later:
+        github(version)
+
+    result = ws.run("bump", "r1", "vllm", "--fit", "--json").json
+    assert result["gained"][0].endswith("vLLM 0.31.0")
+    [cause] = result["blocked"]["findings"]
+    assert (result["blocked"]["subject"], cause["subject"]) == (
+        "vLLM 0.32.0",
+        "vllm patch patience",
+    )
+    assert "vllm/envs.py" in cause["detail"]
+    assert ws.lock()["sources"]["vllm"]["commit"] == vllm.git("rev-parse", "v0.31.0")
+    assert [note.split()[:2] for note in result["notes"]] == [["Moved", "'as_of'"]]
+    ws.run("check", "r1", "--locked")
