@@ -8,13 +8,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.measure import BASE, Run, fresh, imgbuild, median, repeated, report, write_yaml
+from benchmarks.measure import Run, fresh, imgbuild, median, repeated, report, write_yaml
+from imgbuild.core.hashing import sha256
 from scripts.lib.repository import ENVIRONMENT, Repository
 
 FILES, COMMITS, PATCHES, LINES = 7000, 1000, 20, 400
 # For some patches, the commits on which upstream has other text. Two stop fitting, and fit again.
 BROKEN = {3: range(40, 90), 7: range(100, 230), 11: range(300, 700), 15: range(650, COMMITS + 1)}
 NEWEST_FIT = 299
+# With a digest, a base needs no engine.
+UNUSED_BASE = f"localhost:1/base@sha256:{sha256(b'base')}"
 
 
 def fit() -> None:
@@ -34,7 +37,7 @@ def _bump(home: Path, commits: list[str]) -> Run:
     """Bump from the first commit with an empty store, and check where it stops."""
     patches = [f"{number}.diff" for number in range(PATCHES)]
     source = {"url": str(home / "app"), "ref": "main", "commit": commits[0], "patches": patches}
-    release = {"name": "x", "base": BASE, "sources": {"app": source}}
+    release = {"name": "x", "base": UNUSED_BASE, "sources": {"app": source}}
     write_yaml(home / "r.yaml", release | {"accept": {"unused-source": ["app"]}})
     (home / "versions/r.lock.json").unlink(missing_ok=True)
     env = {"IMGBUILD_STORE": str(fresh("fit/store"))}
