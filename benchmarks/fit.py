@@ -13,7 +13,7 @@ from imgbuild.core.hashing import sha256
 from scripts.lib.repository import ENVIRONMENT, Repository
 
 FILES, COMMITS, PATCHES, LINES = 7000, 1000, 20, 400
-# For some patches, the commits on which upstream has other text. Two stop fitting, and fit again.
+# For some patches, the commits on which upstream has other text. Three later fit again.
 BROKEN = {3: range(40, 90), 7: range(100, 230), 11: range(300, 700), 15: range(650, COMMITS + 1)}
 NEWEST_FIT = 299
 # With a digest, a base needs no engine.

@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.git import Repo
+
 
 def text(**changed):
     return "".join(f"{changed.get(f'n{n}', f'value_{n} = {n}')}\n" for n in range(1, 41))
@@ -166,3 +168,12 @@ def test_a_replacement_keeps_the_conditions_unless_it_removes_them(ws, source):
     assert patches_of(ws, "r2") == [("new", "applied")]
     source.child({"replace": "fxi", "file": new})
     assert "Did you mean 'fix'?" in ws.run("check", "r2", code=2).err
+
+
+def test_a_diff_that_was_saved_with_its_conflicts_is_refused(ws, source, work):
+    source.change({"notes.txt": "theirs\n"})
+    source.child({"drop": "fix"}, ws.edits("notes", ("notes.txt", "old", "ours")))
+    ws.run("checkout", "r2", "app", work, "--edit", "notes")
+    ws.write("versions/notes.diff", Repo(work).git("diff") + "\n")
+    source.child({"drop": "fix"}, "notes.diff")
+    assert "notes.txt has conflict markers" in ws.run("check", "r2", code=1).out

@@ -1,6 +1,7 @@
 """Finds errors in a tree's files that would otherwise fail late in the build, or at boot."""
 
 import os
+import re
 import sys
 
 from imgbuild.core import python_source
@@ -8,18 +9,31 @@ from imgbuild.core.display import some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.patches.three_way import LABELS
 from imgbuild.store.records import Memo
 
+_CONFLICT = re.compile(f"^(<{{7}} {LABELS[0]}|>{{7}} {LABELS[-1]})\\r?$".encode(), re.MULTILINE)
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
 _LFS_POINTERS = Memo("lfs", list[str])
 
 
 def check_syntax(before: Tree, after: Tree, subject: Subject, findings: Findings) -> None:
-    """Fail each changed Python file that does not parse, unless it did not parse before."""
-    paths = [path for path in after.changes_from(before) if path.endswith(".py")]
-    for path, content in after.read_all(paths).items():
-        if (problem := _syntax_problem(content)) and not _syntax_problem(before.read(path) or b""):
+    """Fail each changed Python file that does not parse, unless it did not parse before.
+
+    Also fail any file with a conflict that `checkout --edit` marked.
+    """
+    for path, content in after.read_all([*after.changes_from(before)]).items():
+        if _CONFLICT.search(content):
+            message = f"{path} has conflict markers"
+            findings.fail(
+                subject, CheckFailed(message, "Resolve them in the patch that adds them.")
+            )
+        elif not path.endswith(".py"):
+            continue
+        elif (problem := _syntax_problem(content)) and not _syntax_problem(
+            before.read(path) or b""
+        ):
             python = "{}.{}".format(*sys.version_info)
             advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
             findings.fail(subject, CheckFailed(f"{path}:{problem}", advice))
