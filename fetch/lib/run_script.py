@@ -85,9 +85,15 @@ def place_inputs(names: list[str]) -> dict[str, str]:
         path = Path(name.removeprefix("image"))
         with suppress(OSError):  # Something is in the way, which a script has yet to remove.
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            paths[name] = str(shutil.copy(WORK / name, path.parent.resolve() / path.name))
+            if not os.path.lexists(path):  # A script may want the base's own version.
+                paths[name] = str(shutil.copy(WORK / name, path.parent.resolve() / path.name))
     return paths
+
+
+def lending(job: dict[str, Any]) -> Any:
+    return importlib.import_module("lending").lending(
+        job["lent"], WORK / "script", Path(job["folder"])
+    )
 
 
 @contextmanager
@@ -142,8 +148,7 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     env = dict(os.environ)
     for name, value in job["env"].items():  # Its own name stands for its value in the base.
         env[name] = env.get(name, "").join(re.split(rf"\${name}\b|\$\{{{name}\}}", value))
-    lending = importlib.import_module("lending").lending
-    with log.open("wb") as out, lending(job["lent"], WORK / "script", Path(job["folder"])):
+    with log.open("wb") as out:
         try:
             options = {"cwd": job["folder"], "timeout": job["timeout"], "stdin": subprocess.DEVNULL}
             code = subprocess.call(job["command"], env=env, stdout=out, stderr=out, **options)
@@ -180,12 +185,13 @@ def read(job: dict[str, Any], modes: Any) -> dict[str, Any]:
 
 
 def rehearse(job: dict[str, Any], modes: Any) -> dict[str, Any]:
-    """Run the script once, only to see which of its inputs it reads."""
+    """Run the script once, only to see which of the files that it is offered it reads."""
     replay(job["earlier"], modes)
+    inputs = place_inputs(job["inputs"])
     result: dict[str, Any] = {}
-    with noting_reads(place_inputs(job["inputs"]), result):
+    with lending(job) as copies, noting_reads(inputs | {path: path for path in copies}, result):
         run(job)
-    return result
+    return result | {"lent": [name for path, name in copies.items() if path in result["read"]]}
 
 
 def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict[str, Any]:
@@ -196,7 +202,8 @@ def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict
     start = dict(stamps())
     result: dict[str, Any] = {}
     with noting_reads(inputs, result):
-        result["first"] = run(job)
+        with lending(job):
+            result["first"] = run(job)
         between = dict(stamps())
         written = (name for name in touched(start, between, start) if name not in image_files)
         after_first_run = {name: describe(name, modes) for name in written}
@@ -208,7 +215,8 @@ def run_twice(job: dict[str, Any], modes: Any, archive: tarfile.TarFile) -> dict
             archive.inodes.clear()  # type: ignore[attr-defined] # No hard links.
             archive.add(name, f"files{name}")
     if after_first_run and result["first"]["code"] == 0:
-        result["second"] = run(job)
+        with lending(job):
+            result["second"] = run(job)
         again = (n for n in touched(between, dict(stamps()), start) if n not in image_files)
         result["again"] = [
             name for name in again if describe(name, modes) != after_first_run.get(name)

@@ -56,10 +56,10 @@ def bump(
         "blocked": obstacle
         and obstacle._asdict() | {"findings": [*map(asdict, obstacle.findings)]},
     }
-    return cli.Answer(data, _text(release, source, result), verdict(result.findings))
+    return cli.Answer(data, _text(release, order, result), verdict(result.findings))
 
 
-def _text(release: str, source: str, result: operation.Bump) -> str:
+def _text(release: str, order: operation.Order, result: operation.Bump) -> str:
     gained, lost = result.commits
     lines = draw.listing(f"Gains {plural(len(gained), 'commit')}:", gained, _MOST_LINES)
     lines += draw.listing(f"Loses {plural(len(lost), 'commit')}:", lost, _MOST_LINES)
@@ -79,15 +79,16 @@ def _text(release: str, source: str, result: operation.Bump) -> str:
     if result.written and verdict(result.findings):
         lines.append(f"Fix the errors, then run: imgbuild lock {release}")
     if result.obstacle:
-        lines += _obstacle(release, source, result.obstacle)
+        lines += _obstacle(release, order, result.obstacle)
     return "\n".join(lines)
 
 
-def _obstacle(release: str, source: str, obstacle: Obstacle) -> list[str]:
+def _obstacle(release: str, order: operation.Order, obstacle: Obstacle) -> list[str]:
     commit = obstacle.commit[:12]
+    requests = "".join(f" --pr {number}" for number in order.requests)
     return [
         f"Stopped {plural(obstacle.remaining, 'commit')} short of the head. The next does not fit:",
         f"  {commit} {obstacle.subject}",
         draw.findings(obstacle.findings),
-        f"To mend that, first move there: imgbuild bump {release} {source} {commit}",
+        f"To mend that, move there: imgbuild bump {release} {order.source} {commit}{requests}",
     ]

@@ -31,10 +31,13 @@ class Editing:
     """The name of the release's file."""
     owner: str
     patch: str
+    """The name of the patch's file."""
     sha256: str
     """The patch's hash at that time."""
     tree: str
     """The tree before the patch."""
+    unpatched: str
+    """The tree before all patches."""
 
     @classmethod
     def read(cls, folder: Path) -> "Editing":
@@ -73,28 +76,36 @@ def checkout(task: Task, name: str, folder: Path, edit: str | None) -> CheckedOu
             committed, files = _around(trees, listed.index, patch)
         _write_repository(scratch / "tree", committed, files)
         if edit:
-            editing = Editing(task.recipe.files[0], owner, edit, patch.sha256, committed.hash)
+            about = (task.recipe.files[0], owner, listed.patch.file, patch.sha256)
+            editing = Editing(*about, committed.hash, trees.around(0)[0].hash)
             editing.save(scratch / "tree")
         shutil.copytree(scratch / "tree", folder, symlinks=True, dirs_exist_ok=True)
     return CheckedOut(files.hash, problems, conflicts.unresolved(committed, files))
 
 
 def patch_named(recipe: Recipe, owner: str, name: str) -> ListedPatch:
-    """Return the first patch of a name, among those of one source, dependency or package."""
+    """Return a patch of one source, dependency or package, by its name or the end of its path."""
     listed = [one for one in recipe.listed_patches() if one.owner == owner]
     # A package of an overlay may have the name of a source, and then it is the one meant.
     listed = [one for one in listed if one.path == listed[-1].path]
-    names = [one.patch.name for one in listed]
-    if name not in names:
-        raise BadInput(f"{owner} has no patch '{name}'", did_you_mean(name, names))
-    return listed[names.index(name)]
+    named = [one for one in listed if name in (one.patch.name, one.patch.file)]
+    named = named or [one for one in listed if one.patch.file.endswith(f"/{name}")]
+    if not named:
+        advice = did_you_mean(name, [one.patch.name for one in listed])
+        raise BadInput(f"{owner} has no patch '{name}'", advice)
+    if len(files := sorted({one.patch.file for one in named})) > 1:
+        raise BadInput(f"'{name}' could be {' or '.join(files)}", "Give one of those.")
+    return named[0]
 
 
 def _around(trees: Trees, index: int, patch: PatchFile) -> tuple[Tree, Tree]:
-    """Return the trees before and after a patch. One that has drifted is applied in part."""
+    """Return the trees before and after a patch.
+
+    One that was left out, or only seems to be there, is applied as far as it fits.
+    """
     before, after = trees.around(index)
     assert trees.target
-    if patch.patch.kind != "script" and series.apply_one(before, patch, trees.target).drift:
+    if patch.patch.kind != "script" and before.entries == after.entries:
         after = conflicts.with_conflicts(before, patch, trees.target)
     return before, after
 

@@ -1,6 +1,6 @@
 """Writes a patch back from the folder that `checkout --edit` made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from imgbuild.core.display import some
@@ -8,7 +8,7 @@ from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.core.files import write
 from imgbuild.inputs.git.combine import carry_over
 from imgbuild.inputs.git.tree import Tree
-from imgbuild.inputs.git.working_tree import read_working_tree
+from imgbuild.inputs.git.working_tree import ignored_files, read_working_tree
 from imgbuild.inputs.patches import conflicts, series, unified
 from imgbuild.inputs.patches.placement import split_lines
 from imgbuild.operations.checkout import Editing, patch_named, resolve_trees
@@ -25,6 +25,8 @@ class Refreshed:
 
     files: list[str]
     """The files of the tree that the patch now changes."""
+    ignored: list[str]
+    """The new files that were left out, since the tree's .gitignore names them."""
     written: list[str]
     followers: list[str]
     """The other releases that change with this one."""
@@ -47,6 +49,8 @@ def refresh(task: Task, editing: Editing, folder: Path) -> Refreshed:
         if old.sha256 != editing.sha256:
             advice = "Check it out again, in a new folder."
             raise CheckFailed(f"{listed.patch.file} has changed since {folder} was written", advice)
+        if trees.around(0)[0].hash != editing.unpatched:
+            raise _outdated(folder)
         before = trees.around(listed.index)[0]
         after = _edited_tree(before, editing, folder)
         content = _description(old) + after.diff_from(before)
@@ -57,27 +61,31 @@ def refresh(task: Task, editing: Editing, folder: Path) -> Refreshed:
         with edited.saving():
             write(recipe.workspace.root / file, content)
         sha256 = series.read(edited.recipe, Patch(file=file)).sha256
-        Editing(recipe.files[0], owner, PurePosixPath(file).stem, sha256, editing.tree).save(folder)
+        replace(editing, patch=file, sha256=sha256).save(folder)
     written = [file, *([edited.file] if edited.text != edited.original else [])]
-    return Refreshed([*after.changes_from(before)], written, followers)
+    return Refreshed([*after.changes_from(before)], ignored_files(folder), written, followers)
+
+
+def _outdated(folder: Path) -> CheckFailed:
+    message = f"the tree before the patch has changed since {folder} was written"
+    return CheckFailed(message, "Check it out again, in a new folder.")
 
 
 def _edited_tree(before: Tree, editing: Editing, folder: Path) -> Tree:
     """Return the tree before the patch with the folder's changes. Raise unless they are ready."""
     objects = before.objects
     working = read_working_tree(folder, objects, ()).tree
-    if editing.tree != before.hash:  # The pin has moved, or an earlier patch was refreshed.
+    if editing.tree != before.hash:  # An earlier patch was refreshed.
         is_known = objects.has(editing.tree)
         tree = is_known and carry_over(objects, before.hash, editing.tree, working.hash)[0]
         if not tree:
-            message = f"the tree before the patch has changed since {folder} was written"
-            raise CheckFailed(message, "Check it out again, in a new folder.")
+            raise _outdated(folder)
         working = Tree.load(objects, tree)
     if paths := conflicts.unresolved(before, working):
         advice = "Resolve each conflict. Make the change that a .rej file holds, and delete it."
         raise CheckFailed(f"{folder} has unresolved conflicts in {some(paths, 10)}", advice)
     if working.entries == before.entries:
-        advice = f"If the tree needs no patch, take it out, or add '{{drop: {editing.patch}}}'."
+        advice = "If the tree no longer needs the patch, drop it."
         raise CheckFailed(f"{folder} has no changes", advice)
     return working
 

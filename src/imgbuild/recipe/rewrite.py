@@ -66,16 +66,25 @@ def remove(text: str, path: Path) -> str:
     index = int(path[-1])
     item = items.value[index]
     start, end = item.start_mark.index, _end(item)
+    if shared := _aliased(text) & {*re.findall(r"&([\w-]+)", text[start:end])}:
+        raise _shared(item, min(shared))
     if items.flow_style:
-        if item is not items.value[-1]:
-            return _splice(text, start, items.value[index + 1].start_mark.index, "")
-        if index:
-            return _splice(text, _end(items.value[index - 1]), end, "")
-        return put(text, path[:-1], "[]")
+        return _without_flow_item(text, start, end)
     # From the start of the line of its dash to the end of its last line.
     dash = [*re.finditer(r"^ *-(?=\s)", text[: start + 1], re.MULTILINE)][-1].start()
     text = _splice(text, dash, f"{text}\n".index("\n", end - 1) + 1, "")
     return text if len(items.value) > 1 else put(text, path[:-1], " []")
+
+
+def _without_flow_item(text: str, start: int, end: int) -> str:
+    """Return the text without an item in brackets, its comma, and a line that it fills."""
+    before, after = text[:start], text[end:]
+    if comma := re.match(r"\s*, *", after):
+        after = after[comma.end() :]
+    else:
+        before = re.sub(r", *\Z", "", before)
+    indent, rest = re.search(r"\n *\Z", before), re.match(r" *(#.*)?(?=\n)", after)
+    return before[: indent.start()] + after[rest.end() :] if indent and rest else before + after
 
 
 def has_path(text: str, path: Path) -> bool:
@@ -87,7 +96,7 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
 
     Raise if a node on the path has an alias, since a change would apply there too.
     """
-    aliased = {token.value for token in yaml.scan(text) if isinstance(token, yaml.AliasToken)}
+    aliased = _aliased(text)
     node = yaml.compose(text, yaml.BaseLoader)
     for depth, key in enumerate(path):
         if isinstance(node, yaml.SequenceNode) and isinstance(key, int):
@@ -100,12 +109,20 @@ def _descend(text: str, path: Path) -> tuple[Any, Path]:
         node = child
         anchor = re.match(r"&([\w-]+)", text[node.start_mark.index :])
         if anchor and anchor[1] in aliased:
-            line = node.start_mark.line + 1
-            raise BadInput(
-                f"line {line}: &{anchor[1]} is shared, so a change to it would reach further",
-                "Edit the release by hand, and run: imgbuild lock RELEASE",
-            )
+            raise _shared(node, anchor[1])
     return node, ()
+
+
+def _aliased(text: str) -> set[str]:
+    return {token.value for token in yaml.scan(text) if isinstance(token, yaml.AliasToken)}
+
+
+def _shared(node: Any, anchor: str) -> BadInput:
+    line = node.start_mark.line + 1
+    return BadInput(
+        f"line {line}: &{anchor} is shared, so a change to it would reach further",
+        "Edit the release by hand, and run: imgbuild lock RELEASE",
+    )
 
 
 def _last_value(collection: Any) -> Any:

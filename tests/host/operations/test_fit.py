@@ -128,3 +128,26 @@ def test_a_patch_that_landed_and_was_then_edited_blocks_only_once(ws, source):
     assert "another bump can go further" in fit(ws)["notes"][-1]
     assert pinned(ws) == landing
     assert (fit(ws)["blocked"], pinned(ws)) == (None, head)
+
+
+def test_it_follows_a_file_of_a_request_through_a_rename(ws, source):
+    lines = "".join(f"line {number}\n" for number in range(20))
+    source.change({"old": lines})
+    source.pull_request(2, {"old": f"ours\n{lines}"})
+    source.release(merge=[{"pr": 2}])
+    source.change({"old": None, "new": lines})
+    source.change({"new": f"theirs\n{lines}"})
+    newest = source.change({"new": lines})
+    source.change({"new": f"again\n{lines}"})
+    fit(ws)
+    assert pinned(ws) == newest
+
+
+def test_an_earlier_script_may_make_a_patch_fit(ws, source):
+    ws.write("versions/rename.sh", "touch made; sed -i s/renamed/a/ a.py")
+    source.release(patches=["rename.sh", "a.diff"])
+    source.change({"a.py": "broken\n"})
+    newest = source.change({"a.py": "renamed = 0\n"})
+    source.change({"a.py": "broken\n"})
+    fit(ws)
+    assert pinned(ws) == newest

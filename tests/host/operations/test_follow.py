@@ -64,6 +64,10 @@ def test_a_source_with_no_ref_needs_one(ws, source):
         ),
         ("\n    - b.diff\n    - file: a.diff\n      optional: true\n", "\n    - b.diff\n"),
         ("\n    - a.diff\n", " []\n"),
+        (
+            " [\n      b.diff, # About b.\n      a.diff\n    ]\n",
+            " [\n      b.diff, # About b.\n    ]\n",
+        ),
         (" [a.diff, b.diff]\n", " [b.diff]\n"),
         (" [b.diff, {file: a.diff}] # Ours.\n", " [b.diff] # Ours.\n"),
         (" [series]\n", " [series, {drop: a}]\n"),
@@ -128,10 +132,13 @@ def test_a_new_head_is_taken_only_when_the_old_one_no_longer_fits(ws, source):
     assert ws.checkout()["a.py"] == "a = 6\n"
 
 
-def test_a_request_that_was_reset_to_main_has_not_landed(ws, source):
-    source.pull_request(1, {"a.py": "a = 1\n"})
+@pytest.mark.parametrize("how", ["reset to main", "taken back"])
+def test_a_request_that_has_lost_its_changes_has_not_landed(ws, source, how):
+    old = source.pull_request(1, {"a.py": "a = 1\n"})
     source.release(merge=[{"pr": 1}])
     source.git("update-ref", "refs/pull/1/head", source.change({"new": ""}))
+    if how == "taken back":
+        source.pull_request(1, FILES, start=old)
     assert bump(ws)["notes"] == []
     assert ws.checkout()["a.py"] == "a = 1\n"
 
@@ -150,17 +157,41 @@ def test_a_child_drops_what_it_inherits_in_its_own_file(ws, source):
     assert before.items() <= files_of(ws).items()
 
 
-def test_what_a_child_with_its_own_pin_needs_is_kept(ws, source):
+@pytest.mark.parametrize("child", ["r2", "old/r2"])
+def test_what_a_child_with_its_own_pin_needs_is_kept(ws, source, child):
     ws.write("versions/a.diff", source.diff({"a.py": "a = 1\n"}))
     source.release(patches=["a.diff"])
-    ws.release("r2", extends="versions/r1", sources={"app": source.pin()})
+    file = ws.release(child, extends="versions/r1", sources={"app": source.pin()})
     ws.write("versions/r3.yaml", "extends: versions/r1\n")
-    ws.run("lock", "r2")
+    ws.run("lock", file)
     source.change({"a.py": "a = 1\n"})
     result = bump(ws)
     assert result["notes"][0].startswith("Kept the patch a of app, which has landed: r2 extends")
     assert result["followers"] == ["r3"]
-    ws.run("check", "r2", "--locked")
+    ws.run("check", file, "--locked")
+
+
+def test_a_child_that_cannot_be_read_stops_the_bump(ws, source):
+    source.release()
+    ws.write("versions/r2.yaml", "extends: versions/r1\nlables: {}\n")
+    source.change({"new": ""})
+    assert "r2.yaml extends versions/r1.yaml, and cannot be read" in bump(ws, code=1)["error"]
+
+
+def test_a_child_with_its_own_pin_of_a_dependency_keeps_its_patch(ws, source, lib):
+    def declare(commit):
+        cmake = f"FetchContent_Declare(lib GIT_REPOSITORY {lib.url} GIT_TAG {commit})"
+        source.change({"CMakeLists.txt": cmake})
+
+    ws.write("versions/fix.diff", lib.diff({"version": "fixed"}))
+    declare(lib.head)
+    source.release(cmake={}, deps={"lib": {"patches": ["fix.diff"]}})
+    own = {"deps": {"lib": {"commit": lib.head, "override": True}}}
+    child = ws.release("r2", extends="versions/r1", sources={"app": own})
+    declare(lib.change({"version": "fixed"}))
+    assert bump(ws, "--dry-run")["notes"][0].startswith("Kept the patch fix of app/lib")
+    child.unlink()
+    assert bump(ws)["notes"] == ["Dropped the patch fix of app/lib, which has landed."]
 
 
 @pytest.fixture

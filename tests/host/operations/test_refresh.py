@@ -177,3 +177,31 @@ def test_a_diff_that_was_saved_with_its_conflicts_is_refused(ws, source, work):
     ws.write("versions/notes.diff", Repo(work).git("diff") + "\n")
     source.child({"drop": "fix"}, "notes.diff")
     assert "notes.txt has conflict markers" in ws.run("check", "r2", code=1).out
+
+
+def test_a_patch_that_is_skipped_keeps_its_hunks(ws, source, work):
+    (ws.root / "versions/r2.yaml").unlink()
+    source.parent({"file": "p/fix.diff", "only_when": {"file": "b.py", "contains": "absent"}})
+    ws.run("checkout", "r1", "app", work, "--edit", "fix")
+    (work / "b.py").write_text('"""\nExample\n=======\n"""\n')
+    (work / ".gitignore").write_text("*.json\n")
+    (work / "tuned.json").write_text("{}")
+    result = ws.run("refresh", work, "--json").json
+    assert (result["files"], result["ignored"]) == ([".gitignore", "a.py", "b.py"], ["tuned.json"])
+
+
+def test_a_folder_of_another_pin_is_not_written_back(ws, source, work):
+    ws.run("checkout", "r2", "app", work, "--edit", "fix")
+    (work / "a.py").write_text(MENDED)
+    source.change({"b.py": "b = 5\n"})
+    source.child()
+    assert "the tree before the patch has changed" in ws.run("refresh", work, code=1).err
+
+
+def test_patches_of_one_name_are_told_apart_by_their_paths(ws, source, work):
+    source.child(ws.edits("fix", ("b.py", "0", "1")))
+    assert "could be" in ws.run("checkout", "r2", "app", work, "--edit", "fix", code=2).err
+    ws.run("checkout", "r2", "app", work, "--edit", "p/fix.diff")
+    (work / "a.py").write_text(MENDED)
+    ws.run("refresh", work)
+    assert patches_of(ws, "r2") == [("fix", "applied")] * 2

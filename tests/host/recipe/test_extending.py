@@ -57,7 +57,7 @@ def test_an_update_says_why_it_leaves_a_commit(ws, repo):
     ws.release(extends="versions/r0")
     ws.run("lock", "r1")
     said = ws.run("lock", "r1", "--update").out
-    assert "app: versions/r0.yaml:" in said and "imgbuild bump r1 app main" in said
+    assert "app: versions/r0.yaml:" in said and "imgbuild bump r1 app\n" in said
     assert "up to date" not in said
 
 

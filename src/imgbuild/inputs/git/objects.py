@@ -137,6 +137,12 @@ class Objects:
         listed = self.git("diff-tree", "-r", "--name-only", "-z", old, new).out
         return os.fsdecode(listed).split("\0")[:-1]
 
+    def renames(self, old: str, new: str) -> dict[str, str]:
+        """Return the new path of each file that is renamed between two commits, by its old one."""
+        options = ("-r", "-M30%", "--diff-filter=R", "--name-status", "-z")
+        fields = os.fsdecode(self.git("diff-tree", *options, old, new).out).split("\0")[:-1]
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
     def edited(self, older: str, newer: str) -> set[str] | None:
         """Return the files that differ between two commits. None if one is added or deleted."""
         listed = self.git("diff-tree", "-r", "--name-status", "-z", older, newer).out

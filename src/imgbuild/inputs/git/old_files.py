@@ -56,11 +56,11 @@ class OldFiles:
     def _in_history(self, path: str, blob: str) -> Iterator[str]:
         """Yield the commits that wrote this version of a file, the oldest first.
 
-        They are looked for before the commit, before the last pin, and on the default branch.
+        They are looked for before the commit, and then on the default branch.
         """
         log = ("log", "--reverse", "--format=%H", "--raw", "--no-abbrev", "--no-renames")
         log_all = ("--literal-pathspecs", *log, "--full-history", "--diff-merges=first-parent")
-        for ref in dict.fromkeys([self.commit, (self.locked or self).commit, "HEAD"]):
+        for ref in (self.commit, "HEAD"):
             try:
                 tip = self.remotes.resolve(self.url, ref) if ref == "HEAD" else ref
                 self.remotes.fetch_history(self.url, tip, beyond=self.commit)

@@ -51,6 +51,14 @@ def read_working_tree(folder: Path, objects: Objects, skipped: tuple[str, ...]) 
     return WorkingTree(tree, first_tree if is_from_checkout else None)
 
 
+def ignored_files(folder: Path) -> list[str]:
+    """Return the untracked files and folders that git ignores, apart from Python's caches."""
+    with _repository(folder) as repository:
+        options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
+        paths = repository.git.ls_files(*options).split("\0")[:-1]
+    return [path for path in paths if "__pycache__" not in path]
+
+
 def _files(
     top: Path,
     repository: "git.Repo",

@@ -128,7 +128,7 @@ class InBase:
 
         job = job | {"timeout": script.TIMEOUT}
         with events.step(f"run {patch.patch.name} in the base"):
-            used = self._used_image_files(job, files, earlier, patch)
+            used, job["lent"] = self._rehearse(job, files, earlier)
             given = {
                 n: file for n, file in files.items() if n in used or n not in self._image_files
             }
@@ -145,19 +145,18 @@ class InBase:
             store.remember(_RESULTS, key, result)
         return result
 
-    def _used_image_files(
-        self, job: dict[str, Any], files: _Files, earlier: Changes, patch: PatchFile
-    ) -> set[str]:
-        """Return those of the release's `files` that a script names, or reads when it has them all.
+    def _rehearse(
+        self, job: dict[str, Any], files: _Files, earlier: Changes
+    ) -> tuple[set[str], list[str]]:
+        """Return which of the release's `files` a script reads, and which files it borrows.
 
-        It gets no others. They come after it in the image, and their mere folders could change what
-        it does: `useradd -m` leaves a home alone that exists.
+        It gets no others, since their presence alone could change what it does: `useradd -m` leaves
+        a home alone that exists.
         """
-        used = {n for n in self._image_files if n.removeprefix("image").encode() in patch.content}
-        if len(used) < len(self._image_files):
-            with self._run(job | {"rehearse": True}, files, earlier) as (result, _):
-                used |= self._image_files.keys() & result["read"]
-        return used
+        if not (self._image_files or job["lent"]):
+            return set(), []
+        with self._run(job | {"rehearse": True}, files, earlier) as (result, _):
+            return self._image_files.keys() & result["read"], result["lent"]
 
     def _job(self, folder: str, tree: Tree, patch: PatchFile, files: _Files) -> dict[str, Any]:
         """Return what run_script.py is to run, where, and with which of the files."""

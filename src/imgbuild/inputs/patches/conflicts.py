@@ -3,9 +3,10 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from imgbuild.core.errors import BadInput
+from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.patches import diff, edits
 from imgbuild.inputs.patches.drift import Drifted, most_alike
@@ -16,7 +17,8 @@ from imgbuild.inputs.patches.three_way import LABELS, ThreeWay, merge_file
 from imgbuild.inputs.patches.unified import FileDiff
 from imgbuild.recipe.patch import PatchFile
 
-_MARKER = re.compile(rb"^(<{7} |\|{7} |>{7} |={7}\r?$)", re.MULTILINE)
+# Below a line of up to seven characters, seven equals signs underline a title.
+_MARKER = re.compile(rb"^[<|>]{7} |^(?: *\S.{7,})?\n={7}\r?$", re.MULTILINE)
 
 
 class _Misfit(NamedTuple):
@@ -48,22 +50,16 @@ def unresolved(before: Tree, after: Tree) -> list[str]:
     return [
         path
         for path, content in after.read_all(changed).items()
-        if _count_markers(content, path) > _count_markers(old.get(path, b""), path)
+        if len(_MARKER.findall(content)) > len(_MARKER.findall(old.get(path, b"")))
         or (path.endswith(".rej") and path not in old)
     ]
-
-
-def _count_markers(content: bytes, path: str) -> int:
-    """Count the conflict markers of a file. In prose, a row of equals signs underlines a title."""
-    is_prose = path.lower().endswith((".md", ".rst"))
-    return sum(not (is_prose and mark.startswith(b"=")) for mark in _MARKER.findall(content))
 
 
 def _with_file(tree: Tree, file: FileDiff, strip: int, three_way: ThreeWay | None) -> Tree:
     """Apply one file's diff: whole, or by a three-way merge, or else hunk by hunk."""
 
     def fitted(tree: Tree, part: FileDiff) -> Tree | None:
-        with suppress(Drifted):
+        with suppress(Drifted, CheckFailed):
             result = diff.apply_commits(tree, [[part]], strip, part.target, None)
             return None if result.guesses else result.tree
         return None
@@ -72,10 +68,10 @@ def _with_file(tree: Tree, file: FileDiff, strip: int, three_way: ThreeWay | Non
         return whole
     path = stripped(file.target, strip)
     content = tree.read(path)
-    if content is None or not can_place(file):
+    if content is None or not can_place(file) or {"rename from", "copy from"} & file.git.keys():
         return _with_reject(tree, path, file.text)
     tree = diff.with_modes(tree, [file], strip)
-    if three_way and (merged := three_way.merge(file, path, content)):
+    if three_way and (merged := three_way.merge(file, path, content)) and not merged.doubts:
         return tree.with_files({path: merged.content})
     misfits = []
     for hunk in file.hunks:
@@ -106,7 +102,8 @@ def _with_edits(tree: Tree, patch: PatchFile) -> Tree:
 
 
 def _with_reject(tree: Tree, path: str, text: bytes) -> Tree:
-    reject = f"{path}.rej"
+    is_blocked = any(str(folder) in tree.entries for folder in PurePosixPath(path).parents)
+    reject = f"{path.replace('/', '-') if is_blocked else path}.rej"
     return tree.with_files({reject: (tree.read(reject) or b"") + text})
 
 

@@ -62,6 +62,7 @@ class _Attempt:
             merged = self.three_way and self.three_way.merge(file, path, content)
             if not merged or merged.has_conflicts:
                 raise
+            self.guesses += [Guess(path, doubt) for doubt in merged.doubts]
             return replace(file, hunks=[whole_hunk(placement.lines, split_lines(merged.content))])
         self.moved += placement.moved
         self.guesses += [Guess(path, doubt) for doubt in placement.doubts]

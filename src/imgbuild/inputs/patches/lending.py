@@ -1,7 +1,9 @@
 """Lets a script use the files beside it by relative paths, although it starts in the tree.
 
 Authors copy a script and its files into the tree, and run it there. So the files that it names are
-lent to the tree for each run. This module also runs inside an overlay's base, with Python 3.9 on.
+lent to the tree for each run, if a rehearsal shows that it reads them and does not write to them.
+
+This module also runs inside an overlay's base, with Python 3.9 on.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 _OWN_LOCATION = re.compile(r"\$\{?0\b|BASH_SOURCE|__file__|argv\[0\]|sys\.path\[0\]")
+_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _VARIABLE = re.compile(r"\$?\{\w+\}|\$\w+")
 _LONGEST_NAME = 255
 _WORD = re.compile(r"[\w./*?@+-]+")
@@ -29,7 +32,8 @@ def files_to_lend(script: str, folder: Path, tree: Collection[str]) -> list[str]
     lent: set[Path] = set()
     texts = [] if _OWN_LOCATION.search(script) else [script]
     for text in texts:
-        for word in {*_WORD.findall(re.sub(r"\*+", "*", _VARIABLE.sub("*", text)))}:
+        code = _VARIABLE.sub("*", _COMMENT.sub("", text))
+        for word in {*_WORD.findall(re.sub(r"\*+", "*", code))}:
             parts = Path(word).parts
             if not parts or {"/", ".."} & {*parts} or len(word) > _LONGEST_NAME:
                 continue
@@ -50,18 +54,23 @@ def _is_named(path: str, patterns: tuple[str, ...]) -> bool:
 
 
 @contextmanager
-def lending(names: Collection[str], source: Path, tree: Path) -> Iterator[None]:
-    """Copy files into a tree for the block. One that the script writes to stays there."""
-    copied = [name for name in names if not (tree / name).exists()]
-    folders = {up for name in copied for up in (tree / name).parents if not up.exists()}
-    for name in copied:
+def lending(names: Collection[str], source: Path, tree: Path) -> Iterator[dict[str, str]]:
+    """Copy files into a tree for the block, and yield each copy's name by its path.
+
+    After the block, only those that were not written to are left in that mapping.
+    """
+    copies = {}
+    folders = {up for name in names for up in (tree / name).parents if not up.exists()}
+    for name in (name for name in names if not os.path.lexists(tree / name)):
         with suppress(FileExistsError, NotADirectoryError):  # The tree has a file in the way.
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
             os.utime(shutil.copy(source / name, tree / name), (0, 0))
-    yield
-    for name in copied:
-        if (tree / name).is_file() and not (tree / name).stat().st_mtime:
-            (tree / name).unlink()
+            copies[str(tree / name)] = name
+    yield copies
+    for path in filter(Path.is_file, [*map(Path, copies)]):
+        if path.stat().st_mtime:
+            del copies[str(path)]
+        path.unlink()
     for folder in sorted(folders, reverse=True):
         with suppress(OSError):  # It is gone, or the script has put something there.
             folder.rmdir()

@@ -4,19 +4,16 @@ Git takes the nearest place that fits, which may be a twin: similar text elsewhe
 line number is no evidence, since added lines can move a twin onto it.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from imgbuild.inputs.patches.drift import Drifted
-from imgbuild.inputs.patches.twins import is_under, near_twins, reworded, weak_evidence
+from imgbuild.inputs.patches.twins import DEFINITION, is_under, near_twins, reworded, weak_evidence
 from imgbuild.inputs.patches.unified import FileDiff, Hunk, Side
 
 _ADVICE = "Make the diff again with context, as with 'git diff -U3'."
-_DEFINITION = re.compile(rb"(class|struct|def|async def) \w|[\w:<>*& ]+ [*&]?[\w:]+\(")
-"""Matches a hunk's heading that names a class or function. Any other is just an earlier line."""
 
 
 class Change(NamedTuple):
@@ -181,7 +178,7 @@ class Placement:
         if set(choices) - alike:
             return f"it fits at lines {', '.join(str(at + 1) for at in choices[:10])}"
         heading = change.hunk.heading
-        if _DEFINITION.match(heading) and not self._is_under_heading(change, start):
+        if DEFINITION.match(heading) and not self._is_under_heading(change, start):
             return f"that is not under `{heading.decode(errors='replace')}`"
         return ""
 

@@ -22,6 +22,7 @@ from imgbuild.inputs.patches import confine
 from imgbuild.inputs.patches.drift import Drifted, Guess, Patched
 from imgbuild.inputs.patches.lending import files_to_lend, lending
 from imgbuild.inputs.patches.script_inputs import Hashes, ScriptInputs, are_unchanged
+from imgbuild.inputs.patches.watching import watching
 from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.recipe.workspace import Workspace
@@ -67,7 +68,11 @@ trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
 trap : EXIT RETURN
 trap '{ _imgbuild_pipeline $? $LINENO "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG
 """
-_NOT_FOUND = re.compile(r"^can't find file to patch|\.(patch|diff)\W* No such file")
+# What `patch`, `git apply` and bash say of a diff that was not applied, and that left no reject.
+_NOT_APPLIED = re.compile(
+    r"^can't find file to patch|hunks? (FAILED|ignored)$|patch does not apply$"
+    r"|(^error: .*|\.(patch|diff)\W*) No such file"
+)
 _CANNOT_RUN = ("126", "127")
 _IMPORT_FROM = ("", "src", "python")
 _ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
@@ -132,8 +137,8 @@ def _run_twice(tree: Tree, patch: PatchFile) -> tuple[Run, dict[str, Entry | Non
     The second run checks that it changes nothing more.
     """
     name = patch.patch.file
-    lent = files_to_lend(patch.content.decode(), patch.path.parent, tree.entries)
     with tree.objects.store.scratch() as scratch, _bare_python() as python:
+        lent = _files_it_borrows(tree, patch, python)
         folder = scratch / "tree"
         folder.mkdir()
 
@@ -156,6 +161,22 @@ def _run_twice(tree: Tree, patch: PatchFile) -> tuple[Run, dict[str, Entry | Non
     return first, changes
 
 
+def _files_it_borrows(tree: Tree, patch: PatchFile, python: Path) -> list[str]:
+    """Rehearse a script with the files beside it that it names. Return those it only reads."""
+    if not (named := files_to_lend(patch.content.decode(), patch.path.parent, tree.entries)):
+        return []
+    with tree.objects.store.scratch() as scratch:
+        folder = scratch / "tree"
+        folder.mkdir()
+        with (
+            tree.checked_out(folder),
+            lending(named, patch.path.parent, folder) as copies,
+            watching([*copies]) as read,
+        ):
+            _run(patch, scratch, folder, python)
+    return [name for path, name in copies.items() if path in read]
+
+
 def rejects_among(new_files: Iterable[str]) -> list[str]:
     """Return the files in which `patch` or `git apply` saved hunks that did not fit."""
     return [path for path in new_files if path.endswith(".rej")]
@@ -174,7 +195,7 @@ def left_out(run: Run, changed: list[str], rejects: list[str]) -> tuple[Guess, .
     guesses = [
         Guess(file, f"the script went on after hunks for {file} did not fit") for file in files
     ]
-    lines = filter(_NOT_FOUND.search, redact(run.output).splitlines())
+    lines = filter(_NOT_APPLIED.search, redact(run.output).splitlines())
     return (*guesses, *(Guess("", f"the script went on after: {line}") for line in lines))
 
 

@@ -17,7 +17,10 @@ from imgbuild.inputs.patches.watching import watching
 from imgbuild.recipe.patch import PatchFile, kind_of
 
 MAX_FILES = 20_000
-_NOT_INPUTS = {".git", ".imgbuild", ".venv", "__pycache__"}
+_NOT_INPUTS = {".git", ".imgbuild", ".venv"}
+_UPWARDS = re.compile(r"""\.\.[/"']|\bparents\b|parent\.parent|dirname.*dirname""")
+_NOT_LISTED = (".lock.json", ".pyc")
+_COMPILED = re.compile(r"__pycache__/([^./]+)[^/]*$")
 _ABSOLUTE = re.compile(r"(?:(?<![\w.*/:})\]-])|(?<=:-))((?:/[\w.+@-]+)+/?)([$*{]?)")
 
 Hashes = Mapping[str, str | None]
@@ -40,7 +43,7 @@ class ScriptInputs:
     @property
     def listing(self) -> list[object]:
         """What a script can learn of the workspace without opening a file."""
-        files = (item for item in self._files.items() if not item[0].endswith(".lock.json"))
+        files = (item for item in self._files.items() if not item[0].endswith(_NOT_LISTED))
         return [(file, status.st_mode, status.st_size > 0) for file, status in files]
 
     @contextmanager
@@ -53,10 +56,12 @@ class ScriptInputs:
             yield
         if len(self._files) == MAX_FILES or str(patch.path) not in self._files:
             return
+        # Python reads only a module's compiled file, for as long as its source stays the same.
+        read |= {_COMPILED.sub(r"\1.py", file) for file in read}
         scripts = (Path(file) for file in read if kind_of(file) == "script")
         texts += (file.read_text(errors="replace") for file in scripts if file.is_file())
         named = _named(texts)
-        if any(map(os.path.isdir, named)) or any("../" in text for text in texts):
+        if any(map(os.path.isdir, named)) or any(map(_UPWARDS.search, texts)):
             return  # It may read anything there.
         missing = {path for path in named if not Path(path).exists()}
         unwatched = {path for path in named - watched if Path(path).is_file()} - _named(texts[:1])

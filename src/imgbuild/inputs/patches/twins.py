@@ -2,10 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
+DEFINITION = re.compile(rb"(class|struct|def|async def) \w|[\w:<>*& ]+ [*&]?[\w:]+\(")
+"""Matches a line that starts a class or function."""
 _WORD = re.compile(rb"\w+")
 _NAME = re.compile(rb"[^(:=]*[(:=]?")
 _OPENING = re.compile(rb"[ \t]*(?=[A-Za-z_$])")
+_STATEMENT = re.compile(rb"(return|raise|assert|await|yield|if|elif|else|while|for|with)\b")
 _SLACK = 2
 """How many lines upstream may have put into a place that is still recognised."""
 _DISTINCTIVE = 8
@@ -18,17 +22,27 @@ def is_under(lines: list[bytes], start: int, heading: bytes) -> bool:
     Only the name counts, since arguments change. Git leaves out a heading's indent.
     """
     name = _NAME.findall(heading)[0]
+    return bool(name) and any(line.startswith(name) for line in _enclosing(lines, start))
+
+
+def scope_of(lines: list[bytes], start: int) -> tuple[bytes, ...]:
+    """Return the names of the functions and classes that a line is in."""
+    return tuple(
+        _NAME.findall(line)[0]
+        for line in _enclosing(lines, start)
+        if DEFINITION.match(line) and not _STATEMENT.match(line)
+    )
+
+
+def _enclosing(lines: list[bytes], start: int) -> Iterator[bytes]:
+    """Yield the lines above one that are each indented less than the last, without their indent."""
     depth = None
-    # Walk up through the enclosing lines: each is indented less than the one before.
-    for line in reversed(lines[:start] if name else ()):
-        if not (opening := _OPENING.match(line)) or (depth is not None and opening.end() >= depth):
-            continue
-        depth = opening.end()
-        if line.startswith(name, depth):
-            return True
-        if not depth:
-            break
-    return False
+    for line in reversed(lines[:start]):
+        if (opening := _OPENING.match(line)) and (depth is None or opening.end() < depth):
+            depth = opening.end()
+            yield line[depth:]
+            if not depth:
+                return
 
 
 def near_twins(lines: list[bytes], wanted: list[bytes]) -> list[int]:

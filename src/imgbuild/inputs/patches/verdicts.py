@@ -94,7 +94,7 @@ class Verdicts:
         if patch.kind == "script":
             advice = "Make all of it fit, or take out the part that is not needed."
         elif outcome.state == "applied":
-            advice += " Its 'git diff' has the files' hashes, which leave no doubt."
+            advice += " Then 'imgbuild refresh DIR' writes a diff that leaves no doubt."
         else:
             advice += " If the tree has the change, drop the patch, or give it 'obsolete_when'."
         # The case hashes the patch and these very files, so accepting it covers no later guess.

@@ -1,5 +1,6 @@
 """Tells cheaply whether a request or patch that misses one commit also misses an older one."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,8 +74,11 @@ class Misfits:
             return Misfit(())
         # If it fits the old pin on its own, or after the patches that share a file with it, then
         # it needs no more than those.
+        can_try = listed.owner == self.mover.name and not self._follows_script(
+            owners[: listed.index], earlier[-1]
+        )
         for chain in ([earlier[-1]], _chain(earlier)):
-            if listed.owner == self.mover.name and self._stands_alone(chain):
+            if can_try and self._stands_alone(chain):
                 return Misfit(_names(_paths(chain)), partial(self._fails, chain))
         return Misfit({*_names(_paths(earlier)), *self._names_in_requests})
 
@@ -83,6 +87,17 @@ class Misfits:
         files = [series.read(recipe, one.patch) for one in patches if one.patch.kind != "script"]
         _paths(files)  # Raises if a diff is malformed.
         return files
+
+    def _follows_script(self, earlier: list[ListedPatch], patch: PatchFile) -> bool:
+        """Return whether an earlier script names one of a patch's files, or a pattern for it."""
+        recipe = self.mover.start.recipe
+        scripts = (series.read(recipe, one.patch) for one in earlier if one.patch.kind == "script")
+        words = {
+            word
+            for script in scripts
+            for word in re.findall(r"[\w*-]+\.\w+", script.content.decode())
+        }
+        return any(fnmatchcase(leaf, word) for leaf in _leaves([patch]) for word in words)
 
     def _stands_alone(self, chain: list[PatchFile]) -> bool:
         """Return whether some patches can be judged without the others. A built-in fix cannot."""
@@ -132,7 +147,9 @@ class Misfits:
                     fork = fork_point(remotes, own, head, source.url, base)
                 except CheckFailed:
                     return _ANY_FILE
-                paths.update(remotes.objects.changed_paths(fork, head))
+                own_paths = remotes.objects.changed_paths(fork, head)
+                renamed = remotes.objects.renames(fork, self.head)
+                paths.update(own_paths, filter(None, map(renamed.get, own_paths)))
         return {escape(path.rpartition("/")[2]) for path in paths}
 
 

@@ -11,6 +11,7 @@ from imgbuild.recipe.editing import EditedRelease
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import MergePin, Pin, SourcePin
 from imgbuild.recipe.source import Merge
+from imgbuild.recipe.values import is_among
 
 LANDED = ("contained", "squashed")
 
@@ -85,10 +86,12 @@ class Requests:
         try:
             if (head := self.remotes.resolve(url, merge.head)) == old:
                 return None
-            fork_point(self.remotes, merge, head, source_url, self.base)
+            fork = fork_point(self.remotes, merge, head, source_url, self.base)
         except OnTargetBranch:
             # It landed by fast-forward, or else its branch was reset and has lost our changes.
             return head if self.remotes.objects.is_ancestor(old, head) else None
         except CheckFailed:  # The ref is gone, or is no longer of this repository.
             return None
-        return head
+        # A request whose author has taken all of it back would look as if it had landed.
+        paths = self.remotes.objects.changed_paths(fork, head)
+        return None if all(is_among(path, merge.exclude) for path in paths) else head

@@ -22,7 +22,7 @@ from imgbuild.recipe import sharing
 from imgbuild.recipe.changes import Change, compare_locks
 from imgbuild.recipe.editing import EditedRelease
 from imgbuild.recipe.load import Recipe
-from imgbuild.recipe.lock import Lock, Pin
+from imgbuild.recipe.lock import Lock, Pin, SourcePin
 from imgbuild.recipe.source import Source
 from imgbuild.recipe.values import is_ref
 
@@ -125,7 +125,7 @@ def _source(recipe: Recipe, name: str) -> Source:
     return source
 
 
-def _target(remotes: Remotes, order: Order, source: Source, old: Pin | None) -> Target | None:
+def _target(remotes: Remotes, order: Order, source: Source, old: SourcePin | None) -> Target | None:
     """Return where the pin is to go, or None if it is to stay."""
     if ref := order.ref:
         commit = ref.lower() if is_full_git_hash(ref) else remotes.resolve(source.url, ref)
@@ -135,7 +135,8 @@ def _target(remotes: Remotes, order: Order, source: Source, old: Pin | None) -> 
     if not source.ref:
         raise BadInput(f"{order.source} has no 'ref' to follow", "Add one, or give a REF or --pr.")
     head = remotes.resolve(source.url, source.ref)
-    if old and source.commit in (None, old.commit) and _has(remotes, source.url, old.commit, head):
+    is_locked = old and old.ref == source.ref and source.commit in (None, old.commit)
+    if old and is_locked and _has(remotes, source.url, old.commit, head):
         return None
     return Target(head, source.ref)
 

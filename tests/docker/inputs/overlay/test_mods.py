@@ -92,7 +92,7 @@ def test_only_what_follows_an_edit_runs_again(ws, overlay):
 
 def test_a_script_cannot_change_what_files_adds(ws, overlay):
     ws.write("versions/value", "1")
-    ws.write("versions/fix.sh", "touch made; echo 2 >/opt/value")
+    ws.write("versions/fix.sh", "touch made; sed -i s/1/2/ /opt/value")
     overlay("fix.sh", files={"/opt/value": "value"})
     assert "'files' puts it there" in ws.check(code=1).about("server script fix")
 
@@ -103,3 +103,10 @@ def test_files_that_a_script_does_not_read_are_not_in_its_way(ws, docker, overla
     overlay("fix.sh", files={"/srv/app/value": "value"})
     ws.build()
     assert docker.shell(ws.tag, "stat -c %U /srv/app; cat /srv/app/value") == "nobody\n1"
+
+
+def test_a_script_sees_the_bases_version_of_a_file_that_files_replaces(ws, overlay):
+    ws.write("versions/value", "ours")
+    ws.write("versions/fix.sh", "cp /etc/debian_version saved")
+    overlay("fix.sh", files={"/etc/debian_version": "value"})
+    assert ws.checkout("server")["saved"].startswith("12")

@@ -1,5 +1,7 @@
 """Scripts as their authors run them: with the files beside them, and with `patch`."""
 
+import py_compile
+
 import pytest
 
 FILES = {"a.py": "a = 0\n", "b.py": "b = 0\n"}
@@ -115,6 +117,7 @@ def test_only_the_scripts_after_an_edit_run_again(ws, source, tmp_path):
         ('cp "$(dirname "$0")/value" a.py', "workspace/versions/p/value"),
         ('cp "$(dirname "$(dirname "$0")")/value" a.py', "workspace/versions/value"),
         ('cp "$(dirname "$0")/../../../value" a.py', "value"),
+        ('cp "$(dirname "$(dirname "$(dirname "$(dirname "$0")")")")/value" a.py', "value"),
         ("cp {top}/value a.py", "value"),
         ('name=value; cp "{top}/$name" a.py', "value"),
         ('cp "$1" a.py', "value"),
@@ -133,3 +136,36 @@ def test_a_script_runs_again_when_a_file_that_it_reads_changes(
     ws.checkout()
     (tmp_path / file).write_text("a = 2\n")
     assert ws.checkout()["a.py"] == "a = 2\n"
+
+
+def test_a_script_runs_again_when_a_compiled_module_changes(ws, source):
+    helper = ws.write("versions/p/helper.py", "VALUE = 1\n")
+    py_compile.compile(helper)
+    ws.write("versions/p/fix.py", "import helper\nopen('a.py', 'w').write(str(helper.VALUE))\n")
+    source.release("p/fix.py")
+    ws.checkout()
+    helper.write_text("VALUE = 222\n")
+    assert ws.checkout()["a.py"] == "222"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("find . -name '*.txt' -exec sed -i s/0/1/ {} +", {"d/x.txt": "1"}),
+        ("[ -f list.txt ] || printf 1 >list.txt", {"d/x.txt": "0", "list.txt": "1"}),
+    ],
+)
+def test_a_file_that_a_script_does_not_just_read_is_not_lent(ws, source, script, expected):
+    source.change({"d/x.txt": "0"})
+    ws.write("versions/p/list.txt", "0")
+    ws.write("versions/p/fix.sh", script)
+    source.release("p/fix.sh")
+    assert ws.checkout() == FILES | expected
+
+
+@pytest.mark.parametrize("command", ["git apply", "patch -Np1 -r - --no-backup-if-mismatch -i"])
+def test_a_diff_that_fails_and_leaves_no_reject_is_a_doubt(ws, source, command):
+    ws.write("versions/p/fix.sh", f"{command} a.patch || true; {command} b.patch || true")
+    source.change({"b.py": "other\n"})
+    source.release("p/fix.sh")
+    assert "the script went on after" in ws.check(code=1).about("app patch fix")

@@ -65,7 +65,7 @@ def test_a_merge_finds_a_conflict_or_the_change_itself(ws, source, upstream, sta
 
 def test_an_old_file_that_only_this_store_has_does_not_count(ws, source):
     source.release()
-    ws.check()
+    ws.run("lock", "r1")
     source.change({"a.txt": text(n8="theirs")})
     forget_history(source)
     source.release()
@@ -89,3 +89,34 @@ def test_a_patch_that_is_obsolete_or_locked_as_skipped_stays_out(ws, source):
     ws.run("lock", "r1")
     source.git("reset", "--hard", old)
     assert "skipped" in ws.run("check", "r1", "--locked").out
+
+
+BODY = "".join(f"    step_{n}()\n" for n in range(6))
+LOAD = f"import os\n\n\ndef load():\n{BODY}"
+
+
+@pytest.mark.parametrize(
+    ("old", "ours", "theirs", "message"),
+    [
+        (
+            LOAD,
+            LOAD.replace("step_2", "ours"),
+            LOAD.replace("load", "peek") + "\n\ndef load():\n" + BODY.replace("step_0", "theirs"),
+            "in another function",
+        ),
+        (text(), text(n10="line 10\nadded"), text(n12="line 12\nadded"), "is there twice"),
+        (
+            text(),
+            text().replace("line 10\n", ""),
+            text(n8="theirs", n20="line 20\nline 10").replace("line 10\n", "", 1),
+            "is still there",
+        ),
+    ],
+    ids=["twin", "added elsewhere", "moved"],
+)
+def test_a_clean_merge_that_does_something_else_is_a_doubt(ws, source, old, ours, theirs, message):
+    source.change({"a.py": old})
+    ws.write("versions/fix.diff", source.diff({"a.py": ours}))
+    source.change({"a.py": theirs})
+    source.release()
+    assert message in ws.check(code=1).about("app patch fix")
