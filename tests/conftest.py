@@ -101,6 +101,22 @@ def lib(repo):
 
 
 @pytest.fixture
+def following(ws, repo):
+    """Makes a repository, whose `release` writes and locks a release that follows its main."""
+
+    def make(files):
+        def release(**keys):
+            ws.release(sources={"app": made.pin() | {"ref": "main"} | keys})
+            ws.run("lock", "r1")
+
+        made = repo("app", files)
+        made.release = release
+        return made
+
+    return make
+
+
+@pytest.fixture
 def git_server(tmp_path, stack):
     return GitServer(tmp_path / "remotes", stack)
 

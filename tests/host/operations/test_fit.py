@@ -8,14 +8,8 @@ FILES = {name: f"{name[0]} = 0\n" for name in ("a.py", "b.py", "c.py")}
 
 
 @pytest.fixture
-def source(ws, repo):
-    made = repo("app", FILES)
-
-    def release(**keys):
-        ws.release(sources={"app": made.pin() | {"ref": "main"} | keys})
-        ws.run("lock", "r1")
-
-    made.release = release
+def source(ws, following):
+    made = following(FILES)
     ws.write("versions/a.diff", made.diff({"a.py": "a = 1\n"}))
     ws.write("versions/a.yaml", {"edits": [{"file": "a.py", "find": "a = 0", "replace": "a = 1"}]})
     ws.write("versions/a.sh", "sed -i 's/a = 0/a = 1/' a.py")

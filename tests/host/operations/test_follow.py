@@ -10,15 +10,8 @@ FILES = {name: f"{name[0]} = 0\n" for name in ("a.py", "b.py", "c.py")}
 
 
 @pytest.fixture
-def source(ws, repo):
-    made = repo("app", FILES)
-
-    def release(**keys):
-        ws.release(sources={"app": made.pin() | {"ref": "main"} | keys})
-        ws.run("lock", "r1")
-
-    made.release = release
-    return made
+def source(following):
+    return following(FILES)
 
 
 def bump(ws, *options, release="r1", code=0):

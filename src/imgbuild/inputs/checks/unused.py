@@ -151,6 +151,8 @@ def _in_patches(path: Path, patches: tuple[Patch, ...], *inner: str) -> Iterator
         if (first := files.setdefault(patch.name, patch.file)) != patch.file:
             message = f"{first} and {patch.file} are both called '{patch.name}'"
             advice = "Both apply. Rename one, to tell them apart in reports."
+            if patch.file.endswith("/run.sh"):
+                advice = "Both apply. List a mod by its folder, and it has that name."
             yield _Unused(place, message, advice, is_harmless=True)
 
 

@@ -24,7 +24,7 @@ from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Entry, Tree
 from imgbuild.inputs.overlay.base_changes import BaseChanges, Change, Changes, Node
-from imgbuild.inputs.patches import lending, script, watching
+from imgbuild.inputs.patches import lending, script, script_run, watching
 from imgbuild.inputs.patches.drift import Patched
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import DownloadPin
@@ -69,12 +69,16 @@ class InBase:
         earlier = self.changes.in_packages | self.changes.elsewhere
         earlier |= {f"{folder}/{path}": entry for path, entry in package_changes.items()}
         result = self._result(folder, tree, earlier, patch)
-        first = script.Run(**result["first"])
-        script.check_first(patch.patch.file, first)
+        first = script_run.Run(**result["first"])
+        script_run.check_first(patch.patch.file, first)
         changes = {path: _change(*fields) for path, fields in result["changes"].items()}
-        rejects = script.rejects_among(p for p, c in changes.items() if c.after and not c.before)
-        guesses = script.left_out(first, [*changes], rejects)
-        script.check_second(patch.patch.file, script.Run(**result["second"]), result["again"])
+        rejects = script_run.rejects_among(
+            p for p, c in changes.items() if c.after and not c.before
+        )
+        guesses = script_run.left_out(first, [*changes], rejects)
+        script_run.check_second(
+            patch.patch.file, script_run.Run(**result["second"]), result["again"]
+        )
 
         subject = Subject(name, "script", patch.patch.name)
         lost = {path: loss for path in changes if (loss := _why_not_kept(path, changes[path]))}
@@ -126,7 +130,7 @@ class InBase:
         if known and hashes(known["read"]) == known["read"] and self.objects.has(known["tree"]):
             return known
 
-        job = job | {"timeout": script.TIMEOUT}
+        job = job | {"timeout": script_run.TIMEOUT}
         with events.step(f"run {patch.patch.name} in the base"):
             used, job["lent"] = self._rehearse(job, files, earlier)
             given = {

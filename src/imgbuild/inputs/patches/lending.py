@@ -16,7 +16,10 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-_OWN_LOCATION = re.compile(r"\$\{?0\b|BASH_SOURCE|__file__|argv\[0\]|sys\.path\[0\]")
+_OWN_LOCATION = re.compile(
+    r"(dirname|readlink|realpath)\b.*\$\{?0\b|\$\{0%|BASH_SOURCE"
+    r"|(?<![.\w])__file__|argv\[0\]|sys\.path\[0\]"
+)
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _VARIABLE = re.compile(r"\$?\{\w+\}|\$\w+")
 _LONGEST_NAME = 255

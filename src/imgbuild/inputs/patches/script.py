@@ -8,27 +8,33 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.core import process
-from imgbuild.core.display import redact, some
+from imgbuild.core.display import some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.git.objects import neutral_environment
 from imgbuild.inputs.git.tree import Entry, Tree
-from imgbuild.inputs.patches import confine
-from imgbuild.inputs.patches.drift import Drifted, Guess, Patched
+from imgbuild.inputs.patches import confine, script_run
+from imgbuild.inputs.patches.drift import Patched
 from imgbuild.inputs.patches.lending import files_to_lend, lending
 from imgbuild.inputs.patches.script_inputs import Hashes, ScriptInputs, are_unchanged
+from imgbuild.inputs.patches.script_run import (
+    Run,
+    check_first,
+    check_second,
+    left_out,
+    rejects_among,
+)
 from imgbuild.inputs.patches.watching import watching
 from imgbuild.recipe.environment import laid_over
 from imgbuild.recipe.patch import PatchFile
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.records import Memo
 
-TIMEOUT = 600
 ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
@@ -36,7 +42,6 @@ ENVIRONMENT = {
     "TZ": "UTC",
 }
 ALSO_WRITABLE = ("/dev", "/tmp", "/var/tmp")
-_SHOWN_LINES = 20
 _SHOWN_BYTES = 8000
 # A start-up file for bash, which logs each command that fails: without `set -e`, bash goes on after
 # one. The ERR trap sees only the end of a pipeline, and `pipefail` would change what the script
@@ -68,29 +73,7 @@ trap 'echo "$? $LINENO" >>"$_imgbuild_failures"' ERR
 trap : EXIT RETURN
 trap '{ _imgbuild_pipeline $? $LINENO "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG
 """
-# What `patch`, `git apply` and bash say of a diff that was not applied, and that left no reject.
-_NOT_APPLIED = re.compile(
-    r"^can't find file to patch|hunks? (FAILED|ignored)$|patch does not apply$"
-    r"|(^error: .*|\.(patch|diff)\W*) No such file"
-)
-_CANNOT_RUN = ("126", "127")
 _IMPORT_FROM = ("", "src", "python")
-_ADVICE = "Fix the script. Where it has nothing to do, it must change nothing and exit with 0."
-
-
-@dataclass(frozen=True)
-class Run:
-    """One run of a script."""
-
-    code: int | None
-    """Its exit status, or None after a timeout."""
-    output: str
-    failures: str
-    """A line `STATUS LINE` for each command that failed without stopping bash."""
-
-    @property
-    def tail(self) -> list[str]:
-        return redact(self.output).strip().splitlines()[-_SHOWN_LINES:]
 
 
 @dataclass(frozen=True)
@@ -177,64 +160,6 @@ def _files_it_borrows(tree: Tree, patch: PatchFile, python: Path) -> list[str]:
     return [name for path, name in copies.items() if path in read]
 
 
-def rejects_among(new_files: Iterable[str]) -> list[str]:
-    """Return the files in which `patch` or `git apply` saved hunks that did not fit."""
-    return [path for path in new_files if path.endswith(".rej")]
-
-
-def left_out(run: Run, changed: list[str], rejects: list[str]) -> tuple[Guess, ...]:
-    """Return a doubt for each part of a script that did nothing, while the script went on.
-
-    Raise `Drifted` if no part of it did anything, since only the release can accept that.
-    """
-    backups = {path.removesuffix(".rej") + ".orig" for path in rejects}
-    if not {*changed} - {*rejects} - backups:
-        output = "".join(f"\n{line}" for line in run.tail)
-        raise Drifted(f"the script changed nothing{', and said:' if output else ''}{output}")
-    files = (path.removesuffix(".rej") for path in rejects)
-    guesses = [
-        Guess(file, f"the script went on after hunks for {file} did not fit") for file in files
-    ]
-    lines = filter(_NOT_APPLIED.search, redact(run.output).splitlines())
-    return (*guesses, *(Guess("", f"the script went on after: {line}") for line in lines))
-
-
-def check_first(name: str, run: Run) -> None:
-    """Raise if a script's first run timed out, failed, or went on after a failed command."""
-    _check_time(name, run)
-    if run.code:
-        how = f"exited with status {run.code}" if run.code > 0 else f"got signal {-run.code}"
-        raise CheckFailed("\n".join([f"the script {name} {how}", *run.tail]), _ADVICE)
-    if run.failures:
-        status, line = run.failures.split()[:2]
-        if status in _CANNOT_RUN:
-            message = f"{name}:{line}: the command could not be run"
-            raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
-        message = f"{name}:{line}: the command failed with status {status}, and the script went on"
-        advice = "Fix it. If it may fail, test it with 'if', or write '{ COMMAND || true; }'."
-        raise CheckFailed("\n".join([message, *run.tail]), advice)
-
-
-def check_second(name: str, run: Run, changed: list[str]) -> None:
-    """Raise if a script's second run timed out or changed anything.
-
-    Its exit status does not count: a script may refuse a tree that it has already patched. Nor do
-    the rejects and backups that `patch` leaves when it does so.
-    """
-    _check_time(name, run)
-    if changed := [path for path in changed if not path.endswith((".rej", ".orig"))]:
-        raise CheckFailed(
-            f"a second run of the script changes {some(changed)} again",
-            "Make it leave a tree alone that it has patched.",
-        )
-
-
-def _check_time(name: str, run: Run) -> None:
-    if run.code is None:
-        message = f"the script {name} timed out after {TIMEOUT:g} s"
-        raise CheckFailed("\n".join([message, *run.tail]), _ADVICE)
-
-
 def command_for(patch: PatchFile, python: str, script: str) -> list[str]:
     """Return the command line that runs a script, with Python or with bash."""
     if script.lower().endswith(".py"):
@@ -302,7 +227,7 @@ def _run(patch: PatchFile, scratch: Path, folder: Path, python: Path) -> Run:
         log.open("wb") as out,
         process.spawn(command, env=env, cwd=folder, stdout=out, stderr=out, detached=True) as child,
     ):
-        code = child.wait(TIMEOUT)
+        code = child.wait(script_run.TIMEOUT)
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _SHOWN_BYTES, 0))
         return Run(code, file.read().decode(errors="replace"), failures.read_text())

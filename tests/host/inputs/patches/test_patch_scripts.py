@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from imgbuild.inputs.patches import confine, script
+from imgbuild.inputs.patches import confine, script, script_run
 from support import projects
 
 HOLDS = {"file": "README", "contains": "hello"}
@@ -32,7 +32,7 @@ def test_a_script_that_crashes_is_an_error_with_its_output(ws, scripted, keys):
 
 
 def test_a_script_that_times_out_is_an_error_with_its_output(ws, scripted, monkeypatch):
-    monkeypatch.setattr(script, "TIMEOUT", 2)
+    monkeypatch.setattr(script_run, "TIMEOUT", 2)
     scripted("fix.sh", "echo waiting\nsleep 600\n", optional=True)
     assert "timed out after 2 s\nwaiting" in ws.check(code=1).about("app patch fix")
 

@@ -26,6 +26,7 @@ def source(ws, repo):
         "git apply --check a.patch && git apply a.patch; true",
         'for name in a; do patch -N -p1 <"$name.patch" || true; done',
         "cp new/*.py .",
+        "python3 -c 'import os; os.__file__' && git apply a.patch || true",
         "python3 helper.py",
     ],
 )
@@ -70,7 +71,6 @@ def test_mods_go_by_the_names_of_their_folders(ws, source):
     [
         ({"b.py": "other\n"}, "b.patch", "hunks for b.py did not fit"),
         ({"b.py": None}, "b.patch", "can't find file to patch"),
-        ({"c.py": ""}, "gone.patch", "gone.patch: No such file"),
     ],
 )
 def test_a_script_that_passes_over_a_part_is_a_doubt(ws, source, upstream, second, message):
@@ -169,3 +169,9 @@ def test_a_diff_that_fails_and_leaves_no_reject_is_a_doubt(ws, source, command):
     source.change({"b.py": "other\n"})
     source.release("p/fix.sh")
     assert "the script went on after" in ws.check(code=1).about("app patch fix")
+
+
+def test_a_script_that_cannot_find_its_diff_has_not_skipped(ws, source):
+    ws.write("versions/p/fix.sh", "patch -p1 <gone.patch || echo skipped")
+    source.release({"file": "p/fix.sh", "may_skip": True})
+    assert "went on without a diff" in ws.check(code=1).about("app patch fix")
