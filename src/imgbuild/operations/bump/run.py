@@ -156,7 +156,8 @@ def _is_dropped(obstacle: Obstacle, moved: Moved) -> bool:
     Upstream often edits a change soon after it has landed.
     """
     remaining = {finding.subject for finding in moved.resolved.findings}
-    return all(one.item and one.subject not in remaining for one in obstacle.findings)
+    blocking = obstacle.findings
+    return all(one.kind in ("merge", "patch") and one.subject not in remaining for one in blocking)
 
 
 def _consequences(task: Task, name: str, before: Lock | None, moved: Moved) -> Bump:
