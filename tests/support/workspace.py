@@ -78,6 +78,11 @@ class Workspace:
     def read(self, name):
         return (self.root / name).read_text()
 
+    def files(self):
+        """The content of each file, by its name."""
+        paths = (path for path in self.root.rglob("*.*") if path.is_file())
+        return {str(path.relative_to(self.root)): path.read_bytes() for path in paths}
+
     def release(self, release="r1", **keys):
         """Most tests of sources build nothing, so a source with no `build` is accepted. So are
         commands that do not name $OUT."""

@@ -62,7 +62,7 @@ def refresh(task: Task, editing: Editing, folder: Path) -> Refreshed:
             write(recipe.workspace.root / file, content)
         sha256 = series.read(edited.recipe, Patch(file=file)).sha256
         replace(editing, patch=file, sha256=sha256).save(folder)
-    written = [file, *([edited.file] if edited.text != edited.original else [])]
+    written = [file, *([edited.file] if edited.is_changed else [])]
     return Refreshed([*after.changes_from(before)], ignored_files(folder), written, followers)
 
 

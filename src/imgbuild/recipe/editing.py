@@ -36,6 +36,10 @@ class EditedRelease:
     def file(self) -> str:
         return self.recipe.files[0]
 
+    @property
+    def is_changed(self) -> bool:
+        return self.text != self.original
+
     def noting(self, note: str) -> "EditedRelease":
         return replace(self, notes=(*self.notes, note))
 
@@ -62,7 +66,7 @@ class EditedRelease:
 
     def without_patch(self, listed: ListedPatch) -> "EditedRelease":
         """Remove a patch's entry, or drop it if it is inherited or is one of a series."""
-        if own := self._own_patch(listed):
+        if own := self._own_place(listed.path, listed.entry):
             edited = self._with_text(rewrite.remove(self.text, own))
         else:
             edited = self._with_patch_entry(listed, {"drop": self._name_for(listed)})
@@ -73,7 +77,7 @@ class EditedRelease:
     ) -> "EditedRelease":
         """Put another file in a patch's place, with some further keys."""
         new = {"file": self._relative(file), **keys}
-        own = self._own_patch(listed)
+        own = self._own_place(listed.path, listed.entry)
         if own and not keys and listed.entry.fields.keys() == {"file"}:
             edited = self._with_text(
                 rewrite.put(self.text, own, rewrite.scalar(self._relative(file)))
@@ -92,7 +96,7 @@ class EditedRelease:
         workspace = self.recipe.workspace
         path, old = workspace.root / self.file, workspace.path(self.file).read_bytes()
         is_copy = not path.exists()  # Of a built-in release.
-        if self.text == self.original:
+        if not self.is_changed:
             yield
             return
         write(path, self.text.replace("\n", "\r\n" if b"\r" in old else "\n"))
@@ -125,9 +129,6 @@ class EditedRelease:
             if (item.line, item.plain()) == (entry.line, entry.plain())
         )
         return next(((*path, index) for index in same), None)
-
-    def _own_patch(self, listed: ListedPatch) -> rewrite.Path | None:
-        return self._own_place(listed.path, listed.entry)
 
     def _own_merge(self, source: str, index: int) -> tuple[str, rewrite.Path]:
         """Return a text that has an entry of `merge` written out, and the entry's place in it."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from imgbuild.core import textfile
 from imgbuild.core.display import some
 from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.recipe import variation
@@ -35,12 +36,12 @@ def followers(edited: EditedRelease, owner: str) -> list[str]:
     Raise if the edit would change any other release. That one builds another tree, which may well
     need the patch or the packages that this one no longer does.
     """
-    if edited.text == edited.original:
+    if not edited.is_changed:
         return []
     workspace, names = edited.recipe.workspace, []
     parent = re.compile(rf"extends\W+{re.escape(edited.file.rpartition('.')[0])}\b".encode())
     for file, heir in _others(edited.recipe):
-        if not heir and parent.search(workspace.path(file).read_bytes()):
+        if not heir and parent.search(_content(workspace.root / file)):
             message = f"{file} extends {edited.file}, and cannot be read"
             raise CheckFailed(message, f"Correct it first. See: imgbuild check {file}")
         if not (heir and edited.file in heir.files):
@@ -65,19 +66,22 @@ def followers(edited: EditedRelease, owner: str) -> list[str]:
 def _others(recipe: Recipe) -> Iterator[tuple[str, Recipe | None]]:
     """Yield the file of each other release of the workspace, and the release if it can be read."""
     workspace = recipe.workspace
-    listed = {name for name in workspace.files("versions") if (workspace.root / name).exists()}
-    for file in sorted(
-        {*workspace.files_below("versions"), *workspace.files("")} - {recipe.files[0]}
-    ):
+    listed = workspace.files("versions")
+    files = {*workspace.files_below("versions"), *workspace.files("")} - {recipe.files[0]}
+    for file in sorted(files):
         path = workspace.root / file
         if path.suffix not in (".yaml", ".yml") or not path.exists():
             continue
-        text = path.read_bytes().replace(b"\0", b"")  # It may be UTF-16.
+        text = _content(path)
         if _EXTENDS.search(text) or (file in listed and not _EDIT_LIST.search(text)):
             try:
                 yield file, load(workspace, f"./{file}")
             except BadInput:
                 yield file, None
+
+
+def _content(path: Path) -> bytes:
+    return textfile.as_utf8(path.read_bytes(), str(path))
 
 
 def _differing_keys(*recipes: Recipe) -> list[variation.Path]:

@@ -18,10 +18,6 @@ def bump(ws, *options, release="r1", code=0):
     return ws.run("bump", release, "app", "--json", *options, code=code).json
 
 
-def files_of(ws):
-    return {path: path.read_bytes() for path in ws.root.rglob("*.*") if path.is_file()}
-
-
 def written(ws, key, release="r1"):
     return yaml.safe_load(ws.read(f"versions/{release}.yaml"))["sources"]["app"][key]
 
@@ -31,9 +27,9 @@ def test_it_follows_the_sources_own_ref_and_then_does_nothing(ws, source):
     head = source.change({"new": ""})
     assert len(bump(ws)["gained"]) == 1
     assert ws.lock()["sources"]["app"]["commit"] == written(ws, "commit") == head
-    before = files_of(ws)
+    before = ws.files()
     assert bump(ws)["notes"] == bump(ws, "--fit")["notes"] == ["main has nothing new."]
-    assert files_of(ws) == before
+    assert ws.files() == before
 
 
 def test_a_pin_past_its_tag_is_not_moved_back(ws, source):
@@ -141,13 +137,13 @@ def test_a_child_drops_what_it_inherits_in_its_own_file(ws, source):
     source.pull_request(2, {"b.py": "b = 1\n"})
     ws.write("versions/c.diff", source.diff({"c.py": "c = 1\n"}))
     source.release(merge=[{"pr": 1}, {"pr": 2, "how": "pick"}], patches=["c.diff"])
-    before = files_of(ws)
+    before = ws.files()
     ws.write("versions/r2.yaml", "extends: versions/r1\n")
     source.change({"a.py": "a = 1\n", "c.py": "c = 1\n"})
     assert len(bump(ws, release="r2")["notes"]) == 2
     assert written(ws, "merge", "r2") == [{"pr": 2, "how": "pick"}]
     assert written(ws, "patches", "r2") == [{"drop": "c"}]
-    assert before.items() <= files_of(ws).items()
+    assert before.items() <= ws.files().items()
 
 
 @pytest.mark.parametrize("child", ["r2", "old/r2"])
@@ -211,9 +207,9 @@ def test_as_of_moves_as_far_as_the_new_tree_needs(ws, needs_newer):
 
 def test_a_bump_that_would_change_a_child_with_its_own_pin_writes_nothing(ws, needs_newer):
     ws.release("r2", extends="versions/r1", sources={"app": needs_newer.pin()})
-    before = files_of(ws)
+    before = ws.files()
     assert "would get another as_of" in bump(ws, code=1)["error"]
-    assert files_of(ws) == before
+    assert ws.files() == before
 
 
 def test_the_release_is_put_back_if_its_lock_cannot_be_written(ws, source, monkeypatch):
@@ -222,7 +218,7 @@ def test_the_release_is_put_back_if_its_lock_cannot_be_written(ws, source, monke
 
     source.release()
     source.change({"new": ""})
-    before = files_of(ws)
+    before = ws.files()
     monkeypatch.setattr(run, "keep_lock", interrupted)
     bump(ws, code=130)
-    assert files_of(ws) == before
+    assert ws.files() == before

@@ -35,12 +35,6 @@ def work(tmp_path):
     return tmp_path / "work"
 
 
-def files_of(ws):
-    return {
-        str(p.relative_to(ws.root)): p.read_bytes() for p in ws.root.rglob("*.*") if p.is_file()
-    }
-
-
 def patches_of(ws, release):
     ws.run("lock", release)
     return [(p["name"], p["state"]) for p in ws.lock(release)["sources"]["app"]["patches"]]
@@ -73,12 +67,12 @@ def test_following_the_advice_leaves_the_parent_as_it_is(ws, source, work, entry
     ws.run("lock", "r1")
     said = ws.run("check", "r2", code=1).out
     assert "imgbuild checkout r2 app DIR --edit fix" in said and "imgbuild refresh DIR" in said
-    before = files_of(ws)
+    before = ws.files()
     ws.run("checkout", "r2", "app", work, "--edit", "fix")
     (work / "a.py").write_text(MENDED)
     written = ws.run("refresh", work, "--json").json["written"]
     assert written == ["versions/r2.patches/fix.diff", "versions/r2.yaml"]
-    assert {name for name, content in files_of(ws).items() if before.get(name) != content} == {
+    assert {name for name, content in ws.files().items() if before.get(name) != content} == {
         *written
     }
     assert ws.read(written[0]).startswith("Why it is needed.\n")
@@ -107,9 +101,9 @@ def test_a_releases_own_patch_is_rewritten_unless_another_lists_it(ws, source, w
 def test_a_refresh_that_would_reach_a_release_with_its_own_pin_is_refused(ws, source, work):
     ws.run("checkout", "r1", "app", work, "--edit", "fix")
     (work / "b.py").write_text("b = 1\n")
-    before = files_of(ws)
+    before = ws.files()
     assert "r2 extends versions/r1.yaml" in ws.run("refresh", work, code=1).err
-    assert files_of(ws) == before
+    assert ws.files() == before
 
 
 def test_the_change_of_a_missing_file_is_not_lost(ws, source, work):

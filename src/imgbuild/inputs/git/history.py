@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from imgbuild.core.errors import CheckFailed, MissingResource
@@ -58,6 +59,13 @@ class Step(NamedTuple):
     commit: str
     subject: str
     changed: list[str]
+
+
+def fetch_old_and_new(remotes: Remotes, url: str, old: str, new: str, hint: str | None) -> None:
+    """Fetch the history of a new commit, and of an old pin unless that was force-pushed away."""
+    remotes.fetch_history(url, new, hint, beyond=old)
+    with suppress(CheckFailed):
+        remotes.fetch_history(url, old, beyond=new)
 
 
 def first_parent_steps(objects: Objects, old: str, new: str) -> list[Step]:

@@ -25,15 +25,11 @@ def check_syntax(before: Tree, after: Tree, subject: Subject, findings: Findings
     """
     for path, content in after.read_all([*after.changes_from(before)]).items():
         if _CONFLICT.search(content):
-            message = f"{path} has conflict markers"
-            findings.fail(
-                subject, CheckFailed(message, "Resolve them in the patch that adds them.")
-            )
-        elif not path.endswith(".py"):
+            advice = "Resolve them in the patch that adds them."
+            findings.fail(subject, CheckFailed(f"{path} has conflict markers", advice))
             continue
-        elif (problem := _syntax_problem(content)) and not _syntax_problem(
-            before.read(path) or b""
-        ):
+        problem = path.endswith(".py") and _syntax_problem(content)
+        if problem and not _syntax_problem(before.read(path) or b""):
             python = "{}.{}".format(*sys.version_info)
             advice = f"Fix the patch or merge that changes it. It was read by Python {python}."
             findings.fail(subject, CheckFailed(f"{path}:{problem}", advice))

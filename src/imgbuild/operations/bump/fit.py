@@ -5,17 +5,16 @@ from the head instead, and passes over each commit on which a known misfit must 
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from imgbuild.core import events
-from imgbuild.core.errors import CheckFailed, MissingResource
+from imgbuild.core.errors import MissingResource
 from imgbuild.core.findings import Finding, ReleaseErrors
-from imgbuild.inputs.git.history import Step, first_parent_steps
+from imgbuild.inputs.git.history import Step, fetch_old_and_new, first_parent_steps
 from imgbuild.inputs.reuse.reference import is_tag
 from imgbuild.operations.bump.misfit import Misfit, Misfits
-from imgbuild.operations.bump.move import Moved, Mover, Target
+from imgbuild.operations.bump.move import Destination, Moved, Mover
 
 _KINDS = ("merge", "patch", "script", "syntax")
 
@@ -30,15 +29,13 @@ class Obstacle(NamedTuple):
     """How many commits are left up to the head, with this one."""
 
 
-def newest_fit(mover: Mover, head: Target) -> tuple[Moved | None, Obstacle | None]:
+def newest_fit(mover: Mover, head: Destination) -> tuple[Moved | None, Obstacle | None]:
     """Return the release at the newest commit that fits, if any does, and what blocks the next."""
     remotes = mover.origins.remotes
     source = mover.start.recipe.release.sources[mover.name]
     if not (pinned := mover.locked.commit if mover.locked else source.commit):
         return mover.move(head), None
-    remotes.fetch_history(source.url, head.commit, head.ref, beyond=pinned)
-    with suppress(CheckFailed):  # The pin was force-pushed away. The store may still have it.
-        remotes.fetch_history(source.url, pinned, beyond=head.commit)
+    fetch_old_and_new(remotes, source.url, pinned, head.commit, head.ref)
     steps = first_parent_steps(remotes.objects, pinned, head.commit)
     search = _Search(mover, head, steps)
     index = search.walk_back(Misfits(mover, pinned, head.commit))
@@ -55,7 +52,7 @@ def newest_fit(mover: Mover, head: Target) -> tuple[Moved | None, Obstacle | Non
 @dataclass(frozen=True)
 class _Search:
     mover: Mover
-    head: Target
+    head: Destination
     steps: list[Step]
     """The commits to choose from, the newest first."""
     moves: dict[int, Moved] = field(default_factory=dict)
@@ -91,12 +88,12 @@ class _Search:
             self.moves[index] = moved
         return errors
 
-    def _target(self, index: int) -> Target:
+    def _target(self, index: int) -> Destination:
         """Return a commit with the ref that it is on. One short of a tag does not get that tag."""
         remotes, ref = self.mover.origins.remotes, self.head.ref
         url = self.mover.start.recipe.release.sources[self.mover.name].url
         is_short_of_tag = index and ref and is_tag(remotes, url, ref)
-        return Target(self.steps[index].commit, None if is_short_of_tag else ref)
+        return Destination(self.steps[index].commit, None if is_short_of_tag else ref)
 
 
 def _misfits(findings: Iterable[Finding]) -> tuple[Finding, ...]:

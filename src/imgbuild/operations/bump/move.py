@@ -14,7 +14,7 @@ from imgbuild.recipe.lock import Lock, Pin, SourcePin
 from imgbuild.recipe.rewrite import Path
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     commit: str
     ref: str | None
     """The branch or tag that it was found by."""
@@ -38,11 +38,11 @@ class Mover:
     def locked(self) -> SourcePin | None:
         return self.previous.sources.get(self.name) if self.previous else None
 
-    def move(self, target: Target | None) -> Moved:
+    def move(self, target: Destination | None) -> Moved:
         """Return the release at a target, or with no target at its own pin, and its resolution."""
         return self.settle(self.pin(target)[0] if target else self.start)
 
-    def pin(self, target: Target) -> tuple[EditedRelease, list[Finding]]:
+    def pin(self, target: Destination) -> tuple[EditedRelease, list[Finding]]:
         """Return the release with a new pin and the heads that fit it, and its merges' errors.
 
         `tree` and `ref` move only if the release gives them.

@@ -1,7 +1,6 @@
 """Moves one pin, writes the release and its lock, and reports the consequences."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from imgbuild.core import events
@@ -9,13 +8,13 @@ from imgbuild.core.errors import BadInput, CheckFailed, Error, did_you_mean
 from imgbuild.core.findings import Finding
 from imgbuild.core.hashing import is_full_git_hash
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.inputs.git.history import CommitRange, commit_range
+from imgbuild.inputs.git.history import CommitRange, commit_range, fetch_old_and_new
 from imgbuild.inputs.git.remotes import Remotes
 from imgbuild.inputs.lock_file import keep_lock
 from imgbuild.inputs.resolver import Resolved, resolve
 from imgbuild.operations.bump.fit import Obstacle, newest_fit
 from imgbuild.operations.bump.landed import without_landed
-from imgbuild.operations.bump.move import Moved, Mover, Target
+from imgbuild.operations.bump.move import Destination, Moved, Mover
 from imgbuild.operations.bump.requests import with_request
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import sharing
@@ -125,11 +124,13 @@ def _source(recipe: Recipe, name: str) -> Source:
     return source
 
 
-def _target(remotes: Remotes, order: Order, source: Source, old: SourcePin | None) -> Target | None:
+def _target(
+    remotes: Remotes, order: Order, source: Source, old: SourcePin | None
+) -> Destination | None:
     """Return where the pin is to go, or None if it is to stay."""
     if ref := order.ref:
         commit = ref.lower() if is_full_git_hash(ref) else remotes.resolve(source.url, ref)
-        return Target(commit, None if commit.startswith(ref.lower()) else ref)
+        return Destination(commit, None if commit.startswith(ref.lower()) else ref)
     if order.requests and not order.fit:
         return None
     if not source.ref:
@@ -138,15 +139,13 @@ def _target(remotes: Remotes, order: Order, source: Source, old: SourcePin | Non
     is_locked = old and old.ref == source.ref and source.commit in (None, old.commit)
     if old and is_locked and _has(remotes, source.url, old.commit, head):
         return None
-    return Target(head, source.ref)
+    return Destination(head, source.ref)
 
 
 def _has(remotes: Remotes, url: str, pinned: str, head: str) -> bool:
     """Return whether a pin is a ref's head, or is past it, as a commit after a tag is."""
     if head != pinned:
-        remotes.fetch_history(url, head, beyond=pinned)
-        with suppress(CheckFailed):  # The pin was force-pushed away.
-            remotes.fetch_history(url, pinned, beyond=head)
+        fetch_old_and_new(remotes, url, pinned, head, None)
     return head == pinned or remotes.objects.is_ancestor(head, pinned)
 
 
@@ -179,7 +178,7 @@ def _consequences(task: Task, name: str, before: Lock | None, moved: Moved) -> B
 def _write(moved: Moved, previous: Lock | None) -> list[str]:
     """Write the release, and its lock unless it has errors. Return the names of what changed."""
     edited, resolved = moved
-    written = [edited.file] if edited.text != edited.original else []
+    written = [edited.file] if edited.is_changed else []
     with edited.saving():
         if resolved.is_valid and resolved.lock != previous:
             keep_lock(resolved, previous, frozen=False)
