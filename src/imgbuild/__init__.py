@@ -5,4 +5,4 @@ private and may change in any release.
 """
 
 __all__: list[str] = []
-__version__ = "0.1.0"
+__version__ = "0.3.0"

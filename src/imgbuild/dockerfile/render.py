@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from imgbuild import __version__
 from imgbuild.core.errors import BadInput
 from imgbuild.dockerfile import artifacts, keys, settings, templates
 from imgbuild.dockerfile.completeness import check_stages, image_stages
@@ -12,7 +13,7 @@ from imgbuild.dockerfile.labels import JIT_KEY
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import SourceBuild
 from imgbuild.dockerfile.syntax import Stage, read_stages, without_network
-from imgbuild.engine.image import KEY_LABEL, SETTINGS_LABEL
+from imgbuild.engine.image import KEY_LABEL, SETTINGS_LABEL, VERSION_LABEL
 from imgbuild.recipe.jit_key import jit_key
 from imgbuild.recipe.load import read
 from imgbuild.recipe.stage_name import StageName
@@ -87,6 +88,8 @@ def render(plan: Plan, store: Store | None = None) -> Rendering:
     dockerfile += f"LABEL {JIT_KEY}={jit_key(recipe.release, plan.lock, own_files)}\n"
     key = keys.build_key(files | {"Dockerfile": dockerfile.encode()})
     dockerfile += f"LABEL {KEY_LABEL}={key}\n"
+    # After the key, so that an upgrade which renders the same build keeps the image.
+    dockerfile += f"LABEL {VERSION_LABEL}={__version__}\n"
     replaceable = artifacts.replaceable_stages(stages, plan.compile_stages.values())
     return Rendering(
         plan,

@@ -12,6 +12,7 @@ RELEASE_LABEL = "imgbuild.release"
 LOCK_LABEL = "imgbuild.lock"
 KEY_LABEL = "imgbuild.key"
 SETTINGS_LABEL = "imgbuild.settings"
+VERSION_LABEL = "imgbuild.version"
 TRIAL_LABEL = "imgbuild.trial"
 ARTIFACT_LABEL = "imgbuild.artifact"
 
