@@ -1,8 +1,9 @@
-"""Writes the reference pages from the commands and the models: reference.py FOLDER."""
+"""Writes the reference's tables from the commands and the models, between their comments."""
 
-import sys
+import re
 from collections.abc import Iterator
 from inspect import cleandoc
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -16,7 +17,8 @@ from imgbuild.recipe.patch import EditList
 from imgbuild.recipe.release import Release
 from imgbuild.recipe.schema import descriptions
 
-NOTICE = "<!-- Written by scripts/reference.py, from the code and from scripts/reference/. -->\n"
+PAGES = Path(__file__).parents[1] / "docs/reference"
+_PART = re.compile(r"(?s)(<!-- (\w+): written by scripts/reference.py -->\n).*?(?=<!-- end -->)")
 
 
 def commands() -> Iterator[str]:
@@ -26,7 +28,7 @@ def commands() -> Iterator[str]:
         context = click.Context(command)
         usage = " ".join(filter(None, command.collect_usage_pieces(context)[1:]))
         synopsis = f"imgbuild {name} {usage}".strip()
-        yield f"## {name}\n\n`{synopsis}`\n\n{cleandoc(command.help or '')}\n"
+        yield f"### {name}\n\n`{synopsis}`\n\n{cleandoc(command.help or '')}\n"
         options = (p for p in command.params if isinstance(p, click.Option))
         own = (option for option in options if option.name not in ("as_json", "folder", "verbose"))
         if rows := [record for option in own if (record := option.get_help_record(context))]:
@@ -37,7 +39,7 @@ def commands() -> Iterator[str]:
 
 def keys(model: type[Model], title: str, seen: dict[type[Model], str]) -> Iterator[str]:
     seen[model] = title
-    yield f"### {title}\n\n{model.__doc__}\n\n| Key | |\n|---|---|"
+    yield f"### {title}\n\n{cleandoc(model.__doc__ or '')}\n\n| Key | |\n|---|---|"
     inner = []
     texts = descriptions(model)
     for name, field in model.model_fields.items():
@@ -67,22 +69,25 @@ def _default(field: FieldInfo, description: str) -> str:
 def doubts() -> Iterator[str]:
     yield "| Kind | A case is | Accepting it says |\n|---|---|---|"
     yield from (f"| `{kind}` | {case} | {meaning} |" for kind, (case, meaning) in KINDS.items())
-    yield ""
-    yield "## Warnings\n"
-    yield "A warning never means that the image may be wrong. A stock release has none.\n"
+
+
+def warnings() -> Iterator[str]:
     yield "| `warning` in the JSON | Why the build may go on |\n|---|---|"
     yield from (f"| `{kind.name}` | {kind.value} |" for kind in Warn)
-    yield ""
 
 
-def main(folder: Path) -> None:
+def filled(page: str) -> str:
+    """Return a page's text, with its generated parts up to date."""
     seen: dict[type[Model], str] = {}
-    models = [*keys(Release, "Release", seen), *keys(EditList, "Edit list", seen)]
-    pages = {"commands.md": [*commands()], "release-file.md": models, "doubts.md": [*doubts()]}
-    for name, lines in pages.items():
-        opening = (Path(__file__).parent / "reference" / name).read_text()
-        (folder / name).write_text("\n".join([NOTICE, opening, *lines]))
+    parts = {
+        "commands": commands(),
+        "keys": chain(keys(Release, "Release", seen), keys(EditList, "Edit list", seen)),
+        "doubts": doubts(),
+        "warnings": warnings(),
+    }
+    return _PART.sub(lambda part: "\n".join([part[1], *parts[part[2]]]).rstrip() + "\n\n", page)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for path in PAGES.glob("*.md"):
+        path.write_text(filled(path.read_text()))

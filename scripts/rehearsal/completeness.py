@@ -1,6 +1,6 @@
 """Holds an image's vLLM to the published wheel: completeness.py IMAGE WHEEL.
 
-Prints what the image lacks, and fails unless docs/rehearsal.md accounts for all of it.
+Prints what the image lacks, and fails unless each file has a known reason.
 """
 
 import subprocess
@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from zipfile import ZipFile
 
 ACCOUNTED_FOR = {
-    "vllm/vllm-rs": "the Rust front end",
-    "vllm/_rust_tool_parser.*": "the Rust front end",
+    "vllm/vllm-rs": "the optional Rust front end, which needs about 600 crates",
+    "vllm/_rust_tool_parser.*": "the Rust tool parser, which only MiniMax M3 uses",
     "vllm/vllm_flash_attn/_vllm_fa3_C.*": "FlashAttention 3 is only for Hopper",
     "vllm/_flashmla_*C.*": "FlashMLA has no kernels for sm_121",
     "vllm/_deepselect_C.*": "DeepSelect has no kernels for sm_121",

@@ -1,1 +1,1 @@
-"""Checks the compiler wrapper's retargeting on a real GPU. See docs/retarget.md."""
+"""Checks retargeting on a real GPU. See docs/reference/performance.md."""

@@ -1,5 +1,5 @@
 """One policy for every server, engine and node: how long it may be silent, which of its failures
-are tried again, and what the user is told. docs/troubleshooting.md has the same tables."""
+are tried again, and what the user is told. docs/guides/troubleshooting.md lists the same."""
 
 import os
 import re

@@ -14,7 +14,7 @@ from imgbuild.dockerfile.syntax import Stage, mount_options, parts
 from imgbuild.recipe.stage_name import Part
 from imgbuild.recipe.workspace import Workspace, private_scripts
 
-_SEE_BUILDERS = "See 'Adding a builder' in docs/building.md."
+_SEE_BUILDERS = "See 'Adding a builder' in docs/reference/builders.md."
 _UPDATE_COPIES = "Remove your copies of built-in templates, or copy the present ones again."
 # The built-in templates define these for a source's builder only if the release needs them.
 _PARTS = (Part.NATIVE, Part.PYTHON, Part.PATCHED, Part.DOWNLOADS, Part.NEEDS, Part.TOOLCHAIN)

@@ -1,4 +1,4 @@
-"""How much of a builder's disk a build takes at its peak. docs/spark.md has the measurements."""
+"""How much of a builder's disk a build takes at its peak. See docs/guides/spark.md."""
 
 import zipfile
 from collections.abc import Collection, Iterable, Mapping

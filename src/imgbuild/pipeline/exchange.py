@@ -131,7 +131,7 @@ def _send(
     here: Engine, store: Store, place: Place, source: str, entry: Entry | None, platform: str
 ) -> None:
     if not entry or not store.has(entry.sha256, rehash=True):
-        advice = "See 'Artifacts' in docs/compiling.md."
+        advice = "See 'Artifacts' in docs/explanation/caching.md."
         raise MissingResource(f"the store has no artifact of {source} to send", advice)
     engine = place.node or here
     tag = place.tag(entry.key)

@@ -133,7 +133,7 @@ class EditList(Model):
     obsolete_when: Condition | None = None
     """When the edits do not apply and this holds, they are no longer needed."""
     targets_only: bool = False
-    """It only chooses GPUs or leaves out dead code, so a wheel [without it](reuse.md) will do."""
+    """It only chooses GPUs or leaves out dead code, so `build.reuse` may take a wheel as it is."""
 
 
 @dataclass(frozen=True)

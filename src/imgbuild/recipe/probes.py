@@ -122,7 +122,7 @@ def _parameters(recipe: Recipe, gate: str, probe: str) -> dict[str, tuple[str, b
         raise BadInput(f"{file}:{error.lineno}: {error.msg}") from None
     checks = [n.args for n in module.body if isinstance(n, ast.FunctionDef) and n.name == "check"]
     if not checks or not checks[-1].args:
-        raise BadInput(f"{file} has no function check(image)", "See docs/gates.md.")
+        raise BadInput(f"{file} has no function check(image)", "See docs/reference/gates.md.")
     signature = checks[-1]
     defaults = [*[None] * (len(signature.args) - len(signature.defaults)), *signature.defaults]
     parameters = signature.args + signature.kwonlyargs

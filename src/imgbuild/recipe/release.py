@@ -151,7 +151,7 @@ class Toolchain(Model):
     """The compiler. A probe tries it for the arch before the first long compile."""
 
     cuda: CudaVersion | None = None
-    """The version of [the toolkit](compiling.md#the-toolkit) to install from NVIDIA's wheels."""
+    """The version of [the toolkit](builders.md#the-toolkit) to install from NVIDIA's wheels."""
     env: dict[Variable, Text] = {}
     """The environment of every compiling stage."""
     headers: tuple[InnerPath, ...] = ()
@@ -217,7 +217,7 @@ class Release(Model):
     jit: Jit = Jit()
     """The JIT caches."""
     gates: dict[Name, Gate] = {}
-    """The gates, besides the [default ones](gates.md#probes)."""
+    """The gates, besides the [default ones](gates.md#default-gates)."""
     accept: dict[Name, tuple[Line, ...]] = {}
     """The doubts that do not stop the build: for each kind, the cases that its error names."""
 

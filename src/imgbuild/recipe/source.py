@@ -171,7 +171,7 @@ class Build(Model):
     replaces: tuple[_ReplacedPath, ...] = ()
     """Wheels' files to link to this build's of the same name; from `/`, paths to overwrite."""
     reuse: OptionalReuse = None
-    """Take each unchanged library from [a published wheel](reuse.md), and compile the others."""
+    """Take each unchanged library from [a published wheel](../explanation/caching.md)."""
     rust: OptionalRust = None
     """Pin the crates and the toolchain of its Rust parts."""
     env: dict[Variable, Text] = {}

@@ -7,7 +7,7 @@
 #              GIT_TOKEN, if sources are in other private repositories on this server
 #
 # A pull request runs its own copy of this file, and can name the self-hosted runner there.
-# Nothing here can prevent that: restrict the runner itself, as imgbuild's docs/ci.md describes.
+# Nothing here can prevent that: restrict the runner itself, as imgbuild's docs/guides/ci.md says.
 name: images
 
 on:

@@ -9,7 +9,7 @@ from support.workspace import PROJECT
 
 
 def test_a_new_kind_of_input_is_one_folder_and_one_line(ws, server, tmp_path):
-    manual = (PROJECT / "docs/architecture.md").read_text()
+    manual = (PROJECT / "docs/explanation/architecture.md").read_text()
     line, module = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     package = shutil.copytree(PROJECT / "src/imgbuild", tmp_path / "copy/imgbuild")
     (package / "library").symlink_to(PROJECT)

@@ -1,20 +1,43 @@
 import re
-import subprocess
-import sys
+import shlex
 
-from imgbuild.cli.main import COMMANDS
+import click
+import pytest
+
+from imgbuild import __version__
+from imgbuild.cli.main import COMMANDS, imgbuild
+from imgbuild.recipe.groups import read_groups
+from imgbuild.recipe.workspace import Workspace
+from scripts.reference import filled
+from support import manual
+from support.manual import DOCS, examples
 from support.workspace import PROJECT
 
-PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *PROJECT.glob("docs/*.md")]
+READMES = [path for top in ("scripts", "examples") for path in PROJECT.glob(f"{top}/*/README.md")]
+PAGES = [*PROJECT.glob("*.md"), *manual.PAGES, *READMES, PROJECT / "tests/README.md"]
 
 
-def test_the_generated_pages_are_up_to_date(tmp_path):
-    subprocess.run([sys.executable, PROJECT / "scripts/reference.py", tmp_path], check=True)
-    pages = sorted(tmp_path.iterdir())
-    assert [page.name for page in pages] == ["commands.md", "doubts.md", "release-file.md"]
-    for page in pages:
-        committed = (PROJECT / "docs" / page.name).read_text()
-        assert committed == page.read_text(), "run scripts/reference.py docs"
+def test_the_generated_tables_are_up_to_date():
+    outdated = [page.name for page in PAGES if filled(page.read_text()) != page.read_text()]
+    assert outdated == [], "run scripts/reference.py"
+    assert "| `--fit` |" in (DOCS / "reference/commands.md").read_text()
+
+
+def test_the_readme_lists_the_whole_manual():
+    readme = (PROJECT / "README.md").read_text()
+    listed = set(re.findall(r"^\| .*?\]\((docs/[^)#]*)\)", readme, re.MULTILINE))
+    assert listed == {str(page.relative_to(PROJECT)) for page in manual.PAGES}
+    assert len(listed) <= 20
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
+def test_a_page_starts_with_an_example(page):
+    assert "```" in "\n".join(page.read_text().splitlines()[:10])
+
+
+def test_the_changelog_starts_with_this_version(ws):
+    assert re.search(r"^## (.*)", (PROJECT / "CHANGELOG.md").read_text(), re.M)[1] == __version__
+    assert ws.run("--version").out == f"imgbuild {__version__}\n"
 
 
 def anchors(page):
@@ -32,21 +55,52 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
+def test_the_code_names_pages_that_exist():
+    tops = ("src", "build", "gates", "scripts", "benchmarks")
+    files = (path for top in tops for path in (PROJECT / top).rglob("*") if path.is_file())
+    code = b"".join(path.read_bytes() for path in files if path.suffix != ".pyc")
+    named = set(re.findall(rb"\bdocs/[\w/-]+\.md", code))
+    assert named and [name for name in named if not (PROJECT / name.decode()).exists()] == []
+
+
 def test_commands_exist():
     for page in PAGES:
-        assert set(re.findall(r"(?:`|\$ )imgbuild ([a-z]+)", page.read_text())) <= set(COMMANDS)
+        assert set(re.findall(r"`imgbuild ([a-z]+)", page.read_text())) <= set(COMMANDS)
+
+
+def test_each_command_of_an_example_can_be_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in ("versions.env", "r27.tar"):
+        (tmp_path / file).touch()
+    shell = (one.text for page in PAGES for one in examples(page) if one.language == "sh")
+    lines = re.findall(r"\bimgbuild (?:-C \w+ )?([a-z][^|&\n]*)", "".join(shell))
+    wrong = {}
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        try:
+            imgbuild.get_command(None, name).make_context(name, arguments)
+        except click.UsageError as error:
+            wrong[line] = error.format_message()
+    assert len(lines) > 40 and wrong == {}
+
+
+def test_the_example_of_groups_is_read(ws):
+    [example] = (one for one in examples(DOCS / "guides/fleet.md") if one.file)
+    ws.write(example.file, example.text)
+    assert list(read_groups(Workspace(ws.root))) == ["prod", "dev"]
 
 
 def test_troubleshooting_quotes_real_messages():
     files = [path for top in ("src", "gates", "build") for path in (PROJECT / top).rglob("*.py")]
     code = "".join(path.read_text() for path in files)
-    table = (PROJECT / "docs/troubleshooting.md").read_text().partition("## By message")[2]
+    page = (DOCS / "guides/troubleshooting.md").read_text()
+    table = page.partition("## By message")[2].partition("##")[0]
     quoted = re.findall(r"^\| `([^`]+)`", table, re.MULTILINE)
     assert quoted and [message for message in quoted if message not in code] == []
 
 
 def test_every_probe_is_in_the_gates_page():
-    page = (PROJECT / "docs/gates.md").read_text()
+    page = (PROJECT / "docs/reference/gates.md").read_text()
     probes = [path.stem for path in PROJECT.glob("gates/*.py")]
     assert [probe for probe in probes if f"| `{probe}`" not in page] == []
 

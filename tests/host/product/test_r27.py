@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from imgbuild import __version__
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.render import render
 from imgbuild.inputs.apt.packages import archive_settings
@@ -91,6 +92,7 @@ def test_r27s_dockerfile_is_as_it_was(ws):
     # The key follows every script, which would make this file change with each of them.
     dockerfile = rendering.files["Dockerfile"].decode().replace(rendering.key, "KEY")
     dockerfile = re.sub(r"(?<=imgbuild.jit.key=)\w+", "KEY", dockerfile)
+    dockerfile = dockerfile.replace(f"imgbuild.version={__version__}", "imgbuild.version=VERSION")
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(dockerfile)
     assert dockerfile == GOLDEN.read_text()

@@ -1,7 +1,9 @@
 """An OpenAI-compatible server that goes wrong in the way that its argument names."""
 
 import json
+import math
 import os
+import re
 import sys
 import threading
 import time
@@ -33,7 +35,10 @@ class Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         assert (asked["temperature"], asked["model"]) == (0, "glm")
         message, finish = REPLIES.get(MOOD, ({"content": "399"}, "stop"))
-        if MOOD == "crowded" and not alone.acquire(blocking=False):
+        if MOOD == "multiplies":
+            numbers = re.findall(r"\d+", asked["messages"][-1]["content"])
+            message = {"content": str(math.prod(map(int, numbers)))}
+        elif MOOD == "crowded" and not alone.acquire(blocking=False):
             message = {"content": "44"}
         elif MOOD == "crowded":
             time.sleep(1)

@@ -1,4 +1,4 @@
-"""Chooses the libraries to take from a published wheel. docs/reuse.md has the rule."""
+"""Chooses the libraries to take from a published wheel. See docs/explanation/caching.md."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Rewrites an nvcc command to make only the code that the GPU would run. See docs/retarget.md."""
+"""Rewrites an nvcc command to make only the code that the GPU would run."""
 
 import os
 import re

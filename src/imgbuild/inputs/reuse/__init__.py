@@ -1,1 +1,1 @@
-"""Published wheels whose libraries a build takes. docs/reuse.md has the rule."""
+"""Published wheels whose libraries a build takes. docs/explanation/caching.md has the rule."""
