@@ -44,7 +44,6 @@ class Result:
     code: int
     out: bytes
     err: str
-    timed_out: bool = False
 
     @property
     def ok(self) -> bool:
@@ -218,7 +217,7 @@ def _stop_work(of_thread: threading.Thread | None = None) -> None:
 
 
 def _timed_out(seconds: float) -> Result:
-    return Result(-signal.SIGTERM, b"", f"timed out after {seconds:g} s", timed_out=True)
+    return Result(-signal.SIGTERM, b"", f"timed out after {seconds:g} s")
 
 
 def _clean(output: bytes | bytearray) -> str:

@@ -26,10 +26,6 @@ class StepFailed(BuildFailed):
         self.step = step
 
 
-class NotCached(BuildFailed):
-    """A step that was expected to be cached has started to run."""
-
-
 # BuildKit shares steps between concurrent builds, and sometimes loses track of a shared one.
 _COLLISION = re.compile(
     "inconsistent graph state|failed to get state for index|no active session|no such job"
@@ -134,7 +130,7 @@ class Builder:
             for _ in progress.follow(child.stdout or ()):
                 watchdog.note_progress()
                 if cached and any(s.has_printed and cached(s) for s in progress.steps.values()):
-                    raise NotCached("the builder's cache no longer has the last build")
+                    raise BuildFailed("the builder's cache no longer has the last build")
             if child.wait() == 0:
                 return
 

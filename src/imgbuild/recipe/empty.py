@@ -19,8 +19,6 @@ class Empty:
     message: str
     advice: str = ""
     is_null: bool = False
-    near: str | None = None
-    """For a null, a similarly spelled key in the same mapping."""
 
 
 def empty_values(value: Any, node: Node, path: Path = ()) -> Iterator[Empty]:
@@ -78,4 +76,4 @@ def _useless_nulls(values: dict[str, Any], node: Node, path: Path) -> Iterator[E
             near = next(iter(get_close_matches(key, list(inherited_keys), n=1, cutoff=0.8)), None)
             message = f"{child.where}: no '{key}' is inherited, so this null removes nothing"
             advice = f"Did you mean '{near}'?" if near else "Remove the line."
-            yield Empty((*path, key), message, advice, is_null=True, near=near)
+            yield Empty((*path, key), message, advice, is_null=True)
