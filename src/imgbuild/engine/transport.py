@@ -146,19 +146,18 @@ class Transport:
         feed: bytes | None = None,
         env: Mapping[str, str] = {},
         stdout: process.Stream = process.PIPE,
-        timeout: float | None = None,
     ) -> process.Result:
         """Run a `docker` command. A failure is returned, unless the engine itself is the cause."""
         stdin = process.DEVNULL if feed is None else process.PIPE
         with self.spawn(*arguments, env=env, stdin=stdin, stdout=stdout) as child:
-            result = process.finish(child, feed, timeout)
+            result = process.finish(child, feed)
         if not result.ok:
             self.raise_if_engine_failed(result.err)
         return result
 
-    def docker(self, *arguments: str | Path, stdout: process.Stream = process.PIPE) -> str:
+    def docker(self, *arguments: str | Path) -> str:
         """Run a `docker` command that must succeed, and return its output."""
-        result = self.attempt(*arguments, stdout=stdout)
+        result = self.attempt(*arguments)
         if not result.ok:
             raise self.failed(str(arguments[0]), result.err)
         return result.text

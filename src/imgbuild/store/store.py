@@ -49,7 +49,7 @@ def _link(file: Path, place: Path) -> None:
         shutil.copy2(file, place)
 
 
-def default_root() -> Path:
+def _root() -> Path:
     if given := os.environ.get("IMGBUILD_STORE"):
         return Path(given)
     data = user_folder("XDG_DATA_HOME", "~/.local/share")
@@ -59,8 +59,8 @@ def default_root() -> Path:
 
 
 class Store:
-    def __init__(self, root: Path | None = None) -> None:
-        self.root = (root or default_root()).absolute()
+    def __init__(self) -> None:
+        self.root = _root().absolute()
         marker = self.root / "format"
         try:
             # In this order, since another run may be making the store, and writes the marker first.
