@@ -39,7 +39,7 @@ class Plan:
     overlay_trees: Mapping[str, str]
     """For each package of an overlay, and python/PACKAGE, the tree of its changed files."""
     apt_settings: Mapping[str, str]
-    base_layers: int = 0
+    base_layers: int
     compiler_cache: str = "imgbuild-ccache"
 
     @classmethod

@@ -31,7 +31,7 @@ class Part(NamedTuple):
     content: object
 
 
-def jit_key(release: Release, lock: Lock, own_files: Mapping[str, str] = {}) -> str:
+def jit_key(release: Release, lock: Lock, own_files: Mapping[str, str]) -> str:
     """Return the JIT key of an image.
 
     `own_files` has the hash of each template and script of the workspace that the build uses.

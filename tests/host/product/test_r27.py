@@ -88,7 +88,7 @@ def test_r27s_dockerfile_is_as_it_was(ws):
         )
         for name in sources
     }
-    rendering = render(Plan(recipe, lock, layouts, {}, archive_settings(recipe)))
+    rendering = render(Plan(recipe, lock, layouts, {}, archive_settings(recipe), base_layers=0))
     # The key follows every script, which would make this file change with each of them.
     dockerfile = rendering.files["Dockerfile"].decode().replace(rendering.key, "KEY")
     dockerfile = re.sub(r"(?<=imgbuild.jit.key=)\w+", "KEY", dockerfile)

@@ -98,7 +98,7 @@ def test_what_init_writes_is_a_complete_release(ws, github, real_index, tmp_path
     release = load(Workspace(ws.root), "r1").release
     other = ws.lock()
     other["python"]["packages"]["apache-tvm-ffi"]["sha256"] = packages["torch"]["sha256"]
-    assert jit_key(release, Lock(**other)) != jit_key(release, Lock(**lock))
+    assert jit_key(release, Lock(**other), {}) != jit_key(release, Lock(**lock), {})
 
     assert packages["nvidia-cuda-nvcc"]["version"].startswith("13.0.")
 
