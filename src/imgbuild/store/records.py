@@ -35,7 +35,9 @@ class Kind(Generic[T]):
     declared: ClassVar[set[str]] = set()
     """The folders of all kinds, so that no two kinds share one."""
 
-    def __init__(self, folder: str, model: type[T], upgrade: Callable[[Any], Any] | None) -> None:
+    def __init__(
+        self, folder: str, model: type[T], upgrade: Callable[[Any], Any] | None = None
+    ) -> None:
         assert folder not in self.declared, f"the record {folder} is declared twice"
         self.declared.add(folder)
         self.folder = folder
@@ -75,11 +77,6 @@ class Durable(Kind[T]):
     `upgrade` is a function of `store.older`, which turns an older form into the present one.
     """
 
-    def __init__(
-        self, name: str, model: type[T], upgrade: Callable[[Any], Any] | None = None
-    ) -> None:
-        super().__init__(name, model, upgrade)
-
 
 class Memo(Kind[T]):
     """Results that can be computed again. `gc` removes them.
@@ -88,7 +85,7 @@ class Memo(Kind[T]):
     """
 
     def __init__(self, name: str, model: type[T]) -> None:
-        super().__init__(f"{MEMOS}/{name}", model, None)
+        super().__init__(f"{MEMOS}/{name}", model)
 
     def file_name(self, key: object) -> str:
         return super().file_name([program_digest(), key])
