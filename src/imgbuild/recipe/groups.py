@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe import document
 from imgbuild.recipe.document import Node
-from imgbuild.recipe.load import read
+from imgbuild.recipe.load import TAG_NAME, read
 from imgbuild.recipe.workspace import Workspace
 
 FILE = "fleet.yaml"
@@ -31,7 +31,7 @@ def read_groups(workspace: Workspace) -> Groups:
     releases = workspace.releases()
     for name, node in groups.items():
         # A group's name becomes a tag, beside those of the releases.
-        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
+        if not TAG_NAME.fullmatch(name):
             advice = "Use only letters, digits, '.', '_' and '-'."
             raise BadInput(f"{node.where}: the group '{name}' cannot be an image's tag", advice)
         if name in (HERE, *releases) or re.search(rf"({SCRATCH_SUFFIX}|-[0-9a-f]{{12}})$", name):

@@ -29,6 +29,8 @@ MAX_EXTENDS = 32
 RECOGNIZED_BY = "recognized_by"
 """The key of a builder that names the file by which its projects are recognised."""
 DEFAULT_TEMPLATE = "images/Dockerfile.j2"
+TAG_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+"""The name of a release or group, which becomes an image's tag."""
 
 
 @dataclass(frozen=True)
@@ -258,7 +260,7 @@ def load(
     maps a file's name to text to read in its place.
     """
     file = workspace.release_file(release)
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", Path(file).stem):
+    if not TAG_NAME.fullmatch(Path(file).stem):
         advice = "Rename it with letters, digits, '.', '_' and '-' only."
         raise BadInput(f"the name of {file} cannot be an image's tag", advice)
     revision = LATEST_REVISION if latest else _locked_revision(workspace, Path(file).stem)
