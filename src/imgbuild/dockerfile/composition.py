@@ -24,7 +24,7 @@ from typing import Literal
 from imgbuild.dockerfile.plan import Plan
 from imgbuild.dockerfile.source_build import Layer
 from imgbuild.recipe.lock import STRAY, in_group
-from imgbuild.recipe.stage_name import StageName
+from imgbuild.recipe.stage_name import Part, StageName
 
 FILE = "inputs/composition"
 _DOUBTS = ("overwritten", "build-path", "lfs-pointer", "no-files", "not-installed")
@@ -110,7 +110,7 @@ def _owner_of(plan: Plan, layer: Layer) -> _Owner:
     """Return the part of the release that a layer comes from."""
     stage = layer.stage
     for build in plan.builds:
-        if stage in (f"{build.stage}.{part}" for part in ("native", "python", "patched")):
+        if stage in map(build.stage.with_part, (Part.NATIVE, Part.PYTHON, Part.PATCHED)):
             package = plan.lock.sources[build.name].package
             project = package.name if package else ""
             advice = f"If this one should win, add the path to 'build.replaces' of {build.name}"

@@ -1,4 +1,4 @@
-"""The names of a Dockerfile's stages, such as `vllm.native`. They are built and parsed only here.
+"""The names of a Dockerfile's stages, such as `vllm.native`.
 
 Users type them in `imgbuild shell` and write them in their templates, and locks hold `sdist.NAME`.
 """
