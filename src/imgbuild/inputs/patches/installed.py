@@ -12,13 +12,13 @@ from imgbuild.engine.python import python_output
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.python.solving.contents import is_metadata, site_path
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import FilePin
 from imgbuild.store.records import Memo
 
 COMPILED = re.compile(r".*\.(a|cubin|o|so[\d.]*)")
 _MAX_TEXT_SIZE = 4 << 20
-_LIBRARY = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 _PACKAGE_TREES = Memo("package-tree", str)
 _INSTALLED_TREES = Memo("installed", tuple[str, str])
@@ -52,14 +52,9 @@ def read_package(pin: FilePin, objects: Objects, *, whole: bool = False) -> Tree
     return tree
 
 
-def is_metadata(path: str) -> bool:
-    """Return whether a wheel's file is one that the installer reads, or puts somewhere else."""
-    return path.partition("/")[0].endswith((".dist-info", ".data"))
-
-
 def _tree_path(pin: FilePin, name: str, size: int, whole: bool) -> str | None:
     """Return the path of an archive's member in the tree, or None to leave it out."""
-    path = name.partition("/")[2] if pin.is_sdist else _LIBRARY.sub("", name)
+    path = name.partition("/")[2] if pin.is_sdist else site_path(name)
     is_text = size <= _MAX_TEXT_SIZE and not COMPILED.fullmatch(path) and not is_metadata(path)
     return path if (whole or is_text) and ".git" not in path.split("/") else None
 

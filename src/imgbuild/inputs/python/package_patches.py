@@ -9,8 +9,9 @@ from imgbuild.core.findings import Findings, Subject
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import blobs_of
 from imgbuild.inputs.patches import lint
-from imgbuild.inputs.patches.installed import is_metadata, read_package
+from imgbuild.inputs.patches.installed import read_package
 from imgbuild.inputs.patches.series import Target, Trees, apply_all
+from imgbuild.inputs.python.solving.contents import is_metadata
 from imgbuild.inputs.python.solving.indexes import Indexes
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import PatchedPin, PythonPins, in_group

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.cuda import cubin, elf, fatbin
-from imgbuild.inputs.python.solving.contents import read_wheel
+from imgbuild.inputs.python.solving.contents import is_metadata, read_wheel
 from imgbuild.recipe.lock import FilePin
 from imgbuild.store.records import Memo
 from imgbuild.store.store import Store
@@ -64,7 +64,7 @@ def _read(store: Store, pin: FilePin) -> Contents:
         recorded = _recorded_hashes(wheel)
         for name in (name for name in wheel.namelist() if not name.endswith("/")):
             content = wheel.read(name)
-            if name.partition("/")[0].endswith((".dist-info", ".data")):
+            if is_metadata(name):
                 continue
             if library := _library(name, content, recorded.get(name)):
                 libraries[name] = library

@@ -33,10 +33,20 @@ class Summary(NamedTuple):
     """The fields of each `Need` of a source distribution's build."""
 
 
+def site_path(name: str) -> str:
+    """Return the path of a wheel's file, with purelib and platlib moved to the top."""
+    return _LIBRARY.sub("", name)
+
+
+def is_metadata(path: str) -> bool:
+    """Return whether a wheel's file is one that the installer reads, or puts somewhere else."""
+    return path.partition("/")[0].endswith((".dist-info", ".data"))
+
+
 def read_wheel(file: IO[bytes] | Any, filename: str) -> tuple[Summary, Listing]:
     """Return a wheel's summary, and the listing of the files that it installs."""
     with zipfile.ZipFile(file) as wheel:
-        files = {_LIBRARY.sub("", m.filename): m for m in wheel.infolist() if not m.is_dir()}
+        files = {site_path(m.filename): m for m in wheel.infolist() if not m.is_dir()}
         names = [name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
         if not names:
             raise zipfile.BadZipFile("it has no METADATA")
@@ -45,7 +55,7 @@ def read_wheel(file: IO[bytes] | Any, filename: str) -> tuple[Summary, Listing]:
     listing = {
         path: (member.CRC, member.file_size)
         for path, member in files.items()
-        if not path.partition("/")[0].endswith((".dist-info", ".data"))
+        if not is_metadata(path)
     }
     # Once it is imported, setuptools puts the packages that it carries on the path.
     tops = (re.split(r"[/.]", path.removeprefix("setuptools/_vendor/"))[0] for path in listing)
