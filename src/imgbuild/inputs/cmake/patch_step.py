@@ -166,7 +166,7 @@ class PatchStep:
         A diff that neither applies nor is already applied is an error, even before `|| true`.
         """
         diff = self._read(path)
-        patched, errors = _git_apply(self.tree, diff, [*options, *(["-R"] if reverse else [])])
+        patched, result = self.tree.with_diff(diff, [*options, *(["-R"] if reverse else [])])
         if patched and not dry:
             self.tree = patched
             self._record(path, "applied")
@@ -175,8 +175,8 @@ class PatchStep:
             self._record_present(path, options)
         if patched or reverse:
             return bool(patched)
-        if not _git_apply(self.tree, diff, [*options, "-R"])[0]:
-            raise CheckFailed(f"{self._shown(path)} does not apply:\n{errors}")
+        if not self.tree.with_diff(diff, [*options, "-R"])[0]:
+            raise CheckFailed(f"{self._shown(path)} does not apply:\n{result.err}")
         self._record_present(path, options)
         return not dry
 
@@ -253,10 +253,3 @@ def _why_unproven(tree: Tree, diff: bytes, options: list[str]) -> str:
     if placed.tree.entries != tree.entries:
         return "it also fits as a change that is still to be made"
     return "\n".join(guess.message for guess in placed.guesses)
-
-
-def _git_apply(tree: Tree, diff: bytes, options: list[str]) -> tuple[Tree | None, str]:
-    """Return the tree with a diff applied, or None if it does not apply, and git's errors."""
-    with tree.index() as env:
-        result = tree.objects.attempt("apply", "--cached", *options, feed=diff, env=env)
-        return (Tree.from_index(tree.objects, env) if result.ok else None), result.err

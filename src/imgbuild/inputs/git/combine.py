@@ -20,7 +20,7 @@ def merge_commits(
     if not fork:
         raise CheckFailed(f"{head[:12]} shares no history with the base", "Check its URL.")
     tree, conflicts = _merge_trees(objects, current, head, exclude)
-    if tree and tree != _tree(objects, current):
+    if tree and tree != objects.tree_of(current):
         return objects.commit(tree, current, head), "merged"
     if tree or _was_squashed(objects, fork, current, head, conflicts):
         return current, "squashed"
@@ -36,7 +36,7 @@ def pick(
 ) -> tuple[str, MergeState]:
     """Apply fork..head to `current`. Return the resulting commit and the state of the pick."""
     tree, conflicts = carry_over(objects, current, fork, head, exclude)
-    if tree and tree != _tree(objects, current):
+    if tree and tree != objects.tree_of(current):
         return objects.commit(tree, current), "picked"
     # A base that has the commit may have reverted it since, so the history alone does not decide.
     if objects.is_ancestor(head, current):
@@ -59,7 +59,7 @@ def revert(
             f"reverting {fork[:12]}..{head[:12]} conflicts in {some(conflicts, 10)}",
             "First revert what builds on it, leave paths out with 'exclude', or use a patch.",
         )
-    if tree == _tree(objects, current):
+    if tree == objects.tree_of(current):
         return current, "absent"
     return objects.commit(tree, current), "reverted"
 
@@ -72,8 +72,8 @@ def carry_over(
     Return the resulting tree, or None and the paths that conflict.
     """
     # Git before 2.40 has no --merge-base option, so build a history with that merge base.
-    base = objects.commit(_tree(objects, old))
-    ours, theirs = (objects.commit(_tree(objects, commit), base) for commit in (current, new))
+    base = objects.commit(objects.tree_of(old))
+    ours, theirs = (objects.commit(objects.tree_of(commit), base) for commit in (current, new))
     return _merge_trees(objects, ours, theirs, exclude)
 
 
@@ -95,13 +95,9 @@ def _merge_trees(
     if not exclude:
         return tree, []
     merged = Tree.load(objects, tree)
-    our_entries = Tree.load(objects, _tree(objects, ours)).changes_from(merged)
+    our_entries = Tree.load(objects, objects.tree_of(ours)).changes_from(merged)
     excluded = {p: old for p, old in our_entries.items() if is_among(p, exclude)}
     return merged.changed(excluded).hash, []
-
-
-def _tree(objects: Objects, commit: str) -> str:
-    return objects.git("rev-parse", f"{commit}^{{tree}}").text
 
 
 def _was_squashed(objects: Objects, fork: str, base: str, head: str, paths: list[str]) -> bool:

@@ -65,7 +65,7 @@ class Merger:
                 continue
             self._report(merge, pin, state, pins)
             pins.append(pin.model_copy(update={"state": state}))
-        return locked_tree or objects.git("rev-parse", f"{current}^{{tree}}").text, tuple(pins)
+        return locked_tree or objects.tree_of(current), tuple(pins)
 
     @property
     def _url(self) -> str:

@@ -118,6 +118,9 @@ class Objects:
     def parse(self, revision: str) -> str | None:
         return self.attempt("rev-parse", "--verify", "--quiet", revision).text or None
 
+    def tree_of(self, commit_or_tree: str) -> str:
+        return self.git("rev-parse", f"{commit_or_tree}^{{tree}}").text
+
     def has(self, commit_or_tree: str) -> bool:
         """Return whether the store has a commit or tree with all its files."""
         return self.attempt("rev-list", "--objects", "--quiet", f"{commit_or_tree}^{{tree}}").ok

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.files import hash_file, replacing
 from imgbuild.core.hashing import sha256
+from imgbuild.core.process import Result
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.store.records import Memo
 from imgbuild.store.store import is_marked_intact, mark_intact
@@ -161,6 +162,12 @@ class Tree:
             return Entry(mode, self.objects.write(contents[path]))
 
         return self.changed({path: entry(path) for path in contents})
+
+    def with_diff(self, diff: bytes, options: list[str]) -> tuple["Tree | None", Result]:
+        """Run `git apply`. Return the patched tree, or None if that fails, and git's result."""
+        with self.index() as env:
+            result = self.objects.attempt("apply", "--cached", *options, feed=diff, env=env)
+            return (Tree.from_index(self.objects, env) if result.ok else None), result
 
     def below(self, folder: str | None) -> "Tree":
         """Return one of the folders as a tree of its own. With no folder, return this tree."""

@@ -69,13 +69,9 @@ class _Attempt:
         return placed
 
     def _git_apply(self, files: list[FileDiff]) -> None:
-        options = ["--cached", "--verbose", "--whitespace=nowarn", f"-p{self.strip}"]
+        options = ["--verbose", "--whitespace=nowarn", f"-p{self.strip}"]
         options += ["--reverse"] if self.reverse else []
-        objects = self.tree.objects
-        text = b"".join(file.text for file in files)
-        with self.tree.index() as env:
-            result = objects.attempt("apply", *options, feed=text, env=env)
-            patched = Tree.from_index(objects, env) if result.ok else None
+        patched, result = self.tree.with_diff(b"".join(file.text for file in files), options)
         if not patched:
             raise self._explain(files, result.code, result.err)
         self.tree = patched
