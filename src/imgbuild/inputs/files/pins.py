@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from imgbuild.core import process
 from imgbuild.core.errors import BadInput, CheckFailed
 from imgbuild.inputs.files.direct import DirectFiles, is_from
-from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.git.tree import LFS_POINTER, Tree
 from imgbuild.recipe.download import File
 from imgbuild.recipe.lock import DownloadPin
 
@@ -19,7 +19,6 @@ from imgbuild.recipe.lock import DownloadPin
 _RESERVED = re.compile(
     r"/(dev|proc|sys|etc/(imgbuild|hosts|hostname|resolv\.conf))(/.*)?|.*/\.wh\..*"
 )
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def pin_files(direct: DirectFiles, locked: Mapping[str, DownloadPin]) -> dict[str, DownloadPin]:
@@ -66,7 +65,7 @@ def _pin_entry(
     for path, pin in pins.items():
         if _RESERVED.fullmatch(path) or path.endswith(("/", "/.", "/..")) or not path.isprintable():
             raise BadInput(f"{where}: no file can be put at {path!r}", "Choose another path.")
-        if pin.size < 200 and direct.store.path(pin.sha256).read_bytes().startswith(_LFS_POINTER):
+        if pin.size < 200 and direct.store.path(pin.sha256).read_bytes().startswith(LFS_POINTER):
             message = f"{where}: {pin.origin} is a Git LFS pointer, and not the file itself"
             raise CheckFailed(message, "Run 'git lfs pull', or give the URL of the file itself.")
     if file.executable is None:

@@ -22,6 +22,8 @@ FILE = "100644"
 EXECUTABLE = "100755"
 LINK = "120000"
 SUBMODULE = "160000"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+"""The start of a file that Git LFS leaves in the place of the real one."""
 _MAX_LINKS = 40
 _UNSAFE = re.compile(r"/(\.git|\.\.|\.|)/", re.IGNORECASE)
 _HASHES = Memo("tree-hash", str)

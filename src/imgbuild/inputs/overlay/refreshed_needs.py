@@ -1,6 +1,5 @@
 """Checks that the image has the packages which a `python_from` source has come to require."""
 
-import posixpath
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,7 +14,7 @@ from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.base.projects import base_python, installed_projects
 from imgbuild.inputs.git.tree import Tree
 from imgbuild.inputs.python.base_packages import added_versions, chosen_projects
-from imgbuild.inputs.python.metadata import PROJECT_FILES
+from imgbuild.inputs.python.metadata import PROJECT_FILES, reader_in
 from imgbuild.inputs.python.project.reader import read_project
 from imgbuild.inputs.python.project.requirement import Requirement, parse_requirement
 from imgbuild.inputs.python.project.requirement_files import read_requirements
@@ -86,10 +85,7 @@ def requirements(
     workspace: Workspace, tree: Tree, top: str, owner: str
 ) -> tuple[Requirement, ...] | None:
     """Return the requirements of the project in `top`, or None if only its build can tell."""
-
-    def read(path: str) -> bytes | None:
-        return tree.read_through_links(posixpath.normpath(posixpath.join(top, path)))
-
+    read = reader_in(tree, top)
     if needs := read_project(read, owner).needs:
         return needs.requires
     builder = recognized_builder(workspace, tree.entries)

@@ -8,12 +8,11 @@ from imgbuild.core import python_source
 from imgbuild.core.display import some
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
-from imgbuild.inputs.git.tree import Tree
+from imgbuild.inputs.git.tree import LFS_POINTER, Tree
 from imgbuild.inputs.patches.three_way import LABELS
 from imgbuild.store.records import Memo
 
 _CONFLICT = re.compile(f"^(<{{7}} {LABELS[0]}|>{{7}} {LABELS[-1]})\\r?$".encode(), re.MULTILINE)
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_SIZES = range(120, 200)
 _LFS_POINTERS = Memo("lfs", list[str])
 
@@ -47,7 +46,7 @@ def list_lfs_pointers(tree: Tree, subject: str, findings: Findings) -> None:
         rows = (line.partition("\t") for line in listing.split("\0") if line.startswith("100"))
         small = [path for details, _, path in rows if int(details.split()[3]) in _LFS_SIZES]
         contents = tree.read_all(small)
-        return [path for path, data in contents.items() if data.startswith(_LFS_POINTER)]
+        return [path for path, data in contents.items() if data.startswith(LFS_POINTER)]
 
     if paths := tree.objects.store.memo(_LFS_POINTERS, tree.hash, pointers):
         detail = f"Git LFS pointers, which are refused if the build installs them: {some(paths)}"

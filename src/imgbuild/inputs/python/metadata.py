@@ -47,7 +47,7 @@ def read_metadata(
     read = project_reader(tree, build)
     project = read_project(read, name)
     extras = [
-        read_project(_reader_in(tree, folder), f"{name}/{folder}")
+        read_project(reader_in(tree, folder), f"{name}/{folder}")
         for folder in extra_projects(tree, build)
     ]
     is_unread = project.needs is None or any(extra.needs is None for extra in extras)
@@ -78,7 +78,7 @@ def read_metadata(
 
 def project_reader(tree: Tree, build: Build) -> Read:
     """Return a function that reads a file of the project, by its path in `build.subdir`."""
-    return _reader_in(tree, build.subdir or "")
+    return reader_in(tree, build.subdir or "")
 
 
 def extra_projects(tree: Tree, build: Build) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ def extra_projects(tree: Tree, build: Build) -> tuple[str, ...]:
     )
 
 
-def _reader_in(tree: Tree, folder: str) -> Read:
+def reader_in(tree: Tree, folder: str) -> Read:
     return lambda path: tree.read_through_links(posixpath.normpath(posixpath.join(folder, path)))
 
 

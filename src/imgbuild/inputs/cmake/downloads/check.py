@@ -14,6 +14,7 @@ from imgbuild.core.findings import Findings, Subject
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.cmake.downloads import scripts, shell
 from imgbuild.inputs.cmake.downloads.download import IGNORED, Download, Supplied
+from imgbuild.inputs.cmake.reader.assignments import Read
 from imgbuild.inputs.cmake.reader.downloads import ELSEWHERE, DownloadWalk
 from imgbuild.inputs.cmake.reader.survey import ROOT
 from imgbuild.recipe.load import Recipe
@@ -29,7 +30,7 @@ class DownloadCheck:
 
     recipe: Recipe
     name: str
-    read: scripts.Read
+    read: Read
     listed: list[str]
     """The files that `cmake.files` matches, the top one first."""
     new_walk: Callable[[Supplied], DownloadWalk]

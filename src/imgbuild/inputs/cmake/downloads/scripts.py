@@ -5,12 +5,11 @@ Only those whose failure is ignored count, since the others stop the build by th
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from imgbuild.inputs.cmake.downloads import python, shell
 from imgbuild.inputs.cmake.downloads.download import IGNORED, ROOT, Download, Supplied
-
-Read = Callable[[str], str | None]
+from imgbuild.inputs.cmake.reader.assignments import Read
 
 # Commands that name a script without running it.
 _NOT_RUN = re.compile(r"(?<![\w-])(cp|mv|rm|ln|install|chmod|sed|cat|copy\w*) [^;&|\n]*")

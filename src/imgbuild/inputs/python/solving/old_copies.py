@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from imgbuild.core.display import redact, some
+from imgbuild.core.display import some
 from imgbuild.core.errors import Error
 from imgbuild.core.findings import Findings, Subject
 from imgbuild.core.warning_kinds import Warn
+from imgbuild.inputs.python.solving.settings import comparable_url
 from imgbuild.inputs.python.solving.uv import Resolver, Stated
 
 _ADVICE = (
@@ -28,11 +29,11 @@ def report_old_copies(
 
     A version counts as held back only if a newer one would meet every requirement.
     """
-    unlimited = {_comparable(index.url) for index in resolver.indexes if not index.packages}
+    unlimited = {comparable_url(index.url) for index in resolver.indexes if not index.packages}
     if not unlimited:
         return
     try:
-        origins = {name: _comparable(url) for name, url in resolver.origins(chosen).items()}
+        origins = {name: comparable_url(url) for name, url in resolver.origins(chosen).items()}
         suspects = [name for name in chosen if origins.get(name) in unlimited]
         if not suspects:
             return
@@ -52,7 +53,3 @@ def report_old_copies(
 
 def _public(version: str) -> Version:
     return Version(Version(version).public)
-
-
-def _comparable(url: str) -> str:
-    return redact(url).rstrip("/")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from imgbuild.core.display import redact, some
+from imgbuild.core.display import some
 from imgbuild.core.doubts import Doubt
 from imgbuild.inputs.python.project.requirement import Option, Requirement
 from imgbuild.inputs.python.solving.request import Request
-from imgbuild.inputs.python.solving.settings import index_urls
+from imgbuild.inputs.python.solving.settings import comparable_url, index_urls
 from imgbuild.recipe.lock import FilePin, in_group
 
 # The resolver is told of --pre. Every lock prefers wheels, and holds a hash for each file.
@@ -53,15 +53,15 @@ def _unmet_general(
     """Yield the problem, if any, of an option that applies to all requirements."""
     if option.name in ("--index-url", "--extra-index-url"):
         indexes = [*(index.url for index in request.python.indexes), *index_urls()]
-        if _comparable(option.value) not in map(_comparable, indexes):
+        if comparable_url(option.value) not in map(comparable_url, indexes):
             if option.name == "--extra-index-url" and _serves_what_is_left_out(option, request):
                 return
             advice = f"{_ADD_INDEX} If not, patch that line out."
-            doubt = Doubt("unused-index", _comparable(option.value))
+            doubt = Doubt("unused-index", comparable_url(option.value))
             yield Unmet(option, f"{option} is not an index of the release", advice, doubt)
     elif option.name == "--find-links":
         detail = f"{option} is not used: only the release and your uv or pip settings name indexes"
-        doubt = Doubt("unused-index", _comparable(option.value))
+        doubt = Doubt("unused-index", comparable_url(option.value))
         yield Unmet(option, detail, "Patch that line out.", doubt)
     elif option.name in ("--no-binary", "--only-binary"):
         yield from _unmet_binaries(option, request, pins)
@@ -111,7 +111,3 @@ def _unmet_hashes(listed: list[Option], pin: FilePin) -> Iterator[Unmet]:
     elif f"sha256:{pin.sha256}" not in hashes:
         detail = f"{first.origin}: SHA-256 mismatch: no --hash is {pin.sha256}, that of {pin.file}"
         yield Unmet(first, detail, _OVERRIDE)
-
-
-def _comparable(url: str) -> str:
-    return redact(url).rstrip("/")

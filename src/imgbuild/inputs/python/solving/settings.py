@@ -7,6 +7,7 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+from imgbuild.core.display import redact
 from imgbuild.core.files import can_write, user_folder
 
 # Only uv's network settings are passed on, since the release decides what is resolved.
@@ -41,6 +42,10 @@ def index_urls() -> list[str]:
     env = uv_environment()
     names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
     return [url for name in names for url in env.get(name, "").split()] + _uv_indexes()
+
+
+def comparable_url(url: str) -> str:
+    return redact(url).rstrip("/")
 
 
 def _config_home() -> Path:
