@@ -45,7 +45,7 @@ class DirectFiles:
     entry: str
     """The entry of the lock that holds the files, as `lock --update` names it."""
     findings: Findings
-    watch: bool = False
+    watch: bool
     """Whether to also ask the server if it still has a file that is in the store."""
 
     def from_url(

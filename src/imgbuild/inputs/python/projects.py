@@ -120,9 +120,7 @@ def _package_folders(recipe: Recipe, name: str, tree: Tree, package: str) -> tup
 def hidden_in(recipe: Recipe, name: str, tree: Tree, folders: tuple[str, ...]) -> set[str]:
     """Return the files that the native stage does not see."""
     build = recipe.release.builds[name]
-    if folders and build.not_native:
-        return hidden_files(tree, folders, build) - build.downloads.keys()
-    return set()
+    return hidden_files(tree, folders, build) - build.downloads.keys() if folders else set()
 
 
 def uses_file_list(recipe: Recipe, name: str, tree: Tree) -> bool:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from imgbuild.core.errors import CheckFailed
 from imgbuild.inputs.git.tree import Tree
@@ -45,7 +45,7 @@ def _read_version(place: NamedVersion, tree: Tree, where: str) -> str | None:
         for key in place.key.split("."):
             value = value.get(key, {})
         return str(Version(value)) if value else None
-    except (ValueError, AttributeError, TypeError, InvalidVersion) as error:
+    except (ValueError, AttributeError, TypeError) as error:
         raise CheckFailed(
             f"{where}: {place.source}:{place.file} has no version at {place.key}: {error}",
             "Patch that file, or correct 'named_in'.",

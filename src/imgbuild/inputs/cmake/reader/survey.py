@@ -22,7 +22,7 @@ class Note(NamedTuple):
 
     where: str
     text: str
-    advice: str = ""
+    advice: str
 
 
 @dataclass

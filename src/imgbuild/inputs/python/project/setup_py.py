@@ -14,7 +14,6 @@ class SetupPy:
     """The arguments of a setup.py's call of `setup()`, as far as they are literal."""
 
     def __init__(self, content: bytes | None) -> None:
-        self.exists = content is not None
         try:
             self._module = python_source.parse(content or b"")
         except (SyntaxError, ValueError, RecursionError):
@@ -23,7 +22,9 @@ class SetupPy:
         calls = [n for n in self._nodes if isinstance(n, ast.Call) and _is_setup(n.func)]
         keywords = calls[0].keywords if len(calls) == 1 else []
         self._arguments = {keyword.arg: keyword.value for keyword in keywords}
-        self._may_hide_arguments = self.exists and (len(calls) != 1 or None in self._arguments)
+        self._may_hide_arguments = content is not None and (
+            len(calls) != 1 or None in self._arguments
+        )
         """Whether `setup()` may get arguments that cannot be seen."""
 
     def gives(self, keyword: str) -> bool:

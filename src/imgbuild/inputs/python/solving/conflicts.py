@@ -79,7 +79,7 @@ class _Cause:
 class Conflicts:
     """Collects conflicts over several resolutions, to report one error for each cause."""
 
-    def __init__(self, as_of: date | None = None) -> None:
+    def __init__(self, as_of: date | None) -> None:
         self._as_of = as_of
         self._held_back: dict[str, _HeldBack] = {}
         self._simple_errors: dict[str, CheckFailed] = {}
