@@ -1,4 +1,4 @@
-"""Downloads files from a package index, with retries, resuming and a hash check."""
+"""Downloads files from an index or any other server, with retries, resuming and a hash check."""
 
 import io
 import os

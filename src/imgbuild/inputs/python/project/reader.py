@@ -62,7 +62,7 @@ class Project:
         return bool(names & {"setuptools-scm", "hatch-vcs"})
 
 
-_parsed = lru_cache(maxsize=64)(SetupPy)  # Cached, since locking and planning each call this twice.
+_parsed = lru_cache(maxsize=64)(SetupPy)  # Cached, since several steps read each project.
 
 
 def read_project(read: Read, owner: str, *, with_needs: bool = True) -> Project:

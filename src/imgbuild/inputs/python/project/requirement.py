@@ -20,7 +20,7 @@ class Requirement(NamedTuple):
     requirement: pep508.Requirement
     origin: str
     implied: bool = False
-    """Whether it comes from setup.py, Poetry's tables or an extra.
+    """Whether it comes from setup.py, `setup_requires`, a backend's own tables or an extra.
 
     A lock's `inputs` leave those out.
     """

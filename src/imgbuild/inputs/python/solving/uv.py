@@ -45,7 +45,7 @@ def file_server(url: str) -> Service:
 
 @dataclass(frozen=True)
 class IndexFile:
-    """A file on an index."""
+    """A file to download, from an index or any other server."""
 
     file: str
     url: str
