@@ -186,8 +186,8 @@ def scratch_name() -> str:
     return f"imgbuild-jit-scratch-{os.urandom(4).hex()}"
 
 
-def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | None:
-    """Store what some volumes hold as one cache, and return it. Return None if there is no file."""
+def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> None:
+    """Store what some volumes hold as one cache. Warn if they hold no file."""
     image = volumes[0].image
     key = cache_key(image, gpu)
     with store.scratch() as scratch, events.step("keep the JIT caches"):
@@ -197,10 +197,10 @@ def keep(store: Store, volumes: Sequence[Volume], gpu: Gpu | None) -> Entry | No
             if stored and stored.sha256 != volumes[0].started_with:
                 archives.append(store.path(stored.sha256))  # Another run has stored it meanwhile.
             if _merge(archives, scratch / "all"):
-                return jit_caches(store).add(key, key_of(image), scratch / "all")
+                jit_caches(store).add(key, key_of(image), scratch / "all")
+                return
     message = "nothing was written to the folders in 'jit.caches', so no cache is kept"
     events.warn(Warn.NO_JIT_CACHE, message)
-    return None
 
 
 def _merge(archives: Sequence[Path], target: Path) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from imgbuild.engine import files
 from imgbuild.engine.client import Engine
@@ -18,7 +18,7 @@ class System:
     version: str | None
     sources: dict[str, str]
     """dpkg's `Source` of each package that has one. Advisories name the source package."""
-    origins: dict[str, dict[str, str]] = field(default_factory=dict)
+    origins: dict[str, dict[str, str]]
     """For each source with `build.reuse`, whether each library is from the "wheel" or "source"."""
 
 

@@ -1,6 +1,6 @@
 """Compares two releases, locks or images."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.core import events
@@ -52,9 +52,9 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     changes: list[Change]
-    commits: dict[str, CommitRange] = field(default_factory=dict)
-    files: list[Change] = field(default_factory=list)
-    scores: list[Change] = field(default_factory=list)
+    commits: dict[str, CommitRange]
+    files: list[Change]
+    scores: list[Change]
 
 
 def difference(
@@ -79,9 +79,7 @@ def difference(
         before, old_files = _contents(engine, old, files)
         after, new_files = _contents(engine, new, files)
         changed = compare(old_files, new_files) if old.image and new.image else []
-        return Difference(
-            compare(before | settings[0], after | settings[1]), files=changed, scores=scores
-        )
+        return Difference(compare(before | settings[0], after | settings[1]), {}, changed, scores)
 
     remotes = Remotes(Objects(store), workspace.root, offline=offline)
     changed = []

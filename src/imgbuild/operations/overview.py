@@ -1,7 +1,7 @@
 """All that `status` shows of a workspace: its releases, its groups, and what is running."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from imgbuild.core.errors import BadInput
 from imgbuild.engine.client import Engine
@@ -57,12 +57,12 @@ class GroupStatus:
 
 @dataclass(frozen=True)
 class Overview:
-    releases: list[ReleaseStatus] = field(default_factory=list)
-    groups: list[GroupStatus] = field(default_factory=list)
-    nodes: list[Status] = field(default_factory=list)
+    releases: list[ReleaseStatus]
+    groups: list[GroupStatus]
+    nodes: list[Status]
     """Each release's own tag, here and on the nodes that it was synced to."""
-    builds: list[Activity] = field(default_factory=list)
-    unreachable: dict[str, str] = field(default_factory=dict)
+    builds: list[Activity]
+    unreachable: dict[str, str]
 
     @property
     def missing(self) -> set[str]:

@@ -60,7 +60,7 @@ def remember(store: Store, rendering: Rendering, image: Image) -> None:
         store.remember(_IDENTITIES, key, image.identity)
 
 
-def last_identity(store: Store, key: str | None) -> str | None:
+def last_identity(store: Store, key: str) -> str | None:
     """Return the identity of the image last built with a build key, or from a lock's hash."""
     return store.recall(_IDENTITIES, key)
 

@@ -68,7 +68,8 @@ def test_two_runs_both_add_to_a_jit_cache(ws, docker):
     ):
         for volume, name in ((first, "first"), (second, "second")):
             assert engine.run(image.id, ["touch", f"/jit/{name}"], volume.mounts).ok
-            entry = jit.keep(store, [volume], None)
+            jit.keep(store, [volume], None)
+    entry = jit.stored_cache(store, image, None)
     with tarfile.open(store.path(entry.sha256)) as cache:
         files = {member.name.rpartition("/")[2] for member in cache if member.isfile()}
     assert files == {"first", "second"}
