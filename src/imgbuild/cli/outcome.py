@@ -65,7 +65,7 @@ def _why_not_tagged(task: Task, outcome: Outcome) -> str:
 
 def write_junit(path: Path | None, outcomes: list[Outcome]) -> None:
     if path:
-        write(path, junit(outcome.receipt.model_dump() for outcome in outcomes))
+        write(path, junit(outcome.receipt for outcome in outcomes))
 
 
 def _row(result: Result) -> tuple[str, str, str]:
