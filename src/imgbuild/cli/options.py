@@ -51,5 +51,6 @@ builder = value("--builder", "NAME", "The buildx builder. The gates still run he
 jobs = value("--jobs -j", "N", "Compile jobs, up to jobs.max. Default: what fits.", type=COUNT)
 resources = flag("--ignore-resources", "Build even with low memory or disk, or an unusable GPU.")
 junit = value("--junit junit_file", "FILE", "Also write the results as JUnit XML.", type=FILE)
+only = value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
 cluster = nodes("--cluster", "Run the cluster gates on these nodes, or on the free ones of them.")
 again = flag("--again", "Tag the image although a rollback took the tag from it.")

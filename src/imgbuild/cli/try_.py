@@ -16,7 +16,7 @@ from imgbuild.recipe.workspace import Workspace
 @options.value(
     "--without", "CHANGE", "Leave out a patch, or a pull request such as '#582'.", multiple=True
 )
-@options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.only
 @options.cluster
 @options.offline
 @options.jobs

@@ -8,7 +8,6 @@ from imgbuild.cli import command as cli
 from imgbuild.cli import options, outcome
 from imgbuild.core.errors import BadInput, Error
 from imgbuild.engine.client import Engine
-from imgbuild.engine.image import RELEASE_LABEL
 from imgbuild.pipeline import verify as pipeline
 from imgbuild.pipeline.gate import Outcome
 from imgbuild.recipe.gate import ServerUrl
@@ -18,7 +17,7 @@ from imgbuild.recipe.workspace import Workspace
 @cli.command
 @options.releases("target", required=False, metavar="[RELEASE|IMAGE]")
 @options.flag("--promote", "Take the candidate, and tag it if all gates pass.")
-@options.value("--only", "GATE", "Run just this gate. May be repeated.", multiple=True)
+@options.only
 @options.value("--against", "URL", "Instead, run the serving checks on this running server.")
 @options.cluster
 @options.again
@@ -87,9 +86,9 @@ def _release_of(workspace: Workspace, target: str) -> str:
         if not re.search(r":|^[0-9a-f]{12,}$", target):
             raise
         image = Engine().image(target)
-        if not image or RELEASE_LABEL not in image.labels:
+        if not image or image.release is None:
             what = "was not built by imgbuild" if image else "is not in the engine"
             advice = "To look at any image: imgbuild audit IMAGE --arch 12.1a"
             raise BadInput(f"the image {target} {what}", advice) from None
-        return image.labels[RELEASE_LABEL]
+        return image.release
     return target

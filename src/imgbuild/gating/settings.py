@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 from imgbuild.core.errors import Error
-from imgbuild.engine.image import LOCK_LABEL, RELEASE_LABEL
+from imgbuild.engine.image import LOCK_LABEL
 from imgbuild.gating.suite import SETTINGS_GATE, Suite
 from imgbuild.image.receipt import Result
 from imgbuild.recipe.values import split_on_own_name
@@ -37,7 +37,7 @@ def check_settings(
 def _problems(suite: Suite) -> Iterator[str]:
     recipe, image = suite.recipe, suite.image
     release = recipe.release
-    built_as = image.labels.get(RELEASE_LABEL)
+    built_as = image.release
     if built_as != recipe.name:
         what = f"the release {built_as}" if built_as else "an image that imgbuild did not build"
         yield f"this is {what}, not {recipe.name}"

@@ -26,6 +26,7 @@ from imgbuild.inputs.origins import Origins
 from imgbuild.operations.builders import choose_builder
 from imgbuild.recipe import document, envfile, rewrite
 from imgbuild.recipe.load import load, merged_settings, read
+from imgbuild.recipe.stage_name import slug
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 
@@ -101,7 +102,7 @@ def start_from(
         raise BadInput(f"{path} pins no source", "Expected pairs such as VLLM_REPO and VLLM_PIN.")
 
     release: dict[str, Any] = {"extends": str(Path(image.file).parent)} if image else {}
-    release["name"] = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    release["name"] = slug(name)
     release["as_of"] = _yesterday()
     if not image:
         release |= _PLAIN_PYTHON

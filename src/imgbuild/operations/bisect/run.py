@@ -24,6 +24,7 @@ from imgbuild.fleet.reservation import check_offer
 from imgbuild.gating.definition import NamedGate, define_gates
 from imgbuild.gating.payload import Payload
 from imgbuild.gating.standing import Standing
+from imgbuild.gating.suite import SETTINGS_GATE
 from imgbuild.image import receipt
 from imgbuild.inputs.lock_file import accept
 from imgbuild.inputs.resolver import Resolved, resolve
@@ -95,7 +96,7 @@ def bisect(
     An interrupted run is resumed, unless `restart` is given.
     """
     (old, old_lock), (new, new_lock) = recipes_and_locks(workspace, names)
-    for gate in set(test.gates) - {"settings", *new.gates}:
+    for gate in set(test.gates) - {SETTINGS_GATE, *new.gates}:
         raise BadInput(f"{new.name} has no gate '{gate}'", did_you_mean(gate, new.gates))
     task = Task(replace(new, trial=TRIAL), store, Engine(), cluster=cluster)
     if cluster:
