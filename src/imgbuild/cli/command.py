@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130
 _REPAIRS = 2  # The git objects and the files are found damaged one after the other.
-# The other commands are quick, and change nothing that is worth a debug log.
+# These keep a debug log, and `status` sees them run. `bisect` calls `watch` itself.
 _LONG = {"build", "try", "verify", "reproduce", "warm", "sync", "promote", "rollback"}
 _MACHINE_FAULTS = {errno.EROFS, errno.ENOMEM, errno.EIO, errno.EMFILE, errno.EFBIG}
 

@@ -77,7 +77,7 @@ class Display:
                     self.show(f"{subject}: after {duration(now - began)}, {state}")
 
     def rows(self) -> dict[str, tuple[float, str]]:
-        """Return the running steps, each with its elapsed time and progress."""
+        """Return the running steps, each with the time that it began and its progress."""
         if self.steps or self.clock() < self.last_shown + FIRST_REPORT:
             return dict(self.steps)
         programs = (line.split()[0].rpartition("/")[2].lower() for line in self.commands[-1:])

@@ -1,1 +1,1 @@
-"""Images on other engines: copying, tagging and status."""
+"""Images on other engines: copying, tagging, status and cluster gates."""

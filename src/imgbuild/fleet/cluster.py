@@ -239,7 +239,7 @@ def _volumes(
     name = jit.scratch_name()
     volumes = []
     for one in nodes:
-        one.engine.sweep()  # `gc` does not reach the nodes.
+        one.engine.sweep()  # A killed run may have left its scratch volume.
         gpu = gpus[one.name].gpu
         volume = jit.scratch_volume(one.engine, one.image, name, store, gpu)
         volumes.append((gpu, stack.enter_context(volume)))

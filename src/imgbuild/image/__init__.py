@@ -1,1 +1,1 @@
-"""What is known of a finished image: its receipt, tags, JIT caches, contents and SBOM."""
+"""What is known of a finished image: its results, tags, JIT caches, contents and SBOM."""

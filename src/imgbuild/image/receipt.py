@@ -39,7 +39,7 @@ class Result(Model):
     report: str | None = None
     """The folder of the files that the gate wrote to $IMGBUILD_REPORTS."""
     reused_checks: int = 0
-    """Always 0. The second release counted here the files that a gate had skipped."""
+    """Always 0. It is a documented key of the JSON, and stored receipts have it."""
     scores: dict[str, float] = Field(default_factory=dict)
     """The numbers that the probe measured."""
 

@@ -1,1 +1,1 @@
-"""The logic of the commands other than `build` and `verify`."""
+"""The logic of the commands around a build. `pipeline` has `build`, `check` and `verify`."""

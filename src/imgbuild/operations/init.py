@@ -1,4 +1,4 @@
-"""Creates a workspace: a small example, a conversion of a versions.env, or a CI workflow."""
+"""Starts a workspace: an example, a release of vLLM or from a versions.env, or CI workflows."""
 
 import re
 from dataclasses import dataclass, field
