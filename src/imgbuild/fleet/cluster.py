@@ -13,8 +13,9 @@ from imgbuild.core.display import duration, redact, some
 from imgbuild.core.errors import CheckFailed, MissingResource
 from imgbuild.core.interrupts import uninterrupted
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.fleet.logs import WatchedNode, following_logs
 from imgbuild.fleet.places import running
 from imgbuild.gating import api_keys
@@ -102,6 +103,8 @@ class _Launch:
                 if other and other.identity != one.image.identity:
                     message = f"{name} runs another image, which may have answered"
                     raise on_node(one.name, Shortage(message, _STOP))
+
+    def keep_jit_caches(self) -> None:
         for gpu, volume in self.volumes[:1]:
             alike = [
                 v

@@ -70,6 +70,9 @@ class Executor:
                     return result
                 with nodes.serving() as server:
                     outcome = run_against(self.suite, gate, server, self.engine, self.store)
+                    state, _ = judge.verdict(outcome, _used_by(gate, gpus))
+                    if state == "pass":
+                        server.keep_jit_caches()
                 return self._on_server(outcome, gpus, server)
         except Shortage as shortage:
             return judge.of_shortage(gate, shortage)

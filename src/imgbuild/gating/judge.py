@@ -34,16 +34,18 @@ class Judge:
     failed_before: Collection[str]
     """The gates whose latest run on this image was a failure."""
 
+    def verdict(self, outcome: ProbeOutcome, gpus: Gpus | None) -> tuple[State, str]:
+        """Return the state and detail of an outcome, once its numbers are held to their limits."""
+        if outcome.state != "pass":
+            return outcome.state, outcome.detail
+        gate = self.suite.gates[outcome.gate]
+        numbers = self.baselines.numbers(gate, gpus, self.measured)
+        return scores.judged(gate.settings, outcome.detail, outcome.scores, outcome.ranges, numbers)
+
     def of_outcome(self, outcome: ProbeOutcome, gpus: Gpus | None) -> Result:
         """Return the result of a gate that has run, and write its log and its report."""
         gate = self.suite.gates[outcome.gate]
-        state: State = outcome.state
-        detail = outcome.detail
-        if state == "pass":
-            numbers = self.baselines.numbers(gate, gpus, self.measured)
-            state, detail = scores.judged(
-                gate.settings, detail, outcome.scores, outcome.ranges, numbers
-            )
+        state, detail = self.verdict(outcome, gpus)
         detail = self.masked(detail, outcome.secrets)
         output = self.masked(outcome.output, outcome.secrets)
         if output and not output.endswith("\n"):

@@ -20,6 +20,9 @@ class Server(Protocol):
     def confirm(self) -> None:
         """Raise unless the image under test is what has answered. Called after a pass."""
 
+    def keep_jit_caches(self) -> None:
+        """Store what the server has compiled. Called if its numbers pass too."""
+
     def shortage_behind(self, failure: str) -> Shortage | None:
         """Return the shortage that explains a failure, if any. Called after the server's stop."""
 
@@ -51,6 +54,9 @@ class Running:
 
     def confirm(self) -> None:
         """The image cannot be confirmed, so these results never count towards a tag."""
+
+    def keep_jit_caches(self) -> None:
+        """Its caches are the user's own."""
 
     def shortage_behind(self, failure: str) -> None:
         """The server's machine is not known, so no shortage can be seen."""

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from imgbuild.store.compiled import jit_caches
+from imgbuild.store.store import Store
 from support import engines, projects
 from support.servers import daemon, free_port, wait_until
 from support.workspace import STAND_INS
@@ -167,6 +169,10 @@ def test_a_server_that_is_already_running_is_refused_unless_named_with_against(
 
 
 def test_the_jit_work_of_every_node_is_kept(ws, docker, cluster, nodes):
+    cluster(keep_jit=True, scores={"score": {"at_least": 160}})
+    ws.build(code=1)
+    assert not list(jit_caches(Store()).entries())
+
     cluster(keep_jit=True)
     ws.build()
     assert not any("scratch" in node("volume", "ls", "--quiet") for node in nodes)
