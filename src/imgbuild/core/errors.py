@@ -53,9 +53,11 @@ class Damaged(Exception):
         self.repair = repair
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Return advice for an unknown name: the nearest known one, or else all of them."""
+def did_you_mean(word: str, known: Iterable[str], *, otherwise: str | None = None) -> str:
+    """Return advice for an unknown name: the nearest known one, `otherwise`, or all of them."""
     names = sorted(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean '{close[0]}'?"
+    if otherwise is not None:
+        return otherwise
     return f"Known: {', '.join(names)}." if names else ""

@@ -14,8 +14,9 @@ from typing import IO, Any, NamedTuple
 from imgbuild.core import process, retry
 from imgbuild.core.errors import MissingResource
 from imgbuild.core.hashing import sha256
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image, full_name
+from imgbuild.engine.transport import last_line
 
 _OCI = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
@@ -80,7 +81,7 @@ class ImageArchive:
             if config.exists() and len(names) == len(image.layers) and is_whole:
                 layers = tuple(blobs.get(name, Blob(name, 0)) for name in names)
                 return cls(config.read_bytes(), layers)
-        message = f"{engine} cannot save all the layers of {image.id[7:19]}"
+        message = f"{engine} cannot save all the layers of {image.short_id}"
         raise MissingResource(message, "Send it from where it was built.")
 
     @classmethod

@@ -9,8 +9,9 @@ from pathlib import Path
 from imgbuild.core import disk, process, retry
 from imgbuild.core.errors import BuildFailed, MissingResource
 from imgbuild.engine import diagnosis
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.progress import Observer, Progress, Step, StepTest
+from imgbuild.engine.transport import last_line
 from imgbuild.engine.watchdog import Watchdog
 
 

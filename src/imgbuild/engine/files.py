@@ -47,4 +47,4 @@ def copy_out(engine: Engine, container: str, path: str) -> bytes | None:
 
 def embedded_lock(engine: Engine, image: Image) -> Lock | None:
     [content] = read(engine, image, IN_IMAGE)
-    return None if content is None else parse_lock(content, f"{IN_IMAGE} of {image.id[7:19]}")
+    return None if content is None else parse_lock(content, f"{IN_IMAGE} of {image.short_id}")

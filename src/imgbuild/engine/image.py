@@ -55,6 +55,10 @@ class Image:
         )
 
     @property
+    def short_id(self) -> str:
+        return self.id.removeprefix("sha256:")[:12]
+
+    @property
     def release(self) -> str | None:
         return self.labels.get(RELEASE_LABEL)
 

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from imgbuild.core import process, retry
 from imgbuild.core.errors import BadInput, MissingResource
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
+from imgbuild.engine.transport import last_line
 from imgbuild.recipe.groups import HERE as HERE
 
 AT_ONCE = 16  # Nodes to talk to in parallel.

@@ -7,8 +7,9 @@ from typing import Any
 
 from imgbuild.core import process, retry
 from imgbuild.core.errors import CheckFailed, MissingResource
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.pull_and_push import registry_of
+from imgbuild.engine.transport import last_line
 
 
 def look_up(engine: Engine, reference: str, *, offline: bool) -> tuple[str, list[str]]:

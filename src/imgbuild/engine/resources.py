@@ -8,9 +8,10 @@ from pathlib import Path
 from imgbuild.core.display import size
 from imgbuild.core.errors import MissingResource
 from imgbuild.engine.builder import Builder
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.errors import NotFound
 from imgbuild.engine.options import csv_option
+from imgbuild.engine.transport import last_line
 from imgbuild.recipe.values import parse_size
 
 

@@ -6,8 +6,9 @@ from itertools import takewhile
 from imgbuild.core import events
 from imgbuild.core.errors import CheckFailed
 from imgbuild.engine.archive import Blob, ImageArchive, stored_layers
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.store.records import Memo
 from imgbuild.store.store import Store
 
@@ -45,7 +46,7 @@ def _blobs_of_any(images: Sequence[Image], engine: Engine, store: Store) -> tupl
         if known := store.recall(_STORED_LAYERS, [image.id, image.platform]):
             return tuple(Blob(*fields) for fields in known)
     smallest = min(images, key=lambda image: image.size)
-    with events.step(f"read the layers of {smallest.id[7:19]} on {engine.host or 'this engine'}"):
+    with events.step(f"read the layers of {smallest.short_id} on {engine.host or 'this engine'}"):
         blobs = stored_layers(engine, smallest)
     _remember(store, smallest, blobs)
     return blobs

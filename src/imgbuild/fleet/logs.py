@@ -7,8 +7,9 @@ from pathlib import Path
 
 from imgbuild.core import process
 from imgbuild.core.errors import Error
-from imgbuild.engine.client import OWNER_LABEL, Engine
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.ownership import OWNER_LABEL
 
 _POLL = 0.3
 _TIME_FOR_LAST_LINES = 3  # Seconds for a log to end after its container has.

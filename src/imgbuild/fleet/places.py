@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from imgbuild.engine.client import OWNER_LABEL, Engine
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import RELEASE_LABEL, Image
 from imgbuild.engine.node import HERE
+from imgbuild.engine.ownership import OWNER_LABEL
 from imgbuild.image.history import History, Move
 from imgbuild.image.journal import Journal
 from imgbuild.image.moves import stands_for

@@ -13,8 +13,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from imgbuild.core import process
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.gating.host_evaluation import HostEvaluation
 from imgbuild.gating.messages import MAX_DETAIL, EvaluationRequest, Job, ProbeOutcome
 from imgbuild.gating.payload import Payload

@@ -20,8 +20,9 @@ from imgbuild.cuda import elf, fatbin, ldd
 from imgbuild.cuda.arch import Arch
 from imgbuild.cuda.verdict import Binary, judge
 from imgbuild.engine import files
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.gating.messages import Order, ProbeOutcome
 from imgbuild.gating.payload import Payload
 from imgbuild.recipe.lock import IN_IMAGE, Lock

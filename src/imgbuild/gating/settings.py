@@ -43,7 +43,7 @@ def _problems(suite: Suite) -> Iterator[str]:
         yield f"this is {what}, not {recipe.name}"
         return
     if image.labels.get(LOCK_LABEL) != suite.lock_sha256:
-        yield f"it was built from another lock; see: imgbuild diff {image.id[7:19]} {recipe.name}"
+        yield f"it was built from another lock; see: imgbuild diff {image.short_id} {recipe.name}"
     if image.platform != release.platform:
         yield f"it is for {image.platform}, not {release.platform}"
     for what, wanted, actual in (

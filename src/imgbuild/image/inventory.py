@@ -37,7 +37,7 @@ def take_inventory(
 ) -> Inventory:
     """Return an image's contents. `gpu` audits its libraries, and `files` hashes every file."""
     inventory = Inventory()
-    with events.step(f"read {next(iter(image.tags), image.id[7:19])}"):
+    with events.step(f"read {next(iter(image.tags), image.short_id)}"):
         for member, content in walk(engine, image):
             path = f"/{member.name}"
             leaf = path.rpartition("/")[2]

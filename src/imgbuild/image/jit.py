@@ -13,8 +13,9 @@ from imgbuild.core.errors import MissingResource
 from imgbuild.core.hashing import digest
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.dockerfile.labels import JIT_CACHES, JIT_KEY
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.image.receipt import Gpu
 from imgbuild.recipe import jit_key
 from imgbuild.store import older

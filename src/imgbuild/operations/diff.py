@@ -1,7 +1,6 @@
 """Compares two releases, locks or images."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from imgbuild.core import events
 from imgbuild.core.errors import BadInput, Error
@@ -26,7 +25,7 @@ from imgbuild.pipeline.task import Task
 from imgbuild.recipe.changes import Change, Facts, compare, compare_locks, lock_facts
 from imgbuild.recipe.load import load
 from imgbuild.recipe.lock import Lock
-from imgbuild.recipe.lock_reader import read_lock
+from imgbuild.recipe.lock_reader import named_lock
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store
 
@@ -148,10 +147,7 @@ def _load_side(
 ) -> Side:
     """Read a name as a lock file, or else as a release, or else as an image."""
     if name.endswith(".json"):
-        path = Path(name) if Path(name).exists() else workspace.root / name
-        if not (lock := read_lock(path)):
-            raise BadInput(f"there is no file {name}")
-        return Side(lock)
+        return Side(named_lock(name, workspace.root))
     if workspace.find_yaml(name if "/" in name else f"versions/{name}"):
         task = Task(load(workspace, name), store, engine, offline)
         previous = task.recipe.read_lock()

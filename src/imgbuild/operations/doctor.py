@@ -9,7 +9,8 @@ from imgbuild.core.errors import MissingResource
 from imgbuild.core.findings import Finding, Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.engine.builder import Builder
-from imgbuild.engine.client import INSTALL_DOCKER, Engine, last_line
+from imgbuild.engine.client import Engine
+from imgbuild.engine.transport import INSTALL_DOCKER, last_line
 from imgbuild.operations.doctor_gpu import examine_gpu
 from imgbuild.recipe.workspace import Workspace
 from imgbuild.store.store import Store

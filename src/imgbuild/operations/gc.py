@@ -237,7 +237,7 @@ def _remove_results(journal: Journal, engine: Engine, results: Results) -> None:
 
 
 def _describe_image(image: Image) -> Garbage:
-    return Garbage("image", ", ".join(image.tags) or image.id[7:19], image.size)
+    return Garbage("image", ", ".join(image.tags) or image.short_id, image.size)
 
 
 def _describe_path(store: Store, path: Path) -> Garbage:

@@ -75,8 +75,7 @@ def assemble(
         if (installs or to_compile) and not options.ignore_resources:
             capacity.check_disk(to_compile, cached=not options.no_cache)
         if rendering.plan.deletes:
-            scratch_tag = task.scratch_tag("deletions")
-            trimmed = trimmed_base(buildkit, flags, scratch_tag, reuse=not options.no_cache)
+            trimmed = trimmed_base(buildkit, flags, reuse=not options.no_cache)
             flags.append(f"--build-arg=TRIMMED_BASE={trimmed}")
         profile = Profile(rendering, task.store)
         try:

@@ -17,7 +17,7 @@ _COPY_STAGE = "deletions.copy"
 _LAYER_STAGE = "deletions.layer"
 
 
-def trimmed_base(buildkit: BuildKit, flags: Sequence[str], scratch_tag: str, *, reuse: bool) -> str:
+def trimmed_base(buildkit: BuildKit, flags: Sequence[str], *, reuse: bool) -> str:
     """Return the stage or image that the release's image starts from.
 
     Only the classic store needs an image, since its builds show copied whiteouts as files. With
@@ -30,10 +30,10 @@ def trimmed_base(buildkit: BuildKit, flags: Sequence[str], scratch_tag: str, *, 
     if reuse and engine.image(tag):
         return tag
 
-    layer_image = buildkit.build_image(scratch_tag, [f"--target={_LAYER_STAGE}", *flags])
-    folder = buildkit.scratch / _LAYER_STAGE
-    [layer] = ImageArchive.save(engine, layer_image, folder, layer_image.layers).layers
-    engine.discard(scratch_tag)
+    with engine.temporary_tag() as temporary:
+        image = buildkit.build_image(temporary, [f"--target={_LAYER_STAGE}", *flags])
+        folder = buildkit.scratch / _LAYER_STAGE
+        [layer] = ImageArchive.save(engine, image, folder, image.layers).layers
     if _has_whiteouts(layer):
         _load_on_top(engine, buildkit.base_name, layer, tag)
     elif reuse:  # Tag it, so that the next build skips this check.

@@ -12,7 +12,7 @@ from imgbuild.recipe.workspace import Workspace
 FILE = "fleet.yaml"
 HERE = "here"
 """The name of the engine that `docker` reaches."""
-SCRATCH_SUFFIX = r"-(candidate|cluster|incoming|reproduced|top|try|bisect)(\.\d+)?"
+SCRATCH_SUFFIX = r"-(candidate|cluster|incoming|reproduced|shell|top|try|bisect)(\.\d+)?"
 """What a release's temporary tags end with."""
 
 Groups = Mapping[str, tuple[str, ...]]

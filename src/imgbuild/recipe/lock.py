@@ -168,6 +168,10 @@ class FilePin(Stored):
     def is_sdist(self) -> bool:
         return not self.file.endswith((".whl", ".deb"))
 
+    @property
+    def is_only_the_installer(self) -> bool:
+        return self.groups == ("installer",)
+
 
 class ReferencePin(TreePin):
     """The tree that a published wheel was built from, with the patches that are `targets_only`."""

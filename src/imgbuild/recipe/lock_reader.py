@@ -17,6 +17,13 @@ def read_lock(path: Path) -> Lock | None:
     return parse_lock(textfile.read_bytes(path, MAX_BYTES), str(path)) if path.exists() else None
 
 
+def named_lock(name: str, workspace_root: Path) -> Lock:
+    """Return the lock that a command line names, from the working folder or else the workspace."""
+    if not (lock := read_lock(Path(name) if Path(name).exists() else workspace_root / name)):
+        raise BadInput(f"there is no file {name}")
+    return lock
+
+
 def parse_lock(content: bytes, name: str) -> Lock:
     advice = "Restore it from version control, or delete it and run: imgbuild lock RELEASE"
     try:

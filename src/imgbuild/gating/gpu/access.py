@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from imgbuild.core import events, process
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.cuda.arch import Arch
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
 from imgbuild.engine.image import Image
+from imgbuild.engine.transport import last_line
 from imgbuild.gating.container import ISOLATED
 from imgbuild.gating.gpu.host import cuda_version_in
 from imgbuild.gating.gpu.refusal import Refusal, cause_in, explain, refused

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from imgbuild.engine.client import Engine, last_line
+from imgbuild.engine.client import Engine
+from imgbuild.engine.transport import last_line
 from imgbuild.gating.gpu.host import Host, examine_host, is_local
 
 _NOT_OFFERED = re.compile(

@@ -16,7 +16,7 @@ from imgbuild.core.errors import CheckFailed, Error, MissingResource, Offline
 from imgbuild.core.findings import Findings
 from imgbuild.core.retry import Fault, Service
 from imgbuild.core.warning_kinds import Warn
-from imgbuild.engine.client import last_line
+from imgbuild.engine.transport import last_line
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.recipe.lock import AptPins, FilePin, Group, in_group

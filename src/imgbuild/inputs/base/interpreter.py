@@ -3,7 +3,7 @@
 import re
 
 from imgbuild.core.errors import CheckFailed
-from imgbuild.engine.client import last_line
+from imgbuild.engine.transport import last_line
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.recipe.load import Recipe
 from imgbuild.recipe.lock import AptPins, in_group

@@ -7,8 +7,8 @@ from packaging.utils import canonicalize_name
 from pydantic import TypeAdapter
 
 from imgbuild.core.errors import CheckFailed
-from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
+from imgbuild.engine.transport import last_line
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.recipe.load import Recipe, read
 from imgbuild.store.records import Memo

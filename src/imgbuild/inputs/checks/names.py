@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild.core.doubts import Doubt
-from imgbuild.core.errors import BadInput
+from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.core.findings import Findings
 from imgbuild.core.warning_kinds import Warn
 from imgbuild.inputs.checks.unused import OWNER
@@ -153,5 +153,4 @@ def _user_names(
 
 def _suggestion(name: str, known: list[str]) -> str:
     """Return a "Did you mean" hint, or "" if no known name is close."""
-    close = get_close_matches(canonicalize_name(name), known, n=1)
-    return f"Did you mean '{close[0]}'?" if close else ""
+    return did_you_mean(canonicalize_name(name), known, otherwise="")

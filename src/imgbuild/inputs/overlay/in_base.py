@@ -18,8 +18,8 @@ from imgbuild.core.display import some
 from imgbuild.core.doubts import Doubt
 from imgbuild.core.errors import CheckFailed
 from imgbuild.core.findings import Findings, Subject
-from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
+from imgbuild.engine.transport import last_line
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Entry, Tree

@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 
 from imgbuild.core.errors import CheckFailed
-from imgbuild.engine.client import last_line
 from imgbuild.engine.python import python_output
+from imgbuild.engine.transport import last_line
 from imgbuild.inputs.base.image import BaseImage
 from imgbuild.inputs.git.objects import Objects
 from imgbuild.inputs.git.tree import Tree

@@ -230,7 +230,7 @@ class _Locker:
 
 def _described(pins: PythonPins) -> dict[str, FilePin]:
     """Return the packages whose metadata is read: all but the installer."""
-    return {name: pin for name, pin in pins.packages.items() if pin.groups != ("installer",)}
+    return {name: pin for name, pin in pins.packages.items() if not pin.is_only_the_installer}
 
 
 def _direct(pins: Mapping[str, FilePin]) -> set[tuple[str | None, str]]:

@@ -39,10 +39,10 @@ def _patch(
     owner = f"python/{name}"
     where = recipe.where("python", "patches", name)
     pin = pins.packages.get(name)
-    if not pin or pin.groups == ("installer",):
+    if not pin or pin.is_only_the_installer:
         advice = "The patches of a source, or of an overlay's package, go under that."
-        near = did_you_mean(name, pins.packages)
-        raise BadInput(f"{where}: {name} is not a locked package", near if "?" in near else advice)
+        advice = did_you_mean(name, pins.packages, otherwise=advice)
+        raise BadInput(f"{where}: {name} is not a locked package", advice)
     if not indexes.store.has(pin.sha256, rehash=True):
         indexes.fetch({name: pin})
     listed = recipe.release.python.patches[name]
@@ -93,6 +93,6 @@ def check_replaces(recipe: Recipe, indexes: Indexes, pins: PythonPins, findings:
             owners = (n for n, summary in summaries.items() if module in summary.modules)
             if not (failure or any(path in indexes.listing(n, wheels[n]) for n in owners)):
                 libraries = [lib for summary in summaries.values() for lib in summary.libraries]
-                near = did_you_mean(path, libraries)
-                advice = near if "?" in near else "Correct it, or set 'build.replaces' to []."
+                advice = "Correct it, or set 'build.replaces' to []."
+                advice = did_you_mean(path, libraries, otherwise=advice)
                 findings.fail(name, CheckFailed(f"{where}: no installed wheel has {path}", advice))

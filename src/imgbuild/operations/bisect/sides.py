@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -17,7 +16,7 @@ from imgbuild.recipe import variation
 from imgbuild.recipe.changes import compare_locks
 from imgbuild.recipe.load import Recipe, Trial, load
 from imgbuild.recipe.lock import Lock, MergePin
-from imgbuild.recipe.lock_reader import read_lock
+from imgbuild.recipe.lock_reader import named_lock
 from imgbuild.recipe.patch import read_patch
 from imgbuild.recipe.variation import Data
 from imgbuild.recipe.wheel import direct_wheel
@@ -45,18 +44,12 @@ def recipes_and_locks(
 
     A lock has no settings, so it uses those of its release, or else of the other end.
     """
-    locks = [_read_lock_file(workspace, name) if name.endswith(".json") else None for name in names]
+    locks = [named_lock(name, workspace.root) if name.endswith(".json") else None for name in names]
     releases = [lock.release if lock else name for name, lock in zip(names, locks, strict=True)]
     for index, lock in enumerate(locks):
         if lock and not workspace.find_yaml(f"versions/{lock.release}"):
             releases[index] = releases[1 - index]
     return [(load(workspace, release), lock) for release, lock in zip(releases, locks, strict=True)]
-
-
-def _read_lock_file(workspace: Workspace, name: str) -> Lock:
-    if not (lock := read_lock(Path(name) if Path(name).exists() else workspace.root / name)):
-        raise BadInput(f"there is no file {name}")
-    return lock
 
 
 def side_of(task: Task, given_lock: Lock | None, other: Recipe) -> Side:

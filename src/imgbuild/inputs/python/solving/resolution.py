@@ -61,7 +61,7 @@ class PackageResolution:
         listings = {
             name: self.indexes.listing(name, pin)
             for name, pin in pins.items()
-            if not pin.is_sdist and pin.groups != ("installer",)
+            if not pin.is_sdist and not pin.is_only_the_installer
         }
         return PythonPins(
             inputs=self.request.digest,
@@ -94,7 +94,7 @@ class PackageResolution:
                     "run": environments.run,
                 }
             )
-            described = {name: pin for name, pin in pins.items() if pin.groups != ("installer",)}
+            described = {name: pin for name, pin in pins.items() if not pin.is_only_the_installer}
             wider = graph.with_our_extras(self.request, self.indexes.summaries(described)[0])
             if wider == self.request:
                 return environments, pins
