@@ -78,18 +78,7 @@ def test_a_server_is_waited_for_once(ws, served, git_server, waits):
 
 
 @pytest.mark.parametrize("refusal", ["message", 401, 429])
-def test_a_credential_helper_lifts_throttling(ws, served, git_server, waits, tmp_path, refusal):
-    helper = "!echo username=me && echo password=s3cret && :"
-    (tmp_path / "gitconfig").write_text(f"[credential]\nhelper = {helper}\n")
-    git_server.refusal = refusal
-    git_server.throttled = 100
-    ws.run("render", "r1", "-o", ws.root / "rendered")
-    assert set(git_server.logins) == {"me:s3cret"}
-    assert waits == []
-
-
-@pytest.mark.parametrize("refusal", ["message", 401, 429])
-def test_a_credential_helpers_token_is_written_nowhere(
+def test_a_credential_helper_lifts_throttling_and_its_token_is_written_nowhere(
     ws, served, git_server, waits, tmp_path, refusal
 ):
     helper = "!echo username=me && echo password=s3cret && :"
@@ -97,6 +86,8 @@ def test_a_credential_helpers_token_is_written_nowhere(
     git_server.refusal = refusal
     git_server.throttled = 100
     said = ws.run("render", "r1", "-o", ws.root / "rendered").text.encode()
+    assert set(git_server.logins) == {"me:s3cret"}
+    assert waits == []
     files = [path for top in (ws.root, tmp_path / "store") for path in top.rglob("*")]
     written = said + b"".join(path.read_bytes() for path in files if path.is_file())
     assert b"s3cret" not in written and base64.b64encode(b"me:s3cret") not in written

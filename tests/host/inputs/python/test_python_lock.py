@@ -17,7 +17,7 @@ def wanting(ws, *packages, python=None, **keys):
     ws.release(python=projects.PYTHON | {"packages": list(packages)} | (python or {}), **keys)
 
 
-def test_wheels_are_chosen_for_the_target_as_of_a_day(ws, index):
+def test_wheels_are_chosen_for_the_target_and_day_and_locked_by_hash_without_a_url(ws, index):
     for machine in ("x86_64", "aarch64"):
         index.wheel(
             "fast",
@@ -32,22 +32,6 @@ def test_wheels_are_chosen_for_the_target_as_of_a_day(ws, index):
     assert locked(ws) == {"fast": "1.0", "arm": "1.0"}
     pin = ws.lock()["python"]["packages"]["fast"]
     assert pin["file"] == "fast-1.0-cp312-cp312-manylinux_2_28_aarch64.whl"
-
-
-def test_wheels_are_locked_by_hash_without_a_url(ws, index):
-    for machine in ("x86_64", "aarch64"):
-        index.wheel(
-            "fast",
-            "1.0",
-            tag=f"cp312-cp312-manylinux_2_28_{machine}",
-            requires=["arm; platform_machine == 'aarch64'"],
-        )
-    index.wheel("fast", "1.0", tag="cp312-cp312-manylinux_2_39_aarch64")
-    index.wheel("arm", "1.0", uploaded="2026-09-07")
-    index.wheel("arm", "2.0", uploaded="2026-09-08")
-    wanting(ws, "fast", python={"version": "3.12"}, platform="arm64", as_of="2026-09-07")
-    assert locked(ws) == {"fast": "1.0", "arm": "1.0"}
-    pin = ws.lock()["python"]["packages"]["fast"]
     assert pin["sha256"] == hashlib.sha256(index.files[pin["file"]]).hexdigest()
     assert "127.0.0.1" not in ws.read("versions/r1.lock.json")
 
