@@ -55,6 +55,13 @@ def sdist(name, version, files):
     return f"{name}-{version}.tar.gz", content.getvalue()
 
 
+def locked(ws, group="run"):
+    """Lock the release, and return the version of each package in a group."""
+    ws.run("lock", "r1")
+    packages = ws.lock()["python"]["packages"]
+    return {name: pin["version"] for name, pin in packages.items() if group in pin["groups"]}
+
+
 @functools.cache
 def real_tools():
     """Wheels of the uv and setuptools that are installed here, to save a download.

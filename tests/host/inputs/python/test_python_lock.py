@@ -4,13 +4,7 @@ import os
 import pytest
 
 from support import projects
-from support.index import Index, sdist
-
-
-def locked(ws, group="run"):
-    ws.run("lock", "r1")
-    packages = ws.lock()["python"]["packages"]
-    return {name: pin["version"] for name, pin in packages.items() if group in pin["groups"]}
+from support.index import Index, locked, sdist
 
 
 def wanting(ws, *packages, python=None, **keys):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support import projects
-from support.index import sdist
+from support.index import locked, sdist
 
 WHEEL = {"with": "wheel"}
 KERNELS = """
@@ -16,12 +16,6 @@ version = "1.0"
 cu13 = ["runtime", "kernels[tools]"]
 tools = ["tool"]
 """
-
-
-def installed(ws, group="run"):
-    ws.run("lock", "r1")
-    packages = ws.lock()["python"]["packages"]
-    return {name: pin["version"] for name, pin in packages.items() if group in pin["groups"]}
 
 
 def rewrite_lock(ws, change):
@@ -69,9 +63,9 @@ def test_a_constraint_bounds_an_indirect_package_without_installing_any(ws, inde
     for version in ("1.0", "2.0"):
         index.wheel("dep", version)
     listing("top\n")
-    assert installed(ws) == {"top": "1.0", "dep": "2.0"}
+    assert locked(ws) == {"top": "1.0", "dep": "2.0"}
     listing("-c c.txt\ntop\n", files={"c.txt": "dep<2\nunused==1\n"})
-    assert installed(ws) == {"top": "1.0", "dep": "1.0"}
+    assert locked(ws) == {"top": "1.0", "dep": "1.0"}
     listing("-c c.txt\ndep==2.0\n")
     assert "contradicts dep<2 (app:c.txt:1)" in ws.check(code=1).about("python dep")
 
@@ -80,7 +74,7 @@ def test_an_editable_url_is_refused_unless_the_release_settles_its_name(ws, list
     listing("\n-e git+https://example.invalid/x.git#egg=extra-kernels\n")
     assert "(app:r.txt:2) is a URL" in ws.check(code=1).about("python extra-kernels")
     listing(None, {"exclude": ["extra-kernels"]})
-    assert installed(ws) == {}
+    assert locked(ws) == {}
 
 
 @pytest.mark.parametrize(
@@ -106,14 +100,14 @@ def test_a_linked_requirements_file_is_read(ws, index, listing):
     (listing.source.path / "r.txt").symlink_to("real/r.txt")
     listing.source.change({"real/r.txt": "dep\n"})
     listing(None)
-    assert installed(ws) == {"dep": "1.0"}
+    assert locked(ws) == {"dep": "1.0"}
 
 
 def test_pre_allows_a_prerelease(ws, index, listing):
     index.wheel("dep", "1.0")
     index.wheel("dep", "2.0rc1")
     listing("--pre\ndep\n")
-    assert installed(ws) == {"dep": "2.0rc1"}
+    assert locked(ws) == {"dep": "2.0rc1"}
 
 
 def test_each_option_that_the_lock_does_not_follow_is_reported_by_line(ws, index, listing):
@@ -160,20 +154,20 @@ def test_a_lock_does_not_excuse_an_option_that_it_ignores(ws, index, listing):
 
 def test_an_extra_of_our_own_package_is_installed_while_it_is_asked_for(ws, pair):
     pair("kernels")
-    assert installed(ws) == {}
+    assert locked(ws) == {}
     pair("kernels[CU13]")
-    assert installed(ws) == {"runtime": "1.0", "tool": "1.0"}
+    assert locked(ws) == {"runtime": "1.0", "tool": "1.0"}
     pair("kernels", python={"packages": ["kernels[tools]"]})
-    assert installed(ws) == {"tool": "1.0"}
+    assert locked(ws) == {"tool": "1.0"}
     pair("kernels")
-    assert installed(ws) == {}
+    assert locked(ws) == {}
 
 
 def test_an_extra_of_our_own_package_is_installed_for_a_third_party_wheel(ws, index, pair):
     asks = ["kernels[tools]; extra == 'gpu'", "kernels[cu13]; extra == 'unused'"]
     index.wheel("plugin", "1.0", {"plugin/big": os.urandom(2 << 20)}, requires=asks)
     pair("plugin[gpu]")
-    assert installed(ws) == {"plugin": "1.0", "tool": "1.0"}
+    assert locked(ws) == {"plugin": "1.0", "tool": "1.0"}
     ws.run("check", "r1", "--locked", "--offline")
 
 
@@ -212,7 +206,7 @@ def test_extras_count_in_build_requirements(ws, app, index):
     index.add(sdist("old", "1.0", {"setup.py": setup}))
     pyproject = projects.requiring("old[fast,fsat]", to_build=["tool[toml]"])
     app(projects.PURE | {"pyproject.toml": pyproject})
-    assert "for-build" in installed(ws, "build")
+    assert "for-build" in locked(ws, "build")
 
 
 def test_extras_count_in_source_distributions(ws, app, index):
@@ -223,7 +217,7 @@ def test_extras_count_in_source_distributions(ws, app, index):
     index.add(sdist("old", "1.0", {"setup.py": setup}))
     pyproject = projects.requiring("old[fast,fsat]", to_build=["tool[toml]"])
     app(projects.PURE | {"pyproject.toml": pyproject})
-    assert installed(ws).keys() == {"old", "for-run"}
+    assert locked(ws).keys() == {"old", "for-run"}
     assert "has no extra 'fsat'" in ws.check().about("python old")
 
 
@@ -240,7 +234,7 @@ def test_an_override_counts_only_where_its_marker_holds(ws, index):
     assert "'tow' in 'python.overrides' is not a package of the lock" in ran.about("release")
     overrides.pop()
     ws.release(python=python, accept={"unused-override": ["two"]})
-    assert installed(ws) == {"one": "1.0", "two": "2.0"}
+    assert locked(ws) == {"one": "1.0", "two": "2.0"}
 
 
 def test_an_override_that_drops_an_extra_is_refused(ws, index):
@@ -264,8 +258,8 @@ def test_a_project_with_only_setup_py_is_locked_from_its_literals(ws, app, index
         index.wheel(name, "1.0")
     arguments = "name='Real_Name', version='2.1', install_requires=['dep']"
     app({"setup.py": f"setup({arguments}, setup_requires=['generator'])"})
-    assert installed(ws) == {"dep": "1.0"}
-    assert installed(ws, "build").keys() == {"setuptools", "generator"}
+    assert locked(ws) == {"dep": "1.0"}
+    assert locked(ws, "build").keys() == {"setuptools", "generator"}
     package = ws.lock()["sources"]["app"]["package"]
     assert (package["name"], package["version"]) == ("real-name", "2.1")
 
