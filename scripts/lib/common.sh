@@ -5,7 +5,6 @@ scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 project=$(dirname "$scripts")
 cache=${IMGBUILD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/imgbuild-dev}
 debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-export debian_keyring
 mkdir -p "$cache"
 
 say() { echo "${0##*/}: $*" >&2; }

@@ -1,4 +1,4 @@
-"""ReleaseErrors that would show only after a long compile are found before it."""
+"""Faults that would show only after a long compile are found before it."""
 
 import os
 import re

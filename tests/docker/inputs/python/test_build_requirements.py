@@ -92,7 +92,7 @@ def test_a_build_keeps_its_own_version_until_it_is_updated(ws, sources, index):
     assert "python tool for old: 1.0 -> 1.5" in ws.run("lock", "r1", "--update", "tool").out
 
 
-def test_requirements_that_change_places_are_locked_again(ws, sources, repo):
+def test_requirements_that_change_places_are_locked_again(ws, sources):
     sources(one=["tool==2.0"], two=["tool==1.0"])
     release = ws.read("versions/r1.yaml")
     ws.write("versions/r1.yaml", release.replace("  one:", "  x:").replace("  two:", "  one:"))

@@ -14,7 +14,7 @@ def merging(ws, base, *merges):
     ws.release(sources={"app": base.pin() | {"merge": list(merges)}})
 
 
-def test_requests_of_several_repositories_merge_in_order(ws, base, repo, tmp_path):
+def test_requests_of_several_repositories_merge_in_order(ws, base, tmp_path):
     first = base.pull_request(1, {"notes": LINES.replace("line 1\n", "one\n")})
     fork = type(base)(shutil.copytree(base.path, tmp_path / "fork"))
     fork.aside("refs/heads/topic", {"notes": LINES.replace("line 18\n", "eighteen\n")})

@@ -93,7 +93,7 @@ def test_a_credential_helper_lifts_throttling_and_its_token_is_written_nowhere(
     assert b"s3cret" not in written and base64.b64encode(b"me:s3cret") not in written
 
 
-def test_a_login_does_not_follow_a_redirect(ws, served, git_server, waits, tmp_path, stack):
+def test_a_login_does_not_follow_a_redirect(ws, served, git_server, waits, stack):
     class Moved(SimpleHTTPRequestHandler):
         def do_GET(self):
             self.send_response(301)
