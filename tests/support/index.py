@@ -10,9 +10,6 @@ import tarfile
 import zipfile
 from http.server import BaseHTTPRequestHandler
 from importlib import metadata
-from pathlib import Path
-
-import uv
 
 from support.servers import serve
 
@@ -67,7 +64,7 @@ def real_tools():
     """Wheels of the uv and setuptools that are installed here, to save a download.
 
     Each test would download, hash and unpack 40 MB of uv. So the main base and `PYTHON_BASE` hold
-    the program, and this wheel only starts it. For another base, add `whole_uv()` to the index.
+    the program, and this wheel only starts it.
     """
     found = metadata.distribution("setuptools")
     unused = re.compile(r"\.(pyc|exe)$|^[^/]*\.dist-info/|/tests/")
@@ -75,17 +72,9 @@ def real_tools():
     files[f"setuptools-{found.version}.dist-info/entry_points.txt"] = found.read_text(
         "entry_points.txt"
     )
-    starter = _uv_wheel(f'#!/bin/sh\nexec {UV_IN_BASE} "$@"\n')
-    return [starter, wheel("setuptools", found.version, files)]
-
-
-def whole_uv():
-    return _uv_wheel(Path(uv.find_uv_bin()).read_bytes())
-
-
-def _uv_wheel(program):
     version = metadata.version("uv")
-    return wheel("uv", version, {f"uv-{version}.data/scripts/uv": program})
+    starter = {f"uv-{version}.data/scripts/uv": f'#!/bin/sh\nexec {UV_IN_BASE} "$@"\n'}
+    return [wheel("uv", version, starter), wheel("setuptools", found.version, files)]
 
 
 class Index:
