@@ -13,7 +13,7 @@ def check(image: Image) -> str:
     problems = []
     lines = []
     for name, origins in wheels.origins(image).items():
-        if not (pin := image.lock["sources"].get(name, {}).get("reuse")):
+        if not (pin := image.lock.get("sources", {}).get(name, {}).get("reuse")):
             continue  # It is the base's.
         file = pin["wheel"]["file"]
         allowed = tuple(

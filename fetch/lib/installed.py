@@ -60,7 +60,8 @@ def pack(name: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.path.remove("")  # A folder of the package's name where the image starts is not the package.
+    # A folder of the package's name where the image starts is not the package.
+    sys.path[:] = filter(None, sys.path)
     if sys.argv[1] == "list":
         describe()
     else:

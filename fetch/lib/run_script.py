@@ -3,7 +3,8 @@
 Standard input is a tar with job.json, the modules that this imports, the script's folder as
 script/, the release's `files` as image/, and the files that earlier patches changed as files/.
 Standard output is a tar with result.json and the changed files as files/. A job with `read` runs
-nothing, and describes those paths as they are.
+nothing, and describes those paths as they are. One with `rehearse` runs the script once, to see
+which files it reads.
 """
 
 import hashlib

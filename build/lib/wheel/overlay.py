@@ -56,11 +56,7 @@ def main(folder: str, *options: str) -> None:
     if "--wheel" in options:
         compile_python()
         return
-    locked = (
-        json.loads(LOCKED_MODES.read_text())
-        if LOCKED_MODES.exists()
-        else {"modes": {}, "folders": {}}
-    )
+    locked = json.loads(LOCKED_MODES.read_text())
     set_file_modes(locked["modes"])
     compile_python()
     # This stage's own folders are the pattern for those of the layer, here and when it is sealed.

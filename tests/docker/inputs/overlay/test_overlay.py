@@ -117,3 +117,13 @@ def test_a_file_that_would_be_misplaced_or_lost_is_refused(ws, docker, base, rep
     ran = ws.check(code=1)
     assert "eng/a.py would land in eng/eng/a.py" in ran.about("eng")
     assert "another file goes to c.py too" in ran.about("other")
+
+
+def test_a_base_may_keep_the_working_folder_off_pythons_path(ws, docker, base):
+    base(wheel("server", "1.0"))
+    safe = f"FROM {ws.defaults['base']}\nENV PYTHONSAFEPATH=1"
+    ws.write("versions/add.py", "open('added.py', 'w').write('print(2)')")
+    overlay = {"packages": {"server": {"patches": ["add.py"]}}}
+    ws.release(base=docker.derive(f"{ws.name}:safe", safe), overlay=overlay)
+    ws.build()
+    assert docker.shell(ws.tag, "python3 -m server.added") == "2"
