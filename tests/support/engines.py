@@ -79,7 +79,8 @@ class Docker:
             self("rmi", *(f"{repository}:{name}" for name in ours))
 
     def shell(self, image, command):
-        return self("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", command)
+        options = ("--rm", "--pull=never", "--network=none", "--entrypoint=sh")
+        return self("run", *options, image, "-c", command)
 
     def derive(self, tag, dockerfile, *options):
         options = ("--quiet", "--network=none", f"--tag={tag}", *options)

@@ -49,6 +49,8 @@ PACKAGE = {
     "vllm/server.py": (STAND_INS / "server.py").read_text(),
     "vllm/model.py": "FIXED = False\n",
     "vllm/config.py": "READY_TIMEOUT = 600\n",
+    "vllm/platform.py": "",
+    "vllm/registry.py": "MODELS = []\n",
     "vllm/scheduler.py": "MAX_BATCH = 128\n",
 }
 BENCHMARK = """\
@@ -70,7 +72,7 @@ SOLVER = """\
 cmake_minimum_required(VERSION 3.18)
 project(solver NONE)
 include(cmake/dependencies.cmake)
-install(FILES ${cutlass_SOURCE_DIR}/cutlass.h DESTINATION include)
+install(FILES ${cutlass_SOURCE_DIR}/cutlass.h ${fmt_SOURCE_DIR}/fmt.h DESTINATION include)
 """
 DEPENDENCIES = """\
 include(FetchContent)
@@ -79,7 +81,8 @@ if(DEFINED ENV{CUTLASS_DIR})
 else()
   FetchContent_Declare(cutlass GIT_REPOSITORY https://github.com/NVIDIA/cutlass GIT_TAG main)
 endif()
-FetchContent_MakeAvailable(cutlass)
+FetchContent_Declare(fmt GIT_REPOSITORY https://github.com/fmtlib/fmt GIT_TAG main)
+FetchContent_MakeAvailable(cutlass fmt)
 if(TESTS)
   FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG main)
   FetchContent_MakeAvailable(googletest)
@@ -164,7 +167,7 @@ class Reader:
         subprocess.run(["gcc", "-shared", "-xc", "-", "-o", path], input=b"int c;", check=True)
         library = path.read_bytes()
         tree = PACKAGE | {"setup.py": SETUP, "requirements/cuda.txt": "", "library": library}
-        self.vllm = self._repo("vllm-project/vllm", tree)
+        self.vllm = self._repo("vllm-project/vllm", tree | {"extra/configs/gb10.json": "{}"})
         bad = self.vllm.change({"vllm/slow.py": ""}, "Make it slow")
         self.vllm.git("tag", "v0.36.0")
         published = PACKAGE | {"vllm/slow.py": "", "vllm/_C.abi3.so": library}
@@ -174,7 +177,7 @@ class Reader:
 
         self.fork = self._clone_of_vllm("your-org")
         self.fork.git("checkout", "--quiet", "-b", "spark")
-        self.fork.change({"extra/configs/gb10.json": "{}", "vllm/spark.py": ""}, "Tune the GB10")
+        self.fork.change({"vllm/platform.py": "GPU = 'GB10'\n"}, "Tune the GB10")
         self._clone_of_vllm("someone").aside("refs/heads/their-branch", {"vllm/theirs.py": ""})
         self.vllm.change({"vllm/later.py": ""}, "Go on after the release")
         self.vllm.pull_request(12345, {"vllm/model.py": "FIXED = True\n"})
@@ -183,9 +186,16 @@ class Reader:
     def _publish_the_rest(self, index, stack):
         self._repo("your-org/tool", {"Makefile": MAKEFILE, "README": "tool"}).git("tag", "v1.2")
         self._repo("your-org/server", project("server", "python/") | project("kernels", "kernels/"))
+        headers = (
+            "install:\n\tinstall -Dm644 Makefile $(DESTDIR)/usr/include/rdma/ib_user_verbs.h\n"
+        )
+        rdma = self._repo("your-org/rdma", {"Makefile": headers, "configure": "#!/bin/sh\n"})
+        (rdma.path / "configure").chmod(0o755)
+        rdma.commit("Make it executable")
         solver = {"CMakeLists.txt": SOLVER, "cmake/dependencies.cmake": DEPENDENCIES}
         self._repo("your-org/solver", solver)
         self._repo("NVIDIA/cutlass", {"cutlass.h": ""})
+        self._repo("fmtlib/fmt", {"fmt.h": ""})
 
         index.wheel("ray", "2.0", requires=["six; extra == 'default'"])
         for name in ("six", "instanttensor"):

@@ -72,7 +72,9 @@ def _text(release: str, order: operation.Order, result: operation.Bump) -> str:
     ]
     lines += [draw.findings(shown)] if shown else []
     to_compile = ", ".join(result.to_compile)
-    lines.append(f"To compile: {to_compile}." if to_compile else "Nothing to compile.")
+    has_errors = any(finding.level == "error" for finding in shown)
+    label = "May need compiling" if has_errors else "To compile"  # It is only a guess then.
+    lines.append(f"{label}: {to_compile}." if to_compile else "Nothing to compile.")
     lines.append(f"Wrote {' and '.join(result.written) or 'nothing'}.")
     if result.written:
         lines += draw.followers(result.followers)

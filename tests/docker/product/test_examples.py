@@ -56,6 +56,7 @@ def test_the_examples_of_a_page_are_tagged(reader, docker, base, page):
     reader.replace_the_built_in_image(docker.base)
     if "vllm/vllm-openai" in page.read_text():
         base(reader.wheel)
+        reader.fork.git("tag", "v0.36.0", "main")
         reader.replacements["vllm/vllm-openai:v0.36.0"] = reader.ws.defaults["base"]
     assert follow(reader, page)
 

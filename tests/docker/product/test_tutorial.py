@@ -45,7 +45,9 @@ def test_the_tutorial_can_be_followed(ws, reader, spark, nodes, wheel, tmp_path,
             reader.write(example)
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", example.text, re.M):
             if command.startswith("imgbuild bump"):  # A week later.
-                reader.fork.change({"vllm/glm.py": ""}, "Support a new model")
+                reader.fork.change(
+                    {"vllm/registry.py": "MODELS = ['glm']\n"}, "Support a new model"
+                )
                 reader.fork.change({"vllm/config.py": "READY_TIMEOUT = 900\n"}, "Wait longer")
             code, lines = type_in(command, ws.root)
             transcript += [f"$ {command}", *lines]
@@ -59,8 +61,8 @@ def test_the_tutorial_can_be_followed(ws, reader, spark, nodes, wheel, tmp_path,
             missing = [line for line in comparable(shown.splitlines()) if line not in remaining]
             assert missing == [], printed
 
-    state = "from vllm import config, model; print(config.READY_TIMEOUT, model.FIXED, end=' ')"
-    show = f'python -c "{state}"; find /opt/venv -name glm.py -o -name later.py | wc -l'
-    assert [node.shell("vllm:prod", show) for node in nodes] == ["3600 True 0"] * 2
-    assert spark.shell("vllm:r2", show) == "3600 True 1"
+    code = "from vllm import config, model, registry; "
+    show = f"python -c '{code}print(config.READY_TIMEOUT, model.FIXED, registry.MODELS)'"
+    assert [node.shell("vllm:prod", show) for node in nodes] == ["3600 True []"] * 2
+    assert spark.shell("vllm:r2", show) == "3600 True ['glm']"
     ws.run("check", "--locked", "--offline")

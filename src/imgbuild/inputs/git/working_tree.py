@@ -39,7 +39,7 @@ def read_working_tree(folder: Path, objects: Objects, skipped: tuple[str, ...]) 
         root = repository.git.rev_list("--max-parents=0", "HEAD").split()[0] if has_commit else ""
         first_tree = repository.commit(root).tree.hexsha if root else ""
     with objects.store.scratch() as scratch:
-        env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder)}
+        env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder.absolute())}
         feed = os.fsencode("".join(f"{path}\0" for path in paths))
         command = ("update-index", "--add", "-z", "--stdin")
         added = objects.attempt(*command, feed=feed, env=env, cwd=folder)
@@ -104,7 +104,9 @@ def _repository(folder: Path) -> Iterator["git.Repo"]:
             if repository.bare:
                 raise git.InvalidGitRepositoryError
             repository.git.update_environment(
-                GIT_DIR=str(repository.git_dir), GIT_WORK_TREE=str(folder), GIT_OPTIONAL_LOCKS="0"
+                GIT_DIR=str(repository.git_dir),
+                GIT_WORK_TREE=str(folder.absolute()),
+                GIT_OPTIONAL_LOCKS="0",
             )
             yield repository
     except (git.InvalidGitRepositoryError, git.NoSuchPathError):

@@ -257,7 +257,7 @@ class Offer:
             detail = f"from {file}, each of these that the dry run finds unchanged: {names}"
             detail += f"\nto compile: those that depend on {some(self._differences, 6)}"
         else:
-            detail = f"from {file}, those that this build makes of: {names}"
+            detail = f"from {file}, each of these that the build makes: {names}"
         for reason in sorted({*self._obstacles.values()}):
             unusable = [p.rpartition("/")[2] for p, why in self._obstacles.items() if why == reason]
             detail += f"\nto compile if this build makes them, since {reason}: {some(unusable, 12)}"

@@ -33,7 +33,7 @@ def test_the_wheel_of_the_tag_is_locked_with_the_origin_of_each_library(ws, app)
     tagged = app.head
     app.change({"app/model.py": "x = 2\n"})
     app.release()
-    assert "those that this build makes of: liba.so, libb.so" in ws.check().about("app reuse")
+    assert "each of these that the build makes: liba.so, libb.so" in ws.check().about("app reuse")
     pin = locked(ws)
     assert pin["wheel"]["file"] == f"app-1.0-{reuse.TAG}.whl"
     assert pin["built_from"]["commit"] == tagged
