@@ -110,7 +110,7 @@ def _owner_of(plan: Plan, layer: Layer) -> _Owner:
     """Return the part of the release that a layer comes from."""
     stage = layer.stage
     for build in plan.builds:
-        if stage in map(build.stage.with_part, (Part.NATIVE, Part.PYTHON, Part.PATCHED)):
+        if stage in [*map(build.stage.with_part, (Part.NATIVE, Part.PYTHON, Part.PATCHED))]:
             package = plan.lock.sources[build.name].package
             project = package.name if package else ""
             advice = f"If this one should win, add the path to 'build.replaces' of {build.name}"

@@ -99,6 +99,18 @@ def test_a_stopped_build_leaves_everything_ready_for_the_next(
     assert ws.build().json["identity"] != before
 
 
+@pytest.mark.parametrize("step", ["compile", "gate"])
+def test_a_build_under_nohup_outlives_its_terminal(
+    ws, docker, repo, index, git_server, stack, step
+):
+    reached = getattr(Steps(ws, repo(), index, git_server, stack), step)()
+    process = ws.start("build", "r1", before=["nohup"], start_new_session=True)
+    wait_until(lambda: reached() or process.poll() is not None, step)
+    os.killpg(process.pid, signal.SIGHUP)  # As a shell does to its jobs.
+    finished = ws.finish(process)
+    assert finished.code == 0 and docker.inspect(ws.tag), finished
+
+
 def test_two_builds_at_once_take_turns(ws, docker, commands):
     commands("sleep 2", f"echo {ws.name} >$OUT/name")
     results = [

@@ -9,6 +9,7 @@ FROM base AS root
 USER 0
 WORKDIR /
 ENV SOURCE_DATE_EPOCH=315532800 PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 TZ=UTC LC_ALL=C.UTF-8
+ENV PYTHONSAFEPATH=
 
 # ---- Fetch. `imgbuild build` hands over each of these inputs from its store instead. ----
 
