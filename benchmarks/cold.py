@@ -23,7 +23,7 @@ from benchmarks.measure import (
     save_and_load,
     write_yaml,
 )
-from scripts.lib.repository import Repository
+from scripts.lib.repository import ENVIRONMENT, Repository
 
 
 def cold() -> None:
@@ -80,7 +80,8 @@ def fetch() -> None:
 def _history(path: Path, commits: int) -> Repository:
     repository = Repository(path)
     script = "".join(_commits(commits))
-    subprocess.run(["git", "fast-import", "--quiet"], cwd=path, input=script, text=True, check=True)
+    command = ["git", "fast-import", "--quiet"]
+    subprocess.run(command, cwd=path, input=script, text=True, env=ENVIRONMENT, check=True)
     repository.git("repack", "-adfq")
     return repository
 

@@ -247,7 +247,7 @@ class Transport:
         if os.access(path, os.F_OK) and not os.access(path, os.W_OK):
             advice = "Join the docker group, and log in again: sudo usermod -aG docker $USER"
             return Unreachable(f"your account may not use {path}, the socket of {self}", advice)
-        advice = "Start Docker, or set DOCKER_HOST. To see what is missing: imgbuild doctor"
+        advice = "Start Docker, or set DOCKER_HOST."
         if url.startswith("ssh://"):
             advice = (
                 "Check that ssh logs in there without a prompt, that Docker runs there, "
