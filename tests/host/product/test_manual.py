@@ -35,6 +35,13 @@ def test_a_page_starts_with_an_example(page):
     assert "```" in "\n".join(page.read_text().splitlines()[:10])
 
 
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
+def test_no_example_escapes_the_tests(page):
+    languages = [example.language for example in examples(page)]
+    assert 2 * len(languages) == page.read_text().count("```")
+    assert set(languages) <= {"yaml", "sh", "console", "python", "jinja", "text"}
+
+
 def test_the_changelog_starts_with_this_version(ws):
     assert re.search(r"^## (.*)", (PROJECT / "CHANGELOG.md").read_text(), re.M)[1] == __version__
     assert ws.run("--version").out == f"imgbuild {__version__}\n"
