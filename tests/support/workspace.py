@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import yaml
 from click.testing import CliRunner
 
@@ -52,6 +54,18 @@ class Ran:
         """All that the findings say of a subject."""
         found = (f for f in self.findings if f["subject"] == subject)
         return "\n".join(f"{f['level']}: {f['detail']} {f['advice']}".strip() for f in found)
+
+
+def usage_errors(lines):
+    """Map each command line that imgbuild would refuse to its error. Nothing is run."""
+    wrong = {}
+    for line in lines:
+        name, *arguments = shlex.split(line)
+        try:
+            imgbuild.get_command(None, name).make_context(name, arguments)
+        except click.UsageError as error:
+            wrong[line] = error.format_message()
+    return wrong
 
 
 def _installs_nothing(source):

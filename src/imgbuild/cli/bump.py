@@ -72,13 +72,13 @@ def _text(release: str, order: operation.Order, result: operation.Bump) -> str:
     ]
     lines += [draw.findings(shown)] if shown else []
     to_compile = ", ".join(result.to_compile)
-    has_errors = any(finding.level == "error" for finding in shown)
+    has_errors = verdict(result.findings)
     label = "May need compiling" if has_errors else "To compile"  # It is only a guess then.
     lines.append(f"{label}: {to_compile}." if to_compile else "Nothing to compile.")
     lines.append(f"Wrote {' and '.join(result.written) or 'nothing'}.")
     if result.written:
         lines += draw.followers(result.followers)
-    if result.written and verdict(result.findings):
+    if result.written and has_errors:
         lines.append(f"Fix the errors, then run: imgbuild lock {release}")
     if result.obstacle:
         lines += _obstacle(release, order, result.obstacle)

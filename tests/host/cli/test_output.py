@@ -4,19 +4,17 @@ import ast
 import io
 import json
 import re
-import shlex
 
-import click
 import pytest
 
 from imgbuild.cli import draw
-from imgbuild.cli.main import COMMANDS, imgbuild
+from imgbuild.cli.main import COMMANDS
 from imgbuild.cli.progress import Display
 from imgbuild.core import events
 from imgbuild.core.events import Event
 from imgbuild.core.masking import command_line, masked
 from imgbuild.engine.progress import Progress
-from support.workspace import PROJECT
+from support.workspace import PROJECT, usage_errors
 
 SECRET = "hunter2hunter2"
 
@@ -147,11 +145,5 @@ def advised_commands():
 
 
 def test_every_advised_command_can_be_typed_as_it_stands():
-    wrong = {}
-    for line in (advised := set(advised_commands())):
-        name, *arguments = shlex.split(line)
-        try:
-            imgbuild.get_command(None, name).make_context(name, arguments)
-        except click.UsageError as error:
-            wrong[line] = error.format_message()
-    assert len(advised) > 20 and wrong == {}
+    advised = set(advised_commands())
+    assert len(advised) > 20 and usage_errors(advised) == {}

@@ -1,17 +1,15 @@
 import re
-import shlex
 
-import click
 import pytest
 
 from imgbuild import __version__
-from imgbuild.cli.main import COMMANDS, imgbuild
+from imgbuild.cli.main import COMMANDS
 from imgbuild.recipe.groups import read_groups
 from imgbuild.recipe.workspace import Workspace
 from scripts.reference import filled
 from support import manual
 from support.manual import DOCS, examples
-from support.workspace import PROJECT
+from support.workspace import PROJECT, usage_errors
 
 READMES = [path for top in ("scripts", "examples") for path in PROJECT.glob(f"{top}/*/README.md")]
 PAGES = [*PROJECT.glob("*.md"), *manual.PAGES, *READMES, PROJECT / "tests/README.md"]
@@ -80,15 +78,10 @@ def test_each_command_of_an_example_can_be_typed(tmp_path, monkeypatch):
     for file in ("versions.env", "r27.tar"):
         (tmp_path / file).touch()
     shell = (one.text for page in PAGES for one in examples(page) if one.language == "sh")
-    lines = re.findall(r"\bimgbuild (?:-C \w+ )?([a-z][^|&\n]*)", "".join(shell))
-    wrong = {}
-    for line in lines:
-        name, *arguments = shlex.split(line, comments=True)
-        try:
-            imgbuild.get_command(None, name).make_context(name, arguments)
-        except click.UsageError as error:
-            wrong[line] = error.format_message()
-    assert len(lines) > 40 and wrong == {}
+    lines = re.findall(
+        r"\bimgbuild (?:-C \w+ )?([a-z][^|&\n]*)", re.sub(r" # .*", "", "".join(shell))
+    )
+    assert len(lines) > 40 and usage_errors(lines) == {}
 
 
 def test_the_example_of_groups_is_read(ws):
