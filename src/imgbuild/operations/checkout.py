@@ -88,8 +88,8 @@ def patch_named(recipe: Recipe, owner: str, name: str) -> ListedPatch:
     listed = [one for one in recipe.listed_patches() if one.owner == owner]
     # A package of an overlay may have the name of a source, and then it is the one meant.
     listed = [one for one in listed if one.path == listed[-1].path]
-    named = [one for one in listed if name in (one.patch.name, one.patch.file)]
-    named = named or [one for one in listed if one.patch.file.endswith(f"/{name}")]
+    named = [one for one in listed if one.patch.file == name]
+    named = named or [one for one in listed if one.patch.goes_by(name)]
     if not named:
         advice = did_you_mean(name, [one.patch.name for one in listed])
         raise BadInput(f"{owner} has no patch '{name}'", advice)

@@ -1,10 +1,10 @@
 """`try`: a variation of a release, built and gated under a scratch tag."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.pipeline.assemble import Options
@@ -13,6 +13,7 @@ from imgbuild.pipeline.gate import Outcome, run_gates
 from imgbuild.pipeline.task import Task
 from imgbuild.recipe import variation
 from imgbuild.recipe.load import Trial
+from imgbuild.recipe.patch import Patch
 from imgbuild.recipe.variation import Data
 
 
@@ -48,32 +49,45 @@ def try_variation(
     return task, outcome
 
 
+class _Match(NamedTuple):
+    """A patch or merge that `--without` may mean, and the list that it is in."""
+
+    name: str
+    exact_name: str
+    """With a patch's path, which tells it from others of its name."""
+    entry: Data
+    entries: list[Data]
+
+
 def _leave_out(data: Data, change: str) -> str:
     """Take one patch or merge out of a release, and return its full name."""
-    known: dict[str, tuple[list[Data], Data]] = {}
+    known = []
     matches = []
     for path, entries in variation.leaves(data):
         for entry in entries if (kind := variation.kind_of_list(path)) else ():
             owner = variation.owner_of(path)
             name = variation.name_of(str(kind), entry)
             full = f"{owner}{name}" if name.startswith("#") else f"{owner}:{name}"
-            known[full] = entries, entry
+            known.append(full)
             if change in (name, full) or _is_other_name(change.removeprefix(f"{owner}:"), entry):
-                matches.append(full)
+                exact = f"{owner}:{entry['file']}" if kind == "patch" else full
+                matches.append(_Match(full, exact, entry, entries))
+    matches = [match for match in matches if match.exact_name == change] or matches
     if len(matches) > 1:
-        raise BadInput(f"'{change}' could be {' or '.join(matches)}", "Give one of those.")
+        names = " or ".join(match.exact_name for match in matches)
+        raise BadInput(f"'{change}' could be {names}", "Give one of those.")
     if not matches:
         advice = did_you_mean(change, known)
         raise BadInput(f"the release has no patch or merge '{change}'", advice)
-    entries, entry = known[matches[0]]
-    entries.remove(entry)
-    return matches[0]
+    (match,) = matches
+    match.entries.remove(match.entry)
+    return match.name
 
 
 def _is_other_name(change: str, entry: Data) -> bool:
     """Return whether `change` is the end of a patch's path, or a merge's number or short hash."""
     if "file" in entry:
-        return f"/{entry['file']}".endswith(f"/{posixpath.normpath(change)}")
+        return Patch(**entry).goes_by(change)
     if change == str(entry.get("pr")):
         return True
     is_hash = re.fullmatch(r"[0-9a-f]{7,40}", change)

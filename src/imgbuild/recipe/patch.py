@@ -1,5 +1,6 @@
 """Patches as a release names them, and the edit lists that some of them are."""
 
+import posixpath
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal, Self
@@ -29,6 +30,16 @@ def name_of(file: str, *, is_mod: bool) -> str:
     """Return the name by which reports, the lock and `drop` know a patch."""
     path = PurePosixPath(file)
     return (is_mod and path.parent.name) or path.stem
+
+
+def short_path(file: str, *, is_mod: bool) -> str:
+    """Return a patch's path up to the end of its name."""
+    return file.rpartition("/" if is_mod and "/" in file else ".")[0]
+
+
+def goes_by(file: str, name: str, *, is_mod: bool) -> bool:
+    """Return whether a name is the end of a patch's path, or of its short path."""
+    return any(f"/{path}".endswith(f"/{name}") for path in (file, short_path(file, is_mod=is_mod)))
 
 
 # The keys of a patch that only one kind of patch uses.
@@ -95,6 +106,10 @@ class Patch(Model):
     @property
     def kind(self) -> Kind:
         return _KINDS[PurePosixPath(self.file).suffix.lower()]
+
+    def goes_by(self, name: str) -> bool:
+        """Return whether a name on a command line can mean this patch."""
+        return goes_by(self.file, posixpath.normpath(name), is_mod=self.mod)
 
 
 class Edit(Model):

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from pydantic import TypeAdapter, ValidationError
+
 from imgbuild.core.errors import BadInput, did_you_mean
 from imgbuild.recipe.document import Node
 from imgbuild.recipe.drop import is_drop
-from imgbuild.recipe.patch import KEYS_OF_KINDS, kind_of, name_of
+from imgbuild.recipe.patch import KEYS_OF_KINDS, goes_by, kind_of, name_of, short_path
 from imgbuild.recipe.workspace import beside
 
 # With other values of these keys, the same file is another patch.
@@ -86,10 +88,9 @@ def _paths_named(patches: list[Node], name: str, naming_file: str) -> set[str]:
     as_added = {beside(file.file, name) for file in files if beside(file.file, name) == file.value}
     by_suffix = {
         path
-        for patch in patches
-        for path in [_path(patch)]
-        for whole in (path, path.rpartition("/" if _is_mod(patch) else ".")[0])
-        if f"/{whole}".endswith(f"/{name}") or whole == beside(naming_file, name)
+        for path, is_mod in ((_path(patch), _is_mod(patch)) for patch in patches)
+        if goes_by(path, name, is_mod=is_mod)
+        or short_path(path, is_mod=is_mod) == beside(naming_file, name)
     }
     return {*map(_path, patches)} & {beside(naming_file, name)} or as_added or by_suffix
 
@@ -99,7 +100,11 @@ def _path(patch: Node) -> str:
 
 
 def _is_mod(patch: Node) -> bool:
-    return str(patch.nearest("mod").value).lower() == "true"
+    """Read `mod` as the model will. A value that it refuses is reported there."""
+    try:
+        return TypeAdapter(bool).validate_python(patch.nearest("mod").value)
+    except ValidationError:
+        return False
 
 
 def _name(patch: Node) -> str:

@@ -39,9 +39,7 @@ def put(text: str, path: Path, value_text: str) -> str:
         indent = "  " if isinstance(node, yaml.SequenceNode) and not node.flow_style else ""
         new = f"{indent}{quote}{value_text}{quote}"
         return _splice(text, node.start_mark.index, _end(node), new)
-    for key in reversed(missing[1:]):
-        value_text = f"{{{scalar(str(key))}: {value_text}}}"
-    entry = f"{scalar(str(missing[0]))}: {value_text}"
+    entry = _nested_entry(node, [scalar(str(key)) for key in missing], value_text)
     if node is None:
         return f"{text.rstrip()}\n{entry}\n".lstrip()
     if isinstance(node, yaml.MappingNode):
@@ -49,6 +47,16 @@ def put(text: str, path: Path, value_text: str) -> str:
     # The path ends at a scalar or a blank, which the new mapping replaces.
     space = "" if node.value else " "
     return _splice(text, node.start_mark.index, node.end_mark.index, f"{space}{{{entry}}}")
+
+
+def _nested_entry(parent: Any, keys: list[str], value_text: str) -> str:
+    """Return a value under some keys, one inside the other, in the style of their parent."""
+    is_block = parent is None or (isinstance(parent, yaml.MappingNode) and not parent.flow_style)
+    margin = " " * parent.start_mark.column if parent else ""
+    text = f"{keys[-1]}: {value_text}"
+    for depth, key in reversed([*enumerate(keys[:-1], 1)]):
+        text = f"{key}:\n{margin}{'  ' * depth}{text}" if is_block else f"{key}: {{{text}}}"
+    return text
 
 
 def append(text: str, path: Path, item: str, inherited: list[str]) -> str:

@@ -68,6 +68,16 @@ def test_a_trial_is_labelled_with_what_it_leaves_out(ws, docker, source):
     assert state(ws, docker) == before
 
 
+def test_patches_of_one_name_are_told_apart_by_their_paths(ws, docker, app):
+    made = app(projects.NATIVE | {"app/p.py": "p = 0\nq = 0\n"})
+    patches = [ws.edits(f"{name}/fix", ("app/p.py", f"{name} = 0", f"{name} = 1")) for name in "pq"]
+    made.release(projects.SPLIT | {"patches": patches})
+    refusal = ws.run("try", "r1", "--without=fix", code=2).err
+    assert "app:versions/patches/p/fix.yaml or app:versions/patches/q/fix.yaml" in refusal
+    image = ws.run("try", "r1", "--without=app:p/fix", "--json").json["image"]
+    assert docker.shell(image, f"cat {projects.SITE}/app/p.py") == "p = 0\nq = 1"
+
+
 @pytest.mark.smoke
 def test_a_trial_can_never_be_promoted(ws, docker):
     ws.release()

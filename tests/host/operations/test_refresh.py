@@ -195,7 +195,7 @@ def test_a_folder_of_another_pin_is_not_written_back(ws, source, work):
 def test_patches_of_one_name_are_told_apart_by_their_paths(ws, source, work):
     source.child(ws.edits("fix", ("b.py", "0", "1")))
     assert "could be" in ws.run("checkout", "r2", "app", work, "--edit", "fix", code=2).err
-    ws.run("checkout", "r2", "app", work, "--edit", "p/fix.diff")
+    ws.run("checkout", "r2", "app", work, "--edit", "p/fix")
     (work / "a.py").write_text(MENDED)
     ws.run("refresh", work)
     assert patches_of(ws, "r2") == [("fix", "applied")] * 2

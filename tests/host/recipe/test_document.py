@@ -46,6 +46,18 @@ def test_a_rewrite_changes_only_one_value(path, flow, value):
     assert changed.count("# note") == text.count("# note") + value.count("# note")
 
 
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("x: 1\n", "x: 1\na:\n  b:\n    c: new\n"),
+        ("a:\n    x: 1\ny: 2\n", "a:\n    x: 1\n    b:\n      c: new\ny: 2\n"),
+        ("a: {x: 1}\n", "a: {x: 1, b: {c: new}}\n"),
+    ],
+)
+def test_missing_keys_are_added_in_the_style_of_the_file(text, changed):
+    assert rewrite.put(text, ("a", "b", "c"), "new") == changed
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{f'*a{n - 1}, ' * 8}x]\n" for n in range(1, 30)
 )

@@ -101,6 +101,11 @@ def test_only_the_named_patch_is_dropped(ws, name):
     assert [patch.file for patch in patches] == ["versions/patches/attn/fix.yaml"]
 
 
+def test_a_script_that_is_marked_as_a_mod_is_dropped_by_its_folder(ws):
+    parent = {"patches": [{"file": "mods/a/run.sh", "mod": "yes"}]}
+    assert not extended(ws, parent, {"patches": [{"drop": "a"}]}).patches
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
