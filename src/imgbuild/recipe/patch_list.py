@@ -101,8 +101,9 @@ def _path(patch: Node) -> str:
 
 def _is_mod(patch: Node) -> bool:
     """Read `mod` as the model will. A value that it refuses is reported there."""
+    mod = patch.fields.get("mod")
     try:
-        return TypeAdapter(bool).validate_python(patch.nearest("mod").value)
+        return mod is not None and TypeAdapter(bool).validate_python(mod.value)
     except ValidationError:
         return False
 

@@ -192,10 +192,11 @@ def test_a_folder_of_another_pin_is_not_written_back(ws, source, work):
     assert "the tree before the patch has changed" in ws.run("refresh", work, code=1).err
 
 
-def test_patches_of_one_name_are_told_apart_by_their_paths(ws, source, work):
+@pytest.mark.parametrize("name", ["p/fix.diff", "p/fix"])
+def test_patches_of_one_name_are_told_apart_by_their_paths(ws, source, work, name):
     source.child(ws.edits("fix", ("b.py", "0", "1")))
     assert "could be" in ws.run("checkout", "r2", "app", work, "--edit", "fix", code=2).err
-    ws.run("checkout", "r2", "app", work, "--edit", "p/fix")
+    ws.run("checkout", "r2", "app", work, "--edit", name)
     (work / "a.py").write_text(MENDED)
     ws.run("refresh", work)
     assert patches_of(ws, "r2") == [("fix", "applied")] * 2
