@@ -60,7 +60,7 @@ class _Match(NamedTuple):
 
 
 def _leave_out(data: Data, change: str) -> str:
-    """Take one patch or merge out of a release, and return its full name."""
+    """Take one patch or merge out of a release, however often it is listed. Return its name."""
     known = []
     matches = []
     for path, entries in variation.leaves(data):
@@ -73,15 +73,15 @@ def _leave_out(data: Data, change: str) -> str:
                 exact = f"{owner}:{entry['file']}" if kind == "patch" else full
                 matches.append(_Match(full, exact, entry, entries))
     matches = [match for match in matches if match.exact_name == change] or matches
-    if len(matches) > 1:
-        names = " or ".join(match.exact_name for match in matches)
-        raise BadInput(f"'{change}' could be {names}", "Give one of those.")
+    exact_names = dict.fromkeys(match.exact_name for match in matches)
+    if len(exact_names) > 1:
+        raise BadInput(f"'{change}' could be {' or '.join(exact_names)}", "Give one of those.")
     if not matches:
         advice = did_you_mean(change, known)
         raise BadInput(f"the release has no patch or merge '{change}'", advice)
-    (match,) = matches
-    match.entries.remove(match.entry)
-    return match.name
+    for match in matches:
+        match.entries.remove(match.entry)
+    return matches[0].name
 
 
 def _is_other_name(change: str, entry: Data) -> bool:

@@ -71,8 +71,10 @@ def test_a_trial_is_labelled_with_what_it_leaves_out(ws, docker, source):
 def test_patches_of_one_name_are_told_apart_by_their_paths(ws, docker, app):
     made = app(projects.NATIVE | {"app/p.py": "p = 0\nq = 0\n"})
     patches = [ws.edits(f"{name}/fix", ("app/p.py", f"{name} = 0", f"{name} = 1")) for name in "pq"]
-    made.release(projects.SPLIT | {"patches": patches})
+    # A file that is listed twice is one patch, as it is for `drop`.
+    made.release(projects.SPLIT | {"patches": [*patches, patches[0]]})
     refusal = ws.run("try", "r1", "--without=fix", code=2).err
+    assert refusal.count("p/fix.yaml") == 1
     assert "app:versions/patches/p/fix.yaml or app:versions/patches/q/fix.yaml" in refusal
     image = ws.run("try", "r1", "--without=app:p/fix", "--json").json["image"]
     assert docker.shell(image, f"cat {projects.SITE}/app/p.py") == "p = 0\nq = 1"
