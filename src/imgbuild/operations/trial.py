@@ -60,7 +60,7 @@ class _Match(NamedTuple):
 
 
 def _leave_out(data: Data, change: str) -> str:
-    """Take one patch or merge out of a release, however often it is listed. Return its name."""
+    """Take one merge, or each listing of one patch, out of a release. Return its full name."""
     known = []
     matches = []
     for path, entries in variation.leaves(data):
@@ -76,6 +76,10 @@ def _leave_out(data: Data, change: str) -> str:
     exact_names = dict.fromkeys(match.exact_name for match in matches)
     if len(exact_names) > 1:
         raise BadInput(f"'{change}' could be {' or '.join(exact_names)}", "Give one of those.")
+    # Merges of one name may come from different repositories.
+    if len(matches) > 1 and "file" not in matches[0].entry:
+        advice = "Give the 'commit' that one of them has in the release."
+        raise BadInput(f"the release has {len(matches)} merges '{matches[0].name}'", advice)
     if not matches:
         advice = did_you_mean(change, known)
         raise BadInput(f"the release has no patch or merge '{change}'", advice)

@@ -80,6 +80,12 @@ def test_patches_of_one_name_are_told_apart_by_their_paths(ws, docker, app):
     assert docker.shell(image, f"cat {projects.SITE}/app/p.py") == "p = 0\nq = 1"
 
 
+def test_merges_of_one_name_are_not_both_left_out(ws, docker, app):
+    merges = [{"pr": 5}, {"pr": 5, "url": "http://127.0.0.1:1/fork.git"}]
+    app(projects.NATIVE).release(projects.SPLIT | {"merge": merges})
+    assert "has 2 merges 'app#5'" in ws.run("try", "r1", "--without=#5", code=2).err
+
+
 @pytest.mark.smoke
 def test_a_trial_can_never_be_promoted(ws, docker):
     ws.release()
